@@ -1,0 +1,97 @@
+"""The exceptions, and how other libraries say that memory ran out."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Iterator
+from typing import Any, Literal
+
+Reason = Literal["budget", "system"]
+
+
+class BudgetExceeded(MemoryError):
+    """Work was stopped because it needed more memory than it may have.
+
+    `budget`, `used` and `requested` are bytes; `requested` is 0 when no single request was
+    refused. `reason` is "budget", or "system" when the machine or cgroup was about to run out.
+    `source` says where the budget came from, and `location` names the user's line, where known.
+    `attempts` lists what `downsize` tried before it gave up.
+    """
+
+    __module__ = "memguard"
+
+    def __init__(
+        self,
+        message: str = "memory budget exceeded",
+        *,
+        budget: int = 0,
+        used: int = 0,
+        requested: int = 0,
+        reason: Reason = "budget",
+        source: str = "",
+        location: str | None = None,
+        attempts: tuple[Any, ...] = (),
+    ) -> None:
+        super().__init__(message)
+        self.budget = budget
+        self.used = used
+        self.requested = requested
+        self.reason = reason
+        self.source = source
+        self.location = location
+        self.attempts = attempts
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Private attributes tie an error to a guard of this process.
+        public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return type(self), self.args, public
+
+
+class InputError(ValueError):
+    """A file or argument cannot be used. The message names it, the cause and the fix."""
+
+    __module__ = "memguard"
+
+
+class MemguardWarning(UserWarning):
+    """Something is not protected as you might expect, or a budget was passed in "warn" mode."""
+
+    __module__ = "memguard"
+
+
+# A class name anywhere in the error's ancestry, and the text that marks it as lack of memory.
+_OUT_OF_MEMORY_SIGNS = (
+    ("RuntimeError", "DefaultCPUAllocator"),
+    ("RuntimeError", "CUDA out of memory"),
+    ("RuntimeError", "CUDA error: out of memory"),
+    ("RuntimeError", "std::bad_alloc"),
+    ("OutOfMemoryError", ""),
+    ("ResourceExhaustedError", ""),
+    ("JaxRuntimeError", "RESOURCE_EXHAUSTED"),
+    ("XlaRuntimeError", "RESOURCE_EXHAUSTED"),
+    ("ParserError", "out of memory"),
+)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """True if this error itself is some library's way to say that memory ran out."""
+    if isinstance(error, MemoryError):
+        return True
+    if isinstance(error, OSError):
+        return error.errno == errno.ENOMEM
+    ancestry = {cls.__name__ for cls in type(error).__mro__}
+    return any(name in ancestry and text in str(error) for name, text in _OUT_OF_MEMORY_SIGNS)
+
+
+def error_chain(error: BaseException | None) -> Iterator[BaseException]:
+    """The error and all that it holds: causes, contexts and the members of groups."""
+    pending, seen = [error], set()
+    while pending:
+        current = pending.pop()
+        if current is None or id(current) in seen:
+            continue
+        seen.add(id(current))
+        yield current
+        pending += [current.__context__, current.__cause__]
+        if any(cls.__name__ == "BaseExceptionGroup" for cls in type(current).__mro__):
+            pending += current.exceptions  # type: ignore[attr-defined]

@@ -1,0 +1,102 @@
+"""Sizes and budgets, as text and as bytes."""
+
+from __future__ import annotations
+
+import operator
+import re
+from typing import Literal, NamedTuple
+
+KIB, MIB, GIB, TIB = 1 << 10, 1 << 20, 1 << 30, 1 << 40
+
+# What a kernel can really use there. Colab advertises 12.7 GiB, holds about 1 GiB of that for
+# itself and is reported to kill at about 12; Kaggle's limit is 30 GiB, with a like overhead.
+PRESET_BYTES = {"colab": int(11.5 * GIB), "kaggle": 29 * GIB}
+
+_UNIT_BYTES = {"": 1, "k": KIB, "m": MIB, "g": GIB, "t": TIB}
+_LARGEST_BYTES = 1 << 60
+_EXAMPLES = "'12.7GB', '512MB', '80%', '+500MB', 'colab' or 'kaggle'"
+_SIZE = re.compile(
+    r"(?P<number>[0-9]{1,20}(?:[.,][0-9]{1,20})?|\.[0-9]{1,20})\s*"
+    r"(?P<unit>%|[kmgt](?:i?b|i)?|b|bytes?)?"
+)
+_THOUSANDS = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
+
+
+class BudgetSpec(NamedTuple):
+    """A budget as the user wrote it, before anything is measured."""
+
+    kind: Literal["bytes", "above_use", "share", "preset"]
+    amount: float  # bytes; for "share", a fraction of the limit
+    text: str
+
+
+def parse_budget(value: object) -> BudgetSpec:
+    """Read a budget. What could mean two things is a ValueError that shows what to write."""
+    if not isinstance(value, str):
+        size_bytes = _whole_bytes(value)
+        return BudgetSpec("bytes", size_bytes, format_bytes(size_bytes))
+    text = value.strip()
+    if text.lower() in PRESET_BYTES:
+        return BudgetSpec("preset", PRESET_BYTES[text.lower()], text.lower())
+    above_use = text.startswith("+")
+    amount, is_share = _amount(text.removeprefix("+").lstrip(), value)
+    if is_share and above_use:
+        raise ValueError(
+            f"{value!r} could be a share of the use or of the limit: write '80%' or '+500MB'"
+        )
+    return BudgetSpec("share" if is_share else "above_use" if above_use else "bytes", amount, text)
+
+
+def format_bytes(size_bytes: float) -> str:
+    """Three significant digits or so, in powers of 1024: '512 MiB', '12.7 GiB'."""
+    for unit, unit_bytes in (("TiB", TIB), ("GiB", GIB), ("MiB", MIB), ("KiB", KIB)):
+        if abs(size_bytes) >= unit_bytes * 0.9995:
+            amount = size_bytes / unit_bytes
+            digits = 0 if abs(amount) >= 99.95 else 1 if abs(amount) >= 9.995 else 2
+            return f"{amount:,.{digits}f} {unit}"
+    return f"{size_bytes:.0f} B"
+
+
+def _whole_bytes(value: object) -> int:
+    if isinstance(value, float):
+        hint = f"'{value * 100:g}%' or '{value:g}GB'" if 0 < value <= 1 else f"'{value:g}GB'"
+        if value >= MIB and value < _LARGEST_BYTES:
+            hint = f"{int(value)} (an int of bytes)"
+        raise ValueError(f"{value!r} has no unit: write {hint if value > 0 else _EXAMPLES}")
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"a budget is an int of bytes or text such as {_EXAMPLES}, not {value!r}")
+    size_bytes = operator.index(value)
+    if not 0 < size_bytes <= _LARGEST_BYTES:
+        raise ValueError(f"{value!r} is not a possible size: write one such as {_EXAMPLES}")
+    if size_bytes < MIB:
+        raise ValueError(f"{value!r} is too small to be bytes: write '{value}MB' or '{value}GB'")
+    return size_bytes
+
+
+def _amount(text: str, quoted: str) -> tuple[float, bool]:
+    """The bytes, or the share and True, that `text` stands for."""
+    match = _SIZE.fullmatch(text.lower()) if text.isascii() or _has_odd_spaces(text) else None
+    if match is None:
+        raise ValueError(f"{quoted!r} is not a size: write one such as {_EXAMPLES}")
+    number, unit = match["number"], match["unit"]
+    if unit is None:
+        plain = number.replace(",", "" if _THOUSANDS.fullmatch(number) else ".")
+        raise ValueError(f"{quoted!r} has no unit: write '{plain}GB', '{plain}MB' or '{plain}B'")
+    if _THOUSANDS.fullmatch(number):
+        unit = text[match.start("unit") :]
+        whole, decimal = number.replace(",", "") + unit, number.replace(",", ".") + unit
+        raise ValueError(f"{quoted!r} could mean two things: write '{whole}' or '{decimal}'")
+    amount = float(number.replace(",", "."))
+    if unit == "%":
+        if not 0 < amount <= 100:
+            raise ValueError(f"{quoted!r} is not a share above 0% and up to 100%: write e.g. '80%'")
+        return amount / 100, True
+    size_bytes = int(amount * _UNIT_BYTES["" if unit.startswith("b") else unit[0]])
+    if not 0 < size_bytes <= _LARGEST_BYTES:
+        raise ValueError(f"{quoted!r} is not a possible size: write one such as {_EXAMPLES}")
+    return size_bytes, False
+
+
+def _has_odd_spaces(text: str) -> bool:
+    """True if only no-break spaces and the like, as pasted from a web page, are not ASCII."""
+    return "".join(text.split()).isascii()

@@ -1,0 +1,35 @@
+import os
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_environment(tmp_path_factory):
+    """Keep the tests' records and budgets apart from the developer's own."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        patch.delenv("MEMGUARD_BUDGET", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def stdlib_corpus(tmp_path_factory):
+    """About 8 MB of real text, one paragraph a line, from the standard library's source."""
+    path = tmp_path_factory.mktemp("corpus") / "stdlib.txt"
+    sources = sorted(Path(sysconfig.get_path("stdlib")).rglob("*.py"))
+    with path.open("w", encoding="utf-8") as out:
+        for source in sources:
+            if {"site-packages", "test", "idlelib"}.isdisjoint(source.parts):
+                paragraphs = source.read_text("utf-8", "replace").split("\n\n")
+                out.writelines(" ".join(p.split()) + "\n" for p in paragraphs if p.strip())
+    return path
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    """In CI everything is installed, so a skip there means that something is missing."""
+    report = (yield).get_result()
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr}"

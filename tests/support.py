@@ -1,0 +1,113 @@
+"""Runs code in a real child process and judges its memory from outside."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+MIB = 1 << 20
+TOKENIZER = "FacebookAI/roberta-base"
+# A broken guard must fail its test, not take the machine down.
+SAFETY_LIMIT_BYTES = 3500 * MIB
+
+PRELUDE = """\
+import json, memguard
+MIB = 1 << 20
+def report(**facts):
+    print("\\nREPORT " + json.dumps(facts), flush=True)
+"""
+
+
+@dataclass
+class Outcome:
+    status: int
+    stdout: str
+    stderr: str
+    peak_bytes: int  # anonymous and shared pages of the whole tree, as seen from outside
+
+    @property
+    def facts(self):
+        """All that the child passed to `report`, merged."""
+        lines = [line for line in self.stdout.splitlines() if line.startswith("REPORT ")]
+        return {key: value for line in lines for key, value in json.loads(line[7:]).items()}
+
+
+def _kib_fields(path, names):
+    try:
+        lines = Path(path).read_text().splitlines()
+    except OSError:
+        return 0
+    return 1024 * sum(int(line.split()[1]) for line in lines if line.startswith(names))
+
+
+def _tree_bytes(pids, peak_bytes):
+    summed = sum(_kib_fields(f"/proc/{pid}/status", ("RssAnon", "RssShmem")) for pid in pids)
+    if len(pids) == 1 or summed <= peak_bytes:
+        return summed
+
+    def proportional():
+        names = ("Pss_Anon", "Pss_Shmem")
+        return sum(_kib_fields(f"/proc/{pid}/smaps_rollup", names) for pid in pids)
+
+    # Read twice: a fork, vfork or exit between two of the files counts shared pages double.
+    first = proportional()
+    return first if first <= peak_bytes else min(first, proportional())
+
+
+def run_command(command, *, env=None, cwd=None, timeout_s=240):
+    """Run a command to its end, polling its tree's memory about every millisecond."""
+    with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+        child = psutil.Popen(
+            [str(part) for part in command],
+            stdin=subprocess.DEVNULL,
+            stdout=stdout,
+            stderr=stderr,
+            cwd=cwd,
+            env={**os.environ, **(env or {})},
+        )
+        tree, peak_bytes, listed_at = [child], 0, 0.0
+        deadline = time.monotonic() + timeout_s
+        try:
+            while child.poll() is None:
+                if time.monotonic() - listed_at > 0.05:
+                    with suppress(psutil.Error):
+                        tree = [child, *child.children(recursive=True)]
+                    listed_at = time.monotonic()
+                peak_bytes = max(peak_bytes, _tree_bytes([p.pid for p in tree], peak_bytes))
+                assert peak_bytes < SAFETY_LIMIT_BYTES, f"ran away: {command}"
+                assert time.monotonic() < deadline, f"hung: {command}"
+                time.sleep(0.001)
+        finally:
+            if child.poll() is None:
+                for process in tree:
+                    with suppress(psutil.Error):
+                        process.kill()
+                child.wait()
+        stdout.seek(0)
+        stderr.seek(0)
+        texts = [stream.read().decode(errors="replace") for stream in (stdout, stderr)]
+    return Outcome(child.returncode, *texts, peak_bytes)
+
+
+def run_python(code, *args, status=0, flags=(), **options):
+    """Run a script that has `memguard`, `MIB` and `report(**facts)`, and check its exit status."""
+    with tempfile.TemporaryDirectory() as folder:
+        script = Path(folder, "script.py")
+        script.write_text(PRELUDE + textwrap.dedent(code), encoding="utf-8")
+        outcome = run_command([sys.executable, *flags, script, *args], **options)
+    assert status is None or outcome.status == status, (
+        f"exit {outcome.status}\n{outcome.stdout[-2000:]}\n{outcome.stderr[-4000:]}"
+    )
+    return outcome
+
+
+def run_cli(*args, **options):
+    return run_command([sys.executable, "-m", "memguard", *args], **options)
