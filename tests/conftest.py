@@ -1,4 +1,5 @@
 import os
+import sys
 import sysconfig
 from pathlib import Path
 
@@ -25,6 +26,14 @@ def stdlib_corpus(tmp_path_factory):
                 paragraphs = source.read_text("utf-8", "replace").split("\n\n")
                 out.writelines(" ".join(p.split()) + "\n" for p in paragraphs if p.strip())
     return path
+
+
+@pytest.fixture(scope="session")
+def legacy_env():
+    """The environment in which a child sees the versions in legacy-requirements.txt."""
+    folder = Path(sys.prefix, "legacy")
+    assert folder.is_dir(), f"{folder} is missing: `make test` installs it"
+    return {"PYTHONPATH": str(folder)}
 
 
 @pytest.hookimpl(hookwrapper=True)

@@ -1,0 +1,1 @@
+"""What the operating system says and does: use, limits, giving memory back."""

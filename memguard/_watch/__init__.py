@@ -1,0 +1,1 @@
+"""The guard: watchdog, gate, delivery and library adapters."""
