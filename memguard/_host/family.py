@@ -1,0 +1,105 @@
+"""Finds the descendants of a process, cheaply enough to be asked every millisecond."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Iterable
+
+import psutil
+
+from memguard._host import procfs
+from memguard._host.usage import HAS_PAGE_KINDS, ProcessState, process_state
+
+# Trying a pid costs about as much as one entry of a full listing.
+_MOST_PIDS_TO_TRY = 512
+# A full listing catches what the pid counter hides (a sandbox may fake it), at this cost.
+_LISTING_SHARE_OF_TIME = 0.005
+_LISTING_EVERY_S = 0.5
+_LISTING_WITHOUT_COUNTER_EVERY_S = 0.02
+
+
+class Family:
+    """A process and its descendants. One that loses its parent stays a member."""
+
+    def __init__(self, root_pid: int) -> None:
+        self._root_pid = root_pid
+        self._members: dict[int, ProcessState] = {}
+        self._newest_pid: int | None = None
+        self._unborn_pids: list[int] = []
+        self._listed_at = 0.0
+        self._listing_cost_s = 0.0
+
+    def update(self) -> dict[int, ProcessState]:
+        """The members by pid, as they are now."""
+        members = {}
+        for pid, before in self._members.items():
+            state = process_state(pid)
+            if state is not None and state.start_time == before.start_time:
+                members[pid] = state
+        if not self._listed_at and (state := process_state(self._root_pid)):
+            members[self._root_pid] = state
+        self._members = members
+        self._adopt(self._strangers())
+        return members
+
+    def _strangers(self) -> dict[int, ProcessState]:
+        before, newest = self._newest_pid, _newest_pid()
+        self._newest_pid = newest
+        if self._root_pid == os.getpid() and len(self._members) == 1 and not _has_children():
+            self._unborn_pids, self._listed_at = [], time.monotonic()
+            return {}
+        if newest is None:
+            is_due = self._is_listing_due(_LISTING_WITHOUT_COUNTER_EVERY_S, 0.05)
+            return self._list_all() if is_due else {}
+        if before is None or not 0 <= newest - before <= _MOST_PIDS_TO_TRY:
+            self._unborn_pids = [newest]
+            return self._list_all()
+        new_pids = range(before + 1, newest + 1)
+        found = self._states([*self._unborn_pids, *new_pids])
+        # A pid is counted a moment before its process shows, so each gets a second try.
+        self._unborn_pids = [pid for pid in new_pids[-16:] if pid not in found]
+        if self._is_listing_due(_LISTING_EVERY_S, _LISTING_SHARE_OF_TIME):
+            return self._list_all()
+        return found
+
+    def _is_listing_due(self, every_s: float, share_of_time: float) -> bool:
+        pause_s = max(every_s, self._listing_cost_s / share_of_time)
+        return time.monotonic() - self._listed_at > pause_s
+
+    def _list_all(self) -> dict[int, ProcessState]:
+        started_s = time.thread_time()
+        found = self._states(psutil.pids())
+        self._listing_cost_s = time.thread_time() - started_s
+        self._listed_at = time.monotonic()
+        return found
+
+    def _states(self, pids: Iterable[int]) -> dict[int, ProcessState]:
+        states = ((pid, process_state(pid)) for pid in pids if pid not in self._members)
+        return {pid: state for pid, state in states if state is not None}
+
+    def _adopt(self, strangers: dict[int, ProcessState]) -> None:
+        members = self._members
+        while children := [
+            pid
+            for pid, state in strangers.items()
+            if state.parent_pid in members
+            and state.start_time >= members[state.parent_pid].start_time
+        ]:
+            members.update((pid, strangers.pop(pid)) for pid in children)
+
+
+def _newest_pid() -> int | None:
+    words = procfs.read("/proc/loadavg").split() if HAS_PAGE_KINDS else []
+    return int(words[4]) or None if len(words) == 5 else None
+
+
+def _has_children() -> bool:
+    if sys.platform != "linux":
+        return True
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # reaps nothing
+    except ChildProcessError:
+        return False
+    return True

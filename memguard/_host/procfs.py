@@ -1,0 +1,55 @@
+"""Reads the kernel's small text files."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+
+from memguard._sizes import KIB
+
+_CHUNK_BYTES = 8 * KIB
+_Chunk = ctypes.c_char * _CHUNK_BYTES
+
+if sys.platform == "linux":
+    # PyDLL keeps the GIL. Beside a busy thread, getting it back after each system call takes
+    # 5 ms, and one reading of a process tree makes dozens.
+    _libc = ctypes.PyDLL(None)
+
+    def read(path: str) -> bytes:
+        """The content of a file that answers at once; empty if it cannot be read."""
+        descriptor = _libc.open(os.fsencode(path), os.O_RDONLY | os.O_CLOEXEC)
+        if descriptor < 0:
+            return b""
+        try:
+            chunk, content = _Chunk(), b""
+            while (count := _libc.read(descriptor, chunk, _CHUNK_BYTES)) > 0:
+                content += ctypes.string_at(chunk, count)
+            return content
+        finally:
+            _libc.close(descriptor)
+
+else:
+
+    def read(path: str) -> bytes:
+        return read_slow(path)
+
+
+def read_slow(path: str) -> bytes:
+    """Like `read`, but lets other threads run meanwhile."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return b""
+
+
+def field(content: bytes, name: bytes) -> int | None:
+    """The number on the line that starts with `name`; in bytes, if the line is in kB."""
+    start = 0 if content.startswith(name) else content.find(b"\n" + name)
+    if start < 0:
+        return None
+    words = content[start + len(name) + 1 : start + len(name) + 48].split(b"\n")[0].split()
+    if not words or not words[0].isdigit():
+        return None
+    return int(words[0]) * (KIB if words[1:] == [b"kB"] else 1)

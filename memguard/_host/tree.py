@@ -1,0 +1,171 @@
+"""What a process and its descendants use together, with shared pages counted once.
+
+Summing each process's pages is cheap, but counts a fork's pages twice. Proportional shares are
+exact, but slow. So the meter sums, takes off a discount from the last exact reading, and keeps
+track of how wrong that discount may have become: copying a shared page costs a page fault and
+adds nothing to the sum.
+"""
+
+from __future__ import annotations
+
+import mmap
+import os
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import psutil
+
+from memguard._host.family import Family
+from memguard._host.usage import (
+    ProcessState,
+    ProcessUse,
+    bytes_owed_by_others,
+    process_state,
+    process_use,
+)
+from memguard._sizes import GIB, MIB
+
+_FASTEST_GROWTH_BYTES_PER_S = 8 * GIB  # filling huge pages was measured at 7.5 GB/s
+_SHORTEST_POLL_S, _LONGEST_POLL_S = 0.001, 0.1
+# A vfork child shows its parent's pages as its own. It makes fewer faults than this before its
+# exec, and a fork of Python makes hundreds before it runs a line.
+_VFORK_MOST_FAULTS = 64
+_TOLERATED_DOUBT_BYTES = 4 * MIB
+# Pause after an exact reading, as a multiple of its cost.
+_PAUSE_NEAR_LINE, _PAUSE_FAR_FROM_LINE = 1, 20
+
+
+class TreeUse(NamedTuple):
+    used_bytes: int
+    rss_bytes: int  # the plain sum, files and all
+    root_bytes: int = 0  # the first process's pages, shared ones in full
+    process_count: int = 1
+
+
+@dataclass
+class _Member:
+    state: ProcessState
+    use: ProcessUse
+    discount_bytes: int = 0
+
+
+class TreeMeter:
+    """Measures one tree again and again. For one thread at a time."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self._family = Family(pid)
+        self._members: dict[int, _Member] = {}
+        self._doubt_bytes = 0
+        self._exact_at = 0.0
+        self._exact_cost_s = 0.0
+
+    def read(self, line_bytes: int | None = None) -> TreeUse:
+        """The use now. A result at or past `line_bytes` rests on an exact reading."""
+        self._poll()
+        if self._doubt_bytes and self._is_exact_reading_due(line_bytes):
+            self._measure_sharing()
+            self._poll()  # one that ended meanwhile has left its share to the others
+        members = self._members
+        root_bytes = members[self._pid].use.used_bytes if self._pid in members else 0
+        rss_bytes = sum(member.use.rss_bytes for member in members.values())
+        return TreeUse(self._used_bytes(), rss_bytes, root_bytes, len(members))
+
+    def states(self) -> dict[int, ProcessState]:
+        """The descendants at the last reading, by pid."""
+        return {pid: member.state for pid, member in self._members.items() if pid != self._pid}
+
+    def descendants(self) -> list[psutil.Process]:
+        """The descendants now, with those that have lost their parent since they were seen."""
+        self._poll()
+        processes = []
+        for pid, state in self.states().items():
+            with suppress(psutil.Error):
+                process = psutil.Process(pid)
+                if (now := process_state(pid)) and now.start_time == state.start_time:
+                    processes.append(process)
+        return processes
+
+    def _used_bytes(self) -> int:
+        return sum(max(0, m.use.used_bytes - m.discount_bytes) for m in self._members.values())
+
+    def _poll(self) -> None:
+        before, self._members = self._members, {}
+        for pid, state in self._family.update().items():
+            old = before.pop(pid, None)
+            if old is not None and old.state == state:
+                self._members[pid] = old
+            elif pid != self._pid and state.is_fork and state.fault_count < _VFORK_MOST_FAULTS:
+                self._members[pid] = _Member(state, ProcessUse(0, 0, 0))
+            else:
+                self._members[pid] = self._updated(pid, state, old)
+        self._doubt_bytes += sum(gone.discount_bytes for gone in before.values())
+        if not self._sharers():
+            self._doubt_bytes = 0
+            for member in self._members.values():
+                member.discount_bytes = 0
+
+    def _updated(self, pid: int, state: ProcessState, old: _Member | None) -> _Member:
+        use = process_use(pid)
+        if old is None or not old.use.used_bytes:
+            parent = self._members.get(state.parent_pid) if state.is_fork else None
+            inherited_bytes = min(use.used_bytes, parent.use.used_bytes) if parent else 0
+            self._doubt_bytes += use.used_bytes if state.is_fork else use.shmem_bytes
+            return _Member(state, use, inherited_bytes)
+        if old.state.is_fork and not state.is_fork:
+            self._doubt_bytes += old.discount_bytes
+            return _Member(state, use)
+        faulted_bytes = (state.fault_count - old.state.fault_count) * mmap.PAGESIZE
+        unexplained_bytes = faulted_bytes - (use.used_bytes - old.use.used_bytes)
+        self._doubt_bytes += max(0, unexplained_bytes) + abs(use.shmem_bytes - old.use.shmem_bytes)
+        return _Member(state, use, old.discount_bytes)
+
+    def _sharers(self) -> set[int]:
+        """The members that may hold a page in common."""
+        alive = {pid: member for pid, member in self._members.items() if member.use.used_bytes}
+        forks = {pid for pid, m in alive.items() if m.state.is_fork and pid != self._pid}
+        parents = {alive[pid].state.parent_pid for pid in forks} & alive.keys()
+        sharers = forks | parents | {pid for pid, m in alive.items() if m.use.shmem_bytes > MIB}
+        return sharers if len(sharers) > 1 else set()
+
+    def _is_exact_reading_due(self, line_bytes: int | None) -> bool:
+        used_bytes = self._used_bytes()
+        if line_bytes is not None and used_bytes >= line_bytes:
+            return True
+        if self._doubt_bytes < _TOLERATED_DOUBT_BYTES:
+            return False
+        summed_bytes = sum(member.use.used_bytes for member in self._members.values())
+        most_bytes = min(summed_bytes, used_bytes + self._doubt_bytes)
+        is_near = line_bytes is not None and most_bytes >= line_bytes
+        pause_s = self._exact_cost_s * (_PAUSE_NEAR_LINE if is_near else _PAUSE_FAR_FROM_LINE)
+        return time.monotonic() - self._exact_at >= pause_s
+
+    def _measure_sharing(self) -> None:
+        started_s = time.thread_time()
+        sharers = self._sharers()
+        for pid, member in self._members.items():
+            owed_bytes = bytes_owed_by_others(pid) if pid in sharers else 0
+            member.discount_bytes = member.discount_bytes if owed_bytes is None else owed_bytes
+        self._doubt_bytes = 0
+        self._exact_cost_s = time.thread_time() - started_s
+        self._exact_at = time.monotonic()
+
+
+def tree_use_bytes() -> int:
+    """What this process and its descendants use now."""
+    return TreeMeter(os.getpid()).read().used_bytes
+
+
+def end_processes(processes: Iterable[psutil.Process]) -> None:
+    """Kill them without reaping, so that whoever started one still learns how it ended."""
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
+
+
+def poll_interval_s(headroom_bytes: float) -> float:
+    """How long the fastest growth needs to use up the headroom, within sane bounds."""
+    return min(max(headroom_bytes / _FASTEST_GROWTH_BYTES_PER_S, _SHORTEST_POLL_S), _LONGEST_POLL_S)
