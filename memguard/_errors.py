@@ -46,6 +46,10 @@ class BudgetExceeded(MemoryError):
         public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         return type(self), self.args, public
 
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows in place of a traceback. The message names the user's line."""
+        return f"\x1b[31mBudgetExceeded\x1b[0m: {self}".splitlines()
+
 
 class InputError(ValueError):
     """A file or argument cannot be used. The message names it, the cause and the fix."""

@@ -1,1 +1,1 @@
-"""The guard: watchdog, gate, delivery and library adapters."""
+"""The guard: watching, tripping, delivering the trip, and adapters for libraries."""

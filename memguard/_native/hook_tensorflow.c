@@ -1,0 +1,45 @@
+/* Ends a tf.data call that is filling a buffer, by failing the next element that it asks for.
+ *
+ * Every stage of a pipeline gets its input through one virtual function, and passes its errors on.
+ * The hook goes in only after a trip, so work that fits never meets it.
+ */
+#include "core.h"
+
+#define GET_NEXT                                                                                  \
+    "_ZN10tensorflow4data19DatasetBaseIterator7GetNextEPNS0_15IteratorContextEPSt6vectorINS_"     \
+    "6TensorESaIS5_EEPb"
+#define SITE_CAPACITY 2048
+
+/* An absl::Status without a message is its code, shifted, in one register. Built any other way,
+   the function returns a pointer or 0 for success, and the hook changes nothing. */
+#define STATUS_OK ((uintptr_t)1)
+#define STATUS_RESOURCE_EXHAUSTED ((uintptr_t)8 << 2 | 1)
+
+static uintptr_t (*get_next)(void *, void *, void *, void *, void *);
+static Site sites[SITE_CAPACITY];
+static int site_count;
+static atomic_bool is_on;
+
+static uintptr_t failing_get_next(void *self, void *context, void *out, void *is_end, void *fifth) {
+    uintptr_t status = get_next(self, context, out, is_end, fifth);
+    bool fails = status == STATUS_OK && is_on && gate_is_stopping_this_thread();
+    return fails ? STATUS_RESOURCE_EXHAUSTED : status;
+}
+
+/* The search takes some tens of milliseconds, too long to leave until a trip. */
+bool tensorflow_is_known(void) {
+#ifdef __x86_64__
+    if (!get_next) get_next = library_symbol("libtensorflow_framework.so", GET_NEXT);
+    if (get_next && !site_count)
+        site_count = find_sites("libtensorflow_", GET_NEXT, sites, SITE_CAPACITY);
+#endif
+    return site_count > 0;
+}
+
+bool hook_tensorflow(bool on) {
+    if (on == is_on) return on;
+    is_on = on;
+    if (on) write_sites(sites, site_count, get_next, failing_get_next);
+    else write_sites(sites, site_count, failing_get_next, get_next);
+    return on;
+}

@@ -1,0 +1,126 @@
+/* A thread that measures whoever holds the GIL, and wakes the Python supervisor at a line. */
+#include "core.h"
+
+#include <errno.h>
+#include <linux/futex.h>
+#include <signal.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define FASTEST_GROWTH_BYTES_PER_S 8e9 /* filling huge pages was measured at 7.5 GB/s */
+#define SHORTEST_SLEEP_S 0.001
+#define LONGEST_SLEEP_S 0.025
+#define STUCK_AFTER_BYTES (20 * MIB) /* more than a trip that works ever lets through */
+
+static pthread_t thread;
+static bool is_running;
+static atomic_bool should_stop;
+static atomic_int watchdog_bell, supervisor_bell;
+static int record_descriptor = -1, record_offset;
+static int64_t recorded_bytes;
+
+static void ring(atomic_int *bell) {
+    *bell = 1;
+    syscall(SYS_futex, bell, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+}
+
+static void await(atomic_int *bell, double timeout_s) {
+    struct timespec timeout = {(time_t)timeout_s, (long)((timeout_s - (time_t)timeout_s) * 1e9)};
+    syscall(SYS_futex, bell, FUTEX_WAIT_PRIVATE, 0, &timeout, NULL, 0);
+    *bell = 0;
+}
+
+void supervisor_wake(void) { ring(&supervisor_bell); }
+void supervisor_wait(double timeout_s) { await(&supervisor_bell, timeout_s); }
+void watchdog_nudge(void) { ring(&watchdog_bell); }
+
+/* Python cannot say this: the stuck call may hold the GIL until the process is killed. */
+static void tell_stuck(int64_t used_bytes) {
+    char text[400];
+    int length = snprintf(
+        text, sizeof text,
+        "memguard: %lld MiB in use, over the budget, in native code or a thread that cannot be "
+        "interrupted. The guard will raise when it returns. To stop such work in time, run it "
+        "with memguard.isolated(...), %%%%memguard --isolate or `memguard run`.\n",
+        (long long)(used_bytes / MIB));
+    while (write(STDERR_FILENO, text, (size_t)length) < 0 && errno == EINTR) {}
+}
+
+static void record(int64_t used_bytes) {
+    if (record_descriptor < 0 || llabs(used_bytes - recorded_bytes) < MIB) return;
+    char digits[24];
+    int length = snprintf(digits, sizeof digits, "%20lld", (long long)used_bytes);
+    if (pwrite(record_descriptor, digits, (size_t)length, record_offset) == length)
+        recorded_bytes = used_bytes;
+}
+
+/* One reading. Returns the room left below the lowest line. */
+static int64_t look(void) {
+    bool is_stuck = false, is_news = false;
+    ledger_lock();
+    int64_t used_bytes = ledger_measure(), room_bytes = NO_LINE;
+    for (Slot *slot = ledger.slots; slot < ledger.slots + ledger.slot_end; slot++) {
+        if (!slot->is_open) continue;
+        bool is_over = used_bytes >= slot_line(slot);
+        if (!is_over || !slot->was_crossed)
+            slot->own_at_line_bytes = slot_line(slot) - ledger.others_bytes;
+        is_news |= is_over && !slot->was_crossed;
+        slot->was_crossed = is_over;
+        if (!slot->is_stopping) continue;
+        room_bytes = MIN(room_bytes, slot_line(slot) - used_bytes);
+        if (!slot->was_told && ledger.own_bytes > slot->own_at_line_bytes + STUCK_AFTER_BYTES &&
+            ledger.own_bytes > ledger.others_bytes)
+            is_stuck = slot->was_told = true;
+    }
+    if (room_bytes < gate_credit_bytes) gate_credit_bytes = MAX(room_bytes, 0);
+    ledger_unlock();
+    if (is_news) supervisor_wake();
+    if (is_stuck) tell_stuck(used_bytes);
+    record(used_bytes);
+    return room_bytes;
+}
+
+static void *watch(void *unused) {
+    double sleep_s = SHORTEST_SLEEP_S;
+    for (;;) {
+        await(&watchdog_bell, sleep_s);
+        if (should_stop) return unused;
+        sleep_s = (double)look() / FASTEST_GROWTH_BYTES_PER_S;
+        sleep_s = MIN(MAX(sleep_s, SHORTEST_SLEEP_S), LONGEST_SLEEP_S);
+    }
+}
+
+/* Returns 0 or an errno. */
+int watchdog_start(void) {
+    if (is_running) return 0;
+    sigset_t all, before; /* the thread must never be the one that a signal goes to */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    should_stop = false;
+    watchdog_bell = supervisor_bell = 0;
+    int error = pthread_create(&thread, NULL, watch, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    is_running = !error;
+    return error;
+}
+
+void watchdog_stop(void) {
+    if (is_running) {
+        should_stop = true;
+        ring(&watchdog_bell);
+        pthread_join(thread, NULL);
+    }
+    watchdog_forget();
+}
+
+void watchdog_forget(void) {
+    is_running = false;
+    record_descriptor = -1;
+    recorded_bytes = 0;
+}
+
+/* The descriptor must stay open until the watchdog has stopped. */
+void watchdog_record_to(int descriptor, int offset) {
+    record_offset = offset;
+    record_descriptor = descriptor;
+}

@@ -1,0 +1,129 @@
+"""The small file that tells, after a process died, what its guard saw last.
+
+The process holds a lock on its record, so a record that can be locked belongs to a dead one. That
+holds across containers and reused pids. No failure here may reach the guarded program.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+if sys.platform != "win32":
+    import fcntl
+
+_VERSION = 1
+_HEAD = f'{{"version": {_VERSION}, "used": '.encode()
+USED_OFFSET, _USED_WIDTH = len(_HEAD), 20  # the C watchdog writes the figure in place
+_LONGEST_TEXT = 300
+_MOST_KEPT = 20
+_UNWRITTEN_FOR_S = 60
+
+
+class Record(NamedTuple):
+    time: float
+    pid: int
+    host: str
+    command: str
+    used: int
+    budget: int
+    location: str | None
+    path: str
+
+
+def folder() -> str:
+    state = os.environ.get("XDG_STATE_HOME", "")
+    state = state if os.path.isabs(state) else os.path.expanduser("~/.local/state")
+    return os.path.join(state, "memguard")
+
+
+class RecordFile:
+    """This process's record. `descriptor` is negative if it could not be made."""
+
+    _has_pruned = False
+
+    def __init__(self) -> None:
+        self._path = os.path.join(folder(), f"{os.getpid()}-{os.urandom(4).hex()}.json")
+        self._length = 0
+        self.descriptor = -1
+        with suppress(OSError):
+            self.descriptor = self._create()
+            if sys.platform != "win32":
+                fcntl.flock(self.descriptor, fcntl.LOCK_EX)
+        if not RecordFile._has_pruned:
+            RecordFile._has_pruned = True
+            for old in dead_records()[_MOST_KEPT:]:
+                forget(old.path)
+
+    def write(self, used_bytes: int, budget_bytes: int, location: str | None) -> None:
+        fields = {
+            "pid": os.getpid(),
+            "host": os.uname().nodename if hasattr(os, "uname") else os.getenv("COMPUTERNAME", ""),
+            "command": " ".join(sys.orig_argv)[:_LONGEST_TEXT],
+            "budget": budget_bytes,
+            "location": location and location[-_LONGEST_TEXT:],
+        }
+        content = _HEAD + f"{used_bytes:{_USED_WIDTH}d}, {json.dumps(fields)[1:]}".encode()
+        self._length = max(self._length, len(content))
+        with suppress(OSError):
+            os.lseek(self.descriptor, 0, os.SEEK_SET)
+            os.write(self.descriptor, content.ljust(self._length))
+
+    def close(self, *, remove: bool) -> None:
+        descriptor, self.descriptor = self.descriptor, -1
+        if descriptor < 0:
+            return
+        if remove and sys.platform != "win32":
+            forget(self._path)  # while it is still locked, so that no one takes it for a death
+        with suppress(OSError):
+            os.close(descriptor)
+        if remove and sys.platform == "win32":
+            forget(self._path)
+
+    def _create(self) -> int:
+        if not os.path.isabs(self._path):
+            raise FileNotFoundError("this user has no home folder")
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        try:
+            return os.open(self._path, flags, 0o600)
+        except FileNotFoundError:
+            os.makedirs(folder(), mode=0o700, exist_ok=True)
+            return os.open(self._path, flags, 0o600)
+
+
+def dead_records() -> list[Record]:
+    """The records of guarded processes that died, newest first."""
+    try:
+        paths = list(Path(folder()).glob("*-*.json"))
+    except OSError:
+        return []
+    return sorted(filter(None, map(_read_if_dead, paths)), reverse=True, key=lambda each: each.time)
+
+
+def forget(path: str) -> None:
+    with suppress(OSError):
+        os.unlink(path)
+
+
+def _read_if_dead(path: Path) -> Record | None:
+    with suppress(OSError, ValueError, KeyError, TypeError), path.open("rb") as file:
+        status = os.fstat(file.fileno())
+        if not status.st_size:  # just made, or made on a full disk
+            if time.time() - status.st_mtime > _UNWRITTEN_FOR_S:
+                forget(str(path))
+            return None
+        if sys.platform != "win32":
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        fields = json.load(file)
+        is_alive = sys.platform == "win32" and psutil.pid_exists(fields["pid"])
+        if fields["version"] == _VERSION and not is_alive and path.exists():
+            known = {name: fields[name] for name in Record._fields[1:-1]}
+            return Record(time=status.st_mtime, path=str(path), **known)
+    return None

@@ -1,0 +1,41 @@
+"""What adapters and retry loops ask of the guards around them."""
+
+from __future__ import annotations
+
+from memguard._host.release import release_memory
+from memguard._watch.delivery import raise_trip
+from memguard._watch.scope import Scope, scopes_here
+from memguard._watch.supervisor import supervisor
+
+
+def room_bytes() -> int | None:
+    """What this thread may still take, or None if no guard with a gate is around it."""
+    scopes = [scope for scope in scopes_here() if scope.is_gated]
+    if not scopes:
+        return None
+    watch = supervisor()
+    with watch.lock:
+        used_bytes = watch.measure().used_bytes
+        return min(map(watch.line_bytes, scopes)) - used_bytes
+
+
+def require(size_bytes: int) -> None:
+    """Stop the block here if a guard around it has tripped, or has no room for this much."""
+    scopes = [scope for scope in scopes_here() if scope.is_stopping or scope.verdict]
+    watch = supervisor()
+    with watch.lock:
+        watch.judge()
+        if scopes and size_bytes and not pending_trip():
+            lowest = min(reversed(scopes), key=watch.line_bytes)
+            if watch.tree.used_bytes + size_bytes > watch.line_bytes(lowest):
+                release_memory(collect=False)
+                used_bytes = watch.measure().used_bytes
+                if used_bytes + size_bytes > watch.line_bytes(lowest):
+                    watch.trip(lowest, used_bytes, size_bytes)
+    if scope := pending_trip():
+        raise_trip(scope)
+
+
+def pending_trip() -> Scope | None:
+    """The outermost guard around this code that has tripped. No loop inside it may retry."""
+    return next((scope for scope in scopes_here() if scope.verdict), None)
