@@ -6,22 +6,54 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False  # Importing typing for this would double the time of `import memguard`.
 if TYPE_CHECKING:
+    from memguard._build.tokenize import tokenize_file as tokenize_file
+    from memguard._corpus.findings import Finding as Finding
+    from memguard._corpus.scan import Scan as Scan
+    from memguard._corpus.scan import scan as scan
     from memguard._errors import BudgetExceeded as BudgetExceeded
+    from memguard._errors import ChildFailed as ChildFailed
     from memguard._errors import InputError as InputError
     from memguard._errors import MemguardWarning as MemguardWarning
+    from memguard._forecast.estimate import estimate as estimate
+    from memguard._forecast.result import Forecast as Forecast
+    from memguard._isolate.function import isolated as isolated
+    from memguard._notebook.extension import load_ipython_extension as load_ipython_extension
+    from memguard._notebook.extension import unload_ipython_extension as unload_ipython_extension
+    from memguard._resize.attempts import Attempt as Attempt
+    from memguard._resize.attempts import Downsized as Downsized
+    from memguard._resize.attempts import attempts as attempts
+    from memguard._resize.attempts import downsize as downsize
+    from memguard._resize.batches import map_batches as map_batches
+    from memguard._resize.plan import AttemptRecord as AttemptRecord
     from memguard._watch.guard import Guard as Guard
     from memguard._watch.guard import guard as guard
 
 # Each public name is loaded on first use, from the module given here.
 _HOMES = {
     "BudgetExceeded": "_errors",
+    "ChildFailed": "_errors",
     "InputError": "_errors",
     "MemguardWarning": "_errors",
     "Guard": "_watch.guard",
     "guard": "_watch.guard",
+    "isolated": "_isolate.function",
+    "Attempt": "_resize.attempts",
+    "Downsized": "_resize.attempts",
+    "attempts": "_resize.attempts",
+    "downsize": "_resize.attempts",
+    "AttemptRecord": "_resize.plan",
+    "map_batches": "_resize.batches",
+    "Finding": "_corpus.findings",
+    "Scan": "_corpus.scan",
+    "scan": "_corpus.scan",
+    "tokenize_file": "_build.tokenize",
+    "Forecast": "_forecast.result",
+    "estimate": "_forecast.estimate",
+    "load_ipython_extension": "_notebook.extension",
+    "unload_ipython_extension": "_notebook.extension",
 }
 
-__all__ = sorted(_HOMES)
+__all__ = sorted(name for name in _HOMES if "ipython" not in name)
 
 if not TYPE_CHECKING:
 

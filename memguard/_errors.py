@@ -51,6 +51,19 @@ class BudgetExceeded(MemoryError):
         return f"\x1b[31mBudgetExceeded\x1b[0m: {self}".splitlines()
 
 
+class ChildFailed(RuntimeError):
+    """An isolated call ended without a result, and not for lack of memory.
+
+    `kind` is "crash", "signal" or "exit". `status` is the exit status, negative for a signal.
+    """
+
+    __module__ = "memguard"
+
+    def __init__(self, message: str, kind: str = "exit", status: int = 1) -> None:
+        super().__init__(message)
+        self.kind, self.status = kind, status
+
+
 class InputError(ValueError):
     """A file or argument cannot be used. The message names it, the cause and the fix."""
 

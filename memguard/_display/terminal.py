@@ -9,6 +9,7 @@ import sys
 from typing import IO, Any
 
 from rich.console import Console, RenderableType
+from rich.table import Table
 from rich.text import Text
 
 PIPE_COLUMNS = 80
@@ -47,6 +48,17 @@ def printable(text: object, *, keep_lines: bool = False) -> str:
 def safe_text(text: object, style: str = "", *, keep_lines: bool = False) -> Text:
     """A user's path, line or name, as text that neither rich nor the terminal interprets."""
     return Text(printable(text, keep_lines=keep_lines), style=style)
+
+
+def rows(*lines: tuple[object, ...]) -> Table:
+    """Aligned columns of plain text. Only the last one wraps."""
+    table = Table.grid(padding=(0, 2))
+    for _ in lines[0][1:]:
+        table.add_column(no_wrap=True)
+    table.add_column(overflow="fold")
+    for line in lines:
+        table.add_row(*(cell if isinstance(cell, Text) else safe_text(cell) for cell in line))
+    return table
 
 
 def plain_text(renderable: RenderableType, columns: int = PIPE_COLUMNS) -> str:

@@ -23,6 +23,8 @@ def resolve_budget(
     value: object, *, used_bytes: int, capped: bool = True, limit: Limit | None = None
 ) -> Budget:
     """`None` means $MEMGUARD_BUDGET, else what can be had now; `capped` never exceeds that."""
+    if isinstance(value, Budget):
+        return value
     spec, origin = (parse_budget(value), "") if value is not None else _from_environment()
     limit = limit or detect_limit(used_bytes=used_bytes)
     possible_bytes = used_bytes + limit.headroom_bytes

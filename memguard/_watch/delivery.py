@@ -36,6 +36,7 @@ _GRACE_S = 0.5
 _GRACE_GROWTH_BYTES = 4 * MIB
 _SIGNAL = getattr(signal, "SIGURG", None)
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
+_EDGES = ("__enter__", "__exit__")
 _OUR_MACHINERY = ("memguard._watch", "memguard._host")
 # They run between a guard's entry and exit when a fixture or a cell holds it, and cannot recover.
 _HARNESSES = ("_pytest", "pluggy", "pygments", "xdist", "execnet", "ipykernel", "IPython", "zmq")
@@ -155,7 +156,8 @@ def _is_welcome(scope: Scope, frame: FrameType, handled: BaseException | None) -
         if scope.raised_at:
             core.disarm(scope.slot)  # it needs memory to report the failure
         return False
-    if module.startswith(_OUR_MACHINERY) or _skips_handlers(frame):
+    is_our_edge = module.startswith("memguard.") and frame.f_code.co_name in _EDGES
+    if module.startswith(_OUR_MACHINERY) or is_our_edge or _skips_handlers(frame):
         return False
     return _is_overdue(scope, handled)
 

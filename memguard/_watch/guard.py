@@ -13,7 +13,7 @@ from types import FrameType, TracebackType
 from typing import Any, Literal, TypeVar, overload
 
 from memguard._errors import BudgetExceeded, MemguardWarning
-from memguard._host.budget import margin_bytes, resolve_budget
+from memguard._host.budget import Budget, margin_bytes, resolve_budget
 from memguard._host.release import release_memory
 from memguard._sizes import parse_budget
 from memguard._watch import delivery, frames, message
@@ -40,7 +40,7 @@ class Guard:
 
     __module__ = "memguard"
 
-    def __init__(self, budget: int | str | None = None, **options: Any) -> None:
+    def __init__(self, budget: int | str | Budget | None = None, **options: Any) -> None:
         self._budget, self._options = budget, options
         self._scope: Scope | None = None
         self._trace: Trace | None = None

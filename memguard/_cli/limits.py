@@ -1,0 +1,43 @@
+"""`memguard limits`."""
+
+from __future__ import annotations
+
+import click
+
+from memguard._cli import common
+from memguard._display.terminal import rows, stdout
+from memguard._host.budget import resolve_budget
+from memguard._host.limits import detect_limit
+from memguard._host.release import allocator
+from memguard._host.tree import tree_use_bytes
+from memguard._sizes import format_bytes
+from memguard._watch.protections import protections
+
+
+@click.command(epilog=common.examples("memguard limits", "memguard limits --json"))
+@common.json_option
+def limits(as_json: bool) -> None:
+    """Show the memory limit here, its source, and what a guard can stop."""
+    limit, layers = detect_limit(), protections()
+    budget = resolve_budget(None, used_bytes=tree_use_bytes(), limit=limit)
+    if as_json:
+        common.print_json(
+            {
+                "limit": limit.limit_bytes,
+                "source": limit.source,
+                "available": limit.headroom_bytes,
+                "budget": budget.bytes,
+                "budget_source": budget.source,
+                "allocator": allocator()[0],
+                "protections": [layer._asdict() for layer in layers],
+            }
+        )
+        return
+    figures = rows(
+        ("Limit", f"{format_bytes(limit.limit_bytes)} ({limit.source})"),
+        ("Default budget", f"{format_bytes(budget.bytes)} ({budget.source})"),
+        ("Allocator", allocator()[0]),
+    )
+    table = rows(*((each.name, "on" if each.active else "off", each.detail) for each in layers))
+    for part in (figures, "", table):
+        stdout().print(part)

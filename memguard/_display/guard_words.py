@@ -1,0 +1,34 @@
+"""A guard's figures, and a dead process's, in words."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING
+
+from memguard._sizes import format_bytes
+
+if TYPE_CHECKING:
+    from memguard._watch.guard import Guard
+    from memguard._watch.record import Record
+
+
+def summary(guard: Guard) -> str:
+    return (
+        f"{'stopped, ' if guard.stopped else ''}peak {format_bytes(guard.peak)} of "
+        f"{format_bytes(guard.budget)} (RSS {format_bytes(guard.rss)}), {guard.seconds:.1f} s"
+    )
+
+
+def death(record: Record) -> str:
+    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(record.time))
+    lines = [
+        f"A guarded process died (pid {record.pid} on {record.host}).",
+        f"  Last reading  {format_bytes(record.used)} of {format_bytes(record.budget)}, at {when}",
+        f"  Line          {record.location or 'not known'}",
+        f"  Command       {record.command}",
+    ]
+    if record.used >= 0.9 * record.budget:
+        lines.append("Memory is the likely cause: run that step with memguard.isolated.")
+    else:
+        lines.append("That is well within its budget, so a crash or a restart is more likely.")
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""A function or a command in a supervised child."""

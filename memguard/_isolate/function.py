@@ -1,0 +1,132 @@
+"""`memguard.isolated`."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+from memguard._host.budget import Budget
+from memguard._host.scratch import scratch_folder
+from memguard._host.spawn import python_command
+from memguard._isolate import parcel, worker
+from memguard._isolate.child import Child, Sink
+from memguard._isolate.supervise import child_budget, supervise
+from memguard._watch import frames, message
+from memguard._watch.room import require
+
+_Result = TypeVar("_Result")
+_STACK_LINE = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)
+
+
+def isolated(
+    function: Callable[..., _Result],
+    args: Iterable[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    budget: int | str | None = None,
+) -> _Result:
+    """Call `function(*args, **kwargs)` in a fresh process, and return its result.
+
+    This stops anything, native code included. `budget` covers the child and its descendants;
+    "+500MB" counts from the child's use once it has loaded the call. The call and its result travel
+    by cloudpickle, and changes to the arguments do not come back.
+
+    Raises the function's own error, `BudgetExceeded` if it was stopped or killed for lack of
+    memory, or `ChildFailed` if it crashed or was ended from outside.
+    """
+    if not callable(function):
+        raise TypeError(f"isolated takes a function to call, not {type(function).__name__}")
+    if isinstance(args, (str, bytes)):
+        raise TypeError(f"args is a tuple of arguments: write args=({args!r},)")
+    return call_in_child(function, tuple(args), dict(kwargs or {}), budget)[0]
+
+
+def call_in_child(
+    function: Callable[..., _Result],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    budget: int | str | None,
+) -> tuple[_Result, int]:
+    """The result, and the child's peak in bytes."""
+    with scratch_folder() as folder:
+        stop_budget = _LateBudget(budget, folder)
+        send_call(function, args, kwargs, folder)
+        ending = supervise(
+            start_worker(folder, sinks=(_sink(sys.stdout, 1), _sink(sys.stderr, 2))),
+            stop_budget.first,
+            on_reading=stop_budget,
+            last_words_signal=worker.LAST_WORDS_SIGNAL,
+        )
+        if os.path.exists(os.path.join(folder, "result")):
+            return parcel.receive(os.path.join(folder, "result")), ending.peak_bytes
+        require(0)  # a guard around this call may have ended the child
+        if ending.kind in ("exit", "signal") and os.path.exists(os.path.join(folder, "error")):
+            raise parcel.receive_error(os.path.join(folder, "error"))
+        place = _last_place(folder)
+    where = f"\n  at {message.describe(place)}" if place else ""
+    name = getattr(function, "__name__", "the call")
+    raise ending.error(f"{name} (isolated)", where, str(place) if place else None)
+
+
+def send_call(function: object, args: tuple[Any, ...], kwargs: dict[str, Any], folder: str) -> None:
+    try:
+        parcel.send((function, args, kwargs), os.path.join(folder, "call"))
+    except (MemoryError, OSError):
+        raise
+    except Exception as error:
+        raise TypeError(
+            f"the call cannot be copied to a child process ({error}). Open files, locks and "
+            "generators must be made inside the function"
+        ) from error
+
+
+def start_worker(folder: str, *, env: Mapping[str, str] = os.environ, **options: Any) -> Child:
+    command = python_command(worker.__name__, "serve", folder, sys.argv)
+    env = {**env, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}  # a kill loses no output
+    return Child(command, env=env, **options)
+
+
+class _LateBudget:
+    """Holds a budget such as "+500MB" open until the child has said what it starts from."""
+
+    def __init__(self, value: int | str | None, folder: str) -> None:
+        text = os.environ.get("MEMGUARD_BUDGET") if value is None else value
+        self._value, self._path = value, Path(folder, "baseline")
+        self._is_open = isinstance(text, str) and text.strip().startswith("+")
+        self.first = child_budget("100%" if self._is_open else value)
+
+    def __call__(self, _used_bytes: int) -> Budget | None:
+        with suppress(FileNotFoundError):
+            if self._is_open and (text := self._path.read_text()).endswith("\n"):
+                self._is_open = False
+                return child_budget(self._value, int(text))
+        return None
+
+
+def _sink(stream: IO[str] | None, descriptor: int) -> Sink | None:
+    """A notebook's or a test's stream is not the descriptor that the child would inherit."""
+    if stream is None:
+        return None
+    stream.flush()
+    with suppress(OSError, ValueError, AttributeError):
+        if stream.fileno() == descriptor and stream in (sys.__stdout__, sys.__stderr__):
+            return None
+
+    def write(text: str) -> None:
+        stream.write(text)
+        stream.flush()
+
+    return write
+
+
+def _last_place(folder: str) -> frames.Place | None:
+    with suppress(OSError):
+        lines = _STACK_LINE.findall(Path(folder, "stack").read_text(errors="replace"))
+        places = (frames.Place(file, int(number)) for file, number in lines)
+        return next((p for p in places if frames.is_users(p.file) and p.file != "<string>"), None)
+    return None

@@ -1,0 +1,47 @@
+"""The child's side of `isolated`: load the call, make it, and leave the outcome in files."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from memguard._host.usage import own_use_bytes
+from memguard._isolate import parcel
+
+# On this signal the child writes its stack and dies, even while a native call holds the GIL.
+LAST_WORDS_SIGNAL: int | None = getattr(signal, "SIGUSR2", None)
+
+
+def serve(folder: str, argv: list[str]) -> None:
+    sys.argv = argv
+    faulthandler.enable()
+    if LAST_WORDS_SIGNAL:
+        stack = os.open(Path(folder, "stack"), os.O_WRONLY | os.O_CREAT, 0o600)
+        faulthandler.register(LAST_WORDS_SIGNAL, stack, chain=True)
+    with suppress(OSError):  # if the kernel must kill, let it be this process and not the caller
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    if sys.platform != "linux":
+        threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
+    try:
+        function, arguments, keywords = parcel.receive(os.path.join(folder, "call"))
+        os.unlink(os.path.join(folder, "call"))
+        Path(folder, "baseline").write_text(f"{own_use_bytes()}\n")
+        parcel.send(function(*arguments, **keywords), os.path.join(folder, "partial"))
+        os.replace(os.path.join(folder, "partial"), os.path.join(folder, "result"))
+    except BaseException as error:
+        Path(folder, "partial").unlink(missing_ok=True)
+        parcel.send_error(error, os.path.join(folder, "error"))
+
+
+def _exit_with_parent(parent_pid: int) -> None:
+    import psutil
+
+    while psutil.pid_exists(parent_pid):
+        time.sleep(0.2)
+    os._exit(1)

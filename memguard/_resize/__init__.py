@@ -1,0 +1,1 @@
+"""Finishing work that does not fit, at a smaller size."""

@@ -1,0 +1,141 @@
+"""`memguard.attempts` and `memguard.downsize`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Generic, TypeVar
+
+from memguard._errors import BudgetExceeded
+from memguard._host.budget import Budget, resolve_budget
+from memguard._host.tree import tree_use_bytes
+from memguard._isolate.function import call_in_child
+from memguard._resize.plan import AttemptRecord, SizeSpec
+from memguard._resize.retry import Retries, give_back, is_retryable
+from memguard._watch.guard import Guard
+
+_Value = TypeVar("_Value")
+
+
+@dataclass(frozen=True)
+class Downsized(Generic[_Value]):
+    """`build(**sizes)` gave `value`. `attempts` lists every try, the last being that one."""
+
+    __module__ = "memguard"
+
+    value: _Value
+    sizes: dict[str, int]
+    attempts: tuple[AttemptRecord, ...]
+
+
+class Attempt:
+    """One turn of `memguard.attempts`. Enter it, and build with its `sizes`."""
+
+    __module__ = "memguard"
+
+    def __init__(self, retries: Retries, budget: Budget | None) -> None:
+        self.sizes = retries.sizes
+        self.number = len(retries.records) + 1
+        self._retries, self._guard = retries, Guard(budget)
+        self._has_ended = self._has_failed = False
+
+    def __enter__(self) -> Attempt:
+        try:
+            self._guard.__enter__()
+        except BudgetExceeded as error:
+            if self.number == 1:
+                raise
+            why = "what the failed attempts left behind fills the budget. Build inside a function."
+            raise self._retries.giving_up(error, why) from error
+        return self
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, trace: TracebackType | None
+    ) -> bool:
+        guard, stop = self._guard, None
+        try:
+            guard.__exit__(kind, error, trace)
+        except BudgetExceeded as raised:
+            stop = raised
+        self._has_ended, failure = True, stop or error
+        if failure is None:
+            self._retries.finished(guard.peak, guard.seconds)
+        elif is_retryable(failure):
+            self._has_failed = True
+            give_back(failure)
+            self._retries.failed(failure, guard.peak, guard.seconds, guard.baseline)
+        elif stop:
+            raise stop
+        return self._has_failed
+
+
+def attempts(sizes: SizeSpec, *, budget: int | str | None = None) -> Iterator[Attempt]:
+    """Rerun a block with smaller sizes until it fits. See `downsize` for the rules.
+
+    for attempt in memguard.attempts({"batch_size": 1000}, budget="4GB"):
+        with attempt:
+            dataset = prepare(raw, **attempt.sizes)
+    """
+    return _attempts(Retries(sizes), fixed_budget(budget))
+
+
+def downsize(
+    build: Callable[..., _Value],
+    sizes: SizeSpec,
+    *,
+    budget: int | str | None = None,
+    isolate: bool = False,
+) -> Downsized[_Value]:
+    """Call `build(**sizes)` under a guard, and again with smaller sizes until it fits.
+
+    An int shrinks towards 1, and a sequence takes only its values. Sizes shrink in the order named,
+    so put last those that change the result. Only memory errors cause a retry. The whole call
+    reruns and nothing is undone. `isolate=True` runs each attempt as `isolated` does.
+
+    Raises `BudgetExceeded`, with `.attempts`, when shrinking does not help.
+    """
+    if not callable(build):
+        raise TypeError(f"downsize takes a function to call, not {type(build).__name__}")
+    retries = Retries(sizes)
+    if isolate:
+        value = _call_isolated(build, retries, budget)
+    else:
+        for attempt in _attempts(retries, fixed_budget(budget)):
+            value = None  # type: ignore[assignment]  # one that tripped at its end left a result
+            with attempt:
+                value = build(**attempt.sizes)
+    return Downsized(value, retries.sizes, tuple(retries.records))
+
+
+def fixed_budget(value: int | str | None) -> Budget | None:
+    """Fix "+500MB" once, so that it does not rise with each try. A detected one stays open."""
+    budget = resolve_budget(value, used_bytes=tree_use_bytes())
+    return None if value is None and budget.is_detected else budget
+
+
+def _attempts(retries: Retries, budget: Budget | None) -> Iterator[Attempt]:
+    while True:
+        attempt = Attempt(retries, budget)
+        yield attempt
+        if not attempt._has_ended:
+            raise RuntimeError("each attempt must be entered: put `with attempt:` inside the loop")
+        if not attempt._has_failed:
+            return
+
+
+def _call_isolated(
+    build: Callable[..., _Value], retries: Retries, budget: int | str | None
+) -> _Value:
+    while True:
+        started_at = time.monotonic()
+        try:
+            value, peak_bytes = call_in_child(build, (), retries.sizes, budget)
+        except Exception as error:
+            if not is_retryable(error):
+                raise
+            retries.failed(error, getattr(error, "used", 0), time.monotonic() - started_at)
+        else:
+            retries.finished(peak_bytes, time.monotonic() - started_at)
+            return value

@@ -1,0 +1,150 @@
+"""`memguard.map_batches`."""
+
+from __future__ import annotations
+
+import collections
+import logging
+import reprlib
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from memguard._errors import BudgetExceeded
+from memguard._host.budget import Budget
+from memguard._resize.attempts import fixed_budget
+from memguard._resize.retry import give_back, is_retryable
+from memguard._sizes import KIB, MIB, format_bytes
+from memguard._watch.guard import Guard
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+_log = logging.getLogger("memguard")
+
+_ITEM_OVERHEAD_BYTES = 64
+_FIRST_BATCH_BYTES, _LARGEST_BATCH_BYTES = 4 * KIB, 64 * MIB
+_GROW_BELOW, _SHRINK_ABOVE = 0.25, 0.75  # shares of the room that a call took
+_FIRST_CAUTION_BATCHES = 4
+
+
+def map_batches(
+    function: Callable[[list[_Item]], _Result],
+    items: Iterable[_Item],
+    *,
+    budget: int | str | None = None,
+    max_items: int = 10_000,
+) -> Iterator[_Result]:
+    """Yield `function(batch)` for successive lists of `items`, each as large as the budget allows.
+
+    Items are read lazily, and each is in exactly one successful call, in order. A call that runs
+    out of memory is repeated with fewer items. Only the calls are guarded, never the consumer.
+
+    Raises `BudgetExceeded`, naming the item, if one does not fit alone.
+    """
+    if not callable(function):
+        raise TypeError(f"map_batches takes a function first, not {type(function).__name__}")
+    if max_items < 1:
+        raise ValueError(f"max_items must be at least 1, not {max_items!r}")
+    return _results(function, _Queue(iter(items), max_items), fixed_budget(budget))
+
+
+def item_bytes(item: Any, depth: int = 3) -> int:
+    if isinstance(item, (str, bytes, bytearray)):
+        return len(item)
+    if isinstance(size_bytes := getattr(item, "nbytes", None), int):
+        return size_bytes
+    members = list(item.values()) if isinstance(item, Mapping) else item
+    if depth and isinstance(members, (list, tuple)) and members:
+        some = members[:: max(1, len(members) // 16)]
+        return sum(item_bytes(each, depth - 1) + 8 for each in some) * len(members) // len(some)
+    return sys.getsizeof(item)
+
+
+class _Queue:
+    """The items that are next, with those of a failed batch put back in front."""
+
+    def __init__(self, items: Iterator[Any], max_items: int) -> None:
+        self._items, self._max_items = items, max_items
+        self.waiting: collections.deque[tuple[Any, int]] = collections.deque()
+
+    def take(self, limit_bytes: float) -> list[tuple[Any, int]]:
+        batch: list[tuple[Any, int]] = []
+        while len(batch) < self._max_items and self._has_next():
+            limit_bytes -= self.waiting[0][1]
+            if batch and limit_bytes < 0:
+                break
+            batch.append(self.waiting.popleft())
+        return batch
+
+    def _has_next(self) -> bool:
+        if not self.waiting:
+            for item in self._items:
+                self.waiting.append((item, item_bytes(item) + _ITEM_OVERHEAD_BYTES))
+                break
+        return bool(self.waiting)
+
+
+class _Pace:
+    """The bytes of input for the next batch."""
+
+    def __init__(self) -> None:
+        self.limit_bytes: float = _FIRST_BATCH_BYTES
+        self._ceiling_bytes = 0.0
+        self._cautious_batches, self._next_caution_batches = 0, _FIRST_CAUTION_BATCHES
+
+    def fitted(self, size_bytes: int, guard: Guard) -> None:
+        room_bytes = max(guard.budget - guard.baseline, 1)
+        share = (guard.peak - guard.baseline) / room_bytes
+        self._cautious_batches -= 1
+        if share > _SHRINK_ABOVE:
+            self.limit_bytes = min(self.limit_bytes, size_bytes) / 2
+        elif share < _GROW_BELOW:
+            ceiling_bytes = self._ceiling_bytes if self._cautious_batches > 0 else float("inf")
+            grown_bytes = max(self.limit_bytes, 2 * min(size_bytes, 2 * self.limit_bytes))
+            self.limit_bytes = min(grown_bytes, ceiling_bytes, _LARGEST_BATCH_BYTES, room_bytes / 4)
+
+    def failed(self, size_bytes: int) -> None:
+        if self._cautious_batches <= 0:  # each new failure makes it slower to try that size again
+            self._ceiling_bytes = size_bytes / 2
+            self._cautious_batches = self._next_caution_batches
+            self._next_caution_batches = min(2 * self._next_caution_batches, 64)
+        self.limit_bytes = size_bytes / 4
+
+
+def _results(
+    function: Callable[..., _Result], queue: _Queue, budget: Budget | None
+) -> Iterator[_Result]:
+    pace, done_count = _Pace(), 0
+    while batch := queue.take(pace.limit_bytes):
+        size_bytes, guard = sum(size for _, size in batch), Guard(budget)
+        results = []  # a list, so that the result can be yielded without a name that holds it
+        try:
+            with guard:
+                results.append(function([item for item, _ in batch]))
+        except Exception as error:
+            if not is_retryable(error):
+                raise
+            if len(batch) == 1:
+                raise _does_not_fit(batch[0][0], done_count, error, guard) from error
+            results.clear()
+            give_back(error)
+            _log.info("memguard: %d items did not fit; trying fewer.", len(batch))
+            queue.waiting.extendleft(reversed(batch))
+            pace.failed(size_bytes)
+            continue
+        pace.fitted(size_bytes, guard)
+        done_count += len(batch)
+        del batch
+        yield results.pop()
+
+
+def _does_not_fit(item: object, index: int, error: Exception, guard: Guard) -> BudgetExceeded:
+    room = format_bytes(max(guard.budget - guard.baseline, 0))
+    failure = BudgetExceeded(
+        f"item {index} ({reprlib.repr(item)}, {format_bytes(item_bytes(item))}) does not fit even "
+        f"alone, in the {room} left of the budget. Split or skip it, or raise the budget. Results "
+        f"that you keep count too.\n{error}",
+        budget=guard.budget,
+    )
+    vars(failure).update(vars(error) if isinstance(error, BudgetExceeded) else {}, item_index=index)
+    return failure

@@ -1,0 +1,122 @@
+"""The bookkeeping that every retry loop shares: what to retry, what to say, when to give up."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from memguard._errors import BudgetExceeded, is_out_of_memory
+from memguard._host.release import release_memory
+from memguard._resize.plan import AttemptRecord, Plan, SizeSpec
+from memguard._sizes import format_bytes
+from memguard._watch import frames
+from memguard._watch.room import pending_trip
+
+_log = logging.getLogger("memguard")
+
+_ARROW_OVERFLOW_SIGNS = (
+    ("ArrowInvalid", "offset overflow"),
+    ("ArrowCapacityError", ""),
+    ("OverflowError", "There was an overflow with type"),  # how datasets rewords the two
+)
+_DATA_CHANGING_WORDS = ("block", "max_len", "seq_len", "sequence_len", "context_len")
+
+
+def is_retryable(error: BaseException | None) -> bool:
+    """A memory error or Arrow's offset overflow, as it is or as the stated cause of another."""
+    if pending_trip():
+        return False  # it belongs to a guard around the loop
+    for _ in range(10):
+        if not isinstance(error, Exception):
+            break
+        name, text = type(error).__name__, str(error)
+        if is_out_of_memory(error) or any(
+            name == n and t in text for n, t in _ARROW_OVERFLOW_SIGNS
+        ):
+            return True
+        error = error.__cause__
+    return False
+
+
+def give_back(error: BaseException) -> None:
+    frames.clear_frames(error)
+    release_memory()
+    with suppress(AttributeError):
+        cuda: Any = sys.modules.get("torch.cuda")
+        if cuda.is_initialized():
+            cuda.empty_cache()
+
+
+def spelled(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items())
+
+
+class Retries:
+    def __init__(self, spec: SizeSpec) -> None:
+        self._plan = Plan(spec)
+        self.records: list[AttemptRecord] = []
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return dict(self._plan.sizes)
+
+    def failed(self, error: BaseException, peak: int, seconds: float, baseline: int = 0) -> None:
+        """Announce the next sizes, or raise BudgetExceeded if there are none."""
+        stop = error if isinstance(error, BudgetExceeded) else BudgetExceeded()
+        first_line = str(error).partition("\n")[0][:200]
+        why = first_line if stop is error else f"{type(error).__name__}: {first_line}"
+        figures = (baseline, stop.budget, stop.used, stop.requested, stop.location)
+        record = AttemptRecord(self.sizes, peak, seconds, why, *figures)
+        self.records.append(record)
+        if not self._plan.after(record):
+            raise self.giving_up(error, self._why_futile()) from error
+        _log.warning(
+            "memguard: %s did not fit: %s. Trying %s.",
+            spelled(record.sizes),
+            why,
+            spelled(self.sizes),
+        )
+
+    def finished(self, peak: int, seconds: float) -> None:
+        self.records.append(AttemptRecord(self.sizes, peak, seconds))
+        first = self._plan.first
+        if len(self.records) > 1:
+            _log.warning("memguard: finished with %s.", spelled(self.sizes))
+        for name, size in self.sizes.items():
+            if size < first[name] and any(word in name for word in _DATA_CHANGING_WORDS):
+                _log.warning(
+                    "memguard: %s was lowered from %d to %d, so the data changed: it is not the "
+                    "dataset that you first asked for.",
+                    *(name, first[name], size),
+                )
+
+    def giving_up(self, error: BaseException, why: str) -> BudgetExceeded:
+        stop = error if isinstance(error, BudgetExceeded) else BudgetExceeded()
+        tried = "".join(f"\n  {spelled(each.sizes)}: {each.error}" for each in self.records)
+        where = f"\nThe last stop was at {stop.location}." if stop.location else ""
+        count = len(self.records)
+        gave_up = BudgetExceeded(
+            f"gave up after {count} attempt{'s' * (count > 1)}: {why}{tried}{where}"
+        )
+        vars(gave_up).update(vars(stop), attempts=tuple(self.records))
+        return gave_up
+
+    def _why_futile(self) -> str:
+        first, last, names = self.records[0], self.records[-1], " or ".join(self._plan.first)
+        if len(self.records) == 1:
+            return f"{names} cannot go any lower."
+        if last.requested and last.requested == first.requested and last.requested > last.used / 10:
+            size = format_bytes(last.requested)
+            return (
+                f"{names} is not the cause. The same request for {size} failed at every size, so "
+                "it is a fixed cost: raise the budget, or avoid that step."
+            )
+        if last.requested and first.requested > 2 * last.requested > last.budget - last.baseline:
+            return f"even the smallest {names} tried needs more than the budget: raise that."
+        return (
+            f"{names} is not the cause, since lowering it did not help. Look for a fixed cost, or "
+            "for results that pile up: write those to disk as they are made."
+        )

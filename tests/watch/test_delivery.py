@@ -1,0 +1,201 @@
+"""Where a trip is raised, and what it does to the code around it."""
+
+import pytest
+from support import run_python
+
+GROW = """
+import asyncio, contextlib, signal, threading, time
+from memguard import BudgetExceeded, guard
+def grow(count=600):
+    rows = []
+    for _ in range(count):
+        rows.append(b"x" * MIB)
+        time.sleep(0.0005)
+    return rows
+@contextlib.contextmanager
+def stops():
+    try:
+        yield
+    except BudgetExceeded:
+        report(stopped=True)
+    else:
+        raise AssertionError("not stopped")
+"""
+
+CASES = {
+    "swallowed_trip_is_raised_at_exit": """
+        with stops(), guard("+50MB", gate=GATE):
+            try: grow()
+            except BaseException: pass
+    """,
+    "swallowed_trip_is_raised_again": """
+        with stops(), guard("+50MB", gate=GATE):
+            try: grow()
+            except BaseException: pass
+            time.sleep(60)
+            report(late=True)
+    """,
+    "finally_blocks_finish": """
+        done = []
+        with stops(), guard("+50MB", gate=GATE):
+            try: grow()
+            finally:
+                time.sleep(1)
+                done.append(True)
+        assert done
+    """,
+    "an_outer_trip_passes_an_inner_guard": """
+        with stops(), guard("+50MB", gate=GATE):
+            try:
+                with guard("+400MB", gate=GATE): grow()
+            except BudgetExceeded:
+                raise SystemExit("the inner guard took it")
+    """,
+    "an_inner_trip_spares_the_outer_guard": """
+        with guard("+400MB", gate=GATE) as outer:
+            with stops(), guard("+50MB", gate=GATE): grow()
+            grow(100)
+        assert not outer.stopped
+    """,
+    "on_another_thread": """
+        def run():
+            with stops(), guard("+50MB", gate=GATE) as g: grow()
+            report(late=g.peak > g.budget + 100 * MIB)
+        thread = threading.Thread(target=run); thread.start(); thread.join()
+    """,
+    "only_the_thread_that_entered": """
+        results = []
+        other = threading.Thread(target=lambda: results.append(len(grow(120))))
+        with stops(), guard("+50MB", gate=GATE):
+            other.start()
+            time.sleep(60)
+        other.join()
+        assert results == [120]
+    """,
+    "only_the_task_that_entered": """
+        async def guarded():
+            with stops(), guard("+50MB", gate=GATE): await asyncio.sleep(60)
+            await asyncio.sleep(0.05)
+            return "went on"
+        async def bystander():
+            await asyncio.sleep(0.01)
+            return len(grow(120))
+        async def main(): return await asyncio.gather(guarded(), bystander())
+        assert asyncio.run(main()) == ["went on", 120]
+    """,
+    "in_a_running_task": """
+        async def main():
+            with stops(), guard("+50MB", gate=GATE):
+                await asyncio.sleep(0)
+                grow()
+        asyncio.run(main())
+    """,
+    "through_exit_stack": """
+        with stops(), contextlib.ExitStack() as stack:
+            stack.enter_context(guard("+50MB", gate=GATE))
+            grow()
+    """,
+    "through_a_context_manager": """
+        @contextlib.contextmanager
+        def limited():
+            with guard("+50MB", gate=GATE): yield
+        with stops(), limited(): grow()
+    """,
+    "across_a_yield": """
+        def rows():
+            with guard("+50MB", gate=False): yield from range(9)
+        with stops():
+            for _ in rows(): grow()
+    """,
+    "as_a_decorator": """
+        build = guard("+50MB", gate=GATE)(grow)
+        assert len(build(5)) == 5 and len(guard(grow)(5)) == 5
+        with stops(): build()
+        with stops(): build()
+    """,
+    "on_entry": """
+        held = grow(30)
+        try:
+            with guard("20MB", gate=GATE): raise SystemExit("it ran")
+        except BudgetExceeded as error:
+            report(stopped="already exceeded" in str(error))
+    """,
+    "by_check": """
+        with stops(), guard("+50MB", gate=False) as g:
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGURG])
+            held = grow(60)
+            g.check()
+            report(late=True)
+    """,
+}
+
+
+@pytest.mark.parametrize("gate", [True, False])
+@pytest.mark.parametrize("name", CASES)
+def test_a_trip_arrives(name, gate):
+    script = f"{GROW}\nGATE = {gate}\nif True:{CASES[name]}"
+    outcome = run_python(script, timeout_s=50)
+    assert outcome.facts["stopped"]
+    assert not outcome.facts.get("late")
+    assert "Exception ignored" not in outcome.stderr
+
+
+def test_ctrl_c_stays_ctrl_c():
+    outcome = run_python(
+        GROW
+        + """
+try:
+    with guard("+50MB"):
+        try: grow()
+        finally: signal.raise_signal(signal.SIGINT)
+except KeyboardInterrupt:
+    report(interrupted=True)
+"""
+    )
+    assert outcome.facts["interrupted"]
+
+
+def test_a_pytest_fixture_can_hold_a_guard(tmp_path):
+    (tmp_path / "test_it.py").write_text(
+        "import memguard, pytest\n"
+        "@pytest.fixture\n"
+        "def limited():\n"
+        "    with memguard.guard('+50MB'): yield\n"
+        "def test_large(limited): rows = [str(n) for n in range(10**7)]\n"
+        "def test_small(limited): pass\n"
+    )
+    outcome = run_python("import pytest; pytest.main(['-q', 'test_it.py'])", cwd=tmp_path)
+    assert "1 failed, 1 passed" in outcome.stdout
+    assert "BudgetExceeded" in outcome.stdout
+
+
+def test_only_children_started_inside_are_ended():
+    facts = run_python(
+        GROW
+        + """
+import subprocess
+before = subprocess.Popen(["sleep", "60"])
+with stops(), guard("+50MB"):
+    inside = subprocess.Popen(["sleep", "60"])
+    grow()
+report(before=before.poll(), inside=inside.wait(5))
+before.kill()
+"""
+    ).facts
+    assert (facts["before"], facts["inside"]) == (None, -9)
+
+
+def test_a_forked_child_has_no_guard_and_can_make_its_own():
+    run_python(
+        GROW
+        + """
+import os
+with guard("+400MB"):
+    pid = os.fork()
+    if not pid:
+        assert signal.getsignal(signal.SIGURG) == signal.SIG_DFL
+        with stops(), guard("+30MB"): grow()
+    else:
+        assert os.waitpid(pid, 0)[1] == 0
+"""
+    )

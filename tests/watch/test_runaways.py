@@ -1,0 +1,89 @@
+import pytest
+from support import MIB, run_python
+from workloads import FITTING, RUNAWAYS, WORKERS, Work
+
+STOP = """
+import psutil, time
+try:
+    with memguard.guard(f"+{BUDGET_MIB}MB") as g:
+        work()
+except memguard.BudgetExceeded as error:
+    assert (error.budget, error.reason) == (g.budget, "budget"), error
+    time.sleep(0.2)  # a pool would replace its workers by now
+    children = [c for c in psutil.Process().children(True) if c.status() != "zombie"]
+    left = [c.cmdline() for c in children if "resource_tracker" not in " ".join(c.cmdline())]
+    info = psutil.Process().memory_info()
+    report(budget=g.budget, kept=info.rss - info.shared - g.baseline, left=left)
+"""
+FIT = """
+with memguard.guard(f"+{BUDGET_MIB}MB") as g:
+    work()
+report(peak=g.peak, budget=g.budget)
+"""
+ALLOCATORS = ["libtcmalloc_minimal.so.4", "libjemalloc.so.2"]
+
+
+def stop(work, corpus, **options):
+    outcome = run_python(work.script(STOP), corpus, **options)
+    assert outcome.facts, "it was not stopped"
+    return outcome, outcome.peak_bytes - outcome.facts["budget"]
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("name", RUNAWAYS)
+def test_a_runaway_stops_at_the_budget_and_gives_its_memory_back(name, stdlib_corpus):
+    outcome, over_bytes = stop(RUNAWAYS[name], stdlib_corpus)
+    assert over_bytes <= 16 * MIB
+    if "imported_inside" not in name:
+        assert outcome.facts["kept"] <= 30 * MIB
+    assert outcome.facts["left"] == []
+
+
+@pytest.mark.parametrize("name", WORKERS)
+def test_workers_count_together_and_none_is_left(name, stdlib_corpus):
+    outcome, over_bytes = stop(WORKERS[name], stdlib_corpus)
+    assert over_bytes <= 150 * MIB  # unguarded, they go 400 over
+    assert outcome.facts["left"] == []
+
+
+@pytest.mark.parametrize("name", FITTING)
+def test_work_that_fits_is_left_alone(name, stdlib_corpus):
+    facts = run_python(FITTING[name].script(FIT), stdlib_corpus).facts
+    assert facts["peak"] <= facts["budget"]
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("allocator", ALLOCATORS)
+@pytest.mark.parametrize("name", ["append_loop", "list_of_range", "numpy_ones", "bpe_train"])
+def test_runaways_under_other_allocators(allocator, name, stdlib_corpus):
+    outcome, over_bytes = stop(RUNAWAYS[name], stdlib_corpus, env={"LD_PRELOAD": allocator})
+    assert "cannot be preloaded" not in outcome.stderr
+    assert over_bytes <= 16 * MIB
+    assert outcome.facts["kept"] <= 30 * MIB
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("allocator", ALLOCATORS)
+def test_memory_that_an_allocator_keeps_is_no_reason_to_trip(allocator, stdlib_corpus):
+    script = FITTING["build_and_drop"].script(FIT)
+    outcome = run_python(script, stdlib_corpus, env={"LD_PRELOAD": allocator})
+    assert "cannot be preloaded" not in outcome.stderr
+
+
+@pytest.mark.native
+def test_line_by_line_dataset_of_transformers_4(stdlib_corpus, legacy_env):
+    work = Work(
+        "from transformers import AutoTokenizer, LineByLineTextDataset\n"
+        "tok = AutoTokenizer.from_pretrained('FacebookAI/roberta-base')",
+        "LineByLineTextDataset(tok, CORPUS, block_size=128)",
+        150,
+    )
+    assert stop(work, stdlib_corpus, env=legacy_env)[1] <= 16 * MIB
+
+
+@pytest.mark.parametrize("name", ["append_loop", "swallowing_loop", "tokenizer_batch", "bpe_train"])
+def test_without_the_core_it_polls_and_says_so_once(name, stdlib_corpus):
+    work = RUNAWAYS[name]._replace(setup=RUNAWAYS[name].setup + "\nwith memguard.guard(): pass")
+    outcome, over_bytes = stop(work, stdlib_corpus, env={"MEMGUARD_NO_CORE": "1"})
+    assert over_bytes <= 150 * MIB
+    assert outcome.stderr.count("cannot stop one large allocation") == 1

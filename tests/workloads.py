@@ -1,0 +1,221 @@
+"""Work that runs away and work that fits, for the tests and the benchmarks.
+
+Each `setup` runs before the guard, and each `work` in a function inside it. `CORPUS` is a path.
+"""
+
+import textwrap
+from typing import NamedTuple
+
+from support import TOKENIZER
+
+
+class Work(NamedTuple):
+    setup: str
+    work: str
+    budget_mib: int = 200  # above the use after `setup`
+
+    def script(self, block):
+        """A program that defines `work()` and BUDGET_MIB, then runs `block`."""
+        work = textwrap.indent(textwrap.dedent(self.work), "    ")
+        head = f"import sys\nCORPUS, BUDGET_MIB = sys.argv[1], {self.budget_mib}\n"
+        return f"{head}{textwrap.dedent(self.setup)}\ndef work():\n{work}\n{textwrap.dedent(block)}"
+
+
+NUMPY = "import numpy as np"
+PANDAS = "import numpy as np, pandas as pd"
+ARROW = "import numpy as np, pyarrow as pa, pyarrow.csv"
+LINES = "lines = open(CORPUS, encoding='utf-8').read().splitlines()\n"
+FAST = f"import tokenizers; tok = tokenizers.Tokenizer.from_pretrained({TOKENIZER!r})\n" + LINES
+AUTO = f"import transformers as t; tok = t.AutoTokenizer.from_pretrained({TOKENIZER!r})\n" + LINES
+BPE = """
+from tokenizers import Tokenizer, models, trainers
+tok, trainer = Tokenizer(models.BPE()), trainers.BpeTrainer(show_progress=False)
+"""
+CSV = """
+import io
+text = b"a,b,c,d\\n" + b"1,2.5,3,4\\n" * 15_000_000
+"""
+EAT = """
+def eat(item):
+    import time
+    held = [b"x" * 2**20 for _ in range(150)]
+    time.sleep(3)
+    return item
+"""
+
+RUNAWAYS = {
+    "append_loop": Work("", "rows = []\nfor n in range(10**7): rows.append(str(n))"),
+    "multiply_list": Work("", "[0] * 10**8"),
+    "list_of_range": Work("", "list(range(2 * 10**7))"),
+    "set": Work("", "set(range(10**7))"),
+    "json_loads": Work("import json; text = '[' + '[1.5],' * 8_000_000 + '0]'", "json.loads(text)"),
+    "split": Work("text = 'word ' * 15_000_000", "text.split()"),
+    "read": Work("", "open('/dev/zero', 'rb').read(800 * 2**20)"),
+    "swallowing_loop": Work(
+        "",
+        """
+        rows = []
+        for n in range(700):
+            try: rows.append(b"x" * 2**20)
+            except Exception: pass
+        """,
+    ),
+    "bare_except_loop": Work(
+        "",
+        """
+        rows = []
+        for n in range(8 * 10**6):
+            try: rows.append((n, str(n)))
+            except BaseException: pass
+        """,
+    ),
+    "numpy_ones": Work(NUMPY, "np.ones(10**8)"),
+    "numpy_filled_later": Work(
+        NUMPY, "blocks = [np.empty(15 * 10**6) for _ in range(6)]\nfor b in blocks: b.fill(1)"
+    ),
+    "numpy_zeros": Work(NUMPY, "np.zeros(10**8)[:] = 1"),
+    "numpy_imported_inside": Work("", "import numpy as np; np.ones(10**8)"),
+    "scipy": Work(
+        NUMPY + "; from scipy.spatial.distance import pdist", "pdist(np.ones((14_000, 2)))"
+    ),
+    "scikit_learn": Work(
+        NUMPY + "; from sklearn.metrics import pairwise_distances",
+        "pairwise_distances(np.ones((10_000, 2)))",
+    ),
+    "pandas_merge": Work(
+        PANDAS + "; f = lambda n: pd.DataFrame({'key': np.arange(n) % 10, 'row': np.arange(n)})",
+        "f(5_000).merge(f(40_000), on='key')",
+    ),
+    "pandas_read_csv": Work(PANDAS + CSV, "pd.read_csv(io.BytesIO(text))"),
+    "pandas_read_csv_at_once": Work(
+        PANDAS + CSV, "pd.read_csv(io.BytesIO(text), low_memory=False)"
+    ),
+    "torch_ones": Work("import torch", "torch.ones(2 * 10**8)"),
+    "torch_imported_inside": Work("", "import torch; torch.ones(25 * 10**7)", 500),
+    "arrow_concat": Work(ARROW + "; a = pa.array(np.arange(10**7))", "pa.concat_arrays([a] * 10)"),
+    "arrow_imported_inside": Work("", "import pyarrow as pa; pa.repeat(1, 10**8)"),
+    "arrow_read_csv": Work(ARROW + CSV, "pa.csv.read_csv(io.BytesIO(text))"),
+    "tokenizer_batch": Work(FAST, "tok.encode_batch(lines * 2)"),
+    "tokenizer_one_text": Work(FAST, "tok.encode(' '.join(lines)[:5_000_000])"),
+    "transformers_batch": Work(AUTO, "tok(lines * 2, truncation=True, max_length=128)"),
+    "pad_to_huge_length": Work(AUTO, "tok('hello', padding='max_length', max_length=10**7)"),
+    "pad_to_outlier": Work(AUTO, "tok(['a b'] * 500 + ['word ' * 20_000], padding='longest')"),
+    "bpe_train": Work(BPE, "tok.train([CORPUS], trainer)"),
+    "bpe_train_from_iterator": Work(BPE + LINES, "tok.train_from_iterator(iter(lines), trainer)"),
+    "train_new_from_iterator": Work(
+        AUTO
+        + "words = lambda: (f'a{n * 7919 % 10**7:x}z'.translate(LETTERS) for n in range(10**6))"
+        "\nLETTERS = str.maketrans('0123456789', 'ghijklmnop')",
+        "tok.train_new_from_iterator(words(), 5000, show_progress=False)",
+    ),
+    "sentencepiece_train": Work(
+        "import io, sentencepiece as sp\n" + LINES,
+        "sp.SentencePieceTrainer.train(sentence_iterator=iter(lines * 2), "
+        "model_writer=io.BytesIO(), vocab_size=2000, minloglevel=2)",
+        120,
+    ),
+    "tf_data_shuffle": Work(
+        "import tensorflow as tf; next(iter(tf.data.Dataset.range(9).shuffle(9)))",
+        "next(iter(tf.data.Dataset.range(4 * 10**6).shuffle(4 * 10**6)))",
+    ),
+}
+
+WORKERS = {
+    "multiprocessing_pool": Work(
+        "import multiprocessing as mp" + EAT,
+        "with mp.get_context('fork').Pool(4) as pool: pool.map(eat, range(4))",
+    ),
+    "pool_never_closed": Work(
+        "import multiprocessing as mp" + EAT, "mp.get_context('fork').Pool(4).map(eat, range(3))"
+    ),
+    "process_pool_executor": Work(
+        "from concurrent.futures import ProcessPoolExecutor" + EAT,
+        "with ProcessPoolExecutor(4) as pool: list(pool.map(eat, range(4)))",
+    ),
+    "datasets_map": Work(
+        "import datasets; rows = datasets.Dataset.from_dict({'a': range(4)})" + EAT,
+        "rows.map(eat, num_proc=4)",
+    ),
+    "data_loader": Work(
+        "from torch.utils.data import DataLoader" + EAT,
+        "list(DataLoader(range(8), num_workers=4, collate_fn=eat))",
+    ),
+    "subprocess": Work(
+        "import subprocess",
+        "subprocess.run([sys.executable, '-c', 'x = [str(n) for n in range(10**7)]'])",
+    ),
+}
+
+# One long native call that a plain guard ends only when it returns.
+NEED_ISOLATION = {
+    "polars_join": Work(
+        "import polars as pl; f = lambda n: pl.DataFrame({'row': range(n)}).with_columns("
+        "key=pl.col('row') % 10)",
+        "f(5_000).join(f(50_000), on='key')",
+    ),
+    "arrow_join": Work(
+        ARROW + "; f = lambda n, name: pa.table({'key': np.arange(n) % 10, name: np.arange(n)})",
+        "f(5_000, 'a').join(f(50_000, 'b'), 'key')",
+    ),
+    "arrow_group_by": Work(
+        ARROW + "; table = pa.table({'key': np.arange(15 * 10**6)})",
+        "table.group_by('key').aggregate([('key', 'count')])",
+    ),
+    "pandas_hash_table": Work(PANDAS + "; keys = np.arange(2 * 10**7)", "pd.unique(keys)"),
+}
+
+FITTING = {
+    "memory_map": Work(
+        "import mmap, tempfile; file = tempfile.TemporaryFile(dir='/var/tmp')\n"
+        "file.truncate(600 * 2**20)",
+        "view = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ); sum(view[::4096])",
+        300,
+    ),
+    "forked_sleepers": Work(
+        "import multiprocessing as mp, time",
+        """
+        held = b"x" * (200 * 2**20)
+        sleepers = [mp.get_context("fork").Process(target=time.sleep, args=(0.7,)) for _ in range(5)]
+        for each in sleepers: each.start()
+        for each in sleepers: each.join()
+        assert not any(each.exitcode for each in sleepers)
+        """,
+        500,
+    ),
+    "build_and_drop": Work(
+        "",
+        "for size in (1000, 50_000, 300 * 2**20): [b'x' * size for _ in range(300 * 2**20 // size)]",
+        400,
+    ),
+    "many_threads": Work(
+        "import threading, time",
+        """
+        threads = [threading.Thread(target=time.sleep, args=(0.3,)) for _ in range(64)]
+        for each in threads: each.start()
+        for each in threads: each.join()
+        """,
+        60,
+    ),
+    "imports": Work("", "import numpy, pandas, pyarrow, scipy.linalg", 250),
+    "subprocesses": Work(
+        "import subprocess; held = b'x' * (300 * 2**20)",
+        "for _ in range(200): subprocess.run(['true'], check=True)",
+        100,
+    ),
+    "growing_buffer": Work(
+        "", "buffer = bytearray()\nfor _ in range(300): buffer += b'x' * 2**20", 400
+    ),
+    "parent_follows_child": Work(
+        "import subprocess",
+        """
+        for _ in range(3):
+            subprocess.run([sys.executable, "-c", "b'x' * (200 * 2**20)"], check=True)
+            b"x" * (200 * 2**20)
+        """,
+        260,
+    ),
+    "numpy_temporaries": Work(NUMPY, "for _ in range(20): (np.ones(10**7) * 2).sum()", 200),
+    "streamed_tokenizing": Work(
+        FAST, "for at in range(0, 10_000, 500): tok.encode_batch(lines[at : at + 500])", 150
+    ),
+}
