@@ -46,3 +46,6 @@ def set_arrow_floor(floor_bytes: int, /) -> None:
 
 def is_arrow_cancellable() -> bool:
     """Whether Arrow is in a call that SIGINT would end."""
+
+def summarize_chunk(chunk: bytes, longest: int, /) -> tuple[int, bool, bool, int, int, int]:
+    """See _corpus/summary.py."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import importlib
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -112,3 +113,14 @@ def error_chain(error: BaseException | None) -> Iterator[BaseException]:
         pending += [current.__context__, current.__cause__]
         if any(cls.__name__ == "BaseExceptionGroup" for cls in type(current).__mro__):
             pending += current.exceptions  # type: ignore[attr-defined]
+
+
+def import_extra(name: str, purpose: str) -> Any:
+    """Import an optional library, or say what it is needed for."""
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        library = name.partition(".")[0]
+        if error.name != library:
+            raise
+        raise ImportError(f"{purpose} needs {library}: pip install {library}") from None

@@ -175,7 +175,8 @@ FITTING = {
         "import multiprocessing as mp, time",
         """
         held = b"x" * (200 * 2**20)
-        sleepers = [mp.get_context("fork").Process(target=time.sleep, args=(0.7,)) for _ in range(5)]
+        fork = mp.get_context("fork")
+        sleepers = [fork.Process(target=time.sleep, args=(0.7,)) for _ in range(5)]
         for each in sleepers: each.start()
         for each in sleepers: each.join()
         assert not any(each.exitcode for each in sleepers)
@@ -184,7 +185,7 @@ FITTING = {
     ),
     "build_and_drop": Work(
         "",
-        "for size in (1000, 50_000, 300 * 2**20): [b'x' * size for _ in range(300 * 2**20 // size)]",
+        "for n in (1000, 50_000, 300 * 2**20): [b'x' * n for _ in range(300 * 2**20 // n)]",
         400,
     ),
     "many_threads": Work(

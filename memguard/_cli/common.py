@@ -41,6 +41,7 @@ BUDGET = _Budget()
 
 budget_option = click.option("--budget", type=BUDGET, help=BUDGET_HELP)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+encoding_option = click.option("--encoding", help="Of the input. Default: detected.")
 
 
 def examples(*commands: str) -> str:

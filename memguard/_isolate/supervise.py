@@ -39,7 +39,7 @@ class Ending:
         limit = f"the budget of {format_bytes(budget.bytes)} ({budget.source})"
         stops = {
             "budget": f"{subject} was stopped at {peak}, at {limit}",
-            "system": f"{subject} was stopped at {peak}: memory was about to run out before {limit}",
+            "system": f"{subject} was stopped at {peak}: memory ran short before {limit}",
             "oom_kill": f"{subject} was killed by the system for lack of memory, at about {peak}",
         }
         if self.kind not in stops:
@@ -61,8 +61,8 @@ class Ending:
         text = f"crashed with {name}" if self.kind == "crash" else f"was ended by {name}"
         if name == "SIGBUS":
             return (
-                f"{text}, not for lack of RAM. That is often a full /dev/shm or disk under a mapped "
-                "file: enlarge it (docker run --shm-size), or use fewer DataLoader workers"
+                f"{text}, not for lack of RAM. That is often a full /dev/shm or disk under a "
+                "mapped file: enlarge it (docker run --shm-size), or use fewer DataLoader workers"
             )
         return f"{text} at {format_bytes(self.peak_bytes)}, within its budget"
 

@@ -90,6 +90,9 @@ static inline bool gate_admits(size_t size_bytes, RequestKind kind) {
     return true;
 }
 
+/* lines.c */
+PyObject *summarize_chunk(PyObject *module, PyObject *arguments);
+
 /* patch.c */
 typedef struct {
     void **address;

@@ -208,6 +208,7 @@ static PyMethodDef functions[] = {
     {"last_arrow_request", last_arrow_request, METH_NOARGS, NULL},
     {"set_arrow_floor", set_arrow_floor, METH_O, NULL},
     {"is_arrow_cancellable", is_arrow_cancellable, METH_NOARGS, NULL},
+    {"summarize_chunk", summarize_chunk, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

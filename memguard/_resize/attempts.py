@@ -99,14 +99,15 @@ def downsize(
     if not callable(build):
         raise TypeError(f"downsize takes a function to call, not {type(build).__name__}")
     retries = Retries(sizes)
+    values: list[_Value] = []
     if isolate:
-        value = _call_isolated(build, retries, budget)
+        values.append(_call_isolated(build, retries, budget))
     else:
         for attempt in _attempts(retries, fixed_budget(budget)):
-            value = None  # type: ignore[assignment]  # one that tripped at its end left a result
+            values.clear()  # an attempt that tripped at its very end has left one
             with attempt:
-                value = build(**attempt.sizes)
-    return Downsized(value, retries.sizes, tuple(retries.records))
+                values.append(build(**attempt.sizes))
+    return Downsized(values[0], retries.sizes, tuple(retries.records))
 
 
 def fixed_budget(value: int | str | None) -> Budget | None:

@@ -87,11 +87,6 @@ def offer(scope: Scope) -> None:
         _offer_to_thread(scope)
 
 
-def withdraw() -> None:
-    """Take back a trip that was sent to this thread and has not landed."""
-    _set_async_exception(threading.get_ident(), ctypes.py_object())
-
-
 def raise_trip(scope: Scope, frame: FrameType | None = None) -> NoReturn:
     assert scope.verdict
     held_by = scope.generator_frame

@@ -226,7 +226,6 @@ class Guard:
             try:
                 with watch.lock:
                     if judge and scope in open_scopes:
-                        delivery.withdraw()
                         watch.judge()
                         if scope.verdict and watch.tree.process_count > 1:
                             end_children(scope, watch.meter)

@@ -1,0 +1,1 @@
+"""Tokenizing a text file into a dataset on disk."""

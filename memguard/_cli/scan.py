@@ -1,0 +1,37 @@
+"""`memguard scan`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import click
+
+from memguard._cli import common
+from memguard._corpus.scan import scan as scan_files
+from memguard._display.progress import progress
+from memguard._display.terminal import rows, stdout
+from memguard._sizes import format_bytes
+
+
+@click.command(epilog=common.examples("memguard scan news.txt", "memguard scan shards/ --json"))
+@click.argument("files", nargs=-1, required=True)
+@common.encoding_option
+@common.json_option
+def scan(files: Sequence[str], encoding: str | None, as_json: bool) -> None:
+    """Read whole files, and report their sizes and what no sample would show."""
+    with progress("Scanning") as report:
+        found = scan_files(files, encoding=encoding, on_progress=report)
+    if as_json:
+        common.print_json(found.to_dict())
+        return
+    packed = f" ({format_bytes(found.stored_bytes)} as {found.compression})"
+    longest_place = found.place(found.longest_line_number, found.longest_path)
+    table = rows(
+        ("Files", f"{len(found.files):,} in {found.path}") if found.files else ("File", found.path),
+        ("Size", format_bytes(found.bytes) + (packed if found.compression else "")),
+        ("Format", f"{found.format}, {found.encoding}"),
+        ("Lines", f"{found.lines:,}"),
+        ("Longest", f"{format_bytes(found.longest_line_bytes)}, {longest_place}"),
+        *(("Finding", finding.message) for finding in found.findings),
+    )
+    stdout().print(table)

@@ -1,0 +1,1 @@
+"""Files as records: open, scan, sample."""

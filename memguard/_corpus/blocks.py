@@ -1,0 +1,104 @@
+"""Reads a spread-out part of a file as lists of records: all of it, if it is small enough."""
+
+from __future__ import annotations
+
+import itertools
+import random
+import re
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from memguard._corpus import records
+from memguard._corpus.source import CHUNK_BYTES, OnProgress, Source
+from memguard._corpus.summary import line_end_count
+
+Cut = Literal["lines", "pieces"]
+
+GOLDEN_STEP = 0.6180339887498949  # its multiples spread evenly over 0..1, however many are taken
+
+
+class Block(NamedTuple):
+    records: list[bytes]
+    is_drawn: bool  # False if it is here only for a wanted line
+    wanted: dict[int, int]  # by line number, the index of the record that holds it
+
+
+def read_blocks(
+    source: Source,
+    cut: Cut,
+    share: float,
+    seed: int,
+    wanted_lines: tuple[int, ...] = (),
+    on_progress: OnProgress | None = None,
+) -> Iterator[Block]:
+    """The first block, those with wanted lines, and `share` of all. Others are not split."""
+    draw, first_line = random.Random(seed).random(), 1
+    for data, rows in _whole_records(source, cut, on_progress):
+        draw = (draw + GOLDEN_STEP) % 1
+        ended_count = line_end_count(data) if wanted_lines else 1
+        is_open = not data.endswith((b"\n", b"\r"))
+        here = [n for n in wanted_lines if first_line <= n < first_line + ended_count + is_open]
+        if draw < share or here or first_line == 1:
+            rows = rows or _split(data, cut)
+            ends = list(itertools.accumulate(map(line_end_count, rows))) if here else []
+            wanted = {
+                n: next((i for i, end in enumerate(ends) if end > n - first_line), len(rows) - 1)
+                for n in here
+            }
+            if (
+                cut == "pieces"
+            ):  # the line is in many of them: take the one with its widest character
+                wanted = {n: max(range(len(rows)), key=lambda i: max(rows[i])) for n in here}
+            yield Block(rows, draw < share, wanted)
+        first_line += ended_count
+
+
+def can_seek(source: Source) -> bool:
+    """Whether records can be found from the middle of the file."""
+    is_quoted = source.format == "csv" and b'"' in source.head
+    return not source.compression and source.unit_bytes == 1 and not is_quoted
+
+
+def seek_blocks(source: Source, cut: Cut, share: float, seed: int) -> Iterator[Block]:
+    """Like `read_blocks`, but it reads only that share of the file."""
+    window_bytes = CHUNK_BYTES // 8
+    draw = random.Random(seed).random()
+    with open(source.path, "rb") as file:
+        for start in range(len(source.mark), source.stored_bytes, window_bytes):
+            draw = (draw + GOLDEN_STEP) % 1
+            is_first = start == len(source.mark)
+            if draw >= share and not is_first:
+                continue
+            file.seek(start)
+            data = file.read(window_bytes)
+            # A record belongs to the window in which the one before it ends.
+            edge = re.compile(rb"\s" if cut == "pieces" else rb"\r\n|\n|\r(?=[^\n])")
+            begin = edge.search(data)
+            if not begin and not is_first:
+                continue
+            while not (end := edge.search(data, window_bytes)) and (more := file.read(len(data))):
+                data += more
+                if len(data) > records.LONGEST_RECORD_BYTES:
+                    raise records.too_long(source.path, "Let it be scanned")
+            data = data[begin.end() if begin and not is_first else 0 : end.end() if end else None]
+            yield Block(_split(data, cut), draw < share, {})
+
+
+def _split(data: bytes, cut: Cut) -> list[bytes]:
+    return records.split_pieces(data) if cut == "pieces" else data.splitlines(keepends=True)
+
+
+def _whole_records(
+    source: Source, cut: Cut, on_progress: OnProgress | None
+) -> Iterator[tuple[bytes, list[bytes] | None]]:
+    chunks = source.chunks(on_progress)
+    if source.format == "csv":
+        separator = records.sniff_table(source.head, source.path).separator
+        for rows in filter(None, records.whole_rows(chunks, separator, source.path)):
+            yield b"".join(rows), rows
+        return
+    longest_bytes = CHUNK_BYTES if cut == "pieces" else records.LONGEST_RECORD_BYTES
+    for data in records.whole_lines(chunks, longest_bytes):
+        if len(data) > records.LONGEST_RECORD_BYTES:
+            raise records.too_long(source.path, "Split that record, or forecast without it")
+        yield data, None

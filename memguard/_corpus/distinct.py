@@ -1,0 +1,38 @@
+"""Counts distinct words and word pairs, whose growth some builds follow."""
+
+from __future__ import annotations
+
+import itertools
+import zlib
+from collections.abc import Iterable
+
+_MOST_KEPT = 30_000  # the count is then within about 1%
+_BATCH_RECORDS = 500
+
+
+class _Sketch:
+    """Keeps the hashes below a bound, and halves the bound when there are too many."""
+
+    def __init__(self) -> None:
+        self._hashes: set[int] = set()
+        self._bound = 1 << 32
+
+    def add(self, hashes: Iterable[int]) -> None:
+        self._hashes.update(filter(self._bound.__gt__, hashes))
+        while len(self._hashes) > _MOST_KEPT:
+            self._bound //= 2
+            self._hashes = set(filter(self._bound.__gt__, self._hashes))
+
+    def count(self) -> float:
+        return len(self._hashes) * (1 << 32) / self._bound
+
+
+def count_distinct(records: Iterable[bytes]) -> tuple[float, float]:
+    """Distinct words, and distinct pairs of neighbouring words."""
+    words, pairs, remaining = _Sketch(), _Sketch(), iter(records)
+    while batch := list(itertools.islice(remaining, _BATCH_RECORDS)):
+        split = b" ".join(batch).split()
+        hashes = list(map(zlib.crc32, split))
+        words.add(hashes)
+        pairs.add(map(zlib.crc32, split[1:], hashes))
+    return words.count(), pairs.count()

@@ -1,0 +1,238 @@
+"""Draws records from files once, and writes samples of any size from them.
+
+Each record gets a key between 0 and 1, and a sample is the records below some key, in their order.
+So a larger sample holds every smaller one. Keys are dealt evenly within each class of length, which
+keeps a few long records from skewing a small sample. The longest line and the widest character are
+pinned: they are in every sample, since either can set the cost of the whole build.
+"""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import math
+import os
+import pickle
+import random
+from array import array
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from memguard._corpus import compression, records
+from memguard._corpus.blocks import GOLDEN_STEP, Block, Cut, can_seek, read_blocks, seek_blocks
+from memguard._corpus.scan import Scan
+from memguard._corpus.source import OnProgress, Source
+from memguard._sizes import MIB
+
+_MOST_SPLIT_BYTES = 256 * MIB  # of a larger input, only so much is split into records
+_SPARE = 1.5  # drawn beyond the limit, since a draw may come out small
+_WHOLE_FILES_FROM = 200
+_PIECES_BELOW_LINES = 100
+_HEADER, _WIDEST, _LONGEST = -3.0, -2.0, -1.0  # keys below every threshold
+
+
+class Drawn(NamedTuple):
+    """A sample's measure. The shares leave out what is pinned."""
+
+    count: int
+    size_bytes: int
+    byte_share: float
+    record_share: float
+
+
+class Pool:
+    def __init__(
+        self, sources: Sequence[Source], scan: Scan | None, limit_bytes: int, seed: int, path: str
+    ) -> None:
+        self.sources, self._scan, self._seed, self._path = sources, scan, seed, path
+        self._limit_bytes, self._random = limit_bytes, random.Random(seed)
+        self.total_bytes = scan.bytes if scan else sum(map(estimated_bytes, sources))
+        self.cut = self._choose_cut()
+        self.pinned_bytes = {_HEADER: 0, _WIDEST: 0, _LONGEST: 0}
+        self.longest_drawn_bytes = 0
+        self.record_count = 0.0  # of the whole input; estimated where only a part is read
+        self._last_keys: dict[int, float] = {}
+        self._keys, self._sizes = array("d"), array("q")
+        self._running_bytes: list[int] = []
+
+    @property
+    def longest_pinned_bytes(self) -> int:
+        return self.pinned_bytes[_LONGEST]
+
+    def fill(self, on_progress: OnProgress | None = None) -> None:
+        share = min(1.0, _SPARE * self._limit_bytes / self.total_bytes)
+        read_share = min(
+            1.0, max(_MOST_SPLIT_BYTES / self.total_bytes, share) if self._scan else 4 * share
+        )
+        seen_count = seen_bytes = 0
+        with open(self._path, "wb") as file:
+            for index, source in enumerate(self.sources):
+                is_whole = len(self.sources) >= _WHOLE_FILES_FROM
+                file_key = self._next_key(source.stored_bytes) if is_whole else None
+                for number, block in enumerate(self._blocks(source, read_share, on_progress)):
+                    seen_count += len(block.records)
+                    seen_bytes += len(source.stored_form(b"".join(block.records)))
+                    kept = self._kept(source, block, number == 0, share / read_share, file_key)
+                    pickle.dump((index, kept), file)
+        self.record_count = seen_count * self.total_bytes / max(seen_bytes, 1)
+        if self._scan and self.cut == "lines" and self._scan.format != "csv":
+            self.record_count = self._scan.lines
+        order = sorted(range(len(self._keys)), key=self._keys.__getitem__)
+        self._running_bytes = [0, *itertools.accumulate(self._sizes[index] for index in order)]
+        self._keys = array("d", (self._keys[index] for index in order))
+
+    @property
+    def most_count(self) -> int:
+        """The records of the largest sample within the limit, pinned ones aside."""
+        free_bytes = self._limit_bytes - sum(self.pinned_bytes.values())
+        return bisect.bisect_right(self._running_bytes, free_bytes) - 1
+
+    def measure(self, count: int, *, with_longest: bool = True) -> Drawn:
+        pinned_bytes = sum(self.pinned_bytes.values())
+        drawn_bytes = self._running_bytes[count]
+        pinned_count = sum(map(bool, self.pinned_bytes.values()))
+        return Drawn(
+            count,
+            drawn_bytes + pinned_bytes - (0 if with_longest else self.longest_pinned_bytes),
+            min(1.0, drawn_bytes / max(self.total_bytes - pinned_bytes, 1)),
+            min(1.0, count / max(self.record_count - pinned_count, 1)),
+        )
+
+    def write(self, count: int, paths: Sequence[str], *, with_longest: bool = True) -> list[str]:
+        """Write a sample in each source's own format. Returns the paths that got records."""
+        threshold = self._keys[count - 1] if count else -0.5
+        written = []
+        for index, blocks in itertools.groupby(self._stored(), key=lambda block: block[0]):
+            source, header = self.sources[index], [self.sources[index].mark]
+            with ExitStack() as stack:
+                out = None
+                for key, record in itertools.chain.from_iterable(kept for _, kept in blocks):
+                    if key == _HEADER:
+                        header.append(record)
+                    elif key <= threshold and (with_longest or key != _LONGEST):
+                        if out is None:
+                            os.makedirs(os.path.dirname(paths[index]), exist_ok=True)
+                            out = stack.enter_context(
+                                compression.writing(paths[index], source.compression)
+                            )
+                            out.write(b"".join(header))
+                            written.append(paths[index])
+                        out.write(record)
+        return written
+
+    def drawn_records(self, count: int) -> Iterator[bytes]:
+        threshold = self._keys[count - 1]
+        return (
+            record for _, kept in self._stored() for key, record in kept if 0 <= key <= threshold
+        )
+
+    def _stored(self) -> Iterator[tuple[int, list[tuple[float, bytes]]]]:
+        with open(self._path, "rb") as file:
+            while file.peek(1):
+                yield pickle.load(file)
+
+    def _choose_cut(self) -> Cut:
+        scan, head = self._scan, self.sources[0].head
+        if any(source.format != "text" for source in self.sources):
+            return "lines"
+        if scan is None:
+            return "pieces" if len(head) > 64 * 1024 * len(head.splitlines()) else "lines"
+        is_coarse = scan.lines < _PIECES_BELOW_LINES or scan.longest_line_bytes > scan.bytes / 4
+        is_too_long = scan.longest_line_bytes > records.LONGEST_RECORD_BYTES // 2
+        return (
+            "pieces" if is_too_long or (is_coarse and scan.bytes > self._limit_bytes) else "lines"
+        )
+
+    def _blocks(
+        self, source: Source, share: float, on_progress: OnProgress | None
+    ) -> Iterator[Block]:
+        if self._scan:
+            return read_blocks(
+                source, self.cut, share, self._seed, (*self._pins(source),), on_progress
+            )
+        if can_seek(source):
+            return seek_blocks(source, self.cut, share, self._seed)
+        return _head_blocks(
+            read_blocks(source, self.cut, 1, self._seed), share * estimated_bytes(source)
+        )
+
+    def _pins(self, source: Source) -> dict[int, float]:
+        scan, pins = self._scan, {}
+        if scan and scan.longest_path == source.path and self.cut == "lines":
+            pins[scan.longest_line_number] = _LONGEST
+        if scan and scan.widest_path == source.path and scan.widest_line_number:
+            pins.setdefault(scan.widest_line_number, _WIDEST)
+        return pins
+
+    def _kept(
+        self, source: Source, block: Block, is_first: bool, below: float, file_key: float | None
+    ) -> list[tuple[float, bytes]]:
+        pins = self._pins(source)
+        fixed = {index: pins[number] for number, index in block.wanted.items()}
+        if is_first and source.format == "csv":
+            title_rows = records.sniff_table(source.head, source.path).title_rows
+            fixed.update(dict.fromkeys(range(title_rows + 1), _HEADER))
+        kept = []
+        for index, record in enumerate(block.records):
+            if index in fixed:
+                kept += self._pinned(source, fixed[index], record)
+            elif block.is_drawn:
+                key = (
+                    self._next_key(len(record))
+                    if file_key is None
+                    else file_key + len(self._keys) * 1e-15
+                )
+                if key < below and len(record) < self._limit_bytes / 4:
+                    kept.append((key, source.stored_form(record)))
+                    self._keys.append(key)
+                    self._sizes.append(len(kept[-1][1]))
+                    self.longest_drawn_bytes = max(self.longest_drawn_bytes, self._sizes[-1])
+        return kept
+
+    def _pinned(self, source: Source, key: float, record: bytes) -> list[tuple[float, bytes]]:
+        """A line of text that is too long for a sample is cut down around its widest character."""
+        most_bytes = int(self._limit_bytes * (0.4 if key == _LONGEST else 0.1)) // source.unit_bytes
+        if key != _HEADER and len(record) > most_bytes:
+            if source.format != "text":
+                return []
+            body = record.rstrip(b"\r\n")
+            start = max(0, min(body.find(max(body)), len(body) - most_bytes))
+            part = body[start : start + most_bytes]
+            is_utf8 = (source.codec or "utf").startswith("utf")
+            part = (
+                part.decode(errors="ignore").encode()
+                if is_utf8
+                else part.rpartition(b" ")[0].partition(b" ")[2]
+            )
+            record = part + record[len(body) :]
+        record = source.stored_form(record)
+        self.pinned_bytes[key] += len(record)
+        return [(key, record)]
+
+    def _next_key(self, size_bytes: int) -> float:
+        length_class = int(2 * math.log2(size_bytes))
+        last = self._last_keys.get(length_class)
+        key = self._random.random() if last is None else (last + GOLDEN_STEP) % 1
+        self._last_keys[length_class] = key
+        return key
+
+
+def estimated_bytes(source: Source) -> int:
+    """The size of the content, going by how the start of a compressed file unpacks."""
+    if not source.compression:
+        return source.stored_bytes
+    read, content_bytes = [0.0], 0
+    for chunk in source.chunks(lambda done, _: read.append(done)):
+        if content_bytes > 16 * MIB:
+            return int(content_bytes * source.stored_bytes / read[-1])
+        content_bytes += len(source.stored_form(chunk))
+    return content_bytes
+
+
+def _head_blocks(blocks: Iterator[Block], size_bytes: float) -> Iterator[Block]:
+    for block in blocks:
+        yield block
+        size_bytes -= sum(map(len, block.records))
+        if size_bytes <= 0:
+            return

@@ -1,0 +1,207 @@
+"""Opens a text file of any encoding or compression, and refuses what is not one."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import os
+import re
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from memguard._corpus import compression, encoding
+from memguard._errors import InputError
+from memguard._sizes import KIB
+
+Format = Literal["text", "csv", "jsonl"]
+PathLike = str | os.PathLike[str]
+OnProgress = Callable[[float, float], object]
+
+CHUNK_BYTES = 256 * KIB  # small enough to stay in the processor's cache
+
+_FORMATS: dict[str, Format] = {
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".psv"), "csv"),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
+}
+_COMPRESSED_ENDINGS = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
+_BY_SIZE = "Export it as CSV or JSONL, or forecast by a row count: memguard.estimate(build, n)"
+_UNSUPPORTED = (
+    (rb"PAR1[\x00-\x1f]", "a Parquet file", _BY_SIZE),
+    (rb"ARROW1\x00|\xff\xff\xff\xff", "an Arrow file", _BY_SIZE),
+    (rb"PK\x03\x04", "a zip archive or a spreadsheet", "Unpack it, or save it as CSV"),
+    (rb"(?s).{257}ustar[\x00 ]", "a tar archive", "Unpack it, and give the folder"),
+    (rb"%PDF-\d", "a PDF", "Extract its text first"),
+)
+
+
+class EmptyFile(InputError):
+    pass
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str
+    stored_bytes: int
+    compression: str | None
+    mark: bytes
+    codec: str | None  # None until a scan has told UTF-8 from a legacy encoding
+    format: Format
+    head: bytes  # the first chunk
+
+    @property
+    def unit_bytes(self) -> int:
+        return {"utf-16": 2, "utf-32": 4}.get((self.codec or "")[:6], 1)
+
+    def chunks(self, on_progress: OnProgress | None = None) -> Iterator[bytes]:
+        """The content after its mark, never cut inside a UTF-8 character or a CRLF.
+
+        UTF-16 and UTF-32 come as UTF-8, so that callers can look for ASCII bytes.
+        """
+        with _opened(self.path, self.compression) as (file, content):
+            content.read(len(self.mark))
+            is_wide = self.unit_bytes > 1
+            for chunk in _transcoded(content, str(self.codec)) if is_wide else _whole(content):
+                yield chunk
+                if on_progress:
+                    on_progress(file.tell(), self.stored_bytes)
+
+    def stored_form(self, data: bytes) -> bytes:
+        """Undo what `chunks` does to UTF-16 and UTF-32."""
+        return data.decode().encode(str(self.codec)) if self.unit_bytes > 1 else data
+
+
+def list_files(paths: PathLike | Sequence[PathLike]) -> list[str]:
+    """The files named, with each folder replaced by the visible files under it that hold data."""
+    files = []
+    for path in map(os.fspath, [paths] if isinstance(paths, (str, os.PathLike)) else paths):
+        if not os.path.isdir(path):
+            files.append(path)
+            continue
+        found = [
+            str(file)
+            for file in sorted(Path(path).rglob("*"))
+            if not any(part.startswith(".") for part in file.relative_to(path).parts)
+            and file.is_file()
+            and file.stat().st_size
+        ]
+        if not found:
+            raise InputError(f"{path}: this folder holds no data. Give one with text files in it")
+        files += found
+    if not files:
+        raise InputError("no file was given")
+    return files
+
+
+def open_source(path: str, codec: str | None = None, format: Format | None = None) -> Source:
+    stored_bytes = _regular_size(path)
+    with _opened(path, None) as (file, _):
+        packing = compression.compression_of(file.read(16))
+    with _opened(path, packing) as (_, content):
+        raw_head = content.read(CHUNK_BYTES)
+    for magic, kind, fix in _UNSUPPORTED:
+        if re.match(magic, raw_head):
+            raise InputError(f"{path}: this is {kind}, and memguard reads lines of text. {fix}")
+    mark, found_codec = encoding.mark_and_codec(raw_head)
+    codec = codec and encoding.checked_name(codec)
+    if not codec or (found_codec or "").startswith(codec):
+        codec = found_codec or codec
+    head = raw_head[len(mark) :]
+    if (codec or "").startswith(("utf-16", "utf-32")):
+        codec = f"{codec}-le" if codec in ("utf-16", "utf-32") else str(codec)
+        head = head.decode(codec, "ignore").encode()
+    if not head:
+        raise EmptyFile(f"{path}: the file is empty. Check the step that wrote it")
+    if len(re.findall(rb"[\x00-\x08\x0e-\x19]", head[: 64 * KIB])) > 2 + len(head[: 64 * KIB]) / 50:
+        raise InputError(f"{path}: this is binary data, not text. Give a text, CSV or JSONL file")
+    source = Source(path, stored_bytes, packing, mark, codec, format or _format_of(path), head)
+    if source.format == "jsonl":
+        _refuse_json_document(source)
+    return source
+
+
+def _regular_size(path: str) -> int:
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(f"{path}: no such file. Check the path and the working folder") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: it cannot be read ({error}). Check the path") from None
+    if not stat.S_ISREG(status.st_mode):
+        raise InputError(
+            f"{path}: this is a pipe or a device, and memguard reads its input more than once. "
+            "Save it to a file first"
+        )
+    return status.st_size
+
+
+def _format_of(path: str) -> Format:
+    stem, ending = os.path.splitext(path.lower())
+    return _FORMATS.get(
+        os.path.splitext(stem)[1] if ending in _COMPRESSED_ENDINGS else ending, "text"
+    )
+
+
+def _refuse_json_document(source: Source) -> None:
+    lines = source.head.strip().splitlines() or [b""]
+    if lines[0].startswith(b"[") and len(lines) == 1:
+        is_document = True
+    else:
+        try:
+            json.loads(lines[0].decode(errors="replace"))
+            is_document = False
+        except (ValueError, RecursionError):
+            is_document = len(lines) > 1 and lines[0].startswith((b"[", b"{"))
+    if is_document:
+        kind = "one JSON array" if lines[0].startswith(b"[") else "JSON spread over several lines"
+        raise InputError(
+            f"{source.path}: this is {kind}, which cannot be sampled by line. Write one record a "
+            "line (JSONL), for instance with `jq -c '.[]'` for an array or `jq -c .` for objects"
+        )
+
+
+@contextmanager
+def _opened(path: str, packing: str | None) -> Iterator[tuple[Any, Any]]:
+    """The file and its content, with every failure to read it worded for the user."""
+    try:
+        with open(path, "rb") as file:
+            yield file, compression.reading(file, packing)
+    except PermissionError:
+        raise InputError(f"{path}: you may not read it. Check its permissions") from None
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{path}: it is cut short or is not {error.encoding} ({error.reason}). Copy it again, "
+            "or name its encoding"
+        ) from None
+    except (ImportError, MemoryError):
+        raise
+    except Exception as error:  # each decompressor has error classes of its own
+        if not packing:
+            raise
+        raise InputError(
+            f"{path}: this {packing} file is truncated or damaged ({error}). Copy it again"
+        ) from None
+
+
+def _whole(content: Any) -> Iterator[bytes]:
+    while chunk := content.read(CHUNK_BYTES):
+        if chunk.endswith(b"\r") and content.peek(1)[:1] == b"\n":
+            chunk += content.read(1)
+        for _ in range(3):
+            if chunk[-1] >= 0x80 and b"\x80" <= content.peek(1)[:1] <= b"\xbf":
+                chunk += content.read(1)
+        yield chunk
+
+
+def _transcoded(content: Any, codec: str) -> Iterator[bytes]:
+    decoder, held = codecs.getincrementaldecoder(codec)(), ""
+    while chunk := content.read(CHUNK_BYTES):
+        text = held + decoder.decode(chunk)
+        held = "\r" if text.endswith("\r") else ""
+        if text := text.removesuffix(held):
+            yield text.encode()
+    if text := held + decoder.decode(b"", final=True):
+        yield text.encode()
