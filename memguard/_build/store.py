@@ -76,7 +76,7 @@ class Store:
     def publish(self, names: list[str], counts: Counts, settings: dict[str, Any]) -> None:
         manifest = {"version": FORMAT_VERSION, "settings": settings, "files": names}
         self._write_json(self._folder / "manifest.json", {**manifest, "counts": vars(counts)})
-        state = {
+        state: dict[str, Any] = {
             "_data_files": [{"filename": f"{self._folder.name}/{name}.arrow"} for name in names],
             "_fingerprint": self._fingerprint,
             "_format_columns": None,

@@ -35,7 +35,7 @@ _HEADER, _WIDEST, _LONGEST = -3.0, -2.0, -1.0  # keys below every threshold
 class Drawn(NamedTuple):
     """A sample's measure. The shares leave out what is pinned."""
 
-    count: int
+    record_count: int
     size_bytes: int
     byte_share: float
     record_share: float

@@ -181,7 +181,7 @@ class _Tally:
             if not is_utf8:
                 self._note(
                     "encoding_guessed",
-                    f"is not UTF-8. It looks like {self._codec}: name its encoding if that is wrong",
+                    f"is not UTF-8. It looks like {self._codec}: name its encoding if not",
                 )
         if not self._codec.startswith("utf"):
             if self._widest[0] > 1:

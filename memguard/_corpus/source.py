@@ -77,7 +77,8 @@ class Source:
 def list_files(paths: PathLike | Sequence[PathLike]) -> list[str]:
     """The files named, with each folder replaced by the visible files under it that hold data."""
     files = []
-    for path in map(os.fspath, [paths] if isinstance(paths, (str, os.PathLike)) else paths):
+    for given in [paths] if isinstance(paths, (str, os.PathLike)) else paths:
+        path = os.fspath(given)
         if not os.path.isdir(path):
             files.append(path)
             continue

@@ -7,6 +7,7 @@
 
 #include <dlfcn.h>
 #include <signal.h>
+#include <unwind.h>
 
 #define LIBRARY "libarrow.so"
 #define IMPOSSIBLE_BYTES ((int64_t)1 << 60) /* has Arrow make its own out-of-memory status */
@@ -22,10 +23,24 @@ static void *(*allocate)(void *, void *, int64_t, int64_t, void **);
 static void *(*reallocate)(void *, void *, int64_t, int64_t, int64_t, void **);
 static void *(*release)(void *, void *, int64_t, int64_t, void *, void *);
 
+static _Unwind_Reason_Code look_for_engine(struct _Unwind_Context *frame, void *is_found) {
+    Dl_info owner;
+    if (!dladdr((void *)_Unwind_GetIP(frame), &owner)) return _URC_NO_REASON;
+    *(bool *)is_found = strstr(owner.dli_fname, "/libarrow_acero") != NULL;
+    return *(bool *)is_found ? _URC_END_OF_STACK : _URC_NO_REASON;
+}
+
+/* Joins and group-bys go on with a hash table that failed to grow, and then loop forever. */
+static bool is_in_query_engine(void) {
+    bool is_found = false;
+    _Unwind_Backtrace(look_for_engine, &is_found);
+    return is_found;
+}
+
 static bool admits(int64_t cost_bytes) {
     if (cost_bytes <= 0 || floor_bytes == NO_LINE) return true;
     if (PyGILState_GetThisThreadState()) gate_pool_client = pthread_self();
-    bool is_refusable = cost_bytes >= floor_bytes;
+    bool is_refusable = cost_bytes >= floor_bytes && !is_in_query_engine();
     return gate_admits((size_t)cost_bytes, is_refusable ? REQUEST_FOR_POOL : REQUEST_UNREFUSABLE);
 }
 

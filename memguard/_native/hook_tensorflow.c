@@ -10,8 +10,8 @@
     "6TensorESaIS5_EEPb"
 #define SITE_CAPACITY 2048
 
-/* An absl::Status without a message is its code, shifted, in one register. Built any other way,
-   the function returns a pointer or 0 for success, and the hook changes nothing. */
+/* An absl::Status without a message is one word: its code, shifted. It comes back in a register or
+   through a hidden first argument, by the build. If success reads otherwise, nothing is changed. */
 #define STATUS_OK ((uintptr_t)1)
 #define STATUS_RESOURCE_EXHAUSTED ((uintptr_t)8 << 2 | 1)
 
@@ -20,10 +20,13 @@ static Site sites[SITE_CAPACITY];
 static int site_count;
 static atomic_bool is_on;
 
-static uintptr_t failing_get_next(void *self, void *context, void *out, void *is_end, void *fifth) {
-    uintptr_t status = get_next(self, context, out, is_end, fifth);
-    bool fails = status == STATUS_OK && is_on && gate_is_stopping_this_thread();
-    return fails ? STATUS_RESOURCE_EXHAUSTED : status;
+static uintptr_t failing_get_next(void *first, void *second, void *third, void *fourth,
+                                  void *fifth) {
+    uintptr_t result = get_next(first, second, third, fourth, fifth);
+    uintptr_t *status = result == (uintptr_t)first ? first : &result;
+    if (*status == STATUS_OK && is_on && gate_is_stopping_this_thread())
+        *status = STATUS_RESOURCE_EXHAUSTED;
+    return result;
 }
 
 /* The search takes some tens of milliseconds, too long to leave until a trip. */

@@ -6,6 +6,7 @@ import collections
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from memguard._watch import frames
@@ -39,7 +40,9 @@ class Attribution:
         try:
             compact = memray.FileFormat.AGGREGATED_ALLOCATIONS
             self._tracker = memray.Tracker(self._path, file_format=compact)
-            self._tracker.__enter__()
+            # memray hides the frames that its starter's thread has, and those are the user's.
+            with ThreadPoolExecutor(1) as starter:
+                starter.submit(self._tracker.__enter__).result()
         except (RuntimeError, OSError) as error:
             self._tracker = None
             raise TracingUnavailable(f"memray could not start: {error}") from None
