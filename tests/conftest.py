@@ -1,9 +1,9 @@
 import os
 import sys
-import sysconfig
 from pathlib import Path
 
 import pytest
+from support import write_stdlib_text
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -18,14 +18,7 @@ def private_environment(tmp_path_factory):
 @pytest.fixture(scope="session")
 def stdlib_corpus(tmp_path_factory):
     """About 8 MB of real text, one paragraph a line, from the standard library's source."""
-    path = tmp_path_factory.mktemp("corpus") / "stdlib.txt"
-    sources = sorted(Path(sysconfig.get_path("stdlib")).rglob("*.py"))
-    with path.open("w", encoding="utf-8") as out:
-        for source in sources:
-            if {"site-packages", "test", "idlelib"}.isdisjoint(source.parts):
-                paragraphs = source.read_text("utf-8", "replace").split("\n\n")
-                out.writelines(" ".join(p.split()) + "\n" for p in paragraphs if p.strip())
-    return path
+    return write_stdlib_text(tmp_path_factory.mktemp("corpus") / "stdlib.txt")
 
 
 @pytest.fixture(scope="session")

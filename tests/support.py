@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import textwrap
 import time
@@ -62,7 +63,7 @@ def _tree_bytes(pids, peak_bytes):
     return first if first <= peak_bytes else min(first, proportional())
 
 
-def run_command(command, *, env=None, cwd=None, timeout_s=240):
+def run_command(command, *, env=None, cwd=None, timeout_s=200):
     """Run a command to its end, polling its tree's memory about every millisecond."""
     with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
         child = psutil.Popen(
@@ -111,3 +112,13 @@ def run_python(code, *args, status=0, flags=(), **options):
 
 def run_cli(*args, **options):
     return run_command([sys.executable, "-m", "memguard", *args], **options)
+
+
+def write_stdlib_text(path):
+    sources = sorted(Path(sysconfig.get_path("stdlib")).rglob("*.py"))
+    with path.open("w", encoding="utf-8") as out:
+        for source in sources:
+            if {"site-packages", "test", "idlelib"}.isdisjoint(source.parts):
+                paragraphs = source.read_text("utf-8", "replace").split("\n\n")
+                out.writelines(" ".join(p.split()) + "\n" for p in paragraphs if p.strip())
+    return path

@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from memguard._cli import common
-from memguard._display.terminal import rows, stdout
+from memguard._display.terminal import rows, show
 from memguard._host.budget import resolve_budget
 from memguard._host.limits import detect_limit
 from memguard._host.release import allocator
@@ -39,5 +39,4 @@ def limits(as_json: bool) -> None:
         ("Allocator", allocator()[0]),
     )
     table = rows(*((each.name, "on" if each.active else "off", each.detail) for each in layers))
-    for part in (figures, "", table):
-        stdout().print(part)
+    show(figures, "", table)

@@ -9,7 +9,7 @@ import click
 from memguard._cli import common
 from memguard._corpus.scan import scan as scan_files
 from memguard._display.progress import progress
-from memguard._display.terminal import rows, stdout
+from memguard._display.terminal import rows, show
 from memguard._sizes import format_bytes
 
 
@@ -34,4 +34,4 @@ def scan(files: Sequence[str], encoding: str | None, as_json: bool) -> None:
         ("Longest", f"{format_bytes(found.longest_line_bytes)}, {longest_place}"),
         *(("Finding", finding.message) for finding in found.findings),
     )
-    stdout().print(table)
+    show(table)

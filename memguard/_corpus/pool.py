@@ -48,6 +48,7 @@ class Pool:
         self.sources, self._scan, self._seed, self._path = sources, scan, seed, path
         self._limit_bytes, self._random = limit_bytes, random.Random(seed)
         self.total_bytes = scan.bytes if scan else sum(map(estimated_bytes, sources))
+        self.was_scanned = scan is not None
         self.cut = self._choose_cut()
         self.pinned_bytes = {_HEADER: 0, _WIDEST: 0, _LONGEST: 0}
         self.longest_drawn_bytes = 0

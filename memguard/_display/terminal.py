@@ -36,6 +36,15 @@ def stderr() -> Console:
     return _console(sys.stderr)
 
 
+def show(*renderables: RenderableType) -> None:
+    """Print results, without the spaces that rich pads a table's lines with."""
+    console = stdout()
+    with console.capture() as captured:
+        for renderable in renderables:
+            console.print(renderable, crop=False)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
 def printable(text: object, *, keep_lines: bool = False) -> str:
     """`text` with whatever a terminal would obey written out as an escape."""
 
@@ -64,7 +73,9 @@ def rows(*lines: tuple[object, ...]) -> Table:
 def plain_text(renderable: RenderableType, columns: int = PIPE_COLUMNS) -> str:
     """What a console would show, without styles: for a result's `__str__`."""
     buffer = io.StringIO()
-    _new_console(buffer, width=columns, color_system=None, force_terminal=False).print(renderable)
+    _new_console(buffer, width=columns, color_system=None, force_terminal=False).print(
+        renderable, crop=False
+    )
     return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
 
 

@@ -41,8 +41,10 @@ static int (*jemalloc_control)(const char *, void *, size_t *, void *, size_t);
 static int (*glibc_trim)(size_t);
 static atomic_bool is_arena_refused;
 static pthread_t arena_refused_thread;
+static PyObject *name_key;
 
 void gate_init(void) {
+    name_key = PyUnicode_InternFromString("__name__");
     tcmalloc_release = dlsym(RTLD_DEFAULT, "MallocExtension_ReleaseFreeMemory");
     jemalloc_control = dlsym(RTLD_DEFAULT, "mallctl");
     glibc_trim = dlsym(RTLD_DEFAULT, "malloc_trim");
@@ -91,6 +93,17 @@ static Slot *callers_slot(RequestKind kind) {
             lowest = slot;
     }
     return lowest;
+}
+
+/* An error raised in these would skip a guard's __exit__, and leave it open. The lookup allocates
+   nothing. */
+static bool is_at_an_edge(void) {
+    PyObject *globals = PyGILState_Check() ? PyEval_GetGlobals() : NULL;
+    PyObject *name = globals ? PyDict_GetItem(globals, name_key) : NULL;
+    if (!name || !PyUnicode_CheckExact(name) || !PyUnicode_IS_COMPACT_ASCII(name)) return false;
+    const char *text = PyUnicode_DATA(name);
+    return !strcmp(text, "contextlib") || !strcmp(text, "memguard._watch.guard") ||
+           !strcmp(text, "memguard._watch.delivery") || !strcmp(text, "memguard._resize.attempts");
 }
 
 static bool is_small(int64_t cost_bytes, RequestKind kind) {
@@ -143,7 +156,8 @@ bool gate_decide(int64_t cost_bytes, RequestKind kind) {
         used_bytes = ledger_measure();
         slot = callers_slot(kind);
     }
-    bool is_admitted = !slot || room_after(slot, used_bytes, cost_bytes, kind) >= 0;
+    bool is_admitted = !slot || room_after(slot, used_bytes, cost_bytes, kind) >= 0 ||
+                       (is_small(cost_bytes, kind) && is_at_an_edge());
     if (is_admitted) {
         ledger.claimed_bytes = used_bytes + cost_bytes;
         renew_credit(used_bytes + cost_bytes);

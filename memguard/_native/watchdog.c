@@ -36,6 +36,9 @@ void watchdog_nudge(void) { ring(&watchdog_bell); }
 
 /* Python cannot say this: the stuck call may hold the GIL until the process is killed. */
 static void tell_stuck(int64_t used_bytes) {
+    static time_t told_at;
+    if (time(NULL) - told_at < 5) return;
+    told_at = time(NULL);
     char text[400];
     int length = snprintf(
         text, sizeof text,

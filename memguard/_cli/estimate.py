@@ -1,0 +1,213 @@
+"""`memguard estimate`."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+import shlex
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from memguard._cli import common
+from memguard._corpus.source import list_files, open_source
+from memguard._display.forecast import forecast_report
+from memguard._display.terminal import show
+from memguard._errors import InputError
+from memguard._forecast import recipes
+from memguard._forecast.builds import Build, CommandBuild, FunctionBuild
+from memguard._forecast.estimate import Options, forecast
+from memguard._forecast.result import Forecast
+from memguard._isolate.command import fill
+from memguard._isolate.parcel import ChildTraceback
+from memguard._watch.frames import is_users
+
+_STATUSES = {"fits": common.EXIT_DONE, "exceeds": common.EXIT_EXCEEDS}
+_DEFAULT_BLOCK_SIZE = 128
+
+
+class _WithCommand(click.Command):
+    """Keeps what follows `--` apart from the files."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        at = args.index("--") if "--" in args else len(args)
+        ctx.meta["command"] = args[at + 1 :]
+        return super().parse_args(ctx, args[:at])
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]
+
+
+@click.command(
+    cls=_WithCommand,
+    epilog=common.examples(
+        "memguard estimate news.txt --tokenizer FacebookAI/roberta-base --budget colab",
+        "memguard estimate news.txt --build prep.py:build",
+        "memguard estimate news.txt -- python prep.py {} --to {out}",
+        "memguard estimate --size 50000000 -- python shuffle.py {}",
+    ),
+)
+@click.argument("files", nargs=-1)
+@common.budget_option
+@click.option("--recipe", type=click.Choice(list(recipes.LABELS)), help="Default: by file type.")
+@click.option("--tokenizer", help="For the tokenize recipe: a Hub name or a path.")
+@click.option("--block-size", type=click.IntRange(1), help="For the tokenize recipe. Default: 128.")
+@click.option(
+    "--pre-tokenizer",
+    type=click.Choice(["whitespace", "byte-level", "none"]),
+    default="whitespace",
+    help="For the bpe recipe.",
+)
+@click.option("--vocab-size", type=click.IntRange(1), default=30_000, help="For the bpe recipe.")
+@click.option("--build", metavar="FILE.py:NAME", help="A function that takes the sample.")
+@click.option("--size", type=click.IntRange(1), help="Forecast for this n, in place of a file.")
+@click.option(
+    "--setting",
+    "settings",
+    multiple=True,
+    metavar="NAME=N",
+    help="A size to try lower values of: {NAME} in a command, or a keyword of --build.",
+)
+@click.option("--max-sample", metavar="SIZE", help="No trial gets more. Default: 4%.")
+@click.option("--time-limit", type=float, default=60, help="Seconds for all trials. Default: 60.")
+@click.option("--scan/--no-scan", default=True, help="--no-scan is quicker, with a wider range.")
+@click.option("--seed", type=int, default=0, help="Of the sampling.")
+@click.option("--allow-writes", is_flag=True, help="Let trials change real files.")
+@click.option("--flame-graph", metavar="FILE.html", help="Write memray's flame graph of a trial.")
+@common.encoding_option
+@common.json_option
+def estimate(files: Sequence[str], as_json: bool, **given: Any) -> int:
+    """Forecast a build's peak memory, from trials on samples of its input.
+
+    In a command, {} is the sample and {out} a scratch path. The status is 0 if it fits, 3 if it
+    exceeds the budget, and 4 if it is tight or unknown.
+    """
+    command: list[str] = click.get_current_context().meta["command"]
+    if bool(files) == bool(given["size"]):
+        raise click.UsageError("give the input: either files, or --size")
+    data = given["size"] or (files[0] if len(files) == 1 else list(files))
+    given["settings"] = dict(map(_parse_setting, given["settings"]))
+    make_build = _choose_build(files, command, given)
+    options = Options(
+        **{f.name: given[f.name] for f in dataclasses.fields(Options) if f.name in given}
+    )
+    try:
+        result = forecast(make_build, _as_paths(data), options, is_in_caller=False)
+    except Exception as error:
+        if not isinstance(error.__cause__, ChildTraceback) or isinstance(
+            error, (InputError, ImportError)
+        ):
+            raise
+        raise click.ClickException(_users_error(error)) from None
+    result = dataclasses.replace(result, next_command=_next_command(result, files, command, given))
+    if as_json:
+        common.print_json(result.to_dict())
+    else:
+        show(forecast_report(result))
+    return _STATUSES.get(result.verdict, common.EXIT_UNSURE)
+
+
+def _as_paths(data: Any) -> Any:
+    """A list of plain strings could be taken for the items themselves."""
+    return [Path(each) for each in data] if isinstance(data, list) else data
+
+
+def _parse_setting(text: str) -> tuple[str, int]:
+    if not (match := re.fullmatch(r"(\w+)=([1-9][0-9]*)", text, re.ASCII)):
+        raise click.UsageError(f"--setting {text!r}: write one such as batch_size=1000")
+    return match[1], int(match[2])
+
+
+def _choose_build(
+    files: Sequence[str], command: list[str], given: dict[str, Any]
+) -> Callable[..., Build]:
+    wants_recipe = given["recipe"] or given["tokenizer"] or given["block_size"]
+    if sum(map(bool, (command, given["build"], wants_recipe))) > 1:
+        raise click.UsageError("give one build: a recipe with its options, --build, or a command")
+    if command:
+        for name in ("", *given["settings"]):
+            if not any(f"{{{name}}}" in part for part in command):
+                raise click.UsageError(
+                    f"put {{{name}}} in the command, where {name or 'the sample'} goes"
+                )
+        return lambda *_: CommandBuild(command)
+    if reference := given["build"]:
+        place = reference.rpartition(":")[0]
+        if not place or (place.endswith(".py") and not os.path.isfile(place)):
+            raise click.UsageError(
+                f"--build {reference!r}: name a file that exists and its function: prep.py:build"
+            )
+        return lambda *_: FunctionBuild(reference, reference)
+    if not files or given["settings"]:
+        raise click.UsageError("--size and --setting need --build or a command")
+    return _choose_recipe(files, given)
+
+
+def _choose_recipe(files: Sequence[str], given: dict[str, Any]) -> Callable[..., Build]:
+    name = given["recipe"] or ("tokenize" if given["tokenizer"] else None)
+    name = name or recipes.default_recipe(open_source(list_files(files)[0], given["encoding"]))
+    if (name == "tokenize") != bool(given["tokenizer"]) or (
+        given["block_size"] and name != "tokenize"
+    ):
+        raise click.UsageError(
+            "the tokenize recipe needs --tokenizer; others take neither it nor --block-size"
+        )
+    keywords = {}
+    if name == "tokenize":
+        keywords = {"tokenizer": given["tokenizer"]}
+        given["settings"] = {"block_size": given["block_size"] or _DEFAULT_BLOCK_SIZE}
+    elif name == "bpe":
+        keywords = {key: given[key] for key in ("pre_tokenizer", "vocab_size")}
+    given["format"] = recipes.FORMATS.get(name, "text")
+    return lambda samples, scan: recipes.recipe_build(name, keywords, samples, scan)
+
+
+def _users_error(error: Exception) -> str:
+    """The error, and the innermost line that is the user's."""
+    places = re.findall(
+        r'^  File "(.*)", line (\d+).*\n    (.*)', str(error.__cause__), re.MULTILINE
+    )
+    where = [f"\n  at {file}, line {n}: {text}" for file, n, text in places if is_users(file)]
+    return f"a trial failed with {type(error).__name__}: {error}{''.join(where[-1:])}"
+
+
+def _next_command(
+    result: Forecast, files: Sequence[str], command: list[str], given: dict[str, Any]
+) -> str | None:
+    budget = ["--budget", given["budget"]] if given["budget"] else []
+    if result.verdict == "unknown":
+        return None
+    if given["tokenizer"] and result.verdict != "fits":
+        out = os.path.splitext(os.path.basename(os.path.abspath(files[0])))[0] + ".tokens"
+        options = [
+            "--tokenizer",
+            given["tokenizer"],
+            "--block-size",
+            str(given["settings"]["block_size"]),
+        ]
+        return shlex.join(["memguard", "tokenize", *files, *options, "--out", out, *budget])
+    helpful = {each.name: each.largest_fitting for each in result.settings if each.helps}
+    if result.verdict == "exceeds" and result.shards and not helpful and _is_splittable(files):
+        return shlex.join(["split", "-n", f"l/{result.shards}", files[0], f"{files[0]}.shard-"])
+    if not command:
+        return shlex.join(["memguard", "run", *budget, "--", "python", "YOUR_SCRIPT.py"])
+    fixed = {name: value for name, value in given["settings"].items() if name not in helpful}
+    inputs = files or [given["size"]]
+    parts = [
+        fill([part], {"": each, "out": "OUT", **fixed})[0]
+        for part in command
+        for each in (inputs if "{}" in part else inputs[:1])
+    ]
+    sizes = [word for name, value in helpful.items() for word in ("--downsize", f"{name}={value}")]
+    return shlex.join(["memguard", "run", *budget, *sizes, "--", *parts])
+
+
+def _is_splittable(files: Sequence[str]) -> bool:
+    """Whether `split` would give shards that can be read alone, and replace no earlier ones."""
+    if len(files) != 1 or not os.path.isfile(files[0]) or os.path.exists(f"{files[0]}.shard-aa"):
+        return False
+    source = open_source(files[0])
+    return source.format != "csv" and not source.compression and source.unit_bytes == 1

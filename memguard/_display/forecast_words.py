@@ -1,0 +1,72 @@
+"""A forecast in words, for the terminal and the notebook alike."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from memguard._sizes import format_bytes
+
+if TYPE_CHECKING:
+    from memguard._forecast.result import Forecast
+
+_GROWTH = {
+    "flat": "levels off",
+    "slowing": "grows more slowly than the input",
+    "linear": "grows in line with the input",
+    "faster": "grows faster than the input",
+}
+
+
+def amount(forecast: Forecast, size: float) -> str:
+    return format_bytes(size) if forecast.unit == "bytes" else f"{size:,.0f} items"
+
+
+def headline(forecast: Forecast) -> str:
+    if forecast.peak is None or forecast.low is None or forecast.high is None:
+        return f"unknown: {forecast.reason}"
+    low, high = format_bytes(forecast.low), format_bytes(forecast.high)
+    return (
+        f"{forecast.verdict}: peak {format_bytes(forecast.peak)} ({low} to {high}), "
+        f"budget {format_bytes(forecast.budget)}"
+    )
+
+
+def details(forecast: Forecast) -> list[tuple[str, str]]:
+    """Labelled lines. A label that would repeat the one before is empty."""
+    rows = []
+    if forecast.growth and forecast.baseline is not None:
+        largest = max(trial.size for trial in forecast.trials)
+        text = (
+            f"{_GROWTH[forecast.growth]}, from {format_bytes(forecast.baseline)} "
+            f"({len(forecast.trials)} trials on up to {_share(largest / forecast.size)})"
+        )
+        rows.append(("Memory", text))
+    for line in forecast.lines:
+        is_recipe = line.file.endswith("recipe_builds.py")
+        place = "" if is_recipe else f"{os.path.basename(line.file)}:{line.number}  "
+        rows.append(("Where", f"{line.share:4.0%}  {place}{line.text}"))
+    if forecast.verdict in ("tight", "exceeds"):
+        rows.append(("What fits", _what_fits(forecast)))
+        rows += [("What fits", advice.message) for advice in forecast.settings]
+    codes = {finding.code for finding in forecast.findings}
+    repeated = "outlier_line" if "outlier_sets_padding" in codes else None
+    rows += [("Findings", each.message) for each in forecast.findings if each.code != repeated]
+    if forecast.flame_graph:
+        rows.append(("Graph", forecast.flame_graph))
+    labels = ["", *(label for label, _ in rows)]
+    return [("" if label == labels[at] else label, text) for at, (label, text) in enumerate(rows)]
+
+
+def _what_fits(forecast: Forecast) -> str:
+    share = forecast.fitting_share
+    if not share:
+        return "No share of the input: the fixed cost alone is over the budget."
+    return (
+        f"{_share(share)} of the input ({amount(forecast, share * forecast.size)}), "
+        f"or {forecast.shards:,} shards, one at a time."
+    )
+
+
+def _share(share: float) -> str:
+    return f"{int(share * 100)}%" if share >= 0.1 else f"{share * 100:.2g}%"

@@ -1,0 +1,74 @@
+"""Forecasts and guard reports for a notebook, with no script. All of a user's text is escaped."""
+
+from __future__ import annotations
+
+from html import escape
+from typing import TYPE_CHECKING
+
+from memguard._display import forecast_words, guard_words
+from memguard._display.chart import BUDGET_COLOUR, LINE_COLOUR, chart
+from memguard._sizes import format_bytes
+
+if TYPE_CHECKING:
+    from memguard._forecast.result import Forecast
+    from memguard._watch.guard import Guard
+
+_VERDICT_COLOURS = {"fits": "#2da44e", "exceeds": BUDGET_COLOUR}
+_UNSURE_COLOUR = "#bf8700"
+_CODE = "font-family:monospace;white-space:pre-wrap"
+# Without these, a line with two dollar signs is set as mathematics.
+_ROOT = '<div class="tex2jax_ignore mathjax_ignore" style="max-width:720px;{}">{}</div>'
+
+
+def forecast_html(forecast: Forecast) -> str:
+    colour = _VERDICT_COLOURS.get(forecast.verdict, _UNSURE_COLOUR)
+    headline = escape(forecast_words.headline(forecast))
+    parts = [
+        f'<div style="font-weight:bold;color:{colour}">{headline}</div>',
+        f'<div style="opacity:.75">for {escape(forecast.subject)}</div>',
+    ]
+    if curve := forecast.curve:
+        band = [(p.size, p.high) for p in curve] + [(p.size, p.low) for p in reversed(curve)]
+        dots = [(trial.size, trial.peak) for trial in forecast.trials]
+        label = f"whole input, {forecast_words.amount(forecast, forecast.size)}"
+        line = [(point.size, point.peak) for point in curve]
+        parts.append(chart(line, forecast.budget, label, band=band, dots=dots))
+    details = forecast_words.details(forecast) + [("Next", forecast.next_command or "")] * bool(
+        forecast.next_command
+    )
+    kind = ""
+    for label, text in details:
+        kind = label or kind
+        style = _CODE if kind in ("Where", "Next") else ""
+        parts.append(
+            f'<div style="display:flex"><span style="flex:0 0 6.5em;opacity:.75">{label}</span>'
+            f'<span style="{style}">{escape(text)}</span></div>'
+        )
+    return _ROOT.format(f"border-left:3px solid {colour};padding-left:10px", "".join(parts))
+
+
+def guard_html(guard: Guard) -> str:
+    parts = [
+        f'<div style="opacity:.75">memguard: {escape(guard_words.summary(guard))}</div>',
+        chart(guard.timeline, guard.budget, f"{guard.seconds:.1f} s"),
+        *(
+            f'<div style="{_CODE}">{format_bytes(line.bytes):>9}  {escape(line.text)}</div>'
+            for line in guard.top_lines
+        ),
+    ]
+    return _ROOT.format("", "".join(parts))
+
+
+def meter_html(used_bytes: int, budget_bytes: int) -> str:
+    share = min(used_bytes / max(budget_bytes, 1), 1)
+    colour = BUDGET_COLOUR if share > 0.85 else LINE_COLOUR
+    bar = (
+        '<span style="display:inline-block;width:200px;height:8px;background:rgba(128,128,128,.3)">'
+        f'<span style="display:block;width:{share:.0%};height:8px;background:{colour}">'
+        "</span></span>"
+    )
+    return _ROOT.format("", f"{bar} {format_bytes(used_bytes)} of {format_bytes(budget_bytes)}")
+
+
+def quiet_html(text: str) -> str:
+    return _ROOT.format("opacity:.65;font-size:.9em", escape(text))

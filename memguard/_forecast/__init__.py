@@ -1,0 +1,1 @@
+"""Forecasts: trials on samples, a model of their growth, and advice."""

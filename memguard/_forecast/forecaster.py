@@ -1,0 +1,242 @@
+"""Runs the trials of one forecast, and puts the result together."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+import math
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from memguard._corpus.findings import Finding
+from memguard._corpus.scan import Scan
+from memguard._forecast import advice, corrections
+from memguard._forecast.builds import FunctionBuild
+from memguard._forecast.model import Growth, Point, fit_growth
+from memguard._forecast.result import CurvePoint, Forecast, HeldBy, Trial, Verdict
+from memguard._forecast.samples import Files
+from memguard._forecast.series import Series
+from memguard._forecast.trial import Run
+from memguard._host.budget import Budget
+from memguard._sizes import MIB, format_bytes
+from memguard._watch import attribution
+
+_log = logging.getLogger("memguard")
+
+_CURVE_POINTS = 24
+_MOST_LINES, _LEAST_LINE_SHARE = 3, 0.05
+_WIDEST_RANGE = 30  # high over low
+
+
+class _Unknown(Exception):
+    """No forecast can be made, for the reason given."""
+
+
+@dataclass
+class Forecaster:
+    series: Series
+    budget: Budget
+    scan: Scan | None
+    caller_bytes: int | None  # None on the command line, where the build has a process to itself
+    flame_graph: str | None
+
+    def forecast(self) -> Forecast:
+        started_at, samples = time.monotonic(), self.series.runner.samples
+        self._findings: list[Finding] = list(self.scan.findings if self.scan else ())
+        result = Forecast(
+            *("unknown", None, None, None, None, self.budget.bytes, self.budget.source),
+            subject=f"{self.series.runner.build.label} on {samples.label}",
+            size=samples.total,
+            unit=samples.unit,
+        )
+        try:
+            result = self._with_figures(result, self._growth())
+        except _Unknown as unknown:
+            result = dataclasses.replace(result, reason=str(unknown))
+        runs = sorted(self.series.runs, key=lambda run: run.drawn.record_count)
+        trials = [
+            Trial(run.drawn.size_bytes, self._whole(run.peak_bytes), run.seconds, run.is_stopped)
+            for run in runs
+            if run.has_finished or run.is_stopped
+        ]
+        return dataclasses.replace(
+            result,
+            trials=tuple(trials),
+            findings=(*corrections.noticed(runs), *self._findings),
+            seconds=time.monotonic() - started_at,
+        )
+
+    def _whole(self, trial_bytes: float) -> int:
+        """A trial's figure, as it would be in the process that runs the real build."""
+        runs = self.series.runs
+        setup_bytes = min((run.setup_peak_bytes for run in runs), default=0)
+        return int(max(trial_bytes, setup_bytes) + self._offset_bytes())
+
+    def _offset_bytes(self) -> int:
+        starts = [run.start_bytes for run in self.series.runs if run.start_bytes]
+        if self.caller_bytes is None or not starts:
+            return 0
+        return self.caller_bytes - min(starts[1:] or starts)  # the first has not preloaded imports
+
+    def _growth(self) -> Growth:
+        series, samples = self.series, self.series.runner.samples
+        self._start()
+        series.climb()
+        self._raise_failure(series.runs[-1])
+        top = series.finished[-1]
+        extra_count = 1 + len(series.settings) + samples.has_outlier
+        series.fill(reserved_s=extra_count * series.seconds_for(top.drawn.record_count))
+        finished = series.finished
+        if len(finished) < 3:
+            raise _Unknown(
+                "too few trials finished in the time and memory there is. Raise time_limit "
+                "(--time-limit), or use a larger machine."
+            )
+        self._check_that_size_matters(finished[0], top)
+        points = [Point(r.drawn.byte_share, r.drawn.record_share, r.peak_bytes) for r in finished]
+        growth = fit_growth(points, lambda: samples.distinct_curves(top.drawn.record_count))
+        if isinstance(samples, Files) and self.scan and samples.pool.cut == "lines":
+            seen = (samples.pool.longest_pinned_bytes, samples.pool.longest_drawn_bytes)
+            growth, findings = corrections.for_outlier(growth, series, self.scan, *seen)
+            self._findings[:0] = findings
+        elif isinstance(samples, Files) and not self.scan:
+            growth, finding = corrections.without_scan(growth)
+            self._findings.append(finding)
+        return self._above_stopped_trials(corrections.for_batches(growth, top))
+
+    def _start(self) -> None:
+        build, samples = self.series.runner.build, self.series.runner.samples
+        if samples.most_count < 3:
+            raise _Unknown("too few records fit in a sample. Raise max_sample (--max-sample).")
+        is_file = samples.unit == "bytes"
+        if not is_file and isinstance(build, FunctionBuild) and build.ignores_its_argument():
+            raise _Unknown("the build ignores its argument, so it cannot be run on a sample.")
+        first = self.series.warm_up(shares_callers_imports=self.caller_bytes is not None)
+        self._raise_failure(first)
+        if first.has_read_sample is False:
+            raise _Unknown("the build ignored its sample. It must read the path that it is given.")
+        if first.is_stopped:
+            raise _Unknown(
+                f"the smallest sample took all the {format_bytes(first.peak_bytes)} to spare here."
+            )
+        if first.is_timed_out:
+            raise _Unknown(f"the smallest sample did not finish in {first.seconds:.0f} s.")
+
+    @staticmethod
+    def _raise_failure(run: Run) -> None:
+        if run.error and "placeholder_max_length" in run.notes:
+            raise _Unknown(f"a trial failed with {type(run.error).__name__}.")
+        if run.error:
+            if any(text in str(run.error) for text in ("ermission denied", "may not change")):
+                _log.warning(
+                    "memguard: trials may not change your files. Write to the temp folder or to "
+                    "{out}, or pass allow_writes=True (--allow-writes)."
+                )
+            raise run.error
+
+    def _check_that_size_matters(self, first: Run, top: Run) -> None:
+        """Where a read cannot be seen, a build that takes neither memory nor time may ignore it."""
+        is_flat = abs(top.peak_bytes - first.peak_bytes) < MIB
+        quickest_s = min(run.data_seconds for run in self.series.finished)
+        is_timeless = top.data_seconds < 1.3 * quickest_s + 0.002
+        if is_flat and is_timeless and not top.has_read_sample and top.drawn.record_count > 1000:
+            raise _Unknown(
+                "neither memory nor time changed with the size: the build may ignore it."
+            )
+
+    def _above_stopped_trials(self, growth: Growth) -> Growth:
+        stopped = [run for run in self.series.runs if run.is_stopped]
+        least_bytes = max((run.peak_bytes for run in stopped), default=0)
+        if any(
+            growth.at(run.drawn.byte_share, growth.high_bytes) < run.peak_bytes for run in stopped
+        ):
+            if self._whole(least_bytes) <= self.budget.bytes:
+                raise _Unknown("a trial took far more memory than the smaller ones foretold.")
+            share = min(run.drawn.byte_share for run in stopped)
+            growth = dataclasses.replace(
+                growth, high_bytes=max(growth.high_bytes, least_bytes / share)
+            )
+        figures = ("low_bytes", "peak_bytes", "high_bytes")
+        raised: dict[str, Any] = {name: max(getattr(growth, name), least_bytes) for name in figures}
+        return dataclasses.replace(growth, **raised)
+
+    def _with_figures(self, result: Forecast, growth: Growth) -> Forecast:
+        figures = (growth.peak_bytes, growth.low_bytes, growth.high_bytes)
+        peak, low, high = map(self._whole, figures)
+        budget_bytes, series = self.budget.bytes, self.series
+        verdict: Verdict = (
+            "fits" if high <= budget_bytes else "exceeds" if low > budget_bytes else "tight"
+        )
+        if verdict == "tight" and high > _WIDEST_RANGE * low:
+            raise _Unknown(
+                "no model of growth holds for the trials. Raise max_sample (--max-sample)."
+            )
+
+        def at(whole_bytes: float) -> Callable[[float], int]:
+            return lambda share: self._whole(growth.at(share, whole_bytes))
+
+        first_share = growth.top.byte_share
+        shares = [
+            first_share + (1 - first_share) * k / _CURVE_POINTS for k in range(_CURVE_POINTS + 1)
+        ]
+        curve = [
+            CurvePoint(int(s * result.size), *(at(each)(s) for each in figures)) for s in shares
+        ]
+        share, settings = None, []
+        if verdict != "fits":
+            share = advice.fitting_share(at(growth.high_bytes), budget_bytes)
+            room_bytes = budget_bytes - self._offset_bytes()
+            settings = [
+                advice.advise_on(name, series, growth, room_bytes) for name in series.settings
+            ]
+        first = series.finished[0]
+        start_bytes = (
+            first.notes.get("open", {}).get("used") or first.start_bytes or first.peak_bytes
+        )
+        baseline = min(max(int(start_bytes + self._offset_bytes()), self.caller_bytes or 0), low)
+        return dataclasses.replace(
+            result,
+            verdict=verdict,
+            peak=peak,
+            low=low,
+            high=high,
+            baseline=baseline,
+            growth=growth.shape,
+            curve=tuple(curve),
+            fitting_share=1.0 if verdict == "fits" else share,
+            shards=1 if verdict == "fits" else math.ceil(1 / share) if share else None,
+            settings=tuple(settings),
+            lines=self._lines(),
+            flame_graph=self.flame_graph,
+        )
+
+    def _lines(self) -> tuple[HeldBy, ...]:
+        series, top = self.series, self.series.finished[-1]
+        count = top.drawn.record_count // (4 if top.data_seconds > 1 else 1) or 1
+        capture = os.path.join(series.runner.scratch, "capture.bin")
+        event = next((name for name in ("open", "start") if name in top.notes), "launch")
+        try:
+            if "end" not in top.notes:
+                raise attribution.TracingUnavailable("the build runs no Python")
+            run = series.extra(count, "Tracing allocations", trace=(event, capture))
+            if not run.has_finished or not os.path.exists(capture):
+                raise attribution.TracingUnavailable("memray did not run in the build")
+            lines = attribution.top_lines(capture)
+            if self.flame_graph:
+                attribution.write_flame_graph(capture, self.flame_graph)
+        except (attribution.TracingUnavailable, OSError) as error:
+            _log.log(
+                logging.WARNING if self.flame_graph else logging.DEBUG,
+                "memguard: no trace: %s.",
+                error,
+            )
+            self.flame_graph = None
+            return ()
+        total_bytes = max(sum(line.bytes for line in lines), 1)
+        held = [
+            HeldBy(line.file, line.number, line.text, line.bytes / total_bytes) for line in lines
+        ]
+        return tuple(each for each in held[:_MOST_LINES] if each.share >= _LEAST_LINE_SHARE)

@@ -1,0 +1,141 @@
+"""Notes what a trial does, as JSON lines for the process that runs it.
+
+A small sample's cost is soon over, and hides in memory that start-up has freed. So when the sample
+is first opened the allocator is trimmed and the kernel's high-water mark reset, and the mark is
+read again at the end.
+"""
+
+import atexit
+import contextlib
+import importlib
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+_PLACEHOLDER_FROM = 10**9
+
+_plan: dict[str, Any] = {}
+_descriptor = -1
+_has_opened = False
+_tracer: Any = None
+
+
+def start(plan: dict[str, Any]) -> None:
+    global _descriptor
+    _plan.update(plan)
+    _descriptor = os.open(plan["notes"], os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    if plan["sample"]:
+        sys.addaudithook(_note_first_open)
+    _watch_imports()
+    atexit.register(finish, os.getpid())
+    if plan["trace_from"] == "launch":
+        _start_tracing()
+
+
+def note(event: str, **fields: Any) -> None:
+    with contextlib.suppress(OSError):
+        line = json.dumps({"event": event, "at": time.time(), **fields})
+        os.write(_descriptor, line.encode() + b"\n")
+
+
+def mark(event: str) -> None:
+    """Begin a phase, whose peak is measured apart from what came before."""
+    before = _memory()
+    with contextlib.suppress(Exception):
+        importlib.import_module("ctypes").CDLL(None).malloc_trim(0)
+    with contextlib.suppress(OSError), open("/proc/self/clear_refs", "w") as file:
+        file.write("5")
+    note(event, **{**before, "used": _memory().get("used")})
+    if _plan["trace_from"] == event:
+        _start_tracing()
+
+
+def finish(pid: int) -> None:
+    global _tracer
+    if pid != os.getpid():
+        return
+    note("end", **_memory())
+    atexit.unregister(finish)
+    if _tracer:
+        _tracer, tracer = None, _tracer
+        tracer.stop()
+
+
+def _memory() -> dict[str, int]:
+    with contextlib.suppress(OSError, KeyError), open("/proc/self/status") as file:
+        size = {row[0]: int(row[1]) * 1024 for row in map(str.split, file) if row[2:] == ["kB"]}
+        used_bytes = size["RssAnon:"] + size["RssShmem:"]
+        return {"used": used_bytes, "high_water": size["VmHWM:"], "files": size["RssFile:"]}
+    return {}
+
+
+def _note_first_open(event: str, arguments: tuple[Any, ...]) -> None:
+    global _has_opened
+    if event != "open" or _has_opened or isinstance(arguments[0], int):
+        return
+    if os.path.abspath(os.fsdecode(arguments[0])).startswith(_plan["sample"]):
+        _has_opened = True
+        mark("open")
+
+
+def _start_tracing() -> None:
+    global _tracer
+    with contextlib.suppress(Exception):  # no memguard in this Python, or another process traces
+        attribution = importlib.import_module("memguard._watch.attribution")
+        _tracer = attribution.Attribution(_plan["capture"])
+        _tracer.start()
+
+
+def _watch_imports() -> None:
+    bootstrap: Any = sys.modules["_frozen_importlib"]
+    original = bootstrap._find_and_load
+    watchers = {"tokenizers": _watch_tokenizers, "datasets.arrow_dataset": _watch_datasets}
+
+    def find_and_load(name: str, *arguments: Any) -> Any:
+        module = original(name, *arguments)
+        if name in watchers and not getattr(module.__spec__, "_initializing", False):
+            with contextlib.suppress(AttributeError, TypeError):
+                watchers.pop(name)(module)
+        return module
+
+    bootstrap._find_and_load = find_and_load
+
+
+def _before(owner: Any, name: str, look: Callable[..., None]) -> None:
+    original = getattr(owner, name)
+
+    def wrapper(*arguments: Any, **options: Any) -> Any:
+        with contextlib.suppress(Exception):
+            look(*arguments, **options)
+        return original(*arguments, **options)
+
+    setattr(owner, name, importlib.import_module("functools").wraps(original)(wrapper))
+
+
+def _watch_tokenizers(library: Any) -> None:
+    def training(tokenizer: Any, *_: Any, **__: Any) -> None:
+        if tokenizer.pre_tokenizer is None:
+            note("no_pre_tokenizer")
+
+    def sizing(_: Any, *arguments: Any, **options: Any) -> None:
+        for value in (*arguments, *options.values()):
+            if isinstance(value, (int, float)) and value >= _PLACEHOLDER_FROM:
+                note("placeholder_max_length", value=float(value))
+
+    for name in ("train", "train_from_iterator"):
+        _before(library.Tokenizer, name, training)
+    for name in ("enable_padding", "enable_truncation"):
+        _before(library.Tokenizer, name, sizing)
+
+
+def _watch_datasets(module: Any) -> None:
+    def mapping(dataset: Any, *_: Any, **options: Any) -> None:
+        name = "batch_size" if options.get("batched") else "writer_batch_size"
+        batch_rows = options.get(name, 1000)
+        if dataset.cache_files and not options.get("keep_in_memory") and batch_rows > 0:
+            note("map", rows=len(dataset) / (options.get("num_proc") or 1), batch_rows=batch_rows)
+
+    _before(module.Dataset, "map", mapping)
