@@ -32,8 +32,18 @@ _PIECES_BELOW_LINES = 100
 _HEADER, _WIDEST, _LONGEST = -3.0, -2.0, -1.0  # keys below every threshold
 
 
+class Form(NamedTuple):
+    """How a sample differs from the usual, to test what a build's cost follows."""
+
+    has_longest: bool = True
+    repeats: int = 1  # of each drawn record
+
+
+USUAL = Form()
+
+
 class Drawn(NamedTuple):
-    """A sample's measure. The shares leave out what is pinned."""
+    """A sample's measure. The counts of records leave out what is pinned."""
 
     record_count: int
     size_bytes: int
@@ -89,18 +99,14 @@ class Pool:
         free_bytes = self._limit_bytes - sum(self.pinned_bytes.values())
         return bisect.bisect_right(self._running_bytes, free_bytes) - 1
 
-    def measure(self, count: int, *, with_longest: bool = True) -> Drawn:
-        pinned_bytes = sum(self.pinned_bytes.values())
-        drawn_bytes = self._running_bytes[count]
-        pinned_count = sum(map(bool, self.pinned_bytes.values()))
-        return Drawn(
-            count,
-            drawn_bytes + pinned_bytes - (0 if with_longest else self.longest_pinned_bytes),
-            min(1.0, drawn_bytes / max(self.total_bytes - pinned_bytes, 1)),
-            min(1.0, count / max(self.record_count - pinned_count, 1)),
-        )
+    def measure(self, count: int, form: Form = USUAL) -> Drawn:
+        size_bytes = self._running_bytes[count] * form.repeats + sum(self.pinned_bytes.values())
+        size_bytes -= 0 if form.has_longest else self.longest_pinned_bytes
+        free_count = max(self.record_count - sum(map(bool, self.pinned_bytes.values())), 1)
+        count *= form.repeats
+        return Drawn(count, size_bytes, size_bytes / self.total_bytes, min(1, count / free_count))
 
-    def write(self, count: int, paths: Sequence[str], *, with_longest: bool = True) -> list[str]:
+    def write(self, count: int, paths: Sequence[str], form: Form = USUAL) -> list[str]:
         """Write a sample in each source's own format. Returns the paths that got records."""
         threshold = self._keys[count - 1] if count else -0.5
         written = []
@@ -111,7 +117,7 @@ class Pool:
                 for key, record in itertools.chain.from_iterable(kept for _, kept in blocks):
                     if key == _HEADER:
                         header.append(record)
-                    elif key <= threshold and (with_longest or key != _LONGEST):
+                    elif key <= threshold and (form.has_longest or key != _LONGEST):
                         if out is None:
                             os.makedirs(os.path.dirname(paths[index]), exist_ok=True)
                             out = stack.enter_context(
@@ -119,14 +125,13 @@ class Pool:
                             )
                             out.write(b"".join(header))
                             written.append(paths[index])
-                        out.write(record)
+                        is_whole = key >= 0 and record.rstrip(b"\0").endswith((b"\n", b"\r", b" "))
+                        out.write(record * form.repeats if is_whole else record)
         return written
 
     def drawn_records(self, count: int) -> Iterator[bytes]:
         threshold = self._keys[count - 1]
-        return (
-            record for _, kept in self._stored() for key, record in kept if 0 <= key <= threshold
-        )
+        return (record for _, kept in self._stored() for key, record in kept if key <= threshold)
 
     def _stored(self) -> Iterator[tuple[int, list[tuple[float, bytes]]]]:
         with open(self._path, "rb") as file:

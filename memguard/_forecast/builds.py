@@ -80,6 +80,7 @@ def _call_in_trial(
     function: Any, sample: object, keywords: dict[str, Any], preload: Sequence[str]
 ) -> None:
     notes: Any = sys.modules["_memguard_notes"]
+    notes.note("loaded", used=own_use_bytes())
     for name in preload:
         with suppress(Exception):
             importlib.import_module(name)

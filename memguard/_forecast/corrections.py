@@ -6,14 +6,16 @@ import dataclasses
 from collections.abc import Iterator
 
 from memguard._corpus.findings import Finding
+from memguard._corpus.pool import Form
 from memguard._corpus.scan import Scan
-from memguard._forecast.model import Growth
+from memguard._forecast.model import Growth, interpolated
 from memguard._forecast.series import Series
 from memguard._forecast.trial import Run
 from memguard._sizes import MIB, format_bytes
 
 # Without a scan, one unseen emoji can triple the cost of reading, and lines may be unlike the rest.
 _UNSCANNED_LOW, _UNSCANNED_HIGH = 0.7, 3.0
+_USUAL_BATCH = 1000
 _CLEAR_BYTES = 2 * MIB
 
 
@@ -31,6 +33,25 @@ def scaled(growth: Growth, low: float = 1, peak: float = 1, high: float = 1) -> 
 def without_scan(growth: Growth) -> tuple[Growth, Finding]:
     text = "The file was not scanned, so a long line or a wide character may have been missed."
     return scaled(growth, low=_UNSCANNED_LOW, high=_UNSCANNED_HIGH), Finding("not_scanned", text)
+
+
+def distinct_share(series: Series) -> float | None:
+    """How much of the growth follows distinct items: what is saved when records are repeats."""
+    samples, finished = series.runner.samples, series.finished
+    top = finished[-1].drawn
+    form = Form(repeats=8 if top.record_count >= 400 else 4)
+    count = top.record_count // form.repeats
+    while count and samples.measure(count, form).byte_share > top.byte_share:
+        count = count * 9 // 10
+    if not count or not samples.can_repeat:
+        return None
+    run = series.extra(count, "Trial on repeated records", form=form)
+    points = [(each.drawn.byte_share, each.peak_bytes) for each in finished]
+    shares = (samples.measure(count).byte_share, run.drawn.byte_share)
+    once_bytes, fresh_bytes = (interpolated(points, share) for share in shares)
+    if not run.has_finished or fresh_bytes <= once_bytes:
+        return None
+    return min(max((fresh_bytes - run.peak_bytes) / (fresh_bytes - once_bytes), 0), 1)
 
 
 def for_outlier(
@@ -53,7 +74,7 @@ def for_outlier(
     is_telling = unseen > 1.1 or pinned_bytes > 0.05 * top.drawn.size_bytes
     if not is_telling and not series.has_time_for(4 * series.seconds_for(count)):
         return growth, []
-    bare = series.extra(count, "Trial without the longest line", with_longest=False)
+    bare = series.extra(count, "Trial without the longest line", form=Form(has_longest=False))
     if not bare.has_finished:
         return growth, []
     findings = []
@@ -82,7 +103,7 @@ def for_outlier(
 def _with_hidden_growth(growth: Growth, series: Series, bare: Run) -> Growth:
     """Memory that the longest line took and freed is reused, so the rest seems to cost nothing."""
     count = bare.drawn.record_count // 3 or 1
-    small = series.extra(count, "Trial without the longest line", with_longest=False)
+    small = series.extra(count, "Trial without the longest line", form=Form(has_longest=False))
     gap = bare.drawn.byte_share - small.drawn.byte_share
     if not small.has_finished or gap <= 0:
         return growth
@@ -107,6 +128,20 @@ def for_batches(growth: Growth, top: Run) -> Growth:
     return dataclasses.replace(growth, low_bytes=low_bytes, peak_bytes=peak_bytes)
 
 
+def few_records(growth: Growth, top: Run) -> Iterator[Finding]:
+    count = top.drawn.record_count
+    if (
+        growth.shape == "linear"
+        and count < _USUAL_BATCH
+        and count / top.drawn.record_share > _USUAL_BATCH
+    ):
+        yield Finding(
+            "few_records",
+            f"No sample had more than {count:,} records. A build that streams in larger batches "
+            "levels off, and needs less than this.",
+        )
+
+
 def noticed(runs: list[Run]) -> Iterator[Finding]:
     notes = {event: note for run in runs for event, note in run.notes.items()}
     if note := notes.get("placeholder_max_length"):
@@ -119,5 +154,5 @@ def noticed(runs: list[Run]) -> Iterator[Finding]:
         yield Finding(
             "no_pre_tokenizer",
             "The tokenizer is trained with no pre-tokenizer, so whole lines count as words and "
-            "take many times the memory. Adding one, or training on a sample, changes the vocabulary.",
+            "take far more memory. Adding one, or training on a sample, changes the vocabulary.",
         )

@@ -77,8 +77,13 @@ class Forecaster:
 
     def _offset_bytes(self) -> int:
         starts = [run.start_bytes for run in self.series.runs if run.start_bytes]
-        if self.caller_bytes is None or not starts:
+        if not starts:
             return 0
+        if self.caller_bytes is None:  # a real run has none of the modules that load a trial
+            notes = self.series.runs[0].notes
+            return -int(
+                notes["loaded"]["used"] - (notes["launch"]["used"] or notes["loaded"]["used"])
+            )
         return self.caller_bytes - min(starts[1:] or starts)  # the first has not preloaded imports
 
     def _growth(self) -> Growth:
@@ -87,7 +92,7 @@ class Forecaster:
         series.climb()
         self._raise_failure(series.runs[-1])
         top = series.finished[-1]
-        extra_count = 1 + len(series.settings) + samples.has_outlier
+        extra_count = 2 + len(series.settings) + samples.has_outlier
         series.fill(reserved_s=extra_count * series.seconds_for(top.drawn.record_count))
         finished = series.finished
         if len(finished) < 3:
@@ -97,7 +102,13 @@ class Forecaster:
             )
         self._check_that_size_matters(finished[0], top)
         points = [Point(r.drawn.byte_share, r.drawn.record_share, r.peak_bytes) for r in finished]
-        growth = fit_growth(points, lambda: samples.distinct_curves(top.drawn.record_count))
+        growth = fit_growth(
+            points,
+            lambda: corrections.distinct_share(series),
+            lambda: samples.distinct_curves(top.drawn.record_count),
+        )
+        if not getattr(series.runner.build, "is_recipe", False):
+            self._findings += corrections.few_records(growth, top)
         if isinstance(samples, Files) and self.scan and samples.pool.cut == "lines":
             seen = (samples.pool.longest_pinned_bytes, samples.pool.longest_drawn_bytes)
             growth, findings = corrections.for_outlier(growth, series, self.scan, *seen)

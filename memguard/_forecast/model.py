@@ -1,10 +1,12 @@
 """Fits the growth of a few trials, and carries it to the whole input with a range.
 
 The candidates are `base + scale * share ** power`, each fitted with and without the smallest
-trials, which start-up costs distort. Powers 1 and 2 are favoured, since most builds follow them and
-a free power is unstable on small samples. A power below 1 is not carried on as it is: the count of
-distinct items bends further as a text grows, so the curves of words and word pairs in this very
-input say how much. The range covers every candidate that the trials cannot tell from the best.
+trials, which start-up distorts. The range covers all that the trials cannot tell from the best.
+
+A free power is unstable on small samples, and a curve that bends down has two causes with very
+different ends: a cache that fills and leaves a straight line, or a count of distinct items. One
+more trial, on repeated records, tells them apart. For the first, powers 1 and 2 are favoured. For
+the second, the input's own curves of distinct words and word pairs say how the bend goes on.
 """
 
 from __future__ import annotations
@@ -20,12 +22,15 @@ from memguard._sizes import KIB, MIB
 Curve = Sequence[tuple[float, float]]  # (share of the input, figure), at rising shares
 
 _POWERS = [step / 40 for step in range(2, 121)]
-_NOISE_BYTES, _NOISE_SHARE = 300 * KIB, 0.015  # of repeated trials; allocators grow in steps
-# Scores are chi-squared values.
-_FREE_POWER_COST, _SQUARE_COST, _DROP_COST, _PLAUSIBLE_WITHIN = 5.0, 1.0, 3.0, 3.0
+_NOISE_BYTES, _NOISE_SHARE = 50 * KIB, 0.01  # of repeated trials
+_TABLE_NOISE_SHARE = 0.1  # hash tables grow by doubling
+# Costs are added to chi-squared values.
+_FREE_POWER_COST, _SQUARE_COST, _DROP_COST, _PLAUSIBLE_WITHIN = 8.0, 1.0, 1.5, 2.5
+_STRAIGHT_BELOW = 2.0  # misfit for each spare point
 # How far low and high lie from the forecast at the least, as factors on the growth.
-_SPREADS = {"flat": 1.5, "linear": 1.12, "slowing": 1.4, "faster": 1.25}
+_SPREADS = {"flat": 1.5, "linear": 1.15, "slowing": 1.5, "faster": 1.35}
 _LEAST_SPREAD_BYTES = MIB
+_DISTINCT_FROM, _DISTINCT_UP_TO = 0.2, 0.8  # a share outside these is noise around none or all
 
 
 class Point(NamedTuple):
@@ -64,54 +69,114 @@ class _Fit(NamedTuple):
     top_share: float
 
 
-def fit_growth(points: Sequence[Point], distinct_curves: Callable[[], Sequence[Curve]]) -> Growth:
-    """`points` are at rising shares, at least three of them."""
-    fits = list(_fits(points))
-    # Where even the best fit misses by more than noise, as with tables that double, so may all.
-    noise = max(
-        1.0,
-        min(f.misfit / f.spare_count for f in fits if f.spare_count >= len(points) - 3)
-        if len(points) > 3
-        else 1.0,
+class _Outlook(NamedTuple):
+    power: float
+    low_bytes: float
+    peak_bytes: float
+    high_bytes: float
+
+
+def fit_growth(
+    points: Sequence[Point],
+    measure_distinct_share: Callable[[], float | None],
+    count_distinct: Callable[[], Sequence[Curve]],
+) -> Growth:
+    """`points` are at rising shares, at least three. The two functions are called only if needed."""
+    base_bytes, top_bytes = min(p.peak_bytes for p in points), max(p.peak_bytes for p in points)
+    fits = list(_fits(points, _NOISE_SHARE))
+    outlook = _outlook(fits, _plain_cost)
+    is_straight = any(
+        fit.power == 1
+        and fit.spare_count == len(points) - 2 > 0
+        and fit.misfit < _STRAIGHT_BELOW * fit.spare_count
+        for fit in fits
     )
-    scored = sorted((fit.misfit / noise + fit.cost, fit) for fit in fits)
-    best = scored[0][1]
+    is_flat = outlook.peak_bytes - base_bytes < 2 * (top_bytes - base_bytes) + _LEAST_SPREAD_BYTES
+    is_flat &= points[-1].byte_share < 0.2
+    if not (is_straight or is_flat or outlook.power >= 1.5):
+        distinct_share = measure_distinct_share()
+        if distinct_share is not None:
+            outlook = _outlook([fit for fit in fits if fit.power >= 1], _plain_cost)
+            weight = (distinct_share - _DISTINCT_FROM) / (_DISTINCT_UP_TO - _DISTINCT_FROM)
+            if weight > 0:
+                outlook = _blend(
+                    _distinct_outlook(points, count_distinct()), outlook, min(weight, 1)
+                )
+    shape = "slowing" if outlook.power < 0.95 else "faster" if outlook.power > 1.05 else "linear"
+    shape, peak_bytes = "flat" if is_flat else shape, max(outlook.peak_bytes, top_bytes)
+    grown_bytes, spread = peak_bytes - base_bytes, _SPREADS[shape]
+    low_bytes = max(min(outlook.low_bytes, base_bytes + grown_bytes / spread), top_bytes)
+    high_bytes = max(outlook.high_bytes, base_bytes + grown_bytes * spread)
+    figures = (low_bytes - _LEAST_SPREAD_BYTES, peak_bytes, high_bytes + _LEAST_SPREAD_BYTES)
+    return Growth(shape, base_bytes, points[-1], *figures)
+
+
+def interpolated(curve: Curve, x: float) -> float:
+    """On the straight line through the two nearest points."""
+    index = min(max(bisect.bisect(curve, (x, math.inf)), 1), len(curve) - 1)
+    (x0, y0), (x1, y1) = curve[index - 1], curve[index]
+    return y1 if x0 == x1 else y0 + (y1 - y0) * (x - x0) / (x1 - x0)
+
+
+def _plain_cost(power: float) -> float:
+    return {1.0: 0, 2.0: _SQUARE_COST}.get(power, _FREE_POWER_COST)
+
+
+def _outlook(
+    fits: Sequence[_Fit],
+    cost_of: Callable[[float], float],
+    factor_of: Callable[[float, float], float] = lambda power, share: math.pow(share, -power),
+) -> _Outlook:
+    # Where even the best fit misses by more than the usual noise, so may all.
+    most_spare = max(fit.spare_count for fit in fits)
+    noise = max(1.0, min(f.misfit / f.spare_count for f in fits if 2 * f.spare_count > most_spare))
+    scored = sorted((fit.misfit / noise + fit.cost + cost_of(fit.power), fit) for fit in fits)
     plausible = [fit for score, fit in scored if score < scored[0][0] + _PLAUSIBLE_WITHIN]
-    curves = distinct_curves() if any(0.3 < fit.power < 0.95 for fit in plausible) else ()
 
     def whole(fit: _Fit, errors: float = 0) -> float:
         scale_bytes = max(0, fit.scale_bytes + errors * fit.scale_error_bytes * math.sqrt(noise))
-        return fit.base_bytes + scale_bytes * _factor(fit.power, fit.top_share, curves)
+        return fit.base_bytes + scale_bytes * factor_of(fit.power, fit.top_share)
 
-    base_bytes, top_bytes = min(p.peak_bytes for p in points), max(p.peak_bytes for p in points)
-    peak_bytes = max(whole(best), top_bytes)
-    is_flat = peak_bytes - base_bytes < 1.5 * (top_bytes - base_bytes) + _LEAST_SPREAD_BYTES
-    shape = "slowing" if best.power < 0.95 else "faster" if best.power > 1.05 else "linear"
-    shape = "flat" if is_flat and points[-1].byte_share < 0.5 else shape
-    grown_bytes, spread = peak_bytes - base_bytes, _SPREADS[shape]
-    lows = [base_bytes + grown_bytes / spread, *(whole(fit, -1.5) for fit in plausible)]
-    highs = [base_bytes + grown_bytes * spread, *(whole(fit, 1.5) for fit in plausible)]
-    low_bytes = max(min(lows), top_bytes) - _LEAST_SPREAD_BYTES
-    return Growth(
-        shape, base_bytes, points[-1], low_bytes, peak_bytes, max(highs) + _LEAST_SPREAD_BYTES
+    lows, highs = ([whole(fit, errors) for fit in plausible] for errors in (-1, 1))
+    return _Outlook(plausible[0].power, min(lows), whole(plausible[0]), max(highs))
+
+
+def _distinct_outlook(points: Sequence[Point], curves: Sequence[Curve]) -> _Outlook:
+    span = -math.log(points[-1].byte_share)
+    known = [(0.0, 0.0), (1.0, span)]  # a power among the trials, and the log of its factor
+    for curve in curves:
+        logs = [(math.log(x), math.log(y)) for x, y in curve if x > 0 and y > 0]
+        if len(logs) > 1 and logs[0][0] < logs[1][0]:
+            power = (logs[1][1] - logs[0][1]) / (logs[1][0] - logs[0][0])
+            if 0.05 < power < 0.98:
+                known.append((power, interpolated(logs, 0) - interpolated(logs, -span)))
+    known.sort()
+    usual = [power for power, _ in known[1:]]
+    fits = [fit for fit in _fits(points, _TABLE_NOISE_SHARE, measures=1) if fit.power <= 1]
+    return _outlook(
+        [fit for fit in fits if fit.spare_count == len(points) - 2],
+        lambda power: 20 * min(abs(power - each) for each in usual) + (power == 1),
+        lambda power, _: math.exp(interpolated(known, power)),
     )
 
 
-def _fits(points: Sequence[Point]) -> Iterator[_Fit]:
+def _blend(first: _Outlook, second: _Outlook, weight: float) -> _Outlook:
+    return _Outlook(*(weight * a + (1 - weight) * b for a, b in zip(first, second, strict=True)))
+
+
+def _fits(points: Sequence[Point], noise_share: float, measures: int = 2) -> Iterator[_Fit]:
     base_bytes = min(point.peak_bytes for point in points)
-    noises = [_NOISE_BYTES + _NOISE_SHARE * (point.peak_bytes - base_bytes) for point in points]
-    for measure in range(2):  # the cost may follow the bytes or the number of records
+    noises = [_NOISE_BYTES + noise_share * (point.peak_bytes - base_bytes) for point in points]
+    for measure in range(measures):  # the cost may follow the bytes or the number of records
         for dropped in range(len(points) - 2):
             kept = points[dropped:]
-            if dropped and kept[0][measure] > 0.55 * kept[-1][measure]:
+            if dropped and kept[0].record_share > 0.55 * kept[-1].record_share:
                 break
             for power in _POWERS:
-                is_free = power not in (1, 2)
-                cost = _FREE_POWER_COST if is_free else _SQUARE_COST * (power - 1)
                 top_share = kept[-1][measure]
                 xs = [(point[measure] / top_share) ** power for point in kept]
                 line = _line(xs, [point.peak_bytes for point in kept], noises[dropped:])
-                cost += dropped * _DROP_COST + measure
+                cost = dropped * _DROP_COST + measure
                 yield _Fit(power, line[0], cost, len(kept) - 2, *line[1:], top_share)
 
 
@@ -128,28 +193,3 @@ def _line(
     intercept = mean_y - slope * mean_x
     misfit = sum(weight * (y - intercept - slope * x) ** 2 for x, y, weight in rows)
     return misfit, intercept, slope, spread**-0.5
-
-
-def _factor(power: float, share: float, curves: Sequence[Curve]) -> float:
-    """How many times the largest trial's growth the whole input's is."""
-    span = -math.log(share)
-    known = [(0.0, 0.0), (1.0, span)]  # a power among the trials, and the log of its factor
-    for curve in curves:
-        logs = [(math.log(x), math.log(y)) for x, y in curve if x > 0 and y > 0]
-        if len(logs) < 2 or logs[0][0] == logs[1][0]:
-            continue
-        local, last = (_slope(*pair) for pair in (logs[:2], logs[-2:]))
-        whole = logs[-1][1] - last * logs[-1][0]
-        if 0.05 < local < 0.98:
-            known.append((local, (whole - logs[1][1]) * span / max(-logs[1][0], 1e-9)))
-    if power >= 1:
-        return math.exp(power * span)
-    known.sort()
-    index = bisect.bisect(known, (power, math.inf))
-    return math.exp(
-        known[index][1] + _slope(*known[index - 1 : index + 1]) * (power - known[index][0])
-    )
-
-
-def _slope(first: tuple[float, float], second: tuple[float, float]) -> float:
-    return (second[1] - first[1]) / (second[0] - first[0])

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import itertools
 import os
+import pickle
 import random
 from collections.abc import Sequence
 from typing import Any
 
+import cloudpickle
+
 from memguard._corpus.blocks import GOLDEN_STEP, read_blocks
 from memguard._corpus.distinct import count_distinct
-from memguard._corpus.pool import Drawn, Pool
+from memguard._corpus.pool import USUAL, Drawn, Form, Pool
 from memguard._errors import InputError
 from memguard._forecast.result import Unit
 from memguard._resize.batches import item_bytes
@@ -28,11 +31,12 @@ class Samples:
     first_count: int  # small enough for any build to finish at once
     label: str
     has_outlier = False
+    can_repeat = False
 
-    def measure(self, count: int, with_longest: bool = True) -> Drawn:
+    def measure(self, count: int, form: Form = USUAL) -> Drawn:
         return Drawn(count, count, count / self.total, count / self.total)
 
-    def make(self, count: int, folder: str, with_longest: bool = True) -> object:
+    def make(self, count: int, folder: str, form: Form = USUAL) -> object:
         raise NotImplementedError
 
     def distinct_curves(self, count: int) -> list[list[tuple[float, float]]]:
@@ -45,7 +49,7 @@ class Counts(Samples):
         self.total, self.most_count, self.label = total, limit, f"n = {total:,}"
         self.first_count = min(limit, 1000)
 
-    def make(self, count: int, folder: str, with_longest: bool = True) -> object:
+    def make(self, count: int, folder: str, form: Form = USUAL) -> object:
         return count
 
 
@@ -71,16 +75,20 @@ class Items(Samples):
             drawn[order[step]] = None
         self._drawn = list(drawn)
         self.most_count, self.first_count = len(drawn), min(len(drawn), 1000)
-        self._rest_bytes = sum(self._sizes) - sum(self._sizes[index] for index in self._pinned)
+        self.can_repeat = bool(self._sizes)
+        self._bytes = sum(self._sizes)
 
-    def measure(self, count: int, with_longest: bool = True) -> Drawn:
-        share = count / (self.total - len(self._pinned))
-        drawn_bytes = sum(self._sizes[index] for index in self._drawn[:count]) if self._sizes else 0
-        byte_share = drawn_bytes / self._rest_bytes if self._rest_bytes else share
-        return Drawn(count, count + len(self._pinned), byte_share or share, share)
+    def measure(self, count: int, form: Form = USUAL) -> Drawn:
+        share = count * form.repeats / (self.total - len(self._pinned))
+        indexes = self._indexes(count, form)
+        byte_share = sum(self._sizes[i] for i in indexes) / self._bytes if self._bytes else share
+        return Drawn(count * form.repeats, len(indexes), byte_share or share, share)
 
-    def make(self, count: int, folder: str, with_longest: bool = True) -> object:
-        items, indexes = self._items, sorted(self._drawn[:count] + self._pinned)
+    def _indexes(self, count: int, form: Form) -> list[int]:
+        return sorted(self._drawn[:count] * form.repeats + self._pinned)
+
+    def make(self, count: int, folder: str, form: Form = USUAL) -> object:
+        items, indexes = self._items, self._indexes(count, form)
         if isinstance(items, range):
             return items[:count]
         if hasattr(items, "iloc"):
@@ -94,14 +102,16 @@ class Items(Samples):
         if hasattr(items, "shape"):
             return items[indexes]
         chosen = [items[index] for index in indexes]
+        if form.repeats > 1:  # or each repeat would be the same object
+            chosen = [pickle.loads(cloudpickle.dumps(item)) for item in chosen]
         return tuple(chosen) if isinstance(items, tuple) else chosen
 
     def distinct_curves(self, count: int) -> list[list[tuple[float, float]]]:
         if not self._sizes or not isinstance(self._items[0], str):
             return []
-        stride = max(1, self._rest_bytes // _DISTINCT_READ_BYTES)
+        stride = max(1, self._bytes // _DISTINCT_READ_BYTES)
         parts = [
-            self._drawn[: max(1, count // 4)],
+            self._drawn[: max(1, count // 8)],
             self._drawn[:count],
             range(0, self.total, stride),
         ]
@@ -113,6 +123,7 @@ class Files(Samples):
     """A sample has the form of what was given: a path, a folder or a list of paths."""
 
     unit: Unit = "bytes"
+    can_repeat = True
 
     def __init__(self, given: Any, pool: Pool, seed: int) -> None:
         self.pool, self._given, self._seed = pool, given, seed
@@ -129,19 +140,19 @@ class Files(Samples):
             self.first_count = min(self.most_count, max(1, int(MIB / 4 / mean_bytes)))
             self.has_outlier = pool.longest_pinned_bytes > max(20 * mean_bytes, 2048)
 
-    def measure(self, count: int, with_longest: bool = True) -> Drawn:
-        return self.pool.measure(count, with_longest=with_longest)
+    def measure(self, count: int, form: Form = USUAL) -> Drawn:
+        return self.pool.measure(count, form)
 
-    def make(self, count: int, folder: str, with_longest: bool = True) -> object:
+    def make(self, count: int, folder: str, form: Form = USUAL) -> object:
         paths = [os.path.join(folder, name) for name in self.names]
-        written = self.pool.write(count, paths, with_longest=with_longest)
+        written = self.pool.write(count, paths, form)
         if self._is_list:
             return written
         path = os.path.join(folder, os.path.basename(os.path.abspath(self._given)))
         return path if isinstance(self._given, str) else type(self._given)(path)
 
     def distinct_curves(self, count: int) -> list[list[tuple[float, float]]]:
-        pool, counts = self.pool, [max(1, count // 4), count]
+        pool, counts = self.pool, [max(1, count // 8), count]
         shares = [pool.measure(each).byte_share for each in counts]
         figures = [count_distinct(pool.drawn_records(each)) for each in counts]
         share = min(1.0, _DISTINCT_READ_BYTES / self.total)

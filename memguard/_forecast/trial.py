@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from memguard._corpus.pool import Drawn
+from memguard._corpus.pool import USUAL, Drawn, Form
 from memguard._errors import ChildFailed
 from memguard._forecast import confine
 from memguard._forecast.builds import Build, FunctionBuild
@@ -63,7 +63,7 @@ class Runner:
         settings: Mapping[str, int],
         *,
         timeout_s: float,
-        with_longest: bool = True,
+        form: Form = USUAL,
         trace: tuple[str, str] | None = None,  # from which event, and into which file
     ) -> Run:
         folder = os.path.join(os.path.realpath(self.scratch), "trial")
@@ -71,7 +71,7 @@ class Runner:
         for name in ("sample", "tmp", "overlay"):
             os.makedirs(os.path.join(folder, name))
         try:
-            sample = self.samples.make(count, sample_folder, with_longest)
+            sample = self.samples.make(count, sample_folder, form)
             watched = _Reads(sample_folder) if self.samples.unit == "bytes" else None
             launch = self.build.prepare(sample, settings, folder)
             errors: collections.deque[str] = collections.deque(maxlen=20)
@@ -89,7 +89,7 @@ class Runner:
                 child, self.cap, on_reading=readings, timeout_s=timeout_s, longest_poll_s=_POLL_S
             )
             require(0)
-            run = readings.run(self.samples.measure(count, with_longest), ending, _notes(folder))
+            run = readings.run(self.samples.measure(count, form), ending, _notes(folder))
             run.has_read_sample = "open" in run.notes or (watched.was_read() if watched else None)
             self._judge(run, ending, folder, "".join(errors))
             return run

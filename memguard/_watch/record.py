@@ -107,6 +107,16 @@ def dead_records() -> list[Record]:
     return sorted(filter(None, map(_read_if_dead, paths)), reverse=True, key=lambda each: each.time)
 
 
+def take_unseen() -> Record | None:
+    """The newest record, unless an earlier call returned it. Its name keeps the mark."""
+    newest = next(iter(dead_records()), None)
+    if newest is None or newest.path.endswith(".seen.json"):
+        return None
+    with suppress(OSError):
+        os.rename(newest.path, newest.path.removesuffix(".json") + ".seen.json")
+    return newest
+
+
 def forget(path: str) -> None:
     with suppress(OSError):
         os.unlink(path)

@@ -27,6 +27,7 @@ def start(plan: dict[str, Any]) -> None:
     global _descriptor
     _plan.update(plan)
     _descriptor = os.open(plan["notes"], os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    note("launch", used=_memory().get("used"))
     if plan["sample"]:
         sys.addaudithook(_note_first_open)
     _watch_imports()

@@ -1,0 +1,63 @@
+"""Dask: a task that outgrows its worker fails with `BudgetExceeded`, and the worker lives.
+
+client.register_plugin(memguard.dask.GuardPlugin())
+"""
+
+from __future__ import annotations
+
+import functools as _functools
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import Any as _Any
+
+from memguard import _errors, _sizes
+from memguard._resize.dask_tasks import TaskRunner as _TaskRunner
+
+if _TYPE_CHECKING:
+    import distributed as _distributed
+else:
+    _distributed = _errors.import_extra("distributed", "memguard.dask")
+
+__all__ = ["GuardPlugin"]
+
+# Both take the task's callable first, and catch whatever it raises.
+_RUNNER_NAMES = ("_run_task_simple", "apply_function_simple")
+
+
+class GuardPlugin(_distributed.WorkerPlugin):  # type: ignore[misc]
+    """Guards each task on each worker, just below where the nanny would kill the worker.
+
+    A guard measures the whole worker, so all its running tasks are stopped together. Each is then
+    run once more, alone and with the worker's data spilled. Only one that fails again is an error.
+
+    `budget` lowers the limit; a share such as "80%" is one of the worker's memory limit.
+    """
+
+    name = "memguard"
+    idempotent = False
+
+    def __init__(self, *, budget: int | str | None = None) -> None:
+        if budget is not None:
+            _sizes.parse_budget(budget)
+        self.budget = budget
+
+    def setup(self, worker: _Any) -> None:
+        module = _distributed.worker
+        name = next((name for name in _RUNNER_NAMES if hasattr(module, name)), None)
+        if name is None:
+            raise RuntimeError(f"memguard does not know distributed {_distributed.__version__}")
+        worker._memguard = _TaskRunner(worker, self.budget)
+        if getattr(getattr(module, name), "func", None) is not _run_guarded:
+            setattr(module, name, _functools.partial(_run_guarded, getattr(module, name)))
+
+    def teardown(self, worker: _Any) -> None:
+        worker._memguard = None
+        if not any(getattr(each, "_memguard", None) for each in type(worker)._instances):
+            for name in _RUNNER_NAMES:
+                current: _Any = getattr(_distributed.worker, name, None)
+                if getattr(current, "func", None) is _run_guarded:
+                    setattr(_distributed.worker, name, current.args[0])
+
+
+def _run_guarded(run: _Any, task: _Any, *arguments: _Any) -> _Any:
+    runner = getattr(_distributed.get_worker(), "_memguard", None)
+    return run(_functools.partial(runner.run, task) if runner else task, *arguments)
