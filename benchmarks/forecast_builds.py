@@ -84,7 +84,7 @@ def roberta(path):
 def wordpiece_ids(path):
     from tokenizers import Tokenizer
 
-    tokenizer = Tokenizer.from_pretrained("bert-base-uncased")
+    tokenizer = Tokenizer.from_pretrained("google-bert/bert-base-uncased")
     return [tokenizer.encode(line).ids for line in lines_of(path)]
 
 

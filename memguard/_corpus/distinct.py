@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import itertools
+import string
 import zlib
 from collections.abc import Iterable
 
 _MOST_KEPT = 30_000  # the count is then within about 1%
 _BATCH_RECORDS = 500
+_PUNCTUATION_TO_SPACE = bytes.maketrans(string.punctuation.encode(), b" " * 32)
 
 
 class _Sketch:
@@ -27,12 +29,14 @@ class _Sketch:
         return len(self._hashes) * (1 << 32) / self._bound
 
 
-def count_distinct(records: Iterable[bytes]) -> tuple[float, float]:
-    """Distinct words, and distinct pairs of neighbouring words."""
-    words, pairs, remaining = _Sketch(), _Sketch(), iter(records)
+def count_distinct(records: Iterable[bytes]) -> list[float]:
+    """Distinct words without their punctuation, words as they stand, and pairs of those."""
+    bare, words, pairs, remaining = _Sketch(), _Sketch(), _Sketch(), iter(records)
     while batch := list(itertools.islice(remaining, _BATCH_RECORDS)):
-        split = b" ".join(batch).split()
+        text = b" ".join(batch)
+        bare.add(map(zlib.crc32, set(text.translate(_PUNCTUATION_TO_SPACE).split())))
+        split = text.split()
         hashes = list(map(zlib.crc32, split))
         words.add(hashes)
         pairs.add(map(zlib.crc32, split[1:], hashes))
-    return words.count(), pairs.count()
+    return [bare.count(), words.count(), pairs.count()]

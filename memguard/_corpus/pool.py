@@ -108,7 +108,6 @@ class Pool:
 
     def write(self, count: int, paths: Sequence[str], form: Form = USUAL) -> list[str]:
         """Write a sample in each source's own format. Returns the paths that got records."""
-        threshold = self._keys[count - 1] if count else -0.5
         written = []
         for index, blocks in itertools.groupby(self._stored(), key=lambda block: block[0]):
             source, header = self.sources[index], [self.sources[index].mark]
@@ -117,7 +116,7 @@ class Pool:
                 for key, record in itertools.chain.from_iterable(kept for _, kept in blocks):
                     if key == _HEADER:
                         header.append(record)
-                    elif key <= threshold and (form.has_longest or key != _LONGEST):
+                    elif self._is_in(key, count, form):
                         if out is None:
                             os.makedirs(os.path.dirname(paths[index]), exist_ok=True)
                             out = stack.enter_context(
@@ -129,9 +128,12 @@ class Pool:
                         out.write(record * form.repeats if is_whole else record)
         return written
 
-    def drawn_records(self, count: int) -> Iterator[bytes]:
-        threshold = self._keys[count - 1]
-        return (record for _, kept in self._stored() for key, record in kept if key <= threshold)
+    def drawn_records(self, count: int, form: Form) -> Iterator[bytes]:
+        stored = (pair for _, kept in self._stored() for pair in kept)
+        return (record for key, record in stored if self._is_in(key, count, form))
+
+    def _is_in(self, key: float, count: int, form: Form) -> bool:
+        return key <= self._keys[count - 1] and (form.has_longest or key != _LONGEST)
 
     def _stored(self) -> Iterator[tuple[int, list[tuple[float, bytes]]]]:
         with open(self._path, "rb") as file:

@@ -16,6 +16,7 @@ from memguard._corpus.scan import Scan
 from memguard._forecast import advice, corrections
 from memguard._forecast.builds import FunctionBuild
 from memguard._forecast.model import Growth, Point, fit_growth
+from memguard._forecast.outlier import Outlier
 from memguard._forecast.result import CurvePoint, Forecast, HeldBy, Trial, Verdict
 from memguard._forecast.samples import Files
 from memguard._forecast.series import Series
@@ -89,10 +90,15 @@ class Forecaster:
     def _growth(self) -> Growth:
         series, samples = self.series, self.series.runner.samples
         self._start()
+        outlier = None
+        if isinstance(samples, Files) and self.scan and samples.pool.cut == "lines":
+            outlier = Outlier(series, samples.pool, self.scan)
         series.climb()
         self._raise_failure(series.runs[-1])
+        if outlier:
+            outlier.compare()
         top = series.finished[-1]
-        extra_count = 2 + len(series.settings) + samples.has_outlier
+        extra_count = 2 + len(series.settings)
         series.fill(reserved_s=extra_count * series.seconds_for(top.drawn.record_count))
         finished = series.finished
         if len(finished) < 3:
@@ -105,13 +111,12 @@ class Forecaster:
         growth = fit_growth(
             points,
             lambda: corrections.distinct_share(series),
-            lambda: samples.distinct_curves(top.drawn.record_count),
+            lambda: samples.distinct_curves(top.drawn.record_count, series.form),
         )
         if not getattr(series.runner.build, "is_recipe", False):
             self._findings += corrections.few_records(growth, top)
-        if isinstance(samples, Files) and self.scan and samples.pool.cut == "lines":
-            seen = (samples.pool.longest_pinned_bytes, samples.pool.longest_drawn_bytes)
-            growth, findings = corrections.for_outlier(growth, series, self.scan, *seen)
+        if outlier:
+            growth, findings = outlier.apply(growth)
             self._findings[:0] = findings
         elif isinstance(samples, Files) and not self.scan:
             growth, finding = corrections.without_scan(growth)

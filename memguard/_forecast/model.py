@@ -26,7 +26,8 @@ _NOISE_BYTES, _NOISE_SHARE = 50 * KIB, 0.01  # of repeated trials
 _TABLE_NOISE_SHARE = 0.1  # hash tables grow by doubling
 # Costs are added to chi-squared values.
 _FREE_POWER_COST, _SQUARE_COST, _DROP_COST, _PLAUSIBLE_WITHIN = 8.0, 1.0, 1.5, 2.5
-_STRAIGHT_BELOW = 2.0  # misfit for each spare point
+_CLEAN_BELOW = 2.0  # misfit for each spare point
+_CLEAR_BEND_BELOW = 0.6  # a power that no straight line could be taken for
 # How far low and high lie from the forecast at the least, as factors on the growth.
 _SPREADS = {"flat": 1.5, "linear": 1.15, "slowing": 1.5, "faster": 1.35}
 _LEAST_SPREAD_BYTES = MIB
@@ -81,27 +82,25 @@ def fit_growth(
     measure_distinct_share: Callable[[], float | None],
     count_distinct: Callable[[], Sequence[Curve]],
 ) -> Growth:
-    """`points` are at rising shares, at least three. The two functions are called only if needed."""
+    """`points` are at rising shares, at least three. The functions are called only if needed."""
     base_bytes, top_bytes = min(p.peak_bytes for p in points), max(p.peak_bytes for p in points)
     fits = list(_fits(points, _NOISE_SHARE))
     outlook = _outlook(fits, _plain_cost)
-    is_straight = any(
-        fit.power == 1
-        and fit.spare_count == len(points) - 2 > 0
-        and fit.misfit < _STRAIGHT_BELOW * fit.spare_count
-        for fit in fits
+    whole_fits = [fit for fit in fits if fit.spare_count == len(points) - 2]
+    is_clean = any(
+        f.power in (1, 2) and f.misfit < _CLEAN_BELOW * f.spare_count for f in whole_fits
     )
     is_flat = outlook.peak_bytes - base_bytes < 2 * (top_bytes - base_bytes) + _LEAST_SPREAD_BYTES
     is_flat &= points[-1].byte_share < 0.2
-    if not (is_straight or is_flat or outlook.power >= 1.5):
-        distinct_share = measure_distinct_share()
-        if distinct_share is not None:
-            outlook = _outlook([fit for fit in fits if fit.power >= 1], _plain_cost)
-            weight = (distinct_share - _DISTINCT_FROM) / (_DISTINCT_UP_TO - _DISTINCT_FROM)
-            if weight > 0:
-                outlook = _blend(
-                    _distinct_outlook(points, count_distinct()), outlook, min(weight, 1)
-                )
+    if not (is_clean or is_flat):
+        weight = ((measure_distinct_share() or 0) - _DISTINCT_FROM) / (
+            _DISTINCT_UP_TO - _DISTINCT_FROM
+        )
+        if weight < 1 and outlook.power < 1:  # the bend may be a cache that has filled
+            straight = _outlook([fit for fit in fits if fit.power == 1], _plain_cost)
+            outlook = outlook._replace(high_bytes=max(outlook.high_bytes, straight.peak_bytes))
+        if weight > 0:
+            outlook = _blend(_distinct_outlook(points, count_distinct()), outlook, min(weight, 1))
     shape = "slowing" if outlook.power < 0.95 else "faster" if outlook.power > 1.05 else "linear"
     shape, peak_bytes = "flat" if is_flat else shape, max(outlook.peak_bytes, top_bytes)
     grown_bytes, spread = peak_bytes - base_bytes, _SPREADS[shape]
@@ -119,6 +118,8 @@ def interpolated(curve: Curve, x: float) -> float:
 
 
 def _plain_cost(power: float) -> float:
+    if power < _CLEAR_BEND_BELOW:
+        return _SQUARE_COST
     return {1.0: 0, 2.0: _SQUARE_COST}.get(power, _FREE_POWER_COST)
 
 
@@ -152,6 +153,8 @@ def _distinct_outlook(points: Sequence[Point], curves: Sequence[Curve]) -> _Outl
                 known.append((power, interpolated(logs, 0) - interpolated(logs, -span)))
     known.sort()
     usual = [power for power, _ in known[1:]]
+    small_count = sum(point.byte_share < points[-1].byte_share / 10 for point in points[1:-2])
+    points = [points[0], *points[1 + small_count :]]  # the curves are measured over the same sizes
     fits = [fit for fit in _fits(points, _TABLE_NOISE_SHARE, measures=1) if fit.power <= 1]
     return _outlook(
         [fit for fit in fits if fit.spare_count == len(points) - 2],
@@ -172,10 +175,13 @@ def _fits(points: Sequence[Point], noise_share: float, measures: int = 2) -> Ite
             kept = points[dropped:]
             if dropped and kept[0].record_share > 0.55 * kept[-1].record_share:
                 break
-            for power in _POWERS:
+            # Over a few large trials alone, any noise could pass for a rising curve.
+            for power in (each for each in _POWERS if each <= 1 or not dropped):
                 top_share = kept[-1][measure]
                 xs = [(point[measure] / top_share) ** power for point in kept]
                 line = _line(xs, [point.peak_bytes for point in kept], noises[dropped:])
+                if dropped and power < 1 and line[1] < base_bytes - noises[-1]:
+                    continue  # it bends only by starting far below where the build does
                 cost = dropped * _DROP_COST + measure
                 yield _Fit(power, line[0], cost, len(kept) - 2, *line[1:], top_share)
 

@@ -30,7 +30,6 @@ class Samples:
     most_count: int
     first_count: int  # small enough for any build to finish at once
     label: str
-    has_outlier = False
     can_repeat = False
 
     def measure(self, count: int, form: Form = USUAL) -> Drawn:
@@ -39,8 +38,8 @@ class Samples:
     def make(self, count: int, folder: str, form: Form = USUAL) -> object:
         raise NotImplementedError
 
-    def distinct_curves(self, count: int) -> list[list[tuple[float, float]]]:
-        """For words and for word pairs: (share of the input, distinct items), at rising shares."""
+    def distinct_curves(self, count: int, form: Form) -> list[list[tuple[float, float]]]:
+        """For each kind of item: (share of the input, distinct items), at rising shares."""
         return []
 
 
@@ -106,7 +105,7 @@ class Items(Samples):
             chosen = [pickle.loads(cloudpickle.dumps(item)) for item in chosen]
         return tuple(chosen) if isinstance(items, tuple) else chosen
 
-    def distinct_curves(self, count: int) -> list[list[tuple[float, float]]]:
+    def distinct_curves(self, count: int, form: Form) -> list[list[tuple[float, float]]]:
         if not self._sizes or not isinstance(self._items[0], str):
             return []
         stride = max(1, self._bytes // _DISTINCT_READ_BYTES)
@@ -138,7 +137,6 @@ class Files(Samples):
         if self.most_count >= 1:
             mean_bytes = self.total / max(pool.record_count, 1)
             self.first_count = min(self.most_count, max(1, int(MIB / 4 / mean_bytes)))
-            self.has_outlier = pool.longest_pinned_bytes > max(20 * mean_bytes, 2048)
 
     def measure(self, count: int, form: Form = USUAL) -> Drawn:
         return self.pool.measure(count, form)
@@ -151,10 +149,10 @@ class Files(Samples):
         path = os.path.join(folder, os.path.basename(os.path.abspath(self._given)))
         return path if isinstance(self._given, str) else type(self._given)(path)
 
-    def distinct_curves(self, count: int) -> list[list[tuple[float, float]]]:
+    def distinct_curves(self, count: int, form: Form) -> list[list[tuple[float, float]]]:
         pool, counts = self.pool, [max(1, count // 8), count]
-        shares = [pool.measure(each).byte_share for each in counts]
-        figures = [count_distinct(pool.drawn_records(each)) for each in counts]
+        shares = [pool.measure(each, form).byte_share for each in counts]
+        figures = [count_distinct(pool.drawn_records(each, form)) for each in counts]
         share = min(1.0, _DISTINCT_READ_BYTES / self.total)
         if pool.was_scanned and share > 2 * shares[-1] and self.total < 50 * _DISTINCT_READ_BYTES:
             blocks = (b for s in pool.sources for b in read_blocks(s, pool.cut, share, self._seed))
@@ -165,7 +163,7 @@ class Files(Samples):
 
 
 def _curves(
-    shares: Sequence[float], figures: Sequence[tuple[float, float]]
+    shares: Sequence[float], figures: Sequence[Sequence[float]]
 ) -> list[list[tuple[float, float]]]:
     return [list(zip(shares, column, strict=True)) for column in zip(*figures, strict=True)]
 

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 
+from memguard._corpus.pool import USUAL, Form
 from memguard._forecast.builds import FunctionBuild
 from memguard._forecast.trial import Run, Runner
 from memguard._sizes import GIB, MIB
@@ -17,8 +18,8 @@ _STEP = 4
 _CLEAR_SIGNAL_BYTES = GIB  # a larger trial would tell no more
 _LARGEST_SHARE_OF_TIME = 0.2
 _FIRST_TRIAL_LIMIT_S = 600  # it may have a model to download
-# Shares of the largest trial, by how much they tell. The first three are always run.
-_FILL_SHARES = (1 / 2, 1 / 4, 1 / 16, 3 / 4, 1 / 8, 3 / 8, 1 / 32, 7 / 8, 5 / 8, 3 / 16)
+# Shares of the largest trial, by how much they tell.
+_FILL_SHARES = (1 / 2, 1 / 4, 3 / 4, 1 / 16, 1 / 8, 3 / 8, 1 / 32, 7 / 8, 5 / 8, 3 / 16)
 
 
 class Series:
@@ -26,7 +27,8 @@ class Series:
         self, runner: Runner, settings: Mapping[str, int], limit_s: float, on_trial: OnTrial
     ) -> None:
         self.runner, self.settings = runner, settings
-        self.runs: list[Run] = []  # with the settings as given, and with the longest line
+        self.runs: list[Run] = []  # with the settings as given
+        self.form = USUAL
         self._limit_s, self._on_trial = limit_s, on_trial
         self._ends_at = time.monotonic() + limit_s
 
@@ -50,6 +52,7 @@ class Series:
         """A trial that is not one of the series."""
         self._on_trial(purpose)
         settings = {**self.settings, **(settings or {})}
+        options.setdefault("form", self.form)
         return self.runner.run(count, settings, timeout_s=self._limit_s / 2, **options)  # type: ignore[arg-type]
 
     def warm_up(self, *, shares_callers_imports: bool) -> Run:
@@ -65,12 +68,20 @@ class Series:
         self._ends_at = max(self._ends_at, time.monotonic() + 0.8 * self._limit_s)
         return run
 
-    def climb(self) -> None:
+    def restart(self, form: Form, count: int) -> None:
+        """Go on with samples of another form, if the build takes them."""
+        before, self.runs, self.form = (self.runs, self.form), [], form
+        if not self._run(count, self._limit_s).has_finished:
+            self.runs, self.form = before
+
+    def climb(self, below_count: int | None = None) -> None:
         """Raise the size until it is at its limit, or the next step would cost too much."""
         samples = self.runner.samples
-        most, count = samples.most_count, samples.most_count
+        most = count = samples.most_count if below_count is None else below_count // _STEP
         while count // _STEP >= samples.first_count or count > most // _STEP >= 1:
             count //= _STEP
+        if self.runs[0].seconds > self._limit_s / 30:  # each trial is dear, so skip the smallest
+            count = min(most // _STEP or most, count * _STEP)
         while count > self.finished[-1].drawn.record_count:
             run = self._run(count, self._limit_s / 2)
             if run.error:
@@ -86,12 +97,12 @@ class Series:
 
     def fill(self, reserved_s: float) -> None:
         top = self.finished[-1].drawn.record_count
-        for rank, share in enumerate(_FILL_SHARES):
+        for share in _FILL_SHARES:
             count = round(top * share)
             if count < 1 or any(0.9 < run.drawn.record_count / count < 1.1 for run in self.runs):
                 continue
-            if rank >= 3 and not self.has_time_for(
-                self.seconds_for(count) + reserved_s + self._limit_s / 3
+            if len(self.finished) >= 4 and not self.has_time_for(
+                self.seconds_for(count) + reserved_s + self._limit_s / 6
             ):
                 return
             if self._run(count, self._limit_s / 2).error:
@@ -115,7 +126,7 @@ class Series:
         return float(min(step, by_memory, by_time))
 
     def _run(self, count: int, timeout_s: float) -> Run:
-        share = self.runner.samples.measure(count).byte_share
+        share = self.runner.samples.measure(count, self.form).byte_share
         self._on_trial(f"Trial on {share:.2%}")
-        self.runs.append(self.runner.run(count, self.settings, timeout_s=timeout_s))
+        self.runs.append(self.runner.run(count, self.settings, timeout_s=timeout_s, form=self.form))
         return self.runs[-1]

@@ -1,0 +1,151 @@
+import bz2
+import gzip
+import json
+import lzma
+import os
+
+import pytest
+import zstandard
+from fuzzing import FUZZ
+from hypothesis import given
+from hypothesis import strategies as st
+from support import MIB, run_cli, run_python
+
+import memguard
+from memguard._corpus import source, summary
+
+TEXT = "first line\n\nthe café's naïve façade is the longest\nlast"
+PACKERS = {
+    "gzip": gzip.compress,
+    "bz2": bz2.compress,
+    "xz": lzma.compress,
+    "zstd": zstandard.compress,
+}
+
+
+def scanned(tmp_path, content, name="a.txt", **options):
+    (tmp_path / name).write_bytes(content)
+    return memguard.scan(tmp_path / name, **options)
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"]
+)
+def test_encodings_and_line_endings(tmp_path, encoding, newline):
+    content = TEXT.replace("\n", newline).encode(encoding)
+    found = scanned(tmp_path, content)
+    longest_bytes = len(TEXT.split("\n")[2].encode(encoding)) - len("".encode(encoding))
+    assert (found.bytes, found.lines, found.encoding) == (len(content), 4, encoding)
+    assert (found.longest_line_bytes, found.longest_line_number) == (longest_bytes, 3)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Съешь же ещё этих мягких французских булок, да выпей чаю.\n", "cp1251"),
+        ("今日は天気がとても良いので、公園へ散歩に行きました。\n", "cp932"),
+    ],
+)
+def test_other_legacy_encodings_are_guessed_and_said_to_be(tmp_path, text, encoding):
+    found = scanned(tmp_path, (text * 20).encode(encoding))
+    assert text.encode(encoding).decode(found.encoding) == text
+    assert [finding.code for finding in found.findings] == ["encoding_guessed"]
+
+
+def test_a_stray_byte_does_not_change_the_encoding(tmp_path):
+    found = scanned(tmp_path, TEXT.encode() + b"\n\xff")
+    assert found.encoding == "utf-8"
+    assert "first on line 5" in found.findings[0].message
+
+
+@pytest.mark.parametrize("name", PACKERS)
+def test_compressed_files_whole_joined_and_cut_short(tmp_path, name):
+    packed = PACKERS[name](b"".join(b"line %d\n" % n for n in range(50_000)))
+    assert scanned(tmp_path, packed * 2).lines == 100_000
+    with pytest.raises(memguard.InputError, match=rf"a\.txt: this {name} file is truncated"):
+        scanned(tmp_path, packed[:-20])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.txt", b"", "empty"),
+        ("a.txt", bytes(range(256)) * 20, "binary"),
+        ("a.parquet", b"PAR1\x15\x00", "Parquet"),
+        ("a.json", b'[{"a": 1}, {"a": 2}]', "JSON array"),
+        ("a.json", b'[\n {"a": 1},\n {"a": 2}\n]\n', "JSON array"),
+        ("a.jsonl", b'{"a": 1}\n{"a": ', "truncated .* line 2"),
+        ("a.txt", TEXT.encode("utf-16")[:-1], "cut short"),
+    ],
+)
+def test_what_is_not_text_is_named(tmp_path, name, content, cause):
+    with pytest.raises(memguard.InputError, match=f"{name}: .*{cause}"):
+        scanned(tmp_path, content, name)
+
+
+def test_missing_files_and_pipes_get_one_line(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    for name, cause in (("pipe", "a pipe"), ("[red]gone", "no such file")):
+        outcome = run_cli("scan", name, cwd=tmp_path)
+        assert (outcome.status, outcome.stderr.count("\n")) == (2, 1)
+        assert name in outcome.stderr
+        assert cause in outcome.stderr
+
+
+def test_a_folder_sums_its_files(tmp_path):
+    for name, content in {"a.txt": "one\n", "b.txt": "2\nthree\n", ".hidden": "x", "c": ""}.items():
+        (tmp_path / name).write_text(content)
+    found = memguard.scan(tmp_path)
+    assert (found.lines, found.longest_line_number, len(found.files)) == (3, 2, 2)
+
+
+def test_past_4_gib_in_one_line_and_little_memory(tmp_path):
+    path = tmp_path / "huge.txt"
+    with path.open("wb") as file:  # sparse, so it takes no disk
+        file.write(b"text\n" * 100_000)
+        file.seek(4200 * MIB)
+        file.write("\n😀\n".encode())
+    outcome = run_cli("scan", path, "--json")
+    found = json.loads(outcome.stdout)
+    assert found["longest_line_bytes"] == 4200 * MIB - 500_000
+    assert (found["lines"], found["widest_line_number"]) == (100_002, 100_002)
+    assert {"offsets_32_bit", "arrow_2_gib", "wide_character"} <= {
+        f["code"] for f in found["findings"]
+    }
+    assert outcome.peak_bytes < 64 * MIB
+
+
+def test_a_file_that_unpacks_a_thousandfold_stays_small(tmp_path):
+    (tmp_path / "a.zst").write_bytes(zstandard.compress(b"a" * (300 * MIB)))
+    assert run_python("memguard.scan('a.zst')", cwd=tmp_path).peak_bytes < 64 * MIB
+
+
+@FUZZ
+@given(
+    st.text("ab \n\ré中😀", min_size=1), st.sampled_from(["utf-8", "utf-16"]), st.integers(4, 40)
+)
+def test_any_chunking_counts_as_splitlines_does(tmp_path_factory, text, encoding, chunk_bytes):
+    lines = [line.encode(encoding.replace("16", "16-le")) for line in text.splitlines()]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(source, "CHUNK_BYTES", chunk_bytes + 4)
+        found = scanned(tmp_path_factory.getbasetemp(), text.encode(encoding), f"{os.getpid()}.txt")
+    longest = max(lines, key=len)
+    assert (found.lines, found.longest_line_bytes) == (len(lines), len(longest))
+    assert found.longest_line_number == lines.index(longest) + 1
+    assert found.char_bytes == (4 if "😀" in text else 2 if "中" in text else 1)
+
+
+@pytest.mark.native
+@FUZZ
+@given(
+    st.lists(
+        st.binary(max_size=4) | st.text().map(str.encode) | st.just(b"\n") | st.just(b"a" * 40)
+    ),
+    st.integers(-1, 50),
+)
+def test_the_c_summary_agrees_with_pythons(parts, longest):
+    from memguard._core import summarize_chunk
+
+    chunk = b"".join(parts)
+    assert summarize_chunk(chunk, longest) == summary.summarize_in_python(chunk, longest)

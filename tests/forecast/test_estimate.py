@@ -1,0 +1,251 @@
+import json
+import random
+import sys
+
+import pytest
+from support import MIB, TOKENIZER, run_cli, run_command, run_python
+
+import memguard
+from memguard._forecast import confine
+
+QUICK = {"time_limit": 8, "progress": False}
+BUILDS = """
+import collections, itertools
+def split(path): return open(path, encoding="utf-8").read().splitlines()
+def words(path): return [line.split() for line in open(path, encoding="utf-8")]
+def pairs(path):
+    return collections.Counter(itertools.pairwise(w for row in open(path) for w in row.split()))
+def stream(path):
+    lines = open(path, encoding="utf-8")
+    while batch := list(itertools.islice(lines, 100)): b"x" * (200_000 * len(batch))
+def square(path): return b"x" * (len(split(path)) // 3) ** 2
+def pad(path):
+    lines = split(path)
+    return b"x" * (len(lines) * max(map(len, lines)) // 10)
+"""
+
+
+@pytest.fixture(scope="module")
+def corpus(tmp_path_factory):
+    """Zipf-like words, one long line, and one emoji at the very end."""
+    randomly, path = random.Random(0), tmp_path_factory.mktemp("text") / "news.txt"
+
+    def line(count):
+        return " ".join(f"w{int(10 ** (6 * randomly.random()))}" for _ in range(count))
+
+    lines = [line(randomly.randrange(10, 80)) for _ in range(50_000)]
+    lines[31_000] = line(9000)
+    path.write_text("\n".join(lines) + " 😀", "utf-8")
+    path.with_name("builds.py").write_text(BUILDS)
+    return path
+
+
+def estimate(*arguments, **options):
+    outcome = run_cli("estimate", "--json", "--time-limit", 20, *arguments, **options)
+    assert outcome.stdout, outcome.stderr
+    return json.loads(outcome.stdout), outcome
+
+
+def codes(found):
+    return {finding["code"] for finding in found["findings"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "growth", "tolerance"),
+    [
+        ("split", "linear", 0.15),
+        ("words", "linear", 0.15),
+        ("pad", "linear", 0.15),
+        ("stream", "flat", 0.35),
+        ("square", "faster", 0.35),
+        ("pairs", None, 0.5),
+    ],
+)
+def test_forecasts_against_the_whole_build(corpus, name, growth, tolerance):
+    code = f"import builds, time; held = builds.{name}('news.txt')"
+    true_bytes = run_command([sys.executable, "-c", code], cwd=corpus.parent).peak_bytes
+    found, _ = estimate("news.txt", "--build", f"builds.py:{name}", cwd=corpus.parent)
+    assert found["peak"] == pytest.approx(true_bytes, rel=tolerance)
+    assert found["low"] <= true_bytes <= found["high"]
+    assert found["growth"] == (growth or found["growth"])
+    assert max(trial["size"] for trial in found["trials"]) <= 0.04 * corpus.stat().st_size
+    assert found["lines"][0]["file"].endswith("builds.py")
+    assert ("outlier_sets_padding" in codes(found)) == (name == "pad")
+
+
+def test_the_tokenize_recipe_says_that_block_size_is_no_help(stdlib_corpus):
+    found, outcome = estimate(stdlib_corpus, "--tokenizer", TOKENIZER, "--budget", "300MB")
+    assert (found["verdict"], outcome.status) == ("exceeds", 3)
+    assert "will not help" in found["settings"][0]["message"]
+    assert found["next_command"].startswith("memguard tokenize")
+
+
+def test_the_bpe_recipe_notices_a_missing_pre_tokenizer(corpus):
+    found, _ = estimate(corpus, "--recipe", "bpe", "--pre-tokenizer", "none", "--max-sample", "1%")
+    assert "no_pre_tokenizer" in codes(found)
+
+
+@pytest.mark.parametrize(
+    ("name", "head", "row"),
+    [("a.csv", "Title\n\nid;text\n", '1;"two\nlines"\n'), ("a.jsonl", "", '{"text": "words"}\n')],
+)
+def test_recipes_follow_the_file_type(tmp_path, name, head, row):
+    (tmp_path / name).write_text(head + row * 200_000, "utf-16")
+    found, outcome = estimate(tmp_path / name, "--time-limit", 5)
+    assert (found["verdict"], outcome.status) == ("fits", 0)
+    assert name[2:5] in found["subject"].partition(" on ")[0]
+
+
+def test_the_report_fits_one_screen_and_keeps_text_as_text(corpus, tmp_path):
+    (tmp_path / "[bold]a.txt").symlink_to(corpus)
+    options = ["--budget", "40MB", "--flame-graph", "g.html", "--time-limit", 5]
+    outcome = run_cli("estimate", "[bold]a.txt", *options, cwd=tmp_path)
+    lines = outcome.stdout.splitlines()
+    assert (outcome.status, lines[0].split(":")[0]) == (3, "exceeds")
+    assert len(lines) <= 24
+    assert max(map(len, lines)) <= 80
+    for part in ("[bold]a.txt", "shards", "splitlines()", "4 bytes", "Next"):
+        assert part in outcome.stdout
+    assert "flame" in (tmp_path / "g.html").read_text()
+
+
+def test_a_command_with_a_size_and_a_setting():
+    code = "import sys; held = b'x' * (int(sys.argv[1]) * int(sys.argv[2]))"
+    options = ["--size", 10**7, "--setting", "width=400", "--budget", "1GB"]
+    found, _ = estimate(*options, "--", sys.executable, "-c", code, "{}", "{width}")
+    assert found["peak"] == pytest.approx(4 * 10**9, rel=0.1)
+    assert 70 <= found["settings"][0]["largest_fitting"] <= 107
+    assert 4 <= found["shards"] <= 6
+
+
+def test_a_command_that_is_not_python(corpus):
+    found, _ = estimate(corpus, "--", "sort", "{}", "-o", "{out}")
+    assert found["verdict"] == "fits"
+
+
+def test_skipping_the_scan_widens_the_range(corpus):
+    found, _ = estimate(corpus, "--no-scan", "--time-limit", 5)
+    assert "not_scanned" in codes(found)
+    assert found["high"] > 2 * found["low"]
+
+
+def test_a_sequence_and_the_callers_own_use():
+    facts = run_python(
+        """
+        import psutil
+        held = b"x" * (200 * MIB)
+        texts = ["word " * (n % 50) for n in range(200_000)]
+        def build(items): return [text.encode() * 10 for text in items]
+        f = memguard.estimate(build, texts, time_limit=8)
+        with memguard.guard() as g: build(texts)
+        report(peak=f.peak, true=g.peak, baseline=f.baseline, before=g.baseline, text=str(f))
+        """
+    ).facts
+    assert facts["peak"] == pytest.approx(facts["true"], rel=0.1)
+    assert facts["baseline"] == pytest.approx(facts["before"], abs=30 * MIB)
+
+
+@pytest.mark.parametrize("form", ["folder", "list"])
+def test_several_files_come_in_the_form_given(tmp_path, form):
+    for number in range(3):
+        (tmp_path / f"{number}.txt").write_text("some words here\n" * 200_000)
+
+    def build(sample):
+        paths = sample if form == "list" else sample.iterdir()
+        return [open(path).read() * 20 for path in paths]
+
+    found = memguard.estimate(
+        build, sorted(tmp_path.iterdir()) if form == "list" else tmp_path, **QUICK
+    )
+    assert found.peak - found.baseline == pytest.approx(20 * found.size, rel=0.2)
+
+
+def test_a_build_that_ignores_its_sample_is_unknown(corpus):
+    for data in (corpus, 10**6):
+        found = memguard.estimate(lambda _: corpus.read_text("utf-8"), data, **QUICK)
+        assert (found.verdict, found.peak, found.high) == ("unknown", None, None)
+        assert "ignore" in found.reason
+
+
+def test_a_failing_trial_shows_the_users_error(corpus, tmp_path):
+    with pytest.raises(KeyError, match="mine"):
+        memguard.estimate(lambda path: {path: 1}["mine"], corpus, **QUICK)
+    (tmp_path / "prep.py").write_text("def build(path):\n    return 1 / 0\n")
+    outcome = run_cli("estimate", corpus, "--build", "prep.py:build", cwd=tmp_path)
+    assert outcome.status == 1
+    assert "ZeroDivisionError" in outcome.stderr
+    assert "line 2: return 1 / 0" in outcome.stderr
+    assert "Traceback" not in outcome.stderr
+
+
+def test_the_placeholder_length_is_a_finding(corpus):
+    def build(path):
+        import tokenizers
+
+        path.read_text("utf-8")
+        tokenizers.Tokenizer(tokenizers.models.BPE()).enable_padding(length=int(1e30))
+
+    found = memguard.estimate(build, corpus, **QUICK)
+    assert (found.verdict, found.findings[0].code) == ("unknown", "placeholder_max_length")
+
+
+WRITES = {
+    "open('result.txt', 'w').write('x'); assert open('result.txt').read() == 'x'": True,
+    "open('result.txt', 'a').write('!'); assert os.path.getsize('result.txt') == 5": True,
+    "os.makedirs('a/b'); Path('a/b/c').touch(); os.replace('a/b/c', 'result.txt')": True,
+    "os.makedirs('folder', exist_ok=True); shutil.copy('result.txt', 'folder/kept')": True,
+    "os.remove('result.txt')": False,
+    "os.rename('result.txt', 'moved')": False,
+    "shutil.rmtree('folder')": False,
+    "io.FileIO('result.txt', 'w')": False,
+}
+
+
+@pytest.mark.parametrize("code", WRITES)
+def test_trials_never_change_real_files(tmp_path, monkeypatch, code):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(confine, "can_confine", lambda: False)  # the Python layer alone
+    (tmp_path / "folder").mkdir()
+    for name in ("result.txt", "folder/kept"):
+        (tmp_path / name).write_text("real")
+
+    def build(n):
+        exec(f"import io, os, shutil; from pathlib import Path; {code}")
+        return b"x" * n
+
+    if WRITES[code]:
+        assert memguard.estimate(build, 10**9, time_limit=1).peak
+    else:
+        with pytest.raises(PermissionError):
+            memguard.estimate(build, 10**9, time_limit=1)
+    files = {str(p.relative_to(tmp_path)): p.is_dir() or p.read_text() for p in tmp_path.rglob("*")}
+    assert files == {"result.txt": "real", "folder": True, "folder/kept": "real"}
+
+
+def test_other_programs_writes_are_refused_or_warned_of(corpus, tmp_path):
+    command = ["--time-limit", 1, "--", "cp", "{}", "copy.txt"]
+    outcome = run_cli("estimate", corpus, *command, cwd=tmp_path)
+    assert (tmp_path / "copy.txt").exists() == ("cannot be stopped" in outcome.stderr)
+    run_cli("estimate", corpus, "--allow-writes", *command, cwd=tmp_path)
+    assert (tmp_path / "copy.txt").exists()
+
+
+def test_trials_stay_inside_what_can_be_spared_and_scratch_goes(tmp_path):
+    command = [sys.executable, "-c", "import sys; held = b'x' * int(sys.argv[1])", "{}"]
+    env = {"MEM_LIMIT": str(400 * MIB), "TMPDIR": str(tmp_path)}
+    found, outcome = estimate("--size", 10**12, "--budget", "colab", "--", *command, env=env)
+    assert found["peak"] == pytest.approx(10**12, rel=0.1)
+    assert outcome.peak_bytes < 400 * MIB
+    assert not list(tmp_path.iterdir())
+
+
+def test_ctrl_c_removes_scratch(corpus, tmp_path):
+    script = """
+        import os, signal
+        caller = os.getpid()
+        memguard.estimate(lambda path: os.kill(caller, signal.SIGINT), CORPUS)
+    """.replace("CORPUS", repr(str(corpus)))
+    assert (
+        "KeyboardInterrupt" in run_python(script, status=None, env={"TMPDIR": str(tmp_path)}).stderr
+    )
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,66 @@
+import json
+
+import pytest
+from support import run_cli
+
+import memguard
+
+COMMANDS = ["estimate", "run", "tokenize", "scan", "limits", "last"]
+
+
+@pytest.mark.parametrize("command", [[], *([name] for name in COMMANDS)])
+def test_help_has_an_example_and_fits_80_columns(command):
+    text = run_cli(*command, "--help").stdout
+    assert f"  memguard {' '.join(command)}" in text.partition("Example")[2]
+    assert max(map(len, text.splitlines())) <= 80
+
+
+def test_version():
+    assert run_cli("--version").stdout == f"memguard {memguard.__version__}\n"
+
+
+def test_limits_shows_the_source_and_the_protections():
+    env = {"SLURM_MEM_PER_NODE": "700", "MEMGUARD_NO_CORE": "1"}
+    found = json.loads(run_cli("limits", "--json", env=env).stdout)
+    assert (found["schema"], found["limit"]) == (1, 700 << 20)
+    assert "Slurm" in found["source"]
+    active = {each["name"]: each["active"] for each in found["protections"]}
+    assert (active["gate"], active["tokenizers"]) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("env", "has_colour"),
+    [({}, False), ({"FORCE_COLOR": "1"}, True), ({"FORCE_COLOR": "1", "NO_COLOR": "1"}, False)],
+)
+def test_colour_and_clean_lines(tmp_path, env, has_colour):
+    (tmp_path / "a.txt").write_text("word\n" * 9999)
+    text = run_cli(
+        "estimate", "a.txt", "--time-limit", 1, cwd=tmp_path, env={"TERM": "xterm", **env}
+    ).stdout
+    assert ("\x1b" in text) == has_colour
+    assert text.endswith("\n")
+    assert " \n" not in text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("estimate", "files, or --size"),
+        ("estimate a.txt --budget 12", "12GB"),
+        ("estimate a.txt --max-sample lots", "'4%'"),
+        ("estimate a.txt --recipe tokenize", "--tokenizer"),
+        ("estimate a.txt --build gone.py:build", "gone.py"),
+        ("estimate a.txt --flame-graph a.txt", "exists"),
+        ("estimate a.txt -- python prep.py", "put {}"),
+        ("estimate a.txt -- no-such-program {}", "$PATH"),
+        ("run --downsize n=4 -- true", "put {n}"),
+        ("scan a.txt --encoding klingon", "klingon"),
+        ("tokenize gone.txt --tokenizer x --block-size 9 --out o", "no such file"),
+    ],
+)
+def test_misuse_names_the_fix(tmp_path, arguments, words):
+    (tmp_path / "a.txt").write_text("word\n" * 9999)
+    outcome = run_cli(*arguments.split(), cwd=tmp_path)
+    assert (outcome.status, outcome.stdout) == (2, "")
+    assert words in outcome.stderr
+    assert "Traceback" not in outcome.stderr

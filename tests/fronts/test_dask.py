@@ -1,0 +1,83 @@
+"""A real cluster of processes, on loopback."""
+
+import os
+import signal
+import threading
+import time
+
+import pytest
+from support import MIB, TOKENIZER, run_cli
+
+import memguard
+
+
+@pytest.fixture
+def cluster():
+    import distributed
+
+    opened = []
+
+    def start(**options):
+        local = distributed.LocalCluster(host="127.0.0.1", dashboard_address=None, **options)
+        opened.extend([distributed.Client(local), local])
+        return opened[0]
+
+    yield start
+    for each in opened:
+        each.close()
+
+
+def test_a_task_fails_alone_and_the_worker_keeps_its_data(cluster):
+    def hold(size_mib, pause_s=0):
+        held = [b"x" * MIB for _ in range(size_mib)]
+        time.sleep(pause_s)
+        return len(held)
+
+    client = cluster(n_workers=1, threads_per_worker=2, memory_limit="600MiB")
+    client.register_plugin(memguard.dask.GuardPlugin())
+    pids, data = client.run(os.getpid), client.scatter("precious")
+    bystander, runaway = client.submit(hold, 1, 2), client.submit(hold, 2000)
+    with pytest.raises(memguard.BudgetExceeded, match="the worker's limit of 600 MiB"):
+        runaway.result()
+    assert bystander.result() == 1
+    assert client.gather([client.submit(hold, 300, pause) for pause in (1, 1.1)]) == [300, 300]
+    assert (client.run(os.getpid), data.result()) == (pids, "precious")
+
+
+def test_spilling_still_makes_room(cluster):
+    client = cluster(n_workers=1, threads_per_worker=1, memory_limit="600MiB")
+    client.register_plugin(memguard.dask.GuardPlugin())
+    parts = client.map(lambda n: bytes([n]) * (40 * MIB), range(1, 20))
+    assert client.gather(client.map(lambda part: part[0], parts)) == list(range(1, 20))
+    assert client.submit(lambda: len(b"x" * (330 * MIB))).result() == 330 * MIB
+
+
+def test_a_cluster_gives_the_same_rows_though_a_worker_is_lost(cluster, stdlib_corpus, tmp_path):
+    import datasets
+    import tokenizers
+
+    client = cluster(n_workers=2, threads_per_worker=1, memory_limit="1GiB")
+    tokenizer, victim = (
+        tokenizers.Tokenizer.from_pretrained(TOKENIZER),
+        min(client.run(os.getpid).values()),
+    )
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+
+    def kill_a_worker():
+        while not list(tmp_path.glob("spread/*/*.arrow")):
+            time.sleep(0.01)
+        os.kill(victim, signal.SIGKILL)
+
+    def rows(out, **options):
+        options |= {"block_size": 32, "out": tmp_path / out}
+        return memguard.tokenize_file(stdlib_corpus, tokenizer, **options)[:]["input_ids"]
+
+    threading.Thread(target=kill_a_worker, daemon=True).start()
+    expected = rows("local")
+    assert rows("spread", client=client) == expected
+    assert victim not in client.run(os.getpid).values()
+    options = ["--tokenizer", "tokenizer.json", "--block-size", 32, "--out", "by_command"]
+    run_cli(
+        "tokenize", stdlib_corpus, *options, "--scheduler", client.scheduler.address, cwd=tmp_path
+    )
+    assert datasets.load_from_disk(str(tmp_path / "by_command"))[:]["input_ids"] == expected

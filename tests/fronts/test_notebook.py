@@ -1,0 +1,196 @@
+"""Real kernels: the newest IPython and ipykernel, and the versions that Colab pins."""
+
+import os
+import re
+import signal
+import time
+from dataclasses import dataclass, field
+
+import psutil
+import pytest
+from jupyter_client.manager import start_new_kernel
+from support import MIB
+
+
+@dataclass
+class Outputs:
+    text: str = ""
+    value: str | None = None
+    error: str | None = None
+    traceback: str = ""
+    html: list = field(default_factory=list)
+
+
+class Kernel:
+    def __init__(self, env, folder):
+        self.manager, self.client = start_new_kernel(env={**os.environ, **env}, cwd=str(folder))
+        self.process = psutil.Process(int(self.run("import os, time; os.getpid()").value))
+
+    def run(self, code, on_text=None):
+        found = Outputs()
+
+        def collect(message):
+            kind, content = message["msg_type"], message["content"]
+            if kind == "stream":
+                found.text += content["text"]
+                if on_text:
+                    on_text()
+            elif kind == "error":
+                found.error = content["ename"]
+                found.traceback = re.sub(r"\x1b\[[\d;]*m", "", "\n".join(content["traceback"]))
+            elif kind in ("execute_result", "display_data", "update_display_data"):
+                found.html += filter(None, [content["data"].get("text/html")])
+                if kind == "execute_result":
+                    found.value = content["data"]["text/plain"]
+
+        reply = self.client.execute_interactive(
+            code, output_hook=collect, timeout=120, stop_on_error=False
+        )
+        found.text += "".join(p["data"]["text/plain"] for p in reply["content"].get("payload", []))
+        return found
+
+    def used_bytes(self):
+        info = self.process.memory_info()
+        return info.rss - info.shared
+
+    def close(self):
+        self.client.stop_channels()
+        self.manager.shutdown_kernel(now=True)
+
+
+@pytest.fixture(scope="module", params=["newest", "colab"])
+def kernel_env(request):
+    return request.getfixturevalue("legacy_env") if request.param == "colab" else {}
+
+
+@pytest.fixture(scope="module")
+def kernel(kernel_env, tmp_path_factory):
+    kernel = Kernel(kernel_env, tmp_path_factory.mktemp("notebook"))
+    version = kernel.run("%load_ext memguard\nimport IPython; IPython.__version__").value
+    assert (version == "'7.34.0'") == bool(kernel_env)
+    yield kernel
+    kernel.close()
+
+
+def test_a_stop_is_short_and_the_kernel_goes_on(kernel):
+    kernel.run("kept = 41\ndef grow():\n    rows = []\n    while True: rows.append(b'x' * 999)")
+    before_bytes = kernel.used_bytes()
+    found = kernel.run("%%memguard +200MB\nkept += 1\ngrow()")
+    assert found.error == "BudgetExceeded"
+    assert "line 4: while True" in found.traceback
+    assert ".py" not in found.traceback.replace("ipykernel_", "")
+    assert "<svg" in found.html[-1]
+    assert kernel.used_bytes() < before_bytes + 30 * MIB
+    assert kernel.run("kept").value == "42"
+
+
+def test_a_guarded_cell_behaves_as_usual(kernel):
+    found = kernel.run("%%memguard\nimport asyncio\n%time a = 1\nawait asyncio.sleep(0)\na + 1")
+    assert (found.value, found.error) == ("2", None)
+    assert "Wall time" in found.text
+    assert "peak" in found.html[-1]
+    assert kernel.run("%%memguard\n3;").value is None
+    assert kernel.run("%%memguard 80%\n%%time\n4").value == "4"
+    assert kernel.run("get_ipython().run_cell_magic('memguard', '', '5')").value == "5"
+    trace = kernel.run("%%memguard\n\n1 / 0").traceback
+    assert re.search(r"-> 3 +1 ?/ ?0", trace)
+    assert "memguard/" not in trace
+
+
+def test_a_stop_while_awaiting(kernel):
+    cell = "%%memguard +50MB\nimport asyncio\nasync def f():\n  rows = []\n  while True:\n"
+    cell += "    rows.append(b'x' * 10**6)\n    await asyncio.sleep(0)\nawait f()"
+    assert kernel.run(cell).error == "BudgetExceeded"
+
+
+def test_an_interrupt_stays_an_interrupt(kernel):
+    cell = "%%memguard\nprint('ready', flush=True)\nfor _ in range(600): time.sleep(0.1)"
+    assert kernel.run(cell, on_text=kernel.manager.interrupt_kernel).error == "KeyboardInterrupt"
+
+
+def test_a_slow_cell_has_a_meter_and_then_one_line(kernel):
+    *meters, last = kernel.run("%%memguard\ntime.sleep(3)").html
+    assert meters
+    assert "peak" in last
+
+
+def test_every_cell_can_be_guarded(kernel):
+    kernel.run("%memguard on +100MB")
+    try:
+        assert (
+            kernel.run("rows = []\nwhile True: rows.append(b'x' * 999)").error == "BudgetExceeded"
+        )
+        assert kernel.run("del rows\n7").value == "7"
+    finally:
+        kernel.run("%memguard off")
+    assert kernel.run("len(b'x' * 2**28)").value == str(2**28)
+
+
+def test_isolate_keeps_only_what_is_named(kernel):
+    kernel.run("base = 20")
+    found = kernel.run(
+        "%%memguard --isolate --keep ds\nds = base + 1\nlost = 2\nprint('hi')\nds * 2"
+    )
+    assert (found.value, found.text) == ("42", "hi\n")
+    assert kernel.run("ds, 'lost' in globals()").value == "(21, False)"
+    found = kernel.run("%%memguard 100MB --isolate\nlist(range(10**7))")
+    assert "line 2: list(range" in found.traceback
+
+
+def test_downsize_lowers_the_variable(kernel):
+    cell = "%%memguard --downsize size +100MB\nsize = 200\nlen([b'x' * 2**20 for _ in range(size)])"
+    found = kernel.run(cell)
+    assert found.value == kernel.run("size").value == "50"
+    assert "Trying size=50" in found.text
+
+
+def test_estimate_draws_a_forecast(kernel):
+    kernel.run("path = '<b>.txt'; open(path, 'w').write('some words\\n' * 10**6); seen = None")
+    found = kernel.run("%%memguard --estimate path\nseen = open(path).read().split()")
+    assert found.value.startswith("fits")
+    assert "<svg" in found.html[-1]
+    assert "&lt;b&gt;.txt" in found.html[-1]
+    assert "<script" not in found.html[-1]
+    assert kernel.run("seen is None").value == "True"
+
+
+def test_status_lists_and_releases_what_is_held(kernel):
+    kernel.run("large = b'x' * 2**26\ndef fail():\n    held = b'x' * (200 * 2**20)\n    1 / 0")
+    kernel.run("class Shown(bytes):\n    __repr__ = lambda self: 'shown'\n[Shown(b'x' * 2**27)]")
+    kernel.run("fail()")
+    text = kernel.run("%memguard").text
+    for row in (r"64.0 MiB +large", r"12\d MiB +Out", r"200 MiB +tracebacks"):
+        assert re.search(row, text), text
+    before_bytes = kernel.used_bytes()
+    kernel.run("%memguard release")
+    assert kernel.used_bytes() < before_bytes - 300 * MIB
+    assert kernel.run("len(large)").value == str(2**26)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    ["%%memguard 12\n1", "%%memguard --keep a\n1", "%%memguard --downsize no\n1", "%memguard 12GB"],
+)
+def test_misuse_is_one_line(kernel, cell):
+    found = kernel.run(cell)
+    assert found.text.startswith("UsageError")
+    assert (found.text.count("\n"), found.traceback, found.value) == (1, "", None)
+
+
+def test_help(kernel):
+    assert "--downsize" in kernel.run("%%memguard?").text
+
+
+def test_the_next_kernel_tells_of_a_death_once(kernel_env, tmp_path):
+    env = {**kernel_env, "XDG_STATE_HOME": str(tmp_path)}
+    dying = Kernel(env, tmp_path)
+    dying.run("%load_ext memguard")
+    dying.client.execute("%%memguard\nopen('ready', 'w')\ntime.sleep(60)")
+    while not (tmp_path / "ready").exists():
+        time.sleep(0.05)
+    dying.process.send_signal(signal.SIGKILL)
+    dying.close()
+    fresh = Kernel(env, tmp_path)
+    texts = [fresh.run(line).text for line in ("%load_ext memguard", "%reload_ext memguard")]
+    fresh.close()
+    assert [f"died (pid {dying.process.pid}" in text for text in texts] == [True, False]

@@ -1,0 +1,66 @@
+import json
+import os
+import stat
+
+import pytest
+from support import MIB, run_cli, run_python
+
+DIE = """
+import os, time
+with memguard.guard("+300MB"):
+    held = b"x" * (100 * MIB)
+    time.sleep(0.5); os.kill(os.getpid(), 9)
+"""
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    return tmp_path / "memguard"
+
+
+def test_last_shows_a_death_privately(folder):
+    assert "No guarded process" in run_cli("last").stdout
+    run_python(DIE, status=-9)
+    found = json.loads(run_cli("last", "--json").stdout)
+    assert 100 * MIB < found["used"] < found["budget"]
+    assert found["location"].endswith("script.py:9")
+    assert [stat.S_IMODE(p.stat().st_mode) for p in (folder, *folder.iterdir())] == [0o700, 0o600]
+    assert "script.py:9" in run_cli("last", "--clear").stdout
+    assert not os.listdir(folder)
+
+
+def test_a_live_process_is_no_death_and_a_clean_exit_leaves_nothing(folder):
+    outcome = run_python(
+        """
+        import os, subprocess, sys
+        with memguard.guard():
+            assert os.listdir(os.environ["XDG_STATE_HOME"] + "/memguard")
+            subprocess.run([sys.executable, "-m", "memguard", "last"])
+        memguard.guard().__enter__()
+        """
+    )
+    assert "No guarded process" in outcome.stdout
+    assert not os.listdir(folder)
+
+
+def test_version_1_records_open_and_only_twenty_are_kept(folder):
+    folder.mkdir()
+    fields = {"version": 1, "used": 5, "host": "h", "command": "c", "budget": 9, "location": None}
+    for pid in range(30):
+        (folder / f"{pid}-0.json").write_text(json.dumps({**fields, "pid": pid}))
+        os.utime(folder / f"{pid}-0.json", (pid, pid))
+    (folder / "99-0.json").write_text("{broken")
+    run_python("with memguard.guard(): pass")
+    found = json.loads(run_cli("last", "--json").stdout)
+    assert [record["pid"] for record in found["records"]] == list(range(29, 9, -1))
+
+
+def test_a_folder_that_cannot_be_made_or_a_full_disk_is_no_failure(folder):
+    folder.write_text("a file in the way")
+    run_python("with memguard.guard(): pass")
+    folder.unlink()
+    run_python(
+        "import resource, time; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))\n"
+        "with memguard.guard(): held = b'x' * (9 * MIB); time.sleep(0.2)"
+    )

@@ -1,0 +1,146 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+from support import MIB, PRELUDE, run_cli, run_python
+from workloads import NEED_ISOLATION
+
+import memguard
+
+GROW = "import time; x = [(b'x' * 2**20, time.sleep(0.0005)) for _ in range(900)]"
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_arguments_results_and_output_come_through(capsys):
+    def work(first, *, second):
+        print("out 😀")
+        print("err", file=sys.stderr)
+        return first + second, os.getpid()
+
+    total, pid = memguard.isolated(work, (1,), {"second": 2})
+    assert (total, pid != os.getpid()) == (3, True)
+    assert tuple(capsys.readouterr()) == ("out 😀\n", "err\n")
+
+
+def test_an_error_comes_back_with_its_traceback():
+    with pytest.raises(KeyError, match="mine") as caught:
+        memguard.isolated(lambda: {}["mine"])
+    assert '{}["mine"]' in str(caught.value.__cause__)
+
+
+@pytest.mark.parametrize(
+    ("code", "kind", "words"),
+    [
+        ("import ctypes; ctypes.string_at(0)", "crash", "SIGSEGV"),
+        ("import signal; signal.raise_signal(signal.SIGBUS)", "crash", "/dev/shm"),
+        ("import signal; signal.raise_signal(signal.SIGTERM)", "signal", "SIGTERM"),
+        ("import signal; signal.raise_signal(signal.SIGKILL)", "signal", "SIGKILL"),
+        ("import os; os._exit(7)", "exit", "status 7"),
+    ],
+)
+def test_other_endings_are_not_taken_for_memory(code, kind, words):
+    with pytest.raises(memguard.ChildFailed, match=words) as caught:
+        memguard.isolated(exec, (code,))
+    assert caught.value.kind == kind
+
+
+def test_a_kill_that_the_kernel_counted_is_a_system_stop(monkeypatch):
+    monkeypatch.setattr("memguard._isolate.supervise.oom_kill_count", iter([4, 5]).__next__)
+    with pytest.raises(memguard.BudgetExceeded, match="killed by the system") as caught:
+        memguard.isolated(exec, ("import signal; signal.raise_signal(9)",))
+    assert caught.value.reason == "system"
+
+
+@pytest.mark.parametrize("name", ["polars_join", "pandas_hash_table"])
+def test_native_calls_are_stopped_and_the_line_is_named(name, stdlib_corpus):
+    block = """
+        import psutil
+        try: memguard.isolated(work, budget=f"+{BUDGET_MIB}MB")
+        except memguard.BudgetExceeded as error:
+            info = psutil.Process().memory_info()
+            report(allowed=error.budget + info.rss - info.shared, location=error.location)
+    """
+    outcome = run_python(NEED_ISOLATION[name].script(block), stdlib_corpus)
+    assert outcome.peak_bytes < outcome.facts["allowed"] + 100 * MIB  # 600 when not stopped
+    assert "script.py" in outcome.facts["location"]
+
+
+@pytest.mark.parametrize("value", ["b'x' * size", "'x' * size", "np.ones(size, 'u1')"])
+def test_a_large_result_is_never_in_memory_twice(value):
+    outcome = run_python(
+        f"import numpy as np; size = 300 * MIB\n"
+        f"report(size=len(memguard.isolated(lambda: {value})))"
+    )
+    assert outcome.facts["size"] == 300 * MIB
+    assert outcome.peak_bytes < 400 * MIB
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+def test_no_orphan_outlives_the_caller(number, tmp_path):
+    work = "import os, time; os.system('(setsid sleep 99 &) ; touch ready'); time.sleep(99)"
+    script = f"{PRELUDE}memguard.isolated(exec, [{work!r}])"
+    caller = psutil.Popen([sys.executable, "-c", script], cwd=tmp_path, stderr=subprocess.PIPE)
+    wait_until((tmp_path / "ready").exists)
+    family = caller.children(recursive=True)
+    assert "sleep" in [each.name() for each in family]
+    caller.send_signal(number)
+    errors = caller.communicate()[1]
+    wait_until(lambda: all(not each.is_running() or each.status() == "zombie" for each in family))
+    assert (b"KeyboardInterrupt" in errors) == (number == signal.SIGINT)
+
+
+def test_what_cannot_be_copied_is_explained():
+    with pytest.raises(TypeError, match="inside the function"):
+        memguard.isolated(list, [(n for n in range(3))])
+
+
+def test_run_passes_on_status_output_and_arguments():
+    code = "import sys; print(sys.argv[1]); sys.exit(42)"
+    outcome = run_cli("run", "--", sys.executable, "-c", code, "$HOME {x} [b]")
+    assert (outcome.status, outcome.stdout, outcome.stderr) == (42, "$HOME {x} [b]\n", "")
+
+
+def test_run_stops_a_command_at_the_budget():
+    outcome = run_cli("run", "--budget", "200MB", "--", sys.executable, "-c", GROW)
+    assert outcome.status == 125
+    assert outcome.peak_bytes < 250 * MIB  # with memguard's own processes
+    assert "200 MiB" in outcome.stderr
+
+
+@pytest.mark.parametrize("to_group", [True, False])
+def test_run_passes_ctrl_c_on_once(to_group, tmp_path):
+    code = (
+        "import signal, time; heard = []; signal.signal(2, lambda *_: heard.append(1));"
+        "open('ready', 'w'); [time.sleep(0.01) for _ in iter(lambda: bool(heard), True)];"
+        "time.sleep(0.5); raise SystemExit(10 + len(heard))"
+    )
+    command = [sys.executable, "-m", "memguard", "run", sys.executable, "-c", code]
+    process = subprocess.Popen(command, cwd=tmp_path, start_new_session=True)
+    wait_until((tmp_path / "ready").exists)
+    time.sleep(0.3)  # memguard takes over the signal just after it has started the command
+    (os.killpg if to_group else os.kill)(process.pid, signal.SIGINT)
+    assert process.wait(30) == 11
+
+
+def test_run_downsizes_a_declared_placeholder():
+    code = "import sys, time; x = [b'x' * 2**20 for _ in range(int(sys.argv[1]))]; print(len(x))"
+    options = ["--budget", "150MB", "--downsize", "batch=1600"]
+    outcome = run_cli("run", *options, "--", sys.executable, "-c", code, "{batch}")
+    assert (outcome.status, outcome.stdout) == (0, "25\n")
+    assert "Trying batch=400" in outcome.stderr
+
+
+@pytest.mark.parametrize(("error", "status"), [("MemoryError", 0), ("ValueError", 1)])
+def test_run_retries_only_a_memory_error(error, status):
+    code = f"if {{n}} > 10: raise {error}('no')"
+    assert run_cli("run", "--downsize", "n=16", sys.executable, "-c", code).status == status

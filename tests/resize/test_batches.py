@@ -1,0 +1,57 @@
+import itertools
+
+import pytest
+from fuzzing import FUZZ
+from hypothesis import given
+from hypothesis import strategies as st
+from support import MIB, run_python
+
+import memguard
+
+
+@FUZZ
+@given(st.lists(st.text(max_size=50), max_size=60), st.integers(1, 20))
+def test_every_item_comes_once_and_in_order(items, most):
+    def copy(batch):
+        if len(batch) > most:
+            batch.clear()  # a failed call may have spoilt its list
+            raise MemoryError
+        return batch
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("memguard._resize.batches.give_back", lambda error: None)  # it takes a while
+        assert [*itertools.chain(*memguard.map_batches(copy, iter(items)))] == items
+
+
+def test_items_are_read_lazily():
+    source = itertools.count()
+    first = next(memguard.map_batches(list, source))
+    assert next(source) <= len(first) + 1
+
+
+def test_batches_shrink_at_an_outlier_and_grow_again():
+    outcome = run_python(
+        """
+        def cost(batch): return len([b"x" * (2000 * max(map(len, batch))) for _ in batch])
+        items = ["a" * 10] * 3000 + ["a" * 30_000] + ["a" * 10] * 20_000
+        with memguard.guard() as g:
+            report(sizes=list(memguard.map_batches(cost, items, budget="+100MB")), base=g.baseline)
+        """
+    )
+    sizes = outcome.facts["sizes"]
+    assert sum(sizes) == 23_001
+    assert max(sizes[sizes.index(1) :]) > 500
+    assert outcome.peak_bytes < outcome.facts["base"] + 116 * MIB
+
+
+def test_the_consumer_is_not_guarded_and_an_item_that_cannot_fit_is_named():
+    outcome = run_python(
+        """
+        def cost(batch): return sum(len([b"x" * MIB for _ in range(size)]) for size in batch)
+        for _ in memguard.map_batches(cost, [1, 1, 1, 500, 1], budget="+50MB"):
+            report(consumer=len(b"x" * (200 * MIB)))
+        """,
+        status=1,
+    )
+    assert outcome.facts["consumer"]
+    assert "item 3 (500," in outcome.stderr
