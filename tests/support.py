@@ -118,7 +118,7 @@ def write_stdlib_text(path):
     sources = sorted(Path(sysconfig.get_path("stdlib")).rglob("*.py"))
     with path.open("w", encoding="utf-8") as out:
         for source in sources:
-            if {"site-packages", "test", "idlelib"}.isdisjoint(source.parts):
+            if {"site-packages", "test", "idlelib", "pydoc_data"}.isdisjoint(source.parts):
                 paragraphs = source.read_text("utf-8", "replace").split("\n\n")
                 out.writelines(" ".join(p.split()) + "\n" for p in paragraphs if p.strip())
     return path

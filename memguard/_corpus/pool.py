@@ -93,10 +93,9 @@ class Pool:
         self._running_bytes = [0, *itertools.accumulate(self._sizes[index] for index in order)]
         self._keys = array("d", (self._keys[index] for index in order))
 
-    @property
-    def most_count(self) -> int:
+    def most_count(self, form: Form = USUAL) -> int:
         """The records of the largest sample within the limit, pinned ones aside."""
-        free_bytes = self._limit_bytes - sum(self.pinned_bytes.values())
+        free_bytes = self._limit_bytes - self.measure(0, form).size_bytes
         return bisect.bisect_right(self._running_bytes, free_bytes) - 1
 
     def measure(self, count: int, form: Form = USUAL) -> Drawn:

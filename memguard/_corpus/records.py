@@ -30,7 +30,7 @@ def whole_lines(chunks: Iterable[bytes], longest_bytes: int) -> Iterator[bytes]:
         last_newline = chunk.rfind(b"\n")
         end = max(last_newline, chunk.rfind(b"\r", last_newline + 1)) + 1
         if end or pending_bytes + len(chunk) > longest_bytes:
-            end = end or len(chunk)
+            end = end or chunk.rfind(b" ") + 1 or len(chunk)
             yield b"".join([*pending, memoryview(chunk)[:end]])
             pending, pending_bytes = [], 0
         if end < len(chunk):

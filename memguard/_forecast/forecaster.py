@@ -107,7 +107,10 @@ class Forecaster:
                 "(--time-limit), or use a larger machine."
             )
         self._check_that_size_matters(finished[0], top)
-        points = [Point(r.drawn.byte_share, r.drawn.record_share, r.peak_bytes) for r in finished]
+        points = [
+            Point(r.drawn.byte_share, r.drawn.record_share, r.peak_bytes, r.held_bytes)
+            for r in finished
+        ]
         growth = fit_growth(
             points,
             lambda: corrections.distinct_share(series),

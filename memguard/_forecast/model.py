@@ -21,7 +21,7 @@ from memguard._sizes import KIB, MIB
 
 Curve = Sequence[tuple[float, float]]  # (share of the input, figure), at rising shares
 
-_POWERS = [step / 40 for step in range(2, 121)]
+_SHAPES = [(n / 40, 0.0) for n in range(2, 121)] + [(2.0, n / 20) for n in range(1, 13)]
 _NOISE_BYTES, _NOISE_SHARE = 50 * KIB, 0.01  # of repeated trials
 _TABLE_NOISE_SHARE = 0.1  # hash tables grow by doubling
 # Costs are added to chi-squared values.
@@ -31,6 +31,7 @@ _CLEAR_BEND_BELOW = 0.6  # a power that no straight line could be taken for
 # How far low and high lie from the forecast at the least, as factors on the growth.
 _SPREADS = {"flat": 1.5, "linear": 1.15, "slowing": 1.5, "faster": 1.35}
 _LEAST_SPREAD_BYTES = MIB
+_MOSTLY_HELD = 0.6
 _DISTINCT_FROM, _DISTINCT_UP_TO = 0.2, 0.8  # a share outside these is noise around none or all
 
 
@@ -38,6 +39,7 @@ class Point(NamedTuple):
     byte_share: float
     record_share: float
     peak_bytes: float
+    held_bytes: float = 0  # what the build still had at its end, where that is known
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ class _Fit(NamedTuple):
     scale_bytes: float  # the growth at the largest trial
     scale_error_bytes: float
     top_share: float
+    linear_part: float  # of that growth; a square seldom comes without a straight line
 
 
 class _Outlook(NamedTuple):
@@ -88,7 +91,8 @@ def fit_growth(
     outlook = _outlook(fits, _plain_cost)
     whole_fits = [fit for fit in fits if fit.spare_count == len(points) - 2]
     is_clean = any(
-        f.power in (1, 2) and f.misfit < _CLEAN_BELOW * f.spare_count for f in whole_fits
+        f.power in (1, 2) and not f.linear_part and f.misfit < _CLEAN_BELOW * f.spare_count
+        for f in whole_fits
     )
     is_flat = outlook.peak_bytes - base_bytes < 2 * (top_bytes - base_bytes) + _LEAST_SPREAD_BYTES
     is_flat &= points[-1].byte_share < 0.2
@@ -98,6 +102,7 @@ def fit_growth(
         )
         if weight < 1 and outlook.power < 1:  # the bend may be a cache that has filled
             straight = _outlook([fit for fit in fits if fit.power == 1], _plain_cost)
+            outlook = _late_outlook(points) or outlook
             outlook = outlook._replace(high_bytes=max(outlook.high_bytes, straight.peak_bytes))
         if weight > 0:
             outlook = _blend(_distinct_outlook(points, count_distinct()), outlook, min(weight, 1))
@@ -123,23 +128,44 @@ def _plain_cost(power: float) -> float:
     return {1.0: 0, 2.0: _SQUARE_COST}.get(power, _FREE_POWER_COST)
 
 
+def _plain_factor(fit: _Fit) -> float:
+    return _shape(1 / fit.top_share, fit.power, fit.linear_part)
+
+
+def _shape(x: float, power: float, linear_part: float) -> float:
+    return linear_part * x + (1 - linear_part) * math.pow(x, power)
+
+
 def _outlook(
     fits: Sequence[_Fit],
     cost_of: Callable[[float], float],
-    factor_of: Callable[[float, float], float] = lambda power, share: math.pow(share, -power),
+    factor_of: Callable[[_Fit], float] = _plain_factor,
 ) -> _Outlook:
     # Where even the best fit misses by more than the usual noise, so may all.
     most_spare = max(fit.spare_count for fit in fits)
-    noise = max(1.0, min(f.misfit / f.spare_count for f in fits if 2 * f.spare_count > most_spare))
+    least_noise = 0.1 if most_spare >= 6 else 1.0  # many trials can show that there is less
+    noise = max(
+        least_noise, min(f.misfit / f.spare_count for f in fits if 2 * f.spare_count > most_spare)
+    )
     scored = sorted((fit.misfit / noise + fit.cost + cost_of(fit.power), fit) for fit in fits)
     plausible = [fit for score, fit in scored if score < scored[0][0] + _PLAUSIBLE_WITHIN]
 
     def whole(fit: _Fit, errors: float = 0) -> float:
         scale_bytes = max(0, fit.scale_bytes + errors * fit.scale_error_bytes * math.sqrt(noise))
-        return fit.base_bytes + scale_bytes * factor_of(fit.power, fit.top_share)
+        return fit.base_bytes + scale_bytes * factor_of(fit)
 
     lows, highs = ([whole(fit, errors) for fit in plausible] for errors in (-1, 1))
     return _Outlook(plausible[0].power, min(lows), whole(plausible[0]), max(highs))
+
+
+def _late_outlook(points: Sequence[Point]) -> _Outlook | None:
+    """Results that are kept go on piling up, at the rate of the largest trials."""
+    first, top = points[0], points[-1]
+    middle = min(points[1:-1], key=lambda point: abs(point.byte_share - top.byte_share / 2))
+    if top.held_bytes - first.held_bytes < _MOSTLY_HELD * (top.peak_bytes - first.peak_bytes):
+        return None
+    whole_bytes = interpolated([(p.byte_share, p.peak_bytes) for p in (middle, top)], 1)
+    return _Outlook(1, (top.peak_bytes + 3 * whole_bytes) / 4, whole_bytes, whole_bytes)
 
 
 def _distinct_outlook(points: Sequence[Point], curves: Sequence[Curve]) -> _Outlook:
@@ -159,7 +185,7 @@ def _distinct_outlook(points: Sequence[Point], curves: Sequence[Curve]) -> _Outl
     return _outlook(
         [fit for fit in fits if fit.spare_count == len(points) - 2],
         lambda power: 20 * min(abs(power - each) for each in usual) + (power == 1),
-        lambda power, _: math.exp(interpolated(known, power)),
+        lambda fit: math.exp(interpolated(known, fit.power)),
     )
 
 
@@ -176,14 +202,14 @@ def _fits(points: Sequence[Point], noise_share: float, measures: int = 2) -> Ite
             if dropped and kept[0].record_share > 0.55 * kept[-1].record_share:
                 break
             # Over a few large trials alone, any noise could pass for a rising curve.
-            for power in (each for each in _POWERS if each <= 1 or not dropped):
+            for power, linear_part in (s for s in _SHAPES if s[0] <= 1 or not dropped):
                 top_share = kept[-1][measure]
-                xs = [(point[measure] / top_share) ** power for point in kept]
+                xs = [_shape(point[measure] / top_share, power, linear_part) for point in kept]
                 line = _line(xs, [point.peak_bytes for point in kept], noises[dropped:])
                 if dropped and power < 1 and line[1] < base_bytes - noises[-1]:
                     continue  # it bends only by starting far below where the build does
-                cost = dropped * _DROP_COST + measure
-                yield _Fit(power, line[0], cost, len(kept) - 2, *line[1:], top_share)
+                cost = dropped * _DROP_COST + measure + linear_part * _FREE_POWER_COST
+                yield _Fit(power, line[0], cost, len(kept) - 2, *line[1:], top_share, linear_part)
 
 
 def _line(

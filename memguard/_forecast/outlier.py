@@ -13,7 +13,7 @@ from memguard._corpus.findings import Finding
 from memguard._corpus.pool import USUAL, Form, Pool
 from memguard._corpus.scan import Scan
 from memguard._forecast.corrections import scaled
-from memguard._forecast.model import Growth
+from memguard._forecast.model import Growth, interpolated
 from memguard._forecast.series import Series
 from memguard._forecast.trial import Run
 from memguard._sizes import KIB, format_bytes
@@ -32,32 +32,33 @@ class Outlier:
         self._alone = series.finished[0]  # the first trial holds little else
         self._start_bytes = self._alone.peak_bytes
         self._cost_ratio = 1.0
-        largest_bytes = pool.measure(pool.most_count).size_bytes
+        largest_bytes = pool.measure(pool.most_count()).size_bytes
         self._is_heavy = pool.longest_pinned_bytes > _HEAVY_SHARE * largest_bytes
         if self._is_heavy:
             series.restart(_WITHOUT, self._alone.drawn.record_count)
+            series.most_count = pool.most_count(series.form)
 
     def compare(self) -> None:
         """Call it once the series has its largest trial."""
         series, scan = self._series, self._scan
         first, top = series.finished[0], series.finished[-1]
-        count = top.drawn.record_count
+        count = min(top.drawn.record_count, self._pool.most_count())
         is_outlier = self._pool.longest_pinned_bytes > _OUTLIER_TIMES_MEAN * scan.bytes / scan.lines
         if not self._is_heavy and not (is_outlier and series.has_time_for(8 * top.seconds)):
             return
         other = series.extra(
             count, "Trial of the longest line", form=USUAL if self._is_heavy else _WITHOUT
         )
-        with_it, without = (other, top) if self._is_heavy else (top, other)
-        if not without.has_finished or with_it.error or with_it.is_timed_out:
+        if not other.has_finished and not (self._is_heavy and other.is_stopped):
             return
+        curve = [(float(run.drawn.record_count), float(run.peak_bytes)) for run in series.finished]
+        peaks = (other.peak_bytes, interpolated(curve, count) if len(curve) > 1 else top.peak_bytes)
+        with_bytes, without_bytes = peaks if self._is_heavy else peaks[::-1]
         self._start_bytes = first.peak_bytes
-        with_bytes = with_it.peak_bytes - self._alone.peak_bytes
-        self._cost_ratio = with_bytes / (
-            max(without.peak_bytes - first.peak_bytes, 0) + _CLEAR_BYTES
-        )
+        without_bytes = max(without_bytes - first.peak_bytes, 0) + _CLEAR_BYTES
+        self._cost_ratio = (with_bytes - self._alone.peak_bytes) / without_bytes
         if self._is_heavy and self._cost_ratio > _RAISES_FROM:
-            self._resume_with(with_it)
+            self._resume_with(other)
 
     def apply(self, growth: Growth) -> tuple[Growth, list[Finding]]:
         scan, pool, findings = self._scan, self._pool, []
@@ -91,4 +92,5 @@ class Outlier:
         series, self._start_bytes = self._series, self._alone.peak_bytes
         series.form, series.runs = USUAL, [self._alone, top]
         if not top.has_finished:
-            series.climb(below_count=top.drawn.record_count)
+            series.most_count = top.drawn.record_count // 4
+            series.climb()

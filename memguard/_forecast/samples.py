@@ -126,7 +126,7 @@ class Files(Samples):
 
     def __init__(self, given: Any, pool: Pool, seed: int) -> None:
         self.pool, self._given, self._seed = pool, given, seed
-        self.total, self.most_count = pool.total_bytes, pool.most_count
+        self.total, self.most_count = pool.total_bytes, pool.most_count()
         paths = [os.path.abspath(source.path) for source in pool.sources]
         self._is_list = not isinstance(given, (str, os.PathLike))
         self._top = os.path.commonpath([os.path.dirname(path) for path in paths])

@@ -28,7 +28,7 @@ class Series:
     ) -> None:
         self.runner, self.settings = runner, settings
         self.runs: list[Run] = []  # with the settings as given
-        self.form = USUAL
+        self.form, self.most_count = USUAL, runner.samples.most_count
         self._limit_s, self._on_trial = limit_s, on_trial
         self._ends_at = time.monotonic() + limit_s
 
@@ -74,10 +74,10 @@ class Series:
         if not self._run(count, self._limit_s).has_finished:
             self.runs, self.form = before
 
-    def climb(self, below_count: int | None = None) -> None:
+    def climb(self) -> None:
         """Raise the size until it is at its limit, or the next step would cost too much."""
         samples = self.runner.samples
-        most = count = samples.most_count if below_count is None else below_count // _STEP
+        most = count = self.most_count
         while count // _STEP >= samples.first_count or count > most // _STEP >= 1:
             count //= _STEP
         if self.runs[0].seconds > self._limit_s / 30:  # each trial is dear, so skip the smallest

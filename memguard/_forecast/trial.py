@@ -45,6 +45,10 @@ class Run:
     notes: dict[str, Any] = field(default_factory=dict)  # the first of each event
 
     @property
+    def held_bytes(self) -> int:
+        return int(self.notes.get("end", {}).get("held") or 0)
+
+    @property
     def has_finished(self) -> bool:
         return not (self.is_stopped or self.is_timed_out or self.error)
 

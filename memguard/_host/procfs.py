@@ -46,10 +46,10 @@ def read_slow(path: str) -> bytes:
 
 def field(content: bytes, name: bytes) -> int | None:
     """The number on the line that starts with `name`; in bytes, if the line is in kB."""
-    start = 0 if content.startswith(name) else content.find(b"\n" + name)
+    start = (b"\n" + content).find(b"\n" + name)
     if start < 0:
         return None
-    words = content[start + len(name) + 1 : start + len(name) + 48].split(b"\n")[0].split()
+    words = content[start + len(name) : start + len(name) + 48].split(b"\n")[0].split()
     if not words or not words[0].isdigit():
         return None
     return int(words[0]) * (KIB if words[1:] == [b"kB"] else 1)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import marshal
 import pickle
 import sys
 import traceback
+import types
 from typing import Any
 
 import cloudpickle
@@ -18,6 +20,8 @@ class ChildTraceback(Exception):
 
 class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
     def reducer_override(self, value: object) -> Any:
+        if isinstance(value, types.CodeType):  # cloudpickle may drop its file name
+            return marshal.loads, (marshal.dumps(value),)
         torch: Any = sys.modules.get("torch")
         tensor: Any = value
         # torch copies a tensor to pickle it, and NumPy does not.

@@ -23,7 +23,7 @@ def sampled(tmp_path, content, name, *, is_scanned=True, seed=0):
     size_bytes = len(gzip.decompress(content) if name.endswith(".gz") else content)
     pool = Pool(sources, scan, size_bytes // 25, seed, str(tmp_path / "pool"))
     pool.fill()
-    pool.write(pool.most_count, [str(tmp_path / "out" / name)])
+    pool.write(pool.most_count(), [str(tmp_path / "out" / name)])
     sample = (tmp_path / "out" / name).read_bytes()
     sample = gzip.decompress(sample) if name.endswith(".gz") else sample
     assert size_bytes / 40 < len(sample) <= size_bytes / 25

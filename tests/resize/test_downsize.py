@@ -93,7 +93,7 @@ def test_a_datasets_map_with_large_rows():
         sizes = {"batch_size": 1000, "writer_batch_size": 1000}
         for attempt in memguard.attempts(sizes, budget="+300MB"):
             with attempt:
-                cache = f"{folder.name}/{attempt.number}"
+                cache = f"{folder.name}/{attempt.number}.arrow"
                 out = raw.map(wide, batched=True, cache_file_name=cache, **attempt.sizes)
         report(number=attempt.number, rows=len(out), last=out[999]["x"][0])
         """

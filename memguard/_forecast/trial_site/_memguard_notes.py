@@ -45,8 +45,7 @@ def note(event: str, **fields: Any) -> None:
 def mark(event: str) -> None:
     """Begin a phase, whose peak is measured apart from what came before."""
     before = _memory()
-    with contextlib.suppress(Exception):
-        importlib.import_module("ctypes").CDLL(None).malloc_trim(0)
+    _trim()
     with contextlib.suppress(OSError), open("/proc/self/clear_refs", "w") as file:
         file.write("5")
     note(event, **{**before, "used": _memory().get("used")})
@@ -58,11 +57,18 @@ def finish(pid: int) -> None:
     global _tracer
     if pid != os.getpid():
         return
-    note("end", **_memory())
+    before = _memory()
+    _trim()
+    note("end", **before, held=_memory().get("used"))
     atexit.unregister(finish)
     if _tracer:
         _tracer, tracer = None, _tracer
         tracer.stop()
+
+
+def _trim() -> None:
+    with contextlib.suppress(Exception):
+        importlib.import_module("ctypes").CDLL(None).malloc_trim(0)
 
 
 def _memory() -> dict[str, int]:
