@@ -4,8 +4,9 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-sys.path.insert(0, str(ROOT / "tests"))
+sys.path[:0] = [str(ROOT / "tests"), str(ROOT / "examples")]
 
+import sample_text  # noqa: E402
 import support as support  # noqa: E402
 import workloads as workloads  # noqa: E402
 
@@ -15,7 +16,7 @@ MIB = 1 << 20
 def corpora(folder):
     """The files named on the command line, or else text made from the standard library."""
     named = [Path(each).resolve() for each in sys.argv[1:] if Path(each).is_file()]
-    return named or [support.write_stdlib_text(Path(folder, "stdlib.txt"))]
+    return named or [sample_text.write_text(Path(folder, "stdlib.txt"))]
 
 
 def repeated(source, size_bytes, path):

@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import write_stdlib_text
+from sample_text import write_text
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -18,7 +18,7 @@ def private_environment(tmp_path_factory):
 @pytest.fixture(scope="session")
 def stdlib_corpus(tmp_path_factory):
     """About 8 MB of real text, one paragraph a line, from the standard library's source."""
-    return write_stdlib_text(tmp_path_factory.mktemp("corpus") / "stdlib.txt")
+    return write_text(tmp_path_factory.mktemp("corpus") / "stdlib.txt")
 
 
 @pytest.fixture(scope="session")
@@ -27,6 +27,13 @@ def legacy_env():
     folder = Path(sys.prefix, "legacy")
     assert folder.is_dir(), f"{folder} is missing: `make test` installs it"
     return {"PYTHONPATH": str(folder)}
+
+
+def pytest_collection_modifyitems(config, items):
+    """With $MEMGUARD_NO_CORE, the suite checks all that should work without the C core."""
+    if os.environ.get("MEMGUARD_NO_CORE"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("native")])
+        items[:] = [item for item in items if not item.get_closest_marker("native")]
 
 
 @pytest.hookimpl(hookwrapper=True)

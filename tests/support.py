@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import textwrap
 import time
@@ -14,6 +13,7 @@ from pathlib import Path
 
 import psutil
 
+ROOT = Path(__file__).resolve().parent.parent
 MIB = 1 << 20
 TOKENIZER = "FacebookAI/roberta-base"
 # A broken guard must fail its test, not take the machine down.
@@ -112,13 +112,3 @@ def run_python(code, *args, status=0, flags=(), **options):
 
 def run_cli(*args, **options):
     return run_command([sys.executable, "-m", "memguard", *args], **options)
-
-
-def write_stdlib_text(path):
-    sources = sorted(Path(sysconfig.get_path("stdlib")).rglob("*.py"))
-    with path.open("w", encoding="utf-8") as out:
-        for source in sources:
-            if {"site-packages", "test", "idlelib", "pydoc_data"}.isdisjoint(source.parts):
-                paragraphs = source.read_text("utf-8", "replace").split("\n\n")
-                out.writelines(" ".join(p.split()) + "\n" for p in paragraphs if p.strip())
-    return path

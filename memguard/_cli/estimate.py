@@ -44,7 +44,8 @@ class _WithCommand(click.Command):
 @click.command(
     cls=_WithCommand,
     epilog=common.examples(
-        "memguard estimate news.txt --tokenizer FacebookAI/roberta-base --budget colab",
+        "memguard estimate news.txt --budget colab",
+        "memguard estimate news.txt --tokenizer FacebookAI/roberta-base",
         "memguard estimate news.txt --build prep.py:build",
         "memguard estimate news.txt -- python prep.py {} --to {out}",
         "memguard estimate --size 50000000 -- python shuffle.py {}",

@@ -21,7 +21,7 @@ from memguard._sizes import KIB, MIB
 
 Curve = Sequence[tuple[float, float]]  # (share of the input, figure), at rising shares
 
-_SHAPES = [(n / 40, 0.0) for n in range(2, 121)] + [(2.0, n / 20) for n in range(1, 13)]
+_SHAPES = [(n / 40, 0.0) for n in range(2, 121)] + [(2.0, n / 20) for n in range(1, 19)]
 _NOISE_BYTES, _NOISE_SHARE = 50 * KIB, 0.01  # of repeated trials
 _TABLE_NOISE_SHARE = 0.1  # hash tables grow by doubling
 # Costs are added to chi-squared values.
@@ -106,8 +106,9 @@ def fit_growth(
             outlook = outlook._replace(high_bytes=max(outlook.high_bytes, straight.peak_bytes))
         if weight > 0:
             outlook = _blend(_distinct_outlook(points, count_distinct()), outlook, min(weight, 1))
+    outlook = max(outlook, _held_square(points) or outlook, key=lambda each: each.peak_bytes)
     shape = "slowing" if outlook.power < 0.95 else "faster" if outlook.power > 1.05 else "linear"
-    shape, peak_bytes = "flat" if is_flat else shape, max(outlook.peak_bytes, top_bytes)
+    shape, peak_bytes = "flat" if is_flat and outlook.power < 2 else shape, max(outlook.peak_bytes, top_bytes)
     grown_bytes, spread = peak_bytes - base_bytes, _SPREADS[shape]
     low_bytes = max(min(outlook.low_bytes, base_bytes + grown_bytes / spread), top_bytes)
     high_bytes = max(outlook.high_bytes, base_bytes + grown_bytes * spread)
@@ -156,6 +157,16 @@ def _outlook(
 
     lows, highs = ([whole(fit, errors) for fit in plausible] for errors in (-1, 1))
     return _Outlook(plausible[0].power, min(lows), whole(plausible[0]), max(highs))
+
+
+def _held_square(points: Sequence[Point]) -> _Outlook | None:
+    """A result that grows with the square is small in trials, and hides below an earlier peak."""
+    held = [point._replace(peak_bytes=point.held_bytes) for point in points]
+    if len(held) < 6 or held[-1].peak_bytes - held[0].peak_bytes < 5 * _NOISE_BYTES:
+        return None
+    fits = [fit for fit in _fits(held, _NOISE_SHARE) if fit.spare_count == len(held) - 2]
+    square, line = (min(f.misfit for f in fits if f.power == power) for power in (2, 1))
+    return _outlook(fits, _plain_cost) if 4 * square < line and square < len(held) else None
 
 
 def _late_outlook(points: Sequence[Point]) -> _Outlook | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import inspect
 import itertools
+import re
 import sys
 import traceback
 import types
@@ -82,6 +83,9 @@ def release(shell: Any) -> None:
         vars(sys).pop(name, None)
     shell.InteractiveTB.tb = shell.last_execution_result = None
     shell.displayhook.flush()
+    shell.displayhook._ = shell.displayhook.__ = shell.displayhook.___ = shell.user_ns.get("_")
+    for name in [name for name in shell.user_ns_hidden if re.fullmatch(r"_+|_\d+", name)]:
+        shell.user_ns_hidden[name] = shell.user_ns.get(name)  # IPython 7 keeps a second reference
     release_memory()
 
 

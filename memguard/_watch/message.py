@@ -14,6 +14,7 @@ from memguard._watch.scope import Scope, Verdict
 
 _LARGE_REQUEST_BYTES = 2 * MIB  # a smaller one is just the last of many
 _STILL_HELD_FROM_BYTES = 32 * MIB
+_CELL_FILE = re.compile(r"ipykernel_\d+.\d+\.py$|ipython-input-")
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -75,7 +76,9 @@ def describe(place: Place) -> str:
 def _cell_name(file: str) -> str | None:
     get_ipython = getattr(sys.modules.get("IPython"), "get_ipython", None)
     cells = getattr(getattr(get_ipython and get_ipython(), "compile", None), "_filename_map", {})
-    return f"cell In[{cells[file]}]" if file in cells else None
+    if file in cells:
+        return f"cell In[{cells[file]}]"
+    return "cell" if _CELL_FILE.search(file) else None  # IPython 7 keeps no numbers
 
 
 def _error(text: str, scope: Scope, verdict: Verdict, place: Place | None) -> BudgetExceeded:

@@ -18,7 +18,7 @@ def pairs(path):
 def stream(path):
     lines = open(path, encoding="utf-8")
     while batch := list(itertools.islice(lines, 100)): b"x" * (200_000 * len(batch))
-def square(path): return b"x" * (len(split(path)) // 3) ** 2
+def square(path): return b"x" * (sum(1 for _ in open(path, "rb")) // 3) ** 2
 def pad(path):
     lines = split(path)
     return b"x" * (len(lines) * max(map(len, lines)) // 10)

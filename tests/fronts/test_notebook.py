@@ -182,7 +182,7 @@ def test_help(kernel):
 
 
 def test_the_next_kernel_tells_of_a_death_once(kernel_env, tmp_path):
-    env = {**kernel_env, "XDG_STATE_HOME": str(tmp_path)}
+    env = {**kernel_env, "XDG_STATE_HOME": str(tmp_path / "state")}
     dying = Kernel(env, tmp_path)
     dying.run("%load_ext memguard")
     dying.client.execute("%%memguard\nopen('ready', 'w')\ntime.sleep(60)")

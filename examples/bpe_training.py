@@ -1,0 +1,29 @@
+"""Training a BPE tokenizer runs out of memory, inside one call into Rust."""
+
+from pathlib import Path
+
+from sample_text import story
+from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+
+import memguard
+
+
+def train(path: Path, splits_words: bool = False) -> Tokenizer:
+    tokenizer = Tokenizer(models.BPE())
+    if splits_words:
+        tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.train([str(path)], trainers.BpeTrainer(vocab_size=8000, show_progress=False))
+    return tokenizer
+
+
+with story(__doc__, "+150MB") as (path, budget, _):
+    print(memguard.estimate(train, path, budget=budget, time_limit=20))
+    try:
+        with memguard.guard(budget):
+            train(path)
+    except memguard.BudgetExceeded as error:
+        print(f"\nStopped: {error}")
+    with memguard.guard(budget):
+        tokenizer = train(path, splits_words=True)
+    print(f"\nFinished: {tokenizer.get_vocab_size():,} tokens, with a pre-tokenizer.")
+    print("That is another vocabulary: no token now spans two words.")
