@@ -108,7 +108,7 @@ class Forecaster:
             )
         self._check_that_size_matters(finished[0], top)
         points = [
-            Point(r.drawn.byte_share, r.drawn.record_share, r.peak_bytes, r.held_bytes)
+            Point(r.drawn.byte_share, r.drawn.record_share, r.peak_bytes, *r.held_bytes)
             for r in finished
         ]
         growth = fit_growth(

@@ -40,6 +40,7 @@ class Point(NamedTuple):
     record_share: float
     peak_bytes: float
     held_bytes: float = 0  # what the build still had at its end, where that is known
+    allocated_bytes: float = 0  # the part of that in large blocks
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,10 @@ def fit_growth(
             outlook = _blend(_distinct_outlook(points, count_distinct()), outlook, min(weight, 1))
     outlook = max(outlook, _held_square(points) or outlook, key=lambda each: each.peak_bytes)
     shape = "slowing" if outlook.power < 0.95 else "faster" if outlook.power > 1.05 else "linear"
-    shape, peak_bytes = "flat" if is_flat and outlook.power < 2 else shape, max(outlook.peak_bytes, top_bytes)
+    shape, peak_bytes = (
+        "flat" if is_flat and outlook.power < 2 else shape,
+        max(outlook.peak_bytes, top_bytes),
+    )
     grown_bytes, spread = peak_bytes - base_bytes, _SPREADS[shape]
     low_bytes = max(min(outlook.low_bytes, base_bytes + grown_bytes / spread), top_bytes)
     high_bytes = max(outlook.high_bytes, base_bytes + grown_bytes * spread)
@@ -161,8 +165,9 @@ def _outlook(
 
 def _held_square(points: Sequence[Point]) -> _Outlook | None:
     """A result that grows with the square is small in trials, and hides below an earlier peak."""
-    held = [point._replace(peak_bytes=point.held_bytes) for point in points]
-    if len(held) < 6 or held[-1].peak_bytes - held[0].peak_bytes < 5 * _NOISE_BYTES:
+    offset_bytes = points[0].peak_bytes - points[0].allocated_bytes
+    held = [point._replace(peak_bytes=point.allocated_bytes + offset_bytes) for point in points]
+    if len(held) < 6 or held[-1].peak_bytes - held[0].peak_bytes < 3 * _NOISE_BYTES:
         return None
     fits = [fit for fit in _fits(held, _NOISE_SHARE) if fit.spare_count == len(held) - 2]
     square, line = (min(f.misfit for f in fits if f.power == power) for power in (2, 1))

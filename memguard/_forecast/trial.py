@@ -45,8 +45,10 @@ class Run:
     notes: dict[str, Any] = field(default_factory=dict)  # the first of each event
 
     @property
-    def held_bytes(self) -> int:
-        return int(self.notes.get("end", {}).get("held") or 0)
+    def held_bytes(self) -> tuple[int, int]:
+        """At the end: the use, and what malloc had handed out."""
+        end = self.notes.get("end", {})
+        return end.get("held") or 0, end.get("allocated") or 0
 
     @property
     def has_finished(self) -> bool:

@@ -47,7 +47,7 @@ class Family:
     def _strangers(self) -> dict[int, ProcessState]:
         before, newest = self._newest_pid, _newest_pid()
         self._newest_pid = newest
-        if self._root_pid == os.getpid() and len(self._members) == 1 and not _has_children():
+        if self._root_pid == os.getpid() and len(self._members) == 1 and not has_children():
             self._unborn_pids, self._listed_at = [], time.monotonic()
             return {}
         if newest is None:
@@ -95,7 +95,7 @@ def _newest_pid() -> int | None:
     return int(words[4]) or None if len(words) == 5 else None
 
 
-def _has_children() -> bool:
+def has_children() -> bool:
     if sys.platform != "linux":
         return True
     try:

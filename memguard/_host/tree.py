@@ -29,7 +29,7 @@ from memguard._host.usage import (
 from memguard._sizes import GIB, MIB
 
 _FASTEST_GROWTH_BYTES_PER_S = 8 * GIB  # filling huge pages was measured at 7.5 GB/s
-_SHORTEST_POLL_S, _LONGEST_POLL_S = 0.001, 0.1
+_SHORTEST_POLL_S = 0.001
 # A vfork child shows its parent's pages as its own. It makes fewer faults than this before its
 # exec, and a fork of Python makes hundreds before it runs a line.
 _VFORK_MOST_FAULTS = 64
@@ -166,6 +166,6 @@ def end_processes(processes: Iterable[psutil.Process]) -> None:
             process.kill()
 
 
-def poll_interval_s(headroom_bytes: float) -> float:
+def poll_interval_s(headroom_bytes: float, longest_s: float) -> float:
     """How long the fastest growth needs to use up the headroom, within sane bounds."""
-    return min(max(headroom_bytes / _FASTEST_GROWTH_BYTES_PER_S, _SHORTEST_POLL_S), _LONGEST_POLL_S)
+    return min(max(headroom_bytes / _FASTEST_GROWTH_BYTES_PER_S, _SHORTEST_POLL_S), longest_s)

@@ -102,7 +102,7 @@ def supervise(
             elif time.monotonic() - started_at > timeout_s:
                 kind = "timeout"
             else:
-                status = child.wait(min(poll_interval_s(room_bytes), longest_poll_s))
+                status = child.wait(poll_interval_s(room_bytes, longest_poll_s))
     except KeyboardInterrupt:
         child.pass_on(signal.SIGINT)
         child.wait(_INTERRUPT_GRACE_S)

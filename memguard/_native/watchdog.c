@@ -10,6 +10,7 @@
 #define FASTEST_GROWTH_BYTES_PER_S 8e9 /* filling huge pages was measured at 7.5 GB/s */
 #define SHORTEST_SLEEP_S 0.001
 #define LONGEST_SLEEP_S 0.025
+#define LONGEST_IDLE_SLEEP_S 0.2 /* while the use stands still; waking costs more than reading */
 #define STUCK_AFTER_BYTES (20 * MIB) /* more than a trip that works ever lets through */
 
 static pthread_t thread;
@@ -84,12 +85,17 @@ static int64_t look(void) {
 }
 
 static void *watch(void *unused) {
-    double sleep_s = SHORTEST_SLEEP_S;
+    double sleep_s = SHORTEST_SLEEP_S, longest_s = LONGEST_SLEEP_S;
+    int64_t room_before_bytes = 0;
     for (;;) {
         await(&watchdog_bell, sleep_s);
         if (should_stop) return unused;
-        sleep_s = (double)look() / FASTEST_GROWTH_BYTES_PER_S;
-        sleep_s = MIN(MAX(sleep_s, SHORTEST_SLEEP_S), LONGEST_SLEEP_S);
+        int64_t room_bytes = look();
+        bool is_idle = room_bytes < NO_LINE && llabs(room_bytes - room_before_bytes) < 4 * MIB;
+        longest_s = is_idle ? MIN(1.2 * longest_s, LONGEST_IDLE_SLEEP_S) : LONGEST_SLEEP_S;
+        room_before_bytes = room_bytes;
+        sleep_s = (double)room_bytes / FASTEST_GROWTH_BYTES_PER_S;
+        sleep_s = MIN(MAX(sleep_s, SHORTEST_SLEEP_S), longest_s);
     }
 }
 

@@ -18,7 +18,6 @@ from memguard._host.release import release_memory
 from memguard._sizes import parse_budget
 from memguard._watch import delivery, frames, message
 from memguard._watch.attribution import Line
-from memguard._watch.children import end_children
 from memguard._watch.core import WHY_NO_CORE, core
 from memguard._watch.room import require
 from memguard._watch.scope import Scope, current_task, open_scopes, scopes_here
@@ -226,9 +225,7 @@ class Guard:
             try:
                 with watch.lock:
                     if judge and scope in open_scopes:
-                        watch.judge()
-                        if scope.verdict and watch.tree.process_count > 1:
-                            end_children(scope, watch.meter)
+                        watch.judge_at_exit(scope)
                     done = watch.remove(scope) if scope else None
                 if done:
                     done.acquire(timeout=1)

@@ -14,6 +14,7 @@ import warnings
 from contextlib import suppress
 
 from memguard._errors import MemguardWarning, Reason
+from memguard._host.family import has_children
 from memguard._host.limits import Limit, detect_limit
 from memguard._host.release import release_memory
 from memguard._host.tree import TreeMeter, TreeUse, poll_interval_s
@@ -25,6 +26,8 @@ from memguard._watch.record import USED_OFFSET, RecordFile
 from memguard._watch.scope import Scope, Verdict, open_scopes
 
 _LONE_PROCESS_POLL_S = 0.01  # the watchdog is quicker, so this only has to find new children
+# Far from every line, the pause grows with the guard's age, and keeps the cost of readings low.
+_USUAL_POLL_S, _LONGEST_POLL_S, _PAUSE_OVER_COST = 0.05, 1.0, 1000
 _OFFER_EVERY_S = 0.002
 _RECORD_EVERY_S = 0.1
 _QUICK_DISK_S = 0.0005
@@ -100,6 +103,20 @@ class Supervisor:
         core.stop()
         self.close_record(remove=True)
         return done
+
+    def judge_at_exit(self, scope: Scope) -> None:
+        """A brief guard in a lone process, far from its line, needs only the core's reading."""
+        is_brief = time.monotonic() - scope.started_at < _LONE_PROCESS_POLL_S
+        if is_brief and not WHY_NO_CORE and self.tree.process_count == 1 and not has_children():
+            used_bytes = core.measure()
+            peak_bytes, refused_bytes, _ = core.slot_state(scope.slot)
+            if len(open_scopes) == 1 and not refused_bytes and peak_bytes < self.line_bytes(scope):
+                rss_bytes = scope.rss_bytes + used_bytes - scope.used_bytes
+                scope.note_use(used_bytes, rss_bytes, peak_bytes)
+                return
+        self.judge()
+        if scope.verdict and self.tree.process_count > 1:
+            end_children(scope, self.meter)
 
     def judge(self) -> None:
         """Measure, and give a verdict to each guard that has earned one."""
@@ -186,6 +203,7 @@ class Supervisor:
             done.release()
 
     def _tick(self) -> float:
+        started_s = time.thread_time()
         self.judge()
         scopes = open_scopes[:]
         tripped = [scope for scope in scopes if scope.verdict and scope.is_live]
@@ -204,12 +222,16 @@ class Supervisor:
         hooks.renew()
         if self._record is None or time.monotonic() - self._recorded_at > _RECORD_EVERY_S:
             self._update_record()
-        return _OFFER_EVERY_S if tripped else self._pause_s(scopes)
+        return _OFFER_EVERY_S if tripped else self._pause_s(scopes, time.thread_time() - started_s)
 
-    def _pause_s(self, scopes: list[Scope]) -> float:
+    def _pause_s(self, scopes: list[Scope], cost_s: float) -> float:
         lines = [self.line_bytes(scope) for scope in scopes if not scope.was_warned]
         lines += [scope.soft_bytes for scope in scopes if scope.soft_bytes and scope.on_soft]
-        pause_s = poll_interval_s(min(lines, default=sys.maxsize) - self.tree.used_bytes)
+        age_s = time.monotonic() - scopes[-1].started_at
+        longest_s = min(
+            max(_USUAL_POLL_S, min(age_s / 4, _PAUSE_OVER_COST * cost_s)), _LONGEST_POLL_S
+        )
+        pause_s = poll_interval_s(min(lines, default=sys.maxsize) - self.tree.used_bytes, longest_s)
         is_alone = self.tree.process_count == 1 and not WHY_NO_CORE
         return max(pause_s, _LONE_PROCESS_POLL_S) if is_alone else pause_s
 

@@ -59,7 +59,7 @@ def finish(pid: int) -> None:
         return
     before = _memory()
     _trim()
-    note("end", **before, held=_memory().get("used"))
+    note("end", **before, held=_memory().get("used"), allocated=_allocated_bytes())
     atexit.unregister(finish)
     if _tracer:
         _tracer, tracer = None, _tracer
@@ -69,6 +69,19 @@ def finish(pid: int) -> None:
 def _trim() -> None:
     with contextlib.suppress(Exception):
         importlib.import_module("ctypes").CDLL(None).malloc_trim(0)
+
+
+def _allocated_bytes() -> int:
+    """What glibc's malloc has handed out. Unlike the use, it is blind to fragmentation."""
+    with contextlib.suppress(Exception):
+        ctypes = importlib.import_module("ctypes")
+        call = ctypes.CDLL(None).mallinfo2
+        call.restype = type(
+            "Info", (ctypes.Structure,), {"_fields_": [("at", ctypes.c_size_t * 10)]}
+        )
+        figures = call().at
+        return int(figures[4] + figures[7])  # hblkhd and uordblks
+    return 0
 
 
 def _memory() -> dict[str, int]:
