@@ -60,6 +60,10 @@ OPERATIONS = {
         ARROW + "file = io.BytesIO(); pq.write_table(t, file, row_group_size=10**7)",
         "pc.sum(pq.read_table(pa.BufferReader(file.getvalue()))['v'])",
     ),
+    "polars_join": (
+        "import polars as pl; f = pl.DataFrame({'k': [*range(10)] * 500, 'v': range(5000)})",
+        "f.join(f, on='k')['v_right'].sum()",
+    ),
     "torch_sort": (TORCH, "torch.cat([x, x]).sort().indices.sum()"),
     "torch_backward": (
         TORCH + "w = torch.ones(2000, 2000, requires_grad=True)",

@@ -24,6 +24,14 @@ class Work(NamedTuple):
 NUMPY = "import numpy as np"
 PANDAS = "import numpy as np, pandas as pd"
 ARROW = "import numpy as np, pyarrow as pa, pyarrow.csv"
+ARROW_TABLE = """
+import numpy as np, pandas, pyarrow as pa, pyarrow.acero
+f = lambda n, name: pa.table({"key": np.arange(n) % 10, name: np.arange(n)})
+"""
+POLARS = """
+import polars as pl
+f = lambda n: pl.DataFrame({'row': range(n)}).with_columns(key=pl.col('row') % 10)
+"""
 LINES = "lines = open(CORPUS, encoding='utf-8').read().splitlines()\n"
 FAST = f"import tokenizers; tok = tokenizers.Tokenizer.from_pretrained({TOKENIZER!r})\n" + LINES
 AUTO = f"import transformers as t; tok = t.AutoTokenizer.from_pretrained({TOKENIZER!r})\n" + LINES
@@ -95,6 +103,8 @@ RUNAWAYS = {
     "arrow_concat": Work(ARROW + "; a = pa.array(np.arange(10**7))", "pa.concat_arrays([a] * 10)"),
     "arrow_imported_inside": Work("", "import pyarrow as pa; pa.repeat(1, 10**8)"),
     "arrow_read_csv": Work(ARROW + CSV, "pa.csv.read_csv(io.BytesIO(text))"),
+    "arrow_join": Work(ARROW_TABLE, "f(5_000, 'a').join(f(50_000, 'b'), 'key')"),
+    "polars_join": Work(POLARS, "f(5_000).join(f(50_000), on='key')"),
     "tokenizer_batch": Work(FAST, "tok.encode_batch(lines * 2)"),
     "tokenizer_one_text": Work(FAST, "tok.encode(' '.join(lines)[:5_000_000])"),
     "transformers_batch": Work(AUTO, "tok(lines * 2, truncation=True, max_length=128)"),
@@ -148,15 +158,7 @@ WORKERS = {
 
 # One long native call that a plain guard ends only when it returns.
 NEED_ISOLATION = {
-    "polars_join": Work(
-        "import polars as pl; f = lambda n: pl.DataFrame({'row': range(n)}).with_columns("
-        "key=pl.col('row') % 10)",
-        "f(5_000).join(f(50_000), on='key')",
-    ),
-    "arrow_join": Work(
-        ARROW + "; f = lambda n, name: pa.table({'key': np.arange(n) % 10, name: np.arange(n)})",
-        "f(5_000, 'a').join(f(50_000, 'b'), 'key')",
-    ),
+    "polars_lazy_join": Work(POLARS, "f(5_000).lazy().join(f(50_000).lazy(), on='key').collect()"),
     "arrow_group_by": Work(
         ARROW + "; table = pa.table({'key': np.arange(15 * 10**6)})",
         "table.group_by('key').aggregate([('key', 'count')])",
@@ -215,6 +217,7 @@ FITTING = {
         """,
         260,
     ),
+    "polars_join": Work(POLARS, "assert len(f(2_000).join(f(15_000), on='key')) == 3 * 10**6"),
     "numpy_temporaries": Work(NUMPY, "for _ in range(20): (np.ones(10**7) * 2).sum()", 200),
     "streamed_tokenizing": Work(
         FAST, "for at in range(0, 10_000, 500): tok.encode_batch(lines[at : at + 500])", 150

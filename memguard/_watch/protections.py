@@ -26,7 +26,8 @@ def protections() -> list[Protection]:
     ]
     for library, entry in ADAPTERS.items():
         obstacle = hooks.stepped_aside.get(library) or (no_core if entry.needs_core else None)
-        rows.append((library, obstacle if find_spec(library) else "not installed", entry.work))
+        is_installed = find_spec(library.partition(".")[0])
+        rows.append((library, obstacle if is_installed else "not installed", entry.work))
     rows.append(("isolation", None, "anything, through memguard.isolated or `memguard run`"))
     rows.append(("tracing", None if find_spec("memray") else "memray is missing", "trace=True"))
     return [Protection(name, not obstacle, obstacle or work) for name, obstacle, work in rows]

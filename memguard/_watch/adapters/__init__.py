@@ -21,6 +21,8 @@ ADAPTERS = {
     "torch": Entry("allocators", "Torch", "torch's tensors on the CPU"),
     "pandas": Entry("allocators", "PandasParser", "pandas' CSV parser"),
     "pyarrow": Entry("arrow", "Arrow", "Arrow's large buffers and its CSV reader"),
+    "pyarrow.acero": Entry("joins", "ArrowJoin", "joins that multiply rows", needs_core=False),
+    "polars": Entry("joins", "PolarsJoin", "joins that multiply rows", needs_core=False),
     "tensorflow": Entry("tf_data", "TfData", "tf.data's buffers"),
     "tokenizers": Entry("tokenizer", "Tokenizers", "encoding and training", needs_core=False),
     "sentencepiece": Entry("sentence_piece", "SentencePiece", "training", needs_core=False),
