@@ -31,7 +31,8 @@ _CLEAR_BEND_BELOW = 0.6  # a power that no straight line could be taken for
 # How far low and high lie from the forecast at the least, as factors on the growth.
 _SPREADS = {"flat": 1.5, "linear": 1.15, "slowing": 1.5, "faster": 1.35}
 _LEAST_SPREAD_BYTES = MIB
-_MOSTLY_HELD = 0.6
+_HELD_FROM = 0.3  # of the growth
+_MARK_STEP_BYTES = 300 * KIB  # the kernel's high-water mark moves in steps that look like bends
 _DISTINCT_FROM, _DISTINCT_UP_TO = 0.2, 0.8  # a share outside these is noise around none or all
 
 
@@ -89,8 +90,15 @@ def fit_growth(
     """`points` are at rising shares, at least three. The functions are called only if needed."""
     base_bytes, top_bytes = min(p.peak_bytes for p in points), max(p.peak_bytes for p in points)
     fits = list(_fits(points, _NOISE_SHARE))
-    outlook = _outlook(fits, _plain_cost)
     whole_fits = [fit for fit in fits if fit.spare_count == len(points) - 2]
+    line = next(fit for fit in whole_fits if fit.power == 1)
+    misses = (
+        line.base_bytes + line.scale_bytes * p.byte_share / line.top_share - p.peak_bytes
+        for p in points
+    )
+    if max(map(abs, misses)) < _MARK_STEP_BYTES:
+        fits = [fit for fit in fits if fit.power >= 1 and fit.spare_count >= len(points) - 5]
+    outlook = _outlook(fits, _plain_cost)
     is_clean = any(
         f.power in (1, 2) and not f.linear_part and f.misfit < _CLEAN_BELOW * f.spare_count
         for f in whole_fits
@@ -116,6 +124,8 @@ def fit_growth(
     grown_bytes, spread = peak_bytes - base_bytes, _SPREADS[shape]
     low_bytes = max(min(outlook.low_bytes, base_bytes + grown_bytes / spread), top_bytes)
     high_bytes = max(outlook.high_bytes, base_bytes + grown_bytes * spread)
+    if shape == "linear":
+        high_bytes = max(high_bytes, peak_bytes + _MARK_STEP_BYTES / points[-1].byte_share)
     figures = (low_bytes - _LEAST_SPREAD_BYTES, peak_bytes, high_bytes + _LEAST_SPREAD_BYTES)
     return Growth(shape, base_bytes, points[-1], *figures)
 
@@ -178,7 +188,7 @@ def _late_outlook(points: Sequence[Point]) -> _Outlook | None:
     """Results that are kept go on piling up, at the rate of the largest trials."""
     first, top = points[0], points[-1]
     middle = min(points[1:-1], key=lambda point: abs(point.byte_share - top.byte_share / 2))
-    if top.held_bytes - first.held_bytes < _MOSTLY_HELD * (top.peak_bytes - first.peak_bytes):
+    if top.held_bytes - first.held_bytes < _HELD_FROM * (top.peak_bytes - first.peak_bytes):
         return None
     whole_bytes = interpolated([(p.byte_share, p.peak_bytes) for p in (middle, top)], 1)
     return _Outlook(1, (top.peak_bytes + 3 * whole_bytes) / 4, whole_bytes, whole_bytes)
