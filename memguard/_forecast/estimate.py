@@ -114,7 +114,7 @@ def forecast(
             cap = Budget(spare_bytes, "what this machine can spare")
             runner = Runner(build, samples, scratch, cap, options.allow_writes)
             with ExitStack() as stack:
-                report = _reporter(stack, options, "Trials", unit="trials")
+                report = _reporter(stack, options, "Trials", unit="done")
                 numbers = iter(range(1000))
                 series = Series(
                     runner,

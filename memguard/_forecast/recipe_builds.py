@@ -10,7 +10,7 @@ from typing import IO, Any
 from memguard._build.loading import load_tokenizer
 from memguard._corpus import compression, records
 from memguard._corpus.source import list_files, open_source
-from memguard._errors import import_extra
+from memguard._errors import InputError, import_extra
 
 
 def lines(sample: Any, *, encodings: dict[str, str]) -> Any:
@@ -56,7 +56,13 @@ def csv(sample: Any, *, encodings: dict[str, str]) -> Any:
 def jsonl(sample: Any, *, encodings: dict[str, str]) -> Any:
     rows: list[Any] = []
     for file in _texts(sample, encodings):
-        rows += [json.loads(line) for line in file if line.strip()]
+        try:
+            rows += [json.loads(line) for line in file if line.strip()]
+        except json.JSONDecodeError as error:
+            raise InputError(
+                f"the line {error.doc.strip()[:60]!r} is not JSON ({error.msg}). Mend it, "
+                "or use --recipe lines"
+            ) from None
     return rows
 
 

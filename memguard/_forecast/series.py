@@ -17,6 +17,7 @@ OnTrial = Callable[[str], object]
 _STEP = 4
 _CLEAR_SIGNAL_BYTES = GIB  # a larger trial would tell no more
 _LARGEST_SHARE_OF_TIME = 0.2
+_LEAST_TIMEOUT_S = 10
 _FIRST_TRIAL_LIMIT_S = 600  # it may have a model to download
 # Shares of the largest trial, by how much they tell.
 _FILL_SHARES = (1 / 2, 1 / 4, 3 / 4, 1 / 16, 1 / 8, 3 / 8, 1 / 32, 7 / 8, 5 / 8, 3 / 16)
@@ -53,7 +54,7 @@ class Series:
         self._on_trial(purpose)
         settings = {**self.settings, **(settings or {})}
         options.setdefault("form", self.form)
-        return self.runner.run(count, settings, timeout_s=self._limit_s / 2, **options)  # type: ignore[arg-type]
+        return self.runner.run(count, settings, timeout_s=self._timeout_s, **options)  # type: ignore[arg-type]
 
     def warm_up(self, *, shares_callers_imports: bool) -> Run:
         """The smallest sample. A build may need more rows, so a failure gets one retry."""
@@ -65,13 +66,14 @@ class Series:
         if shares_callers_imports and isinstance(build, FunctionBuild):
             names = run.notes.get("imports", {}).get("names", ())
             build.preload = [name for name in names if name in sys.modules]
+        self._timeout_s = max(self._limit_s / 2, _LEAST_TIMEOUT_S) + 3 * run.seconds
         self._ends_at = max(self._ends_at, time.monotonic() + 0.8 * self._limit_s)
         return run
 
     def restart(self, form: Form, count: int) -> None:
         """Go on with samples of another form, if the build takes them."""
         before, self.runs, self.form = (self.runs, self.form), [], form
-        if not self._run(count, self._limit_s).has_finished:
+        if not self._run(count, self._timeout_s).has_finished:
             self.runs, self.form = before
 
     def climb(self) -> None:
@@ -83,7 +85,7 @@ class Series:
         if self.runs[0].seconds > self._limit_s / 30:  # each trial is dear, so skip the smallest
             count = min(most // _STEP or most, count * _STEP)
         while count > self.finished[-1].drawn.record_count:
-            run = self._run(count, self._limit_s / 2)
+            run = self._run(count, self._timeout_s)
             if run.error:
                 return
             if not run.has_finished:  # step back, and stay there
@@ -105,7 +107,7 @@ class Series:
                 self.seconds_for(count) + reserved_s + self._limit_s / 6
             ):
                 return
-            if self._run(count, self._limit_s / 2).error:
+            if self._run(count, self._timeout_s).error:
                 self.runs.pop()  # too few rows for this build
 
     def _affordable_growth(self) -> float:

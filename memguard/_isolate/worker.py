@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import faulthandler
+import gc
 import os
 import signal
 import sys
 import threading
 import time
+import types
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,6 +22,7 @@ LAST_WORDS_SIGNAL: int | None = getattr(signal, "SIGUSR2", None)
 
 def serve(folder: str, argv: list[str]) -> None:
     sys.argv = argv
+    vars(sys.modules["__main__"])["__getattr__"] = _copied_from_main
     faulthandler.enable()
     if LAST_WORDS_SIGNAL:
         stack = os.open(Path(folder, "stack"), os.O_WRONLY | os.O_CREAT, 0o600)
@@ -37,6 +40,16 @@ def serve(folder: str, argv: list[str]) -> None:
     except BaseException as error:
         Path(folder, "partial").unlink(missing_ok=True)
         parcel.send_error(error, os.path.join(folder, "error"))
+
+
+def _copied_from_main(name: str) -> object:
+    """multiprocessing pickles a function by its name, and the caller's __main__ is not here."""
+    for each in () if name.startswith("__") else reversed(gc.get_objects()):
+        is_definition = issubclass(type(each), (type, types.FunctionType))
+        if is_definition and each.__name__ == name and each.__module__ == "__main__":
+            setattr(sys.modules["__main__"], name, each)
+            return each
+    raise AttributeError(f"module '__main__' has no attribute {name!r}")
 
 
 def _exit_with_parent(parent_pid: int) -> None:

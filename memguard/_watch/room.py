@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import math
+
 from memguard._host.release import release_memory
 from memguard._watch.delivery import raise_trip
 from memguard._watch.scope import Scope, scopes_here
 from memguard._watch.supervisor import supervisor
 
 
-def room_bytes() -> int | None:
-    """What this thread may still take, or None if no guard with a gate is around it."""
+def room_bytes(wanted_bytes: float = math.inf) -> int | None:
+    """What this thread may still take, or None if no guard with a gate is around it.
+
+    It measures anew only if `wanted_bytes` is more than a small part of the last figure.
+    """
     scopes = [scope for scope in scopes_here() if scope.is_gated]
     if not scopes:
         return None
     watch = supervisor()
+    last_bytes = min(map(watch.line_bytes, scopes)) - watch.tree.used_bytes
+    if wanted_bytes < last_bytes / 8:
+        return last_bytes
     with watch.lock:
         used_bytes = watch.measure().used_bytes
         return min(map(watch.line_bytes, scopes)) - used_bytes

@@ -123,7 +123,10 @@ def _copy_of(path: Any) -> str | None:
 
 
 def _is_writable(absolute: str) -> bool:
-    return (absolute + os.sep).startswith(_writable) or "__pycache__" in absolute
+    folder = absolute + os.sep
+    # Unlike the rest of /dev, /dev/shm is a place where people keep data.
+    is_shared = folder.startswith("/dev/shm/") and not folder.startswith(_writable[0])
+    return (folder.startswith(_writable) and not is_shared) or "__pycache__" in absolute
 
 
 def _exists(path: Any) -> bool:

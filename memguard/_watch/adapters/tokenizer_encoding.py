@@ -20,10 +20,14 @@ _OFFLOAD_FROM_BYTES = 256 * KIB
 
 
 def encode(original: Callable[..., Any], tokenizer: Any, *arguments: Any, **options: Any) -> Any:
+    if len(arguments) == 1 and _is_trivial(arguments, tokenizer) and "pair" not in options:
+        return original(tokenizer, *arguments, **options)
     texts = [*arguments[:2], options.get("sequence"), options.get("pair")]
     price = _Price(tokenizer)
     size_bytes = text_bytes(texts)
-    if price.most_bytes(1, size_bytes, size_bytes) < _UNCHECKED_BYTES or room_bytes() is None:
+    most_bytes = price.most_bytes(1, size_bytes, size_bytes)
+    room = room_bytes(most_bytes) if most_bytes > _UNCHECKED_BYTES else None
+    if room is None or most_bytes < room:
         return original(tokenizer, *arguments, **options)
     return _call_alone(original, tokenizer, price, size_bytes, arguments, options)
 
@@ -32,11 +36,12 @@ def encode_batch(
     original: Callable[..., Any], tokenizer: Any, *arguments: Any, **options: Any
 ) -> Any:
     items: Any = arguments[0] if arguments else options.get("input")
-    room = room_bytes() if _is_sliceable(items) else None
-    if room is None:
+    if not _is_sliceable(items) or (len(items) == 1 and _is_trivial(items, tokenizer)):
         return original(tokenizer, *arguments, **options)
     price, sizes = _Price(tokenizer), [text_bytes(item) for item in items]
-    if price.most_bytes(len(sizes), sum(sizes), max(sizes)) < max(room, _UNCHECKED_BYTES):
+    most_bytes = price.most_bytes(len(sizes), sum(sizes), max(sizes))
+    room = room_bytes(most_bytes) if most_bytes > _UNCHECKED_BYTES else None
+    if room is None or most_bytes < room:
         return original(tokenizer, *arguments, **options)
     require(price.least_padding_bytes(len(sizes)))
     options = {name: value for name, value in options.items() if name != "input"}
@@ -57,6 +62,11 @@ def text_bytes(item: object) -> int:
     if isinstance(item, str):
         return len(item) if item.isascii() else 3 * len(item)
     return sum(map(text_bytes, item)) + len(item) if _is_sliceable(item) else 0  # type: ignore[call-overload,arg-type]
+
+
+def _is_trivial(items: Sequence[object], tokenizer: Any) -> bool:
+    """One short text. Such calls come by the million, so they skip the pricing."""
+    return type(items[0]) is str and len(items[0]) < KIB and tokenizer.padding is None
 
 
 def _is_sliceable(items: Any) -> bool:
