@@ -19,7 +19,7 @@ OTHER_TOLERANCE = (0.35, 3)
 
 
 def peak_bytes(name, path):
-    outcome = support.run_command([sys.executable, SCRIPT, name, path], timeout_s=900)
+    outcome = support.run_command([sys.executable, SCRIPT, name, path], timeout_s=900, measure=True)
     assert outcome.status == 0, outcome.stderr
     return outcome.peak_bytes
 

@@ -49,7 +49,7 @@ def scanning(corpus, folder):
         scan = [sys.executable, "-m", "memguard", "scan", path]
         pairs = [(seconds(*scan), seconds("wc", "-l", path)) for _ in range(5)]
         ratio = statistics.median(ours / theirs for ours, theirs in pairs)
-        peak_mib = support.run_command(scan).peak_bytes / MIB
+        peak_mib = support.run_command(scan, measure=True).peak_bytes / MIB
         yield f"{size_mib} MiB", f"{min(pairs)[0]:.2f}", f"{ratio:.1f}", f"{peak_mib:.0f}"
         path.unlink()
 
@@ -58,7 +58,8 @@ def tokenizing(corpus, folder):
     for size_mib in (8, 80):
         path = repeated(corpus, size_mib * MIB, Path(folder, "text.txt"))
         ours, theirs = (
-            support.run_python(TOKENIZE, path, way, timeout_s=900) for way in ("ours", "theirs")
+            support.run_python(TOKENIZE, path, way, timeout_s=900, measure=True)
+            for way in ("ours", "theirs")
         )
         above = [f"{(o.peak_bytes - o.facts['imports']) / MIB:.0f}" for o in (ours, theirs)]
         ratio = ours.facts["seconds"] / theirs.facts["seconds"]

@@ -35,7 +35,11 @@ def train(dataset: Any) -> None:
 
 
 with story(__doc__, "+200MB") as (path, budget, scratch):
-    print(memguard.estimate(original, path, budget=budget, settings={"block_size": 128}))
+    print(
+        memguard.estimate(
+            original, path, budget=budget, settings={"block_size": 128}, time_limit=30
+        )
+    )
     try:
         with memguard.guard(budget):
             original(path)

@@ -32,7 +32,7 @@ class Outcome:
     status: int
     stdout: str
     stderr: str
-    peak_bytes: int  # anonymous and shared pages of the whole tree, as seen from outside
+    peak_bytes: int | None  # anonymous and shared pages of the whole tree, as seen from outside
 
     @property
     def facts(self):
@@ -63,8 +63,8 @@ def _tree_bytes(pids, peak_bytes):
     return first if first <= peak_bytes else min(first, proportional())
 
 
-def run_command(command, *, env=None, cwd=None, timeout_s=200):
-    """Run a command to its end, polling its tree's memory about every millisecond."""
+def run_command(command, *, env=None, cwd=None, timeout_s=200, measure=False):
+    """Run a command to its end. To `measure` its tree's memory, poll about every millisecond."""
     with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
         child = psutil.Popen(
             [str(part) for part in command],
@@ -78,14 +78,14 @@ def run_command(command, *, env=None, cwd=None, timeout_s=200):
         deadline = time.monotonic() + timeout_s
         try:
             while child.poll() is None:
-                if time.monotonic() - listed_at > 0.05:
+                if time.monotonic() - listed_at > (0.05 if measure else 0.5):
                     with suppress(psutil.Error):
                         tree = [child, *child.children(recursive=True)]
                     listed_at = time.monotonic()
                 peak_bytes = max(peak_bytes, _tree_bytes([p.pid for p in tree], peak_bytes))
                 assert peak_bytes < SAFETY_LIMIT_BYTES, f"ran away: {command}"
                 assert time.monotonic() < deadline, f"hung: {command}"
-                time.sleep(0.001)
+                time.sleep(0.001 if measure else 0.03)
         finally:
             if child.poll() is None:
                 for process in tree:
@@ -95,7 +95,7 @@ def run_command(command, *, env=None, cwd=None, timeout_s=200):
         stdout.seek(0)
         stderr.seek(0)
         texts = [stream.read().decode(errors="replace") for stream in (stdout, stderr)]
-    return Outcome(child.returncode, *texts, peak_bytes)
+    return Outcome(child.returncode, *texts, peak_bytes if measure else None)
 
 
 def run_python(code, *args, status=0, flags=(), **options):

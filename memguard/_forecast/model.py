@@ -124,8 +124,8 @@ def fit_growth(
     grown_bytes, spread = peak_bytes - base_bytes, _SPREADS[shape]
     low_bytes = max(min(outlook.low_bytes, base_bytes + grown_bytes / spread), top_bytes)
     high_bytes = max(outlook.high_bytes, base_bytes + grown_bytes * spread)
-    if shape == "linear":
-        high_bytes = max(high_bytes, peak_bytes + _MARK_STEP_BYTES / points[-1].byte_share)
+    unseen_bytes = _MARK_STEP_BYTES if shape == "linear" else _NOISE_BYTES  # in the largest trial
+    high_bytes = max(high_bytes, peak_bytes + unseen_bytes / points[-1].byte_share)
     figures = (low_bytes - _LEAST_SPREAD_BYTES, peak_bytes, high_bytes + _LEAST_SPREAD_BYTES)
     return Growth(shape, base_bytes, points[-1], *figures)
 

@@ -17,7 +17,7 @@ OnTrial = Callable[[str], object]
 _STEP = 4
 _CLEAR_SIGNAL_BYTES = GIB  # a larger trial would tell no more
 _LARGEST_SHARE_OF_TIME = 0.2
-_LEAST_TIMEOUT_S = 10
+_LEAST_TRIAL_S, _LEAST_TIMEOUT_S = 3, 10  # shorter times say more about the machine than the build
 _FIRST_TRIAL_LIMIT_S = 600  # it may have a model to download
 # Shares of the largest trial, by how much they tell.
 _FILL_SHARES = (1 / 2, 1 / 4, 3 / 4, 1 / 16, 1 / 8, 3 / 8, 1 / 32, 7 / 8, 5 / 8, 3 / 16)
@@ -122,7 +122,9 @@ class Series:
         spare_bytes = min(0.8 * self.runner.cap.bytes - first.peak_bytes, 1.5 * _CLEAR_SIGNAL_BYTES)
         by_memory = (max(spare_bytes, 0) / grown_bytes) ** (1 / power)
         data_s = max(top.data_seconds - first.data_seconds, 0.01)
-        by_time = (_LARGEST_SHARE_OF_TIME * self._limit_s / data_s) ** (1 / power)
+        by_time = (max(_LARGEST_SHARE_OF_TIME * self._limit_s, _LEAST_TRIAL_S) / data_s) ** (
+            1 / power
+        )
         # When start-up is most of a trial's time, fewer and longer steps are cheaper.
         step = _STEP**2 if first.seconds > self._limit_s / 30 else _STEP
         return float(min(step, by_memory, by_time))

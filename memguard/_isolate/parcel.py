@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import marshal
 import pickle
+import pkgutil
 import sys
 import traceback
 import types
@@ -22,6 +23,8 @@ class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
     def reducer_override(self, value: object) -> Any:
         if isinstance(value, types.CodeType):  # cloudpickle may drop its file name
             return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, types.ModuleType) and (home := _home_of(value)):
+            return pkgutil.resolve_name, (home,)
         torch: Any = sys.modules.get("torch")
         tensor: Any = value
         # torch copies a tensor to pickle it, and NumPy does not.
@@ -33,6 +36,23 @@ class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
                 except (TypeError, RuntimeError):  # a type, device or gradient that NumPy lacks
                     pass
         return super().reducer_override(value)
+
+
+def _home_of(module: types.ModuleType) -> str | None:
+    """Where a native submodule, such as tokenizers.trainers, can be had despite its own name.
+
+    cloudpickle would copy it, which its classes do not survive.
+    """
+    if sys.modules.get(module.__name__) is module:
+        return None
+    leaf = module.__name__.rpartition(".")[2]
+    for name, other in list(sys.modules.items()):
+        if other is module:
+            return f"{name}:"
+        members = getattr(other, "__dict__", {})
+        if name != "__main__" and members.get("__package__") and members.get(leaf) is module:
+            return f"{name}:{leaf}"
+    return None
 
 
 def send(value: object, path: str) -> None:

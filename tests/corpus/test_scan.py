@@ -106,7 +106,7 @@ def test_past_4_gib_in_one_line_and_little_memory(tmp_path):
         file.write(b"text\n" * 100_000)
         file.seek(4200 * MIB)
         file.write("\n😀\n".encode())
-    outcome = run_cli("scan", path, "--json")
+    outcome = run_cli("scan", path, "--json", measure=True)
     found = json.loads(outcome.stdout)
     assert found["longest_line_bytes"] == 4200 * MIB - 500_000
     assert (found["lines"], found["widest_line_number"]) == (100_002, 100_002)
@@ -118,7 +118,7 @@ def test_past_4_gib_in_one_line_and_little_memory(tmp_path):
 
 def test_a_file_that_unpacks_a_thousandfold_stays_small(tmp_path):
     (tmp_path / "a.zst").write_bytes(zstandard.compress(b"a" * (300 * MIB)))
-    assert run_python("memguard.scan('a.zst')", cwd=tmp_path).peak_bytes < 64 * MIB
+    assert run_python("memguard.scan('a.zst')", cwd=tmp_path, measure=True).peak_bytes < 64 * MIB
 
 
 @FUZZ

@@ -63,7 +63,9 @@ def codes(found):
 )
 def test_forecasts_against_the_whole_build(corpus, name, growth, tolerance):
     code = f"import builds, time; held = builds.{name}('news.txt')"
-    true_bytes = run_command([sys.executable, "-c", code], cwd=corpus.parent).peak_bytes
+    true_bytes = run_command(
+        [sys.executable, "-c", code], cwd=corpus.parent, measure=True
+    ).peak_bytes
     found, _ = estimate("news.txt", "--build", f"builds.py:{name}", cwd=corpus.parent)
     assert found["peak"] == pytest.approx(true_bytes, rel=tolerance)
     assert found["low"] <= true_bytes <= found["high"]
@@ -233,7 +235,9 @@ def test_other_programs_writes_are_refused_or_warned_of(corpus, tmp_path):
 def test_trials_stay_inside_what_can_be_spared_and_scratch_goes(tmp_path):
     command = [sys.executable, "-c", "import sys; held = b'x' * int(sys.argv[1])", "{}"]
     env = {"MEM_LIMIT": str(400 * MIB), "TMPDIR": str(tmp_path)}
-    found, outcome = estimate("--size", 10**12, "--budget", "colab", "--", *command, env=env)
+    found, outcome = estimate(
+        "--size", 10**12, "--budget", "colab", "--", *command, env=env, measure=True
+    )
     assert found["peak"] == pytest.approx(10**12, rel=0.1)
     assert outcome.peak_bytes < 400 * MIB
     assert not list(tmp_path.iterdir())

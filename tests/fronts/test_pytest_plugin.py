@@ -25,7 +25,9 @@ def test_unused(): assert "memguard._watch" not in sys.modules
 )
 def test_one_test_fails_and_the_run_goes_on(tmp_path, arguments, summary):
     (tmp_path / "test_it.py").write_text(TESTS)
-    outcome = run_command([sys.executable, "-m", "pytest", "-q", *arguments], cwd=tmp_path)
+    outcome = run_command(
+        [sys.executable, "-m", "pytest", "-q", *arguments], cwd=tmp_path, measure=True
+    )
     assert summary in outcome.stdout
     assert ("BudgetExceeded" in outcome.stdout) == ("failed" in summary)
     assert outcome.peak_bytes < 600 * MIB

@@ -70,7 +70,7 @@ def test_native_calls_are_stopped_and_the_line_is_named(name, stdlib_corpus):
             info = psutil.Process().memory_info()
             report(allowed=error.budget + info.rss - info.shared, location=error.location)
     """
-    outcome = run_python(NEED_ISOLATION[name].script(block), stdlib_corpus)
+    outcome = run_python(NEED_ISOLATION[name].script(block), stdlib_corpus, measure=True)
     assert outcome.peak_bytes < outcome.facts["allowed"] + 100 * MIB  # 600 when not stopped
     assert "script.py" in outcome.facts["location"]
 
@@ -79,7 +79,8 @@ def test_native_calls_are_stopped_and_the_line_is_named(name, stdlib_corpus):
 def test_a_large_result_is_never_in_memory_twice(value):
     outcome = run_python(
         f"import numpy as np; size = 300 * MIB\n"
-        f"report(size=len(memguard.isolated(lambda: {value})))"
+        f"report(size=len(memguard.isolated(lambda: {value})))",
+        measure=True,
     )
     assert outcome.facts["size"] == 300 * MIB
     assert outcome.peak_bytes < 400 * MIB
@@ -123,7 +124,7 @@ def test_run_passes_on_status_output_and_arguments():
 
 
 def test_run_stops_a_command_at_the_budget():
-    outcome = run_cli("run", "--budget", "200MB", "--", sys.executable, "-c", GROW)
+    outcome = run_cli("run", "--budget", "200MB", "--", sys.executable, "-c", GROW, measure=True)
     assert outcome.status == 125
     assert outcome.peak_bytes < 250 * MIB  # with memguard's own processes
     assert "200 MiB" in outcome.stderr

@@ -14,10 +14,10 @@ EXAMPLES = ROOT / "examples"
     ("command", "expected"),
     [
         ("demo.py", "exceeds.*BudgetExceeded.*Finished"),
-        ("line_by_line.py --mib 5 --budget +150MB", "exceeds.*not help.*Stopped.*Finished.*Step 3"),
+        ("line_by_line.py --mib 4 --budget +120MB", "exceeds.*not help.*Stopped.*Finished.*Step 3"),
         ("offsets.py --gib 4.1", "Finding.*OverflowError.*Finished"),
         ("bpe_training.py --mib 4", "no pre-tokenizer.*Stopped.*Finished"),
-        ("shuffle_buffer.py --count 2000000 --budget +100MB", "exceeds.*Stopped.*Finished"),
+        ("shuffle_buffer.py --count 800000 --budget +60MB", "exceeds.*Stopped.*Finished"),
         ("padding.py --mib 1", "placeholder.*Stopped.*Finished"),
     ],
 )

@@ -36,7 +36,8 @@ def test_batches_shrink_at_an_outlier_and_grow_again():
         items = ["a" * 10] * 3000 + ["a" * 30_000] + ["a" * 10] * 20_000
         with memguard.guard() as g:
             report(sizes=list(memguard.map_batches(cost, items, budget="+100MB")), base=g.baseline)
-        """
+        """,
+        measure=True,
     )
     sizes = outcome.facts["sizes"]
     assert sum(sizes) == 23_001

@@ -151,6 +151,7 @@ def test_a_full_disk_loses_nothing_and_memory_stays_small(stdlib_corpus, tmp_pat
         report(imports=info.rss - info.shared)
         """,
         cwd=tmp_path,
+        measure=True,
     )
     assert "disk is full" in outcome.facts["text"]
     assert outcome.facts["kept"]

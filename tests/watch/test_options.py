@@ -218,6 +218,7 @@ def test_beside_other_trackers(tracker, order, tmp_path):
             if not turn: {after}
         """,
         cwd=tmp_path,
+        measure=True,
     )
     assert outcome.facts["turn"] == 1
     assert outcome.peak_bytes <= outcome.facts["budget"] + 16 * MIB

@@ -24,7 +24,7 @@ ALLOCATORS = ["libtcmalloc_minimal.so.4", "libjemalloc.so.2"]
 
 
 def stop(work, corpus, **options):
-    outcome = run_python(work.script(STOP), corpus, **options)
+    outcome = run_python(work.script(STOP), corpus, **options, measure=True)
     assert outcome.facts, "it was not stopped"
     return outcome, outcome.peak_bytes - outcome.facts["budget"]
 
