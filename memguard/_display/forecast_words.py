@@ -6,6 +6,7 @@ import os
 from typing import TYPE_CHECKING
 
 from memguard._sizes import format_bytes
+from memguard._watch.frames import is_cell
 
 if TYPE_CHECKING:
     from memguard._forecast.result import Forecast
@@ -44,7 +45,8 @@ def details(forecast: Forecast) -> list[tuple[str, str]]:
         rows.append(("Memory", text))
     for line in forecast.lines:
         is_recipe = line.file.endswith("recipe_builds.py")
-        place = "" if is_recipe else f"{os.path.basename(line.file)}:{line.number}  "
+        name = "cell" if is_cell(line.file) else os.path.basename(line.file)
+        place = "" if is_recipe else f"{name}:{line.number}  "
         rows.append(("Where", f"{line.share:4.0%}  {place}{line.text}"))
     if forecast.verdict in ("tight", "exceeds"):
         rows.append(("What fits", _what_fits(forecast)))

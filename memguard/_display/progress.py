@@ -1,11 +1,14 @@
-"""Progress with an ETA on stderr: a bar on a terminal, and now and then a line in a log."""
+"""Progress with an ETA on stderr or in a notebook: a bar, or now and then a line in a log."""
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from html import escape
+from typing import Any
 
 from rich.live import Live
 from rich.progress_bar import ProgressBar
@@ -29,7 +32,11 @@ class Progress:
     def __init__(self, label: str, unit: str) -> None:
         self._label, self._unit = label, unit
         self._console = stderr()
-        self._has_bar = self._console.is_terminal and not self._console.is_dumb_terminal
+        get_ipython = getattr(sys.modules.get("IPython"), "get_ipython", None)
+        self._is_in_kernel = hasattr(get_ipython and get_ipython(), "kernel")
+        is_terminal = self._console.is_terminal and not self._console.is_dumb_terminal
+        self._has_bar = self._is_in_kernel or is_terminal
+        self._output: Any = None  # the handle of a notebook's output
         self._live: Live | None = None
         self._next_draw_at = time.monotonic() + (_BAR_AFTER_S if self._has_bar else _LINE_AFTER_S)
         self._first: tuple[float, float] | None = None  # time and amount; resumed work starts late
@@ -42,7 +49,9 @@ class Progress:
             return
         self._next_draw_at = now + (_BAR_EVERY_S if self._has_bar else _LINE_EVERY_S)
         figures = self._figures(done, total, now - self._first[0], done - self._first[1])
-        if self._has_bar:
+        if self._is_in_kernel:
+            self._draw_in_notebook(done, total, figures)
+        elif self._has_bar:
             self._draw_bar(done, total, figures)
         else:
             self._console.print(f"{printable(self._label)}: {figures}", soft_wrap=True)
@@ -50,6 +59,19 @@ class Progress:
     def close(self) -> None:
         if self._live is not None:
             self._live.stop()
+        if self._output is not None:
+            self._output.update({"text/plain": "", "text/html": ""}, raw=True)
+
+    def _draw_in_notebook(self, done: float, total: float | None, figures: str) -> None:
+        from IPython.display import display
+
+        text = f"{self._label}: {figures}"
+        amounts = f' value="{done}" max="{total}"' if total else ""
+        bundle = {"text/plain": text, "text/html": f"<progress{amounts}></progress> {escape(text)}"}
+        if self._output is None:
+            self._output = display(bundle, raw=True, display_id=True)
+        else:
+            self._output.update(bundle, raw=True)
 
     def _figures(self, done: float, total: float | None, elapsed_s: float, gained: float) -> str:
         def amount(value: float) -> str:

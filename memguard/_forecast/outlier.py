@@ -78,7 +78,7 @@ class Outlier:
                 growth,
                 low_bytes=max(growth.low_bytes, self._start_bytes + 0.9 * own_bytes),
                 peak_bytes=max(growth.peak_bytes, self._start_bytes + own_bytes * unseen),
-                high_bytes=growth.high_bytes + own_bytes * unseen,
+                high_bytes=scaled(growth, high=unseen).high_bytes + own_bytes * unseen,
             )
         if unseen > 1.1:
             text = (

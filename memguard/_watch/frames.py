@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 import os
+import re
 import traceback
 from collections.abc import Iterator
 from types import FrameType, TracebackType
@@ -14,6 +15,7 @@ from memguard._errors import error_chain
 _STDLIB = os.path.dirname(os.__file__) + os.sep
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _INSTALL_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
+_CELL_FILE = re.compile(r"ipykernel_\d+.\d+\.py$|ipython-input-")
 
 
 class Place(NamedTuple):
@@ -38,6 +40,10 @@ def is_standard(file: str) -> bool:
 
 def is_ours(file: str) -> bool:
     return file.startswith(_PACKAGE)
+
+
+def is_cell(file: str) -> bool:
+    return bool(_CELL_FILE.search(file))
 
 
 def is_users(file: str) -> bool:

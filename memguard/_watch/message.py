@@ -9,12 +9,11 @@ from collections.abc import Sequence
 from memguard._errors import BudgetExceeded
 from memguard._sizes import MIB, format_bytes
 from memguard._watch.attribution import Line
-from memguard._watch.frames import Place
+from memguard._watch.frames import Place, is_cell
 from memguard._watch.scope import Scope, Verdict
 
 _LARGE_REQUEST_BYTES = 2 * MIB  # a smaller one is just the last of many
 _STILL_HELD_FROM_BYTES = 32 * MIB
-_CELL_FILE = re.compile(r"ipykernel_\d+.\d+\.py$|ipython-input-")
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -78,7 +77,7 @@ def _cell_name(file: str) -> str | None:
     cells = getattr(getattr(get_ipython and get_ipython(), "compile", None), "_filename_map", {})
     if file in cells:
         return f"cell In[{cells[file]}]"
-    return "cell" if _CELL_FILE.search(file) else None  # IPython 7 keeps no numbers
+    return "cell" if is_cell(file) else None  # IPython 7 keeps no numbers
 
 
 def _error(text: str, scope: Scope, verdict: Verdict, place: Place | None) -> BudgetExceeded:

@@ -147,7 +147,7 @@ def test_downsize_lowers_the_variable(kernel):
 def test_estimate_draws_a_forecast(kernel):
     kernel.run("path = '<b>.txt'; open(path, 'w').write('some words\\n' * 10**6); seen = None")
     found = kernel.run("%%memguard --estimate path\nseen = open(path).read().split()")
-    assert found.value.startswith("fits")
+    assert (found.value[:4], found.text) == ("fits", "")
     assert "<svg" in found.html[-1]
     assert "&lt;b&gt;.txt" in found.html[-1]
     assert "<script" not in found.html[-1]
