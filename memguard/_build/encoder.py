@@ -18,7 +18,7 @@ class Encoder:
         self._is_fast = hasattr(backend, "encode_batch")
         if not self._is_fast and not hasattr(tokenizer, "get_special_tokens_mask"):
             raise TypeError(
-                "tokenizer must be one of transformers or tokenizers, or its name, "
+                "tokenizer must be one of transformers or tokenizers 0.x, or its name, "
                 f"not {type(tokenizer).__name__}"
             )
         own_side = (getattr(backend, "truncation", None) or {}).get("direction", "right")

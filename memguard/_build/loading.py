@@ -3,16 +3,27 @@
 from __future__ import annotations
 
 import os
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 from memguard._errors import InputError, import_extra
 
 
+def import_tokenizers() -> Any:
+    library = import_extra("tokenizers", "tokenizing")
+    if not hasattr(library.Tokenizer, "encode_batch"):
+        raise ImportError(
+            f"memguard does not know the interface of tokenizers {library.__version__}: "
+            "pip install 'tokenizers<1'"
+        )
+    return library
+
+
 def load_tokenizer(name: str) -> Any:
     """transformers' tokenizer where that is installed; for a tokenizer.json, tokenizers'."""
     uses_transformers = not os.path.isfile(name) and find_spec("transformers")
-    library = import_extra("transformers" if uses_transformers else "tokenizers", "tokenizing")
+    library = import_module("transformers") if uses_transformers else import_tokenizers()
     try:
         if uses_transformers:
             return library.AutoTokenizer.from_pretrained(name)

@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator
 from typing import IO, Any
 
-from memguard._build.loading import load_tokenizer
+from memguard._build.loading import import_tokenizers, load_tokenizer
 from memguard._corpus import compression, records
 from memguard._corpus.source import list_files, open_source
 from memguard._errors import InputError, import_extra
@@ -33,7 +33,7 @@ def tokenize(sample: Any, *, encodings: dict[str, str], tokenizer: str, block_si
 
 
 def bpe(sample: Any, *, encodings: dict[str, str], pre_tokenizer: str, vocab_size: int) -> Any:
-    library = import_extra("tokenizers", "the bpe recipe")
+    library = import_tokenizers()
     tokenizer = library.Tokenizer(library.models.BPE())
     if pre_tokenizer != "none":
         name = "ByteLevel" if pre_tokenizer == "byte-level" else "Whitespace"

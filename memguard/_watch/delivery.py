@@ -4,10 +4,12 @@ Inside the block a trip is a BaseException, since `except Exception: pass` in a 
 anything else and silently lose rows. The guard turns it into BudgetExceeded at the block's edge.
 
 The main thread is reached by SIGURG, which wakes blocked calls, is ignored by default, and is not
-the SIGINT that notebooks keep resetting. Other threads get an asynchronous exception, and a
-suspended asyncio task is cancelled. The supervisor keeps offering a trip until the block has ended,
-so declining is always safe: `_is_welcome` declines wherever raising would skip an `__exit__`, break
-an import, or cut short a handler that is cleaning up.
+the SIGINT that notebooks keep resetting. Other threads get a callback (monitor.py) or, before
+Python 3.12, an asynchronous exception. A suspended asyncio task is cancelled.
+
+The supervisor keeps offering a trip until the block has ended, so declining is always safe:
+`_is_welcome` declines wherever raising would skip an `__exit__`, break an import, or cut short a
+handler that is cleaning up.
 
 What can still go wrong: like Ctrl-C, a trip may land at any line of the user's, and a thread other
 than the main one gets it only when its blocked call returns.
@@ -27,12 +29,13 @@ from typing import Any, NoReturn
 
 from memguard._errors import error_chain, is_out_of_memory
 from memguard._sizes import MIB
-from memguard._watch import frames, message
+from memguard._watch import frames, message, monitor
 from memguard._watch.core import core
 from memguard._watch.importlib_bootstrap import importing_threads
 from memguard._watch.scope import Scope, open_scopes
 
 _GRACE_S = 0.5
+_LINGERS_FROM_S = 0.001
 _GRACE_GROWTH_BYTES = 4 * MIB
 _SIGNAL = getattr(signal, "SIGURG", None)
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
@@ -97,18 +100,27 @@ def raise_trip(scope: Scope, frame: FrameType | None = None) -> NoReturn:
 
 
 def _on_signal(number: int, frame: FrameType | None) -> None:
-    tripped = [scope for scope in open_scopes[:] if scope.verdict and scope.is_running_here()]
-    for scope in tripped:
-        if frame and _is_welcome(scope, frame, sys.exc_info()[1]):
-            raise_trip(scope, frame)
-    if not tripped and callable(_handler_before):
+    if frame:
+        _raise_if_welcome(frame)
+    if callable(_handler_before) and not any(scope.verdict for scope in open_scopes[:]):
         _handler_before(number, frame)
+
+
+def _raise_if_welcome(frame: FrameType) -> None:
+    for scope in open_scopes[:]:
+        if (
+            scope.verdict
+            and scope.is_running_here()
+            and _is_welcome(scope, frame, sys.exc_info()[1])
+        ):
+            raise_trip(scope, frame)
 
 
 def _offer_to_thread(scope: Scope) -> None:
     handled = sys._current_exceptions().get(scope.thread_id)
     frame = sys._current_frames().get(scope.thread_id)
-    if frame is None:
+    outside = (each for each in frames.stack(frame) if not _module(each).startswith(_OUR_MACHINERY))
+    if frame is None or monitor.watch(outside, _raise_if_welcome):
         return
     offset, thread_id = frame.f_lasti, scope.thread_id
     is_welcome = _is_welcome(scope, frame, handled[1] if isinstance(handled, tuple) else handled)
@@ -181,8 +193,12 @@ def _is_overdue(scope: Scope, handled: BaseException | None) -> bool:
         or (scope.cancel_count and type(error).__name__ == "CancelledError")
         for error in error_chain(handled)
     )
-    if is_cleaning_up:
-        scope.raised_at = time.monotonic()
+    if is_cleaning_up:  # a loop that swallows one error after another gains no time by it
+        outermost = [*error_chain(handled)][-1]
+        first_seen_at = vars(outermost).setdefault("_memguard_seen_at", time.monotonic())
+        if time.monotonic() - first_seen_at > _LINGERS_FROM_S:
+            scope.raised_at = time.monotonic()
+        return False
     return time.monotonic() - scope.raised_at > _GRACE_S
 
 

@@ -19,7 +19,7 @@ from memguard._host.limits import Limit, detect_limit
 from memguard._host.release import release_memory
 from memguard._host.tree import TreeMeter, TreeUse, poll_interval_s
 from memguard._sizes import MIB
-from memguard._watch import delivery, frames, hooks, message
+from memguard._watch import delivery, frames, hooks, message, monitor
 from memguard._watch.children import end_children
 from memguard._watch.core import WHY_NO_CORE, core
 from memguard._watch.record import USED_OFFSET, RecordFile
@@ -95,6 +95,7 @@ class Supervisor:
             delivery.stop_listening()
         if scope.verdict:
             hooks.end_interruptions()
+            monitor.stop()
         if open_scopes:
             return None
         hooks.remove()
@@ -263,6 +264,7 @@ def _forget_in_child() -> None:
     open_scopes.clear()
     delivery.busy_threads.clear()
     delivery.stop_listening()
+    monitor.stop()
     hooks.remove_in_child()
     _supervisor.close_record(remove=False)
     _supervisor = Supervisor()

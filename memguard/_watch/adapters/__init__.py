@@ -57,6 +57,8 @@ class Adapter:
 
     def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         """Until `remove`, have calls of a method go to `wrapper(original, ...)`."""
+        if name not in vars(owner):
+            raise LibraryChanged(f"it has no {name}")
         original, function = vars(owner)[name], getattr(owner, name)
 
         @functools.wraps(function)
