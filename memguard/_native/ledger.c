@@ -52,7 +52,7 @@ static int64_t use_in(const char *status) {
     return field_bytes(status, "\nRssAnon:") + field_bytes(status, "\nRssShmem:");
 }
 
-/* Workers that ended since the supervisor's last reading must not cause a refusal. */
+/* Workers that ended since the supervisor's last reading must not cause a refusal or a trip. */
 void ledger_recheck_others(void) {
     int64_t most_bytes = 0;
     for (int index = 0; index < ledger.pid_count; index++) {
@@ -63,17 +63,25 @@ void ledger_recheck_others(void) {
     if (ledger.pid_count) ledger.others_bytes = MIN(ledger.others_bytes, most_bytes);
 }
 
+static bool is_past_a_line(int64_t used_bytes) {
+    for (Slot *slot = ledger.slots; slot < ledger.slots + ledger.slot_end; slot++)
+        if (slot->is_open && slot->is_stopping && used_bytes >= slot_line(slot)) return true;
+    return false;
+}
+
 /* Read the use of the tree now, and bring each slot's peak up to date. Call it locked. */
 int64_t ledger_measure(void) {
     const char *status = read_status("/proc/self/status");
     if (!*status) return ledger.own_bytes + ledger.others_bytes; /* out of descriptors */
     ledger.own_bytes = use_in(status);
+    int64_t mark_bytes = field_bytes(status, "\nVmHWM:");
+    int64_t file_bytes = field_bytes(status, "\nRssFile:");
+    if (is_past_a_line(ledger.own_bytes + ledger.others_bytes)) ledger_recheck_others();
     int64_t used_bytes = ledger.own_bytes + ledger.others_bytes, peak_bytes = used_bytes;
     /* A block that came and went between two readings shows in the high-water mark. That also
        counts mapped files, so it is believed only as far as a request explains it. */
-    int64_t mark_bytes = field_bytes(status, "\nVmHWM:");
     if (mark_bytes > high_water_bytes) {
-        int64_t seen_bytes = mark_bytes - field_bytes(status, "\nRssFile:") + ledger.others_bytes;
+        int64_t seen_bytes = mark_bytes - file_bytes + ledger.others_bytes;
         peak_bytes = MAX(peak_bytes, MIN(seen_bytes, ledger.claimed_bytes));
     }
     high_water_bytes = mark_bytes;
