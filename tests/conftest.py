@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -11,6 +12,8 @@ def private_environment(tmp_path_factory):
     """Keep the tests' records and budgets apart from the developer's own."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        # A background job ignores SIGINT, and its children would inherit that.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         patch.delenv("MEMGUARD_BUDGET", raising=False)
         yield
 

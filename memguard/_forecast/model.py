@@ -29,7 +29,12 @@ _FREE_POWER_COST, _SQUARE_COST, _DROP_COST, _PLAUSIBLE_WITHIN = 8.0, 1.0, 1.5, 2
 _CLEAN_BELOW = 2.0  # misfit for each spare point
 _CLEAR_BEND_BELOW = 0.6  # a power that no straight line could be taken for
 # How far low and high lie from the forecast at the least, as factors on the growth.
-_SPREADS = {"flat": 1.5, "linear": 1.15, "slowing": 1.5, "faster": 1.35}
+_SPREADS = {
+    "flat": (1.5, 1.5),
+    "linear": (1.15, 1.15),
+    "slowing": (1.5, 1.85),
+    "faster": (1.35, 1.5),
+}
 _LEAST_SPREAD_BYTES = MIB
 _HELD_FROM = 0.3  # of the growth
 _MARK_STEP_BYTES = 300 * KIB  # the kernel's high-water mark moves in steps that look like bends
@@ -122,8 +127,10 @@ def fit_growth(
         max(outlook.peak_bytes, top_bytes),
     )
     grown_bytes, spread = peak_bytes - base_bytes, _SPREADS[shape]
-    low_bytes = max(min(outlook.low_bytes, base_bytes + grown_bytes / spread), top_bytes)
-    high_bytes = max(outlook.high_bytes, base_bytes + grown_bytes * spread)
+    low_bytes = max(min(outlook.low_bytes, base_bytes + grown_bytes / spread[0]), top_bytes)
+    high_bytes = max(outlook.high_bytes, base_bytes + grown_bytes * spread[1])
+    if shape == "flat":
+        high_bytes = max(high_bytes, _at_late_rate(points))
     unseen_bytes = _MARK_STEP_BYTES if shape == "linear" else _NOISE_BYTES  # in the largest trial
     high_bytes = max(high_bytes, peak_bytes + unseen_bytes / points[-1].byte_share)
     figures = (low_bytes - _LEAST_SPREAD_BYTES, peak_bytes, high_bytes + _LEAST_SPREAD_BYTES)
@@ -184,13 +191,21 @@ def _held_square(points: Sequence[Point]) -> _Outlook | None:
     return _outlook(fits, _plain_cost) if 4 * square < line and square < len(held) else None
 
 
+def _middle(points: Sequence[Point]) -> Point:
+    return min(points[1:-1], key=lambda point: abs(point.byte_share - points[-1].byte_share / 2))
+
+
+def _at_late_rate(points: Sequence[Point]) -> float:
+    """The whole input's peak, if it goes on as it does among the largest trials."""
+    return interpolated([(p.byte_share, p.peak_bytes) for p in (_middle(points), points[-1])], 1)
+
+
 def _late_outlook(points: Sequence[Point]) -> _Outlook | None:
-    """Results that are kept go on piling up, at the rate of the largest trials."""
-    first, top = points[0], points[-1]
-    middle = min(points[1:-1], key=lambda point: abs(point.byte_share - top.byte_share / 2))
-    if top.held_bytes - first.held_bytes < _HELD_FROM * (top.peak_bytes - first.peak_bytes):
+    """Results that are kept go on piling up, whatever bent the curve before."""
+    middle, top = _middle(points), points[-1]
+    if top.held_bytes - middle.held_bytes < _HELD_FROM * (top.peak_bytes - middle.peak_bytes):
         return None
-    whole_bytes = interpolated([(p.byte_share, p.peak_bytes) for p in (middle, top)], 1)
+    whole_bytes = _at_late_rate(points)
     return _Outlook(1, (top.peak_bytes + 3 * whole_bytes) / 4, whole_bytes, whole_bytes)
 
 
