@@ -25,7 +25,9 @@ class Encoder:
         self.keeps_end = getattr(tokenizer, "truncation_side", own_side) == "left"
         own_choice = getattr(backend, "encode_special_tokens", False)
         self._splits_special = getattr(tokenizer, "split_special_tokens", own_choice)
-        self._tokenizer = self._plain(getattr(backend, "_tokenizer", backend)) if self._is_fast else tokenizer
+        self._tokenizer = (
+            self._plain(getattr(backend, "_tokenizer", backend)) if self._is_fast else tokenizer
+        )
         self.prefix, self.suffix = self._special_ids()
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -30,7 +30,9 @@ class Job:
     store: Store
     block_size: int | None
 
-    def build_part(self, name: str, segments: Iterable[Segment], budget: Budget | int | str | None) -> None:
+    def build_part(
+        self, name: str, segments: Iterable[Segment], budget: Budget | int | str | None
+    ) -> None:
         with Guard(budget) as guard:
             batch_chars = (guard.budget - guard.baseline) // _BATCH_COST
             batch_chars = min(max(batch_chars, _SMALLEST_BATCH_CHARS), _LARGEST_BATCH_CHARS)
@@ -77,7 +79,9 @@ def _not_shared(job: Job) -> InputError:
     return InputError(f"the workers cannot see {job.store.out}: put out on storage that all share")
 
 
-def _build_on_worker(job: Job, name: str, segments: list[Segment], budget: int | str | None) -> None:
+def _build_on_worker(
+    job: Job, name: str, segments: list[Segment], budget: int | str | None
+) -> None:
     if not job.store.out.is_dir():
         raise _not_shared(job)
     job.build_part(name, segments, worker_budget(budget))

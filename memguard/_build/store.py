@@ -41,7 +41,9 @@ class Store:
 
     def claim(self, *, overwrite: bool) -> None:
         if self.out.exists() and not self.out.is_dir():
-            raise InputError(f"{self.out} is a file, and the dataset is a folder: choose another out")
+            raise InputError(
+                f"{self.out} is a file, and the dataset is a folder: choose another out"
+            )
         names = set(os.listdir(self.out)) - _CLUTTER if self.out.exists() else set()
         others = {name for name in names if not _OWN_FOLDER.fullmatch(name)}
         is_half_published = others == {"dataset_info.json"} and self._folder.name in names
@@ -69,7 +71,11 @@ class Store:
     def write(self, name: str, fill: Callable[[IO[bytes]], Counts]) -> Counts:
         with self._replacing(Path(self.path(name))) as file:
             counts, size_bytes = fill(file), file.tell()
-        receipt = {"version": FORMAT_VERSION, "bytes": size_bytes, "counts": dataclasses.asdict(counts)}
+        receipt = {
+            "version": FORMAT_VERSION,
+            "bytes": size_bytes,
+            "counts": dataclasses.asdict(counts),
+        }
         self._write_json(self._folder / f"{name}.json", receipt)
         return counts
 

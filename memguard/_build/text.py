@@ -33,7 +33,9 @@ def content_digest(sources: Sequence[Source]) -> str:
     return digest.hexdigest()
 
 
-def read_parts(sources: Sequence[Source], total_bytes: int, errors: str) -> Iterator[Iterator[Segment]]:
+def read_parts(
+    sources: Sequence[Source], total_bytes: int, errors: str
+) -> Iterator[Iterator[Segment]]:
     """Each part ends where a line does. Asking for the next part skips the rest of this one."""
     part_bytes = min(max(total_bytes // _AIMED_PARTS, _SMALLEST_PART_BYTES), _LARGEST_PART_BYTES)
 
@@ -63,6 +65,6 @@ def _segments(source: Source, errors: str) -> Iterator[Segment]:
     except UnicodeDecodeError as error:
         number = line_count + len((error.object[: error.start] + b".").splitlines())
         raise InputError(
-            f"{source.path}: line {number:,} is not valid {codec}. Name the right encoding, or pass "
-            "errors='replace' (--errors replace)"
+            f"{source.path}: line {number:,} is not valid {codec}. Name the right encoding, "
+            "or pass errors='replace' (--errors replace)"
         ) from None

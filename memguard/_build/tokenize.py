@@ -67,7 +67,10 @@ def tokenize_file(
         "version": FORMAT_VERSION,
         "input": text.content_digest(sources),
         "tokenizer": encoder.digest(),
-        **{"block_size": int(block_size), "pack": pack, "encoding": encoding, "errors": errors},
+        "block_size": int(block_size),
+        "pack": pack,
+        "encoding": encoding,
+        "errors": errors,
     }
     store = Store(os.fspath(out), hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:16])
     counts = store.finished_counts()
@@ -157,7 +160,9 @@ def _build(
     return names
 
 
-def _publish(store: Store, names: list[str], pack_size: int | None, settings: dict[str, Any]) -> rows.Counts:
+def _publish(
+    store: Store, names: list[str], pack_size: int | None, settings: dict[str, Any]
+) -> rows.Counts:
     if pack_size:
         paths = [store.path(name) for name in names]
         names = ["packed"]
