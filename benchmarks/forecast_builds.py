@@ -93,11 +93,28 @@ def stream_batches(path):
     return sum(len([line.split() for line in batch]) for batch in batches_of(lines_of(path), 1000))
 
 
-@grows("plateau")
+@grows("plateau", tuned_on=True)
 def stream_to_disk(path):
     with tempfile.TemporaryFile("w") as out:
         for batch in batches_of(lines_of(path), 500):
             out.write(json.dumps([list(map(ord, line)) for line in batch]))
+
+
+@grows("plateau")
+def stream_matches(path):
+    return sum(
+        len([re.findall(r"\w+|\S", line.lower()) for line in batch])
+        for batch in batches_of(lines_of(path), 800)
+    )
+
+
+@grows("plateau")
+def stream_arrays(path):
+    import numpy as np
+
+    with tempfile.TemporaryFile() as out:
+        for batch in batches_of(lines_of(path), 256):
+            np.array(list("".join(batch).encode()), dtype=np.float64).cumsum().tofile(out)
 
 
 @grows("plateau", tuned_on=True)

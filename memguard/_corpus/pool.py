@@ -29,6 +29,8 @@ _MOST_SPLIT_BYTES = 256 * MIB  # of a larger input, only so much is split into r
 _SPARE = 1.5  # drawn beyond the limit, since a draw may come out small
 _WHOLE_FILES_FROM = 200
 _PIECES_BELOW_LINES = 100
+_MOST_REMEMBERED_SIZES = 500_000
+_SHORTEST_RECORD_BYTES = 32  # builds often skip blank and tiny lines
 _HEADER, _WIDEST, _LONGEST = -3.0, -2.0, -1.0  # keys below every threshold
 
 
@@ -37,6 +39,7 @@ class Form(NamedTuple):
 
     has_longest: bool = True
     repeats: int = 1  # of each drawn record
+    only_rank: int | None = None  # the one record to use, by its place among the keys
 
 
 USUAL = Form()
@@ -65,6 +68,7 @@ class Pool:
         self.record_count = 0.0  # of the whole input; estimated where only a part is read
         self._last_keys: dict[int, float] = {}
         self._keys, self._sizes = array("d"), array("q")
+        self._seen_sizes = array("q")  # in the input's order, drawn or not
         self._running_bytes: list[int] = []
 
     @property
@@ -84,6 +88,8 @@ class Pool:
                 for number, block in enumerate(self._blocks(source, read_share, on_progress)):
                     seen_count += len(block.records)
                     seen_bytes += len(source.stored_form(b"".join(block.records)))
+                    if seen_count < _MOST_REMEMBERED_SIZES:
+                        self._seen_sizes.extend(map(len, block.records))
                     kept = self._kept(source, block, number == 0, share / read_share, file_key)
                     pickle.dump((index, kept), file)
         self.record_count = seen_count * self.total_bytes / max(seen_bytes, 1)
@@ -98,9 +104,27 @@ class Pool:
         free_bytes = self._limit_bytes - self.measure(0, form).size_bytes
         return bisect.bisect_right(self._running_bytes, free_bytes) - 1
 
+    def heaviest_share(self, count: int) -> float:
+        """The largest share of the input that so many records in a row hold."""
+        ends = [0, *itertools.accumulate(self._seen_sizes)]
+        if count >= len(ends):
+            return min(1, count / self.record_count)
+        most_bytes = max(end - start for start, end in zip(ends, ends[count:], strict=False))
+        return min(1, most_bytes / ends[-1] * len(self._seen_sizes) / self.record_count)
+
+    def short_record(self, room_bytes: int, wanted_count: int) -> tuple[int, int]:
+        """The rank of the record that fills the room nearest so many times, and that number."""
+        room_bytes -= self.pinned_bytes[_HEADER]
+        sizes = (end - start for start, end in itertools.pairwise(self._running_bytes))
+        counts = (room_bytes // size * (size >= _SHORTEST_RECORD_BYTES) for size in sizes)
+        return min(enumerate(counts), key=lambda pair: abs(pair[1] - wanted_count))
+
     def measure(self, count: int, form: Form = USUAL) -> Drawn:
         size_bytes = self._running_bytes[count] * form.repeats + sum(self.pinned_bytes.values())
         size_bytes -= 0 if form.has_longest else self.longest_pinned_bytes
+        if form.only_rank is not None:
+            start, end = self._running_bytes[form.only_rank : form.only_rank + 2]
+            size_bytes = (end - start) * form.repeats + self.pinned_bytes[_HEADER]
         free_count = max(self.record_count - sum(map(bool, self.pinned_bytes.values())), 1)
         count *= form.repeats
         return Drawn(count, size_bytes, size_bytes / self.total_bytes, min(1, count / free_count))
@@ -132,6 +156,8 @@ class Pool:
         return (record for key, record in stored if self._is_in(key, count, form))
 
     def _is_in(self, key: float, count: int, form: Form) -> bool:
+        if form.only_rank is not None:
+            return key == self._keys[form.only_rank]
         return key <= self._keys[count - 1] and (form.has_longest or key != _LONGEST)
 
     def _stored(self) -> Iterator[tuple[int, list[tuple[float, bytes]]]]:

@@ -13,7 +13,7 @@ from typing import Any
 
 from memguard._corpus.findings import Finding
 from memguard._corpus.scan import Scan
-from memguard._forecast import advice, corrections
+from memguard._forecast import advice, batching, corrections
 from memguard._forecast.builds import FunctionBuild
 from memguard._forecast.model import Growth, Point, fit_growth
 from memguard._forecast.outlier import Outlier
@@ -117,6 +117,8 @@ class Forecaster:
             lambda: samples.distinct_curves(top.drawn.record_count, series.form),
         )
         if not getattr(series.runner.build, "is_recipe", False):
+            if isinstance(samples, Files) and "map" not in top.notes:
+                growth = batching.level_off(growth, series, samples.pool)
             self._findings += corrections.few_records(growth, top)
         if outlier:
             growth, findings = outlier.apply(growth)

@@ -34,6 +34,7 @@ _SPREADS = {
     "linear": (1.15, 1.15),
     "slowing": (1.5, 1.85),
     "faster": (1.35, 1.5),
+    "tables": (1.5, 1.5),  # in a line too, but a hash table may have just doubled, or be about to
 }
 _LEAST_SPREAD_BYTES = MIB
 _HELD_FROM = 0.3  # of the growth
@@ -59,12 +60,15 @@ class Growth:
     low_bytes: float
     peak_bytes: float
     high_bytes: float
+    level_share: float = 1.0  # where the growth ends
 
     def at(self, share: float, whole_bytes: float) -> float:
         """The way from the largest trial to one of the three figures, as a power of the share."""
         grown_bytes = max(self.top.peak_bytes - self.base_bytes, 1.0)
         whole_grown_bytes = max(whole_bytes - self.base_bytes, grown_bytes)
-        power = math.log(grown_bytes / whole_grown_bytes) / math.log(min(self.top.byte_share, 0.99))
+        top_share = min(self.top.byte_share / self.level_share, 0.99)
+        power = math.log(grown_bytes / whole_grown_bytes) / math.log(top_share)
+        share = min(share / self.level_share, 1)
         return self.base_bytes + whole_grown_bytes * math.pow(share, power)
 
 
@@ -110,6 +114,7 @@ def fit_growth(
     )
     is_flat = outlook.peak_bytes - base_bytes < 2 * (top_bytes - base_bytes) + _LEAST_SPREAD_BYTES
     is_flat &= points[-1].byte_share < 0.2
+    weight = 0.0
     if not (is_clean or is_flat):
         weight = ((measure_distinct_share() or 0) - _DISTINCT_FROM) / (
             _DISTINCT_UP_TO - _DISTINCT_FROM
@@ -127,6 +132,8 @@ def fit_growth(
         max(outlook.peak_bytes, top_bytes),
     )
     grown_bytes, spread = peak_bytes - base_bytes, _SPREADS[shape]
+    if shape == "linear" and weight > 0.5:
+        spread = _SPREADS["tables"]
     low_bytes = max(min(outlook.low_bytes, base_bytes + grown_bytes / spread[0]), top_bytes)
     high_bytes = max(outlook.high_bytes, base_bytes + grown_bytes * spread[1])
     if shape == "flat":

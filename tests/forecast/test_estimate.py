@@ -18,6 +18,12 @@ def pairs(path):
 def stream(path):
     lines = open(path, encoding="utf-8")
     while batch := list(itertools.islice(lines, 100)): b"x" * (200_000 * len(batch))
+def stream_floats(path):
+    lines = open(path)
+    while batch := list(itertools.islice(lines, 600)):
+        [list(map(float, line.encode())) for line in batch]
+def count_words(path): return len(words(path))
+def long_lines_only(path): return len([line.split() for line in open(path) if len(line) > 999])
 def square(path): return b"x" * (sum(1 for _ in open(path, "rb")) // 3) ** 2
 def pad(path):
     lines = split(path)
@@ -73,6 +79,22 @@ def test_forecasts_against_the_whole_build(corpus, name, growth, tolerance):
     assert max(trial["size"] for trial in found["trials"]) <= 0.04 * corpus.stat().st_size
     assert found["lines"][0]["file"].endswith("builds.py")
     assert ("outlier_sets_padding" in codes(found)) == (name == "pad")
+
+
+@pytest.mark.parametrize("name", ["stream_floats", "count_words", "long_lines_only"])
+def test_a_batch_of_more_records_than_a_sample_holds(tmp_path, name):
+    """The other two keep nothing either, and must not be taken for streaming."""
+    randomly = random.Random(0)
+    counts = [int(10 ** randomly.uniform(1.5, 3.6)) for _ in range(4000)]
+    (tmp_path / "pages.txt").write_text("".join("some " * count + "\n" for count in counts))
+    (tmp_path / "builds.py").write_text(BUILDS)
+    command = [sys.executable, "-c", f"import builds; builds.{name}('pages.txt')"]
+    true_bytes = run_command(command, cwd=tmp_path, measure=True).peak_bytes
+    found, _ = estimate("pages.txt", "--build", f"builds.py:{name}", cwd=tmp_path)
+    assert found["growth"] == ("flat" if name == "stream_floats" else "linear")
+    assert found["peak"] == pytest.approx(true_bytes, rel=0.35)
+    assert found["low"] <= true_bytes <= found["high"]
+    assert max(trial["size"] for trial in found["trials"]) <= 0.04 * 5.01 * sum(counts)
 
 
 def test_the_tokenize_recipe_says_that_block_size_is_no_help(stdlib_corpus):
