@@ -11,11 +11,12 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
+import operator
 import os
 import pickle
 import random
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -29,7 +30,7 @@ _MOST_SPLIT_BYTES = 256 * MIB  # of a larger input, only so much is split into r
 _SPARE = 1.5  # drawn beyond the limit, since a draw may come out small
 _WHOLE_FILES_FROM = 200
 _PIECES_BELOW_LINES = 100
-_MOST_REMEMBERED_SIZES = 500_000
+_MOST_REMEMBERED_SIZES = 2_000_000
 _SHORTEST_RECORD_BYTES = 32  # builds often skip blank and tiny lines
 _HEADER, _WIDEST, _LONGEST = -3.0, -2.0, -1.0  # keys below every threshold
 
@@ -68,7 +69,7 @@ class Pool:
         self.record_count = 0.0  # of the whole input; estimated where only a part is read
         self._last_keys: dict[int, float] = {}
         self._keys, self._sizes = array("d"), array("q")
-        self._seen_sizes = array("q")  # in the input's order, drawn or not
+        self._seen_sizes = array("I")  # in the input's order, drawn or not
         self._running_bytes: list[int] = []
 
     @property
@@ -106,11 +107,10 @@ class Pool:
 
     def heaviest_share(self, count: int) -> float:
         """The largest share of the input that so many records in a row hold."""
-        ends = [0, *itertools.accumulate(self._seen_sizes)]
-        if count >= len(ends):
+        sizes = self._seen_sizes
+        if count >= len(sizes):
             return min(1, count / self.record_count)
-        most_bytes = max(end - start for start, end in zip(ends, ends[count:], strict=False))
-        return min(1, most_bytes / ends[-1] * len(self._seen_sizes) / self.record_count)
+        return min(1, heaviest_run(sizes, count) / sum(sizes) * len(sizes) / self.record_count)
 
     def short_record(self, room_bytes: int, wanted_count: int) -> tuple[int, int]:
         """The rank of the record that fills the room nearest so many times, and that number."""
@@ -249,6 +249,12 @@ class Pool:
         key = self._random.random() if last is None else (last + GOLDEN_STEP) % 1
         self._last_keys[length_class] = key
         return key
+
+
+def heaviest_run(sizes: Iterable[int], count: int) -> int:
+    """The largest sum of so many sizes in a row."""
+    ends = array("q", itertools.accumulate(sizes, initial=0))
+    return max(map(operator.sub, ends[count:], ends), default=ends[-1])
 
 
 def estimated_bytes(source: Source) -> int:

@@ -1,23 +1,28 @@
-"""Finds a build that streams in batches of more records than any sample holds.
+"""Finds the level of a build that streams in batches: the cost of the input's heaviest batch.
 
-In the series, such a build grows in a line. Copies of one short record give a sample of no more
-bytes and many more records, and on that it levels off where its batch is full.
+Long records often stand together, and a sample thins them out. And where a batch has more records
+than any sample, the build seems to grow in a line. Copies of one short record then give a sample of
+no more bytes and many more records, on which it levels off where its batch is full.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import math
+import statistics
 from typing import NamedTuple
 
-from memguard._corpus.pool import Form, Pool
+from memguard._corpus.pool import Form, Pool, heaviest_run
 from memguard._forecast.model import Growth
 from memguard._forecast.series import Series
 from memguard._sizes import KIB
 
 _LARGEST_BATCH = 10_000  # records; larger ones are rare
+_USUAL_BATCHES = (32, 256, 1000, 4000)
+_HEAVIER_FROM = 1.2
 _LEAST_GAIN = 3  # in records, over the largest sample
 _KEPT_FROM = 0.85  # of the growth; a build that ends with so much is not streaming
+_LEVEL_BELOW = 0.5  # of the growth that a line through the largest trial would reach
 _FULL_FROM = 0.8  # of the level
 _CLEAR_BYTES, _NOISE_BYTES = 600 * KIB, 50 * KIB
 _BELOW, _ABOVE = 2, 1.25  # on the batch's size, which allocators' slack makes look larger
@@ -32,10 +37,18 @@ class _Batch(NamedTuple):
 
 def level_off(growth: Growth, series: Series, pool: Pool) -> Growth:
     """`growth` as it is, unless trials show that it ends at a number of records."""
+    top, grown_bytes = (
+        growth.top,
+        max(run.peak_bytes for run in series.finished) - growth.base_bytes,
+    )
+    if (growth.peak_bytes - growth.base_bytes) * top.byte_share < _LEVEL_BELOW * grown_bytes:
+        return _for_heaviest_batch(growth, series, pool, grown_bytes)
+    if top.held_bytes - series.finished[0].held_bytes[0] > _KEPT_FROM * grown_bytes:
+        return growth
     batch = _find_batch(series, pool) if growth.shape == "linear" else None
     if batch is None:
         return growth
-    top, cost_per_byte = growth.top, (growth.peak_bytes - growth.base_bytes) / pool.total_bytes
+    cost_per_byte = (growth.peak_bytes - growth.base_bytes) / pool.total_bytes
     count_by_height = batch.level_bytes / (cost_per_byte * batch.record_bytes)
     least, most = sorted((batch.count_by_knee, count_by_height))
     low, share, high = (
@@ -53,11 +66,41 @@ def level_off(growth: Growth, series: Series, pool: Pool) -> Growth:
     )
 
 
+def _for_heaviest_batch(growth: Growth, series: Series, pool: Pool, level_bytes: float) -> Growth:
+    top_count = series.finished[-1].drawn.record_count
+    sizes = [*map(len, pool.drawn_records(top_count, series.form))]
+    ratios = [
+        max(pool.heaviest_share(count) * pool.total_bytes / heaviest_run(sizes, count), 1)
+        for count in _USUAL_BATCHES
+        if count <= top_count
+    ]
+    if not ratios or max(ratios) < _HEAVIER_FROM:
+        return growth
+    # The level may as well be a buffer of a fixed size, which no batch raises.
+    share = _share_by_bytes(series, pool, top_count)
+    peak, high = (1 + share * (ratio - 1) for ratio in (statistics.median(ratios), max(ratios)))
+    return dataclasses.replace(
+        growth,
+        peak_bytes=max(growth.peak_bytes, growth.base_bytes + level_bytes * peak),
+        high_bytes=max(growth.high_bytes, growth.base_bytes + level_bytes * high * _ABOVE**2),
+    )
+
+
+def _share_by_bytes(series: Series, pool: Pool, count: int) -> float:
+    """How much of the level follows the records' length: what a trial on shorter ones saves."""
+    first, top = series.finished[0], series.finished[-1]
+    rank, most_count = pool.short_record(top.drawn.size_bytes, _LEAST_GAIN * count)
+    if most_count < 1.5 * count:
+        return 1
+    run = series.extra(1, "Trial on short records", form=Form(False, count, rank))
+    saved_share = (top.peak_bytes - run.peak_bytes) / max(top.peak_bytes - first.peak_bytes, 1)
+    return min(max(saved_share / (1 - count / most_count), 0), 1) if run.has_finished else 1
+
+
 def _find_batch(series: Series, pool: Pool) -> _Batch | None:
     first, top = series.finished[0], series.finished[-1]
     top_count, grown_bytes = top.drawn.record_count, top.peak_bytes - first.peak_bytes
-    is_kept = top.held_bytes[0] - first.held_bytes[0] > _KEPT_FROM * grown_bytes
-    if is_kept or top_count >= _LARGEST_BATCH:
+    if top_count >= _LARGEST_BATCH:
         return None
     wanted_count = min(4 * _LARGEST_BATCH, int(pool.record_count))
     rank, most_count = pool.short_record(top.drawn.size_bytes, wanted_count)

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 
 from memguard._corpus.findings import Finding
 from memguard._forecast.model import Growth, interpolated
 from memguard._forecast.series import Series
 from memguard._forecast.trial import Run
+from memguard._sizes import MIB
 
 # Without a scan, one unseen emoji can triple the cost of reading, and lines may be unlike the rest.
 _UNSCANNED_LOW, _UNSCANNED_HIGH = 0.7, 3.0
 _USUAL_BATCH = 1000
+_HUGE_PAGE_SETTING = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+_HUGE_PAGE_BYTES = 2 * MIB
+_MOST_ROUNDING_BYTES = 24 * _HUGE_PAGE_BYTES
 
 
 def scaled(growth: Growth, low: float = 1, peak: float = 1, high: float = 1) -> Growth:
@@ -48,6 +54,28 @@ def distinct_share(series: Series) -> float | None:
     if not run.has_finished or fresh_bytes <= once_bytes:
         return None
     return min(max((fresh_bytes - run.peak_bytes) / (fresh_bytes - once_bytes), 0), 1)
+
+
+def for_huge_pages(growth: Growth, series: Series) -> Growth:
+    """Trials run without huge pages, and the real build with them: one trial shows their cost."""
+    setting = "[never]"
+    with suppress(OSError):
+        setting = _HUGE_PAGE_SETTING.read_text()
+    if "[never]" in setting:
+        return growth
+    finished = series.finished
+    without = finished[-1 if finished[-1].data_seconds < 1 else len(finished) // 2]
+    run = series.extra(without.drawn.record_count, "Trial with huge pages", has_huge_pages=True)
+    extra_bytes = run.peak_bytes - without.peak_bytes
+    if extra_bytes < _HUGE_PAGE_BYTES / 2:
+        return growth
+    # More than rounding explains comes from arrays that are touched here and there, and so grows.
+    beyond_bytes = max(extra_bytes - _MOST_ROUNDING_BYTES, 0) / without.drawn.byte_share
+    return dataclasses.replace(
+        growth,
+        peak_bytes=growth.peak_bytes + extra_bytes + beyond_bytes,
+        high_bytes=growth.high_bytes + 2 * (extra_bytes + beyond_bytes),
+    )
 
 
 def for_batches(growth: Growth, top: Run) -> Growth:

@@ -98,7 +98,7 @@ class Forecaster:
         if outlier:
             outlier.compare()
         top = series.finished[-1]
-        extra_count = 2 + len(series.settings)
+        extra_count = 3 + len(series.settings)
         series.fill(reserved_s=extra_count * series.seconds_for(top.drawn.record_count))
         finished = series.finished
         if len(finished) < 3:
@@ -126,7 +126,8 @@ class Forecaster:
         elif isinstance(samples, Files) and not self.scan:
             growth, finding = corrections.without_scan(growth)
             self._findings.append(finding)
-        return self._above_stopped_trials(corrections.for_batches(growth, top))
+        growth = corrections.for_huge_pages(corrections.for_batches(growth, top), series)
+        return self._above_stopped_trials(growth)
 
     def _start(self) -> None:
         build, samples = self.series.runner.build, self.series.runner.samples

@@ -107,7 +107,12 @@ def fit_growth(
     )
     if max(map(abs, misses)) < _MARK_STEP_BYTES:
         fits = [fit for fit in fits if fit.power >= 1 and fit.spare_count >= len(points) - 5]
-    outlook = _outlook(fits, _plain_cost)
+        # A slight upward bend is within the noise, so it only widens the range.
+        outlook = _outlook([fit for fit in fits if fit.linear_part < 0.5], _plain_cost)
+        high_bytes = max(outlook.high_bytes, _outlook(fits, _plain_cost).high_bytes)
+        outlook = outlook._replace(high_bytes=high_bytes)
+    else:
+        outlook = _outlook(fits, _plain_cost)
     is_clean = any(
         f.power in (1, 2) and not f.linear_part and f.misfit < _CLEAN_BELOW * f.spare_count
         for f in whole_fits
@@ -125,7 +130,11 @@ def fit_growth(
             outlook = outlook._replace(high_bytes=max(outlook.high_bytes, straight.peak_bytes))
         if weight > 0:
             outlook = _blend(_distinct_outlook(points, count_distinct()), outlook, min(weight, 1))
-    outlook = max(outlook, _held_square(points) or outlook, key=lambda each: each.peak_bytes)
+    if held := _held_square(points):
+        outlooks, squares = [outlook, held], [fit for fit in whole_fits if fit.power == 2]
+        if min(fit.misfit for fit in squares) < line.misfit:  # so the peak's bend is no noise
+            outlooks.append(_outlook(squares, _plain_cost))
+        outlook = max(outlooks, key=lambda each: each.peak_bytes)
     shape = "slowing" if outlook.power < 0.95 else "faster" if outlook.power > 1.05 else "linear"
     shape, peak_bytes = (
         "flat" if is_flat and outlook.power < 2 else shape,

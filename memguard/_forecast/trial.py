@@ -71,6 +71,7 @@ class Runner:
         timeout_s: float,
         form: Form = USUAL,
         trace: tuple[str, str] | None = None,  # from which event, and into which file
+        has_huge_pages: bool = False,
     ) -> Run:
         folder = os.path.join(os.path.realpath(self.scratch), "trial")
         sample_folder = os.path.join(folder, "sample")
@@ -84,7 +85,7 @@ class Runner:
             writable = [os.path.realpath(self.scratch), *_shared_places()]
             start = functools.partial(
                 launch,
-                env=self._environment(folder, writable, trace),
+                env=self._environment(folder, writable, trace, has_huge_pages),
                 sinks=(len, errors.append),
                 has_stdin=False,
             )
@@ -103,13 +104,14 @@ class Runner:
             shutil.rmtree(folder, ignore_errors=True)
 
     def _environment(
-        self, folder: str, writable: list[str], trace: tuple[str, str] | None
+        self, folder: str, writable: list[str], trace: tuple[str, str] | None, has_huge_pages: bool
     ) -> dict[str, str]:
         plan = {
             "notes": os.path.join(folder, "notes"),
             "sample": os.path.join(folder, "sample") if self.samples.unit == "bytes" else None,
             "overlay": None if self.allow_writes else os.path.join(folder, "overlay"),
             "writable": writable,
+            "has_huge_pages": has_huge_pages,
             "trace_from": trace and trace[0],
             "capture": trace and trace[1],
         }

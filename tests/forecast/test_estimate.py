@@ -24,6 +24,10 @@ def stream_floats(path):
         [list(map(float, line.encode())) for line in batch]
 def count_words(path): return len(words(path))
 def long_lines_only(path): return len([line.split() for line in open(path) if len(line) > 999])
+def arrow(path):
+    import pyarrow as pa, pyarrow.compute as pc
+    column = pa.array(open(path, encoding="utf-8"))
+    return [pc.utf8_upper(column) for _ in range(8)]
 def square(path): return b"x" * (sum(1 for _ in open(path, "rb")) // 3) ** 2
 def pad(path):
     lines = split(path)
@@ -62,6 +66,7 @@ def codes(found):
         ("split", "linear", 0.15),
         ("words", "linear", 0.15),
         ("pad", "linear", 0.15),
+        ("arrow", "linear", 0.15),
         ("stream", "flat", 0.35),
         ("square", "faster", 0.35),
         ("pairs", None, 0.5),
@@ -81,20 +86,36 @@ def test_forecasts_against_the_whole_build(corpus, name, growth, tolerance):
     assert ("outlier_sets_padding" in codes(found)) == (name == "pad")
 
 
-@pytest.mark.parametrize("name", ["stream_floats", "count_words", "long_lines_only"])
-def test_a_batch_of_more_records_than_a_sample_holds(tmp_path, name):
-    """The other two keep nothing either, and must not be taken for streaming."""
+def word_counts(layout):
     randomly = random.Random(0)
-    counts = [int(10 ** randomly.uniform(1.5, 3.6)) for _ in range(4000)]
+    if layout == "few long lines":  # no sample fills a batch
+        return [int(10 ** randomly.uniform(1.5, 3.6)) for _ in range(4000)]
+    counts = [randomly.randrange(8, 40) for _ in range(100_000)]
+    counts[5000:5700] = [150] * 700
+    return counts
+
+
+@pytest.mark.parametrize(
+    ("name", "growth", "layout"),
+    [
+        ("stream_floats", "flat", "few long lines"),
+        ("count_words", "linear", "few long lines"),
+        ("long_lines_only", "linear", "few long lines"),
+        ("stream_floats", None, "long lines together"),
+        ("stream", "flat", "long lines together"),
+    ],
+)
+def test_builds_that_keep_nothing(tmp_path, name, growth, layout):
+    counts = word_counts(layout)
     (tmp_path / "pages.txt").write_text("".join("some " * count + "\n" for count in counts))
     (tmp_path / "builds.py").write_text(BUILDS)
     command = [sys.executable, "-c", f"import builds; builds.{name}('pages.txt')"]
     true_bytes = run_command(command, cwd=tmp_path, measure=True).peak_bytes
     found, _ = estimate("pages.txt", "--build", f"builds.py:{name}", cwd=tmp_path)
-    assert found["growth"] == ("flat" if name == "stream_floats" else "linear")
+    assert found["growth"] == (growth or found["growth"])
     assert found["peak"] == pytest.approx(true_bytes, rel=0.35)
     assert found["low"] <= true_bytes <= found["high"]
-    assert max(trial["size"] for trial in found["trials"]) <= 0.04 * 5.01 * sum(counts)
+    assert max(trial["size"] for trial in found["trials"]) <= 0.04 * found["size"]
 
 
 def test_the_tokenize_recipe_says_that_block_size_is_no_help(stdlib_corpus):

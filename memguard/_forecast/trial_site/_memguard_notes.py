@@ -2,7 +2,7 @@
 
 A small sample's cost is soon over, and hides in memory that start-up has freed. So when the sample
 is first opened the allocator is trimmed and the kernel's high-water mark reset, and the mark is
-read again at the end.
+read again at the end. Huge pages are off, or Arrow's use would grow in steps of 2 MiB.
 """
 
 import atexit
@@ -16,6 +16,7 @@ from collections.abc import Callable
 from typing import Any
 
 _PLACEHOLDER_FROM = 10**9
+_PR_SET_THP_DISABLE = 41
 
 _plan: dict[str, Any] = {}
 _descriptor = -1
@@ -28,6 +29,9 @@ def start(plan: dict[str, Any]) -> None:
     _plan.update(plan)
     _descriptor = os.open(plan["notes"], os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
     note("launch", used=_memory().get("used"))
+    if not plan["has_huge_pages"]:
+        with contextlib.suppress(Exception):
+            importlib.import_module("ctypes").CDLL(None).prctl(_PR_SET_THP_DISABLE, 1, 0, 0, 0)
     if plan["sample"]:
         sys.addaudithook(_note_first_open)
     _watch_imports()
