@@ -13,7 +13,7 @@ import forecast_builds
 from common import MIB, corpora, support, table
 
 SCRIPT = forecast_builds.__file__
-SLOW = ("roberta", "wordpiece_ids", "datasets_map", "bpe", "byte_level_bpe")
+SLOW = ("wordpiece_ids", "byte_level_bpe")
 SHARES = (0.04, 0.01)
 TOLERANCES = {"linear": (0.15, 1.5)}  # error, and high over low; other shapes get the next line
 OTHER_TOLERANCE = (0.35, 3)
@@ -45,11 +45,11 @@ def forecast(name, corpus, share):
 
 
 def pairs(files):
-    """Each build meets two of the corpora in turn, or one if it is slow."""
+    """Each build meets two of the corpora in turn, or one if it is slow or was tuned on."""
     names = [name for name in forecast_builds.BUILDS if name in sys.argv] or forecast_builds.BUILDS
     for name in names:
         turn = list(forecast_builds.BUILDS).index(name)
-        steps = range(1 if name in SLOW else 2)
+        steps = range(1 if name in SLOW or forecast_builds.BUILDS[name][1] else 2)
         for corpus in dict.fromkeys(files[(turn + step) % len(files)] for step in steps):
             yield name, corpus
 

@@ -47,7 +47,7 @@ def word_lists(path):
     return [line.split() for line in lines_of(path)]
 
 
-@grows("linear")
+@grows("linear", tuned_on=True)
 def json_round_trip(path):
     rows = [{"id": number, "text": line} for number, line in enumerate(lines_of(path))]
     return json.loads(json.dumps(rows))
@@ -61,7 +61,7 @@ def pad_to_longest(path):
     return np.ones((len(lengths), max(lengths)), dtype=np.int8)
 
 
-@grows("linear")
+@grows("linear", tuned_on=True)
 def pandas_column(path):
     import pandas as pd
 
@@ -88,6 +88,28 @@ def wordpiece_ids(path):
     return [tokenizer.encode(line).ids for line in lines_of(path)]
 
 
+@grows("linear")
+def sorted_sentences(path):
+    with open(path, encoding="utf-8") as file:
+        return sorted(re.split(r"[.;/]", file.read()), key=str.casefold)
+
+
+@grows("linear")
+def arrow_words(path):
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    column = pa.array(lines_of(path), pa.large_string())
+    return pa.table({"text": column, "words": pc.utf8_split_whitespace(pc.utf8_lower(column))})
+
+
+@grows("linear")
+def byte_tensors(path):
+    import numpy as np
+
+    return [np.frombuffer(line.encode(), np.uint8).astype(np.int64) for line in lines_of(path)]
+
+
 @grows("plateau", tuned_on=True)
 def stream_batches(path):
     return sum(len([line.split() for line in batch]) for batch in batches_of(lines_of(path), 1000))
@@ -108,7 +130,7 @@ def stream_matches(path):
     )
 
 
-@grows("plateau")
+@grows("plateau", tuned_on=True)
 def stream_arrays(path):
     import numpy as np
 
@@ -164,7 +186,7 @@ def inverted_index(path):
     return index
 
 
-@grows("distinct")
+@grows("distinct", tuned_on=True)
 def shingle_hashes(path):
     seen = set()
     for line in lines_of(path):
@@ -172,6 +194,14 @@ def shingle_hashes(path):
         for start in range(len(words) - 3):
             seen.add(hashlib.md5(" ".join(words[start : start + 4]).encode()).digest())
     return seen
+
+
+@grows("distinct")
+def character_grams(path):
+    counts = collections.Counter()
+    for line in lines_of(path):
+        counts.update(line[start : start + 6] for start in range(0, len(line), 2))
+    return counts
 
 
 def _train(path, model, pre_tokenizer, trainer):
@@ -209,7 +239,7 @@ def pairwise(path):
     return np.subtract.outer(spaces, spaces)
 
 
-@grows("square")
+@grows("square", tuned_on=True)
 def self_join(path):
     import pandas as pd
 
@@ -217,6 +247,17 @@ def self_join(path):
     keys = [sum(word.encode()) % 10 for word in itertools.islice(words, 0, None, 400)]
     frame = pd.DataFrame({"key": keys, "row": range(len(keys))})
     return frame.merge(frame, on="key")
+
+
+@grows("square")
+def similarities(path):
+    import numpy as np
+
+    with open(path, "rb") as file:
+        pages = iter(lambda: file.read(3000), b"")
+        counts = [np.bincount(np.frombuffer(page, np.uint8) % 32, minlength=32) for page in pages]
+    vectors = np.array(counts, dtype=np.float64)
+    return vectors @ vectors.T
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import bisect
 import math
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -238,12 +239,34 @@ def _distinct_outlook(points: Sequence[Point], curves: Sequence[Curve]) -> _Outl
     usual = [power for power, _ in known[1:]]
     small_count = sum(point.byte_share < points[-1].byte_share / 10 for point in points[1:-2])
     points = [points[0], *points[1 + small_count :]]  # the curves are measured over the same sizes
-    fits = [fit for fit in _fits(points, _TABLE_NOISE_SHARE, measures=1) if fit.power <= 1]
+    smooth = _without_table_steps(points)
+    noise_share = _NOISE_SHARE if smooth else _TABLE_NOISE_SHARE
+    fits = [fit for fit in _fits(smooth or points, noise_share, measures=1) if fit.power <= 1]
     return _outlook(
         [fit for fit in fits if fit.spare_count == len(points) - 2],
         lambda power: 20 * min(abs(power - each) for each in usual) + (power == 1),
         lambda fit: math.exp(interpolated(known, fit.power)),
     )
+
+
+def _without_table_steps(points: Sequence[Point]) -> list[Point] | None:
+    """Python's small objects grow smoothly, and stand in for a peak that they are much of."""
+    first, top = points[0], points[-1]
+    smalls = [
+        p.held_bytes - p.allocated_bytes - (first.held_bytes - first.allocated_bytes)
+        for p in points
+    ]
+    if smalls[-1] < max(_HELD_FROM * (top.peak_bytes - first.peak_bytes), _MARK_STEP_BYTES):
+        return None
+    ratio = statistics.mean(  # over one doubling, so over every state of a table
+        (point.peak_bytes - first.peak_bytes) / max(small_bytes, smalls[-1] / 4)
+        for point, small_bytes in zip(points, smalls, strict=True)
+        if point.byte_share > 0.45 * top.byte_share
+    )
+    return [
+        point._replace(peak_bytes=first.peak_bytes + ratio * small_bytes)
+        for point, small_bytes in zip(points, smalls, strict=True)
+    ]
 
 
 def _blend(first: _Outlook, second: _Outlook, weight: float) -> _Outlook:
