@@ -205,7 +205,12 @@ def _held_square(points: Sequence[Point]) -> _Outlook | None:
         return None
     fits = [fit for fit in _fits(held, _NOISE_SHARE) if fit.spare_count == len(held) - 2]
     square, line = (min(f.misfit for f in fits if f.power == power) for power in (2, 1))
-    return _outlook(fits, _plain_cost) if 4 * square < line and square < len(held) else None
+    if 4 * square >= line or square >= len(held):
+        return None
+    outlook = _outlook(fits, _plain_cost)
+    # Making a result often takes a copy of it, which hides there too.
+    copied_bytes = 2 * outlook.peak_bytes - points[0].peak_bytes
+    return outlook._replace(high_bytes=max(outlook.high_bytes, copied_bytes))
 
 
 def _middle(points: Sequence[Point]) -> Point:
