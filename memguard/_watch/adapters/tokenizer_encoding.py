@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from memguard._watch.room import require, room_bytes
 _MOST_COST, _LEAST_COST = 500, 32
 _ITEM_BYTES = 1000  # an Encoding of no tokens
 _MOST_TOKEN_BYTES, _LEAST_TOKEN_BYTES = 130, 72  # for one position, by the allocator
+_BARE_TOKEN_BYTES = 64  # its seven fields, with no text
 _UNCHECKED_BYTES = 2 * MIB  # a call that costs less is not worth a measurement
 _CHUNK_FROM_BYTES = 8 * MIB
 _OFFLOAD_FROM_BYTES = 256 * KIB
@@ -45,6 +47,9 @@ def encode_batch(
         return original(tokenizer, *arguments, **options)
     require(price.least_padding_bytes(len(sizes)))
     options = {name: value for name, value in options.items() if name != "input"}
+    _refuse_by_count(
+        lambda part: original(tokenizer, items[part], *arguments[1:], **options), sizes, price
+    )
     encodings: list[Any] = []
     for start, end in _chunks(sizes, price):
         chunk = (items[start:end], *arguments[1:])
@@ -99,10 +104,30 @@ class _Price:
         return int(count * self._least_length * _LEAST_TOKEN_BYTES)
 
 
-def _chunks(sizes: Sequence[int], price: _Price) -> Iterator[tuple[int, int]]:
+def _refuse_by_count(encode: Callable[[slice], Any], sizes: Sequence[int], price: _Price) -> None:
+    """While a call looks too large, count its tokens and keep none, until that proves it.
+
+    Filling the budget instead would scatter the tokenizer's word cache among the results, and the
+    pages that it is on could not be given back.
+    """
+    total_bytes, done_bytes, least_bytes = sum(sizes), 0, 0
+    for start, end in _chunks(sizes, price, 4 * _CHUNK_FROM_BYTES):
+        if end - start == 1:  # it may not be safe to encode here
+            continue
+        rows = (row for each in encode(slice(start, end)) for row in (each, *each.overflowing))
+        least_bytes += sum(map(len, rows)) * _BARE_TOKEN_BYTES
+        done_bytes += sum(sizes[start:end])
+        require(least_bytes)
+        if least_bytes * total_bytes <= (room_bytes() or 0) * done_bytes:
+            return
+
+
+def _chunks(
+    sizes: Sequence[int], price: _Price, most_bytes: int = sys.maxsize
+) -> Iterator[tuple[int, int]]:
     start = 0
     while start < len(sizes):
-        allowed_bytes = max(room_bytes() or 0, _CHUNK_FROM_BYTES)
+        allowed_bytes = max(min(room_bytes() or 0, most_bytes), _CHUNK_FROM_BYTES)
         end, total_bytes, longest_bytes = start + 1, sizes[start], sizes[start]
         while end < len(sizes):
             total_bytes, longest_bytes = total_bytes + sizes[end], max(longest_bytes, sizes[end])
