@@ -150,6 +150,16 @@ WORKERS = {
         "from torch.utils.data import DataLoader" + EAT,
         "list(DataLoader(range(8), num_workers=4, collate_fn=eat))",
     ),
+    "shared_buffers": Work(
+        """
+import mmap, multiprocessing as mp, time
+def fill(item):
+    shared = mmap.mmap(-1, 150 * 2**20)
+    for at in range(0, len(shared), mmap.PAGESIZE): shared[at] = 1
+    time.sleep(3)
+""",
+        "with mp.get_context('fork').Pool(4) as pool: pool.map(fill, range(4))",
+    ),
     "subprocess": Work(
         "import subprocess",
         "subprocess.run([sys.executable, '-c', 'x = [str(n) for n in range(10**7)]'])",
@@ -184,6 +194,20 @@ FITTING = {
         assert not any(each.exitcode for each in sleepers)
         """,
         500,
+    ),
+    "shared_buffer": Work(
+        "import mmap, multiprocessing as mp, time",
+        """
+        shared, fork = mmap.mmap(-1, 200 * 2**20), mp.get_context("fork")
+        def touch():
+            for at in range(0, len(shared), mmap.PAGESIZE): shared[at] = 1
+            time.sleep(0.3)
+        workers = [fork.Process(target=touch) for _ in range(4)]
+        for each in workers: each.start()
+        for each in workers: each.join()
+        assert not any(each.exitcode for each in workers)
+        """,
+        300,
     ),
     "build_and_drop": Work(
         "",

@@ -3,7 +3,8 @@
 Summing each process's pages is cheap, but counts a fork's pages twice. Proportional shares are
 exact, but slow. So the meter sums, takes off a discount from the last exact reading, and keeps
 track of how wrong that discount may have become: copying a shared page costs a page fault and
-adds nothing to the sum.
+adds nothing to the sum. Busy workers can take hundreds of MiB during one exact reading, so it is
+left out or cut short once the sum is past the line by more than it can have counted twice.
 """
 
 from __future__ import annotations
@@ -33,6 +34,7 @@ _SHORTEST_POLL_S = 0.001
 # A vfork child shows its parent's pages as its own. It makes fewer faults than this before its
 # exec, and a fork of Python makes hundreds before it runs a line.
 _VFORK_MOST_FAULTS = 64
+_POLL_WITHIN_EXACT_S = 0.002
 _TOLERATED_DOUBT_BYTES = 4 * MIB
 # Pause after an exact reading, as a multiple of its cost.
 _PAUSE_NEAR_LINE, _PAUSE_FAR_FROM_LINE = 1, 20
@@ -60,15 +62,16 @@ class TreeMeter:
         self._family = Family(pid)
         self._members: dict[int, _Member] = {}
         self._doubt_bytes = 0
+        self._doubled_bytes = 0  # what new forks were not seen to inherit, and yet may share
+        self._moved_bytes = 0  # shared memory mapped or dropped since the last exact reading began
         self._exact_at = 0.0
         self._exact_cost_s = 0.0
 
     def read(self, line_bytes: int | None = None) -> TreeUse:
-        """The use now. A result at or past `line_bytes` rests on an exact reading."""
+        """The use now. A result at or past `line_bytes` is no mistake of double counting."""
         self._poll()
         if self._doubt_bytes and self._is_exact_reading_due(line_bytes):
-            self._measure_sharing()
-            self._poll()  # one that ended meanwhile has left its share to the others
+            self._measure_sharing(line_bytes)
         members = self._members
         root_bytes = members[self._pid].use.used_bytes if self._pid in members else 0
         rss_bytes = sum(member.use.rss_bytes for member in members.values())
@@ -90,7 +93,15 @@ class TreeMeter:
         return processes
 
     def _used_bytes(self) -> int:
+        unsure_bytes = min(self._moved_bytes, self._repeatable_shmem_bytes())
+        largest_bytes = max((m.use.used_bytes for m in self._members.values()), default=0)
+        return max(self._discounted_bytes() - unsure_bytes, largest_bytes)
+
+    def _discounted_bytes(self) -> int:
         return sum(max(0, m.use.used_bytes - m.discount_bytes) for m in self._members.values())
+
+    def _repeatable_shmem_bytes(self) -> int:
+        return sum(sorted(member.use.shmem_bytes for member in self._members.values())[:-1])
 
     def _poll(self) -> None:
         before, self._members = self._members, {}
@@ -104,23 +115,26 @@ class TreeMeter:
                 self._members[pid] = self._updated(pid, state, old)
         self._doubt_bytes += sum(gone.discount_bytes for gone in before.values())
         if not self._sharers():
-            self._doubt_bytes = 0
+            self._doubt_bytes = self._doubled_bytes = self._moved_bytes = 0
             for member in self._members.values():
                 member.discount_bytes = 0
 
     def _updated(self, pid: int, state: ProcessState, old: _Member | None) -> _Member:
         use = process_use(pid)
+        moved_bytes = abs(use.shmem_bytes - (old.use.shmem_bytes if old else 0))
+        self._moved_bytes += moved_bytes
         if old is None or not old.use.used_bytes:
             parent = self._members.get(state.parent_pid) if state.is_fork else None
             inherited_bytes = min(use.used_bytes, parent.use.used_bytes) if parent else 0
             self._doubt_bytes += use.used_bytes if state.is_fork else use.shmem_bytes
+            self._doubled_bytes += use.used_bytes - inherited_bytes if state.is_fork else 0
             return _Member(state, use, inherited_bytes)
         if old.state.is_fork and not state.is_fork:
             self._doubt_bytes += old.discount_bytes
             return _Member(state, use)
         faulted_bytes = (state.fault_count - old.state.fault_count) * mmap.PAGESIZE
         unexplained_bytes = faulted_bytes - (use.used_bytes - old.use.used_bytes)
-        self._doubt_bytes += max(0, unexplained_bytes) + abs(use.shmem_bytes - old.use.shmem_bytes)
+        self._doubt_bytes += max(0, unexplained_bytes) + moved_bytes
         return _Member(state, use, old.discount_bytes)
 
     def _sharers(self) -> set[int]:
@@ -134,7 +148,7 @@ class TreeMeter:
     def _is_exact_reading_due(self, line_bytes: int | None) -> bool:
         used_bytes = self._used_bytes()
         if line_bytes is not None and used_bytes >= line_bytes:
-            return True
+            return not self._is_surely_past(line_bytes)
         if self._doubt_bytes < _TOLERATED_DOUBT_BYTES:
             return False
         summed_bytes = sum(member.use.used_bytes for member in self._members.values())
@@ -143,13 +157,34 @@ class TreeMeter:
         pause_s = self._exact_cost_s * (_PAUSE_NEAR_LINE if is_near else _PAUSE_FAR_FROM_LINE)
         return time.monotonic() - self._exact_at >= pause_s
 
-    def _measure_sharing(self) -> None:
-        started_s = time.thread_time()
-        sharers = self._sharers()
-        for pid, member in self._members.items():
-            owed_bytes = bytes_owed_by_others(pid) if pid in sharers else 0
-            member.discount_bytes = member.discount_bytes if owed_bytes is None else owed_bytes
-        self._doubt_bytes = 0
+    def _is_surely_past(self, line_bytes: int | None) -> bool:
+        least_bytes = (
+            self._discounted_bytes() - self._doubled_bytes - self._repeatable_shmem_bytes()
+        )
+        return line_bytes is not None and least_bytes >= line_bytes
+
+    def _measure_sharing(self, line_bytes: int | None) -> None:
+        started_s = polled_s = time.thread_time()
+        before, sharers = dict(self._members), self._sharers()
+        settled = (self._doubt_bytes, self._doubled_bytes, self._moved_bytes)
+        owed: dict[int, int | None] = dict.fromkeys(before, 0)
+        for pid in sharers:
+            owed[pid] = bytes_owed_by_others(pid)
+            if time.thread_time() - polled_s > _POLL_WITHIN_EXACT_S:
+                self._poll()
+                polled_s = time.thread_time()
+                if self._is_surely_past(line_bytes):
+                    return
+        self._poll()  # one that ended meanwhile has left its share to the others
+        for pid in before.keys() & self._members.keys():
+            member, owed_bytes = self._members[pid], owed[pid]
+            is_unchanged = member.state.is_fork == before[pid].state.is_fork
+            if owed_bytes is not None and before[pid].use.used_bytes and is_unchanged:
+                member.discount_bytes = owed_bytes
+        # What changed during the reading stays in doubt.
+        self._doubt_bytes = max(self._doubt_bytes - settled[0], 0)
+        self._doubled_bytes = max(self._doubled_bytes - settled[1], 0)
+        self._moved_bytes = max(self._moved_bytes - settled[2], 0)
         self._exact_cost_s = time.thread_time() - started_s
         self._exact_at = time.monotonic()
 
