@@ -61,9 +61,10 @@ def for_huge_pages(growth: Growth, series: Series) -> Growth:
     setting = "[never]"
     with suppress(OSError):
         setting = _HUGE_PAGE_SETTING.read_text()
-    if "[never]" in setting:
-        return growth
     finished = series.finished
+    is_covered = growth.high_bytes - growth.peak_bytes > _MOST_ROUNDING_BYTES
+    if "[never]" in setting or (is_covered and not series.has_time_for(3 * finished[-1].seconds)):
+        return growth
     without = finished[-1 if finished[-1].data_seconds < 1 else len(finished) // 2]
     run = series.extra(without.drawn.record_count, "Trial with huge pages", has_huge_pages=True)
     extra_bytes = run.peak_bytes - without.peak_bytes

@@ -98,7 +98,7 @@ class Forecaster:
         if outlier:
             outlier.compare()
         top = series.finished[-1]
-        extra_count = 3 + len(series.settings)
+        extra_count = 2 + len(series.settings)
         series.fill(reserved_s=extra_count * series.seconds_for(top.drawn.record_count))
         finished = series.finished
         if len(finished) < 3:

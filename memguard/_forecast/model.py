@@ -204,7 +204,10 @@ def _held_square(points: Sequence[Point]) -> _Outlook | None:
     if len(held) < 6 or held[-1].peak_bytes - held[0].peak_bytes < 3 * _NOISE_BYTES:
         return None
     fits = [fit for fit in _fits(held, _NOISE_SHARE) if fit.spare_count == len(held) - 2]
-    square, line = (min(f.misfit for f in fits if f.power == power) for power in (2, 1))
+    line = min(fit.misfit for fit in fits if fit.power == 1)
+    if line < _CLEAN_BELOW * len(held):  # a slight bend may come from which records were drawn
+        fits = [fit for fit in fits if fit.linear_part < 0.5]
+    square = min(fit.misfit for fit in fits if fit.power == 2)
     if 4 * square >= line or square >= len(held):
         return None
     outlook = _outlook(fits, _plain_cost)
