@@ -7,6 +7,7 @@ import collections
 import hashlib
 import itertools
 import json
+import pickle
 import re
 import sys
 import tempfile
@@ -95,6 +96,11 @@ def sorted_sentences(path):
 
 
 @grows("linear")
+def word_offsets(path):
+    return [[match.span() for match in re.finditer(r"\S{4,}", line)] for line in lines_of(path)]
+
+
+@grows("linear")
 def arrow_words(path):
     import pyarrow as pa
     import pyarrow.compute as pc
@@ -103,7 +109,7 @@ def arrow_words(path):
     return pa.table({"text": column, "words": pc.utf8_split_whitespace(pc.utf8_lower(column))})
 
 
-@grows("linear")
+@grows("linear", tuned_on=True)
 def byte_tensors(path):
     import numpy as np
 
@@ -123,6 +129,13 @@ def stream_to_disk(path):
 
 
 @grows("plateau")
+def stream_records(path):
+    with tempfile.TemporaryFile() as out:
+        for batch in batches_of(lines_of(path), 400):
+            pickle.dump([[{"word": word} for word in line.split()] for line in batch], out)
+
+
+@grows("plateau", tuned_on=True)
 def stream_matches(path):
     return sum(
         len([re.findall(r"\w+|\S", line.lower()) for line in batch])

@@ -15,7 +15,8 @@ from memguard._corpus.findings import Finding
 from memguard._corpus.scan import Scan
 from memguard._forecast import advice, batching, corrections
 from memguard._forecast.builds import FunctionBuild
-from memguard._forecast.model import Growth, Point, fit_growth
+from memguard._forecast.fits import Point
+from memguard._forecast.model import Growth, fit_growth
 from memguard._forecast.outlier import Outlier
 from memguard._forecast.result import CurvePoint, Forecast, HeldBy, Trial, Verdict
 from memguard._forecast.samples import Files

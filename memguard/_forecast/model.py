@@ -1,7 +1,6 @@
-"""Fits the growth of a few trials, and carries it to the whole input with a range.
+"""Chooses the growth that a few trials show, and carries it to the whole input with a range.
 
-The candidates are `base + scale * share ** power`, each fitted with and without the smallest
-trials, which start-up distorts. The range covers all that the trials cannot tell from the best.
+The range covers every candidate in fits.py that the trials cannot tell from the best.
 
 A free power is unstable on small samples, and a curve that bends down has two causes with very
 different ends: a cache that fills and leaves a straight line, or a count of distinct items. One
@@ -14,19 +13,19 @@ from __future__ import annotations
 import bisect
 import math
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from memguard._forecast.fits import FREE_POWER_COST, NOISE_BYTES, Fit, Point, all_fits, shape_at
 from memguard._sizes import KIB, MIB
 
 Curve = Sequence[tuple[float, float]]  # (share of the input, figure), at rising shares
 
-_SHAPES = [(n / 40, 0.0) for n in range(2, 121)] + [(2.0, n / 20) for n in range(1, 19)]
-_NOISE_BYTES, _NOISE_SHARE = 50 * KIB, 0.01  # of repeated trials
+_NOISE_SHARE = 0.01  # of repeated trials
 _TABLE_NOISE_SHARE = 0.1  # hash tables grow by doubling
 # Costs are added to chi-squared values.
-_FREE_POWER_COST, _SQUARE_COST, _DROP_COST, _PLAUSIBLE_WITHIN = 8.0, 1.0, 1.5, 2.5
+_SQUARE_COST, _PLAUSIBLE_WITHIN = 1.0, 2.5
 _CLEAN_BELOW = 2.0  # misfit for each spare point
 _CLEAR_BEND_BELOW = 0.6  # a power that no straight line could be taken for
 # How far low and high lie from the forecast at the least, as factors on the growth.
@@ -38,17 +37,10 @@ _SPREADS = {
     "tables": (1.5, 1.5),  # in a line too, but a hash table may have just doubled, or be about to
 }
 _LEAST_SPREAD_BYTES = MIB
+_CLEAR_GROWTH_BYTES = 4 * MIB  # with less, a bend can pass for a clean line
 _HELD_FROM = 0.3  # of the growth
 _MARK_STEP_BYTES = 300 * KIB  # the kernel's high-water mark moves in steps that look like bends
 _DISTINCT_FROM, _DISTINCT_UP_TO = 0.2, 0.8  # a share outside these is noise around none or all
-
-
-class Point(NamedTuple):
-    byte_share: float
-    record_share: float
-    peak_bytes: float
-    held_bytes: float = 0  # what the build still had at its end, where that is known
-    allocated_bytes: float = 0  # the part of that in large blocks
 
 
 @dataclass(frozen=True)
@@ -73,18 +65,6 @@ class Growth:
         return self.base_bytes + whole_grown_bytes * math.pow(share, power)
 
 
-class _Fit(NamedTuple):
-    power: float
-    misfit: float
-    cost: float
-    spare_count: int  # points beyond the parameters
-    base_bytes: float
-    scale_bytes: float  # the growth at the largest trial
-    scale_error_bytes: float
-    top_share: float
-    linear_part: float  # of that growth; a square seldom comes without a straight line
-
-
 class _Outlook(NamedTuple):
     power: float
     low_bytes: float
@@ -99,22 +79,11 @@ def fit_growth(
 ) -> Growth:
     """`points` are at rising shares, at least three. The functions are called only if needed."""
     base_bytes, top_bytes = min(p.peak_bytes for p in points), max(p.peak_bytes for p in points)
-    fits = list(_fits(points, _NOISE_SHARE))
+    first, top, fits = points[0], points[-1], list(all_fits(points, _NOISE_SHARE))
     whole_fits = [fit for fit in fits if fit.spare_count == len(points) - 2]
     line = next(fit for fit in whole_fits if fit.power == 1)
-    misses = (
-        line.base_bytes + line.scale_bytes * p.byte_share / line.top_share - p.peak_bytes
-        for p in points
-    )
-    if max(map(abs, misses)) < _MARK_STEP_BYTES:
-        fits = [fit for fit in fits if fit.power >= 1 and fit.spare_count >= len(points) - 5]
-        # A slight upward bend is within the noise, so it only widens the range.
-        outlook = _outlook([fit for fit in fits if fit.linear_part < 0.5], _plain_cost)
-        high_bytes = max(outlook.high_bytes, _outlook(fits, _plain_cost).high_bytes)
-        outlook = outlook._replace(high_bytes=high_bytes)
-    else:
-        outlook = _outlook(fits, _plain_cost)
-    is_clean = any(
+    outlook = _first_outlook(points, fits, line)
+    is_clean = top_bytes - base_bytes > _CLEAR_GROWTH_BYTES and any(
         f.power in (1, 2) and not f.linear_part and f.misfit < _CLEAN_BELOW * f.spare_count
         for f in whole_fits
     )
@@ -136,6 +105,10 @@ def fit_growth(
         if min(fit.misfit for fit in squares) < line.misfit:  # so the peak's bend is no noise
             outlooks.append(_outlook(squares, _plain_cost))
         outlook = max(outlooks, key=lambda each: each.peak_bytes)
+    elif outlook.power > 1 and top.allocated_bytes - first.allocated_bytes > top_bytes - base_bytes:
+        # What was handed out grew in a line. The use lagged, while it filled what start-up freed.
+        late_bytes = _at_late_rate(points)
+        outlook = _Outlook(1, late_bytes, late_bytes, outlook.high_bytes)
     shape = "slowing" if outlook.power < 0.95 else "faster" if outlook.power > 1.05 else "linear"
     shape, peak_bytes = (
         "flat" if is_flat and outlook.power < 2 else shape,
@@ -148,7 +121,7 @@ def fit_growth(
     high_bytes = max(outlook.high_bytes, base_bytes + grown_bytes * spread[1])
     if shape == "flat":
         high_bytes = max(high_bytes, _at_late_rate(points))
-    unseen_bytes = _MARK_STEP_BYTES if shape == "linear" else _NOISE_BYTES  # in the largest trial
+    unseen_bytes = _MARK_STEP_BYTES if shape == "linear" else NOISE_BYTES  # in the largest trial
     high_bytes = max(high_bytes, peak_bytes + unseen_bytes / points[-1].byte_share)
     figures = (low_bytes - _LEAST_SPREAD_BYTES, peak_bytes, high_bytes + _LEAST_SPREAD_BYTES)
     return Growth(shape, base_bytes, points[-1], *figures)
@@ -161,24 +134,38 @@ def interpolated(curve: Curve, x: float) -> float:
     return y1 if x0 == x1 else y0 + (y1 - y0) * (x - x0) / (x1 - x0)
 
 
+def _first_outlook(points: Sequence[Point], fits: Sequence[Fit], line: Fit) -> _Outlook:
+    """By the peaks alone. Bends that are within the noise only widen the range."""
+    outlook = _outlook(fits, _plain_cost)
+    misses = (
+        line.base_bytes + line.scale_bytes * p.byte_share / line.top_share - p.peak_bytes
+        for p in points
+    )
+    if max(map(abs, misses)) >= _MARK_STEP_BYTES:
+        return outlook
+    rising = [fit for fit in fits if fit.power >= 1 and fit.spare_count >= len(points) - 5]
+    plain = _outlook([fit for fit in rising if fit.linear_part < 0.5], _plain_cost)
+    is_faint = line.scale_bytes < 4 * _MARK_STEP_BYTES
+    return plain._replace(
+        low_bytes=min(plain.low_bytes, outlook.low_bytes) if is_faint else plain.low_bytes,
+        high_bytes=max(plain.high_bytes, _outlook(rising, _plain_cost).high_bytes),
+    )
+
+
 def _plain_cost(power: float) -> float:
     if power < _CLEAR_BEND_BELOW:
         return _SQUARE_COST
-    return {1.0: 0, 2.0: _SQUARE_COST}.get(power, _FREE_POWER_COST)
+    return {1.0: 0, 2.0: _SQUARE_COST}.get(power, FREE_POWER_COST)
 
 
-def _plain_factor(fit: _Fit) -> float:
-    return _shape(1 / fit.top_share, fit.power, fit.linear_part)
-
-
-def _shape(x: float, power: float, linear_part: float) -> float:
-    return linear_part * x + (1 - linear_part) * math.pow(x, power)
+def _plain_factor(fit: Fit) -> float:
+    return shape_at(1 / fit.top_share, fit.power, fit.linear_part)
 
 
 def _outlook(
-    fits: Sequence[_Fit],
+    fits: Sequence[Fit],
     cost_of: Callable[[float], float],
-    factor_of: Callable[[_Fit], float] = _plain_factor,
+    factor_of: Callable[[Fit], float] = _plain_factor,
 ) -> _Outlook:
     # Where even the best fit misses by more than the usual noise, so may all.
     most_spare = max(fit.spare_count for fit in fits)
@@ -189,7 +176,7 @@ def _outlook(
     scored = sorted((fit.misfit / noise + fit.cost + cost_of(fit.power), fit) for fit in fits)
     plausible = [fit for score, fit in scored if score < scored[0][0] + _PLAUSIBLE_WITHIN]
 
-    def whole(fit: _Fit, errors: float = 0) -> float:
+    def whole(fit: Fit, errors: float = 0) -> float:
         scale_bytes = max(0, fit.scale_bytes + errors * fit.scale_error_bytes * math.sqrt(noise))
         return fit.base_bytes + scale_bytes * factor_of(fit)
 
@@ -201,9 +188,9 @@ def _held_square(points: Sequence[Point]) -> _Outlook | None:
     """A result that grows with the square is small in trials, and hides below an earlier peak."""
     offset_bytes = points[0].peak_bytes - points[0].allocated_bytes
     held = [point._replace(peak_bytes=point.allocated_bytes + offset_bytes) for point in points]
-    if len(held) < 6 or held[-1].peak_bytes - held[0].peak_bytes < 3 * _NOISE_BYTES:
+    if len(held) < 6 or held[-1].peak_bytes - held[0].peak_bytes < 3 * NOISE_BYTES:
         return None
-    fits = [fit for fit in _fits(held, _NOISE_SHARE) if fit.spare_count == len(held) - 2]
+    fits = [fit for fit in all_fits(held, _NOISE_SHARE) if fit.spare_count == len(held) - 2]
     line = min(fit.misfit for fit in fits if fit.power == 1)
     if line < _CLEAN_BELOW * len(held):  # a slight bend may come from which records were drawn
         fits = [fit for fit in fits if fit.linear_part < 0.5]
@@ -249,7 +236,7 @@ def _distinct_outlook(points: Sequence[Point], curves: Sequence[Curve]) -> _Outl
     points = [points[0], *points[1 + small_count :]]  # the curves are measured over the same sizes
     smooth = _without_table_steps(points)
     noise_share = _NOISE_SHARE if smooth else _TABLE_NOISE_SHARE
-    fits = [fit for fit in _fits(smooth or points, noise_share, measures=1) if fit.power <= 1]
+    fits = [fit for fit in all_fits(smooth or points, noise_share, measures=1) if fit.power <= 1]
     return _outlook(
         [fit for fit in fits if fit.spare_count == len(points) - 2],
         lambda power: 20 * min(abs(power - each) for each in usual) + (power == 1),
@@ -279,37 +266,3 @@ def _without_table_steps(points: Sequence[Point]) -> list[Point] | None:
 
 def _blend(first: _Outlook, second: _Outlook, weight: float) -> _Outlook:
     return _Outlook(*(weight * a + (1 - weight) * b for a, b in zip(first, second, strict=True)))
-
-
-def _fits(points: Sequence[Point], noise_share: float, measures: int = 2) -> Iterator[_Fit]:
-    base_bytes = min(point.peak_bytes for point in points)
-    noises = [_NOISE_BYTES + noise_share * (point.peak_bytes - base_bytes) for point in points]
-    for measure in range(measures):  # the cost may follow the bytes or the number of records
-        for dropped in range(len(points) - 2):
-            kept = points[dropped:]
-            if dropped and kept[0].record_share > 0.55 * kept[-1].record_share:
-                break
-            # Over a few large trials alone, any noise could pass for a rising curve.
-            for power, linear_part in (s for s in _SHAPES if s[0] <= 1 or not dropped):
-                top_share = kept[-1][measure]
-                xs = [_shape(point[measure] / top_share, power, linear_part) for point in kept]
-                line = _line(xs, [point.peak_bytes for point in kept], noises[dropped:])
-                if dropped and power < 1 and line[1] < base_bytes - noises[-1]:
-                    continue  # it bends only by starting far below where the build does
-                cost = dropped * _DROP_COST + measure + linear_part * _FREE_POWER_COST
-                yield _Fit(power, line[0], cost, len(kept) - 2, *line[1:], top_share, linear_part)
-
-
-def _line(
-    xs: list[float], ys: list[float], noises: list[float]
-) -> tuple[float, float, float, float]:
-    """By weighted least squares: the misfit, the intercept, the slope and the slope's error."""
-    rows = [(x, y, noise**-2) for x, y, noise in zip(xs, ys, noises, strict=True)]
-    total = sum(weight for _, _, weight in rows)
-    mean_x = sum(x * weight for x, _, weight in rows) / total
-    mean_y = sum(y * weight for _, y, weight in rows) / total
-    spread = sum(weight * (x - mean_x) ** 2 for x, _, weight in rows) or 1e-30
-    slope = max(0.0, sum(weight * (x - mean_x) * (y - mean_y) for x, y, weight in rows) / spread)
-    intercept = mean_y - slope * mean_x
-    misfit = sum(weight * (y - intercept - slope * x) ** 2 for x, y, weight in rows)
-    return misfit, intercept, slope, spread**-0.5
