@@ -81,12 +81,16 @@ class Forecaster:
         starts = [run.start_bytes for run in self.series.runs if run.start_bytes]
         if not starts:
             return 0
-        if self.caller_bytes is None:  # a real run has none of the modules that load a trial
-            notes = self.series.runs[0].notes
-            return -int(
-                notes["loaded"]["used"] - (notes["launch"]["used"] or notes["loaded"]["used"])
-            )
+        if self.caller_bytes is None:
+            return -self._loader_bytes()
         return self.caller_bytes - min(starts[1:] or starts)  # the first has not preloaded imports
+
+    def _loader_bytes(self) -> int:
+        """The modules that load a trial. On its own, a build has only those that it imports."""
+        notes = self.series.runs[0].notes
+        if self.caller_bytes is not None or "loaded" not in notes:
+            return 0
+        return int(notes["loaded"]["used"] - (notes["launch"]["used"] or notes["loaded"]["used"]))
 
     def _growth(self) -> Growth:
         series, samples = self.series, self.series.runner.samples
@@ -128,6 +132,12 @@ class Forecaster:
             growth, finding = corrections.without_scan(growth)
             self._findings.append(finding)
         growth = corrections.for_huge_pages(corrections.for_batches(growth, top), series)
+        shared_bytes = self._loader_bytes() / 2  # how many it imports too is not known
+        growth = dataclasses.replace(
+            growth,
+            peak_bytes=growth.peak_bytes + shared_bytes / 2,
+            high_bytes=growth.high_bytes + shared_bytes,
+        )
         return self._above_stopped_trials(growth)
 
     def _start(self) -> None:

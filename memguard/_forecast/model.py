@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import bisect
 import math
+import operator
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -79,7 +80,7 @@ def fit_growth(
 ) -> Growth:
     """`points` are at rising shares, at least three. The functions are called only if needed."""
     base_bytes, top_bytes = min(p.peak_bytes for p in points), max(p.peak_bytes for p in points)
-    first, top, fits = points[0], points[-1], list(all_fits(points, _NOISE_SHARE))
+    fits = list(all_fits(points, _NOISE_SHARE))
     whole_fits = [fit for fit in fits if fit.spare_count == len(points) - 2]
     line = next(fit for fit in whole_fits if fit.power == 1)
     outlook = _first_outlook(points, fits, line)
@@ -105,10 +106,8 @@ def fit_growth(
         if min(fit.misfit for fit in squares) < line.misfit:  # so the peak's bend is no noise
             outlooks.append(_outlook(squares, _plain_cost))
         outlook = max(outlooks, key=lambda each: each.peak_bytes)
-    elif outlook.power > 1 and top.allocated_bytes - first.allocated_bytes > top_bytes - base_bytes:
-        # What was handed out grew in a line. The use lagged, while it filled what start-up freed.
-        late_bytes = _at_late_rate(points)
-        outlook = _Outlook(1, late_bytes, late_bytes, outlook.high_bytes)
+    elif outlook.power > 1:
+        outlook = _lagging_line(points, outlook) or outlook
     shape = "slowing" if outlook.power < 0.95 else "faster" if outlook.power > 1.05 else "linear"
     shape, peak_bytes = (
         "flat" if is_flat and outlook.power < 2 else shape,
@@ -201,6 +200,20 @@ def _held_square(points: Sequence[Point]) -> _Outlook | None:
     # Making a result often takes a copy of it, which hides there too.
     copied_bytes = 2 * outlook.peak_bytes - points[0].peak_bytes
     return outlook._replace(high_bytes=max(outlook.high_bytes, copied_bytes))
+
+
+def _lagging_line(points: Sequence[Point], bent: _Outlook) -> _Outlook | None:
+    """Peaks bend up while they rise out of start-up's. What the build keeps shows the true line."""
+    first, middle, top = points[0], _middle(points), points[-1]
+    for kept in (operator.attrgetter("held_bytes"), operator.attrgetter("allocated_bytes")):
+        grown_bytes, late_bytes = kept(top) - kept(first), kept(top) - kept(middle)
+        is_straight = late_bytes < 1.2 * grown_bytes * (1 - middle.byte_share / top.byte_share)
+        if is_straight and grown_bytes > top.peak_bytes - first.peak_bytes:
+            whole_bytes = _at_late_rate(points)
+            is_explained = top.peak_bytes - middle.peak_bytes < 1.2 * late_bytes
+            high_bytes = whole_bytes if is_explained else bent.high_bytes
+            return _Outlook(1, whole_bytes, whole_bytes, high_bytes)
+    return None
 
 
 def _middle(points: Sequence[Point]) -> Point:

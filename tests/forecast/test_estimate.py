@@ -144,6 +144,7 @@ def test_recipes_follow_the_file_type(tmp_path, name, head, row):
 def test_the_report_fits_one_screen_and_keeps_text_as_text(corpus, tmp_path):
     (tmp_path / "[bold]a.txt").symlink_to(corpus)
     options = ["--budget", "40MB", "--flame-graph", "g.html", "--time-limit", 5]
+    options += ["--max-sample", "15%"]
     outcome = run_cli("estimate", "[bold]a.txt", *options, cwd=tmp_path)
     lines = outcome.stdout.splitlines()
     assert (outcome.status, lines[0].split(":")[0]) == (3, "exceeds")

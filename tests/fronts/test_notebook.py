@@ -5,6 +5,7 @@ import re
 import signal
 import time
 from dataclasses import dataclass, field
+from importlib import metadata
 
 import psutil
 import pytest
@@ -67,7 +68,7 @@ def kernel_env(request):
 def kernel(kernel_env, tmp_path_factory):
     kernel = Kernel(kernel_env, tmp_path_factory.mktemp("notebook"))
     version = kernel.run("%load_ext memguard\nimport IPython; IPython.__version__").value
-    assert (version == "'7.34.0'") == bool(kernel_env)
+    assert version == repr("7.34.0" if kernel_env else metadata.version("ipython"))
     yield kernel
     kernel.close()
 
