@@ -68,6 +68,15 @@ RUNAWAYS = {
             except Exception: pass
         """,
     ),
+    "slow_loop": Work(
+        "import time",
+        """
+        rows = []
+        for _ in range(600):
+            rows.append([str(n) for n in range(15_000)])
+            time.sleep(0.01)
+        """,
+    ),
     "bare_except_loop": Work(
         "",
         """

@@ -86,7 +86,7 @@ class Guard:
     @property
     def timeline(self) -> list[tuple[float, int]]:
         """At most 512 readings of (seconds since entry, bytes in use)."""
-        return self._scope.timeline.readings[:] if self._scope else []
+        return self._scope.timeline.readings if self._scope else []
 
     @property
     def stopped(self) -> bool:

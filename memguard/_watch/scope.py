@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 import time
+from array import array
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import FrameType
@@ -31,22 +32,29 @@ class Timeline:
     """Readings over time. When full it merges neighbours and keeps the higher, so peaks stay."""
 
     def __init__(self) -> None:
-        self.readings: list[tuple[float, int]] = []
+        # Not objects: each would pin a megabyte of the block's freed memory in Python's allocator.
+        self._times_s, self._uses_bytes = array("d"), array("q")
         self._step_s = 0.0
         self._step_ends_s = 0.0
 
+    @property
+    def readings(self) -> list[tuple[float, int]]:
+        return list(zip(self._times_s, self._uses_bytes, strict=False))
+
     def add(self, elapsed_s: float, used_bytes: int) -> None:
-        readings = self.readings
-        if len(readings) > 1 and elapsed_s < self._step_ends_s:
-            if used_bytes > readings[-1][1]:
-                readings[-1] = (elapsed_s, used_bytes)
+        if len(self._times_s) > 1 and elapsed_s < self._step_ends_s:
+            if used_bytes > self._uses_bytes[-1]:
+                self._times_s[-1], self._uses_bytes[-1] = elapsed_s, used_bytes
             return
-        if len(readings) >= _MOST_READINGS:
+        if len(self._times_s) >= _MOST_READINGS:
+            readings = self.readings
             pairs = zip(readings[1::2], readings[2::2], strict=False)
             merged = [max(pair, key=lambda reading: reading[1]) for pair in pairs]
-            self.readings = readings = [readings[0], *merged, readings[-1]]
-            self._step_s = elapsed_s / len(readings)
-        readings.append((elapsed_s, used_bytes))
+            times_s, uses_bytes = zip(readings[0], *merged, readings[-1], strict=True)
+            self._times_s, self._uses_bytes = array("d", times_s), array("q", uses_bytes)
+            self._step_s = elapsed_s / len(times_s)
+        self._times_s.append(elapsed_s)
+        self._uses_bytes.append(used_bytes)
         self._step_ends_s = elapsed_s + self._step_s
 
 
