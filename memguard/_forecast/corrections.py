@@ -80,12 +80,14 @@ def for_huge_pages(growth: Growth, series: Series) -> Growth:
 
 
 def for_batches(growth: Growth, top: Run) -> Growth:
-    """`datasets.map` holds one batch, so it levels off there even if no sample filled one."""
-    note = top.notes.get("map")
-    if not note or note["rows"] >= note["batch_rows"]:
+    """`datasets` holds one batch, or one chunk of a file, even if no sample filled either."""
+    mapped, loaded, drawn = top.notes.get("map"), top.notes.get("load"), top.drawn
+    if not mapped:
         return growth
-    share = top.drawn.record_share * note["batch_rows"] / max(note["rows"], 1)
-    if share >= 1:
+    share = drawn.record_share * mapped["batch_rows"] / max(mapped["rows"], 1)
+    if loaded:
+        share = max(share, drawn.byte_share * loaded["chunk_bytes"] / drawn.size_bytes)
+    if not drawn.record_share < share < 1:
         return growth
     low_bytes, peak_bytes = (
         growth.at(share, each) for each in (growth.low_bytes, growth.peak_bytes)

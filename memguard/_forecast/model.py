@@ -187,7 +187,8 @@ def _held_square(points: Sequence[Point]) -> _Outlook | None:
     """A result that grows with the square is small in trials, and hides below an earlier peak."""
     offset_bytes = points[0].peak_bytes - points[0].allocated_bytes
     held = [point._replace(peak_bytes=point.allocated_bytes + offset_bytes) for point in points]
-    if len(held) < 6 or held[-1].peak_bytes - held[0].peak_bytes < 3 * NOISE_BYTES:
+    grown_bytes = held[-1].peak_bytes - held[0].peak_bytes
+    if len(held) < 6 or grown_bytes < 2 * NOISE_BYTES:
         return None
     fits = [fit for fit in all_fits(held, _NOISE_SHARE) if fit.spare_count == len(held) - 2]
     line = min(fit.misfit for fit in fits if fit.power == 1)

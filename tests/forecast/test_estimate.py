@@ -125,6 +125,21 @@ def test_the_tokenize_recipe_says_that_block_size_is_no_help(stdlib_corpus):
     assert found["next_command"].startswith("memguard tokenize")
 
 
+def test_datasets_levels_off_at_the_chunk_that_it_reads(corpus, tmp_path):
+    (tmp_path / "prep.py").write_text(
+        "import datasets, tempfile\n"
+        "def build(path):\n"
+        "    with tempfile.TemporaryDirectory() as cache:\n"
+        "        rows = datasets.Dataset.from_text(path, cache_dir=cache, chunksize=2**21)\n"
+        "        rows.map(lambda batch: {'n': [*map(len, batch['text'])]}, batched=True)\n"
+    )
+    command = [sys.executable, "-c", f"import prep; prep.build({str(corpus)!r})"]
+    true_bytes = run_command(command, cwd=tmp_path, measure=True).peak_bytes
+    found, _ = estimate(corpus, "--build", "prep.py:build", cwd=tmp_path)
+    assert found["peak"] == pytest.approx(true_bytes, rel=0.35)
+    assert true_bytes <= found["high"]
+
+
 def test_the_bpe_recipe_notices_a_missing_pre_tokenizer(corpus):
     found, _ = estimate(corpus, "--recipe", "bpe", "--pre-tokenizer", "none", "--max-sample", "1%")
     assert "no_pre_tokenizer" in codes(found)

@@ -116,7 +116,11 @@ def _start_tracing() -> None:
 def _watch_imports() -> None:
     bootstrap: Any = sys.modules["_frozen_importlib"]
     original = bootstrap._find_and_load
-    watchers = {"tokenizers": _watch_tokenizers, "datasets.arrow_dataset": _watch_datasets}
+    watchers = {
+        "tokenizers": _watch_tokenizers,
+        "datasets.arrow_dataset": _watch_datasets,
+        "datasets.builder": _watch_loaders,
+    }
 
     def find_and_load(name: str, *arguments: Any) -> Any:
         module = original(name, *arguments)
@@ -163,3 +167,11 @@ def _watch_datasets(module: Any) -> None:
             note("map", rows=len(dataset) / (options.get("num_proc") or 1), batch_rows=batch_rows)
 
     _before(module.Dataset, "map", mapping)
+
+
+def _watch_loaders(module: Any) -> None:
+    def loading(builder: Any, *_: Any, **__: Any) -> None:
+        if type(builder).__name__ in ("Text", "Json"):  # the others count rows
+            note("load", chunk_bytes=int(builder.config.chunksize))
+
+    _before(module.DatasetBuilder, "download_and_prepare", loading)
