@@ -13,7 +13,8 @@ from common import MIB, corpora, support, table, workloads
 from workloads import Work
 
 PAIRS = 9
-LOOP = "for _ in range(10): {n: [str(n), (n,)] * 30 for n in range(50_000)}"
+GUARD_PAIRS = 60  # single runs differ by a tenth
+LOOP = "for _ in range(3): {n: [str(n), (n,)] * 30 for n in range(50_000)}"
 SLEEPERS = "import subprocess; sleepers = [subprocess.Popen(['cat'], stdin=-1) for _ in range(32)]"
 RESIDENT_GIB = next((float(a.partition("=")[2]) for a in sys.argv if "--resident" in a), 3)
 TIMED = {
@@ -51,7 +52,8 @@ def ratio(call, pairs):
         ratios.append(times[call] / times[work])
     return statistics.median(ratios)
 work(); guarded()
-print(json.dumps([ratio(guarded, {2 * PAIRS}), *(ratio(c, 3) for c in (polled, profiled, traced))]))
+close = [ratio(call, {GUARD_PAIRS}) for call in (guarded, lambda: work())]
+print(json.dumps([*close, *(ratio(call, 4) for call in (polled, profiled, traced))]))
 """
 
 IDLE = """
@@ -101,6 +103,6 @@ def fixed_costs():
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        header = ["Work", "Guard", "psutil thread", "memory_profiler", "memray"]
+        header = ["Work", "Guard", "No guard again", "psutil thread", "memory_profiler", "memray"]
         table("Run time over no guard", header, ratios(corpora(folder)[0]))
     table("Fixed costs", ["What", "Measured", "Target"], fixed_costs())
