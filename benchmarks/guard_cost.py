@@ -19,7 +19,7 @@ SLEEPERS = "import subprocess; sleepers = [subprocess.Popen(['cat'], stdin=-1) f
 RESIDENT_GIB = next((float(a.partition("=")[2]) for a in sys.argv if "--resident" in a), 3)
 TIMED = {
     "Python loop": Work("", LOOP),
-    "NumPy": Work(workloads.NUMPY, "for n in range(600): (np.ones(n * 1000) * 2).sum()"),
+    "NumPy": Work(workloads.NUMPY, "for n in [*range(600)] * 6: (np.ones(n * 1000) * 2).sum()"),
     "Tokenizing": Work(
         workloads.FAST, "for at in range(0, 9000, 500): tok.encode_batch(lines[at : at + 500])"
     ),

@@ -1,5 +1,7 @@
 """The paths that macOS and Windows take, as far as Linux can stand in: no /proc and no keeper."""
 
+import os
+
 from support import run_python
 
 WITHOUT_PROC = """
@@ -27,7 +29,8 @@ report(result=memguard.isolated(abs, [-3]))
 """
     )
     assert outcome.facts == {"guard": True, "isolated": True, "result": 3}
-    assert "it needs Linux's /proc" in outcome.stderr
+    reason = "$MEMGUARD_NO_CORE" if os.environ.get("MEMGUARD_NO_CORE") else "it needs Linux's /proc"
+    assert reason in outcome.stderr
 
 
 def test_a_forecast_says_what_it_cannot_promise():

@@ -44,7 +44,7 @@ def test_a_thousand_times_too_large(body, isolate):
 @pytest.mark.parametrize(
     "body",
     [
-        "held = b'x' * (300 * MIB)",
+        pytest.param("held = b'x' * (300 * MIB)", marks=pytest.mark.native),
         "held = [b'x' * MIB for _ in range(300)]",
         "held = [b'x' * (n * 10_000) for _ in range(30_000 // n)]",
     ],
