@@ -57,7 +57,10 @@ def overshoot(outcome):
         return "ran on"
     if not outcome.facts.get("alive"):
         return "died"
-    return f"{(outcome.peak_bytes - outcome.facts['budget']) / MIB:+.0f}"
+    over_bytes = outcome.peak_bytes - outcome.facts["budget"]
+    # Reading several forks takes so long that their peak can be missed from outside.
+    own_bytes = outcome.facts.get("over") or over_bytes
+    return f"{max(over_bytes, own_bytes) / MIB:+.0f}"
 
 
 def runaways(works, corpus):

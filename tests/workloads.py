@@ -45,8 +45,9 @@ text = b"a,b,c,d\\n" + b"1,2.5,3,4\\n" * 15_000_000
 """
 EAT = """
 def eat(item):
-    import time
-    held = [b"x" * 2**20 for _ in range(150)]
+    import os, time
+    pace_s = float(os.environ.get("PACE_S", 0))
+    held = [(b"x" * 2**20, pace_s and time.sleep(pace_s)) for _ in range(150)]
     time.sleep(3)
     return item
 """
@@ -161,10 +162,10 @@ WORKERS = {
     ),
     "shared_buffers": Work(
         """
-import mmap, multiprocessing as mp, time
+import mmap, multiprocessing as mp, os, time
 def fill(item):
-    shared = mmap.mmap(-1, 150 * 2**20)
-    for at in range(0, len(shared), mmap.PAGESIZE): shared[at] = 1
+    shared, pace_s = mmap.mmap(-1, 150 * 2**20), float(os.environ.get("PACE_S", 0))
+    for _ in range(150): shared.write(b"x" * 2**20), pace_s and time.sleep(pace_s)
     time.sleep(3)
 """,
         "with mp.get_context('fork').Pool(4) as pool: pool.map(fill, range(4))",

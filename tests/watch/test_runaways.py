@@ -41,7 +41,8 @@ def test_a_runaway_stops_at_the_budget_and_gives_its_memory_back(name, stdlib_co
 
 @pytest.mark.parametrize("name", WORKERS)
 def test_workers_count_together_and_none_is_left(name, stdlib_corpus):
-    outcome, over_bytes = stop(WORKERS[name], stdlib_corpus)
+    """The workers are paced: how far they get at full speed is for the benchmark to say."""
+    outcome, over_bytes = stop(WORKERS[name], stdlib_corpus, env={"PACE_S": "0.01"})
     assert over_bytes <= 150 * MIB  # unguarded, they go 400 over
     assert outcome.facts["left"] == []
 

@@ -16,6 +16,7 @@ _MOST_COST, _LEAST_COST = 500, 32
 _ITEM_BYTES = 1000  # an Encoding of no tokens
 _MOST_TOKEN_BYTES, _LEAST_TOKEN_BYTES = 130, 72  # for one position, by the allocator
 _BARE_TOKEN_BYTES = 64  # its seven fields, with no text
+_REUSED_BYTES = 24 * MIB  # results may fill gaps in pages that are already in use
 _UNCHECKED_BYTES = 2 * MIB  # a call that costs less is not worth a measurement
 _CHUNK_FROM_BYTES = 8 * MIB
 _OFFLOAD_FROM_BYTES = 256 * KIB
@@ -117,7 +118,7 @@ def _refuse_by_count(encode: Callable[[slice], Any], sizes: Sequence[int], price
         rows = (row for each in encode(slice(start, end)) for row in (each, *each.overflowing))
         least_bytes += sum(map(len, rows)) * _BARE_TOKEN_BYTES
         done_bytes += sum(sizes[start:end])
-        require(least_bytes)
+        require(max(least_bytes - _REUSED_BYTES, 0))
         if least_bytes * total_bytes <= (room_bytes() or 0) * done_bytes:
             return
 
