@@ -2,6 +2,9 @@ PYTHON ?= python3
 SOURCES := pyproject.toml setup.py $(wildcard memguard/_native/*)
 PIP = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check
 
+# Without bytecode, each of the tests' many processes would compile its libraries again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint bench sanitize clean
 
 demo: .venv-demo/ready
@@ -38,4 +41,5 @@ clean:
 	$(PYTHON) -m venv $(@D)
 	$(PIP) --no-compile --constraint tests/constraints.txt --editable '.[bench,lint]'
 	$(PIP) --no-compile --no-deps --upgrade --target $(@D)/legacy -r tests/legacy-requirements.txt
+	$(@D)/bin/python -c "import datasets, tensorflow, torch; from transformers import AutoTokenizer"
 	touch $@
