@@ -13,6 +13,7 @@ import statistics
 from typing import NamedTuple
 
 from memguard._corpus.pool import Form, Pool, heaviest_run
+from memguard._forecast.fits import NOISE_BYTES
 from memguard._forecast.model import Growth
 from memguard._forecast.series import Series
 from memguard._sizes import KIB
@@ -24,7 +25,7 @@ _LEAST_GAIN = 3  # in records, over the largest sample
 _KEPT_FROM = 0.85  # of the growth; a build that ends with so much is not streaming
 _LEVEL_BELOW = 0.5  # of the growth that a line through the largest trial would reach
 _FULL_FROM = 0.8  # of the level
-_CLEAR_BYTES, _NOISE_BYTES = 600 * KIB, 50 * KIB
+_CLEAR_BYTES = 600 * KIB
 _BELOW, _ABOVE = 2, 1.25  # on the batch's size, which allocators' slack makes look larger
 
 
@@ -55,7 +56,7 @@ def level_off(growth: Growth, series: Series, pool: Pool) -> Growth:
         max(pool.heaviest_share(math.ceil(count)), top.byte_share)
         for count in (least / _BELOW, math.sqrt(least * most), most * _ABOVE)
     )
-    late_bytes = 2 * (batch.late_bytes + _NOISE_BYTES) / top.byte_share
+    late_bytes = 2 * (batch.late_bytes + NOISE_BYTES) / top.byte_share
     return dataclasses.replace(
         growth,
         shape="flat",
