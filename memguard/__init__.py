@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from memguard._errors import MemguardWarning as MemguardWarning
     from memguard._forecast.estimate import estimate as estimate
     from memguard._forecast.result import Forecast as Forecast
+    from memguard._guard.guard import Guard as Guard
+    from memguard._guard.guard import guard as guard
     from memguard._isolate.function import isolated as isolated
     from memguard._notebook.extension import load_ipython_extension as load_ipython_extension
     from memguard._notebook.extension import unload_ipython_extension as unload_ipython_extension
@@ -25,8 +27,6 @@ if TYPE_CHECKING:
     from memguard._resize.attempts import downsize as downsize
     from memguard._resize.batches import map_batches as map_batches
     from memguard._resize.plan import AttemptRecord as AttemptRecord
-    from memguard._watch.guard import Guard as Guard
-    from memguard._watch.guard import guard as guard
 
 # Each public name is loaded on first use, from the module given here.
 _HOMES = {
@@ -34,8 +34,8 @@ _HOMES = {
     "ChildFailed": "_errors",
     "InputError": "_errors",
     "MemguardWarning": "_errors",
-    "Guard": "_watch.guard",
-    "guard": "_watch.guard",
+    "Guard": "_guard.guard",
+    "guard": "_guard.guard",
     "isolated": "_isolate.function",
     "Attempt": "_resize.attempts",
     "Downsized": "_resize.attempts",

@@ -34,7 +34,7 @@ def pytest_runtest_call(item: Any) -> None:
     marker, default = item.get_closest_marker("memguard"), item.config.getoption("memguard")
     if marker is None and default is None:
         return
-    from memguard._watch.guard import guard
+    from memguard._guard.guard import guard
 
     arguments, options = (marker.args, dict(marker.kwargs)) if marker else ((), {})
     if not arguments:

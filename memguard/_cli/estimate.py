@@ -22,8 +22,8 @@ from memguard._forecast.builds import Build, CommandBuild, FunctionBuild
 from memguard._forecast.estimate import Options, forecast
 from memguard._forecast.result import Forecast
 from memguard._isolate.command import fill
-from memguard._isolate.parcel import ChildTraceback
-from memguard._watch.frames import is_users
+from memguard._process.parcel import ChildTraceback
+from memguard._profile.frames import is_users
 
 _STATUSES = {"fits": common.EXIT_DONE, "exceeds": common.EXIT_EXCEEDS}
 _DEFAULT_BLOCK_SIZE = 128

@@ -7,7 +7,7 @@ import click
 from memguard._cli import common
 from memguard._display.guard_words import death
 from memguard._display.terminal import safe_text, stdout
-from memguard._watch import record
+from memguard._profile import record
 
 
 @click.command(epilog=common.examples("memguard last", "memguard last --clear"))

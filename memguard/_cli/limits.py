@@ -6,12 +6,12 @@ import click
 
 from memguard._cli import common
 from memguard._display.terminal import rows, show
+from memguard._guard.protections import protections
 from memguard._host.budget import resolve_budget
 from memguard._host.limits import detect_limit
 from memguard._host.release import allocator
 from memguard._host.tree import tree_use_bytes
 from memguard._sizes import format_bytes
-from memguard._watch.protections import protections
 
 
 @click.command(epilog=common.examples("memguard limits", "memguard limits --json"))

@@ -13,7 +13,7 @@ import click
 from memguard._cli import common
 from memguard._errors import BudgetExceeded
 from memguard._isolate.command import fill, run_command
-from memguard._isolate.supervise import Ending
+from memguard._process.supervise import Ending
 from memguard._resize.retry import Retries
 
 _log = logging.getLogger("memguard")

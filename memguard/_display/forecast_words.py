@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
+from memguard._profile.frames import is_cell
 from memguard._sizes import format_bytes
-from memguard._watch.frames import is_cell
 
 if TYPE_CHECKING:
     from memguard._forecast.result import Forecast

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from memguard._sizes import format_bytes
 
 if TYPE_CHECKING:
-    from memguard._watch.guard import Guard
-    from memguard._watch.record import Record
+    from memguard._guard.guard import Guard
+    from memguard._profile.record import Record
 
 
 def summary(guard: Guard) -> str:

@@ -11,7 +11,7 @@ from memguard._sizes import format_bytes
 
 if TYPE_CHECKING:
     from memguard._forecast.result import Forecast
-    from memguard._watch.guard import Guard
+    from memguard._guard.guard import Guard
 
 _VERDICT_COLOURS = {"fits": "#2da44e", "exceeds": BUDGET_COLOUR}
 _UNSURE_COLOUR = "#bf8700"

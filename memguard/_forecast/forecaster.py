@@ -23,8 +23,8 @@ from memguard._forecast.samples import Files
 from memguard._forecast.series import Series
 from memguard._forecast.trial import Run
 from memguard._host.budget import Budget
+from memguard._profile import attribution
 from memguard._sizes import MIB, format_bytes
-from memguard._watch import attribution
 
 _log = logging.getLogger("memguard")
 

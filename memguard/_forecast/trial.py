@@ -19,12 +19,12 @@ from memguard._errors import ChildFailed
 from memguard._forecast import confine
 from memguard._forecast.builds import Build, FunctionBuild
 from memguard._forecast.samples import Samples
+from memguard._guard.room import require
 from memguard._host.budget import Budget
 from memguard._host.usage import process_use
-from memguard._isolate import parcel
-from memguard._isolate.child import Child
-from memguard._isolate.supervise import Ending, supervise
-from memguard._watch.room import require
+from memguard._process import parcel
+from memguard._process.child import Child
+from memguard._process.supervise import Ending, supervise
 
 _SITE = os.path.join(os.path.dirname(__file__), "trial_site")
 _POLL_S = 0.002

@@ -6,8 +6,8 @@ import re
 import signal
 from collections.abc import Mapping, Sequence
 
-from memguard._isolate.child import Child, Sink
-from memguard._isolate.supervise import Ending, child_budget, supervise
+from memguard._process.child import Child, Sink
+from memguard._process.supervise import Ending, child_budget, supervise
 
 _PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 

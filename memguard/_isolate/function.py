@@ -10,14 +10,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
+from memguard._guard import message
+from memguard._guard.room import require
 from memguard._host.budget import Budget
 from memguard._host.scratch import scratch_folder
-from memguard._host.spawn import python_command
-from memguard._isolate import parcel, worker
-from memguard._isolate.child import Child, Sink
-from memguard._isolate.supervise import child_budget, supervise
-from memguard._watch import frames, message
-from memguard._watch.room import require
+from memguard._process import parcel, worker
+from memguard._process.child import Child, Sink
+from memguard._process.spawn import python_command
+from memguard._process.supervise import child_budget, supervise
+from memguard._profile import frames
 
 _Result = TypeVar("_Result")
 _STACK_LINE = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)

@@ -102,8 +102,8 @@ static bool is_at_an_edge(void) {
     PyObject *name = globals ? PyDict_GetItem(globals, name_key) : NULL;
     if (!name || !PyUnicode_CheckExact(name) || !PyUnicode_IS_COMPACT_ASCII(name)) return false;
     const char *text = PyUnicode_DATA(name);
-    return !strcmp(text, "contextlib") || !strcmp(text, "memguard._watch.guard") ||
-           !strcmp(text, "memguard._watch.delivery") || !strcmp(text, "memguard._resize.attempts");
+    return !strcmp(text, "contextlib") || !strcmp(text, "memguard._guard.guard") ||
+           !strcmp(text, "memguard._guard.delivery") || !strcmp(text, "memguard._resize.attempts");
 }
 
 static bool is_small(int64_t cost_bytes, RequestKind kind) {

@@ -12,16 +12,16 @@ from IPython.core.error import UsageError
 
 from memguard._display import guard_words
 from memguard._display.terminal import plain_text, printable, rows
+from memguard._guard.guard import Guard
 from memguard._host.budget import Budget
 from memguard._host.limits import detect_limit
 from memguard._host.tree import tree_use_bytes
 from memguard._notebook import holdings, modes
 from memguard._notebook.meter import MeteredGuard
 from memguard._notebook.rewriting import CellWrapper, mark_cell
+from memguard._profile import record
 from memguard._resize.attempts import fixed_budget
 from memguard._sizes import MIB, format_bytes, parse_budget
-from memguard._watch import record
-from memguard._watch.guard import Guard
 
 _ROOM_TO_CLEAN_UP_BYTES = 16 * MIB
 _LISTED_VARIABLES, _LISTED_FROM_BYTES = 8, MIB // 4

@@ -11,8 +11,8 @@ from IPython.display import display
 
 from memguard._display import guard_words, html
 from memguard._errors import BudgetExceeded
+from memguard._guard.guard import Guard
 from memguard._sizes import format_bytes
-from memguard._watch.guard import Guard
 
 _SHOW_AFTER_S, _UPDATE_EVERY_S = 1.0, 0.5
 

@@ -9,12 +9,12 @@ from types import TracebackType
 from typing import Generic, TypeVar
 
 from memguard._errors import BudgetExceeded
+from memguard._guard.guard import Guard
 from memguard._host.budget import Budget, resolve_budget
 from memguard._host.tree import tree_use_bytes
 from memguard._isolate.function import call_in_child
 from memguard._resize.plan import AttemptRecord, SizeSpec
 from memguard._resize.retry import Retries, give_back, is_retryable
-from memguard._watch.guard import Guard
 
 _Value = TypeVar("_Value")
 

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from memguard._errors import BudgetExceeded
+from memguard._guard.guard import Guard
 from memguard._host.budget import Budget
 from memguard._resize.attempts import fixed_budget
 from memguard._resize.retry import give_back, is_retryable
 from memguard._sizes import KIB, MIB, format_bytes
-from memguard._watch.guard import Guard
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")

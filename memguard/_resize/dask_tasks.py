@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from memguard._errors import BudgetExceeded
+from memguard._guard.guard import Guard
 from memguard._host.release import release_memory
 from memguard._host.worker import worker_budget
-from memguard._watch.guard import Guard
 
 _LONGEST_WAIT_S = 60  # a task may itself be waiting for another, so no wait can be endless
 

@@ -9,11 +9,11 @@ from contextlib import suppress
 from typing import Any
 
 from memguard._errors import BudgetExceeded, is_out_of_memory
+from memguard._guard.room import pending_trip
 from memguard._host.release import release_memory
+from memguard._profile import frames
 from memguard._resize.plan import AttemptRecord, Plan, SizeSpec
 from memguard._sizes import format_bytes
-from memguard._watch import frames
-from memguard._watch.room import pending_trip
 
 _log = logging.getLogger("memguard")
 

@@ -11,7 +11,7 @@ def test_marked(): grow()
 @pytest.mark.memguard("+400MB")
 def test_marker_wins(): b"x" * (150 * 2**20)
 def test_unmarked(): [b"x" * 2**20 for _ in range(150)]
-def test_unused(): assert "memguard._watch" not in sys.modules
+def test_unused(): assert "memguard._guard" not in sys.modules
 """
 
 

@@ -8,7 +8,7 @@ WITHOUT_PROC = """
 import signal, time, warnings
 from memguard._host import procfs
 procfs.read = procfs.read_slow = lambda path: b""
-from memguard._isolate import child
+from memguard._process import child
 from memguard._forecast import confine
 child.HAS_KEEPER, confine.can_confine = False, lambda: False
 def grow(): return len([(b"x" * MIB, time.sleep(0.001)) for _ in range(400)])

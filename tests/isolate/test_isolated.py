@@ -55,7 +55,7 @@ def test_other_endings_are_not_taken_for_memory(code, kind, words):
 
 
 def test_a_kill_that_the_kernel_counted_is_a_system_stop(monkeypatch):
-    monkeypatch.setattr("memguard._isolate.supervise.oom_kill_count", iter([4, 5]).__next__)
+    monkeypatch.setattr("memguard._process.supervise.oom_kill_count", iter([4, 5]).__next__)
     with pytest.raises(memguard.BudgetExceeded, match="killed by the system") as caught:
         memguard.isolated(exec, ("import signal; signal.raise_signal(9)",))
     assert caught.value.reason == "system"

@@ -7,8 +7,11 @@ import pytest
 from support import ROOT, run_command, run_python
 
 # A part imports only those before it. Results draw themselves, through imports made on use.
-LAYERS = "_sizes _errors _core _host _corpus _watch _isolate _resize _display _build _forecast"
-ORDER = [*LAYERS.split(), "_cli", "_notebook", "_pytest_plugin", "dask", "__main__", "__init__"]
+LAYERS = """
+_sizes _errors _core _host _corpus _profile _process _guard _isolate _resize _display _build
+_forecast _cli _notebook _pytest_plugin dask __main__ __init__
+"""
+ORDER = LAYERS.split()
 
 
 def test_imports_run_one_way():
@@ -27,7 +30,7 @@ def test_importing_and_guarding_load_no_heavy_library():
 
 USE = """
 import memguard
-from memguard._watch.core import WHY_NO_CORE
+from memguard._guard.core import WHY_NO_CORE
 assert "site" in memguard.__file__
 forecast = memguard.estimate(lambda n: b"x" * n, 10**9, budget="100MB", time_limit=1)
 assert forecast.verdict == "exceeds"

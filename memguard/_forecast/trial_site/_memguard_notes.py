@@ -108,7 +108,7 @@ def _note_first_open(event: str, arguments: tuple[Any, ...]) -> None:
 def _start_tracing() -> None:
     global _tracer
     with contextlib.suppress(Exception):  # no memguard in this Python, or another process traces
-        attribution = importlib.import_module("memguard._watch.attribution")
+        attribution = importlib.import_module("memguard._profile.attribution")
         _tracer = attribution.Attribution(_plan["capture"])
         _tracer.start()
 

@@ -1,0 +1,70 @@
+"""One small adapter for each library, active only while a guard is open."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from memguard._guard.scope import Scope
+
+
+class Entry(NamedTuple):
+    module: str
+    name: str
+    work: str
+    needs_core: bool = True
+
+
+ADAPTERS = {
+    "numpy": Entry("allocators", "NumPy", "NumPy's arrays"),
+    "torch": Entry("allocators", "Torch", "torch's tensors on the CPU"),
+    "pandas": Entry("allocators", "PandasParser", "pandas' CSV parser"),
+    "pyarrow": Entry("arrow", "Arrow", "Arrow's large buffers and its CSV reader"),
+    "pyarrow.acero": Entry("joins", "ArrowJoin", "joins that multiply rows", needs_core=False),
+    "polars": Entry("joins", "PolarsJoin", "joins that multiply rows", needs_core=False),
+    "tensorflow": Entry("tf_data", "TfData", "tf.data's buffers"),
+    "tokenizers": Entry("tokenizer", "Tokenizers", "encoding and training", needs_core=False),
+    "sentencepiece": Entry("sentence_piece", "SentencePiece", "training", needs_core=False),
+}
+
+
+class LibraryChanged(Exception):
+    """The library is not as the adapter expects. The adapter steps aside, with a warning."""
+
+
+class Adapter:
+    def __init__(self) -> None:
+        self._patches: list[tuple[Any, str, object, object]] = []
+
+    def install(self, library: Any) -> None:
+        raise NotImplementedError
+
+    def renew(self) -> None:
+        """Called now and then, since a profiler may have replaced a hook."""
+
+    def interrupt(self, scope: Scope) -> None:
+        """Called again and again, on the supervisor's thread, while a trip is under way."""
+
+    def resume(self) -> None:
+        """Called when a block that tripped has ended."""
+
+    def remove(self) -> None:
+        while self._patches:
+            owner, name, original, replacement = self._patches.pop()
+            if vars(owner).get(name) is replacement:
+                setattr(owner, name, original)
+
+    def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+        """Until `remove`, have calls of a method go to `wrapper(original, ...)`."""
+        if name not in vars(owner):
+            raise LibraryChanged(f"it has no {name}")
+        original, function = vars(owner)[name], getattr(owner, name)
+
+        @functools.wraps(function)
+        def wrapped(*arguments: Any, **keywords: Any) -> Any:
+            return wrapper(function, *arguments, **keywords)
+
+        replacement = staticmethod(wrapped) if isinstance(original, staticmethod) else wrapped
+        setattr(owner, name, replacement)
+        self._patches.append((owner, name, original, replacement))

@@ -1,0 +1,45 @@
+"""Libraries whose allocation calls the C core puts behind the gate."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from memguard._guard.adapters import Adapter, LibraryChanged
+from memguard._guard.core import core
+
+_NUMPY_VERSIONS = ((1, 22), (3, 0))  # from the first with handlers, up to the next ABI
+
+
+class _Hooked(Adapter):
+    hook_name: str
+
+    def install(self, library: Any) -> None:
+        if not core.hook(self.hook_name, True):
+            raise LibraryChanged("its allocation calls were not found")
+
+    def renew(self) -> None:
+        core.hook(self.hook_name, True)
+
+    def remove(self) -> None:
+        core.hook(self.hook_name, False)
+
+
+class Torch(_Hooked):
+    hook_name = "torch"
+
+
+class PandasParser(_Hooked):
+    hook_name = "pandas"
+
+
+class NumPy(_Hooked):
+    hook_name = "numpy"
+
+    def install(self, library: Any) -> None:
+        version = tuple(int(part) for part in library.__version__.split(".")[:2])
+        if not _NUMPY_VERSIONS[0] <= version < _NUMPY_VERSIONS[1]:
+            raise LibraryChanged(f"version {library.__version__}")
+        package = "numpy._core" if version >= (2, 0) else "numpy.core"
+        if not core.hook("numpy", True, sys.modules[f"{package}._multiarray_umath"]._ARRAY_API):
+            raise LibraryChanged("its data handler has another layout")

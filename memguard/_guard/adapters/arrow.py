@@ -1,0 +1,43 @@
+"""Arrow: large buffers go through the gate, and the CSV reader is cancelled."""
+
+from __future__ import annotations
+
+import signal
+import threading
+from typing import Any
+
+from memguard._guard.adapters import Adapter, LibraryChanged
+from memguard._guard.core import core
+from memguard._guard.scope import Scope
+from memguard._sizes import MIB
+
+# Some of Arrow's callers abort when a small block is refused: the CSV reader does at 1 MiB.
+_REFUSED_FROM_BYTES = 16 * MIB
+_FIRST_VERSION = 12
+_PROBE_BYTES = 64 * 61
+
+
+class Arrow(Adapter):
+    def install(self, library: Any) -> None:
+        if int(library.__version__.partition(".")[0]) < _FIRST_VERSION:
+            raise LibraryChanged(f"version {library.__version__}")
+        if not core.hook("arrow", True):
+            raise LibraryChanged("its memory pool is known only on x86-64 Linux")
+        if not any(self._probe_is_seen(library) for _ in range(3)):  # other threads allocate too
+            raise LibraryChanged("its memory pool has another layout, or is not the default")
+        core.set_arrow_floor(_REFUSED_FROM_BYTES)
+
+    @staticmethod
+    def _probe_is_seen(library: Any) -> bool:
+        library.allocate_buffer(_PROBE_BYTES)
+        return core.last_arrow_request() == _PROBE_BYTES
+
+    def interrupt(self, scope: Scope) -> None:
+        # Arrow listens for SIGINT only in calls from the main thread.
+        is_main = scope.thread_id == threading.main_thread().ident
+        if is_main and not scope.was_interrupted and core.is_arrow_cancellable():
+            scope.was_interrupted = True
+            signal.raise_signal(signal.SIGINT)
+
+    def remove(self) -> None:
+        core.hook("arrow", False)

@@ -1,0 +1,48 @@
+"""sentencepiece: training runs in a child, which writes or returns the same model."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from memguard._guard.adapters import Adapter
+from memguard._guard.offload import offload, packed_call
+from memguard._guard.room import room_bytes
+
+_ITERATOR_NAMES = ("sentence_iterator", "sentence_reader")
+
+
+class SentencePiece(Adapter):
+    def install(self, library: Any) -> None:
+        for name in ("Train", "train"):
+            self.wrap(library.SentencePieceTrainer, name, _train)
+
+
+def _train(original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    if room_bytes() is None or len(arguments) > 1 or options.get("logstream"):
+        return original(*arguments, **options)
+    plain = dict(options)
+    writer = plain.pop("model_writer", None)
+    iterators = [each for name in _ITERATOR_NAMES if (each := plain.pop(name, None)) is not None]
+    flags = (bool(iterators), writer is not None)
+    call = packed_call(_train_in_child, arguments, plain, *flags, what="this training")
+    if call is None:
+        return original(*arguments, **options)
+    result, model = offload(call, *iterators[:1])
+    if writer is not None:
+        writer.write(model)
+    return result
+
+
+def _train_in_child(
+    items: Iterator[Any], arguments: Any, options: Any, has_items: bool, has_writer: bool
+) -> tuple[Any, bytes]:
+    import sentencepiece
+
+    model = io.BytesIO()
+    if has_items:
+        options["sentence_iterator"] = items
+    if has_writer:
+        options["model_writer"] = model
+    return sentencepiece.SentencePieceTrainer.Train(*arguments, **options), model.getvalue()

@@ -1,0 +1,138 @@
+"""Watches a child against a budget, and tells how it ended."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
+
+from memguard._errors import BudgetExceeded, ChildFailed
+from memguard._host.budget import Budget, margin_bytes, resolve_budget
+from memguard._host.limits import detect_limit, oom_kill_count
+from memguard._host.tree import poll_interval_s, tree_use_bytes
+from memguard._process.child import Child
+from memguard._sizes import format_bytes
+
+Kind = Literal["exit", "budget", "system", "oom_kill", "crash", "signal", "timeout"]
+
+_CRASH_SIGNALS = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE")
+_LONGEST_POLL_S = 0.02
+_LAST_WORDS_S = 0.003
+_INTERRUPT_GRACE_S = 3.0
+
+
+@dataclass(frozen=True)
+class Ending:
+    kind: Kind
+    status: int  # negative for a signal
+    peak_bytes: int
+    seconds: float
+    budget: Budget
+
+    def error(self, subject: str, where: str = "", location: str | None = None) -> Exception:
+        """What to raise, if the caller takes this ending for a failure."""
+        peak, budget = format_bytes(self.peak_bytes), self.budget
+        limit = f"the budget of {format_bytes(budget.bytes)} ({budget.source})"
+        stops = {
+            "budget": f"{subject} was stopped at {peak}, at {limit}",
+            "system": f"{subject} was stopped at {peak}: memory ran short before {limit}",
+            "oom_kill": f"{subject} was killed by the system for lack of memory, at about {peak}",
+        }
+        if self.kind not in stops:
+            return ChildFailed(f"{subject} {self._failure()}", self.kind, self.status)
+        return BudgetExceeded(
+            f"{stops[self.kind]}{where}\nTry smaller batches (memguard.downsize, `memguard run "
+            "--downsize`), or see what fits with `memguard estimate`.",
+            budget=budget.bytes,
+            used=self.peak_bytes,
+            reason="budget" if self.kind == "budget" else "system",
+            source=budget.source,
+            location=location,
+        )
+
+    def _failure(self) -> str:
+        if self.status >= 0:
+            return f"ended with status {self.status}"
+        name = _signal_name(-self.status)
+        text = f"crashed with {name}" if self.kind == "crash" else f"was ended by {name}"
+        if name == "SIGBUS":
+            return (
+                f"{text}, not for lack of RAM. That is often a full /dev/shm or disk under a "
+                "mapped file: enlarge it (docker run --shm-size), or use fewer DataLoader workers"
+            )
+        return f"{text} at {format_bytes(self.peak_bytes)}, within its budget"
+
+
+def child_budget(value: object, baseline_bytes: int = 0) -> Budget:
+    """A budget for a child's tree alone, which uses `baseline_bytes` already."""
+    return resolve_budget(value, used_bytes=baseline_bytes, limit=detect_limit())
+
+
+def supervise(
+    child: Child,
+    budget: Budget,
+    *,
+    on_reading: Callable[[int], Budget | None] | None = None,
+    timeout_s: float = float("inf"),
+    longest_poll_s: float = _LONGEST_POLL_S,
+    last_words_signal: int | None = None,
+) -> Ending:
+    """Wait for the child, and close it whatever happens. `on_reading` may give a new budget."""
+    started_at, peak_bytes = time.monotonic(), 0
+    kind: Kind | None = None
+    status: int | None = None
+    try:
+        kills_before, own_bytes = oom_kill_count(), tree_use_bytes()
+        line_bytes = budget.bytes - margin_bytes(budget.bytes, 0)
+        while status is None and kind is None:
+            used_bytes = child.used_bytes(line_bytes)
+            peak_bytes = max(peak_bytes, used_bytes)
+            if on_reading and (new_budget := on_reading(used_bytes)):
+                budget = new_budget
+                line_bytes = budget.bytes - margin_bytes(budget.bytes, used_bytes)
+            free_bytes = detect_limit(used_bytes=own_bytes + used_bytes).headroom_bytes
+            room_bytes = min(line_bytes - used_bytes, free_bytes)
+            if room_bytes <= 0:
+                kind = "budget" if used_bytes >= line_bytes else "system"
+                _stop(child, last_words_signal)
+            elif time.monotonic() - started_at > timeout_s:
+                kind = "timeout"
+            else:
+                status = child.wait(poll_interval_s(room_bytes, longest_poll_s))
+    except KeyboardInterrupt:
+        child.pass_on(signal.SIGINT)
+        child.wait(_INTERRUPT_GRACE_S)
+        raise
+    finally:
+        child.close()
+    status = -9 if status is None else status
+    kind = kind or _kind_of(status, kills_before)
+    return Ending(kind, status, peak_bytes, time.monotonic() - started_at, budget)
+
+
+def _stop(child: Child, last_words_signal: int | None) -> None:
+    if last_words_signal:
+        with suppress(OSError):
+            os.kill(child.pid, last_words_signal)
+        child.kill(spare_pid=child.pid)
+        child.wait(_LAST_WORDS_S)
+    child.kill()
+
+
+def _kind_of(status: int, kills_before: int | None) -> Kind:
+    if status in (-9, 128 + 9) and (oom_kill_count() or 0) > (kills_before or 0):
+        return "oom_kill"
+    if status >= 0:
+        return "exit"
+    return "crash" if _signal_name(-status) in _CRASH_SIGNALS else "signal"
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"

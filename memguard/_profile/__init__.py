@@ -1,0 +1,1 @@
+"""What used the memory: the user's lines, memray, and the record that outlives a death."""

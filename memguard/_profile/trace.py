@@ -1,0 +1,39 @@
+"""`trace=True`: a memray capture that lasts as long as one guard."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import warnings
+
+from memguard._errors import MemguardWarning
+from memguard._profile.attribution import Attribution, Line, TracingUnavailable, top_lines
+
+_MOST_LINES = 10
+_LEAST_SHARE = 0.01
+
+
+class Trace:
+    def __init__(self) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="memguard-")
+        self._path = os.path.join(self._folder.name, "capture.bin")
+        self._attribution = Attribution(self._path)
+
+    @classmethod
+    def start(cls) -> Trace | None:
+        """None, with a warning, where memray cannot run. The guard works without it."""
+        trace = cls()
+        try:
+            trace._attribution.start()
+        except TracingUnavailable as error:
+            trace._folder.cleanup()
+            warnings.warn(f"trace=True is off: {error}", MemguardWarning, stacklevel=4)
+            return None
+        return trace
+
+    def finish(self) -> list[Line]:
+        self._attribution.stop()
+        with self._folder:
+            lines = top_lines(self._path) if os.path.exists(self._path) else []
+        least_bytes = _LEAST_SHARE * sum(line.bytes for line in lines)
+        return [line for line in lines[:_MOST_LINES] if line.bytes >= least_bytes]
