@@ -76,6 +76,14 @@ class Pool:
     def longest_pinned_bytes(self) -> int:
         return self.pinned_bytes[_LONGEST]
 
+    @property
+    def has_whole_records(self) -> bool:
+        return self.cut == "lines"
+
+    def drawn_sizes(self, count: int, form: Form) -> list[int]:
+        """Of a sample's records, in their order."""
+        return [*map(len, self.drawn_records(count, form))]
+
     def fill(self, on_progress: OnProgress | None = None) -> None:
         share = min(1.0, _SPARE * self._limit_bytes / self.total_bytes)
         read_share = min(

@@ -69,7 +69,7 @@ def level_off(growth: Growth, series: Series, pool: Pool) -> Growth:
 
 def _for_heaviest_batch(growth: Growth, series: Series, pool: Pool, level_bytes: float) -> Growth:
     top_count = series.finished[-1].drawn.record_count
-    sizes = [*map(len, pool.drawn_records(top_count, series.form))]
+    sizes = pool.drawn_sizes(top_count, series.form)
     ratios = [
         max(pool.heaviest_share(count) * pool.total_bytes / heaviest_run(sizes, count), 1)
         for count in _USUAL_BATCHES

@@ -4,23 +4,22 @@ from __future__ import annotations
 
 import dataclasses
 import logging
-import operator
 import os
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
-from memguard._corpus.pool import Pool, estimated_bytes
-from memguard._corpus.scan import Scan, scan_sources
-from memguard._corpus.source import Format, list_files, open_source
+from memguard._corpus.scan import Scan
+from memguard._corpus.source import Format
 from memguard._display.progress import progress as shown_progress
 from memguard._errors import InputError
 from memguard._forecast import confine
 from memguard._forecast.builds import Build, CommandBuild, FunctionBuild
 from memguard._forecast.forecaster import Forecaster
+from memguard._forecast.inputs import samples_of
 from memguard._forecast.result import Forecast
-from memguard._forecast.samples import Counts, Files, Items, Samples, check_sequence
+from memguard._forecast.samples import Samples
 from memguard._forecast.series import Series
 from memguard._forecast.trial import Runner
 from memguard._host.budget import Budget, resolve_budget
@@ -28,13 +27,10 @@ from memguard._host.limits import detect_limit
 from memguard._host.release import release_memory
 from memguard._host.scratch import scratch_folder
 from memguard._host.tree import tree_use_bytes
-from memguard._sizes import GIB, KIB, MIB, parse_budget
+from memguard._sizes import GIB
 
 _log = logging.getLogger("memguard")
 
-_DEFAULT_SHARE = 0.04
-_LEAST_DEFAULT = {"bytes": 16 * KIB, "items": 8}  # or a tiny input would give too few trials
-_MOST_SAMPLE = {"bytes": 128 * MIB, "items": 2_000_000}
 _SPARE_SHARE = 0.75  # of what is free; the rest is for the caller and the machine
 _MOST_TRIAL_BYTES = 8 * GIB
 
@@ -107,7 +103,17 @@ def forecast(
     _check(options)
     try:
         with scratch_folder() as scratch:
-            samples, scan = _samples(data, options, scratch)
+            samples = samples_of(
+                data,
+                scratch,
+                max_sample=options.max_sample,
+                scan=options.scan,
+                seed=options.seed,
+                encoding=options.encoding,
+                format=options.format,
+                progress=options.progress,
+            )
+            scan = samples.scan
             build = make_build(samples, scan)
             _warn_of_writes(build, options)
             spare_bytes = min(int(detect_limit().headroom_bytes * _SPARE_SHARE), _MOST_TRIAL_BYTES)
@@ -146,61 +152,6 @@ def _reporter(
         if options.progress
         else lambda *_: None
     )
-
-
-def _samples(data: Any, options: Options, scratch: str) -> tuple[Samples, Scan | None]:
-    if _names_files(data):
-        sources = [open_source(path, options.encoding, options.format) for path in list_files(data)]
-        _sample_limit(options.max_sample, 1, "bytes")  # refuse a bad one before a long scan
-        with ExitStack() as stack:
-            scan = (
-                scan_sources(sources, _reporter(stack, options, "Scanning"))
-                if options.scan
-                else None
-            )
-        total_bytes = scan.bytes if scan else sum(map(estimated_bytes, sources))
-        limit_bytes = _sample_limit(options.max_sample, total_bytes, "bytes")
-        pool = Pool(sources, scan, limit_bytes, options.seed, os.path.join(scratch, "pool"))
-        with ExitStack() as stack:
-            pool.fill(_reporter(stack, options, "Sampling"))
-        return Files(data, pool, options.seed), scan
-    if hasattr(data, "__index__") and not hasattr(data, "__len__") and not isinstance(data, bool):
-        if (total := operator.index(data)) < 1:
-            raise InputError(f"{total} is not a size: give the number of items, above 0")
-        return Counts(total, _sample_limit(options.max_sample, total, "count")), None
-    check_sequence(data)
-    return Items(data, _sample_limit(options.max_sample, len(data), "items"), options.seed), None
-
-
-def _names_files(data: Any) -> bool:
-    """A list of strings is a list of files if its first and last name one."""
-    if isinstance(data, (str, os.PathLike)):
-        return True
-    ends = [data[0], data[-1]] if isinstance(data, (list, tuple)) and data else [None]
-    return all(isinstance(end, os.PathLike) for end in ends) or any(
-        isinstance(end, str) and os.path.isfile(end) for end in ends
-    )
-
-
-def _sample_limit(value: int | str | None, total: int, unit: str) -> int:
-    if value is None:
-        limit = max(int(total * _DEFAULT_SHARE), _LEAST_DEFAULT.get(unit, _LEAST_DEFAULT["items"]))
-    elif (isinstance(value, int) or (unit != "bytes" and str(value).isdigit())) and int(value) > 0:
-        limit = int(value)
-    else:
-        try:
-            spec = parse_budget(value)
-        except (TypeError, ValueError):
-            spec = None
-        if (
-            spec is None
-            or spec.kind not in ("share", "bytes")
-            or (spec.kind, unit != "bytes") == ("bytes", True)
-        ):
-            example = "'20MB'" if unit == "bytes" else "a number of items"
-            raise InputError(f"max_sample={value!r} is not a limit: write '4%' or {example}")
-        limit = int(spec.amount * total if spec.kind == "share" else spec.amount)
-    return min(limit, total, _MOST_SAMPLE.get(unit, total))
 
 
 def _warn_of_writes(build: Build, options: Options) -> None:

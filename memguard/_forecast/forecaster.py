@@ -96,7 +96,7 @@ class Forecaster:
         series, samples = self.series, self.series.runner.samples
         self._start()
         outlier = None
-        if isinstance(samples, Files) and self.scan and samples.pool.cut == "lines":
+        if isinstance(samples, Files) and self.scan and samples.pool.has_whole_records:
             outlier = Outlier(series, samples.pool, self.scan)
         series.climb()
         self._raise_failure(series.runs[-1])

@@ -14,6 +14,7 @@ import cloudpickle
 from memguard._corpus.blocks import GOLDEN_STEP, read_blocks
 from memguard._corpus.distinct import count_distinct
 from memguard._corpus.pool import USUAL, Drawn, Form, Pool
+from memguard._corpus.scan import Scan
 from memguard._errors import InputError
 from memguard._forecast.result import Unit
 from memguard._resize.batches import item_bytes
@@ -31,12 +32,22 @@ class Samples:
     first_count: int  # small enough for any build to finish at once
     label: str
     can_repeat = False
+    scan: Scan | None = None
+    # Of several different tables, each that is large enough to sample, with the others whole.
+    tables: Sequence[Files] = ()
 
     def measure(self, count: int, form: Form = USUAL) -> Drawn:
         return Drawn(count, count, count / self.total, count / self.total)
 
     def make(self, count: int, folder: str, form: Form = USUAL) -> object:
         raise NotImplementedError
+
+    def pairs(self, folder: str) -> list[tuple[str, str]]:
+        """Each file or folder that was given, and its sample in `folder`, as absolute paths.
+
+        Of a long list, a file may have no record in a sample. Then its sample does not exist.
+        """
+        return []
 
     def distinct_curves(self, count: int, form: Form) -> list[list[tuple[float, float]]]:
         """For each kind of item: (share of the input, distinct items), at rising shares."""
@@ -124,8 +135,8 @@ class Files(Samples):
     unit: Unit = "bytes"
     can_repeat = True
 
-    def __init__(self, given: Any, pool: Pool, seed: int) -> None:
-        self.pool, self._given, self._seed = pool, given, seed
+    def __init__(self, given: Any, pool: Pool, seed: int, scan: Scan | None) -> None:
+        self.pool, self._given, self._seed, self.scan = pool, given, seed, scan
         self.total, self.most_count = pool.total_bytes, pool.most_count()
         paths = [os.path.abspath(source.path) for source in pool.sources]
         self._is_list = not isinstance(given, (str, os.PathLike))
@@ -148,6 +159,13 @@ class Files(Samples):
             return written
         path = os.path.join(folder, os.path.basename(os.path.abspath(self._given)))
         return path if isinstance(self._given, str) else type(self._given)(path)
+
+    def pairs(self, folder: str) -> list[tuple[str, str]]:
+        paths = map(os.path.abspath, self._given if self._is_list else [self._given])
+        return [
+            (path, os.path.normpath(os.path.join(folder, os.path.relpath(path, self._top))))
+            for path in paths
+        ]
 
     def distinct_curves(self, count: int, form: Form) -> list[list[tuple[float, float]]]:
         pool, counts = self.pool, [max(1, count // 8), count]
