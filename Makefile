@@ -1,17 +1,45 @@
 PYTHON ?= python3
+# ENV names one of tests/environments, made under ENVS. Without it, .venv is used.
+ENV :=
+ENVS := .venv-envs
+LIBRARY :=
+JOBS := 2
+
 SOURCES := pyproject.toml setup.py $(wildcard memguard/_native/*)
-PIP = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check
+PIP = $(@D)/bin/python -m pip --quiet --disable-pip-version-check
+INSTALL = $(PIP) install --no-compile --prefer-binary
+INSTALL_LEGACY = $(INSTALL) --no-deps --upgrade --target $(@D)/legacy -r tests/legacy-requirements.txt
+
+VERSION_oldest := 3.10
+VERSION_colab := 3.13
+VERSION_newest := 3.14
+
+ifeq ($(ENV),)
+VENV := .venv
+READY := .venv/ready
+RUN := "$(CURDIR)/.venv/bin/python"
+else ifeq ($(VERSION_$(ENV)),)
+$(error ENV is oldest, colab or newest, not "$(ENV)")
+else
+VENV := $(ENVS)/$(ENV)
+READY := core
+RUN := PYTHONPATH="$(CURDIR)" "$(abspath $(VENV))/bin/python"
+# PyPI's torch brings gigabytes of CUDA, so these environments go without.
+WITHOUT := --without=torch
+GUARD_TESTS := tests/guard \
+	--deselect tests/guard/test_runaways.py::test_line_by_line_dataset_of_transformers_4
+endif
 
 # Without bytecode, each of the tests' many processes would compile its libraries again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench sanitize clean
+.PHONY: demo test lint bench sweep sanitize core clean
 
 demo: .venv-demo/ready
 	@.venv-demo/bin/python examples/demo.py
 
-test: .venv/ready
-	.venv/bin/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
+test: $(READY) $(VENV)/allocators
+	$(RUN) -m pytest --numprocesses $(JOBS) --dist worksteal $(WITHOUT) $(GUARD_TESTS) $(ARGS)
 
 lint: .venv/ready
 	.venv/bin/ruff check .
@@ -25,21 +53,43 @@ bench: .venv/ready
 	.venv/bin/python benchmarks/forecast_accuracy.py $(CORPORA)
 	.venv/bin/python benchmarks/robustness.py
 
+sweep: $(READY)
+	cd tests && $(RUN) -m sweep --jobs $(JOBS) $(WITHOUT) \
+		$(if $(LIBRARY),--record $(LIBRARY)) $(ARGS)
+
 sanitize: .venv/ready
 	.venv/bin/python benchmarks/robustness.py --sanitize
 
+# Each Python's build of the C core has a file name of its own.
+core: $(VENV)/ready
+	$(VENV)/bin/python setup.py --quiet build_ext --inplace
+	$(RUN) -c "import memguard._core"
+
 clean:
-	rm -rf .venv .venv-demo build dist *.egg-info memguard/*.so
+	rm -rf .venv .venv-demo .venv-envs build dist *.egg-info memguard/*.so
 
 .venv-demo/ready: $(SOURCES)
 	$(PYTHON) -m venv $(@D)
-	$(PIP) --editable .
+	$(PIP) install --editable .
 	touch $@
 
 # The pins keep torch to one build, and the older libraries go in a folder of their own.
-.venv/ready: $(SOURCES) tests/constraints.txt tests/legacy-requirements.txt
+.venv/ready: $(SOURCES) $(wildcard tests/*.txt) tests/environments/sweep.txt
 	$(PYTHON) -m venv $(@D)
-	$(PIP) --no-compile --constraint tests/constraints.txt --editable '.[bench,lint]'
-	$(PIP) --no-compile --no-deps --upgrade --target $(@D)/legacy -r tests/legacy-requirements.txt
+	$(INSTALL) -c tests/constraints.txt -r tests/environments/sweep.txt --editable '.[bench,lint]'
+	$(INSTALL_LEGACY)
 	$(@D)/bin/python -c "import datasets, tensorflow, torch; from transformers import AutoTokenizer"
 	touch $@
+
+# memguard is installed only to bring its dependencies: the checkout's own code is what runs.
+$(ENVS)/%/ready: pyproject.toml tests/legacy-requirements.txt $(wildcard tests/environments/*.txt)
+	python=$$(tests/environments/find_python.sh $(VERSION_$*) $(ENVS)) && \
+		{ test -x $(@D)/bin/python || "$$python" -m venv $(@D); }
+	$(INSTALL) -r tests/environments/$*.txt '.[tokenize,files,notebook]'
+	$(PIP) uninstall --yes memguard-ram
+	$(INSTALL_LEGACY)
+	touch $@
+
+# If they cannot be had, the tests that need them are skipped, which fails in CI.
+$(VENV)/allocators: | $(VENV)/ready
+	-tests/environments/fetch_allocators.sh $@

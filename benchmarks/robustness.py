@@ -13,17 +13,17 @@ from pathlib import Path
 
 from common import ROOT, table
 
-import sweep  # isort: skip  # common puts it on the path
-
-SANITIZED = ["json", "dict", "numpy_unique", "pandas_read_csv", "arrow_take", "torch_sort"]
-
-
-def run(script, *arguments, **options):
-    command = [sys.executable, ROOT / "tests" / script, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=1800, **options)
-    if done.returncode or "runtime error" in done.stderr:
-        sys.exit(f"{script} {arguments} failed:\n{done.stderr[-4000:]}")
-    return done.stdout.split()
+SANITIZED = [
+    "json",
+    "dict",
+    "bytes_io_grows",
+    "numpy_unique",
+    "pandas_read_csv",
+    "arrow_take",
+    "torch_sort",
+    "orjson_dumps",
+]
+THINNED = ["--mode=budgets", "--mode=nth", "--budgets=6", "--first=2", "--spread=3"]
 
 
 def sanitized_environment(folder):
@@ -54,16 +54,23 @@ def sanitized_environment(folder):
     }
 
 
-def main(names, budget_count, trip_count, **options):
-    rows = ((name, *run("sweep.py", name, budget_count, 1, **options)[-2:]) for name in names)
-    table("Crash sweep", ["Operation", "Stopped", "Finished"], rows)
-    growth_kib = int(run("stress.py", trip_count, 1, **options)[-1]) // 1024
+def main(sweep_arguments, trip_count, env):
+    # From tests/, so that the sweep is found, and not the checkout's package before a copy.
+    options = {"env": env, "cwd": ROOT / "tests"}
+    print("\n### Crash sweep\n", flush=True)
+    sweep = subprocess.run([sys.executable, "-m", "sweep", "--jobs=2", *sweep_arguments], **options)
+    command = [sys.executable, "stress.py", str(trip_count), "1"]
+    stress = subprocess.run(command, stdout=subprocess.PIPE, text=True, **options)
+    if stress.returncode:
+        sys.exit(f"The stress run failed, with status {stress.returncode}.\n{stress.stdout}")
+    growth_kib = int(stress.stdout.split()[-1]) // 1024
     table("Stress", ["Trips", "Growth, KiB"], [(trip_count, growth_kib)])
+    sys.exit(sweep.returncode)
 
 
 if __name__ == "__main__":
     if "--sanitize" in sys.argv:
         with tempfile.TemporaryDirectory() as folder:
-            main(SANITIZED, 8, 600, env=sanitized_environment(folder))
+            main([*SANITIZED, *THINNED], 600, sanitized_environment(folder))
     else:
-        main(sweep.OPERATIONS, 20, 10_000)
+        main([], 100_000, os.environ)

@@ -1,4 +1,6 @@
+import inspect
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -29,14 +31,49 @@ def legacy_env():
     """The environment in which a child sees the versions in legacy-requirements.txt."""
     folder = Path(sys.prefix, "legacy")
     assert folder.is_dir(), f"{folder} is missing: `make test` installs it"
-    return {"PYTHONPATH": str(folder)}
+    path = [str(folder), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {"PYTHONPATH": os.pathsep.join(path)}
+
+
+@pytest.fixture(params=["libtcmalloc_minimal.so.4", "libjemalloc.so.2"])
+def allocator(request):
+    """The path of each other malloc in turn, for LD_PRELOAD."""
+    path = Path(sys.prefix, "allocators", request.param)
+    if not path.exists():
+        pytest.skip(f"{path} is missing: `make test` fetches it, or says why it cannot")
+    return str(path)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--without",
+        action="append",
+        default=[],
+        metavar="LIBRARY",
+        help="deselect the tests whose code imports this library",
+    )
 
 
 def pytest_collection_modifyitems(config, items):
     """With $MEMGUARD_NO_CORE, the suite checks all that should work without the C core."""
-    if os.environ.get("MEMGUARD_NO_CORE"):
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("native")])
-        items[:] = [item for item in items if not item.get_closest_marker("native")]
+
+    def is_left_out(item):
+        if os.environ.get("MEMGUARD_NO_CORE") and item.get_closest_marker("native"):
+            return True
+        return any(_imports(item, library) for library in config.getoption("without"))
+
+    left_out = [item for item in items if is_left_out(item)]
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = [item for item in items if item not in left_out]
+
+
+def _imports(item, library):
+    """Looks in the test, its parameters, and the entries that those name in its module's tables."""
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    tables = [v for name, v in vars(item.module).items() if name.isupper() and isinstance(v, dict)]
+    cases = [table.get(key) for table in tables for key in parameters if isinstance(key, str)]
+    code = f"{inspect.getsource(item.function)} {[*parameters, *cases]}"
+    return bool(re.search(rf"(from |import ([\w. ]+, )*){re.escape(library)}\b", code))
 
 
 @pytest.hookimpl(hookwrapper=True)

@@ -1,26 +1,27 @@
 """Seeded slices of the crash sweep and the stress run. benchmarks/robustness.py runs them whole."""
 
-import random
 import sys
 
 import pytest
 import stress
-import sweep
 from support import MIB, run_command
+from sweep.catalogue import OPERATIONS, SLICE
+from sweep.operation import Settings
+from sweep.runner import sweep
 
-_ALWAYS = ["pandas_factorize", "pandas_read_csv", "arrow_read_csv", "arrow_join", "torch_backward"]
-_SLICE = _ALWAYS + random.Random(0).sample(sorted(set(sweep.OPERATIONS) - set(_ALWAYS)), 5)
+THINNED = Settings(seed=0, budget_count=5, first_count=1, spread_count=3)
 
 
 @pytest.mark.native
-@pytest.mark.parametrize("name", _SLICE)
-def test_a_refusal_harms_no_library(name):
-    outcome = run_command([sys.executable, sweep.__file__, name, 6, 0])
-    assert outcome.status == 0, outcome.stderr[-3000:]
-    assert int(outcome.stdout.split()[-2]) > 0, "nothing was refused"
+@pytest.mark.parametrize("name", SLICE)
+def test_a_stop_harms_no_library(name):
+    budgets, nth = sweep({name: OPERATIONS[name]}, ["budgets", "nth"], THINNED)
+    for result in (budgets, nth):
+        assert not result.fault, f"{result.fault}: {result.mode}, {result.step}\n{result.detail}"
+    assert budgets.stop_count > 0, "nothing was stopped"
 
 
 def test_trips_at_random_moments():
     outcome = run_command([sys.executable, stress.__file__, 600, 0])
     assert outcome.status == 0, outcome.stderr[-3000:]
-    assert int(outcome.stdout) < 16 * MIB
+    assert int(outcome.stdout.split()[-1]) < 16 * MIB

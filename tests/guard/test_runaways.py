@@ -20,7 +20,6 @@ with memguard.guard(f"+{BUDGET_MIB}MB") as g:
     work()
 report(peak=g.peak, budget=g.budget)
 """
-ALLOCATORS = ["libtcmalloc_minimal.so.4", "libjemalloc.so.2"]
 
 
 def stop(work, corpus, **options):
@@ -54,7 +53,6 @@ def test_work_that_fits_is_left_alone(name, stdlib_corpus):
 
 
 @pytest.mark.native
-@pytest.mark.parametrize("allocator", ALLOCATORS)
 @pytest.mark.parametrize("name", ["append_loop", "list_of_range", "numpy_ones", "bpe_train"])
 def test_runaways_under_other_allocators(allocator, name, stdlib_corpus):
     outcome, over_bytes = stop(RUNAWAYS[name], stdlib_corpus, env={"LD_PRELOAD": allocator})
@@ -64,7 +62,6 @@ def test_runaways_under_other_allocators(allocator, name, stdlib_corpus):
 
 
 @pytest.mark.native
-@pytest.mark.parametrize("allocator", ALLOCATORS)
 def test_memory_that_an_allocator_keeps_is_no_reason_to_trip(allocator, stdlib_corpus):
     script = FITTING["build_and_drop"].script(FIT)
     outcome = run_python(script, stdlib_corpus, env={"LD_PRELOAD": allocator})

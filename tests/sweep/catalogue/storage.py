@@ -1,0 +1,56 @@
+"""Stores of arrays and records on disk."""
+
+from sweep.catalogue.inputs import MATRIX
+from sweep.operation import Operation
+
+LMDB = """
+import lmdb
+db, rows = lmdb.open('db', map_size=2**30, sync=False), [b'%07d ' % n * 250 for n in range(8000)]
+with db.begin(write=True) as change: change.put(b'earlier', b'data')
+"""
+
+OPERATIONS = {
+    "h5py_arrays": Operation(
+        "h5py",
+        MATRIX + "import h5py",
+        """
+        with h5py.File(file := io.BytesIO(), 'w') as out:
+            out.create_dataset('m', data=m, chunks=True)
+        with h5py.File(file) as store: read = store['m'][:]
+        read
+        """,
+    ),
+    "h5py_strings": Operation(
+        "h5py",
+        "import h5py; texts = [f'word {n} ' * 40 for n in range(30_000)]",
+        """
+        with h5py.File('t.h5', 'w') as out: out['t'] = texts
+        with h5py.File('t.h5') as store: read = store['t'][:]
+        read
+        """,
+    ),
+    "zarr": Operation(
+        "zarr numpy",
+        MATRIX + "import zarr",
+        "z = zarr.zeros(shape=m.shape, chunks=(500, 1500), dtype='f8'); z[:] = m; z[:]",
+    ),
+    "safetensors": Operation(
+        "safetensors", MATRIX + "from safetensors.numpy import load, save", "load(save({'m': m}))"
+    ),
+    "safetensors_file": Operation(
+        "safetensors",
+        MATRIX + "from safetensors.numpy import load_file, save_file",
+        "save_file({'m': m}, 'm'); load_file('m')",
+    ),
+    "lmdb": Operation(
+        "lmdb",
+        LMDB,
+        """
+        with db.begin(write=True) as change:
+            for row in rows: change.put(row[:7], row)
+        with db.begin() as view: read = list(view.cursor())
+        read
+        """,
+        earlier="rows, db.begin().get(b'earlier')",
+    ),
+}
