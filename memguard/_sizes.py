@@ -12,6 +12,9 @@ KIB, MIB, GIB, TIB = 1 << 10, 1 << 20, 1 << 30, 1 << 40
 # itself and is reported to kill at about 12; Kaggle's limit is 30 GiB, with a like overhead.
 PRESET_BYTES = {"colab": int(11.5 * GIB), "kaggle": 29 * GIB}
 
+# transformers gives 1e30 as the model_max_length of a tokenizer that has none.
+PLACEHOLDER_LENGTH_FROM = 10**9
+
 _UNIT_BYTES = {"": 1, "k": KIB, "m": MIB, "g": GIB, "t": TIB}
 _LARGEST_BYTES = 1 << 60
 _EXAMPLES = "'12.7GB', '512MB', '80%', '+500MB', 'colab' or 'kaggle'"

@@ -17,7 +17,7 @@ from typing import Any
 from memguard._errors import InputError
 from memguard._host.usage import own_use_bytes
 from memguard._isolate.command import fill
-from memguard._isolate.function import send_call, start_worker
+from memguard._process.call import send_call, start_worker
 from memguard._process.child import Child
 
 Launch = Callable[..., Child]  # takes Child's options

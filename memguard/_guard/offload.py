@@ -2,87 +2,107 @@
 
 from __future__ import annotations
 
+import io
 import os
 import pickle
+import re
 import signal
-import subprocess
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import IO, Any
+from typing import Any
 
 from memguard._errors import MemguardWarning
 from memguard._guard.room import require
-from memguard._process.spawn import python_command, signal_on_parent_death
+from memguard._host.scratch import scratch_folder
+from memguard._process.inheritance import private_pipe
+
+_POLL_S = 0.005
+_OWN_DESCRIPTOR = re.compile(r"/dev/(std(in|out|err)|fd/)|/proc/self/")
 
 
-def packed_call(function: Callable[..., object], *arguments: object, what: str) -> bytes | None:
-    """None, with a warning, if the call's state cannot be copied."""
-    try:
-        return pickle.dumps((function, arguments))
-    except MemoryError:
-        raise
-    except Exception as error:
-        warnings.warn(
-            f"memguard cannot stop {what} in time, since it cannot be copied to a child "
-            f"({error}): use memguard.isolated",
-            MemguardWarning,
-            stacklevel=3,
-        )
-        return None
+class CannotOffload(Exception):
+    """Nothing has run, and no item has been read. The user has been warned."""
 
 
-def offload(call: bytes, items: Iterable[object] = ()) -> Any:
+def offload(
+    function: Callable[..., Any], *arguments: object, items: Iterable[object] = (), what: str
+) -> Any:
     """The result of `function(iterator over items, *arguments)`. The items are read here."""
-    command = python_command(__name__, "serve", os.getpid())
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
-        assert child.stdin and child.stdout
+    from memguard._process import call, parcel  # cloudpickle is not worth loading for every guard
+
+    with scratch_folder() as folder:
+        result, error = os.path.join(folder, "result"), os.path.join(folder, "error")
         try:
-            _feed(child.stdin, call, items)
-            has_failed, result = pickle.load(child.stdout)
-        except (EOFError, pickle.UnpicklingError):
-            if child.stdin.closed:
-                require(0)
-                raise RuntimeError(f"the child process ended with status {child.wait()}") from None
-            raise  # from the user's iterator
-        finally:
-            child.kill()
-            with suppress(OSError):
-                child.stdin.close()
-    if has_failed:
-        raise result
-    return result
+            call.send_call(_call_with_items, (function, arguments), {}, folder)
+        except (TypeError, OSError) as failure:
+            raise _cannot_offload(what, str(failure.__cause__ or failure)) from None
+        reading, writing = private_pipe()
+        with open(writing, "wb", buffering=0) as pipe:
+            try:
+                child = call.start_worker(folder, streams={0: reading}, sinks=call.own_sinks())
+            finally:
+                os.close(reading)
+            try:
+                _feed(pipe, items)
+                # Its exit is not waited for, since freeing a large state can take seconds.
+                while (status := child.wait(_POLL_S)) is None:
+                    if os.path.exists(result) or os.path.exists(error):
+                        break
+            finally:
+                child.close()
+        if os.path.exists(result):
+            return parcel.receive(result)
+        require(0)  # the guard may have ended it
+        if os.path.exists(error):
+            raise parcel.receive_error(error)
+    raise RuntimeError(f"the child process for {what} ended with status {status}")
 
 
-def _feed(pipe: IO[bytes], call: bytes, items: Iterable[object]) -> None:
-    with suppress(BrokenPipeError):  # the child has its own story to tell
-        pipe.write(call)
+def names_a_descriptor(paths: object) -> bool:
+    """True of such paths as /dev/fd/63, which mean another file in a child."""
+    return bool(_OWN_DESCRIPTOR.search(str(paths)))
+
+
+def _cannot_offload(what: str, why: str) -> CannotOffload:
+    warnings.warn(
+        f"memguard cannot stop {what} in time, since it cannot be moved to a child ({why}): "
+        "use memguard.isolated",
+        MemguardWarning,
+        stacklevel=2,
+    )
+    return CannotOffload()
+
+
+def _feed(pipe: io.FileIO, items: Iterable[object]) -> None:
+    """A broken pipe is left to the child to explain. One from the user's iterator is theirs."""
+    buffered = io.BufferedWriter(pipe)
+    try:
         for item in items:
-            pickle.dump(item, pipe)
-    with suppress(BrokenPipeError):
-        pipe.close()
+            try:
+                pickle.dump(item, buffered)
+            except BrokenPipeError:
+                return
+        with suppress(BrokenPipeError):
+            buffered.write(pickle.dumps(_End))
+            buffered.flush()
+    finally:
+        pipe.close()  # under the buffer, whose flush could block after an error
 
 
-def serve(parent_pid: int) -> None:
-    signal_on_parent_death(parent_pid, signal.SIGTERM)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    with os.fdopen(os.dup(1), "wb") as results:
-        os.dup2(2, 1)  # progress bars must not land among the results
-        try:
-            function, arguments = pickle.load(sys.stdin.buffer)
-            outcome = (False, function(_received(sys.stdin.buffer), *arguments))
-        except Exception as error:
-            outcome = (True, error)
-        except BaseException as error:  # a Rust panic, whose class cannot be pickled
-            outcome = (True, RuntimeError(f"{type(error).__name__}: {error}"))
-        sys.stdin.close()
-        os.close(0)
-        pickle.dump(outcome, results)
-    os._exit(0)  # freeing a large state can take seconds
+class _End:
+    """Follows the last item. A fork that the user's iterator made may hold the pipe open."""
 
 
-def _received(pipe: IO[bytes]) -> Iterator[object]:
-    with suppress(EOFError):
-        while True:
-            yield pickle.load(pipe)
+def _call_with_items(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the caller decides what Ctrl-C means
+    return function(_received(), *arguments)
+
+
+def _received() -> Iterator[object]:
+    try:
+        while (item := pickle.load(sys.stdin.buffer)) is not _End:
+            yield item
+    except (EOFError, pickle.UnpicklingError):
+        os._exit(1)  # the caller failed, so no model may be written from part of the items

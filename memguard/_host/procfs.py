@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import os
+import re
 import sys
 
 from memguard._sizes import KIB
 
 _CHUNK_BYTES = 8 * KIB
 _Chunk = ctypes.c_char * _CHUNK_BYTES
+_SIZE_LINE = re.compile(rb"\n((?:Vm|Rss)\w+):\s*(\d+) kB")
 
 if sys.platform == "linux":
     # PyDLL keeps the GIL. Beside a busy thread, getting it back after each system call takes
@@ -53,3 +55,9 @@ def field(content: bytes, name: bytes) -> int | None:
     if not words or not words[0].isdigit():
         return None
     return int(words[0]) * (KIB if words[1:] == [b"kB"] else 1)
+
+
+def status_bytes(pid: int | str = "self") -> dict[str, int]:
+    """The sizes in /proc/PID/status, such as "RssAnon". Empty for a process that has ended."""
+    sizes = _SIZE_LINE.findall(read(f"/proc/{pid}/status"))
+    return {name.decode(): int(size_kib) * KIB for name, size_kib in sizes}

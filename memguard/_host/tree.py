@@ -12,7 +12,7 @@ from __future__ import annotations
 import mmap
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -55,10 +55,13 @@ class _Member:
 
 
 class TreeMeter:
-    """Measures one tree again and again. For one thread at a time."""
+    """Measures one tree again and again. For one thread at a time.
 
-    def __init__(self, pid: int) -> None:
-        self._pid = pid
+    The `uncounted` processes hold the tree together, and are otherwise no part of it.
+    """
+
+    def __init__(self, pid: int, uncounted: Collection[int] = ()) -> None:
+        self._pid, self._uncounted = pid, uncounted
         self._family = Family(pid)
         self._members: dict[int, _Member] = {}
         self._doubt_bytes = 0
@@ -106,6 +109,8 @@ class TreeMeter:
     def _poll(self) -> None:
         before, self._members = self._members, {}
         for pid, state in self._family.update().items():
+            if pid in self._uncounted:
+                continue
             old = before.pop(pid, None)
             if old is not None and old.state == state:
                 self._members[pid] = old

@@ -11,7 +11,7 @@ import psutil
 from memguard._host import procfs
 
 # False on macOS and Windows, and in sandboxes whose /proc does not tell kinds of page apart.
-HAS_PAGE_KINDS = b"RssAnon:" in procfs.read("/proc/self/status")
+HAS_PAGE_KINDS = "RssAnon" in procfs.status_bytes()
 
 _FLAG_FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC
 
@@ -37,10 +37,9 @@ def own_use_bytes() -> int:
 def process_use(pid: int) -> ProcessUse:
     """All zero for a process that has ended."""
     if HAS_PAGE_KINDS:
-        status = procfs.read(_path(pid, "status"))
-        shmem_bytes = procfs.field(status, b"RssShmem:") or 0
-        used_bytes = (procfs.field(status, b"RssAnon:") or 0) + shmem_bytes
-        return ProcessUse(used_bytes, shmem_bytes, procfs.field(status, b"VmRSS:") or 0)
+        sizes = procfs.status_bytes(pid)
+        shmem_bytes = sizes.get("RssShmem", 0)
+        return ProcessUse(sizes.get("RssAnon", 0) + shmem_bytes, shmem_bytes, sizes.get("VmRSS", 0))
     try:
         info = psutil.Process(pid).memory_info()
     except psutil.Error:

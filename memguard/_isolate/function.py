@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import os
 import re
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
 from memguard._guard import message
 from memguard._guard.room import require
 from memguard._host.budget import Budget
 from memguard._host.scratch import scratch_folder
 from memguard._process import parcel, worker
-from memguard._process.child import Child, Sink
-from memguard._process.spawn import python_command
+from memguard._process.call import own_sinks, send_call, start_worker
 from memguard._process.supervise import child_budget, supervise
 from memguard._profile import frames
 
@@ -58,7 +56,7 @@ def call_in_child(
         stop_budget = _LateBudget(budget, folder)
         send_call(function, args, kwargs, folder)
         ending = supervise(
-            start_worker(folder, sinks=(_sink(sys.stdout, 1), _sink(sys.stderr, 2))),
+            start_worker(folder, sinks=own_sinks()),
             stop_budget.first,
             on_reading=stop_budget,
             last_words_signal=worker.LAST_WORDS_SIGNAL,
@@ -72,24 +70,6 @@ def call_in_child(
     where = f"\n  at {message.describe(place)}" if place else ""
     name = getattr(function, "__name__", "the call")
     raise ending.error(f"{name} (isolated)", where, str(place) if place else None)
-
-
-def send_call(function: object, args: tuple[Any, ...], kwargs: dict[str, Any], folder: str) -> None:
-    try:
-        parcel.send((function, args, kwargs), os.path.join(folder, "call"))
-    except (MemoryError, OSError):
-        raise
-    except Exception as error:
-        raise TypeError(
-            f"the call cannot be copied to a child process ({error}). Open files, locks and "
-            "generators must be made inside the function"
-        ) from error
-
-
-def start_worker(folder: str, *, env: Mapping[str, str] = os.environ, **options: Any) -> Child:
-    command = python_command(worker.__name__, "serve", folder, sys.argv)
-    env = {**env, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}  # a kill loses no output
-    return Child(command, env=env, **options)
 
 
 class _LateBudget:
@@ -107,22 +87,6 @@ class _LateBudget:
                 self._is_open = False
                 return child_budget(self._value, int(text))
         return None
-
-
-def _sink(stream: IO[str] | None, descriptor: int) -> Sink | None:
-    """A notebook's or a test's stream is not the descriptor that the child would inherit."""
-    if stream is None:
-        return None
-    stream.flush()
-    with suppress(OSError, ValueError, AttributeError):
-        if stream.fileno() == descriptor and stream in (sys.__stdout__, sys.__stderr__):
-            return None
-
-    def write(text: str) -> None:
-        stream.write(text)
-        stream.flush()
-
-    return write
 
 
 def _last_place(folder: str) -> frames.Place | None:

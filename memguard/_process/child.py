@@ -3,25 +3,34 @@
 from __future__ import annotations
 
 import codecs
+import errno
+import marshal
 import os
 import select
+import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import IO
+from typing import IO, Any
 
 from memguard._host.tree import TreeMeter, end_processes
+from memguard._process import keeper
+from memguard._process.inheritance import Inheritance, private_pipe, usual
 
 Sink = Callable[[str], object]
 
 HAS_KEEPER = sys.platform == "linux"
-_KEEPER = os.path.join(os.path.dirname(__file__), "keeper.py")
+_KILLED = -9
 
 
 class Child:
-    """Output goes to the sinks, or else to this process's own descriptors."""
+    """Output goes to the sinks, or else to this process's own descriptors.
+
+    `streams` gives descriptors to use as the child's 0, 1 or 2. `inheritance` stands in for `env`.
+    `on_stop` is told the signal when the command is suspended, which resumes once it returns.
+    """
 
     def __init__(
         self,
@@ -30,56 +39,101 @@ class Child:
         env: Mapping[str, str] | None = None,
         sinks: tuple[Sink | None, Sink | None] = (None, None),
         has_stdin: bool = True,
+        streams: Mapping[int, int] | None = None,
+        inheritance: Inheritance | None = None,
+        on_stop: Callable[[Child, int], None] | None = None,
     ) -> None:
         self._orders: IO[bytes] | None = None
         self._news: IO[bytes] | None = None
-        theirs: list[int] = []
+        self._on_stop = on_stop
+        self._status: int | None = None
+        self._relays: list[threading.Thread] = []
+        streams, inheritance = streams or {}, inheritance or usual(env)
+        options: dict[str, Any] = {
+            "env": env,
+            "stdin": streams.get(0, None if has_stdin else subprocess.DEVNULL),
+            "stdout": subprocess.PIPE if sinks[0] else streams.get(1),
+            "stderr": subprocess.PIPE if sinks[1] else streams.get(2),
+        }
         if HAS_KEEPER:
-            (their_orders, orders), (news, their_news) = os.pipe(), os.pipe()
-            self._orders, self._news = os.fdopen(orders, "wb", 0), os.fdopen(news, "rb", 0)
-            theirs = [their_orders, their_news]
-        prefix = [sys.executable, "-I", "-S", _KEEPER, *map(str, theirs)] if theirs else []
-        try:
-            self._process = subprocess.Popen(
-                [*prefix, *command],
-                env=env,
-                stdin=None if has_stdin else subprocess.DEVNULL,
-                stdout=subprocess.PIPE if sinks[0] else None,
-                stderr=subprocess.PIPE if sinks[1] else None,
-                pass_fds=theirs,
-            )
-        finally:
-            for descriptor in theirs:
-                os.close(descriptor)
+            self._start_keeper(inheritance.descriptors, options)
+        else:
+            self._process = subprocess.Popen(command, pass_fds=inheritance.descriptors, **options)
         self.pid = self._process.pid
         self._meter = TreeMeter(self.pid)
-        self._keeper_bytes = 0
-        pipes = zip((self._process.stdout, self._process.stderr), sinks, strict=True)
-        self._relays = [threading.Thread(target=_relay, args=p, daemon=True) for p in pipes if p[1]]
-        for relay in self._relays:
-            relay.start()
-        if self._news:
-            self.pid = int(self._news.readline() or 0)
-            if self.pid <= 0:
-                self.close()
-                raise OSError(-self.pid, os.strerror(-self.pid), command[0])
+        try:
+            for pipe, sink in zip((self._process.stdout, self._process.stderr), sinks, strict=True):
+                if sink:
+                    relay = threading.Thread(target=_relay, args=(pipe, sink), daemon=True)
+                    relay.start()
+                    self._relays.append(relay)
+            if HAS_KEEPER:
+                self._start_command(command, inheritance)
+        except BaseException:
+            self.close()
+            raise
+
+    def _start_keeper(self, descriptors: list[int], options: dict[str, Any]) -> None:
+        (their_orders, orders), (news, their_news) = private_pipe(), private_pipe()
+        self._orders, self._news = os.fdopen(orders, "wb", 0), os.fdopen(news, "rb", 0)
+        theirs = [their_orders, their_news]
+        command = [sys.executable, "-I", "-S", keeper.__file__, *map(str, theirs)]
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+        try:
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            self._process = subprocess.Popen(command, pass_fds=theirs + descriptors, **options)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            for descriptor in theirs:
+                os.close(descriptor)
+
+    def _start_command(self, command: Sequence[str], inheritance: Inheritance) -> None:
+        assert self._orders and self._news
+        words = [os.fsencode(part) for part in command]
+        if any(b"\0" in word for word in (*words, *inheritance.environment)):
+            raise ValueError("a command and its environment cannot hold a null byte")
+        signals = (inheritance.ignored_signals, inheritance.blocked_signals)
+        plan = marshal.dumps((words, inheritance.environment, *signals))
+        with suppress(BrokenPipeError):
+            while plan:
+                plan = plan[self._orders.write(plan) :]
+        word, *numbers = self._news.readline().split() or [b"failed", b"%d" % errno.ECHILD]
+        if word == b"failed":
+            raise OSError(int(numbers[0]), os.strerror(int(numbers[0])), command[0])
+        self.pid, parent_pid = map(int, numbers)
+        self._meter = TreeMeter(self._process.pid, uncounted={self._process.pid, parent_pid})
 
     def used_bytes(self, line_bytes: int) -> int:
-        tree = self._meter.read(line_bytes + self._keeper_bytes)
-        self._keeper_bytes = tree.root_bytes if HAS_KEEPER else 0
-        return tree.used_bytes - self._keeper_bytes
+        return self._meter.read(line_bytes).used_bytes
 
     def wait(self, timeout_s: float) -> int | None:
         """The command's status, negative for a signal, or None if it is still running."""
         if self._news is None:
             with suppress(subprocess.TimeoutExpired):
                 return self._process.wait(timeout_s)
-            return None
+        elif self._status is None and self._has_news(timeout_s):
+            word, number = self._news.readline().split() or (b"ended", b"%d" % _KILLED)
+            if word == b"ended":
+                self._status = int(number)
+            elif self._on_stop and not self._has_news(0):
+                self._on_stop(self, int(number))
+                self.pass_on(signal.SIGCONT)
+            else:
+                self.pass_on(keeper.STOP_SEEN)
+        return self._status
+
+    def wait_for_leftovers(self, timeout_s: float) -> bool:
+        """Once the command has ended: True if all that it left running has ended too."""
+        return self._news is None or self._has_news(timeout_s)
+
+    def descendant_count(self) -> int:
+        return len(self._meter.descendants())
+
+    def _has_news(self, timeout_s: float) -> bool:
+        assert self._news
         poller = select.poll()
         poller.register(self._news, select.POLLIN)
-        if not poller.poll(timeout_s * 1000):
-            return None
-        return int(self._news.readline() or self._process.wait())
+        return bool(poller.poll(timeout_s * 1000))
 
     def pass_on(self, number: int) -> None:
         """Send the command a signal, unless it came to the whole process group."""
@@ -91,14 +145,17 @@ class Child:
 
     def kill(self, spare_pid: int | None = None) -> None:
         end_processes(each for each in self._meter.descendants() if each.pid != spare_pid)
-        if not HAS_KEEPER and spare_pid is None:
+        if not self._news and spare_pid is None:
             self._process.kill()
 
     def close(self) -> None:
-        self.kill()
-        for pipe in (self._orders, self._news):
-            if pipe:
-                pipe.close()
+        try:
+            self.kill()
+        finally:
+            self.pass_on(keeper.LET_GO)
+            for pipe in (self._orders, self._news):
+                if pipe:
+                    pipe.close()
         self._process.wait()
         for relay in self._relays:
             relay.join(timeout=5)

@@ -1,72 +1,210 @@
-"""A tiny parent for a supervised command on Linux, run by path: it leaves no orphan behind.
+"""Two tiny ancestors for a supervised command on Linux, run by path. They leave no orphan behind.
 
-It adopts every process that loses its parent, and ends them all when the command ends or the
-supervisor goes, even by SIGKILL. It reads signal numbers to pass on from one pipe, and writes the
-command's pid and then its status to another. It imports nothing of memguard, to stay small.
+    supervisor -> keeper, in a session of its own -> parent, in the supervisor's group -> command
+
+Each adopts the processes that lose their parent, and ends them all when the supervisor lets go or
+dies. It takes two: only a member of the process group can tell which signals came to the whole
+group, and only an outsider survives a SIGKILL to it.
+
+The orders pipe brings a plan, and then one byte for each signal to pass on. The news pipe takes
+lines of a word and numbers. All signals are blocked from the start. To stay small, this imports
+nothing of memguard.
 """
 
-import contextlib
 import ctypes
+import errno
+import marshal
 import os
 import select
 import signal
 import sys
 import time
 
-_PR_SET_CHILD_SUBREAPER = 36
-_SAME_SIGNAL_WITHIN_S = 0.5
+# Each report of a stop is answered: with SIGCONT to resume the command, or else with this order.
+STOP_SEEN = 0
+LET_GO = 255  # the last order, since a fork of the supervisor may hold the pipe open
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+# Two signals to the group can be one here and two for the supervisor.
+_SAME_SIGNAL_WITHIN_S = 0.05
+_WAKE_EVERY_S = 0.02
+_ENDS = (b"", bytes([LET_GO]))
 
 
-def _keep(orders: int, news: int, command: list[str]) -> None:
-    os.set_inheritable(orders, False)
-    os.set_inheritable(news, False)
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    heard_at: dict[int, float] = {}
-    for name in ("SIGCHLD", "SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2"):
-        if name == "SIGCHLD" or signal.getsignal(signal.Signals[name]) != signal.SIG_IGN:
-            signal.signal(signal.Signals[name], lambda n, _: heard_at.update({n: time.monotonic()}))
-    bell, ringer = os.pipe()
-    os.set_blocking(ringer, False)
-    signal.set_wakeup_fd(ringer)
-    try:
-        defaults = (signal.SIGPIPE, signal.SIGXFSZ)  # Python ignores these
-        pid = os.posix_spawnp(command[0], command, os.environ, setsigdef=defaults)
-    except OSError as error:
-        os.write(news, b"%d\n" % -(error.errno or 1))
+def _prctl(option: int, value: int) -> None:
+    ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+
+
+def _keep(orders: int, news: int) -> None:
+    supervisor_pid = os.getppid()
+    for descriptor in (orders, news):
+        os.set_inheritable(descriptor, False)
+    with open(orders, "rb", buffering=0, closefd=False) as pipe:
+        plan = marshal.load(pipe)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    has_left, leaving = os.pipe()
+    if parent_pid := os.fork():
+        os.setsid()
+        _close_all_but()
+        while os.wait()[0] != parent_pid:
+            pass
         return
-    os.write(news, b"%d\n" % pid)
-    while True:
-        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            if ended[0] == pid:
-                os.write(news, b"%d\n" % os.waitstatus_to_exitcode(ended[1]))
-                return
-        if bell in select.select([orders, bell], [], [])[0]:
-            os.read(bell, 4096)
-        elif not (order := os.read(orders, 1)):
+    os.close(leaving)
+    os.read(has_left, 1)
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    try:
+        pid = _start(*plan)
+    except OSError as error:
+        os.write(news, b"failed %d\n" % (error.errno or errno.EPERM))
+        return
+    _close_all_but(orders, news)  # or a stream that the command closes would stay open
+    os.write(news, b"started %d %d\n" % (pid, os.getpid()))
+    _Parent(pid, supervisor_pid, news).serve(orders)
+
+
+def _start(
+    command: list[bytes], environment: list[bytes], ignored: list[int], blocked: list[int]
+) -> int:
+    """Through libc, which takes any environment, and hands a script with no `#!` to the shell."""
+
+    def array(words: list[bytes]) -> object:
+        return (ctypes.c_char_p * (len(words) + 1))(*words)
+
+    libc, parent_pid = ctypes.CDLL(None, use_errno=True), os.getpid()
+    failure, failing = os.pipe()
+    if not (pid := os.fork()):
+        try:
+            _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+                signal.signal(number, signal.SIG_IGN if number in ignored else signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+            if os.getppid() == parent_pid:
+                libc.execvpe(command[0], array(command), array(environment))
+            os.write(failing, bytes([ctypes.get_errno()]))
+        finally:
+            os._exit(127)
+    while signal.sigtimedwait(signal.valid_signals(), 0):  # these came before the command did
+        pass
+    os.close(failing)
+    if code := os.read(failure, 1):
+        raise OSError(code[0], "")
+    return pid
+
+
+class _Parent:
+    """Reports what becomes of the command, and gives it each signal exactly once."""
+
+    def __init__(self, pid: int, supervisor_pid: int, news: int) -> None:
+        self._pid, self._supervisor_pid, self._news = pid, supervisor_pid, news
+        self._heard_at: dict[int, float] = {}
+        self._has_ended = self._is_stopped = False
+        self._stop_count = 0  # reported, and not yet answered
+
+    def serve(self, orders: int) -> None:
+        """Until the supervisor lets go or dies, or no process is left."""
+        bell, ringer = os.pipe()
+        os.set_blocking(ringer, False)
+        signal.set_wakeup_fd(ringer)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
+        poller = select.poll()
+        for descriptor in (orders, bell, *self._supervisor_handle()):
+            poller.register(descriptor, select.POLLIN)
+        while self._reap() or self._stop_count:
+            is_waking = self._stop_count and not self._is_stopped
+            if is_waking:  # again and again, since it may not have stopped yet
+                os.kill(self._supervisor_pid, signal.SIGCONT)
+            for descriptor, _ in poller.poll(_WAKE_EVERY_S * 1000 if is_waking else None):
+                if descriptor == bell:
+                    os.read(bell, 4096)
+                elif descriptor == orders and (order := os.read(orders, 1)) not in _ENDS:
+                    self._reap()
+                    self._obey(order[0])
+                else:
+                    return
+
+    def _supervisor_handle(self) -> list[int]:
+        """Readable once the supervisor has died."""
+        try:
+            return [os.pidfd_open(self._supervisor_pid)]
+        except (AttributeError, OSError):  # before Linux 5.3
+            return []
+
+    def _reap(self) -> bool:
+        """False when no child is left."""
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
+            except ChildProcessError:
+                return False
+            if not pid:
+                return True
+            if pid != self._pid or self._has_ended:
+                continue
+            self._is_stopped = os.WIFSTOPPED(status)
+            if self._is_stopped:
+                self._stop_count += 1
+                os.write(self._news, b"stopped %d\n" % os.WSTOPSIG(status))
+            elif not os.WIFCONTINUED(status):
+                self._has_ended = True
+                os.write(self._news, b"ended %d\n" % os.waitstatus_to_exitcode(status))
+
+    def _obey(self, order: int) -> None:
+        if order in (STOP_SEEN, signal.SIGCONT):
+            self._stop_count -= 1
+            if order == signal.SIGCONT and self._is_stopped and not self._stop_count:
+                self._send(order, is_for_group=os.getpgid(self._pid) != os.getpgrp())
             return
-        # A terminal signals the whole group. If this process heard it, so did the command.
-        elif time.monotonic() - heard_at.get(order[0], -1e9) > _SAME_SIGNAL_WITHIN_S:
-            os.kill(pid, order[0])
+        if signal.sigtimedwait([order], 0):
+            self._heard_at[order] = time.monotonic()
+        is_for_group = time.monotonic() - self._heard_at.get(order, -1.0) < _SAME_SIGNAL_WITHIN_S
+        if not self._has_ended:
+            self._send(order, is_for_group)
+
+    def _send(self, number: int, is_for_group: bool) -> None:
+        try:
+            if not is_for_group:
+                os.kill(self._pid, number)
+            elif (group := os.getpgid(self._pid)) != os.getpgrp():  # as `timeout` makes
+                os.killpg(group, number)
+        except OSError:  # it has become another user's
+            pass
+
+
+def _close_all_but(*kept: int) -> None:
+    for descriptor in {*map(int, os.listdir("/proc/self/fd"))} - {*kept}:
+        os.closerange(descriptor, descriptor + 1)
 
 
 def _end_all() -> None:
-    with contextlib.suppress(ChildProcessError):
-        while True:
+    """Each round's orphans are the next round's children."""
+    while True:
+        try:
             if os.waitpid(-1, os.WNOHANG)[0]:
                 continue
-            for name in filter(str.isdigit, os.listdir("/proc")):
-                with (
-                    contextlib.suppress(OSError, IndexError),
-                    open(f"/proc/{name}/stat", "rb") as f,
-                ):
-                    if int(f.read().rpartition(b") ")[2].split()[1]) == os.getpid():
-                        os.kill(int(name), signal.SIGKILL)
-            time.sleep(0.002)
+        except ChildProcessError:
+            return
+        if not sum(map(_kill_if_child, filter(str.isdigit, os.listdir("/proc")))):
+            return  # what is left cannot be killed
+        time.sleep(0.002)
+
+
+def _kill_if_child(name: str) -> bool:
+    try:
+        with open(f"/proc/{name}/stat", "rb") as file:
+            if int(file.read().rpartition(b") ")[2].split()[1]) != os.getpid():
+                return False
+        os.kill(int(name), signal.SIGKILL)
+    except (OSError, IndexError):
+        return False
+    return True
 
 
 if __name__ == "__main__":
     try:
-        with contextlib.suppress(BrokenPipeError):
-            _keep(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:])
+        _keep(int(sys.argv[1]), int(sys.argv[2]))
+    except (OSError, EOFError, ValueError):  # the supervisor has gone, or gave up mid-plan
+        pass
     finally:
         _end_all()
+    os._exit(0)

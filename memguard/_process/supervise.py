@@ -32,6 +32,7 @@ class Ending:
     peak_bytes: int
     seconds: float
     budget: Budget
+    leftover_count: int = 0  # processes that outlasted the command and `linger_s`
 
     def error(self, subject: str, where: str = "", location: str | None = None) -> Exception:
         """What to raise, if the caller takes this ending for a failure."""
@@ -80,15 +81,20 @@ def supervise(
     timeout_s: float = float("inf"),
     longest_poll_s: float = _LONGEST_POLL_S,
     last_words_signal: int | None = None,
+    linger_s: float = 0,
 ) -> Ending:
-    """Wait for the child, and close it whatever happens. `on_reading` may give a new budget."""
+    """Wait for the child, and close it whatever happens. `on_reading` may give a new budget.
+
+    What the command leaves running gets `linger_s` to end by itself, under the same budget.
+    """
     started_at, peak_bytes = time.monotonic(), 0
+    ended_at, leftover_count = 0.0, 0
     kind: Kind | None = None
     status: int | None = None
     try:
         kills_before, own_bytes = oom_kill_count(), tree_use_bytes()
         line_bytes = budget.bytes - margin_bytes(budget.bytes, 0)
-        while status is None and kind is None:
+        while kind is None:
             used_bytes = child.used_bytes(line_bytes)
             peak_bytes = max(peak_bytes, used_bytes)
             if on_reading and (new_budget := on_reading(used_bytes)):
@@ -96,22 +102,29 @@ def supervise(
                 line_bytes = budget.bytes - margin_bytes(budget.bytes, used_bytes)
             free_bytes = detect_limit(used_bytes=own_bytes + used_bytes).headroom_bytes
             room_bytes = min(line_bytes - used_bytes, free_bytes)
+            pause_s = poll_interval_s(room_bytes, longest_poll_s)
             if room_bytes <= 0:
                 kind = "budget" if used_bytes >= line_bytes else "system"
                 _stop(child, last_words_signal)
             elif time.monotonic() - started_at > timeout_s:
                 kind = "timeout"
-            else:
-                status = child.wait(poll_interval_s(room_bytes, longest_poll_s))
-    except KeyboardInterrupt:
-        child.pass_on(signal.SIGINT)
-        child.wait(_INTERRUPT_GRACE_S)
+            elif (status := child.wait(pause_s)) is not None:
+                ended_at = ended_at or time.monotonic()
+                if not linger_s or child.wait_for_leftovers(pause_s):
+                    break
+                if time.monotonic() - ended_at > linger_s:
+                    leftover_count = child.descendant_count()
+                    break
+    except KeyboardInterrupt as interrupt:
+        if type(interrupt) is KeyboardInterrupt:  # a guard's stop is a subclass, and cannot wait
+            child.pass_on(signal.SIGINT)
+            child.wait(_INTERRUPT_GRACE_S)
         raise
     finally:
         child.close()
     status = -9 if status is None else status
     kind = kind or _kind_of(status, kills_before)
-    return Ending(kind, status, peak_bytes, time.monotonic() - started_at, budget)
+    return Ending(kind, status, peak_bytes, time.monotonic() - started_at, budget, leftover_count)
 
 
 def _stop(child: Child, last_words_signal: int | None) -> None:

@@ -1,7 +1,7 @@
 """Work that an adapter splits or moves gives the same result as without a guard."""
 
 import pytest
-from support import run_python
+from support import MIB, run_python
 from workloads import AUTO, LINES, Work
 
 SAME = """
@@ -84,6 +84,68 @@ MOVED = {
 @pytest.mark.parametrize("name", MOVED)
 def test_work_moved_to_a_child_is_unchanged(name, stdlib_corpus):
     assert run_python(MOVED[name].script(SAME), stdlib_corpus).facts["children"] == 1
+
+
+TRAIN_AND_LOOK = """
+import json, sys
+from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers, trainers
+lines = open(sys.argv[1], encoding="utf-8").readlines()[:1500]
+open(path := sys.argv[2], "w", encoding="utf-8").writelines(lines)
+
+def train(kind, source, holder):
+    model = getattr(models, kind)(unk_token="<unk>")
+    tok = Tokenizer(model)
+    other = {"none": None, "model": model, "tokenizer": Tokenizer(model)}[holder]
+    del model
+    tok.normalizer = normalizer = normalizers.BertNormalizer(lowercase=False)
+    tok.pre_tokenizer = pre_tokenizers.Whitespace()
+    tok.add_tokens(["<old>"])
+    specials = ["<unk>", AddedToken("<s>", lstrip=True)]
+    name = {"BPE": "BpeTrainer", "WordLevel": "WordLevelTrainer"}[kind]
+    trainer = getattr(trainers, name)(vocab_size=400, special_tokens=specials, show_progress=False)
+    if source == "files": tok.train([path], trainer)
+    else: tok.train_from_iterator(iter(lines), trainer)
+    normalizer.lowercase = True
+    seen = other and other.token_to_id("def")
+    return tok.to_str(), tok.encode("<old> <s> DEF").ids, seen, json.loads(trainer.__getstate__())
+
+started = []
+sys.addaudithook(lambda event, _: event == "subprocess.Popen" and started.append(event))
+for case in [
+    ("BPE", "files", "none"), ("WordLevel", "iterator", "none"),
+    ("BPE", "files", "model"), ("BPE", "iterator", "tokenizer"),
+]:
+    expected = train(*case)
+    with memguard.guard("+120MB"):
+        assert train(*case) == expected, case
+
+from memguard._guard.adapters.tokenizer_training import _has_model_alone
+report(children=len(started), is_done_once=_has_model_alone(Tokenizer(models.BPE())))
+"""
+
+
+@pytest.mark.parametrize("is_legacy", [False, True])
+def test_training_changes_each_object_as_without_a_guard(
+    is_legacy, stdlib_corpus, legacy_env, tmp_path
+):
+    env = legacy_env if is_legacy else {}
+    outcome = run_python(TRAIN_AND_LOOK, stdlib_corpus, tmp_path / "part.txt", env=env)
+    assert outcome.facts == {"children": 4, "is_done_once": True}
+
+
+def test_training_a_shared_model_is_still_stopped(stdlib_corpus):
+    script = """
+        import sys
+        from tokenizers import Tokenizer, models, trainers
+        model = models.BPE()
+        try:
+            with memguard.guard("+100MB") as g:
+                Tokenizer(model).train([sys.argv[1]], trainers.BpeTrainer(show_progress=False))
+        except memguard.BudgetExceeded:
+            report(budget=g.budget)
+    """
+    outcome = run_python(script, stdlib_corpus, measure=True)
+    assert outcome.peak_bytes < outcome.facts["budget"] + 16 * MIB
 
 
 def test_an_error_in_training_is_the_users_own():

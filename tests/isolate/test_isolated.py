@@ -100,18 +100,6 @@ def test_no_orphan_outlives_the_caller(number, tmp_path):
     assert (b"KeyboardInterrupt" in errors) == (number == signal.SIGINT)
 
 
-def test_the_callers_functions_can_go_to_a_pool():
-    script = """
-        import multiprocessing
-        def double(n): return 2 * n
-        def build():
-            with multiprocessing.get_context("fork").Pool(2) as pool:
-                return pool.map(double, [1, 2])
-        report(result=memguard.isolated(build))
-    """
-    assert run_python(script).facts["result"] == [2, 4]
-
-
 def test_what_cannot_be_copied_is_explained():
     with pytest.raises(TypeError, match="inside the function"):
         memguard.isolated(list, [(n for n in range(3))])

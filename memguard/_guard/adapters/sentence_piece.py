@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from memguard._guard.adapters import Adapter
-from memguard._guard.offload import offload, packed_call
+from memguard._guard.offload import CannotOffload, names_a_descriptor, offload
 from memguard._guard.room import room_bytes
 
 _ITERATOR_NAMES = ("sentence_iterator", "sentence_reader")
@@ -20,16 +20,21 @@ class SentencePiece(Adapter):
 
 
 def _train(original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    if room_bytes() is None or len(arguments) > 1 or options.get("logstream"):
+    paths = (arguments, options.get("input"), options.get("model_prefix"))
+    is_tied_here = len(arguments) > 1 or options.get("logstream") or names_a_descriptor(paths)
+    if room_bytes() is None or is_tied_here:
         return original(*arguments, **options)
     plain = dict(options)
     writer = plain.pop("model_writer", None)
     iterators = [each for name in _ITERATOR_NAMES if (each := plain.pop(name, None)) is not None]
     flags = (bool(iterators), writer is not None)
-    call = packed_call(_train_in_child, arguments, plain, *flags, what="this training")
-    if call is None:
+    items = iterators[0] if iterators else ()
+    try:
+        result, model = offload(
+            _train_in_child, arguments, plain, *flags, items=items, what="this training"
+        )
+    except CannotOffload:
         return original(*arguments, **options)
-    result, model = offload(call, *iterators[:1])
     if writer is not None:
         writer.write(model)
     return result

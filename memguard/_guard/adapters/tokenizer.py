@@ -6,9 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from memguard._guard.adapters import Adapter, tokenizer_encoding, tokenizer_training
-from memguard._guard.scope import scopes_here
-
-_PLACEHOLDER_FROM = 10**19  # more than Rust's usize holds
+from memguard._sizes import PLACEHOLDER_LENGTH_FROM
 
 
 class Tokenizers(Adapter):
@@ -25,12 +23,16 @@ class Tokenizers(Adapter):
 
 
 def _explain_placeholder(original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    lengths = [*arguments[1:], options.get("length"), options.get("max_length")]
-    huge = [n for n in lengths if isinstance(n, (int, float)) and n >= _PLACEHOLDER_FROM]
-    if huge and scopes_here():
-        raise OverflowError(
+    """Only the library's own refusal is reworded: a huge length that it takes is left alone."""
+    try:
+        return original(*arguments, **options)
+    except (OverflowError, TypeError) as error:
+        lengths = [*arguments[1:], options.get("length"), options.get("max_length")]
+        huge = [n for n in lengths if isinstance(n, (int, float)) and n >= PLACEHOLDER_LENGTH_FROM]
+        if not huge:
+            raise
+        raise type(error)(
             f"max_length is {huge[0]:.0e}. That is transformers' placeholder for a tokenizer whose "
             "model_max_length is not set, and no real length. Pass one, such as max_length=512, "
             "with truncation=True"
-        )
-    return original(*arguments, **options)
+        ) from None

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
-from memguard._guard.offload import offload, packed_call
+from memguard._guard.offload import CannotOffload, offload
 from memguard._guard.room import require, room_bytes
 from memguard._sizes import KIB, MIB
 
@@ -154,8 +155,8 @@ def _call_alone(
     is_large = max(size_bytes, price.least_padding_bytes(1) // _MOST_COST) >= _OFFLOAD_FROM_BYTES
     if is_risky and is_large:
         state = (tokenizer, getattr(tokenizer, "encode_special_tokens", False), original.__name__)
-        if call := packed_call(_encode_in_child, *state, arguments, options, what="this text"):
-            return offload(call)
+        with suppress(CannotOffload):
+            return offload(_encode_in_child, *state, arguments, options, what="this text")
     return original(tokenizer, *arguments, **options)
 
 

@@ -1,27 +1,38 @@
-"""Trains a tokenizer in a child when the training might not fit, and copies the result back."""
+"""Trains a tokenizer in a child when the training might not fit.
+
+Training changes the model, the trainer and the tokenizer's special tokens, and those changes are
+copied back. A model cannot be changed in place from outside, though. So where something else holds
+the same model, the child only proves that the training fits, and it is then done again here.
+"""
 
 from __future__ import annotations
 
 import itertools
 import os
+import pickle
+import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from contextlib import suppress
+from typing import IO, Any
 
 from memguard._guard.adapters.tokenizer_encoding import text_bytes
-from memguard._guard.offload import offload, packed_call
+from memguard._guard.offload import CannotOffload, names_a_descriptor, offload
 from memguard._guard.room import room_bytes
+from memguard._host.scratch import scratch_folder
 
 # Peak bytes for each byte of text: BPE without a pre-tokenizer took 83-160, and Unigram 250.
 _MOST_COST = 1000
 _WHAT = "this tokenizer's training"
+_WORD_BYTES = 8
 
 
 def train(original: Callable[..., Any], tokenizer: Any, files: Any, trainer: Any = None) -> None:
     room = room_bytes()
     if room is not None and _may_exceed(files, room):
-        call = packed_call(_train_in_child, tokenizer, trainer, files, None, what=_WHAT)
-        if call:
-            return _adopt(tokenizer, offload(call))
+        with suppress(CannotOffload):
+            if _has_model_alone(tokenizer):
+                return _train_apart(tokenizer, trainer, files=files)
+            offload(_rehearse, tokenizer, trainer, files, None, what=_WHAT)
     original(tokenizer, files, trainer)
 
 
@@ -41,14 +52,21 @@ def train_from_iterator(
             if head_bytes * _MOST_COST > room:
                 break
         iterator = itertools.chain(head, map(_copyable, rest))
-        if head_bytes * _MOST_COST > room and (
-            call := packed_call(_train_in_child, tokenizer, trainer, None, length, what=_WHAT)
-        ):
-            return _adopt(tokenizer, offload(call, iterator))
+        with suppress(CannotOffload):
+            if head_bytes * _MOST_COST > room and _has_model_alone(tokenizer):
+                return _train_apart(tokenizer, trainer, items=iterator, length=length)
+            if head_bytes * _MOST_COST > room:
+                with scratch_folder() as folder, open(os.path.join(folder, "items"), "w+b") as file:
+                    items = _recorded(iterator, file)
+                    offload(_rehearse, tokenizer, trainer, None, length, items=items, what=_WHAT)
+                    original(tokenizer, _replayed(file), trainer, length)
+                    return
     original(tokenizer, iterator, trainer, length)
 
 
 def _may_exceed(files: Any, room: int) -> bool:
+    if not isinstance(files, (list, tuple)) or names_a_descriptor(files):
+        return False
     try:
         is_plain = all(map(os.path.isfile, files))
         return is_plain and sum(map(os.path.getsize, files)) * _MOST_COST > room
@@ -61,18 +79,72 @@ def _copyable(item: Any) -> Any:
     return item if isinstance(item, str) or not isinstance(item, Iterable) else list(item)
 
 
+def _recorded(items: Iterable[Any], file: IO[bytes]) -> Iterator[Any]:
+    for item in items:
+        pickle.dump(item, file)
+        yield item
+
+
+def _replayed(file: IO[bytes]) -> Iterator[Any]:
+    file.seek(0)
+    with suppress(EOFError):
+        while True:
+            yield pickle.load(file)
+
+
+def _has_model_alone(tokenizer: Any) -> bool:
+    """True only if it is certain that no other object refers to the tokenizer's model.
+
+    Each `tokenizer.model` is a new object that points to one count of the model's holders. The
+    count is recognised by its rising by one with each such object. It is read through /proc, where
+    a wrong address is an error and no crash.
+    """
+
+    def word_at(address: int) -> int:
+        memory.seek(address)
+        return int.from_bytes(memory.read(_WORD_BYTES), sys.byteorder)
+
+    with (
+        suppress(OSError, OverflowError, ValueError),
+        open("/proc/self/mem", "rb", buffering=0) as memory,
+    ):
+        handles, counts = [], []
+        for _ in range(3):
+            handles.append(tokenizer.model)
+            counts.append(word_at(word_at(id(handles[-1]) + object.__basicsize__)))
+        return counts == [2, 3, 4]
+    return False
+
+
+def _train_apart(
+    tokenizer: Any,
+    trainer: Any,
+    *,
+    files: Any = None,
+    items: Iterable[Any] = (),
+    length: int | None = None,
+) -> None:
+    """The tokenizer's other parts stay in place, since the user may hold them too."""
+    model, trainer_state = offload(
+        _train_in_child, tokenizer, trainer, files, length, items=items, what=_WHAT
+    )
+    tokenizer.model = model
+    if trainer is not None:
+        trainer.__setstate__(trainer_state)
+        tokenizer.add_special_tokens(trainer.special_tokens)
+
+
 def _train_in_child(
     items: Iterator[Any], tokenizer: Any, trainer: Any, files: Any, length: int | None
-) -> Any:
+) -> tuple[Any, bytes | None]:
+    _rehearse(items, tokenizer, trainer, files, length)
+    return tokenizer.model, trainer and trainer.__getstate__()
+
+
+def _rehearse(
+    items: Iterator[Any], tokenizer: Any, trainer: Any, files: Any, length: int | None
+) -> None:
     if files is None:
         tokenizer.train_from_iterator(items, trainer, length)
     else:
         tokenizer.train(files, trainer)
-    return tokenizer.__getstate__()
-
-
-def _adopt(tokenizer: Any, state: bytes) -> None:
-    splits_special = getattr(tokenizer, "encode_special_tokens", False)  # not part of the state
-    tokenizer.__setstate__(state)
-    if splits_special:
-        tokenizer.encode_special_tokens = True

@@ -1,0 +1,69 @@
+"""The caller's side of a worker: a Python child that makes one call, by way of a folder."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import IO, Any
+
+from memguard._process import parcel, worker
+from memguard._process.child import Child, Sink
+
+# -c would put the working folder first, where a user's file could shadow json.
+_BOOT = (
+    "import sys; sys.path[:] = [p for p in sys.path if p]; import json;"
+    "sys.path[:], arguments = json.loads(sys.argv[1]);"
+    f"from {worker.__name__} import serve; serve(*arguments)"
+)
+# A fresh module, so that no name of the caller's script is taken.
+_BOOT = f"exec({_BOOT!r}, {{}})"
+
+
+def send_call(function: object, args: tuple[Any, ...], kwargs: dict[str, Any], folder: str) -> None:
+    try:
+        parcel.send((function, args, kwargs), os.path.join(folder, "call"))
+    except (MemoryError, OSError):
+        raise
+    except Exception as error:
+        raise TypeError(
+            f"the call cannot be copied to a child process ({error}). Open files, locks and "
+            "generators must be made inside the function"
+        ) from error
+
+
+def start_worker(folder: str, *, env: Mapping[str, str] = os.environ, **options: Any) -> Child:
+    """It imports what this process would. `options` are those of `Child`."""
+    home = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    path = [*(entry for entry in sys.path if isinstance(entry, str)), home]
+    plan = json.dumps([path, [folder, list(map(str, sys.argv)), _chosen_start_method()]])
+    env = {**env, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}  # a kill loses no output
+    return Child([sys.executable, "-c", _BOOT, plan], env=env, **options)
+
+
+def _chosen_start_method() -> str | None:
+    multiprocessing: Any = sys.modules.get("multiprocessing")
+    method: str | None = multiprocessing and multiprocessing.get_start_method(allow_none=True)
+    return method if method and method != multiprocessing.get_all_start_methods()[0] else None
+
+
+def own_sinks() -> tuple[Sink | None, Sink | None]:
+    """A notebook's or a test's streams are not the descriptors that a child would inherit."""
+    return _sink(sys.stdout, 1), _sink(sys.stderr, 2)
+
+
+def _sink(stream: IO[str] | None, descriptor: int) -> Sink | None:
+    if stream is None:
+        return None
+    with suppress(OSError, ValueError, AttributeError):
+        stream.flush()
+        if stream.fileno() == descriptor and stream in (sys.__stdout__, sys.__stderr__):
+            return None
+
+    def write(text: str) -> None:
+        stream.write(text)
+        stream.flush()
+
+    return write

@@ -1,0 +1,109 @@
+"""Lets a worker's pools find the functions and classes of the caller's script or notebook.
+
+multiprocessing sends a function by its name, and the caller's `__main__` is not in the worker:
+what it defined arrived as nameless copies. So `__main__` looks such a name up on demand. A fork
+inherits that. A spawned process imports a stand-in for the script, which loads a copy from a file.
+The script itself never runs again, so it needs no `if __name__ == "__main__"`.
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+import pickle
+import sys
+import tempfile
+import types
+from typing import Any
+
+from memguard._process import parcel
+
+_STAND_IN = """\
+def __getattr__(name):
+    if name.startswith("__"):
+        raise AttributeError(name)
+    from memguard._process.definitions import find
+    return find({folder!a}, name)
+"""
+# multiprocessing imports one of these when it first starts a process that is no fork.
+_SPAWNERS = ("popen_spawn_posix", "popen_spawn_win32", "popen_forkserver")
+
+_found: dict[str, object] = {}
+_saved: set[str] = set()
+# The globals of all that was loaded, so that a task sees what the pool's initializer has set.
+_namespace: dict[str, Any] = {"__name__": "__main__"}
+
+
+def serve_from(folder: str) -> None:
+    path, source = os.path.join(folder, "main.py"), _STAND_IN.format(folder=folder)
+    os.makedirs(os.path.join(folder, "main"), exist_ok=True)
+    with open(path, "w", encoding="ascii") as file:
+        file.write(source)
+    main = vars(sys.modules["__main__"])
+    main["__file__"] = path
+    exec(source, main)
+
+
+def find(folder: str, name: str) -> object:
+    path = os.path.join(folder, "main", name.encode().hex())  # some file systems ignore case
+    if name not in _found:
+        _found[name] = _defined_here(name) or _load(name, path)
+    if name not in _saved and _has_spawned():
+        if not os.path.exists(path):
+            _save(_found[name], path)
+        _saved.add(name)
+    return _found[name]
+
+
+def _defined_here(name: str) -> object | None:
+    """What the name is bound to where `__main__`'s functions look, else the newest of that name."""
+    newest = None
+    for each in reversed(gc.get_objects()):
+        is_function = type(each) is types.FunctionType
+        if is_function and each.__globals__.get("__name__") == "__main__":
+            bound: object = each.__globals__.get(name)
+            if callable(bound) and getattr(bound, "__qualname__", None) == name:
+                return bound
+        is_named = (is_function or issubclass(type(each), type)) and each.__qualname__ == name
+        if is_named and newest is None and each.__module__ == "__main__":
+            newest = each
+    return newest
+
+
+def _has_spawned() -> bool:
+    packages = ("multiprocessing", "multiprocess")
+    return any(f"{package}.{name}" in sys.modules for package in packages for name in _SPAWNERS)
+
+
+def _save(definition: object, path: str) -> None:
+    descriptor, partial = tempfile.mkstemp(dir=os.path.dirname(path))
+    with open(descriptor, "wb") as file:
+        _SharingPickler(file, protocol=5).dump(definition)
+    os.replace(partial, path)
+
+
+def _load(name: str, path: str) -> object:
+    if not os.path.exists(path):
+        raise AttributeError(f"module '__main__' has no attribute {name!r}")
+    before = dict(_namespace)
+    try:
+        with open(path, "rb") as file:
+            return pickle.load(file)
+    finally:
+        _namespace.update(before)
+
+
+def _shared_namespace() -> dict[str, Any]:
+    return _namespace
+
+
+class _SharedNamespace:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _shared_namespace, ()
+
+
+class _SharingPickler(parcel.Pickler):
+    def reducer_override(self, value: object) -> Any:
+        if type(value) is types.FunctionType and value.__globals__.get("__name__") == "__main__":
+            self.globals_ref.setdefault(id(value.__globals__), _SharedNamespace())
+        return super().reducer_override(value)

@@ -1,0 +1,73 @@
+"""What a process gets from its parent besides its arguments, and Python's changes to that."""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from memguard._host import procfs
+
+# Python ignores these from its start, and keeps no note of what they were.
+_IGNORED_BY_PYTHON = ("SIGPIPE", "SIGXFSZ")
+
+
+class Inheritance(NamedTuple):
+    environment: list[bytes]  # NAME=value
+    ignored_signals: list[int]
+    blocked_signals: list[int]
+    descriptors: list[int]  # besides the three standard ones
+
+
+def usual(env: Mapping[str, str] | None = None) -> Inheritance:
+    """What `subprocess` would hand down from this thread."""
+    pairs = (os.environ if env is None else env).items()
+    ours = {getattr(signal, name, None) for name in _IGNORED_BY_PYTHON}
+    ignored = [n for n in signal.valid_signals() - ours if signal.getsignal(n) == signal.SIG_IGN]
+    has_masks = hasattr(signal, "pthread_sigmask")
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, []) if has_masks else ()
+    return Inheritance(
+        [os.fsencode(f"{name}={value}") for name, value in pairs],
+        [int(number) for number in ignored if number],
+        [int(number) for number in blocked],
+        [],
+    )
+
+
+def as_received() -> Inheritance:
+    """What this process was itself started with. Under LANG=C, Python has since set LC_CTYPE."""
+    now = usual()
+    environment = procfs.read("/proc/self/environ")
+    is_known = environment or os.path.exists("/proc/self/environ")
+    return now._replace(
+        environment=environment.split(b"\0")[:-1] if is_known else now.environment,
+        descriptors=[each for each in inheritable_descriptors() if each > 2],
+    )
+
+
+def inheritable_descriptors() -> list[int]:
+    """Python's own files are not among them."""
+    descriptors = []
+    for name in os.listdir("/dev/fd") if os.path.isdir("/dev/fd") else ():
+        with suppress(OSError):  # the listing's own is closed by now
+            if os.get_inheritable(int(name)):
+                descriptors.append(int(name))
+    return sorted(descriptors)
+
+
+def above_standard(descriptor: int) -> int:
+    """Where a standard stream is closed, a new descriptor would take its number."""
+    taken = []
+    while descriptor <= 2:
+        taken.append(descriptor)
+        descriptor = os.dup(descriptor)
+    for each in taken:
+        os.close(each)
+    return descriptor
+
+
+def private_pipe() -> tuple[int, int]:
+    reading, writing = os.pipe()
+    return above_standard(reading), above_standard(writing)
