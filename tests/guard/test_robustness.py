@@ -21,6 +21,12 @@ def test_a_stop_harms_no_library(name):
     assert budgets.stop_count > 0, "nothing was stopped"
 
 
+@pytest.mark.native
+def test_the_nth_request_is_really_refused():
+    (result,) = sweep({"dict": OPERATIONS["dict"]}, ["nth"], THINNED)
+    assert not result.fault and result.stop_count > 0, result
+
+
 def test_trips_at_random_moments():
     outcome = run_command([sys.executable, stress.__file__, 600, 0])
     assert outcome.status == 0, outcome.stderr[-3000:]

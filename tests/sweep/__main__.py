@@ -47,7 +47,8 @@ def main(names, libraries, is_slice, without, modes, candidate, is_listing, job_
         is_thinned = any(n < getattr(Settings, k) for k, n in counts.items() if "count" in k)
         if names or libraries or is_slice or is_thinned:
             raise click.UsageError("--record needs the whole sweep: choose no part of it")
-        libraries, modes, env = [candidate], ("budgets", "nth"), {"MEMGUARD_SWEEPING": candidate}
+        libraries = LIBRARIES if candidate == "python" else [candidate]  # they all run on it
+        modes, env = ("budgets", "nth"), {"MEMGUARD_SWEEPING": candidate}
     operations = _select([*names, *(SLICE if is_slice else ())], libraries, without)
     if is_listing:
         for name, operation in operations.items():

@@ -2,12 +2,15 @@
 
 from functools import partial
 
-from sweep.catalogue.inputs import CSV, INTEGERS, JSON_LINES, PURGING, RECORDS
+from sweep.catalogue.inputs import CSV, INTEGERS, JSON_LINES, RECORDS
 from sweep.operation import Operation
 
 pandas = partial(Operation, "pandas numpy")
 pandas_with_arrow = partial(Operation, "pandas numpy pyarrow")  # which holds text, from pandas 3
-polars = partial(Operation, "polars", env=PURGING)
+# Its allocator keeps freed pages, so that after a first run no budget would be reached.
+polars = partial(
+    Operation, "polars", env={"_RJEM_MALLOC_CONF": "dirty_decay_ms:0,muzzy_decay_ms:0"}
+)
 
 PANDAS = INTEGERS + "import pandas as pd; f = pd.DataFrame({'k': a % 50_000, 'v': a})\n"
 TEXTS = PANDAS + "t = pd.DataFrame({'k': a[:60_000], 's': [f'w{n} ' * 25 for n in a[:60_000]]})\n"

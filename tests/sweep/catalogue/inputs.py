@@ -14,9 +14,3 @@ BLOB = "blob = b''.join(b'%07d ' % n * 512 for n in range(5000))\n"  # 20 MB tha
 NUMPY = "import io, numpy as np; rng = np.random.default_rng(0)\n"
 INTEGERS = NUMPY + "a = rng.integers(0, 10**6, 10**6)\n"
 MATRIX = NUMPY + "m = rng.integers(0, 9, (1500, 1500)).astype(float)\n"  # its sums are exact
-
-# These libraries' own allocators keep freed pages. After a first run, no budget would be reached.
-PURGING = {
-    "_RJEM_MALLOC_CONF": "dirty_decay_ms:0,muzzy_decay_ms:0",  # polars
-    "MIMALLOC_PURGE_DELAY": "0",  # tokenizers
-}

@@ -5,11 +5,11 @@ from functools import partial
 from sweep.catalogue.inputs import NUMPY
 from sweep.operation import Operation
 
-cv2 = partial(Operation, "cv2")
-pillow = partial(Operation, "PIL")
+cv2 = partial(Operation, "cv2 numpy")
+pillow = partial(Operation, "PIL numpy")
 skimage = partial(Operation, "skimage scipy numpy")
-soundfile = partial(Operation, "soundfile")
-av = partial(Operation, "av")
+soundfile = partial(Operation, "soundfile numpy")
+av = partial(Operation, "av numpy")
 
 PIXELS = NUMPY + "pixels = rng.integers(0, 255, (200, 200, 3), 'uint8').repeat(9, 0).repeat(9, 1)\n"
 OPENCV = PIXELS + "import cv2\n"
@@ -53,7 +53,7 @@ OPERATIONS = {
         SOUND + "import soundfile as sf", "sf.write('a.flac', wave, 16_000); sf.read('a.flac')"
     ),
     "soxr_resample": Operation(
-        "soxr", SOUND + "import soxr", "soxr.resample(wave, 16_000, 32_000)"
+        "soxr numpy", SOUND + "import soxr", "soxr.resample(wave, 16_000, 32_000)"
     ),
     "av_video": av(
         PIXELS + "import av; small = pixels[:480, :640].copy()",

@@ -11,7 +11,7 @@ with db.begin(write=True) as change: change.put(b'earlier', b'data')
 
 OPERATIONS = {
     "h5py_arrays": Operation(
-        "h5py",
+        "h5py numpy",
         MATRIX + "import h5py",
         """
         with h5py.File(file := io.BytesIO(), 'w') as out:
@@ -21,7 +21,7 @@ OPERATIONS = {
         """,
     ),
     "h5py_strings": Operation(
-        "h5py",
+        "h5py numpy",
         "import h5py; texts = [f'word {n} ' * 40 for n in range(30_000)]",
         """
         with h5py.File('t.h5', 'w') as out: out['t'] = texts
@@ -32,13 +32,15 @@ OPERATIONS = {
     "zarr": Operation(
         "zarr numpy",
         MATRIX + "import zarr",
-        "z = zarr.zeros(shape=m.shape, chunks=(500, 1500), dtype='f8'); z[:] = m; z[:]",
+        "z = zarr.zeros(shape=m.shape, chunks=(500, 1500), dtype='f8'); z[:] = m; z[:], z[:]",
     ),
     "safetensors": Operation(
-        "safetensors", MATRIX + "from safetensors.numpy import load, save", "load(save({'m': m}))"
+        "safetensors numpy",
+        MATRIX + "from safetensors.numpy import load, save",
+        "load(save({'m': m}))",
     ),
     "safetensors_file": Operation(
-        "safetensors",
+        "safetensors numpy",
         MATRIX + "from safetensors.numpy import load_file, save_file",
         "save_file({'m': m}, 'm'); load_file('m')",
     ),

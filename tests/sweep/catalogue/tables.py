@@ -6,7 +6,7 @@ from sweep.catalogue.inputs import CSV, INTEGERS, JSON_LINES, RECORDS
 from sweep.operation import Operation
 
 arrow = partial(Operation, "pyarrow")
-datasets = partial(Operation, "datasets pyarrow")
+datasets = partial(Operation, "datasets pyarrow numpy")
 duckdb = partial(Operation, "duckdb")
 
 ARROW = INTEGERS + (

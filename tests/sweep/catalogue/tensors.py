@@ -6,7 +6,7 @@ from sweep.catalogue.inputs import NUMPY
 from sweep.operation import Operation
 
 torch = partial(Operation, "torch")
-tensorflow = partial(Operation, "tensorflow")
+tensorflow = partial(Operation, "tensorflow numpy")
 
 TORCH = "import io, torch; torch.manual_seed(0); x = torch.rand(1500, 1500)\n"
 TENSORFLOW = "import tensorflow as tf\n"
@@ -56,7 +56,7 @@ OPERATIONS = {
         """,
     ),
     "faiss_flat": Operation(
-        "faiss",
+        "faiss numpy",
         VECTORS + "import faiss",
         """
         index = faiss.IndexFlatIP(128)
@@ -65,7 +65,7 @@ OPERATIONS = {
         """,
     ),
     "faiss_inverted": Operation(
-        "faiss",
+        "faiss numpy",
         VECTORS + "import faiss",
         """
         index = faiss.index_factory(128, 'IVF8,Flat')
@@ -74,7 +74,7 @@ OPERATIONS = {
         """,
     ),
     "usearch": Operation(
-        "usearch",
+        "usearch numpy",
         NUMPY + "from usearch.index import Index; v = rng.random((400, 8192), dtype='float32')",
         """
         index = Index(ndim=8192, dtype='f32', connectivity=2, expansion_add=2)

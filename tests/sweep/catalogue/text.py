@@ -2,10 +2,10 @@
 
 from functools import partial
 
-from sweep.catalogue.inputs import LINES, PURGING, TEXT
+from sweep.catalogue.inputs import LINES, TEXT
 from sweep.operation import Operation
 
-tokenizers = partial(Operation, "tokenizers", env=PURGING)
+tokenizers = partial(Operation, "tokenizers")
 sentencepiece = partial(Operation, "sentencepiece")
 
 FAST = (
@@ -25,7 +25,10 @@ pieces = train(lines)
 PAGE = "page = '<r>' + ''.join(f'<p id=\"n{n}\">word {n}</p>' for n in range(40_000)) + '</r>'\n"
 
 OPERATIONS = {
-    "tokenizers_encode": tokenizers(FAST, "tok.encode_batch(lines[:2000])"),
+    "tokenizers_encode": tokenizers(
+        FAST + "; tok.enable_padding(length=512)", "tok.encode_batch(lines[:600])"
+    ),
+    "tokenizers_one_text": tokenizers(FAST, "tok.encode(' '.join(lines[:900]))"),
     "tokenizers_load": tokenizers(
         FAST + "; saved = tok.to_str()", "tk.Tokenizer.from_str(saved).to_str()"
     ),
