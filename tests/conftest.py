@@ -31,8 +31,7 @@ def legacy_env():
     """The environment in which a child sees the versions in legacy-requirements.txt."""
     folder = Path(sys.prefix, "legacy")
     assert folder.is_dir(), f"{folder} is missing: `make test` installs it"
-    path = [str(folder), *filter(None, [os.environ.get("PYTHONPATH")])]
-    return {"PYTHONPATH": os.pathsep.join(path)}
+    return {"PYTHONPATH": str(folder)}
 
 
 @pytest.fixture(params=["libtcmalloc_minimal.so.4", "libjemalloc.so.2"])

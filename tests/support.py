@@ -63,6 +63,12 @@ def _tree_bytes(pids, peak_bytes):
     return first if first <= peak_bytes else min(first, proportional())
 
 
+def _environment_with(changes):
+    """PYTHONPATH is added to, as it may be how memguard itself is found."""
+    paths = [str(each["PYTHONPATH"]) for each in (changes, os.environ) if each.get("PYTHONPATH")]
+    return {**os.environ, **changes, **({"PYTHONPATH": os.pathsep.join(paths)} if paths else {})}
+
+
 def run_command(command, *, env=None, cwd=None, timeout_s=200, measure=False):
     """Run a command to its end. To `measure` its tree's memory, poll about every millisecond."""
     with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
@@ -72,7 +78,7 @@ def run_command(command, *, env=None, cwd=None, timeout_s=200, measure=False):
             stdout=stdout,
             stderr=stderr,
             cwd=cwd,
-            env={**os.environ, **(env or {})},
+            env=_environment_with(env or {}),
         )
         tree, peak_bytes, listed_at = [child], 0, 0.0
         deadline = time.monotonic() + timeout_s
