@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import importlib
+import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -79,26 +80,57 @@ class MemguardWarning(UserWarning):
 
 # A class name anywhere in the error's ancestry, and the text that marks it as lack of memory.
 _OUT_OF_MEMORY_SIGNS = (
+    ("MemoryError", ""),
+    ("BudgetExceeded", ""),
+    ("OSError", f"[Errno {errno.ENOMEM}]"),
     ("RuntimeError", "DefaultCPUAllocator"),
-    ("RuntimeError", "CUDA out of memory"),
-    ("RuntimeError", "CUDA error: out of memory"),
+    ("RuntimeError", "out of memory"),  # torch on CUDA and MPS
+    ("AcceleratorError", "out of memory"),
     ("RuntimeError", "std::bad_alloc"),
     ("OutOfMemoryError", ""),
     ("ResourceExhaustedError", ""),
     ("JaxRuntimeError", "RESOURCE_EXHAUSTED"),
     ("XlaRuntimeError", "RESOURCE_EXHAUSTED"),
     ("ParserError", "out of memory"),
+    ("OutOfMemoryException", ""),  # DuckDB
+    ("error", "Insufficient memory"),  # OpenCV
 )
+# Arrow's 32-bit offsets have run out, which smaller batches cure as well.
+_ARROW_OVERFLOW_SIGNS = (
+    ("ArrowInvalid", "offset overflow"),
+    ("ArrowCapacityError", ""),
+    ("OverflowError", "There was an overflow with type"),  # how datasets rewords the two
+)
+_ERROR_LINE = re.compile(r"^(?:\[rank\d+\]: )?([\w.]+)(?:: (.*))?$", re.MULTILINE)
 
 
 def is_out_of_memory(error: BaseException) -> bool:
     """True if this error itself is some library's way to say that memory ran out."""
-    if isinstance(error, MemoryError):
-        return True
     if isinstance(error, OSError):
         return error.errno == errno.ENOMEM
+    return _has_sign(error, _OUT_OF_MEMORY_SIGNS)
+
+
+def is_arrow_overflow(error: BaseException) -> bool:
+    return _has_sign(error, _ARROW_OVERFLOW_SIGNS)
+
+
+def _has_sign(error: BaseException, signs: tuple[tuple[str, str], ...]) -> bool:
     ancestry = {cls.__name__ for cls in type(error).__mro__}
-    return any(name in ancestry and text in str(error) for name, text in _OUT_OF_MEMORY_SIGNS)
+    return any(name in ancestry and (not text or text in str(error)) for name, text in signs)
+
+
+def size_error_line(output: str) -> str | None:
+    """The line of the last traceback in `output` that tells of either kind of error.
+
+    Text has no ancestry, so a subclass is known by the end of its name.
+    """
+    last_traceback = output.replace("\r", "").rpartition("Traceback (most recent call last):")[2]
+    for match in _ERROR_LINE.finditer(last_traceback):
+        for name, text in (*_OUT_OF_MEMORY_SIGNS, *_ARROW_OVERFLOW_SIGNS):
+            if match[1].endswith(name) and text in (match[2] or ""):
+                return match[0]
+    return None
 
 
 def error_chain(error: BaseException | None) -> Iterator[BaseException]:

@@ -17,6 +17,12 @@ class Budget(NamedTuple):
     bytes: int
     source: str  # reads well after "the budget of 2 GiB (...)"
     is_detected: bool = False  # set by what can be had here, not by the user
+    is_share: bool = False
+
+    @property
+    def rests_on_limit(self) -> bool:
+        """True if a stop at this budget should say how to overrule the detected limit."""
+        return self.is_detected or self.is_share
 
 
 def resolve_budget(
@@ -42,7 +48,7 @@ def resolve_budget(
         source = f"{spec.text} above {format_bytes(used_bytes)} in use"
     if capped and budget_bytes > possible_bytes:
         return Budget(possible_bytes, f"{source}{origin}, capped at {possible}", is_detected=True)
-    return Budget(budget_bytes, source + origin)
+    return Budget(budget_bytes, source + origin, is_share=spec.kind == "share")
 
 
 def margin_bytes(budget_bytes: int, used_bytes: int) -> int:

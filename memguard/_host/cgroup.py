@@ -32,7 +32,13 @@ class Group(NamedTuple):
         name = "memory.current" if self.version == 2 else "memory.usage_in_bytes"
         charged_bytes, stat = self._number(name) or 0, self._read("memory.stat")
         fields = _RECLAIMABLE_FIELDS[self.version]
-        return max(0, charged_bytes - sum(procfs.field(stat, name) or 0 for name in fields))
+        used_bytes = charged_bytes - sum(procfs.field(stat, name) or 0 for name in fields)
+        if self.version == 2:
+            return max(0, used_bytes)
+        # v1 has one figure for the kernel's memory, which is mostly caches of names and inodes.
+        kernel_bytes = self._number("memory.kmem.usage_in_bytes") or 0
+        own_bytes = sum(procfs.field(stat, name) or 0 for name in (b"total_rss ", b"total_shmem "))
+        return max(0, used_bytes - kernel_bytes, min(own_bytes, used_bytes))
 
     def oom_kill_count(self) -> int | None:
         name = "memory.events" if self.version == 2 else "memory.oom_control"

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import functools
 import os
+import re
+import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import psutil
 
-from memguard._host import procfs
+from memguard._host import declared, procfs
 from memguard._host.cgroup import Group, find_groups
+from memguard._host.declared import Claim
 from memguard._host.tree import tree_use_bytes
 from memguard._sizes import MIB
 
@@ -20,6 +23,10 @@ _RESERVE_BYTES, _RESERVE_SHARE, _LARGEST_RESERVE_BYTES = 32 * MIB, 0.01, 256 * M
 # Colab is reported to kill at about 12 of its 12.7 GiB.
 _COLAB_RESERVE_BYTES = 700 * MIB
 _REDISCOVER_EVERY_S = 5
+_ZFS_FIGURE = re.compile(rb"^(size|c_min) +\d+ +(\d+)$", re.MULTILINE)
+
+# For each error that comes from a detected limit.
+OVERRULE_HINT = f"If that limit is wrong, set ${declared.VARIABLE} to the real one, or to none."
 
 
 class Limit(NamedTuple):
@@ -27,27 +34,67 @@ class Limit(NamedTuple):
     source: str  # where that limit comes from
     headroom_bytes: int  # what can still be had, under all limits
     headroom_source: str = ""  # the limit that leaves the least
+    fatal_bytes: int = sys.maxsize  # taking more than this, the kernel must kill; never too low
+    doubted: tuple[Claim, ...] = ()  # limits that were seen and are not believed
+
+
+class _Machine(NamedTuple):
+    total_bytes: int
+    available_bytes: int
+    most_available_bytes: int  # if every cache were dropped
+    free_swap_bytes: int
 
 
 def detect_limit(
     *, used_bytes: int | None = None, root: str = "", environ: Mapping[str, str] = os.environ
 ) -> Limit:
     """Read the limits now. `used_bytes` saves measuring the tree; `root` is put before paths."""
-    place = _place(environ)
-    limits = []
+    place, machine = _place(environ), _machine(root)
+    limits, fatal_bytes = [], machine.most_available_bytes
     for group, limit_bytes in _limited_groups(root, int(time.monotonic() / _REDISCOVER_EVERY_S)):
-        source = f"the cgroup v{group.version} limit{place}"
-        limits.append(_limit(limit_bytes, source, limit_bytes - group.used_bytes()))
-    total_bytes, available_bytes = _machine_bytes(root)
-    if place == " on Colab" and not any(limit.limit_bytes < total_bytes for limit in limits):
-        available_bytes -= _COLAB_RESERVE_BYTES - _reserve_bytes(total_bytes)
-    limits.append(_limit(total_bytes, f"the machine's RAM{place}", available_bytes))
-    for limit_bytes, source in _declared_limits(environ):
-        used_bytes = tree_use_bytes() if used_bytes is None else used_bytes
-        limits.append(_limit(limit_bytes, source, limit_bytes - used_bytes))
+        free_bytes = limit_bytes - group.used_bytes()
+        limits.append(_limit(limit_bytes, f"the cgroup v{group.version} limit{place}", free_bytes))
+        fatal_bytes = min(fatal_bytes, max(free_bytes, 0))
+    has_cgroup = any(limit.limit_bytes < machine.total_bytes for limit in limits)
+    available_bytes = machine.available_bytes
+    if place == " on Colab" and not has_cgroup:
+        available_bytes -= _COLAB_RESERVE_BYTES - _reserve_bytes(machine.total_bytes)
+    limits.append(_limit(machine.total_bytes, f"the machine's RAM{place}", available_bytes))
+
+    claims = list(declared.claims(environ))
+    users_bytes = declared.users_limit_bytes(environ, machine.total_bytes)
+    if used_bytes is None:
+        used_bytes = tree_use_bytes() if claims or users_bytes else 0
+    if users_bytes:
+        source = f"${declared.VARIABLE}"
+        seen = [Claim(each.limit_bytes, each.source) for each in limits] + claims
+        overruled = tuple(each._replace(doubt=f"{source} overrules it") for each in seen)
+        return _limit(users_bytes, source, users_bytes - used_bytes)._replace(doubted=overruled)
+    claims = [_judged(claim, used_bytes, has_cgroup) for claim in claims]
+    limits += [
+        _limit(claim.limit_bytes, claim.source, claim.limit_bytes - used_bytes)
+        for claim in claims
+        if not claim.doubt
+    ]
     lowest = min(limits, key=lambda limit: limit.limit_bytes)
     tightest = min(limits, key=lambda limit: limit.headroom_bytes)
-    return lowest._replace(headroom_bytes=tightest.headroom_bytes, headroom_source=tightest.source)
+    return Limit(
+        lowest.limit_bytes,
+        lowest.source,
+        tightest.headroom_bytes,
+        tightest.source,
+        min(fatal_bytes + machine.free_swap_bytes, sys.maxsize),
+        tuple(claim for claim in claims if claim.doubt),
+    )
+
+
+def _judged(claim: Claim, used_bytes: int, has_cgroup: bool) -> Claim:
+    """A runaway gains nothing by jumping past a claim: its budget was capped when it began."""
+    if has_cgroup and not claim.doubt:
+        return claim._replace(doubt="the cgroup's limit is the one that is enforced")
+    if used_bytes > claim.limit_bytes and not claim.doubt:
+        return claim._replace(doubt="this process is already past it")
+    return claim
 
 
 def oom_kill_count(root: str = "") -> int | None:
@@ -60,7 +107,7 @@ def oom_kill_count(root: str = "") -> int | None:
 
 
 def _limit(limit_bytes: int, source: str, free_bytes: int) -> Limit:
-    return Limit(limit_bytes, source, max(0, free_bytes - _reserve_bytes(limit_bytes)))
+    return Limit(limit_bytes, source, max(0, free_bytes - _reserve_bytes(limit_bytes)), source)
 
 
 def _reserve_bytes(limit_bytes: int) -> int:
@@ -75,14 +122,21 @@ def _limited_groups(root: str, _period: int) -> list[tuple[Group, int]]:
     return [(group, limit_bytes) for limit_bytes, group in by_limit.items() if limit_bytes]
 
 
-def _machine_bytes(root: str) -> tuple[int, int]:
+def _machine(root: str) -> _Machine:
     meminfo = procfs.read(f"{root}/proc/meminfo")
     total_bytes = procfs.field(meminfo, b"MemTotal:")
     available_bytes = procfs.field(meminfo, b"MemAvailable:")
     if total_bytes is None or available_bytes is None:
         memory = psutil.virtual_memory()
-        return memory.total, memory.available
-    return total_bytes, available_bytes
+        return _Machine(memory.total, memory.available, sys.maxsize, sys.maxsize)
+    # ZFS gives its cache back on demand, yet MemAvailable leaves it out.
+    zfs = dict(_ZFS_FIGURE.findall(procfs.read(f"{root}/proc/spl/kstat/zfs/arcstats")))
+    zfs_bytes = max(0, int(zfs.get(b"size", 0)) - int(zfs.get(b"c_min", 0)))
+    kinds = (b"MemFree:", b"Active(file):", b"Inactive(file):", b"SReclaimable:")
+    most_bytes = max(available_bytes, sum(procfs.field(meminfo, kind) or 0 for kind in kinds))
+    swap_bytes = procfs.field(meminfo, b"SwapFree:") or 0
+    available_bytes = min(available_bytes + zfs_bytes, total_bytes)
+    return _Machine(total_bytes, available_bytes, most_bytes + zfs_bytes, swap_bytes)
 
 
 def _place(environ: Mapping[str, str]) -> str:
@@ -92,18 +146,3 @@ def _place(environ: Mapping[str, str]) -> str:
     if "COLAB_RELEASE_TAG" in environ or "COLAB_GPU" in environ:
         return " on Colab"
     return " of the Slurm job" if "SLURM_JOB_ID" in environ else ""
-
-
-def _declared_limits(environ: Mapping[str, str]) -> Iterator[tuple[int, str]]:
-    """Limits that a scheduler may enforce by polling, with no cgroup. 0 means none."""
-
-    def number(name: str) -> int:
-        text = environ.get(name, "").strip()
-        return int(text) if text.isascii() and text.isdigit() and len(text) < 20 else 0
-
-    if per_node_mib := number("SLURM_MEM_PER_NODE"):
-        yield per_node_mib * MIB, "Slurm's SLURM_MEM_PER_NODE"
-    elif per_cpu_mib := number("SLURM_MEM_PER_CPU") * number("SLURM_CPUS_ON_NODE"):
-        yield per_cpu_mib * MIB, "Slurm's SLURM_MEM_PER_CPU"
-    if hub_bytes := number("MEM_LIMIT"):
-        yield hub_bytes, "JupyterHub's MEM_LIMIT"

@@ -28,7 +28,7 @@ def allocator() -> tuple[str, Callable[[], object]]:
     """The name of the allocator behind malloc, and the call that trims it."""
     if sys.platform == "win32":
         return "system", lambda: None
-    libc = ctypes.CDLL(None)
+    libc = ctypes.PyDLL(None)  # keeps the GIL, so that a runaway does not go on during a trim
     if hasattr(libc, "MallocExtension_ReleaseFreeMemory"):
         return "tcmalloc", libc.MallocExtension_ReleaseFreeMemory
     if hasattr(libc, "mallctl"):

@@ -4,16 +4,23 @@ from __future__ import annotations
 
 import mmap
 import os
+import re
 from typing import NamedTuple
 
 import psutil
 
 from memguard._host import procfs
+from memguard._sizes import KIB, MIB
 
 # False on macOS and Windows, and in sandboxes whose /proc does not tell kinds of page apart.
 HAS_PAGE_KINDS = "RssAnon" in procfs.status_bytes()
 
 _FLAG_FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC
+_UNKNOWN_FAULT_COUNT = 1 << 62  # a low one would mark a fork as a vfork
+_ANONYMOUS_LINE = re.compile(rb"\nAnonymous: +(\d+) kB")
+_RECOUNT_AFTER_BYTES = MIB
+_MOST_COUNTS_KEPT = 1024
+_counts: dict[int, tuple[int, int]] = {}  # by pid: the RSS, and the anonymous bytes at that RSS
 
 
 class ProcessUse(NamedTuple):
@@ -44,7 +51,23 @@ def process_use(pid: int) -> ProcessUse:
         info = psutil.Process(pid).memory_info()
     except psutil.Error:
         return ProcessUse(0, 0, 0)
-    return ProcessUse(info.rss - getattr(info, "shared", 0), 0, info.rss)
+    file_bytes = getattr(info, "shared", 0)
+    used_bytes = info.rss - file_bytes if file_bytes else _anonymous_bytes(pid, info.rss)
+    return ProcessUse(used_bytes, 0, info.rss)
+
+
+def _anonymous_bytes(pid: int, rss_bytes: int) -> int:
+    """gVisor tells files apart only mapping by mapping, which takes milliseconds to read."""
+    counted_at_bytes, anonymous_bytes = _counts.get(pid, (0, 0))
+    if not counted_at_bytes or abs(rss_bytes - counted_at_bytes) >= _RECOUNT_AFTER_BYTES:
+        sizes_kib = _ANONYMOUS_LINE.findall(procfs.read(_path(pid, "smaps")))
+        if not sizes_kib:
+            return rss_bytes
+        if len(_counts) >= _MOST_COUNTS_KEPT:
+            _counts.clear()
+        anonymous_bytes = sum(map(int, sizes_kib)) * KIB
+        _counts[pid] = rss_bytes, anonymous_bytes
+    return anonymous_bytes
 
 
 def process_state(pid: int) -> ProcessState | None:
@@ -59,10 +82,22 @@ def process_state(pid: int) -> ProcessState | None:
         return ProcessState(int(columns[1]), int(columns[19]), is_fork, int(columns[7]), rss_bytes)
     try:
         process = psutil.Process(pid)
-        rss_bytes = process.memory_info().rss
-        return ProcessState(process.ppid(), process.create_time(), rss_bytes=rss_bytes)
+        parent_pid, rss_bytes = process.ppid(), process.memory_info().rss
+        is_fork = _has_same_start(pid, parent_pid)
+        return ProcessState(
+            parent_pid, process.create_time(), is_fork, _UNKNOWN_FAULT_COUNT, rss_bytes
+        )
     except psutil.Error:
         return None
+
+
+def _has_same_start(pid: int, other_pid: int) -> bool:
+    """Each exec gets new random addresses in auxv, and a fork keeps its parent's."""
+    return all(
+        (content := procfs.read(_path(pid, name)))
+        and content == procfs.read(_path(other_pid, name))
+        for name in ("auxv", "cmdline")
+    )
 
 
 def bytes_owed_by_others(pid: int) -> int | None:

@@ -12,7 +12,7 @@ from typing import Literal
 
 from memguard._errors import BudgetExceeded, ChildFailed
 from memguard._host.budget import Budget, margin_bytes, resolve_budget
-from memguard._host.limits import detect_limit, oom_kill_count
+from memguard._host.limits import OVERRULE_HINT, detect_limit, oom_kill_count
 from memguard._host.tree import poll_interval_s, tree_use_bytes
 from memguard._process.child import Child
 from memguard._sizes import format_bytes
@@ -45,9 +45,11 @@ class Ending:
         }
         if self.kind not in stops:
             return ChildFailed(f"{subject} {self._failure()}", self.kind, self.status)
+        is_guess = self.kind == "system" or (self.kind == "budget" and budget.rests_on_limit)
+        hint = f"\n{OVERRULE_HINT}" if is_guess else ""
         return BudgetExceeded(
             f"{stops[self.kind]}{where}\nTry smaller batches (memguard.downsize, `memguard run "
-            "--downsize`), or see what fits with `memguard estimate`.",
+            f"--downsize`), or see what fits with `memguard estimate`.{hint}",
             budget=budget.bytes,
             used=self.peak_bytes,
             reason="budget" if self.kind == "budget" else "system",

@@ -1,12 +1,21 @@
 """The real limit, on fake /proc trees."""
 
-import pytest
+import sys
 
+import pytest
+from support import run_cli, run_python
+
+from memguard import InputError
 from memguard._host.limits import detect_limit, oom_kill_count
 from memguard._sizes import GIB, MIB
 
 V2 = "30 1 0:26 {} {} rw - cgroup2 cgroup2 rw\n"
 V1 = "31 1 0:27 {} /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory\n"
+BOTH_OF_SLURMS = {
+    "SLURM_MEM_PER_NODE": "2048",
+    "SLURM_MEM_PER_CPU": "8192",
+    "SLURM_CPUS_ON_NODE": "8",
+}
 
 
 @pytest.fixture
@@ -81,7 +90,13 @@ def test_kaggle_is_told_from_colab(limit_of):
         ({"SLURM_MEM_PER_NODE": "4096"}, 4 * GIB),
         ({"SLURM_MEM_PER_CPU": "1024", "SLURM_CPUS_ON_NODE": "3"}, 3 * GIB),
         ({"SLURM_MEM_PER_NODE": "0"}, 256 * GIB),
-        ({"MEM_LIMIT": str(2 * GIB)}, 2 * GIB),
+        (BOTH_OF_SLURMS, 64 * GIB),
+        ({**BOTH_OF_SLURMS, "SLURM_MEM_PER_NODE": "102400"}, 100 * GIB),
+        ({**BOTH_OF_SLURMS, "SLURM_MEM_PER_NODE": "0"}, 256 * GIB),
+        ({"SLURM_MEM_PER_NODE": "64"}, 256 * GIB),  # 100 MiB are in use
+        ({"MEM_LIMIT": str(2 * GIB), "JUPYTERHUB_USER": "x"}, 2 * GIB),
+        ({"MEM_LIMIT": "4096", "JUPYTERHUB_USER": "x"}, 256 * GIB),
+        ({"MEM_LIMIT": str(2 * GIB)}, 256 * GIB),
         ({"MEM_LIMIT": "lots"}, 256 * GIB),
     ],
 )
@@ -98,3 +113,86 @@ def test_what_others_use_of_the_machine_counts(limit_of):
 def test_kills_are_counted(limit_of, tmp_path):
     limit_of(v2("/job", max=GIB, events="oom 5\noom_kill 3"))
     assert oom_kill_count(str(tmp_path)) == 3
+
+
+@pytest.mark.parametrize("environ", [BOTH_OF_SLURMS, {"SLURM_MEM_PER_NODE": "2048"}])
+def test_an_enforced_limit_beats_a_declared_one(limit_of, environ):
+    limit = limit_of(v2(max=64 * GIB), environ)
+    assert (limit.limit_bytes, limit.doubted[0].limit_bytes) == (64 * GIB, 2 * GIB)
+
+
+@pytest.mark.parametrize(("own_mib", "least_mib", "most_mib"), [(340, 3600, 3756), (4000, 0, 96)])
+def test_cgroup_v1s_kernel_caches_are_free(limit_of, own_mib, least_mib, most_mib):
+    stat = f"hierarchical_memory_limit {4 * GIB}\ntotal_rss {own_mib * MIB}"
+    files = {
+        "proc/self/cgroup": "4:memory:/",
+        "proc/self/mountinfo": V1.format("/"),
+        "sys/fs/cgroup/memory/memory.stat": stat,
+        "sys/fs/cgroup/memory/memory.usage_in_bytes": 4030 * MIB,
+        "sys/fs/cgroup/memory/memory.kmem.usage_in_bytes": 3690 * MIB,
+    }
+    assert least_mib * MIB <= limit_of(files).headroom_bytes <= most_mib * MIB
+
+
+def test_so_is_zfss_cache_above_its_floor(limit_of):
+    figures = f"name  type data\nc_min  4  {8 * GIB}\nsize  4  {108 * GIB}\ndata_size  4  1"
+    limit = limit_of({"proc/spl/kstat/zfs/arcstats": figures}, available_gib=1)
+    assert 100 * GIB < limit.headroom_bytes < 101 * GIB
+
+
+def test_only_the_kernels_limits_are_fatal(limit_of):
+    assert limit_of({}, {"SLURM_MEM_PER_NODE": "1024"}).fatal_bytes == 200 * GIB
+
+
+def test_free_swap_puts_off_a_kill(limit_of):
+    meminfo = f"MemTotal: {8 << 20} kB\nMemAvailable: {4 << 20} kB\nSwapFree: {2 << 20} kB"
+    limit = limit_of(v2(max=GIB, current=200 * MIB) | {"proc/meminfo": meminfo})
+    assert limit.fatal_bytes == 3 * GIB - 200 * MIB
+
+
+@pytest.mark.parametrize(("text", "expected"), [("8GB", 8 * GIB), ("None", 256 * GIB)])
+def test_the_user_overrules_all_detection(limit_of, text, expected):
+    environ = {"MEMGUARD_LIMIT": text, "SLURM_MEM_PER_NODE": "512"}
+    limit = limit_of(v2(max=GIB, current=GIB), environ, available_gib=0)
+    assert (limit.limit_bytes, limit.source) == (expected, "$MEMGUARD_LIMIT")
+    assert limit.headroom_bytes > expected - 400 * MIB
+    assert limit.fatal_bytes == sys.maxsize
+
+
+@pytest.mark.parametrize("text", ["12", "80%", "+1GB", "0", "1MB", "lots"])
+def test_a_limit_that_is_no_size_is_explained(limit_of, text):
+    with pytest.raises(InputError, match=r"MEMGUARD_LIMIT.*12GB, or none"):
+        limit_of({}, {"MEMGUARD_LIMIT": text})
+
+
+def test_a_guard_works_past_a_limit_that_nothing_enforces():
+    script = """
+        held = b"x" * (150 * MIB)
+        with memguard.guard("+100MB"):
+            report(size=len(b"x" * (50 * MIB)))
+    """
+    env = {"SLURM_MEM_PER_NODE": "100", "MEM_LIMIT": "4096"}
+    assert run_python(script, env=env).facts["size"] == 50 * MIB
+
+
+@pytest.mark.parametrize(("budget", "is_named"), [((), True), (("--budget", "50MB"), False)])
+def test_a_stop_at_a_detected_limit_says_how_to_overrule_it(budget, is_named):
+    grow = [sys.executable, "-c", "import time; held = b'x' * (300 << 20); time.sleep(60)"]
+    outcome = run_cli("run", *budget, "--", *grow, env={"MEMGUARD_LIMIT": "200MB"})
+    assert (outcome.status, "set $MEMGUARD_LIMIT" in outcome.stderr) == (125, is_named)
+
+
+def test_address_space_is_reported_and_is_no_budget():
+    script = """
+        import mmap, resource
+        from memguard._host.mappings import mapping_limits
+        report(before=mapping_limits())
+        resource.setrlimit(resource.RLIMIT_AS, (4096 * MIB, -1))
+        with memguard.guard("+50MB"):
+            mmap.mmap(-1, 3000 * MIB).close()
+        report(after=mapping_limits())
+    """
+    facts = run_python(script).facts
+    ((limit_bytes, mapped_bytes, source),) = facts["after"]
+    assert (facts["before"], limit_bytes, source[-9:]) == ([], 4 * GIB, "ulimit -v")
+    assert mapped_bytes > 3000 * MIB

@@ -40,3 +40,45 @@ def test_a_forecast_says_what_it_cannot_promise():
     )
     assert 450 << 20 < outcome.facts["peak"] < 600 << 20
     assert "cannot be stopped" in outcome.stderr
+
+
+# As gVisor's source has it: no kinds of page in status or statm, and no proportional shares.
+AS_GVISOR = """
+import mmap, os, re, sys, time, psutil
+from memguard._host import procfs
+read, memory_info = procfs.read, psutil.Process.memory_info
+def sandboxed(path):
+    return b"" if "rollup" in path else re.sub(rb"Rss(Anon|File|Shmem):.*\\n", b"", read(path))
+procfs.read = procfs.read_slow = sandboxed
+psutil.Process.memory_info = lambda process: memory_info(process)._replace(shared=0)
+from memguard._host.usage import HAS_PAGE_KINDS
+assert not HAS_PAGE_KINDS
+
+def in_forks(count, work):
+    for _ in range(count):
+        if not os.fork():
+            held = work(), time.sleep(0.5)
+            os._exit(0)
+    for _ in range(count): os.wait()
+
+def read_mapped():
+    with open(sys.argv[1], "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as view:
+        view[::4096], time.sleep(0.3)
+
+def grow(): return [(b"x" * MIB, time.sleep(0.005)) for _ in range(200)]
+
+def stops(work):
+    try: memguard.guard("+60MB")(work)()
+    except memguard.BudgetExceeded: return True
+    return False
+
+held = b"x" * (100 * MIB)
+report(mapped=stops(read_mapped), idle_forks=stops(lambda: in_forks(3, int)))
+report(growth=stops(grow), growing_fork=stops(lambda: in_forks(1, grow)))
+"""
+
+
+def test_a_sandbox_that_hides_kinds_of_page_trips_only_on_real_growth(tmp_path):
+    (tmp_path / "data").write_bytes(b"x" * (120 << 20))
+    facts = run_python(AS_GVISOR, tmp_path / "data").facts
+    assert facts == {"mapped": False, "idle_forks": False, "growth": True, "growing_fork": True}

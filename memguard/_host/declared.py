@@ -1,0 +1,71 @@
+"""Limits that are only stated in the environment: by a scheduler, or by the user."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from memguard._errors import InputError
+from memguard._sizes import MIB, parse_budget
+
+VARIABLE = "MEMGUARD_LIMIT"
+_LEAST_BYTES = 32 * MIB
+
+
+class Claim(NamedTuple):
+    limit_bytes: int
+    source: str
+    doubt: str = ""  # why it is not believed
+
+
+def users_limit_bytes(environ: Mapping[str, str], machine_bytes: int) -> int | None:
+    text = environ.get(VARIABLE, "").strip()
+    if text.lower() == "none":
+        return machine_bytes
+    return _size_bytes(text) if text else None
+
+
+@functools.lru_cache(maxsize=1)
+def _size_bytes(text: str) -> int:
+    fix = "write a size such as 12GB, or none"
+    try:
+        spec = parse_budget(text)
+    except ValueError:
+        raise InputError(f"${VARIABLE} is {text!r}: {fix}") from None
+    if spec.kind not in ("bytes", "preset") or spec.amount < _LEAST_BYTES:
+        raise InputError(f"${VARIABLE} is {text!r}, which cannot be a limit: {fix}")
+    return int(spec.amount)
+
+
+def claims(environ: Mapping[str, str]) -> Iterator[Claim]:
+    """What a scheduler may enforce by polling, with no cgroup."""
+    for claim in (*_slurms(environ), *_hubs(environ)):
+        is_tiny = claim.limit_bytes < _LEAST_BYTES and not claim.doubt
+        yield claim._replace(doubt="it is too small to be real") if is_tiny else claim
+
+
+def _slurms(environ: Mapping[str, str]) -> Iterator[Claim]:
+    """Slurm sets one variable and never clears the other, so the lower may be an outer job's."""
+    per_node, per_cpu = (_number(environ, f"SLURM_MEM_PER_{name}") for name in ("NODE", "CPU"))
+    cpu_count = _number(environ, "SLURM_CPUS_ON_NODE") if per_cpu else None
+    sizes_mib = {"NODE": per_node, "CPU": per_cpu and per_cpu * (cpu_count or 0)}
+    stated = {name: size_mib for name, size_mib in sizes_mib.items() if size_mib is not None}
+    for name, size_mib in stated.items():
+        if size_mib:  # 0 is the whole node, or unknown
+            is_stale = size_mib < max(stated.values()) or 0 in stated.values()
+            doubt = "Slurm's other variable allows more, so this may be stale" if is_stale else ""
+            yield Claim(size_mib * MIB, f"Slurm's SLURM_MEM_PER_{name}", doubt)
+
+
+def _hubs(environ: Mapping[str, str]) -> Iterator[Claim]:
+    if limit_bytes := _number(environ, "MEM_LIMIT"):
+        is_hub = any(name.startswith("JUPYTERHUB_") for name in environ)
+        yield Claim(
+            limit_bytes, "JupyterHub's MEM_LIMIT", "" if is_hub else "no JupyterHub is here"
+        )
+
+
+def _number(environ: Mapping[str, str], name: str) -> int | None:
+    text = environ.get(name, "").strip()
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 20 else None
