@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-import signal
 from collections.abc import Mapping, Sequence
 
-from memguard._process.child import Child, Sink
+from memguard._isolate.stand_in import StandIn
+from memguard._process.child import Child
 from memguard._process.supervise import Ending, child_budget, supervise
 
-_PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+# For such as the `tee` of `> >(tee log)`, which ends just after the command does.
+_LINGER_S = 2.0
 
 
 def fill(command: Sequence[str], values: Mapping[str, object]) -> list[str]:
@@ -19,17 +20,21 @@ def fill(command: Sequence[str], values: Mapping[str, object]) -> list[str]:
 
 
 def run_command(
-    command: Sequence[str], budget: int | str | None, stderr_sink: Sink | None = None
+    command: Sequence[str],
+    budget: int | str | None,
+    stand_in: StandIn,
+    *,
+    streams: Mapping[int, int] | None = None,
+    is_only_run: bool = False,
 ) -> Ending:
-    """For the main thread. Signals go to the command, which decides what they mean."""
     resolved = child_budget(budget)
-    child = Child(command, sinks=(None, stderr_sink))
-    numbers = [signal.Signals[name] for name in _PASSED_ON if hasattr(signal, name)]
-    before = {n: signal.getsignal(n) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
+    child = Child(
+        command, streams=streams, inheritance=stand_in.inheritance, on_stop=stand_in.on_stop
+    )
     try:
-        for number in before:
-            signal.signal(number, lambda received, _: child.pass_on(received))
-        return supervise(child, resolved)
+        stand_in.follow(child)
+        if is_only_run:
+            stand_in.let_go_of_descriptors()
+        return supervise(child, resolved, on_reading=stand_in.on_reading, linger_s=_LINGER_S)
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        stand_in.follow(None)

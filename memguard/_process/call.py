@@ -34,13 +34,18 @@ def send_call(function: object, args: tuple[Any, ...], kwargs: dict[str, Any], f
         ) from error
 
 
-def start_worker(folder: str, *, env: Mapping[str, str] = os.environ, **options: Any) -> Child:
-    """It imports what this process would. `options` are those of `Child`."""
+def worker_command(folder: str) -> list[str]:
+    """A Python that imports what this one would, and makes the call that is in the folder."""
     home = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
     path = [*(entry for entry in sys.path if isinstance(entry, str)), home]
     plan = json.dumps([path, [folder, list(map(str, sys.argv)), _chosen_start_method()]])
+    return [sys.executable, "-c", _BOOT, plan]
+
+
+def start_worker(folder: str, *, env: Mapping[str, str] = os.environ, **options: Any) -> Child:
+    """`options` are those of `Child`."""
     env = {**env, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}  # a kill loses no output
-    return Child([sys.executable, "-c", _BOOT, plan], env=env, **options)
+    return Child(worker_command(folder), env=env, **options)
 
 
 def _chosen_start_method() -> str | None:

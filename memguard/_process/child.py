@@ -41,7 +41,7 @@ class Child:
         has_stdin: bool = True,
         streams: Mapping[int, int] | None = None,
         inheritance: Inheritance | None = None,
-        on_stop: Callable[[Child, int], None] | None = None,
+        on_stop: Callable[[int], None] | None = None,
     ) -> None:
         self._orders: IO[bytes] | None = None
         self._news: IO[bytes] | None = None
@@ -116,7 +116,7 @@ class Child:
             if word == b"ended":
                 self._status = int(number)
             elif self._on_stop and not self._has_news(0):
-                self._on_stop(self, int(number))
+                self._on_stop(int(number))
                 self.pass_on(signal.SIGCONT)
             else:
                 self.pass_on(keeper.STOP_SEEN)

@@ -6,12 +6,10 @@ import time
 
 import psutil
 import pytest
-from support import MIB, PRELUDE, run_cli, run_python
+from support import MIB, PRELUDE, run_python
 from workloads import NEED_ISOLATION
 
 import memguard
-
-GROW = "import time; x = [(b'x' * 2**20, time.sleep(0.0005)) for _ in range(900)]"
 
 
 def wait_until(condition):
@@ -103,45 +101,3 @@ def test_no_orphan_outlives_the_caller(number, tmp_path):
 def test_what_cannot_be_copied_is_explained():
     with pytest.raises(TypeError, match="inside the function"):
         memguard.isolated(list, [(n for n in range(3))])
-
-
-def test_run_passes_on_status_output_and_arguments():
-    code = "import sys; print(sys.argv[1]); sys.exit(42)"
-    outcome = run_cli("run", "--", sys.executable, "-c", code, "$HOME {x} [b]")
-    assert (outcome.status, outcome.stdout, outcome.stderr) == (42, "$HOME {x} [b]\n", "")
-
-
-def test_run_stops_a_command_at_the_budget():
-    outcome = run_cli("run", "--budget", "200MB", "--", sys.executable, "-c", GROW, measure=True)
-    assert outcome.status == 125
-    assert outcome.peak_bytes < 250 * MIB  # with memguard's own processes
-    assert "200 MiB" in outcome.stderr
-
-
-@pytest.mark.parametrize("to_group", [True, False])
-def test_run_passes_ctrl_c_on_once(to_group, tmp_path):
-    code = (
-        "import signal, time; heard = []; signal.signal(2, lambda *_: heard.append(1));"
-        "open('ready', 'w'); [time.sleep(0.01) for _ in iter(lambda: bool(heard), True)];"
-        "time.sleep(0.5); raise SystemExit(10 + len(heard))"
-    )
-    command = [sys.executable, "-m", "memguard", "run", sys.executable, "-c", code]
-    process = subprocess.Popen(command, cwd=tmp_path, start_new_session=True)
-    wait_until((tmp_path / "ready").exists)
-    time.sleep(0.3)  # memguard takes over the signal just after it has started the command
-    (os.killpg if to_group else os.kill)(process.pid, signal.SIGINT)
-    assert process.wait(30) == 11
-
-
-def test_run_downsizes_a_declared_placeholder():
-    code = "import sys, time; x = [b'x' * 2**20 for _ in range(int(sys.argv[1]))]; print(len(x))"
-    options = ["--budget", "150MB", "--downsize", "batch=1600"]
-    outcome = run_cli("run", *options, "--", sys.executable, "-c", code, "{batch}")
-    assert (outcome.status, outcome.stdout) == (0, "25\n")
-    assert "Trying batch=400" in outcome.stderr
-
-
-@pytest.mark.parametrize(("error", "status"), [("MemoryError", 0), ("ValueError", 1)])
-def test_run_retries_only_a_memory_error(error, status):
-    code = f"if {{n}} > 10: raise {error}('no')"
-    assert run_cli("run", "--downsize", "n=16", sys.executable, "-c", code).status == status

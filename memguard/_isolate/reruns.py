@@ -1,0 +1,159 @@
+"""The streams of a command that may be run again: inputs to rewind, and errors to look at."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import select
+import stat
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+
+from memguard._sizes import KIB
+
+if sys.platform != "win32":
+    import fcntl
+    import termios
+
+_TAIL_BYTES = 64 * KIB
+_IN_ACCESS = 1
+_CHECK_FOR_END_EVERY_S = 0.1
+
+
+class Inputs:
+    """The command reads these itself, with nothing in between. A terminal can be typed at again."""
+
+    def __init__(self, other_descriptors: Sequence[int]) -> None:
+        self._offsets: dict[int, int] = {}
+        self._pipes: dict[int, _Pipe] = {}
+        for descriptor in (0, *other_descriptors):
+            mode, access = os.fstat(descriptor).st_mode, _access(descriptor)
+            if access == os.O_WRONLY:
+                continue
+            if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode):
+                self._pipes[descriptor] = _Pipe(descriptor)
+            elif descriptor == 0 or access == os.O_RDONLY:  # a log must not be written over
+                with suppress(OSError):
+                    self._offsets[descriptor] = os.lseek(descriptor, 0, os.SEEK_CUR)
+
+    def rewind(self) -> str | None:
+        """The name of an input that cannot be had again, if there is one."""
+        for descriptor, pipe in self._pipes.items():
+            if pipe.may_have_been_read():
+                return f"descriptor {descriptor}" if descriptor else "stdin"
+        for descriptor, offset in self._offsets.items():
+            os.lseek(descriptor, offset, os.SEEK_SET)
+        return None
+
+
+class _Pipe:
+    """Many commands inherit a pipe that they never read. Linux can tell."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._reads: int | None = None
+        if sys.platform == "linux":
+            libc, path = ctypes.CDLL(None), b"/proc/self/fd/%d" % descriptor
+            reads = libc.inotify_init1(os.O_CLOEXEC)
+            if reads >= 0 and libc.inotify_add_watch(reads, path, _IN_ACCESS) >= 0:
+                self._reads, self._first_bytes = reads, _waiting_bytes(descriptor)
+
+    def may_have_been_read(self) -> bool:
+        if self._reads is None or _waiting_bytes(self._reads):
+            return True
+        # inotify misses recv, and splice before Linux 6.5.
+        return _waiting_bytes(self._descriptor) < self._first_bytes
+
+
+class Outputs:
+    """Learns the end of what one attempt writes to stderr, which gets the same bytes as ever.
+
+    A file is read afterwards. Anything else is relayed: a terminal through another terminal, and
+    with stdout if both go to one place, to keep their order.
+    """
+
+    def __init__(self) -> None:
+        self.streams: dict[int, int] = {}
+        self.last_errors = ""
+        self.has_grown_stdout = False
+        self._before = os.fstat(1), os.fstat(2)
+        self._is_merged = os.get_inheritable(1) and os.path.samestat(*self._before)
+        self._tail = b""
+        self._has_ended = False
+        self._relay: threading.Thread | None = None
+
+    def __enter__(self) -> Outputs:
+        is_file = stat.S_ISREG(self._before[1].st_mode) and os.access("/proc/self/fd/2", os.R_OK)
+        if is_file or not os.get_inheritable(2):
+            return self
+        source, self.streams[2] = _terminal() if os.isatty(2) else os.pipe()
+        if self._is_merged:
+            self.streams[1] = self.streams[2]
+        self.copy_window_size()
+        self._relay = threading.Thread(target=self._copy, args=(source,), daemon=True)
+        self._relay.start()
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        if self._relay:
+            os.close(self.streams.pop(2))
+            self._has_ended = True
+            self._relay.join()
+        else:
+            with suppress(OSError), open("/proc/self/fd/2", "rb") as file:
+                file.seek(max(self._before[1].st_size, os.fstat(2).st_size - _TAIL_BYTES))
+                self._tail = file.read(_TAIL_BYTES)
+        self.last_errors = self._tail.decode(errors="replace")
+        is_own_file = stat.S_ISREG(self._before[0].st_mode) and not self._is_merged
+        self.has_grown_stdout = is_own_file and os.fstat(1).st_size > self._before[0].st_size
+
+    def copy_window_size(self) -> None:
+        if sys.platform != "win32" and 2 in self.streams:
+            with suppress(OSError):  # no terminal
+                size = fcntl.ioctl(2, termios.TIOCGWINSZ, bytes(8))
+                fcntl.ioctl(self.streams[2], termios.TIOCSWINSZ, size)
+
+    def _copy(self, source: int) -> None:
+        """If the reader goes, so does `source`, and the command meets a broken pipe itself."""
+        with suppress(OSError), open(source, "rb", buffering=0):
+            while self._waits_for_more(source) and (chunk := os.read(source, _TAIL_BYTES)):
+                self._tail = (self._tail + chunk)[-_TAIL_BYTES:]
+                while chunk:
+                    try:
+                        chunk = chunk[os.write(2, chunk) :]
+                    except BlockingIOError:
+                        select.select([], [2], [])
+
+    def _waits_for_more(self, source: int) -> bool:
+        """A process that could not be ended may hold the other end for good."""
+        while sys.platform != "win32":
+            had_ended = self._has_ended
+            if select.select([source], [], [], _CHECK_FOR_END_EVERY_S)[0]:
+                break
+            if had_ended:
+                return False
+        return True
+
+
+def _terminal() -> tuple[int, int]:
+    if sys.platform == "win32":
+        return os.pipe()
+    ours, theirs = os.openpty()
+    settings = termios.tcgetattr(2)
+    settings[1] &= ~termios.OPOST  # the real terminal adds the carriage returns
+    termios.tcsetattr(theirs, termios.TCSANOW, settings)
+    return ours, theirs
+
+
+def _access(descriptor: int) -> int:
+    if sys.platform == "win32":
+        return os.O_RDONLY
+    return fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE
+
+
+def _waiting_bytes(descriptor: int) -> int:
+    with suppress(OSError):  # a listening socket
+        return int.from_bytes(fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)), sys.byteorder)
+    return 0

@@ -1,0 +1,138 @@
+"""Makes this process stand in for a command: to its shell, its terminal and whoever signals it."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import signal
+import stat
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+from memguard._process.child import HAS_KEEPER, Child
+from memguard._process.inheritance import as_received
+
+# These cannot be caught, or tell of this process itself. SIGCONT follows from `on_stop`.
+_OWN_SIGNALS = "KILL STOP CONT CHLD SEGV BUS ILL FPE TRAP SYS PIPE XFSZ"
+# With no keeper to report a stop, these must suspend this process as they do the command.
+_STOP_SIGNALS = "TSTP TTIN TTOU"
+_PR_SET_DUMPABLE = 4
+
+
+class StandIn:
+    """For the main thread, and for the rest of the process's life.
+
+    A signal that comes while no command runs is kept for the next one.
+    """
+
+    def __init__(self) -> None:
+        self.inheritance = as_received()
+        self.on_resize: Callable[[], None] | None = None
+        self._child: Child | None = None
+        self._kept_signals: list[int] = []
+        _fill_closed_streams()
+        self._may_lend_terminal = _is_a_job_alone()
+        self._borrower: int | None = None  # the process group that was given the terminal
+        own = _named(_OWN_SIGNALS if HAS_KEEPER else f"{_OWN_SIGNALS} {_STOP_SIGNALS}")
+        for number in (numbers := signal.valid_signals() - own):
+            signal.signal(number, self._pass_on)
+        if sys.platform != "win32":
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
+
+    def follow(self, child: Child | None) -> None:
+        self._child = child
+        while child and self._kept_signals:
+            child.pass_on(self._kept_signals.pop(0))
+        if not child and self._borrower:
+            _give_terminal(os.getpgrp(), only_from=self._borrower)
+            self._borrower = None
+
+    def let_go_of_descriptors(self) -> None:
+        """So that the other end learns when the command closes one. stderr stays, for messages."""
+        with open(os.devnull, "r+b") as nothing:
+            for descriptor in (0, 1, *self.inheritance.descriptors):
+                os.dup2(nothing.fileno(), descriptor, inheritable=False)
+
+    def on_stop(self, number: int) -> None:
+        """Be suspended in the same way, which is how the shell learns of it."""
+        if number in (signal.SIGTTIN, signal.SIGTTOU) and self._lend_terminal():
+            return
+        is_catchable = number != signal.SIGSTOP
+        if is_catchable:
+            signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+        if is_catchable:
+            signal.signal(number, self._pass_on)
+
+    def on_reading(self, _used_bytes: int) -> None:
+        self._lend_terminal()
+
+    def _lend_terminal(self) -> bool:
+        """A command such as `timeout` founds a process group. Alone, it would have led this one.
+
+        True if such a group has the terminal now.
+        """
+        with suppress(OSError):
+            if self._may_lend_terminal and self._child:
+                group, own_group = os.getpgid(self._child.pid), os.getpgrp()
+                if group != own_group and _give_terminal(group, only_from=own_group):
+                    self._borrower = group
+                    os.killpg(group, signal.SIGCONT)  # it may have tried to read already
+                return group != own_group and _give_terminal(group, only_from=group)
+        return False
+
+    def _pass_on(self, number: int, _frame: object) -> None:
+        if self.on_resize and number == signal.SIGWINCH:
+            self.on_resize()
+        if self._child:
+            self._child.pass_on(number)
+        else:
+            self._kept_signals.append(number)
+
+
+def die_by(number: int) -> None:
+    """A shell leaves a loop only if a command died of Ctrl-C; a status of 130 is not the same."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ours would replace the command's core
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, *[ctypes.c_ulong(0)] * 4)
+    with suppress(OSError, ValueError):  # SIGKILL has no handler to take away
+        signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    os.kill(os.getpid(), number)
+
+
+def _named(names: str) -> set[int]:
+    return {getattr(signal, f"SIG{name}", 0) for name in names.split()}
+
+
+def _fill_closed_streams() -> None:
+    """With stand-ins that no child inherits. Python would send stderr's text to stdout."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        name = ("stdin", "stdout", "stderr")[descriptor]
+        setattr(sys, name, os.fdopen(descriptor, "w" if descriptor else "r", closefd=False))
+    os.close(descriptor)
+
+
+def _is_a_job_alone() -> bool:
+    """Not so in a pipeline, whose other members may need the terminal."""
+    if sys.platform == "win32" or os.getpgrp() != os.getpid():
+        return False
+    modes = [os.fstat(descriptor).st_mode for descriptor in (1, 2)]
+    return not any(stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) for mode in modes)
+
+
+def _give_terminal(group: int, *, only_from: int) -> bool:
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTOU])
+    try:
+        with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+            if os.tcgetpgrp(terminal.fileno()) == only_from:
+                os.tcsetpgrp(terminal.fileno(), group)
+                return True
+        return False
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
