@@ -5,6 +5,7 @@ client.register_plugin(memguard.dask.GuardPlugin())
 
 from __future__ import annotations
 
+import contextlib as _contextlib
 import functools as _functools
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
@@ -46,18 +47,26 @@ class GuardPlugin(_distributed.WorkerPlugin):  # type: ignore[misc]
         if name is None:
             raise RuntimeError(f"memguard does not know distributed {_distributed.__version__}")
         worker._memguard = _TaskRunner(worker, self.budget)
-        if getattr(getattr(module, name), "func", None) is not _run_guarded:
-            setattr(module, name, _functools.partial(_run_guarded, getattr(module, name)))
+        if not hasattr(getattr(module, name), "unguarded"):
+            setattr(module, name, _guarding(getattr(module, name)))
 
     def teardown(self, worker: _Any) -> None:
         worker._memguard = None
         if not any(getattr(each, "_memguard", None) for each in type(worker)._instances):
             for name in _RUNNER_NAMES:
-                current: _Any = getattr(_distributed.worker, name, None)
-                if getattr(current, "func", None) is _run_guarded:
-                    setattr(_distributed.worker, name, current.args[0])
+                if run := getattr(getattr(_distributed.worker, name, None), "unguarded", None):
+                    setattr(_distributed.worker, name, run)
 
 
-def _run_guarded(run: _Any, task: _Any, *arguments: _Any) -> _Any:
-    runner = getattr(_distributed.get_worker(), "_memguard", None)
-    return run(_functools.partial(runner.run, task) if runner else task, *arguments)
+def _guarding(run: _Any) -> _Any:
+    """It takes over `run`'s name, by which a process executor pickles it and finds its own."""
+
+    @_functools.wraps(run)
+    def guarded(task: _Any, *arguments: _Any) -> _Any:
+        runner = None
+        with _contextlib.suppress(ValueError):  # not on one of the worker's threads
+            runner = getattr(_distributed.get_worker(), "_memguard", None)
+        return run(_functools.partial(runner.run, task) if runner else task, *arguments)
+
+    vars(guarded)["unguarded"] = run
+    return guarded

@@ -27,9 +27,9 @@ def worker_budget(value: int | str | None) -> Budget:
     source = f"the worker's limit of {format_bytes(limit_bytes)}"
     limit = limit._replace(limit_bytes=limit_bytes, source=source)
     budget = resolve_budget(value, used_bytes=used_bytes, limit=limit)
-    # The nanny goes by RSS, which counts mapped files as well.
+    # The nanny goes by the worker's own RSS: with mapped files, without an executor's processes.
     own = process_use(os.getpid())
     kill_bytes = limit_bytes * (dask.config.get("distributed.worker.memory.terminate") or 1)
     spare_bytes = max(limit_bytes * _BELOW_KILL_SHARE, _BELOW_KILL_LEAST_BYTES)
-    safe_bytes = int(kill_bytes - spare_bytes) - (own.rss_bytes - own.used_bytes)
+    safe_bytes = int(kill_bytes - spare_bytes) - own.rss_bytes + max(used_bytes, own.used_bytes)
     return min(budget, Budget(safe_bytes, f"just under {source}"), key=lambda each: each.bytes)

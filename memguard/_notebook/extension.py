@@ -6,6 +6,7 @@ import argparse
 import re
 import shlex
 import sys
+import threading
 from typing import Any, NoReturn
 
 from IPython.core.error import UsageError
@@ -17,7 +18,7 @@ from memguard._host.budget import Budget
 from memguard._host.limits import detect_limit
 from memguard._host.tree import tree_use_bytes
 from memguard._notebook import holdings, modes
-from memguard._notebook.meter import MeteredGuard
+from memguard._notebook.meter import Meter
 from memguard._notebook.rewriting import CellWrapper, mark_cell
 from memguard._profile import record
 from memguard._resize.attempts import fixed_budget
@@ -86,11 +87,12 @@ class Session:
         self.wrapper = CellWrapper()
         self._is_on = False
         self._budget: Budget | None = None
+        self._next = threading.local()  # subshells run cells on other threads
 
     def magic(self, line: str, cell: str | None = None) -> Any:
         """Guard, isolate, downsize or forecast a cell, so that it cannot take the kernel down.
 
-        %%memguard 12GB                   guard this cell; without a budget, at what is free
+        %%memguard 12GB                   guard this cell; by default at the notebook's budget
         %%memguard --isolate --keep ds    run it in a child and bring the named variables back
         %%memguard --downsize batch_size  rerun it with that variable smaller until it fits
         %%memguard --estimate path        run it on samples, with that variable naming each
@@ -107,18 +109,21 @@ class Session:
         options, shell = _parse(line), self._shell
         code = modes.cell_code(shell, cell, leaves_kernel=bool(options.isolate or options.estimate))
         if options.estimate:
-            return modes.run_estimate(shell, code, options.estimate, options.budget)
+            budget = options.budget or self._notebooks_budget_text()
+            return modes.run_estimate(shell, code, options.estimate, budget)
         if options.isolate:
-            return modes.run_isolated(shell, code, options.keep, options.downsize, options.budget)
+            budget = options.budget or self._notebooks_budget_text(is_for_child=True)
+            return modes.run_isolated(shell, code, options.keep, options.downsize, budget)
         if options.downsize:
-            return modes.run_downsized(shell, code, options.downsize, options.budget)
-        with self.cell(line):
+            budget = options.budget or self._notebooks_budget_text()
+            return modes.run_downsized(shell, code, options.downsize, budget)
+        with self.cell(line), self.guard():
             return code.run(shell.user_ns)
 
-    def cell(self, line: str) -> MeteredGuard:
+    def cell(self, line: str) -> Meter:
         options = _parse(self._shell.var_expand(line))
         guard = Guard(
-            options.budget,
+            options.budget or self._notebooks_budget(),
             action="warn" if options.warn else "raise",
             gate=not options.no_gate,
             trace=options.trace,
@@ -126,17 +131,30 @@ class Session:
         )
         return self._metered(guard, reports_quick_cells=True)
 
-    def every_cell(self) -> MeteredGuard:
+    def every_cell(self) -> Meter:
+        return self._metered(Guard(self._notebooks_budget()), reports_quick_cells=False)
+
+    def guard(self) -> Guard:
+        """The guard of the meter that was just made."""
+        guard: Guard = vars(self._next).pop("guard")
+        return guard
+
+    def _notebooks_budget(self) -> Budget | None:
         """A kernel that is over its budget must still run the cell that frees memory."""
-        budget, used_bytes = self._budget, tree_use_bytes()
-        if budget and used_bytes + _ROOM_TO_CLEAN_UP_BYTES > budget.bytes:
+        budget = self._budget if self._is_on else None
+        if budget and (least_bytes := tree_use_bytes() + _ROOM_TO_CLEAN_UP_BYTES) > budget.bytes:
             print(
                 f"memguard: at the budget of {format_bytes(budget.bytes)}. See %memguard",
                 file=sys.stderr,
             )
-            limit_bytes = used_bytes + _ROOM_TO_CLEAN_UP_BYTES
-            budget = Budget(limit_bytes, "a little above the use, to clean up in")
-        return self._metered(Guard(budget), reports_quick_cells=False)
+            return Budget(least_bytes, "a little above the use, to clean up in")
+        return budget
+
+    def _notebooks_budget_text(self, *, is_for_child: bool = False) -> str | None:
+        """A child gets what the kernel leaves of it."""
+        if not (budget := self._notebooks_budget()):
+            return None
+        return f"{max(1, (budget.bytes - is_for_child * tree_use_bytes()) // MIB)}MiB"
 
     def before_cell(self, *_info: object) -> None:
         self.results.clear()
@@ -145,9 +163,10 @@ class Session:
     def mark(self, lines: list[str]) -> list[str]:
         return mark_cell(lines, self._shell.transform_cell)
 
-    def _metered(self, guard: Guard, *, reports_quick_cells: bool) -> MeteredGuard:
+    def _metered(self, guard: Guard, *, reports_quick_cells: bool) -> Meter:
+        self._next.guard = guard
         is_live = hasattr(self._shell, "kernel")  # a terminal cannot redraw an output
-        return MeteredGuard(guard, is_live=is_live, reports_quick_cells=reports_quick_cells)
+        return Meter(guard, is_live=is_live, reports_quick_cells=reports_quick_cells)
 
     def _line_magic(self, line: str) -> None:
         word, _, rest = line.partition("#")[0].strip().partition(" ")

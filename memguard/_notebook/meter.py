@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import contextvars
 import threading
-from types import TracebackType
 from typing import Any
 
 from IPython.display import display
 
 from memguard._display import guard_words, html
-from memguard._errors import BudgetExceeded
 from memguard._guard.guard import Guard
 from memguard._sizes import format_bytes
 
 _SHOW_AFTER_S, _UPDATE_EVERY_S = 1.0, 0.5
 
 
-class MeteredGuard:
+class Meter:
+    """Goes around its guard, as in `with meter, guard:`.
+
+    It does not enter the guard itself, since Ctrl-C could then come between the two exits.
+    """
+
     def __init__(self, guard: Guard, *, is_live: bool, reports_quick_cells: bool) -> None:
         self._guard, self._is_live = guard, is_live
         self._reports_quick_cells = reports_quick_cells
@@ -31,35 +34,16 @@ class MeteredGuard:
     def __enter__(self) -> None:
         if self._is_live:
             self._thread.start()
-        try:
-            self._guard.__enter__()
-        except BaseException:
-            self._has_ended.set()
-            raise
 
-    def __exit__(
-        self, kind: object, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
-        try:
-            self._guard.__exit__(kind, error, trace)
-        except BudgetExceeded:
-            self._finish(html.guard_html(self._guard))
-            raise
-        except BaseException:
-            self._has_ended.set()
-            raise
-        self._finish(None)
-
-    def _finish(self, markup: str | None) -> None:
+    def __exit__(self, *_error: object) -> None:
         self._has_ended.set()
         if self._is_live:
             self._thread.join()
-        if markup or self._handle or self._reports_quick_cells:
-            text = f"memguard: {guard_words.summary(self._guard)}"
-            is_rich = self._guard.top_lines
-            self._show(
-                text, markup or (html.guard_html(self._guard) if is_rich else html.quiet_html(text))
-            )
+        guard = self._guard
+        if guard.budget and (guard.stopped or self._handle or self._reports_quick_cells):
+            text = f"memguard: {guard_words.summary(guard)}"
+            is_rich = guard.stopped or guard.top_lines
+            self._show(text, html.guard_html(guard) if is_rich else html.quiet_html(text))
 
     def _keep_updating(self) -> None:
         pause_s = _SHOW_AFTER_S

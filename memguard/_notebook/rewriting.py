@@ -12,6 +12,8 @@ from typing import Any
 
 _PLAIN_MAGIC = re.compile(r"%%memguard(\s+(?P<arguments>.*?))?\s*")
 _OWN_WAY = re.compile(r"(^|\s)--(isolate|keep|downsize|estimate)")
+_OWN_MAGIC = re.compile(r"get_ipython\(\)\.run_\w+_magic\('memguard'")
+_SWITCH = re.compile(rf"{_OWN_MAGIC.pattern}, '(on|off)\b")  # the old budget ends with this line
 _SESSION = "get_ipython()._memguard"
 _MARK = f"{_SESSION}.cell"
 
@@ -43,13 +45,15 @@ class CellWrapper(ast.NodeTransformer):
         source = ast.unparse(call) if isinstance(call, ast.Call) else ""
         if source.startswith(f"{_MARK}("):
             context, body = source, body[1:]
-        elif is_wanted and not re.match(r"get_ipython\(\)\.run_\w+_magic\('memguard'", source):
+        elif is_wanted and not (
+            _OWN_MAGIC.match(source) and (len(body) == 1 or _SWITCH.match(source))
+        ):
             context = f"{_SESSION}.every_cell()"
         else:
             return node
         futures = [each for each in body if getattr(each, "module", None) == "__future__"]
         body = [each for each in body if each not in futures]
-        block = _statement(f"with {context}: pass", first)
+        block = _statement(f"with {context}, {_SESSION}.guard(): pass", first)
         after = []
         if body and isinstance(last := body[-1], ast.Expr):
             keeping = _statement(f"{_SESSION}.results.append(0)", last)

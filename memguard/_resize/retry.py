@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from memguard._errors import BudgetExceeded, is_out_of_memory
+from memguard._errors import BudgetExceeded, is_arrow_overflow, is_out_of_memory
 from memguard._guard.room import pending_trip
 from memguard._host.release import release_memory
 from memguard._profile import frames
@@ -17,11 +17,6 @@ from memguard._sizes import format_bytes
 
 _log = logging.getLogger("memguard")
 
-_ARROW_OVERFLOW_SIGNS = (
-    ("ArrowInvalid", "offset overflow"),
-    ("ArrowCapacityError", ""),
-    ("OverflowError", "There was an overflow with type"),  # how datasets rewords the two
-)
 _DATA_CHANGING_WORDS = ("block", "max_len", "seq_len", "sequence_len", "context_len")
 
 
@@ -32,10 +27,7 @@ def is_retryable(error: BaseException | None) -> bool:
     for _ in range(10):
         if not isinstance(error, Exception):
             break
-        name, text = type(error).__name__, str(error)
-        if is_out_of_memory(error) or any(
-            name == n and t in text for n, t in _ARROW_OVERFLOW_SIGNS
-        ):
+        if is_out_of_memory(error) or is_arrow_overflow(error):
             return True
         error = error.__cause__
     return False

@@ -44,6 +44,27 @@ def test_a_task_fails_alone_and_the_worker_keeps_its_data(cluster):
     assert (client.run(os.getpid), data.result()) == (pids, "precious")
 
 
+def test_a_process_executor_runs_and_takes_no_room_from_the_threads(cluster):
+    import dask
+
+    def add_executor(dask_worker):
+        import multiprocessing
+        from concurrent.futures import ProcessPoolExecutor
+
+        pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        dask_worker.executors["processes"] = pool
+
+    with dask.config.set({"distributed.worker.daemon": False}):
+        client = cluster(n_workers=1, threads_per_worker=1, memory_limit="400MiB")
+    client.run(add_executor)
+    client.register_plugin(memguard.dask.GuardPlugin())
+    with dask.annotate(executor="processes"):
+        client.submit(exec, "import sys; sys.held = b'x' * (300 << 20)", {}).result()
+        assert client.submit(os.getpid).result() not in client.run(os.getpid).values()
+    assert client.submit(lambda: len(b"x" * (100 * MIB))).result() == 100 * MIB
+    client.run(lambda dask_worker: dask_worker.executors["processes"].shutdown())
+
+
 def test_spilling_still_makes_room(cluster):
     client = cluster(n_workers=1, threads_per_worker=1, memory_limit="600MiB")
     client.register_plugin(memguard.dask.GuardPlugin())

@@ -98,6 +98,33 @@ def test_a_guarded_cell_behaves_as_usual(kernel):
     assert "memguard/" not in trace
 
 
+def test_the_notebooks_budget_holds_in_every_form_of_cell(kernel):
+    budget_mib = kernel.used_bytes() // MIB + 100
+    kernel.run(f"%memguard on {budget_mib}MB")
+    try:
+        grow = "len([b'x' * 2**20 for _ in range(count)])"
+        for first in ("%%memguard", "%%memguard --trace", "%%memguard --isolate", "%memguard"):
+            assert kernel.run(f"{first}\ncount = 200\n{grow}").error == "BudgetExceeded", first
+        found = kernel.run(f"%%memguard --downsize count\ncount = 200\n{grow}")
+        assert int(found.value) < 100
+        found = kernel.run("%%memguard --estimate size\nsize = 2\nb'x' * size")
+        assert f"{budget_mib} MiB" in found.value
+        assert kernel.run(f"%%memguard +400MB\ncount = 200\n{grow}").value == "200"
+    finally:
+        kernel.run("%memguard off")
+    assert kernel.run(f"%%memguard\n{grow}").value == "200"
+
+
+def test_a_cells_functions_go_to_a_pool_that_spawns(kernel):
+    kernel.run("import multiprocessing\ndef double(n): return 2 * n")
+    cell = """%%memguard --isolate
+def twice(n): return double(double(n))
+with multiprocessing.get_context("spawn").Pool(1) as pool:
+    values = pool.map(double, [1]) + pool.map(twice, [1])
+values"""
+    assert kernel.run(cell).value == "[2, 4]"
+
+
 def test_a_stop_while_awaiting(kernel):
     cell = "%%memguard +50MB\nimport asyncio\nasync def f():\n  rows = []\n  while True:\n"
     cell += "    rows.append(b'x' * 10**6)\n    await asyncio.sleep(0)\nawait f()"
