@@ -8,8 +8,8 @@ TYPE_CHECKING = False  # Importing typing for this would double the time of `imp
 if TYPE_CHECKING:
     from memguard._build.tokenize import tokenize_file as tokenize_file
     from memguard._corpus.findings import Finding as Finding
+    from memguard._corpus.layout import scan as scan
     from memguard._corpus.scan import Scan as Scan
-    from memguard._corpus.scan import scan as scan
     from memguard._errors import BudgetExceeded as BudgetExceeded
     from memguard._errors import ChildFailed as ChildFailed
     from memguard._errors import InputError as InputError

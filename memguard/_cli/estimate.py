@@ -13,7 +13,8 @@ from typing import Any
 import click
 
 from memguard._cli import common
-from memguard._corpus.source import list_files, open_source
+from memguard._corpus.formats import open_file
+from memguard._corpus.source import Source
 from memguard._display.forecast import forecast_report
 from memguard._display.terminal import show
 from memguard._errors import InputError
@@ -112,8 +113,9 @@ def estimate(files: Sequence[str], as_json: bool, **given: Any) -> int:
 
 
 def _as_paths(data: Any) -> Any:
-    """A list of plain strings could be taken for the items themselves."""
-    return [Path(each) for each in data] if isinstance(data, list) else data
+    """A list of strings that name nothing would be taken for the items themselves."""
+    is_doubtful = isinstance(data, list) and not all(map(os.path.exists, data))
+    return [Path(each) for each in data] if is_doubtful else data
 
 
 def _parse_setting(text: str) -> tuple[str, int]:
@@ -144,12 +146,11 @@ def _choose_build(
         return lambda *_: FunctionBuild(reference, reference)
     if not files or given["settings"]:
         raise click.UsageError("--size and --setting need --build or a command")
-    return _choose_recipe(files, given)
+    return _choose_recipe(given)
 
 
-def _choose_recipe(files: Sequence[str], given: dict[str, Any]) -> Callable[..., Build]:
+def _choose_recipe(given: dict[str, Any]) -> Callable[..., Build]:
     name = given["recipe"] or ("tokenize" if given["tokenizer"] else None)
-    name = name or recipes.default_recipe(open_source(list_files(files)[0], given["encoding"]))
     if (name == "tokenize") != bool(given["tokenizer"]) or (
         given["block_size"] and name != "tokenize"
     ):
@@ -162,8 +163,8 @@ def _choose_recipe(files: Sequence[str], given: dict[str, Any]) -> Callable[...,
         given["settings"] = {"block_size": given["block_size"] or _DEFAULT_BLOCK_SIZE}
     elif name == "bpe":
         keywords = {key: given[key] for key in ("pre_tokenizer", "vocab_size")}
-    given["format"] = recipes.FORMATS.get(name, "text")
-    return lambda samples, scan: recipes.recipe_build(name, keywords, samples, scan)
+    given["format"] = recipes.FORMATS.get(name or "")
+    return lambda samples, _: recipes.recipe_build(name, keywords, samples)
 
 
 def _users_error(error: Exception) -> str:
@@ -210,5 +211,10 @@ def _is_splittable(files: Sequence[str]) -> bool:
     """Whether `split` would give shards that can be read alone, and replace no earlier ones."""
     if len(files) != 1 or not os.path.isfile(files[0]) or os.path.exists(f"{files[0]}.shard-aa"):
         return False
-    source = open_source(files[0])
-    return source.format != "csv" and not source.compression and source.unit_bytes == 1
+    source = open_file(files[0], None, None)
+    return (
+        isinstance(source, Source)
+        and source.format != "csv"
+        and not source.compression
+        and source.unit_bytes == 1
+    )

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import click
 
 from memguard._cli import common
-from memguard._corpus.scan import scan as scan_files
+from memguard._corpus.layout import scan as scan_files
 from memguard._display.progress import progress
 from memguard._display.terminal import rows, show
 from memguard._sizes import format_bytes
@@ -24,14 +24,19 @@ def scan(files: Sequence[str], encoding: str | None, as_json: bool) -> None:
     if as_json:
         common.print_json(found.to_dict())
         return
-    packed = f" ({format_bytes(found.stored_bytes)} as {found.compression})"
+    packed = f" ({format_bytes(found.stored_bytes)} as {found.compression or 'stored'})"
+    is_text = found.record_name == "line"
+    formats = dict.fromkeys(each.format for each in found.files or [found])
     longest_place = found.place(found.longest_line_number, found.longest_path)
     table = rows(
         ("Files", f"{len(found.files):,} in {found.path}") if found.files else ("File", found.path),
-        ("Size", format_bytes(found.bytes) + (packed if found.compression else "")),
-        ("Format", f"{found.format}, {found.encoding}"),
-        ("Lines", f"{found.lines:,}"),
-        ("Longest", f"{format_bytes(found.longest_line_bytes)}, {longest_place}"),
+        ("Size", format_bytes(found.bytes) + (packed if found.compression or not is_text else "")),
+        ("Format", ", ".join(filter(None, [*formats, found.encoding]))),
+        (f"{found.record_name.title()}s", f"{found.lines:,}"),
+        (
+            "Longest" if is_text else "Largest",
+            f"{format_bytes(found.longest_line_bytes)}, {longest_place}",
+        ),
         *(("Finding", finding.message) for finding in found.findings),
     )
     show(table)

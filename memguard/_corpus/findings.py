@@ -27,13 +27,14 @@ class Finding:
 
 def findings_of(scan: Scan) -> Iterator[Finding]:
     size = format_bytes(scan.bytes)
-    if scan.bytes >= 4 * GIB:
+    is_text = bool(scan.encoding)
+    if is_text and scan.bytes >= 4 * GIB:
         yield Finding(
             "offsets_32_bit",
             f'At {size}, 32-bit byte offsets overflow past 4 GiB: array("I") raises OverflowError, '
             'and astype(uint32) wraps silently. Use 64-bit offsets, such as array("Q").',
         )
-    if scan.bytes >= 2 * GIB:
+    if is_text and scan.bytes >= 2 * GIB:
         yield Finding(
             "arrow_2_gib",
             f"{size} of text is more than the 2 GiB that one Arrow string array holds. Keep it in "
@@ -45,12 +46,14 @@ def findings_of(scan: Scan) -> Iterator[Finding]:
             f"A character on {scan.place(scan.widest_line_number, scan.widest_path)} makes Python "
             f"keep {scan.char_bytes} bytes for every character of f.read(). Read line by line.",
         )
-    mean_bytes = scan.bytes / scan.lines
+    mean_bytes = scan.bytes / max(scan.lines, 1)
     if scan.longest_line_bytes > max(_OUTLIER_TIMES_MEAN * mean_bytes, _OUTLIER_FROM_BYTES):
+        advice = "Padding to the longest gives every row that length: truncate first."
+        if scan.record_name in ("file", "member"):
+            advice = "It may set the peak by itself: shrink it or skip it."
         yield Finding(
             "outlier_line",
             f"At {format_bytes(scan.longest_line_bytes)}, "
             f"{scan.place(scan.longest_line_number, scan.longest_path)} is "
-            f"{scan.longest_line_bytes / mean_bytes:,.0f} times the mean. Padding to the longest "
-            "gives every row that length: truncate first.",
+            f"{scan.longest_line_bytes / mean_bytes:,.0f} times the mean. {advice}",
         )

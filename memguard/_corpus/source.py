@@ -17,7 +17,9 @@ from memguard._corpus import compression, encoding
 from memguard._errors import InputError
 from memguard._sizes import KIB
 
-Format = Literal["text", "csv", "jsonl"]
+Format = Literal[
+    "text", "csv", "jsonl", "json", "parquet", "arrow", "npy", "hdf5", "tar", "zip", "files"
+]
 PathLike = str | os.PathLike[str]
 OnProgress = Callable[[float, float], object]
 
@@ -28,17 +30,18 @@ _FORMATS: dict[str, Format] = {
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
 }
 _COMPRESSED_ENDINGS = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
-_BY_SIZE = "Export it as CSV or JSONL, or forecast by a row count: memguard.estimate(build, n)"
-_UNSUPPORTED = (
-    (rb"PAR1[\x00-\x1f]", "a Parquet file", _BY_SIZE),
-    (rb"ARROW1\x00|\xff\xff\xff\xff", "an Arrow file", _BY_SIZE),
-    (rb"PK\x03\x04", "a zip archive or a spreadsheet", "Unpack it, or save it as CSV"),
-    (rb"(?s).{257}ustar[\x00 ]", "a tar archive", "Unpack it, and give the folder"),
-    (rb"%PDF-\d", "a PDF", "Extract its text first"),
-)
+_MAGIC: dict[Format, bytes] = {
+    "parquet": rb"PAR1[\x00-\x1f]",
+    "arrow": rb"ARROW1\x00|\xff\xff\xff\xff",
+    "npy": rb"\x93NUMPY",
+    "hdf5": rb"(?s)(.{512}|.{1024}|.{2048})?\x89HDF\r\n\x1a\n",
+    "zip": rb"PK\x03\x04|PK\x05\x06",
+    "tar": rb"(?s).{257}ustar[\x00 ]",
+}
+_MAGIC_BYTES = 4 * KIB
 
 
-class EmptyFile(InputError):
+class NotText(InputError):
     pass
 
 
@@ -50,7 +53,13 @@ class Source:
     mark: bytes
     codec: str | None  # None until a scan has told UTF-8 from a legacy encoding
     format: Format
-    head: bytes  # the first chunk
+
+    @property
+    def head(self) -> bytes:
+        """The first chunk. It is read anew, since a folder's heads may not fit in memory."""
+        with _opened(self.path, self.compression) as (_, content):
+            head: bytes = content.read(CHUNK_BYTES)[len(self.mark) :]
+        return head.decode(str(self.codec), "ignore").encode() if self.unit_bytes > 1 else head
 
     @property
     def unit_bytes(self) -> int:
@@ -97,15 +106,35 @@ def list_files(paths: PathLike | Sequence[PathLike]) -> list[str]:
     return files
 
 
-def open_source(path: str, codec: str | None = None, format: Format | None = None) -> Source:
-    stored_bytes = _regular_size(path)
+def sniff(path: str) -> tuple[str | None, Format | None]:
+    """The compression, and the format if the first bytes are those of one that is not text."""
+    regular_size(path)
     with _opened(path, None) as (file, _):
         packing = compression.compression_of(file.read(16))
     with _opened(path, packing) as (_, content):
+        head = content.read(_MAGIC_BYTES)
+    return packing, next((name for name, magic in _MAGIC.items() if re.match(magic, head)), None)
+
+
+def open_source(path: str, codec: str | None = None, format: Format | None = None) -> Source:
+    """A file of lines."""
+    source = open_text(path, codec, format)
+    if source.format == "jsonl":
+        refuse_json_document(source)
+    return source
+
+
+def open_text(path: str, codec: str | None = None, format: Format | None = None) -> Source:
+    packing, other_format = sniff(path)
+    if other_format:
+        raise InputError(
+            f"{path}: its format is {other_format}, and this needs lines of text. Export the text "
+            "to a file, one record a line"
+        )
+    with _opened(path, packing) as (_, content):
         raw_head = content.read(CHUNK_BYTES)
-    for magic, kind, fix in _UNSUPPORTED:
-        if re.match(magic, raw_head):
-            raise InputError(f"{path}: this is {kind}, and memguard reads lines of text. {fix}")
+    if re.match(rb"%PDF-\d", raw_head):
+        raise NotText(f"{path}: this is a PDF. Extract its text, or give a folder of such files")
     mark, found_codec = encoding.mark_and_codec(raw_head)
     codec = codec and encoding.checked_name(codec)
     if not codec or (found_codec or "").startswith(codec):
@@ -115,16 +144,22 @@ def open_source(path: str, codec: str | None = None, format: Format | None = Non
         codec = f"{codec}-le" if codec in ("utf-16", "utf-32") else str(codec)
         head = head.decode(codec, "ignore").encode()
     if not head:
-        raise EmptyFile(f"{path}: the file is empty. Check the step that wrote it")
+        raise InputError(f"{path}: the file is empty. Check the step that wrote it")
     if len(re.findall(rb"[\x00-\x08\x0e-\x19]", head[: 64 * KIB])) > 2 + len(head[: 64 * KIB]) / 50:
-        raise InputError(f"{path}: this is binary data, not text. Give a text, CSV or JSONL file")
-    source = Source(path, stored_bytes, packing, mark, codec, format or _format_of(path), head)
-    if source.format == "jsonl":
-        _refuse_json_document(source)
-    return source
+        raise NotText(
+            f"{path}: this is binary data, in no format that memguard reads by records. Give a "
+            "folder of such files, or forecast by a count: memguard.estimate(build, n)"
+        )
+    return Source(path, regular_size(path), packing, mark, codec, format or _format_of(path))
 
 
-def _regular_size(path: str) -> int:
+def holds_json_array(source: Source) -> bool:
+    """Rather than an array on each of several lines, which is JSONL."""
+    first, _, rest = source.head.lstrip().partition(b"\n")
+    return first.startswith(b"[") and not (rest.strip() and _is_json(first))
+
+
+def regular_size(path: str) -> int:
     try:
         status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -146,22 +181,21 @@ def _format_of(path: str) -> Format:
     )
 
 
-def _refuse_json_document(source: Source) -> None:
+def refuse_json_document(source: Source) -> None:
     lines = source.head.strip().splitlines() or [b""]
-    if lines[0].startswith(b"[") and len(lines) == 1:
-        is_document = True
-    else:
-        try:
-            json.loads(lines[0].decode(errors="replace"))
-            is_document = False
-        except (ValueError, RecursionError):
-            is_document = len(lines) > 1 and lines[0].startswith((b"[", b"{"))
-    if is_document:
-        kind = "one JSON array" if lines[0].startswith(b"[") else "JSON spread over several lines"
-        raise InputError(
-            f"{source.path}: this is {kind}, which cannot be sampled by line. Write one record a "
-            "line (JSONL), for instance with `jq -c '.[]'` for an array or `jq -c .` for objects"
+    if len(lines) > 1 and lines[0].startswith((b"[", b"{")) and not _is_json(lines[0]):
+        raise NotText(
+            f"{source.path}: this is JSON spread over several lines, and no array. Write its "
+            "records as an array or one a line, for instance with `jq -c '.data[]'` or `jq -c .`"
         )
+
+
+def _is_json(line: bytes) -> bool:
+    try:
+        json.loads(line.decode(errors="replace"))
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 @contextmanager

@@ -15,11 +15,11 @@ from memguard._corpus.findings import Finding
 from memguard._corpus.scan import Scan
 from memguard._forecast import advice, batching, corrections
 from memguard._forecast.builds import FunctionBuild
+from memguard._forecast.file_samples import Files
 from memguard._forecast.fits import Point
 from memguard._forecast.model import Growth, fit_growth
 from memguard._forecast.outlier import Outlier
 from memguard._forecast.result import CurvePoint, Forecast, HeldBy, Trial, Verdict
-from memguard._forecast.samples import Files
 from memguard._forecast.series import Series
 from memguard._forecast.trial import Run
 from memguard._host.budget import Budget

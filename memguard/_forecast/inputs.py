@@ -2,23 +2,36 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import os
-from collections.abc import Callable
-from contextlib import ExitStack
+import sys
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from typing import Any
 
-from memguard._corpus.pool import Pool, estimated_bytes
-from memguard._corpus.scan import scan_sources
-from memguard._corpus.source import Format, list_files, open_source
+from memguard._corpus.layout import measure_tables, open_layout, scan_of
+from memguard._corpus.pool import Pool
+from memguard._corpus.readers.dataset import DatasetReader
+from memguard._corpus.source import Format, OnProgress
+from memguard._corpus.tables import RecordTable, Table, group_tables
 from memguard._display.progress import progress as shown_progress
 from memguard._errors import InputError
-from memguard._forecast.samples import Counts, Files, Items, Samples, check_sequence
-from memguard._sizes import KIB, MIB, parse_budget
+from memguard._forecast.dataset_samples import DatasetRows, DatasetTables, Splits
+from memguard._forecast.file_samples import Files, FileTables, SampleFolder
+from memguard._forecast.samples import Counts, Items, Samples, check_sequence
+from memguard._sizes import GIB, KIB, MIB, parse_budget
 
 _DEFAULT_SHARE = 0.04
 _LEAST_DEFAULT = {"bytes": 16 * KIB, "items": 8}  # or a tiny input would give too few trials
 _MOST_SAMPLE = {"bytes": 128 * MIB, "items": 2_000_000}
+# Of records as large as images, 4% may be too few for a series of trials.
+_LEAST_RECORDS, _AIMED_RECORDS, _AIMED_SHARE = 8, 32, 0.25
+_MOST_COPIED_BYTES = GIB
+_MOST_FOLDER_NAMES = 1000
+# A table this small is whole in every trial, which is as true to the real run as can be.
+_LOOKUP_SHARE, _LOOKUP_BYTES = 0.02, 64 * KIB
 
 
 def samples_of(
@@ -32,17 +45,26 @@ def samples_of(
     format: Format | None,
     progress: bool,
 ) -> Samples:
+    draw = _Draw(scratch, max_sample, seed, progress)
     if _names_files(data):
-        sources = [open_source(path, encoding, format) for path in list_files(data)]
-        _sample_limit(max_sample, 1, "bytes")  # refuse a bad one before a long scan
-        with ExitStack() as stack:
-            found = scan_sources(sources, _reporter(stack, progress, "Scanning")) if scan else None
-        total_bytes = found.bytes if found else sum(map(estimated_bytes, sources))
-        limit_bytes = _sample_limit(max_sample, total_bytes, "bytes")
-        pool = Pool(sources, found, limit_bytes, seed, os.path.join(scratch, "pool"))
-        with ExitStack() as stack:
-            pool.fill(_reporter(stack, progress, "Sampling"))
-        return Files(data, pool, seed, found)
+        layout = open_layout(data, encoding, format)
+        folder = SampleFolder(data, layout)
+        parts = [
+            Files(folder, table, pool) for table, pool in draw.pools(layout.tables, "bytes", scan)
+        ]
+        return parts[0] if len(parts) == 1 else FileTables(folder, parts, scan_of(layout.tables))
+    datasets: Any = sys.modules.get("datasets")
+    if hasattr(datasets, "DatasetDict") and isinstance(
+        data, (datasets.Dataset, datasets.DatasetDict)
+    ):
+        named = data.items() if isinstance(data, dict) else [("the dataset", data)]
+        readers = [DatasetReader(each, str(name)) for name, each in named]
+        if not readers:
+            raise InputError("the DatasetDict is empty, so there is nothing to forecast")
+        splits = Splits(data, readers)
+        drawn = draw.pools(group_tables(readers, needs_every_file=True), "items", scan)
+        rows = [DatasetRows(splits, table, pool, draw.most_items(table)) for table, pool in drawn]
+        return rows[0] if len(rows) == 1 else DatasetTables(splits, rows)
     if hasattr(data, "__index__") and not hasattr(data, "__len__") and not isinstance(data, bool):
         if (total := operator.index(data)) < 1:
             raise InputError(f"{total} is not a size: give the number of items, above 0")
@@ -51,17 +73,72 @@ def samples_of(
     return Items(data, _sample_limit(max_sample, len(data), "items"), seed)
 
 
+@dataclass
+class _Draw:
+    scratch: str
+    max_sample: int | str | None
+    seed: int
+    is_progress_shown: bool
+
+    def pools(self, tables: Sequence[Table], unit: str, scan: bool) -> list[tuple[Table, Pool]]:
+        """A filled pool for each table that is large enough to sample."""
+        _sample_limit(self.max_sample, 1, unit)  # refuse a bad one before a long scan
+        with self._progress("Scanning") as report:
+            measure_tables(tables, self.seed, report, scan=scan)
+        sizes = [table.total_bytes for table in tables]
+        least_bytes = min(max(_LOOKUP_SHARE * sum(sizes), _LOOKUP_BYTES), max(sizes))
+        pools = []
+        for number, table in enumerate(tables):
+            if table.total_bytes >= least_bytes:
+                limit_bytes = self._limit_bytes(table, unit)
+                pool = table.pool(
+                    limit_bytes, self.seed, os.path.join(self.scratch, f"pool-{number}")
+                )
+                with self._progress("Sampling") as report:
+                    pool.fill(report)
+                pools.append((table, pool))
+        return pools
+
+    def most_items(self, table: Table) -> int:
+        assert table.scan
+        least = min(_AIMED_RECORDS, int(_AIMED_SHARE * table.scan.lines)) * (
+            self.max_sample is None
+        )
+        return max(_sample_limit(self.max_sample, table.scan.lines, "items"), least)
+
+    def _limit_bytes(self, table: Table, unit: str) -> int:
+        total_bytes = table.total_bytes
+        if not isinstance(table, RecordTable) or not table.scan:
+            return _sample_limit(self.max_sample, total_bytes, unit)
+        # The ceiling is on what is copied, and compressed media take far less than their size.
+        gain = total_bytes / max(total_bytes - table.decoded_bytes, 1)
+        count, mean_bytes = table.scan.lines, total_bytes / table.scan.lines
+        least_bytes = max(_LEAST_RECORDS, min(_AIMED_RECORDS, _AIMED_SHARE * count)) * mean_bytes
+        least_bytes = min(least_bytes, _MOST_COPIED_BYTES * gain)
+        most_bytes = int(max(_MOST_SAMPLE["bytes"] * gain, least_bytes))
+        if unit == "items":
+            return min(math.ceil((self.most_items(table) + 1) * mean_bytes), most_bytes)
+        limit_bytes = _sample_limit(self.max_sample, total_bytes, unit, most_bytes)
+        return int(max(limit_bytes, least_bytes)) if self.max_sample is None else limit_bytes
+
+    def _progress(self, label: str) -> AbstractContextManager[OnProgress | None]:
+        return shown_progress(label) if self.is_progress_shown else nullcontext()
+
+
 def _names_files(data: Any) -> bool:
-    """A list of strings is a list of files if its first and last name one."""
+    """Strings are paths if the first or last names a file, or if each of a few names something."""
     if isinstance(data, (str, os.PathLike)):
         return True
     ends = [data[0], data[-1]] if isinstance(data, (list, tuple)) and data else [None]
-    return all(isinstance(end, os.PathLike) for end in ends) or any(
-        isinstance(end, str) and os.path.isfile(end) for end in ends
-    )
+    if all(isinstance(end, os.PathLike) for end in ends):
+        return True
+    if any(isinstance(end, str) and os.path.isfile(end) for end in ends):
+        return True
+    is_few = isinstance(ends[0], str) and len(data) <= _MOST_FOLDER_NAMES
+    return is_few and all(isinstance(each, str) and os.path.exists(each) for each in data)
 
 
-def _sample_limit(value: int | str | None, total: int, unit: str) -> int:
+def _sample_limit(value: int | str | None, total: int, unit: str, most: int | None = None) -> int:
     if value is None:
         limit = max(int(total * _DEFAULT_SHARE), _LEAST_DEFAULT.get(unit, _LEAST_DEFAULT["items"]))
     elif (isinstance(value, int) or (unit != "bytes" and str(value).isdigit())) and int(value) > 0:
@@ -79,8 +156,4 @@ def _sample_limit(value: int | str | None, total: int, unit: str) -> int:
             example = "'20MB'" if unit == "bytes" else "a number of items"
             raise InputError(f"max_sample={value!r} is not a limit: write '4%' or {example}")
         limit = int(spec.amount * total if spec.kind == "share" else spec.amount)
-    return min(limit, total, _MOST_SAMPLE.get(unit, total))
-
-
-def _reporter(stack: ExitStack, is_shown: bool, label: str) -> Callable[..., object]:
-    return stack.enter_context(shown_progress(label)) if is_shown else lambda *_: None
+    return min(limit, total, most or _MOST_SAMPLE.get(unit, total))

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
-from memguard._corpus.scan import Scan
 from memguard._corpus.source import Format, Source
+from memguard._corpus.tables import TextTable
 from memguard._forecast import recipe_builds
 from memguard._forecast.builds import FunctionBuild
-from memguard._forecast.samples import Files
+from memguard._forecast.file_samples import Files, FileTables
 
 LABELS = {
     "lines": "reading and splitting",
@@ -17,23 +17,59 @@ LABELS = {
     "bpe": "BPE training",
     "csv": "pandas.read_csv",
     "jsonl": "json.loads of every line",
+    "load": "loading all of it",
 }
-FORMATS: dict[str, Format] = {"csv": "csv", "jsonl": "jsonl"}
-
-
-def default_recipe(first_file: Source) -> str:
-    return "lines" if first_file.format == "text" else first_file.format
+# What a recipe takes every file for, whatever it is called.
+FORMATS: dict[str, Format] = {
+    "lines": "text",
+    "tokenize": "text",
+    "bpe": "text",
+    "csv": "csv",
+    "jsonl": "jsonl",
+}
+_DEFAULTS = {"text": "lines", "csv": "csv", "jsonl": "jsonl"}
+_LOADING = {
+    "parquet": "pandas.read_parquet",
+    "arrow": "reading into an Arrow table",
+    "json": "json.load",
+    "npy": "numpy.load",
+    "hdf5": "reading every dataset",
+    "tar": "reading and decoding every member",
+    "zip": "reading and decoding every member",
+    "files": "reading and decoding every file",
+}
 
 
 def recipe_build(
-    name: str, keywords: Mapping[str, object], files: Files, scan: Scan | None
+    name: str | None, keywords: Mapping[str, object], files: Files | FileTables
 ) -> FunctionBuild:
-    sources = files.pool.sources
-    codecs = [each.encoding for each in scan.files or [scan]] if scan else map(_codec, sources)
-    pairs = zip((os.sep + name for name in files.names), codecs, strict=True)
-    encodings = dict(sorted(pairs, key=lambda pair: -len(pair[0])))
-    keywords = {"encodings": encodings, **keywords}
-    return FunctionBuild(getattr(recipe_builds, name), LABELS[name], keywords, is_recipe=True)
+    """With no `name`, the one that suits the input's format."""
+    tables = files.layout.tables
+    formats = {table.format for table in tables}
+    format = formats.pop() if len(formats) == 1 else ""
+    name = name or _DEFAULTS.get(format, "load")
+    encodings: dict[str, str] = {}
+    for table in tables:
+        if isinstance(table, TextTable):
+            scan = table.scan
+            codecs = (
+                [each.encoding for each in scan.files or [scan]]
+                if scan
+                else map(_codec, table.sources)
+            )
+            names = (os.sep + os.path.relpath(path, files.layout.top) for path in table.paths)
+            encodings.update(zip(names, codecs, strict=True))
+    keywords = {
+        "encodings": dict(sorted(encodings.items(), key=lambda pair: -len(pair[0]))),
+        **keywords,
+    }
+    label = LABELS[name]
+    if name == "load":
+        keywords, label = (
+            {**keywords, "is_by_files": format == "files"},
+            _LOADING.get(format, label),
+        )
+    return FunctionBuild(getattr(recipe_builds, name), label, keywords, is_recipe=True)
 
 
 def _codec(source: Source) -> str:

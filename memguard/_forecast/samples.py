@@ -1,17 +1,15 @@
-"""The three kinds of input, files, a count and a sequence, behind one way to take samples."""
+"""Files, datasets, counts and sequences, behind one way to take samples."""
 
 from __future__ import annotations
 
-import itertools
-import os
 import pickle
 import random
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import cloudpickle
 
-from memguard._corpus.blocks import GOLDEN_STEP, read_blocks
+from memguard._corpus.blocks import GOLDEN_STEP
 from memguard._corpus.distinct import count_distinct
 from memguard._corpus.pool import USUAL, Drawn, Form, Pool
 from memguard._corpus.scan import Scan
@@ -34,7 +32,7 @@ class Samples:
     can_repeat = False
     scan: Scan | None = None
     # Of several different tables, each that is large enough to sample, with the others whole.
-    tables: Sequence[Files] = ()
+    tables: Sequence[Samples] = ()
 
     def measure(self, count: int, form: Form = USUAL) -> Drawn:
         return Drawn(count, count, count / self.total, count / self.total)
@@ -48,6 +46,10 @@ class Samples:
         Of a long list, a file may have no record in a sample. Then its sample does not exist.
         """
         return []
+
+    def sampled_pairs(self, folder: str) -> list[tuple[str, str]]:
+        """Like `pairs`, without the tables that are whole."""
+        return self.pairs(folder)
 
     def distinct_curves(self, count: int, form: Form) -> list[list[tuple[float, float]]]:
         """For each kind of item: (share of the input, distinct items), at rising shares."""
@@ -103,10 +105,6 @@ class Items(Samples):
             return items[:count]
         if hasattr(items, "iloc"):
             return items.iloc[indexes].copy()
-        if hasattr(items, "flatten_indices"):  # a datasets.Dataset
-            return items.select(indexes).flatten_indices(
-                cache_file_name=os.path.join(folder, "rows")
-            )
         if hasattr(items, "num_chunks") or hasattr(items, "num_rows"):  # Arrow
             return items.take(indexes)
         if hasattr(items, "shape"):
@@ -129,55 +127,53 @@ class Items(Samples):
         return _curves([len(part) / self.total for part in parts], [*map(count_distinct, texts)])
 
 
-class Files(Samples):
-    """A sample has the form of what was given: a path, a folder or a list of paths."""
+class Pooled(Samples):
+    """Records that were drawn into a pool."""
 
-    unit: Unit = "bytes"
-    can_repeat = True
-
-    def __init__(self, given: Any, pool: Pool, seed: int, scan: Scan | None) -> None:
-        self.pool, self._given, self._seed, self.scan = pool, given, seed, scan
-        self.total, self.most_count = pool.total_bytes, pool.most_count()
-        paths = [os.path.abspath(source.path) for source in pool.sources]
-        self._is_list = not isinstance(given, (str, os.PathLike))
-        self._top = os.path.commonpath([os.path.dirname(path) for path in paths])
-        if not self._is_list:
-            self._top = os.path.dirname(os.path.abspath(given))
-        self.names = [os.path.relpath(path, self._top) for path in paths]
-        self.label = f"{len(paths)} files" if self._is_list else os.fspath(given)
-        if self.most_count >= 1:
-            mean_bytes = self.total / max(pool.record_count, 1)
-            self.first_count = min(self.most_count, max(1, int(MIB / 4 / mean_bytes)))
+    def __init__(self, pool: Pool, scan: Scan | None) -> None:
+        self.pool, self.scan, self.can_repeat = pool, scan, pool.can_repeat
+        self.most_count = pool.most_count()
+        mean_bytes = pool.total_bytes / max(pool.record_count, 1)
+        self.first_count = min(self.most_count, max(1, int(MIB / 4 / mean_bytes)))
 
     def measure(self, count: int, form: Form = USUAL) -> Drawn:
         return self.pool.measure(count, form)
-
-    def make(self, count: int, folder: str, form: Form = USUAL) -> object:
-        paths = [os.path.join(folder, name) for name in self.names]
-        written = self.pool.write(count, paths, form)
-        if self._is_list:
-            return written
-        path = os.path.join(folder, os.path.basename(os.path.abspath(self._given)))
-        return path if isinstance(self._given, str) else type(self._given)(path)
-
-    def pairs(self, folder: str) -> list[tuple[str, str]]:
-        paths = map(os.path.abspath, self._given if self._is_list else [self._given])
-        return [
-            (path, os.path.normpath(os.path.join(folder, os.path.relpath(path, self._top))))
-            for path in paths
-        ]
 
     def distinct_curves(self, count: int, form: Form) -> list[list[tuple[float, float]]]:
         pool, counts = self.pool, [max(1, count // 8), count]
         shares = [pool.measure(each, form).byte_share for each in counts]
         figures = [count_distinct(pool.drawn_records(each, form)) for each in counts]
-        share = min(1.0, _DISTINCT_READ_BYTES / self.total)
-        if pool.was_scanned and share > 2 * shares[-1] and self.total < 50 * _DISTINCT_READ_BYTES:
-            blocks = (b for s in pool.sources for b in read_blocks(s, pool.cut, share, self._seed))
-            drawn = (block.records for block in blocks if block.is_drawn)
-            figures.append(count_distinct(itertools.chain.from_iterable(drawn)))
-            shares.append(share)
-        return _curves(shares, figures)
+        wider = pool.wider_records(_DISTINCT_READ_BYTES)
+        if wider and wider[0] > 2 * shares[-1]:
+            shares.append(wider[0])
+            figures.append(count_distinct(wider[1]))
+        return _curves(shares, figures) if any(figures[0]) else []
+
+
+_Part = TypeVar("_Part", bound=Pooled)
+
+
+class Tables(Samples, Generic[_Part]):
+    """Several different tables. A count is of the largest, and the others get the same share."""
+
+    def __init__(self, tables: Sequence[_Part], label: str, scan: Scan | None) -> None:
+        self.tables = self._pooled = tables
+        self.label, self.scan, self.unit = label, scan, tables[0].unit
+        self.total = sum(table.total for table in tables)
+        lead = max(tables, key=lambda table: table.pool.total_bytes)
+        self.most_count, self.first_count, self._lead = lead.most_count, lead.first_count, lead
+
+    def measure(self, count: int, form: Form = USUAL) -> Drawn:
+        drawn = [table.measure(each) for table, each in self._counts(count).items()]
+        size = sum(each.size_bytes for each in drawn)
+        return self._lead.measure(count)._replace(size_bytes=size, byte_share=size / self.total)
+
+    def _counts(self, count: int) -> dict[_Part, int]:
+        share = count / self._lead.pool.record_count
+        return {
+            table: min(max(round(share * table.pool.record_count), 1), table.most_count)
+            for table in self._pooled
+        }
 
 
 def _curves(

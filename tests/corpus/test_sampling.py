@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memguard._corpus import records
-from memguard._corpus.pool import Pool
-from memguard._corpus.scan import scan_sources
 from memguard._corpus.source import open_source
+from memguard._corpus.text_pool import TextPool
+from memguard._corpus.text_scan import scan_sources
 
 LINES = [f"line {n} {'word ' * (n % 23)}" for n in range(20_000)]
 LINES[7000], LINES[19_999] = "long " * 400, "wide 😀"
@@ -21,10 +21,10 @@ def sampled(tmp_path, content, name, *, is_scanned=True, seed=0):
     sources = [open_source(str(tmp_path / name))]
     scan = scan_sources(sources) if is_scanned else None
     size_bytes = len(gzip.decompress(content) if name.endswith(".gz") else content)
-    pool = Pool(sources, scan, size_bytes // 25, seed, str(tmp_path / "pool"))
+    pool = TextPool(sources, scan, size_bytes // 25, seed, str(tmp_path / "pool"))
     pool.fill()
-    pool.write(pool.most_count(), [str(tmp_path / "out" / name)])
-    sample = (tmp_path / "out" / name).read_bytes()
+    pool.write(pool.most_count(), lambda _: str(tmp_path / "out"))
+    sample = (tmp_path / "out").read_bytes()
     sample = gzip.decompress(sample) if name.endswith(".gz") else sample
     assert size_bytes / 40 < len(sample) <= size_bytes / 25
     return sample

@@ -72,14 +72,15 @@ def test_compressed_files_whole_joined_and_cut_short(tmp_path, name):
     [
         ("a.txt", b"", "empty"),
         ("a.txt", bytes(range(256)) * 20, "binary"),
-        ("a.parquet", b"PAR1\x15\x00", "Parquet"),
-        ("a.json", b'[{"a": 1}, {"a": 2}]', "JSON array"),
-        ("a.json", b'[\n {"a": 1},\n {"a": 2}\n]\n', "JSON array"),
+        ("a.parquet", b"PAR1\x15\x00", "Parquet file is truncated"),
+        ("a.json", b'{\n "data": [1, 2]\n}\n', "no array"),
+        ("a.xlsx", b"PK\x03\x04", "a spreadsheet"),
+        ("a.pdf", b"%PDF-1.7", "a PDF"),
         ("a.jsonl", b'{"a": 1}\n{"a": ', "truncated .* line 2"),
         ("a.txt", TEXT.encode("utf-16")[:-1], "cut short"),
     ],
 )
-def test_what_is_not_text_is_named(tmp_path, name, content, cause):
+def test_what_cannot_be_read_is_named(tmp_path, name, content, cause):
     with pytest.raises(memguard.InputError, match=f"{name}: .*{cause}"):
         scanned(tmp_path, content, name)
 

@@ -1,0 +1,69 @@
+"""Chooses the reader of a file."""
+
+from __future__ import annotations
+
+import os
+
+from memguard._corpus.readers.arrow import ArrowReader
+from memguard._corpus.readers.base import Reader
+from memguard._corpus.readers.hdf5 import Hdf5Reader
+from memguard._corpus.readers.json_array import JsonArrayReader
+from memguard._corpus.readers.members import stem_and_ending
+from memguard._corpus.readers.npy import NpyReader
+from memguard._corpus.readers.parquet import ParquetReader
+from memguard._corpus.readers.tar import TarReader
+from memguard._corpus.readers.zip import ZipReader
+from memguard._corpus.source import (
+    Format,
+    NotText,
+    Source,
+    holds_json_array,
+    open_text,
+    refuse_json_document,
+    sniff,
+)
+from memguard._errors import InputError
+
+# A file whose first bytes are lost is still known by these, and is reported as damaged.
+BY_ENDING: dict[str, Format] = {
+    "parquet": "parquet", "pq": "parquet", "arrow": "arrow", "arrows": "arrow", "feather": "arrow",
+    "npy": "npy", "h5": "hdf5", "hdf5": "hdf5", "tar": "tar", "tgz": "tar", "zip": "zip",
+}  # fmt: skip
+_READERS: dict[Format, type[Reader]] = {
+    "parquet": ParquetReader,
+    "arrow": ArrowReader,
+    "npy": NpyReader,
+    "hdf5": Hdf5Reader,
+    "zip": ZipReader,
+}
+# These are zip archives too, but their members are not records.
+_DOCUMENTS = {
+    **dict.fromkeys(("xlsx", "xlsm", "ods"), ("a spreadsheet", "Save it as CSV")),
+    **dict.fromkeys(("docx", "pptx", "odt", "epub"), ("a document", "Give a folder of such files")),
+    **dict.fromkeys(("pt", "pth", "ckpt", "bin"), ("a pickle", "Load it, and give its items")),
+    "npz": ("several arrays in an archive", "Save each as .npy, and give the folder"),
+}
+
+
+def open_file(path: str, encoding: str | None, text_format: Format | None) -> Source | Reader:
+    """With a `text_format`, the file must be lines of text, and is taken for that format."""
+    packing, format = sniff(path)
+    ending = stem_and_ending(os.path.basename(path))[1]
+    if os.path.getsize(path):
+        format = format or BY_ENDING.get(ending)
+    if text_format or not format:
+        source = open_text(path, encoding, text_format)
+        if source.format == "jsonl":
+            if not text_format and holds_json_array(source):
+                return JsonArrayReader(source)
+            refuse_json_document(source)
+        return source
+    if format == "tar":
+        return TarReader(path, packing)
+    if format == "zip" and ending in _DOCUMENTS:
+        raise NotText(
+            "{}: this is {}, which cannot be sampled. {}".format(path, *_DOCUMENTS[ending])
+        )
+    if packing:
+        raise InputError(f"{path}: this is {format} inside {packing}. Unpack it first")
+    return _READERS[format](path)

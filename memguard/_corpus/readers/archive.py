@@ -1,0 +1,142 @@
+"""What tar and zip archives share: they are sampled by members, and never unpacked by name."""
+
+from __future__ import annotations
+
+import io
+import os
+import posixpath
+import re
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import IO, Any, Literal, NamedTuple
+
+from memguard._corpus.readers import media
+from memguard._corpus.readers.base import SLAB_BYTES, Place, Reader, ignore_progress
+from memguard._corpus.readers.members import Member, Members
+from memguard._corpus.readers.metadata import SideFile
+from memguard._corpus.source import OnProgress
+from memguard._sizes import GIB, MIB, format_bytes
+
+MOST_EXPANSION, ALWAYS_ALLOWED_BYTES = 200, GIB
+_OUTSIDE = re.compile(r"^[/\\]|^[A-Za-z]:|(^|[/\\])\.\.([/\\]|$)")
+_PROBED_BYTES = 4 * SLAB_BYTES  # of a member; the header of a longer video may lie beyond
+
+
+class Entry(NamedTuple):
+    name: str
+    size_bytes: int
+    kind: Literal["file", "folder", "other"]
+    header: Any  # the library's own
+    open: Callable[[], IO[bytes]]  # valid until the next entry
+
+
+class Stored(NamedTuple):
+    """A member to write: `size_bytes` from the present position of `file`."""
+
+    header: Any
+    size_bytes: int
+    file: IO[bytes] | None  # None for a folder
+
+
+class ArchiveReader(Reader):
+    record_name = "member"
+    can_repeat = False
+
+    def entries(self, on_progress: OnProgress) -> Iterator[Entry]:
+        raise NotImplementedError
+
+    def write_members(self, members: Iterable[Stored], path: str) -> None:
+        raise NotImplementedError
+
+    def sizes(self, on_progress: OnProgress) -> Iterator[list[int]]:
+        self._members = Members(self._measured(on_progress), is_ordered=True)
+        self.pinned = self._members.one_of_each_folder()
+        return self._members.sizes()
+
+    def keep(self, indexes: Sequence[int], scratch_path: str) -> None:
+        kept, sides = set(indexes), self._members.side_files()
+        wanted = self._members.of_records(indexes) | sides
+        folders = _folders_of(wanted.values())
+        self._kept_path, self._side_files = scratch_path, {}
+        self._kept: list[tuple[int | str, Any, int, int]] = []  # a number or a folder, and where
+        number = 0
+        with open(scratch_path, "wb") as store:
+            for entry in self._safe_entries(ignore_progress):
+                if entry.kind == "folder":
+                    if (name := posixpath.normpath(entry.name)) in folders:
+                        self._kept.append((name, entry.header, 0, 0))
+                    continue
+                if number in wanted:
+                    self._kept.append((number, entry.header, store.tell(), entry.size_bytes))
+                if number in sides:
+                    path = f"{scratch_path}.{number}"
+                    with open(path, "wb") as file:
+                        shutil.copyfileobj(entry.open(), file)
+                    self._side_files[number] = SideFile(
+                        path, entry.name, self._members, kept, f"{path}.rows"
+                    )
+                elif number in wanted:
+                    shutil.copyfileobj(entry.open(), store)
+                number += 1
+
+    def write(self, indexes: Sequence[int], place: Place) -> None:
+        self.write_members(self._chosen(indexes), place(self.path))
+
+    def name_of(self, index: int) -> str:
+        return f"the member {self._members.name_of(index)}"
+
+    def _chosen(self, indexes: Sequence[int]) -> Iterator[Stored]:
+        wanted, chosen = self._members.of_records(indexes), set(indexes)
+        folders = _folders_of([*wanted.values(), *self._members.side_files().values()])
+        with open(self._kept_path, "rb") as store:
+            for key, header, offset, size_bytes in self._kept:
+                if isinstance(key, str):
+                    if key in folders:
+                        yield Stored(header, 0, None)
+                elif key in self._side_files:
+                    self._side_files[key].write(chosen, path := f"{self._kept_path}.side")
+                    with open(path, "rb") as file:
+                        yield Stored(header, os.path.getsize(path), file)
+                elif key in wanted:
+                    store.seek(offset)
+                    yield Stored(header, size_bytes, store)
+
+    def _safe_entries(self, on_progress: OnProgress) -> Iterator[Entry]:
+        total_bytes = 0
+        most_bytes = max(MOST_EXPANSION * self.stored_bytes, ALWAYS_ALLOWED_BYTES)
+        for entry in self.entries(on_progress):
+            if (total_bytes := total_bytes + entry.size_bytes) > most_bytes:
+                cause = f"it expands to over {format_bytes(most_bytes)}, the most for its size"
+                raise self.refusal(cause, "If you trust it, unpack it and give the folder")
+            if entry.kind == "other" or _OUTSIDE.search(entry.name):
+                self.findings.setdefault(
+                    "unsafe_members",
+                    f"{self.path} holds links, devices or names that lead outside it, such as "
+                    f"{entry.name!r}. Samples leave them out.",
+                )
+            else:
+                yield entry
+
+    def _measured(self, on_progress: OnProgress) -> Iterator[Member]:
+        for entry in self._safe_entries(on_progress):
+            if entry.kind == "folder":
+                continue
+            size_bytes, file = entry.size_bytes, entry.open()
+            if kind := media.kind_by_name(entry.name):
+                head = io.BytesIO(file.read(min(size_bytes, _PROBED_BYTES)))
+                size_bytes = max(
+                    size_bytes, media.decoded_bytes(kind, head, entry.name, self.findings)
+                )
+            while file.read(min(entry.size_bytes, MIB) or 1):  # the checksum is tested at the end
+                pass
+            self.decoded_bytes += size_bytes - entry.size_bytes
+            yield Member(entry.name, size_bytes)
+
+
+def _folders_of(names: Iterable[str]) -> set[str]:
+    folders = {"."}
+    for name in names:
+        folder = posixpath.normpath(name)
+        while (folder := posixpath.dirname(folder)) and folder not in folders:
+            folders.add(folder)
+    return folders

@@ -1,0 +1,76 @@
+"""Arrow's file and stream formats, and so Feather 2 and saved datasets, by rows."""
+
+from __future__ import annotations
+
+import mmap
+import struct
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from memguard._corpus.readers.arrow_rows import SLICE_ROWS, ArrowRows
+from memguard._corpus.readers.base import SLAB_BYTES, Place
+from memguard._corpus.source import OnProgress
+
+_FILE_MAGIC = b"ARROW1\0\0"
+_FRAME_MAGIC = {b"\x04\x22\x4d\x18": "lz4", b"\x28\xb5\x2f\xfd": "zstd"}
+
+
+class ArrowReader(ArrowRows):
+    format, title = "arrow", "Arrow file"
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        with self.reading():
+            content = self._map()
+            self._is_stream = content[: len(_FILE_MAGIC)] != _FILE_MAGIC
+            self.set_schema(self._opened(self.arrow.BufferReader(content)).schema)
+            self.compression = self._codec(content)
+
+    def batches(self, on_progress: OnProgress) -> Iterator[tuple[int, Any]]:
+        content = self._map()
+        source = self.arrow.BufferReader(content)
+        file, end = self._opened(source), source.tell()
+        count = 0 if self._is_stream else file.num_record_batches
+        for number, batch in enumerate(
+            file if self._is_stream else map(file.get_batch, range(count))
+        ):
+            batch.validate(full=True)  # or damaged offsets would crash the process
+            end = source.tell()
+            fitting = SLAB_BYTES * batch.num_rows // max(batch.get_total_buffer_size(), 1)
+            rows = max(min(SLICE_ROWS, fitting), 1)
+            for start in range(0, batch.num_rows, rows):
+                yield number, batch.slice(start, rows)
+                content.madvise(mmap.MADV_DONTNEED)
+            on_progress(*((end, len(content)) if self._is_stream else (number + 1, count)))
+        # pyarrow takes a stream that was cut between two batches for a whole one.
+        if self._is_stream and content[end : end + 9] not in (b"\xff" * 4 + bytes(4), bytes(4)):
+            raise ValueError("it does not end with the mark of a closed stream")
+
+    def write(self, indexes: Sequence[int], place: Place) -> None:
+        ipc = self.arrow.ipc
+        options = ipc.IpcWriteOptions(compression=self.compression, use_threads=False)
+        start = ipc.new_stream if self._is_stream else ipc.new_file
+        with start(place(self.path), self.arrow_schema, options=options) as writer:
+            self.write_batches(writer, indexes)
+
+    def _map(self) -> mmap.mmap:
+        with open(self.path, "rb") as file:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+    def _opened(self, source: Any) -> Any:
+        ipc = self.arrow.ipc
+        options = ipc.IpcReadOptions(use_threads=False)
+        return (ipc.open_stream if self._is_stream else ipc.open_file)(source, options=options)
+
+    def _codec(self, content: mmap.mmap) -> str | None:
+        """pyarrow does not tell it. A compressed buffer is its length, then the codec's frame."""
+        start = 0 if self._is_stream else content.find(b"\xff" * 4, 0, 72)
+        if start < 0:
+            return None
+        for message in self.arrow.ipc.MessageReader.open_stream(
+            self.arrow.py_buffer(content)[start:]
+        ):
+            if message.body is not None and message.body.size >= 12:
+                _, magic = struct.unpack("<q4s", message.body[:12].to_pybytes())
+                return _FRAME_MAGIC.get(magic)
+        return None

@@ -1,0 +1,140 @@
+"""What Parquet files, Arrow files and datasets share: they are read as Arrow batches."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from memguard._corpus.readers.arrow_sizes import RowSizes
+from memguard._corpus.readers.base import (
+    Groups,
+    Reader,
+    between,
+    ignore_progress,
+    positions,
+)
+from memguard._corpus.source import OnProgress
+from memguard._errors import import_extra
+
+SLICE_ROWS = 8192
+
+
+class ArrowRows(Reader):
+    """Kept rows lie in a mapped file, so a sample of any size takes little memory to write."""
+
+    arrow_schema: Any
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self.arrow = import_extra("pyarrow", f"a {self.title}")
+        self._groups = Groups()
+
+    def batches(self, on_progress: OnProgress) -> Iterator[tuple[int, Any]]:
+        """Small batches, each with the number of its row group or stored batch."""
+        raise NotImplementedError
+
+    def set_schema(self, schema: Any) -> None:
+        self.arrow_schema, self.schema = schema, frozenset(schema.names)
+        self._plain_schema = self.arrow.schema([*map(self._without_views, schema)], schema.metadata)
+
+    def sizes(self, on_progress: OnProgress) -> Iterator[list[int]]:
+        row_sizes = RowSizes(self)
+        for _, group in itertools.groupby(self.batches(on_progress), lambda pair: pair[0]):
+            row_count = size_bytes = 0
+            for _, batch in group:
+                sizes = row_sizes.of(batch)
+                row_count, size_bytes = row_count + len(sizes), size_bytes + int(sizes.sum())
+                yield sizes.tolist()
+            self._groups.add(row_count, size_bytes)
+
+    def keep(self, indexes: Sequence[int], scratch_path: str) -> None:
+        self._kept, self._kept_path = indexes, scratch_path
+        self._store(self._chosen(self._plain_batches(), indexes), scratch_path)
+
+    def texts(self, indexes: Sequence[int]) -> Iterator[bytes]:
+        for batch in self._kept_batches(indexes):
+            for column in batch.columns:
+                yield from self._texts_in(column)
+
+    def sample_groups(self, indexes: Sequence[int]) -> Iterator[Any]:
+        """The sample, as a table for each of its groups. `restored` gives it the real types."""
+        path = f"{self._kept_path}.sample"
+        self._store(self._kept_batches(indexes), path)
+        table, start = self._mapped(path).read_all(), 0
+        for length in self._groups.lengths(indexes, len(self._kept)):
+            yield table.slice(start, length)
+            start += length
+
+    def restored(self, rows: Any) -> Any:
+        return rows if self._plain_schema == self.arrow_schema else rows.cast(self.arrow_schema)
+
+    def write_batches(self, writer: Any, indexes: Sequence[int]) -> None:
+        """One record batch for each group."""
+        for table in self.sample_groups(indexes):
+            columns = [self.arrow.concat_arrays(column.chunks) for column in table.columns]
+            writer.write(self.restored(self.arrow.table(columns, schema=table.schema)))
+
+    def _plain_batches(self) -> Iterator[Any]:
+        for _, batch in self.batches(ignore_progress):
+            if self._plain_schema == self.arrow_schema:
+                yield batch
+            else:
+                yield from self.arrow.table(batch).cast(self._plain_schema).to_batches()
+
+    def _without_views(self, field: Any) -> Any:
+        """A view of one row would be stored with all the buffers of its batch."""
+        arrow, kind = self.arrow, field.type
+        if arrow.types.is_run_end_encoded(kind):
+            raise self.refusal(f"the column {field.name!r} is run-end encoded", "Decode it first")
+        if str(kind) in ("string_view", "binary_view"):
+            kind = arrow.large_string() if str(kind) == "string_view" else arrow.large_binary()
+        elif "_view" not in str(kind):
+            pass
+        elif arrow.types.is_struct(kind):
+            kind = arrow.struct([*map(self._without_views, kind)])
+        elif arrow.types.is_dictionary(kind):
+            values = self._without_views(arrow.field("", kind.value_type))
+            kind = arrow.dictionary(kind.index_type, values.type, kind.ordered)
+        elif arrow.types.is_large_list(kind):
+            kind = arrow.large_list(self._without_views(kind.value_field))
+        elif arrow.types.is_list(kind) or arrow.types.is_fixed_size_list(kind):
+            kind = arrow.list_(
+                self._without_views(kind.value_field), getattr(kind, "list_size", -1)
+            )
+        elif re.search(r"(string|binary|list)_view[<>,]", str(kind)):
+            cause = f"the column {field.name!r} has the type {kind}, which cannot be sampled"
+            raise self.refusal(cause, "Cast it to plain strings and lists")
+        return field.with_type(kind)
+
+    def _kept_batches(self, indexes: Sequence[int]) -> Iterator[Any]:
+        return self._chosen(self._mapped(self._kept_path), positions(indexes, self._kept))
+
+    def _mapped(self, path: str) -> Any:
+        return self.arrow.ipc.open_stream(self.arrow.memory_map(path))
+
+    def _store(self, batches: Iterable[Any], path: str) -> None:
+        with self.arrow.ipc.new_stream(path, self._plain_schema) as writer:
+            for batch in batches:
+                writer.write_batch(batch)
+
+    def _chosen(self, batches: Iterable[Any], indexes: Sequence[int]) -> Iterator[Any]:
+        start = 0
+        for batch in batches:
+            if not indexes or start > indexes[-1]:
+                return
+            here = between(indexes, start, start + batch.num_rows)
+            for first in range(0, len(here), SLICE_ROWS):
+                yield batch.take(here[first : first + SLICE_ROWS])
+            start += batch.num_rows
+
+    def _texts_in(self, values: Any) -> Iterator[bytes]:
+        types = self.arrow.types
+        if types.is_string(values.type) or types.is_large_string(values.type):
+            yield from filter(None, values.cast(self.arrow.large_binary()).to_pylist())
+        elif types.is_struct(values.type):
+            for field in values.flatten():
+                yield from self._texts_in(field)
+        elif types.is_list(values.type) or types.is_large_list(values.type):
+            yield from self._texts_in(values.flatten())

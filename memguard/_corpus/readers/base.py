@@ -1,0 +1,140 @@
+"""What every reader offers: the size of each record, and samples in the input's own form."""
+
+from __future__ import annotations
+
+import bisect
+import errno
+import itertools
+import math
+import os
+from array import array
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+
+from memguard._corpus.source import Format, OnProgress, regular_size
+from memguard._errors import InputError
+from memguard._sizes import MIB
+
+Place = Callable[[str], str]  # from a real file's path to its sample's, whose folder it makes
+
+SLAB_BYTES = 8 * MIB  # how much of a file a reader holds at once
+_REAL_GROUPS_FROM = 3  # in the largest sample; with fewer, no level would show
+_UNEVEN_FROM = 1.2
+
+
+class Reader:
+    """Records are numbered from 0. Call `sizes` to its end, then `keep`, then `write`."""
+
+    format: Format
+    title: str  # as in "this Parquet file"
+    record_name = "row"
+    can_repeat = True  # whether a sample may hold a record twice
+    compression: str | None = None
+    encoding = ""  # of a format that is text
+    schema: Hashable = None  # the same for the shards of one table
+
+    def __init__(self, path: str) -> None:
+        self.path, self.paths = path, [path]
+        self.stored_bytes = self._stored_bytes()
+        # `sizes` fills these in.
+        self.pinned: set[int] = set()  # records that every sample needs
+        self.decoded_bytes = 0  # what decoding images and sound adds to the sizes
+        self.findings: dict[str, str] = {}
+
+    def sizes(self, on_progress: OnProgress) -> Iterator[list[int]]:
+        """The bytes of every record, decoded, in order. It raises rather than stop short."""
+        raise NotImplementedError
+
+    def keep(self, indexes: Sequence[int], scratch_path: str) -> None:
+        """Set aside the records that samples will be made of, so that each is quick to write."""
+
+    def write(self, indexes: Sequence[int], place: Place) -> None:
+        """Write these kept records, whose indexes do not fall."""
+        raise NotImplementedError
+
+    def texts(self, indexes: Sequence[int]) -> Iterator[bytes]:
+        """The text in these kept records, for counting distinct words."""
+        return iter(())
+
+    def name_of(self, index: int) -> str:
+        return f"{self.record_name} {index + 1:,}"
+
+    def _stored_bytes(self) -> int:
+        return regular_size(self.path)
+
+    def refusal(self, cause: str, fix: str) -> InputError:
+        return InputError(f"{self.path}: {cause}. {fix}")
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Words a library's failure for the user."""
+        try:
+            yield
+        except (InputError, ImportError, MemoryError):
+            raise
+        except PermissionError as error:
+            path = os.fsdecode(error.filename or self.path)
+            raise InputError(f"{path}: you may not read it. Check its permissions") from None
+        except Exception as error:  # each library has error classes of its own
+            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            detail = " ".join(str(error).split())[:200] or type(error).__name__
+            cause = f"this {self.title} is truncated or damaged ({detail})"
+            raise self.refusal(cause, "Copy it again") from None
+
+
+class Groups:
+    """The row groups or record batches of a file, and how a sample imitates them.
+
+    A build may hold one group at a time. Where the largest sample has room for several, they keep
+    their real size, and the trials level off where the real build will. Otherwise each real group
+    gives one smaller group. Its cost then grows with the sample, and reaches the real cost at 100%.
+    """
+
+    def __init__(self) -> None:
+        self._ends = array("q", [0])
+        self._most_rows = self._most_bytes = self._total_bytes = 0
+
+    def add(self, row_count: int, size_bytes: int) -> None:
+        self._ends.append(self._ends[-1] + row_count)
+        self._most_rows = max(self._most_rows, row_count)
+        self._most_bytes = max(self._most_bytes, size_bytes)
+        self._total_bytes += size_bytes
+
+    def lengths(self, indexes: Sequence[int], kept_count: int) -> list[int]:
+        """The rows in each group of a sample."""
+        rows = max(self._most_rows, 1)
+        # A sample thins out long rows that stand together, so it needs more rows to weigh as much.
+        by_weight = math.ceil(self._most_bytes * self._ends[-1] / max(self._total_bytes, 1))
+        rows = by_weight if by_weight > _UNEVEN_FROM * rows else rows
+        if holds_real_groups(kept_count, rows):
+            return [min(rows, len(indexes) - start) for start in range(0, len(indexes), rows)]
+        real_groups = itertools.groupby(indexes, lambda index: bisect.bisect(self._ends, index))
+        return [sum(1 for _ in group) for _, group in real_groups]
+
+
+def holds_real_groups(sample_size: int, group_size: int) -> bool:
+    return sample_size >= _REAL_GROUPS_FROM * group_size
+
+
+def positions(indexes: Sequence[int], kept: Sequence[int]) -> list[int]:
+    return [bisect.bisect_left(kept, index) for index in indexes]
+
+
+def between(indexes: Sequence[int], start: int, end: int) -> list[int]:
+    """Those from `start` to just before `end`, counted from `start`."""
+    some = indexes[bisect.bisect_left(indexes, start) : bisect.bisect_left(indexes, end)]
+    return [index - start for index in some]
+
+
+def slabs(indexes: Sequence[int], slab_rows: int) -> Iterator[tuple[int, list[int]]]:
+    """Runs of at most so many indexes that lie as near together, each with its position."""
+    position = 0
+    for _, group in itertools.groupby(indexes, lambda index: index // slab_rows):
+        while some := list(itertools.islice(group, slab_rows)):
+            yield position, some
+            position += len(some)
+
+
+def ignore_progress(_done: float, _total: float) -> None:
+    pass

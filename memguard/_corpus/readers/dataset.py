@@ -1,0 +1,59 @@
+"""A `datasets.Dataset` that the caller holds, by rows."""
+
+from __future__ import annotations
+
+import copy
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from memguard._corpus.readers.arrow_rows import ArrowRows
+from memguard._corpus.readers.base import SLAB_BYTES, Place, ignore_progress
+from memguard._corpus.source import OnProgress
+
+_MOST_ROWS = 1000  # as `datasets` writes them
+
+
+class DatasetReader(ArrowRows):
+    format, title = "arrow", "dataset"
+
+    def __init__(self, dataset: Any, name: str) -> None:
+        self._dataset = dataset
+        super().__init__(name)
+        self.set_schema(dataset.data.schema)
+
+    def batches(self, on_progress: OnProgress) -> Iterator[tuple[int, Any]]:
+        dataset = self._dataset.with_format("arrow")
+        fitting = SLAB_BYTES * dataset.data.num_rows // max(self.stored_bytes, 1)
+        rows = max(min(_MOST_ROWS, fitting), 1)
+        for start in range(0, len(dataset), rows):
+            for batch in dataset[start : start + rows].combine_chunks().to_batches():
+                yield start // _MOST_ROWS, batch
+            on_progress(start, len(dataset))
+
+    def write(self, indexes: Sequence[int], place: Place) -> None:
+        with self.arrow.ipc.new_stream(place(self.path), self.arrow_schema) as writer:
+            self.write_batches(writer, indexes)
+
+    def write_whole(self, path: str) -> None:
+        with self.arrow.ipc.new_stream(path, self.arrow_schema) as writer:
+            for _, batch in self.batches(ignore_progress):
+                writer.write(batch)
+
+    def load(self, path: str) -> Any:
+        """What `write` wrote, with the original's features and format, and mapped if that is."""
+        real = self._dataset
+        info = copy.deepcopy(real.info)
+        sample = sys.modules["datasets"].Dataset.from_file(
+            path, info=info, split=real.split, in_memory=not real.cache_files
+        )
+        style = real.format
+        is_narrowed = style["columns"] != real.column_names
+        columns = style["columns"] if is_narrowed else None
+        sample.set_format(
+            style["type"], columns, style["output_all_columns"], **style["format_kwargs"]
+        )
+        return sample
+
+    def _stored_bytes(self) -> int:
+        return int(self._dataset.data.table.get_total_buffer_size())

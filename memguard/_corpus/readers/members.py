@@ -1,0 +1,159 @@
+"""Groups the files of a folder or an archive into records, in a database on disk.
+
+A record is the files that share a stem: an image with its caption, its mask or its label. Files
+that describe the rest, such as a README or a table of labels, are in no record and in every sample.
+"""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+import sqlite3
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+_DESCRIBING = (
+    *("csv", "tsv", "jsonl", "json", "parquet", "txt", "md", "yaml", "yml", "xml"),
+    *("names", "py", "html", "pkl", "npy", "mat"),
+)
+_SIDE_NAME = re.compile(
+    r"(?i)(readme|licen[cs]e)(\..*)?|metadata\.(csv|jsonl|parquet)|dataset_(infos?|dict)\.json"
+    r"|state\.json|_(success|committed_.*|started_.*|(common_)?metadata)"
+)
+_MOST_COMPANION_FOLDERS = 4  # as in images/, masks/ and labels/; more are classes that count alike
+_MOST_PARTS, _LEAST_FOLDERS = 8, 16  # of folders that each hold one example under the same names
+_ALWAYS_PINNED_FOLDERS = 100
+_BATCH_RECORDS = 1000
+
+
+class Member(NamedTuple):
+    name: str  # with slashes
+    size_bytes: int  # decoded
+
+
+def is_side_name(name: str) -> bool:
+    return bool(_SIDE_NAME.fullmatch(name))
+
+
+def stem_and_ending(base: str) -> tuple[str, str]:
+    stem, ending = posixpath.splitext(base)
+    if ending.lower() in (".gz", ".bz2", ".xz", ".zst"):
+        stem, ending = posixpath.splitext(stem)
+    return stem, ending[1:].lower()
+
+
+class Members:
+    """Members are numbered from 0 as they were given. Names are stored as bytes: any is valid."""
+
+    def __init__(self, members: Iterable[Member], *, is_ordered: bool) -> None:
+        self._db = db = sqlite3.connect("", check_same_thread=False)
+        weakref.finalize(self, db.close)
+        db.execute("CREATE TABLE m (n INTEGER PRIMARY KEY, name, folder, stem, ending, size, side)")
+        db.executemany("INSERT INTO m VALUES (?,?,?,?,?,?,?)", map(_row, enumerate(members)))
+        db.create_function("outer_stem", 1, lambda stem: stem.rpartition(b".")[0])
+        db.executescript("""
+            CREATE INDEX by_stem ON m (stem, folder);
+            UPDATE m SET stem = outer_stem(stem) WHERE instr(stem, x'2e') AND EXISTS (
+                SELECT 1 FROM m o WHERE o.stem = outer_stem(m.stem) AND o.folder = m.folder);
+        """)
+        self._mark_side_files()
+        db.executescript(f"""
+            CREATE TABLE keyed AS SELECT n, name, size, {self._key()} AS key FROM m JOIN (
+                SELECT stem, count(DISTINCT folder) AS folders FROM m GROUP BY stem
+            ) USING (stem) WHERE NOT side;
+            CREATE TABLE records (number INTEGER PRIMARY KEY, key, size, name);
+            INSERT INTO records (key, size, name) SELECT key, max(sum(size), 1), min(name)
+                FROM keyed GROUP BY key ORDER BY min({"n" if is_ordered else "name"});
+            CREATE TABLE owners (n INTEGER PRIMARY KEY, record);
+            INSERT INTO owners SELECT n, number - 1 FROM keyed JOIN records USING (key);
+            CREATE INDEX by_record ON owners (record);
+        """)
+
+    def sizes(self) -> Iterator[list[int]]:
+        cursor = self._db.execute("SELECT size FROM records ORDER BY number")
+        while rows := cursor.fetchmany(_BATCH_RECORDS):
+            yield [size_bytes for (size_bytes,) in rows]
+
+    def one_of_each_folder(self) -> set[int]:
+        """So that a sample has every class, unless that would take much of the input."""
+        count = self._value("SELECT count(*) FROM records")
+        most = max(_ALWAYS_PINNED_FOLDERS, count // 4)
+        query = "SELECT min(record) FROM owners JOIN m USING (n) GROUP BY folder LIMIT ?"
+        records = [record for (record,) in self._db.execute(query, (most + 1,))]
+        return set(records) if len(records) <= most else set()
+
+    def of_records(self, indexes: Sequence[int]) -> dict[int, str]:
+        query = "SELECT n, name FROM owners JOIN m USING (n) WHERE record = ?"
+        return {n: os.fsdecode(name) for i in indexes for n, name in self._db.execute(query, (i,))}
+
+    def side_files(self) -> dict[int, str]:
+        rows = self._db.execute("SELECT n, name FROM m WHERE side")
+        return {number: os.fsdecode(name) for number, name in rows}
+
+    def name_of(self, index: int) -> str:
+        query = "SELECT name FROM owners JOIN m USING (n) WHERE record = ? ORDER BY size DESC"
+        return os.fsdecode(self._db.execute(query, (index,)).fetchone()[0])
+
+    def record_named(self, text: str, folder: str) -> int | None:
+        """The record that a value in a table in `folder` names, by a path or a bare stem."""
+        path = posixpath.normpath(text.replace("\\", "/"))
+        parent, base = map(_stored, posixpath.split(path))
+        query = "SELECT record, folder FROM m JOIN owners USING (n) WHERE stem = ?"
+        beside = _stored(posixpath.dirname(posixpath.normpath(posixpath.join(folder, path))))
+        for stem in dict.fromkeys((base.rpartition(b".")[0] or base, base)):
+            found = self._db.execute(f"{query} AND folder = ?", (stem, beside)).fetchone()
+            if not found and (rows := self._db.execute(query, (stem,)).fetchall()):
+                found = max(rows, key=lambda row: _shared_ending(row[1], parent))
+            if found:
+                return int(found[0])
+        return None
+
+    def _mark_side_files(self) -> None:
+        """Those of a describing type that is rare here, and that share no other file's stem."""
+        query = "SELECT ending, count(*) FROM m WHERE NOT side GROUP BY ending ORDER BY 2 DESC"
+        counts = {
+            os.fsdecode(ending): count for ending, count in self._db.execute(f"{query} LIMIT 100")
+        }
+        most = max(counts.values(), default=0)
+        for ending in _DESCRIBING:
+            if 0 < counts.get(ending, 0) <= max(most // 10, min(3, most - 1)):
+                self._db.execute(
+                    "UPDATE m SET side = 1 WHERE ending = ?1 AND NOT EXISTS ("
+                    "SELECT 1 FROM m o WHERE o.stem = m.stem AND o.ending != ?1 AND NOT o.side"
+                    f" AND CAST(o.ending AS TEXT) NOT IN {_DESCRIBING})",
+                    (ending.encode(),),
+                )
+
+    def _key(self) -> str:
+        named = "SELECT count(DISTINCT stem) FROM m WHERE NOT side"
+        is_numbered = self._value(f"{named} AND CAST(stem AS TEXT) GLOB '*[0-9]'") > 2
+        folder_count = self._value("SELECT count(DISTINCT folder) FROM m")
+        if folder_count >= _LEAST_FOLDERS and self._value(named) <= _MOST_PARTS and not is_numbered:
+            return "folder"
+        is_shared = f"folders <= {_MOST_COMPANION_FOLDERS}"
+        return f"CASE WHEN {is_shared} THEN stem ELSE folder || '/' || stem END"
+
+    def _value(self, query: str) -> int:
+        return int(self._db.execute(query).fetchone()[0])
+
+
+def _row(numbered: tuple[int, Member]) -> tuple[object, ...]:
+    number, (name, size_bytes) = numbered
+    folder, _, base = name.removeprefix("./").rpartition("/")
+    texts = map(_stored, (name, folder, *stem_and_ending(base)))
+    return number, *texts, min(size_bytes, 1 << 42), is_side_name(base)
+
+
+def _shared_ending(one: bytes, other: bytes) -> int:
+    """In how many folders' names two paths end alike."""
+    pairs = zip(one.split(b"/")[::-1], other.split(b"/")[::-1], strict=False)
+    return sum(a == b for a, b in pairs)
+
+
+def _stored(text: str) -> bytes:
+    try:
+        return os.fsencode(text)
+    except UnicodeEncodeError:  # a value in a table may be any text
+        return text.encode(errors="replace")

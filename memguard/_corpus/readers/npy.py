@@ -1,0 +1,61 @@
+"""NumPy's `.npy` files, by rows."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from memguard._corpus.readers.base import SLAB_BYTES, Place, Reader, slabs
+from memguard._corpus.source import OnProgress
+from memguard._errors import import_extra
+
+_BATCH_ROWS = 65_536
+
+
+class NpyReader(Reader):
+    """Arrays of one length, such as features and labels, share a reader, and so their rows."""
+
+    format, title = "npy", "NumPy file"
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self._numpy = import_extra("numpy", f"a {self.title}")
+        with self.reading():
+            try:
+                array = self._mapped(path)
+            except ValueError as error:
+                if "Python objects" not in str(error):
+                    raise
+                cause = "it holds pickled objects, which memguard never loads"
+                raise self.refusal(cause, "Load it yourself, and give the array") from None
+        if array.offset + array.nbytes < os.path.getsize(path):
+            raise self.refusal("more follows its array", "Save one array to a file")
+        self.row_count = len(array) if array.ndim else 0
+        self._row_bytes = array.nbytes // max(self.row_count, 1)
+
+    def join(self, other: NpyReader) -> None:
+        self.paths += other.paths
+        self.stored_bytes += other.stored_bytes
+        self._row_bytes += other._row_bytes
+
+    def sizes(self, on_progress: OnProgress) -> Iterator[list[int]]:
+        for start in range(0, self.row_count if self._row_bytes else 0, _BATCH_ROWS):
+            yield [self._row_bytes] * min(_BATCH_ROWS, self.row_count - start)
+
+    def write(self, indexes: Sequence[int], place: Place) -> None:
+        for path in self.paths:
+            real, out_path = self._mapped(path), place(path)
+            if not real.ndim:
+                self._numpy.save(out_path, real)
+                continue
+            shape = (len(indexes), *real.shape[1:])
+            is_fortran = not real.flags.c_contiguous
+            self._numpy.lib.format.open_memmap(out_path, "w+", real.dtype, shape, is_fortran)
+            # Mapped anew for each slab, so that the pages that were read do not add up.
+            for position, some in slabs(indexes, max(SLAB_BYTES // max(self._row_bytes, 1), 1)):
+                out, real = self._mapped(out_path, "r+"), self._mapped(path)
+                out[position : position + len(some)] = real[some if len(some) > 1 else some[0]]
+
+    def _mapped(self, path: str, mode: str = "r") -> Any:
+        return self._numpy.lib.format.open_memmap(path, mode)

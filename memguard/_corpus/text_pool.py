@@ -1,0 +1,212 @@
+"""Draws lines, or the rows of a table, from text files.
+
+The longest line and the widest character are pinned, since either can set the cost of a build.
+"""
+
+from __future__ import annotations
+
+import itertools
+import pickle
+from array import array
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+
+from memguard._corpus import compression, records
+from memguard._corpus.blocks import Block, Cut, can_seek, read_blocks, seek_blocks
+from memguard._corpus.pool import (
+    EVERY_FILE_UP_TO,
+    HEADER,
+    LONGEST,
+    NEEDED,
+    USUAL,
+    WHOLE_FILES_FROM,
+    Form,
+    Pool,
+)
+from memguard._corpus.readers.base import Place
+from memguard._corpus.scan import Scan
+from memguard._corpus.source import OnProgress, Source
+from memguard._sizes import MIB
+
+_MOST_SPLIT_BYTES = 256 * MIB  # of a larger input, only so much is split into records
+_SPARE = 1.5  # drawn beyond the limit, since a draw may come out small
+_PIECES_BELOW_LINES = 100
+_MOST_REMEMBERED_SIZES = 2_000_000
+
+
+class TextPool(Pool):
+    def __init__(
+        self, sources: Sequence[Source], scan: Scan | None, limit_bytes: int, seed: int, path: str
+    ) -> None:
+        total_bytes = scan.bytes if scan else sum(map(estimated_bytes, sources))
+        super().__init__(total_bytes, limit_bytes, seed)
+        self.sources, self._scan, self._seed, self._path = sources, scan, seed, path
+        self.cut = self._choose_cut()
+        self.has_whole_records = self.cut == "lines"
+        self._sizes = array("q")
+
+    def drawn_sizes(self, count: int, form: Form) -> list[int]:
+        return [*map(len, self.drawn_records(count, form))]
+
+    def fill(self, on_progress: OnProgress | None = None) -> None:
+        share = min(1.0, _SPARE * self._limit_bytes / self.total_bytes)
+        read_share = min(
+            1.0, max(_MOST_SPLIT_BYTES / self.total_bytes, share) if self._scan else 4 * share
+        )
+        seen_count = seen_bytes = 0
+        with open(self._path, "wb") as file:
+            for index, source in enumerate(self.sources):
+                is_whole = len(self.sources) >= WHOLE_FILES_FROM
+                file_key = self._next_key(source.stored_bytes) if is_whole else None
+                for number, block in enumerate(self._blocks(source, read_share, on_progress)):
+                    seen_count += len(block.records)
+                    seen_bytes += len(source.stored_form(b"".join(block.records)))
+                    if seen_count < _MOST_REMEMBERED_SIZES:
+                        self._seen_sizes.extend(map(len, block.records))
+                    kept = self._kept(source, block, number == 0, share / read_share, file_key)
+                    pickle.dump((index, kept), file)
+        self.record_count = seen_count * self.total_bytes / max(seen_bytes, 1)
+        if self._scan and self.cut == "lines" and self._scan.format != "csv":
+            self.record_count = self._scan.lines
+        self._rank(self._sizes)
+
+    def write(self, count: int, place: Place, form: Form = USUAL) -> None:
+        for index, blocks in itertools.groupby(self._stored(), key=lambda block: block[0]):
+            source, header = self.sources[index], [self.sources[index].mark]
+            with ExitStack() as stack:
+                out = None
+                for key, record in itertools.chain.from_iterable(kept for _, kept in blocks):
+                    if key == HEADER:
+                        header.append(record)
+                    elif self._is_in(key, count, form):
+                        if out is None:
+                            out = stack.enter_context(
+                                compression.writing(place(source.path), source.compression)
+                            )
+                            out.write(b"".join(header))
+                        is_whole = key >= 0 and record.rstrip(b"\0").endswith((b"\n", b"\r", b" "))
+                        out.write(record * form.repeats if is_whole else record)
+
+    def drawn_records(self, count: int, form: Form) -> Iterator[bytes]:
+        stored = (pair for _, kept in self._stored() for pair in kept)
+        return (record for key, record in stored if self._is_in(key, count, form))
+
+    def wider_records(self, most_bytes: int) -> tuple[float, Iterator[bytes]] | None:
+        if not self._scan or self.total_bytes > 50 * most_bytes:
+            return None
+        share = min(1.0, most_bytes / self.total_bytes)
+        blocks = (b for s in self.sources for b in read_blocks(s, self.cut, share, self._seed))
+        return share, (record for block in blocks if block.is_drawn for record in block.records)
+
+    def _is_in(self, key: float, count: int, form: Form) -> bool:
+        if form.only_rank is not None:
+            return key == self._keys[form.only_rank]
+        return key <= self._keys[count - 1] and (form.has_longest or key != LONGEST)
+
+    def _stored(self) -> Iterator[tuple[int, list[tuple[float, bytes]]]]:
+        with open(self._path, "rb") as file:
+            while file.peek(1):
+                yield pickle.load(file)
+
+    def _choose_cut(self) -> Cut:
+        scan, head = self._scan, self.sources[0].head
+        if any(source.format != "text" for source in self.sources):
+            return "lines"
+        if scan is None:
+            return "pieces" if len(head) > 64 * 1024 * len(head.splitlines()) else "lines"
+        is_coarse = scan.lines < _PIECES_BELOW_LINES or scan.longest_line_bytes > scan.bytes / 4
+        is_too_long = scan.longest_line_bytes > records.LONGEST_RECORD_BYTES // 2
+        return (
+            "pieces" if is_too_long or (is_coarse and scan.bytes > self._limit_bytes) else "lines"
+        )
+
+    def _blocks(
+        self, source: Source, share: float, on_progress: OnProgress | None
+    ) -> Iterator[Block]:
+        if self._scan:
+            return read_blocks(
+                source, self.cut, share, self._seed, (*self._pins(source),), on_progress
+            )
+        if can_seek(source):
+            return seek_blocks(source, self.cut, share, self._seed)
+        return _head_blocks(
+            read_blocks(source, self.cut, 1, self._seed), share * estimated_bytes(source)
+        )
+
+    def _pins(self, source: Source) -> dict[int, float]:
+        scan, pins = self._scan, {}
+        if scan and scan.longest_path == source.path and self.cut == "lines":
+            pins[scan.longest_line_number] = LONGEST
+        if scan and scan.widest_path == source.path and scan.widest_line_number:
+            pins.setdefault(scan.widest_line_number, NEEDED)
+        return pins
+
+    def _kept(
+        self, source: Source, block: Block, is_first: bool, below: float, file_key: float | None
+    ) -> list[tuple[float, bytes]]:
+        pins = self._pins(source)
+        fixed = {index: pins[number] for number, index in block.wanted.items()}
+        if is_first and source.format == "csv":
+            title_rows = records.sniff_table(source.head, source.path).title_rows
+            fixed.update(dict.fromkeys(range(title_rows + 1), HEADER))
+        # A build that opens each of a few files by its name must find a record in each.
+        is_needed = is_first and 1 < len(self.sources) <= EVERY_FILE_UP_TO
+        if is_needed and (first := sum(key == HEADER for key in fixed.values())) not in fixed:
+            fixed[first] = NEEDED
+        kept = []
+        for index, record in enumerate(block.records):
+            if index in fixed:
+                kept += self._pinned(source, fixed[index], record)
+            elif block.is_drawn:
+                key = (
+                    self._next_key(len(record))
+                    if file_key is None
+                    else file_key + len(self._keys) * 1e-15
+                )
+                if key < below and len(record) < self._limit_bytes / 4:
+                    kept.append((key, source.stored_form(record)))
+                    self._keys.append(key)
+                    self._sizes.append(len(kept[-1][1]))
+                    self.longest_drawn_bytes = max(self.longest_drawn_bytes, self._sizes[-1])
+        return kept
+
+    def _pinned(self, source: Source, key: float, record: bytes) -> list[tuple[float, bytes]]:
+        """A line of text that is too long for a sample is cut down around its widest character."""
+        most_bytes = int(self._limit_bytes * (0.4 if key == LONGEST else 0.1)) // source.unit_bytes
+        if key != HEADER and len(record) > most_bytes:
+            if source.format != "text":
+                return []
+            body = record.rstrip(b"\r\n")
+            start = max(0, min(body.find(max(body)), len(body) - most_bytes))
+            part = body[start : start + most_bytes]
+            is_utf8 = (source.codec or "utf").startswith("utf")
+            part = (
+                part.decode(errors="ignore").encode()
+                if is_utf8
+                else part.rpartition(b" ")[0].partition(b" ")[2]
+            )
+            record = part + record[len(body) :]
+        record = source.stored_form(record)
+        self.pinned_bytes[key] += len(record)
+        self._pinned_count += key != HEADER
+        return [(key, record)]
+
+
+def estimated_bytes(source: Source) -> int:
+    """The size of the content, going by how the start of a compressed file unpacks."""
+    if not source.compression:
+        return source.stored_bytes
+    read, content_bytes = [0.0], 0
+    for chunk in source.chunks(lambda done, _: read.append(done)):
+        if content_bytes > 16 * MIB:
+            return int(content_bytes * source.stored_bytes / read[-1])
+        content_bytes += len(source.stored_form(chunk))
+    return content_bytes
+
+
+def _head_blocks(blocks: Iterator[Block], size_bytes: float) -> Iterator[Block]:
+    for block in blocks:
+        yield block
+        size_bytes -= sum(map(len, block.records))
+        if size_bytes <= 0:
+            return

@@ -1,0 +1,91 @@
+"""Samples of files. Each has the form of what was given: a path, a folder or a list of paths."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
+from typing import Any
+
+from memguard._corpus.layout import Layout
+from memguard._corpus.pool import USUAL, Form, Pool
+from memguard._corpus.scan import Scan
+from memguard._corpus.side_files import copy_side_file
+from memguard._corpus.tables import Table
+from memguard._forecast.result import Unit
+from memguard._forecast.samples import Pooled, Tables
+
+
+class SampleFolder:
+    """Lays out a sample. Everything in it is a copy, so a trial cannot reach a real file by it."""
+
+    def __init__(self, given: Any, layout: Layout) -> None:
+        self.layout, self._is_list = layout, not isinstance(given, (str, os.PathLike))
+        self._given = list(given) if self._is_list else [given]
+        self.label = f"{len(given):,} files" if self._is_list else os.fspath(given)
+
+    def make(self, counts: Mapping[Files, int], folder: str, form: Form) -> object:
+        """With so many records of each table in `counts`, and the other tables whole."""
+
+        def place(path: str) -> str:
+            sample_path = self._sample_path(path, folder)
+            os.makedirs(os.path.dirname(sample_path), exist_ok=True)
+            return sample_path
+
+        for files, count in counts.items():
+            files.pool.write(count, place, form)
+        sampled = [files.table for files in counts]
+        for table in self.layout.tables:
+            for path in () if table in sampled else table.paths:
+                shutil.copyfile(path, place(path))
+        for path in self.layout.side_files:
+            copy_side_file(path, place(path))
+        paths = [
+            type(given)(path) if isinstance(given, PurePath) else path
+            for given, (_, path) in zip(self._given, self.pairs(folder), strict=True)
+            if not self._is_list or os.path.exists(path)
+        ]
+        return paths if self._is_list else paths[0]
+
+    def pairs(self, folder: str, table: Table | None = None) -> list[tuple[str, str]]:
+        paths = map(os.path.abspath, table.paths if table else self.layout.given)
+        return [(path, self._sample_path(path, folder)) for path in paths]
+
+    def _sample_path(self, path: str, folder: str) -> str:
+        return os.path.join(folder, os.path.abspath(path)[len(self.layout.top) :].lstrip(os.sep))
+
+
+class Files(Pooled):
+    """One table of the input is sampled, and any others are whole."""
+
+    unit: Unit = "bytes"
+
+    def __init__(self, folder: SampleFolder, table: Table, pool: Pool) -> None:
+        super().__init__(pool, table.scan)
+        self._folder, self.layout, self.table = folder, folder.layout, table
+        self.total, self.label = pool.total_bytes, folder.label
+
+    def make(self, count: int, folder: str, form: Form = USUAL) -> object:
+        return self._folder.make({self: count}, folder, form)
+
+    def pairs(self, folder: str) -> list[tuple[str, str]]:
+        return self._folder.pairs(folder)
+
+    def sampled_pairs(self, folder: str) -> list[tuple[str, str]]:
+        return self._folder.pairs(folder, self.table if len(self.layout.tables) > 1 else None)
+
+
+class FileTables(Tables[Files]):
+    def __init__(self, folder: SampleFolder, tables: Sequence[Files], scan: Scan | None) -> None:
+        super().__init__(tables, folder.label, scan)
+        self._folder, self.layout = folder, folder.layout
+        for files in tables:
+            paths = files.table.paths
+            files.label = paths[0] + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
+
+    def make(self, count: int, folder: str, form: Form = USUAL) -> object:
+        return self._folder.make(self._counts(count), folder, USUAL)
+
+    def pairs(self, folder: str) -> list[tuple[str, str]]:
+        return self._folder.pairs(folder)

@@ -1,0 +1,33 @@
+"""Takes samples of an input as a forecast would, without running any trial."""
+
+import itertools
+import os
+import tempfile
+
+from memguard._forecast.inputs import samples_of
+
+
+def open_samples(tmp_path, data, max_sample=None, seed=0):
+    scratch = tempfile.mkdtemp(dir=tmp_path, prefix=".scratch")
+    options = {"scan": True, "encoding": None, "format": None, "progress": False}
+    return samples_of(data, scratch, max_sample=max_sample, seed=seed, **options)
+
+
+def make(tmp_path, samples, count=None, **options):
+    folder = tempfile.mkdtemp(dir=tmp_path, prefix=".sample")
+    return samples.make(samples.most_count if count is None else count, folder, **options)
+
+
+def largest_sample(tmp_path, data, max_sample=None):
+    return make(tmp_path, open_samples(tmp_path, data, max_sample))
+
+
+def names_under(folder):
+    paths = (os.path.join(top, name) for top, _, names in os.walk(folder) for name in names)
+    return sorted(os.path.relpath(path, folder) for path in paths)
+
+
+def is_spread(indexes, total):
+    """Rising, and with some in each fifth of the input."""
+    is_rising = all(a < b for a, b in itertools.pairwise(indexes))
+    return is_rising and {5 * index // total for index in indexes} == set(range(5))
