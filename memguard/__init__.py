@@ -45,7 +45,7 @@ _HOMES = {
     "map_batches": "_resize.batches",
     "Finding": "_corpus.findings",
     "Scan": "_corpus.scan",
-    "scan": "_corpus.scan",
+    "scan": "_corpus.layout",
     "tokenize_file": "_build.tokenize",
     "Forecast": "_forecast.result",
     "estimate": "_forecast.estimate",

@@ -25,11 +25,9 @@ from memguard._corpus.text_scan import scan_sources
 from memguard._display.progress import progress as shown_progress
 from memguard._errors import InputError, MemguardWarning, import_extra
 from memguard._resize.attempts import fixed_budget
-from memguard._sizes import parse_budget
+from memguard._sizes import PLACEHOLDER_LENGTH_FROM, parse_budget
 
 _log = logging.getLogger("memguard")
-
-_PLACEHOLDER_FROM = 10**9
 
 
 def tokenize_file(
@@ -101,7 +99,7 @@ def tokenize_file(
 
 
 def _check_arguments(block_size: int, budget: int | str | None, errors: str) -> None:
-    if isinstance(block_size, (int, float)) and block_size >= _PLACEHOLDER_FROM:
+    if isinstance(block_size, (int, float)) and block_size >= PLACEHOLDER_LENGTH_FROM:
         raise InputError(
             f"block_size={block_size:.0e} looks like the placeholder of a tokenizer whose "
             "model_max_length is not set: give a real length, such as 512"

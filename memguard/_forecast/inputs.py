@@ -117,7 +117,11 @@ class _Draw:
         least_bytes = min(least_bytes, _MOST_COPIED_BYTES * gain)
         most_bytes = int(max(_MOST_SAMPLE["bytes"] * gain, least_bytes))
         if unit == "items":
-            return min(math.ceil((self.most_items(table) + 1) * mean_bytes), most_bytes)
+            # With room to spare, since the limit that counts is on rows.
+            spare_bytes = table.scan.longest_line_bytes
+            return min(
+                math.ceil(1.5 * self.most_items(table) * mean_bytes) + spare_bytes, most_bytes
+            )
         limit_bytes = _sample_limit(self.max_sample, total_bytes, unit, most_bytes)
         return int(max(limit_bytes, least_bytes)) if self.max_sample is None else limit_bytes
 

@@ -1,0 +1,85 @@
+"""Real forecasts from inputs that are not text, against true peaks seen from outside."""
+
+import json
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+from support import MIB, run_cli, run_command, run_python
+
+BUILDS = {
+    "streams_groups": """
+import sys, pyarrow.parquet as pq
+file = pq.ParquetFile(sys.argv[1])
+for number in range(file.num_row_groups):
+    words = [text.split() for text in file.read_row_group(number)["text"].to_pylist()]
+    del words
+""",
+    "decodes_images": """
+import pathlib, sys, numpy, PIL.Image
+paths = sorted(pathlib.Path(sys.argv[1]).glob("*/*.png"))
+arrays = [numpy.asarray(PIL.Image.open(path), "float32") for path in paths]
+""",
+}
+
+
+def forecast_and_truth(tmp_path, name, data):
+    script = tmp_path / "build.py"
+    script.write_text(BUILDS[name])
+    outcome = run_cli(
+        "estimate", data, "--json", "--time-limit", 20, "--", sys.executable, script, "{}"
+    )
+    assert outcome.stdout, outcome.stderr
+    truth = run_command([sys.executable, script, data], measure=True)
+    assert truth.status == 0, truth.stderr
+    return json.loads(outcome.stdout), truth.peak_bytes
+
+
+@pytest.mark.parametrize("group_rows", [1000, 100_000])
+def test_a_build_that_streams_row_groups_follows_their_size(tmp_path, group_rows):
+    texts = [f"{n} " + "some words " * 20 for n in range(200_000)]
+    pq.write_table(pa.table({"text": texts}), tmp_path / "a.parquet", row_group_size=group_rows)
+    forecast, true_bytes = forecast_and_truth(tmp_path, "streams_groups", tmp_path / "a.parquet")
+    assert forecast["peak"] == pytest.approx(true_bytes, rel=0.25, abs=20 * MIB)
+    assert forecast["high"] > 0.95 * true_bytes
+
+
+def test_an_image_folder_with_one_giant(tmp_path):
+    for number in range(600):
+        folder = tmp_path / "images" / f"class{number % 3}"
+        folder.mkdir(parents=True, exist_ok=True)
+        side = 1500 if number == 400 else 100 + number % 100
+        Image.fromarray(np.full((side, side, 3), number % 255, "uint8")).save(
+            folder / f"{number}.png"
+        )
+    forecast, true_bytes = forecast_and_truth(tmp_path, "decodes_images", tmp_path / "images")
+    assert forecast["peak"] == pytest.approx(true_bytes, rel=0.25)
+    assert forecast["high"] > 0.95 * true_bytes
+
+
+def test_a_dataset_in_memory():
+    code = """
+    import datasets
+    rows = datasets.Dataset.from_dict({"i": range(1000)})
+    f = memguard.estimate(lambda rows: b"x" * (len(rows) * MIB), rows, budget="900MB", time_limit=20)
+    report(verdict=f.verdict, grown=f.peak - f.baseline, size=f.size, unit=f.unit)
+    """
+    grown = pytest.approx(1000 * MIB, rel=0.1)
+    assert run_python(code).facts == {
+        "verdict": "exceeds",
+        "grown": grown,
+        "size": 1000,
+        "unit": "items",
+    }
+
+
+def test_the_default_recipe_loads_the_file(tmp_path):
+    np.save(tmp_path / "a.npy", np.ones((100_000, 256), "float32"))
+    forecast = json.loads(
+        run_cli("estimate", tmp_path / "a.npy", "--json", "--time-limit", 10).stdout
+    )
+    assert forecast["subject"].startswith("numpy.load")
+    assert forecast["peak"] - forecast["baseline"] == pytest.approx(100_000 * 1024, rel=0.25)
