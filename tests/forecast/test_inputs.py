@@ -30,7 +30,7 @@ def forecast_and_truth(tmp_path, name, data):
     script = tmp_path / "build.py"
     script.write_text(BUILDS[name])
     outcome = run_cli(
-        "estimate", data, "--json", "--time-limit", 20, "--", sys.executable, script, "{}"
+        "estimate", data, "--json", "--time-limit", 12, "--", sys.executable, script, "{}"
     )
     assert outcome.stdout, outcome.stderr
     truth = run_command([sys.executable, script, data], measure=True)
@@ -64,7 +64,8 @@ def test_a_dataset_in_memory():
     code = """
     import datasets
     rows = datasets.Dataset.from_dict({"i": range(1000)})
-    f = memguard.estimate(lambda rows: b"x" * (len(rows) * MIB), rows, budget="900MB", time_limit=20)
+    build = lambda rows: b"x" * (len(rows) * MIB)
+    f = memguard.estimate(build, rows, budget="900MB", time_limit=12)
     report(verdict=f.verdict, grown=f.peak - f.baseline, size=f.size, unit=f.unit)
     """
     grown = pytest.approx(1000 * MIB, rel=0.1)
