@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ from memguard._host.budget import Budget
 from memguard._host.scratch import scratch_folder
 from memguard._process import parcel, worker
 from memguard._process.call import own_sinks, send_call, start_worker
+from memguard._process.inheritance import descriptors_named_in
 from memguard._process.supervise import child_budget, supervise
 from memguard._profile import frames
 
@@ -55,8 +57,9 @@ def call_in_child(
     with scratch_folder() as folder:
         stop_budget = _LateBudget(budget, folder)
         send_call(function, args, kwargs, folder)
+        descriptors = descriptors_named_in([*sys.argv, *args, *kwargs.values()])
         ending = supervise(
-            start_worker(folder, sinks=own_sinks()),
+            start_worker(folder, descriptors=descriptors, sinks=own_sinks()),
             stop_budget.first,
             on_reading=stop_budget,
             last_words_signal=worker.LAST_WORDS_SIGNAL,

@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import IO, Any
 
 from memguard._process import parcel, worker
 from memguard._process.child import Child, Sink
+from memguard._process.inheritance import usual
 
 # -c would put the working folder first, where a user's file could shadow json.
 _BOOT = (
@@ -42,10 +43,16 @@ def worker_command(folder: str) -> list[str]:
     return [sys.executable, "-c", _BOOT, plan]
 
 
-def start_worker(folder: str, *, env: Mapping[str, str] = os.environ, **options: Any) -> Child:
-    """`options` are those of `Child`."""
+def start_worker(
+    folder: str,
+    *,
+    env: Mapping[str, str] = os.environ,
+    descriptors: Iterable[int] = (),
+    **options: Any,
+) -> Child:
+    """`descriptors` stay open in it, and `options` are those of `Child`."""
     env = {**env, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}  # a kill loses no output
-    return Child(worker_command(folder), env=env, **options)
+    return Child(worker_command(folder), env=env, inheritance=usual(env, descriptors), **options)
 
 
 def _chosen_start_method() -> str | None:

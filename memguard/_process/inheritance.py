@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import os
+import re
 import signal
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from pathlib import PurePath
 from typing import NamedTuple
 
 from memguard._host import procfs
 
 # Python ignores these from its start, and keeps no note of what they were.
 _IGNORED_BY_PYTHON = ("SIGPIPE", "SIGXFSZ")
+_DESCRIPTOR_PATH = re.compile(r"/(?:dev|proc/self)/fd/([0-9]{1,9})$")
 
 
 class Inheritance(NamedTuple):
@@ -21,7 +24,7 @@ class Inheritance(NamedTuple):
     descriptors: list[int]  # besides the three standard ones
 
 
-def usual(env: Mapping[str, str] | None = None) -> Inheritance:
+def usual(env: Mapping[str, str] | None = None, descriptors: Iterable[int] = ()) -> Inheritance:
     """What `subprocess` would hand down from this thread."""
     pairs = (os.environ if env is None else env).items()
     ours = {getattr(signal, name, None) for name in _IGNORED_BY_PYTHON}
@@ -32,7 +35,7 @@ def usual(env: Mapping[str, str] | None = None) -> Inheritance:
         [os.fsencode(f"{name}={value}") for name, value in pairs],
         [int(number) for number in ignored if number],
         [int(number) for number in blocked],
-        [],
+        list(descriptors),
     )
 
 
@@ -43,11 +46,11 @@ def as_received() -> Inheritance:
     is_known = environment or os.path.exists("/proc/self/environ")
     return now._replace(
         environment=environment.split(b"\0")[:-1] if is_known else now.environment,
-        descriptors=[each for each in inheritable_descriptors() if each > 2],
+        descriptors=[each for each in _inheritable_descriptors() if each > 2],
     )
 
 
-def inheritable_descriptors() -> list[int]:
+def _inheritable_descriptors() -> list[int]:
     """Python's own files are not among them."""
     descriptors = []
     for name in os.listdir("/dev/fd") if os.path.isdir("/dev/fd") else ():
@@ -57,7 +60,19 @@ def inheritable_descriptors() -> list[int]:
     return sorted(descriptors)
 
 
-def above_standard(descriptor: int) -> int:
+def descriptors_named_in(values: Iterable[object]) -> list[int]:
+    """The open ones behind such paths as /dev/fd/63, which a shell gives for `<(command)`."""
+    descriptors = set()
+    for value in values:
+        text = str(value) if isinstance(value, (str, PurePath)) else ""
+        if match := _DESCRIPTOR_PATH.search(text[-32:]):
+            with suppress(OSError):
+                os.fstat(int(match[1]))
+                descriptors.add(int(match[1]))
+    return sorted(descriptors - {0, 1, 2})
+
+
+def _above_standard(descriptor: int) -> int:
     """Where a standard stream is closed, a new descriptor would take its number."""
     taken = []
     while descriptor <= 2:
@@ -70,4 +85,4 @@ def above_standard(descriptor: int) -> int:
 
 def private_pipe() -> tuple[int, int]:
     reading, writing = os.pipe()
-    return above_standard(reading), above_standard(writing)
+    return _above_standard(reading), _above_standard(writing)

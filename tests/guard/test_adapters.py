@@ -148,6 +148,17 @@ def test_training_a_shared_model_is_still_stopped(stdlib_corpus):
     assert outcome.peak_bytes < outcome.facts["budget"] + 16 * MIB
 
 
+def test_a_small_training_fits_where_a_child_would_not():
+    script = """
+        from tokenizers import Tokenizer, models
+        tok = Tokenizer(models.BPE())
+        with memguard.guard("+16MB"):
+            tok.train_from_iterator(["some text"] * 3000)
+        report(tokens=tok.encode("some text").tokens)
+    """
+    assert run_python(script).facts["tokens"] == ["some text"]
+
+
 def test_an_error_in_training_is_the_users_own():
     script = """
         from tokenizers import Tokenizer, models

@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -28,6 +29,14 @@ def test_arguments_results_and_output_come_through(capsys):
     total, pid = memguard.isolated(work, (1,), {"second": 2})
     assert (total, pid != os.getpid()) == (3, True)
     assert tuple(capsys.readouterr()) == ("out 😀\n", "err\n")
+
+
+def test_a_descriptor_that_an_argument_names_is_open():
+    reading, writing = os.pipe()
+    with open(reading), open(writing, "w") as pipe:
+        print("hi", file=pipe, flush=True)
+        pipe.close()
+        assert memguard.isolated(Path.read_text, [Path(f"/dev/fd/{reading}")]) == "hi\n"
 
 
 def test_an_error_comes_back_with_its_traceback():

@@ -99,7 +99,7 @@ import os, signal, sys
 if sys.argv[1] == "own_group": os.setpgid(0, 0)
 signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
 print("ready", flush=True)
-while True: print(signal.sigwait(signal.valid_signals()), flush=True)
+while True: print(int(signal.sigwait(signal.valid_signals())), flush=True)
 """
 
 

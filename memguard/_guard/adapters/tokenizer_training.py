@@ -19,9 +19,12 @@ from memguard._guard.adapters.tokenizer_encoding import text_bytes
 from memguard._guard.offload import CannotOffload, names_a_descriptor, offload
 from memguard._guard.room import room_bytes
 from memguard._host.scratch import scratch_folder
+from memguard._sizes import KIB
 
 # Peak bytes for each byte of text: BPE without a pre-tokenizer took 83-160, and Unigram 250.
 _MOST_COST = 1000
+# Text up to this size takes less memory to train on than the child itself would.
+_STAYS_UP_TO_BYTES = 64 * KIB
 _WHAT = "this tokenizer's training"
 _WORD_BYTES = 8
 
@@ -49,13 +52,13 @@ def train_from_iterator(
         for item in rest:
             head.append(_copyable(item))
             head_bytes += text_bytes(head[-1]) + 1
-            if head_bytes * _MOST_COST > room:
+            if _is_risky(head_bytes, room):
                 break
         iterator = itertools.chain(head, map(_copyable, rest))
-        with suppress(CannotOffload):
-            if head_bytes * _MOST_COST > room and _has_model_alone(tokenizer):
-                return _train_apart(tokenizer, trainer, items=iterator, length=length)
-            if head_bytes * _MOST_COST > room:
+        if _is_risky(head_bytes, room):
+            with suppress(CannotOffload):
+                if _has_model_alone(tokenizer):
+                    return _train_apart(tokenizer, trainer, items=iterator, length=length)
                 with scratch_folder() as folder, open(os.path.join(folder, "items"), "w+b") as file:
                     items = _recorded(iterator, file)
                     offload(_rehearse, tokenizer, trainer, None, length, items=items, what=_WHAT)
@@ -64,12 +67,16 @@ def train_from_iterator(
     original(tokenizer, iterator, trainer, length)
 
 
+def _is_risky(size_bytes: int, room: int) -> bool:
+    return size_bytes > _STAYS_UP_TO_BYTES and size_bytes * _MOST_COST > room
+
+
 def _may_exceed(files: Any, room: int) -> bool:
     if not isinstance(files, (list, tuple)) or names_a_descriptor(files):
         return False
     try:
         is_plain = all(map(os.path.isfile, files))
-        return is_plain and sum(map(os.path.getsize, files)) * _MOST_COST > room
+        return is_plain and _is_risky(sum(map(os.path.getsize, files)), room)
     except TypeError:
         return False  # the library says what is wrong
 
