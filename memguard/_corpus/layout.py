@@ -24,6 +24,8 @@ _MANY_OTHERS = 8  # fewer files of no readable format may be a logo or a model b
 _WHOLE_ARRAYS_FROM = 50  # so many arrays are an example each, whose shape must stay
 _WHOLE_FILES_FROM = 5000  # of any format but text: a reader for each would take much memory
 _SNIFFED_OF_A_TYPE = 3
+# A little code beside the data may be the build itself, which must stay whole.
+_CODE_ENDINGS, _CODE_BELOW_SHARE = ("py", "sh", "ipynb", "yaml", "yml", "toml", "cfg"), 0.02
 _TEXT_ENDINGS = ("txt", "csv", "tsv", "jsonl", "ndjson")
 
 
@@ -146,7 +148,11 @@ class _Types:
             is_prose = name.lower().startswith(("readme", "licen"))
             is_alone = not self._counts and not name.startswith("_")
             return is_alone or (is_prose and self._counts[ending] > 0)
-        return ending not in self._others
+        is_code = (
+            ending in _CODE_ENDINGS
+            and self._sizes[ending] < _CODE_BELOW_SHARE * self._sizes.total()
+        )
+        return ending not in self._others and not is_code
 
 
 def _is_other(path: str, ending: str, encoding: str | None) -> bool:

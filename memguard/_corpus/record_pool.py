@@ -38,7 +38,7 @@ class RecordPool(Pool):
     def fill(self, on_progress: OnProgress | None = None) -> None:
         self._pin()
         self._draw()
-        kept = array("q", sorted({*self._indexes, *self._pinned}))
+        kept = array("q", sorted(itertools.chain(self._indexes, self._pinned)))
         for number, (reader, indexes) in enumerate(self._by_reader(kept)):
             with reader.reading():
                 reader.keep(array("q", indexes), f"{self._path}-{number}")
@@ -47,7 +47,8 @@ class RecordPool(Pool):
 
     def write(self, count: int, place: Place, form: Form = USUAL) -> None:
         for reader, indexes in self._by_reader(self._sample(count, form)):
-            reader.write(indexes, place)
+            with reader.reading():
+                reader.write(indexes, place)
 
     def drawn_sizes(self, count: int, form: Form) -> list[int]:
         indexes, sizes = self._census.indexes, self._census.sizes
@@ -67,8 +68,9 @@ class RecordPool(Pool):
             for (start, end), scan in zip(
                 itertools.pairwise(census.starts), census.scan.files, strict=True
             ):
-                at = bisect.bisect_left(census.indexes, start)
-                if at < len(census.indexes) and census.indexes[at] < end:
+                first, last = (bisect.bisect_left(census.indexes, each) for each in (start, end))
+                if first < last:  # the lighter of two, so that it is not the heaviest of all
+                    at = min(first, last - 1, key=census.sizes.__getitem__)
                     self._pinned[census.indexes[at]] = census.sizes[at]
                 elif start < end:
                     self._pinned[start + scan.longest_line_number - 1] = scan.longest_line_bytes
@@ -86,12 +88,14 @@ class RecordPool(Pool):
 
     def _draw(self) -> None:
         census, indexes, sizes = self._census, array("q"), array("q")
+        # A giant would crowd out the rest, and the pinned one stands for it.
+        most_bytes = max(self._limit_bytes / 4, 2 * self.total_bytes / self.record_count)
         # Twice the share that is needed, and a few records more, since a draw may come out small.
         below = 2 * self._limit_bytes / max(sum(census.sizes), 1) + 20 / len(census.sizes)
         for index, size_bytes, key in zip(
             census.indexes, census.sizes, self._deal_keys(), strict=True
         ):
-            if key < below and index not in self._pinned:
+            if key < below and size_bytes <= most_bytes and index not in self._pinned:
                 indexes.append(index)
                 sizes.append(size_bytes)
                 self._keys.append(key)

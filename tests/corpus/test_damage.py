@@ -208,13 +208,18 @@ LARGE = {
         table = pa.table({"text": pa.chunked_array([texts] * 40)})
         pq.write_table(table, path, row_group_size=10**9, use_dictionary=False)
     """,
+    "wide.parquet": """
+        import numpy, pyarrow as pa, pyarrow.parquet as pq
+        column = pa.array(numpy.arange(240_000.0))
+        pq.write_table(pa.table({str(n): column for n in range(150)}), path)
+    """,
     "one-line.json": """
         with open(path, "w") as file:
             file.writelines(["[", *[json.dumps({"text": "x" * 4000}) + ","] * 80_000, "1]"])
     """,
     "sparse.npy": """
         import numpy
-        numpy.lib.format.open_memmap(path, "w+", "uint8", (4_000_000, 200))
+        numpy.lib.format.open_memmap(path, "w+", "uint8", (1_100_000, 300))
     """,
 }
 

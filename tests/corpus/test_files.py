@@ -18,6 +18,7 @@ from PIL import Image
 from sampling import is_spread, largest_sample, make, names_under, open_samples
 
 import memguard
+from memguard._corpus.pool import Form
 from memguard._corpus.readers import media
 
 CLASSES = {"cat": 150, "dog": 148, "okapi": 2}
@@ -140,6 +141,25 @@ def test_the_parts_of_an_example_stay_together(tmp_path, patterns):
     chosen = [n for n in range(200) if patterns[0].format(n) in names]
     assert 20 < len(chosen) < 40
     assert names == sorted(each.format(n) for n in chosen for each in patterns)
+
+
+def test_a_table_of_classes_and_the_builds_script_stay_whole(tmp_path):
+    write_files(tmp_path / "clips", [f"{n}.bin" for n in range(200)])
+    (tmp_path / "clips" / "classes.csv").write_text(classes := "id,name\n0,cat\n1,dog\n2,okapi\n")
+    assert (largest_sample(tmp_path, tmp_path / "clips") / "classes.csv").read_text() == classes
+    (tmp_path / "text").mkdir()
+    (tmp_path / "text" / "a.txt").write_text("a line\n" * 50_000)
+    (tmp_path / "text" / "prep.py").write_text(script := "print(1)\n" * 50)
+    assert (largest_sample(tmp_path, tmp_path / "text") / "prep.py").read_text() == script
+
+
+def test_the_heaviest_file_can_be_left_out_with_its_class_kept(tmp_path):
+    for number in range(100):
+        write_image(tmp_path / "in" / f"{number % 2}" / f"{number}.png", None if number else 300)
+    sample = make(
+        tmp_path, open_samples(tmp_path, tmp_path / "in"), 0, form=Form(has_longest=False)
+    )
+    assert [Image.open(path).width for path in sorted(sample.glob("*/*"))] == [24, 24]
 
 
 def test_many_arrays_are_examples_and_keep_their_shape(tmp_path):

@@ -23,6 +23,7 @@ from sampling import is_spread, largest_sample, make, names_under, open_samples
 import memguard
 from memguard._corpus import census, source
 from memguard._corpus.pool import Form
+from memguard._corpus.readers import parquet
 from memguard._corpus.readers.base import ignore_progress
 from memguard._corpus.readers.json_array import JsonArrayReader
 
@@ -110,6 +111,26 @@ def test_arrow_files_and_streams_keep_their_kind_and_codec(tmp_path, kind, codec
     sample = getattr(pa.ipc, f"open_{kind}")(path).read_all()
     check_rows(*sample.to_pydict().values())
     assert (sample["id"].num_chunks, memguard.scan(path).compression) == (4, codec)
+
+
+def test_a_long_dictionary_is_not_stored_with_every_batch(tmp_path):
+    names = pa.array([f"user {n:040}" for n in range(200_000)])
+    pq.write_table(pa.table({"user": names.dictionary_encode()}), tmp_path / "a.parquet")
+    sample = pq.read_table(largest_sample(tmp_path, tmp_path / "a.parquet"))["user"]
+    assert pa.types.is_dictionary(sample.type)
+    assert is_spread([int(name[5:]) for name in sample.to_pylist()], 200_000)
+    assert sum(path.stat().st_size for path in tmp_path.glob(".s*/*")) < names.nbytes / 4
+
+
+def test_a_wide_table_is_read_in_bands_that_line_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "_BAND_BYTES", 1)
+    pairs = pa.array([{"a": n, "b": [n]} for n in range(COUNT)])
+    pq.write_table(TABLE.append_column("a.b", pairs), tmp_path / "a.parquet", row_group_size=6000)
+    ids, texts, pairs = (
+        pq.read_table(largest_sample(tmp_path, tmp_path / "a.parquet")).to_pydict().values()
+    )
+    check_rows(ids, texts)
+    assert pairs == [{"a": n, "b": [n]} for n in ids]
 
 
 def test_files_from_pandas_and_polars_read_back_the_same(tmp_path):

@@ -35,6 +35,10 @@ class ArrowRows(Reader):
         """Small batches, each with the number of its row group or stored batch."""
         raise NotImplementedError
 
+    def compacted(self, batch: Any) -> Any:
+        """The same rows, without anything large that they only refer to."""
+        return batch
+
     def set_schema(self, schema: Any) -> None:
         self.arrow_schema, self.schema = schema, frozenset(schema.names)
         self._plain_schema = self.arrow.schema([*map(self._without_views, schema)], schema.metadata)
@@ -51,7 +55,7 @@ class ArrowRows(Reader):
 
     def keep(self, indexes: Sequence[int], scratch_path: str) -> None:
         self._kept, self._kept_path = indexes, scratch_path
-        self._store(self._chosen(self._plain_batches(), indexes), scratch_path)
+        self._store(map(self.compacted, self._chosen(self._plain_batches(), indexes)), scratch_path)
 
     def texts(self, indexes: Sequence[int]) -> Iterator[bytes]:
         for batch in self._kept_batches(indexes):

@@ -79,8 +79,8 @@ class Reader:
             if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
                 raise
             detail = " ".join(str(error).split())[:200] or type(error).__name__
-            cause = f"this {self.title} is truncated or damaged ({detail})"
-            raise self.refusal(cause, "Copy it again") from None
+            cause = f"this {self.title} is truncated, damaged or of a rare kind ({detail})"
+            raise self.refusal(cause, "Copy it again, or write it anew") from None
 
 
 class Groups:

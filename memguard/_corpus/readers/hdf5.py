@@ -144,8 +144,6 @@ class Hdf5Reader(Reader):
         fitting = max(4 * SLAB_BYTES * len(dataset) // max(dataset.nbytes, 1), 1)
         rows = min(fitting, _UNEVEN_ROWS if dataset.dtype.hasobject else _MOST_ROWS)
         chunk_rows = dataset.chunks[0] if dataset.chunks else 1
-        if not dataset.dtype.hasobject and rows < chunk_rows <= fitting:
-            return int(chunk_rows)
         return int(rows // chunk_rows * chunk_rows or rows)  # so that a chunk is unpacked once
 
     def _row_sizes(self, dataset: Any, start: int, end: int) -> Any:

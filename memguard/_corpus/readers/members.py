@@ -70,6 +70,7 @@ class Members:
             INSERT INTO owners SELECT n, number - 1 FROM keyed JOIN records USING (key);
             CREATE INDEX by_record ON owners (record);
         """)
+        self.record_count = self._value("SELECT count(*) FROM records")
 
     def sizes(self) -> Iterator[list[int]]:
         cursor = self._db.execute("SELECT size FROM records ORDER BY number")
@@ -78,10 +79,12 @@ class Members:
 
     def one_of_each_folder(self) -> set[int]:
         """So that a sample has every class, unless that would take much of the input."""
-        count = self._value("SELECT count(*) FROM records")
-        most = max(_ALWAYS_PINNED_FOLDERS, count // 4)
-        query = "SELECT min(record) FROM owners JOIN m USING (n) GROUP BY folder LIMIT ?"
-        records = [record for (record,) in self._db.execute(query, (most + 1,))]
+        most = max(_ALWAYS_PINNED_FOLDERS, self.record_count // 4)
+        query = """
+            SELECT record, min(records.size) FROM m JOIN owners USING (n)
+            JOIN records ON number = record + 1 GROUP BY folder LIMIT ?
+        """
+        records = [record for record, _ in self._db.execute(query, (most + 1,))]
         return set(records) if len(records) <= most else set()
 
     def of_records(self, indexes: Sequence[int]) -> dict[int, str]:

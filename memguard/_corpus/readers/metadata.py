@@ -8,6 +8,7 @@ import json
 import os
 import posixpath
 import shutil
+from array import array
 from collections.abc import Callable, Container, Iterator
 from typing import Any
 
@@ -31,7 +32,7 @@ class SideFile:
     ) -> None:
         self._path = path
         self._reader: ParquetReader | JsonArrayReader | None = None
-        self._rows: dict[int, int | None] | None = None  # kept rows, and the record that each names
+        self._rows: dict[int, int] | None = None  # kept rows, and the record that each names
         try:
             rows = self._open(stem_and_ending(name)[1])
             head = list(itertools.islice(rows, _SNIFFED_ROWS))
@@ -46,10 +47,13 @@ class SideFile:
 
         if (column := _naming_column(head, record_of)) is None:
             return
-        named = (record_of(row.get(column)) for row in itertools.chain(head, rows))
-        self._rows = {
-            n: record for n, record in enumerate(named) if record is None or record in kept
-        }
+        named = array("q")  # by row; -1 where it names no record
+        for row in itertools.chain(head, rows):
+            named.append(-1 if (record := record_of(row.get(column))) is None else record)
+        # A short list of numbers is of classes, even where the files are numbered too.
+        if str(head[-1].get(column)).isdigit() and len(named) < members.record_count / 2:
+            return
+        self._rows = {n: record for n, record in enumerate(named) if record < 0 or record in kept}
         if self._reader:
             for _ in self._reader.sizes(ignore_progress):
                 pass
@@ -61,7 +65,7 @@ class SideFile:
         if self._rows is None:
             shutil.copyfile(self._path, out_path)
             return
-        rows = [n for n, record in self._rows.items() if record is None or record in chosen]
+        rows = [n for n, record in self._rows.items() if record < 0 or record in chosen]
         if self._reader:
             self._reader.write(rows, lambda _: out_path)
             return

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,9 +11,13 @@ from memguard._corpus.readers.arrow_rows import SLICE_ROWS, ArrowRows
 from memguard._corpus.readers.base import SLAB_BYTES, Place
 from memguard._corpus.source import OnProgress
 from memguard._errors import import_extra
-from memguard._sizes import KIB
+from memguard._host.scratch import scratch_folder
+from memguard._sizes import KIB, MIB
 
-_FIRST_ROWS = 8
+_COLUMN_BYTES = 3 * MIB  # what pyarrow holds of a column: a page, packed and not, and a dictionary
+_BAND_BYTES = 64 * MIB
+_KEPT_DICTIONARY_BYTES = 256 * KIB
+_FIRST_ROWS = 16
 _WARY_ROWS = 256  # in a large group, where long rows may follow short ones at any point
 _WRITTEN_CODECS = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4", "UNKNOWN": "LZ4"}
 
@@ -30,27 +36,21 @@ class ParquetReader(ArrowRows):
 
     def batches(self, on_progress: OnProgress) -> Iterator[tuple[int, Any]]:
         with self._opened() as file:
-            metadata, done_count, rows = file.metadata, 0, _FIRST_ROWS
-            columns = [file.schema.column(index) for index in range(metadata.num_columns)]
-            is_even = not any(
-                each.physical_type == "BYTE_ARRAY" or each.max_repetition_level for each in columns
-            )
+            metadata, done_count = file.metadata, 0
             for number in range(metadata.num_row_groups):
-                group, start_count = metadata.row_group(number), done_count
-                is_small = group.total_byte_size < 8 * SLAB_BYTES
-                most_rows = SLICE_ROWS if is_even or is_small else _WARY_ROWS
-                stated_bytes = max(group.total_byte_size, 1)
-                rows = max(1, min(rows, most_rows, SLAB_BYTES * group.num_rows // stated_bytes))
-                for batch in file.iter_batches(rows, [number], use_threads=False):
+                bands, start_count = _bands(file, number), done_count
+                is_wide = len(bands) > 1
+                for batch in (
+                    self._joined(file, number, bands)
+                    if is_wide
+                    else self._read(file, number, bands[0])
+                ):
                     yield number, batch
                     done_count += batch.num_rows
                     on_progress(done_count, max(metadata.num_rows, done_count, 1))
-                    # The stated size is of encoded rows, which may stand for far more.
-                    fitting = SLAB_BYTES * batch.num_rows // max(batch.get_total_buffer_size(), 1)
-                    rows = max(min(2 * rows, most_rows, max(fitting, _FIRST_ROWS)), 1)
-                    file.reader.set_batch_size(rows)
-                if (read_count := done_count - start_count) != group.num_rows:
-                    raise ValueError(f"a group of {group.num_rows:,} rows gave {read_count:,}")
+                stated_count = metadata.row_group(number).num_rows
+                if (read_count := done_count - start_count) != stated_count:
+                    raise ValueError(f"a group of {stated_count:,} rows gave {read_count:,}")
 
     def write(self, indexes: Sequence[int], place: Place) -> None:
         options = dict(self._options)
@@ -61,6 +61,51 @@ class ParquetReader(ArrowRows):
             if notes and hasattr(writer, "add_key_value_metadata"):
                 writer.add_key_value_metadata(notes)
 
+    def _read(self, file: Any, number: int, columns: list[int]) -> Iterator[Any]:
+        """Some columns of a row group, in batches that grow for as long as they stay small."""
+        group, leaves = file.metadata.row_group(number), map(file.schema.column, columns)
+        is_even = not any(
+            each.physical_type == "BYTE_ARRAY" or each.max_repetition_level for each in leaves
+        )
+        stated_bytes = max(sum(group.column(n).total_uncompressed_size for n in columns), 1)
+        most_rows = SLICE_ROWS if is_even or stated_bytes < 8 * SLAB_BYTES else _WARY_ROWS
+        rows = max(
+            min(most_rows if is_even else _FIRST_ROWS, SLAB_BYTES * group.num_rows // stated_bytes),
+            1,
+        )
+        for batch in file.reader.iter_batches(rows, [number], columns, use_threads=False):
+            yield batch
+            # The stated size is of encoded rows, which may stand for far more.
+            held_bytes = sum(
+                getattr(each, "indices", each).get_total_buffer_size() for each in batch.columns
+            )
+            rows = max(
+                min(4 * rows, most_rows, SLAB_BYTES * batch.num_rows // max(held_bytes, 1)), 1
+            )
+            file.reader.set_batch_size(rows)
+
+    def _joined(self, file: Any, number: int, bands: list[list[int]]) -> Iterator[Any]:
+        """A wide row group. Its bands go to disk one by one, and are read side by side."""
+        arrow, columns = self.arrow, []
+        with scratch_folder() as folder:
+            for band in bands:
+                batches, path = self._read(file, number, band), os.path.join(folder, str(band[0]))
+                if (first := next(batches, None)) is None:
+                    return
+                with arrow.ipc.new_stream(path, first.schema) as writer:
+                    for batch in itertools.chain([first], batches):
+                        writer.write(self.compacted(batch))
+                columns += arrow.ipc.open_stream(arrow.memory_map(path)).read_all().columns
+            yield from arrow.table(columns, schema=self.arrow_schema).to_batches()
+
+    def compacted(self, batch: Any) -> Any:
+        """Each batch comes with a new copy of its group's dictionary, which may be long."""
+        columns = batch.columns
+        for index, column in enumerate(columns):
+            if hasattr(column, "dictionary") and column.dictionary.nbytes > _KEPT_DICTIONARY_BYTES:
+                columns[index] = column.dictionary_decode().dictionary_encode().cast(column.type)
+        return self.arrow.record_batch(columns, schema=batch.schema)
+
     def _opened(self) -> Any:
         """With a buffer, pyarrow holds one page of each column instead of a row group."""
         return self._parquet.ParquetFile(
@@ -69,6 +114,23 @@ class ParquetReader(ArrowRows):
             pre_buffer=False,
             page_checksum_verification=True,
         )
+
+
+def _bands(file: Any, number: int) -> list[list[int]]:
+    """The columns of a row group, in sets whose pages fit in memory together."""
+    group, paths = file.metadata.row_group(number), file.reader.column_paths
+    bands: list[list[int]] = [[]]
+    band_bytes = 0
+    for _, field in itertools.groupby(range(len(paths)), lambda index: paths[index][0]):
+        leaves = list(field)
+        sizes = (group.column(index).total_uncompressed_size for index in leaves)
+        field_bytes = sum(min(2 * each, _COLUMN_BYTES) for each in sizes)
+        if bands[-1] and band_bytes + field_bytes > _BAND_BYTES:
+            bands.append([])
+            band_bytes = 0
+        bands[-1] += leaves
+        band_bytes += field_bytes
+    return bands
 
 
 def _writing_options(file: Any) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import stat
 import struct
 import zipfile
 from collections.abc import Iterable, Iterator
+from types import SimpleNamespace
 from typing import IO, Any, Literal
 
 from memguard._corpus.readers.archive import ArchiveReader, Entry, Stored
@@ -18,6 +19,8 @@ _END_64, _LOCATOR_BYTES = struct.Struct("<4s28xQQQ"), 20
 _ENTRY = struct.Struct("<4sxB2xHHHHLLLHHH4xLL")
 _LOCAL = struct.Struct("<4s22xHH")
 _IN_EXTRA = 0xFFFFFFFF  # stands for a figure that is in the Zip64 field
+# zipfile sets these no limit on their output, and 40 bytes of bzip2 can stand for 45 MB.
+_MOST_INPUT_BYTES = {zipfile.ZIP_BZIP2: 32, zipfile.ZIP_LZMA: 2 * KIB}
 _IS_ENCRYPTED, _IS_UTF8 = 0x1, 0x800
 
 
@@ -111,4 +114,7 @@ def _open_member(file: IO[bytes], header: zipfile.ZipInfo) -> Any:
     if magic != b"PK\3\4":
         raise ValueError(f"the header of {header.filename} is damaged")
     file.seek(name_bytes + extra_bytes, 1)
+    if most_bytes := _MOST_INPUT_BYTES.get(header.compress_type):
+        sips: Any = SimpleNamespace(read=lambda n: file.read(min(n, most_bytes)), seekable=bool)
+        return zipfile.ZipExtFile(sips, "r", header)
     return zipfile.ZipExtFile(file, "r", header)
