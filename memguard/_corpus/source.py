@@ -188,6 +188,8 @@ def refuse_json_document(source: Source) -> None:
             f"{source.path}: this is JSON spread over several lines, and no array. Write its "
             "records as an array or one a line, for instance with `jq -c '.data[]'` or `jq -c .`"
         )
+    if {b"[", b"{"} & {line.strip() for line in lines[1:4]} and not _is_json(lines[0]):
+        raise NotText(f"{source.path}: a comment or other text stands before the JSON. Delete it")
 
 
 def _is_json(line: bytes) -> bool:
