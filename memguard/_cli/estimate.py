@@ -48,6 +48,7 @@ class _WithCommand(click.Command):
         "memguard estimate news.txt --budget colab",
         "memguard estimate news.txt --tokenizer FacebookAI/roberta-base",
         "memguard estimate news.txt --build prep.py:build",
+        "memguard estimate news.txt -- python prep.py",
         "memguard estimate news.txt -- python prep.py {} --to {out}",
         "memguard estimate --size 50000000 -- python shuffle.py {}",
     ),
@@ -84,8 +85,8 @@ class _WithCommand(click.Command):
 def estimate(files: Sequence[str], as_json: bool, **given: Any) -> int:
     """Forecast a build's peak memory, from trials on samples of its input.
 
-    In a command, {} is the sample and {out} a scratch path. The status is 0 if it fits, 3 if it
-    exceeds the budget, and 4 if it is tight or unknown.
+    A command finds its sample at the input's own path, or where {} stands; {out} is a scratch
+    path. The status is 0 if it fits, 3 if it exceeds the budget, and 4 if it is tight or unknown.
     """
     command: list[str] = click.get_current_context().meta["command"]
     if bool(files) == bool(given["size"]):
@@ -131,10 +132,10 @@ def _choose_build(
     if sum(map(bool, (command, given["build"], wants_recipe))) > 1:
         raise click.UsageError("give one build: a recipe with its options, --build, or a command")
     if command:
-        for name in ("", *given["settings"]):
+        for name in given["settings"] if files else ("", *given["settings"]):
             if not any(f"{{{name}}}" in part for part in command):
                 raise click.UsageError(
-                    f"put {{{name}}} in the command, where {name or 'the sample'} goes"
+                    f"put {{{name}}} in the command, where {name or 'the size'} goes"
                 )
         return lambda *_: CommandBuild(command)
     if reference := given["build"]:

@@ -74,6 +74,10 @@ class Progress:
             self._output.update(bundle, raw=True)
 
     def _figures(self, done: float, total: float | None, elapsed_s: float, gained: float) -> str:
+        if self._unit == "seconds" and total:  # of a time limit
+            left = timedelta(seconds=round(total - done))
+            return f"at most {left} left" if done < total else "finishing, past the time limit"
+
         def amount(value: float) -> str:
             return format_bytes(value) if self._unit == "bytes" else f"{value:,.0f}"
 

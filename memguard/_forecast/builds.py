@@ -1,4 +1,8 @@
-"""What a trial runs: a function or a command. Also the child's side of a function's trial."""
+"""What a trial runs: a function or a command. Also the child's side of a function's trial.
+
+A build's `start_up` stands for all that it is given before it looks at its sample. Trials for which
+that is equal can be forked from one process. It is None where no two are.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,7 @@ import inspect
 import os
 import shlex
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,10 +21,8 @@ from typing import Any
 from memguard._errors import InputError
 from memguard._host.usage import own_use_bytes
 from memguard._isolate.command import fill
-from memguard._process.call import send_call, start_worker
-from memguard._process.child import Child
-
-Launch = Callable[..., Child]  # takes Child's options
+from memguard._process import parcel
+from memguard._process.call import send_call, worker_command
 
 
 @dataclass
@@ -33,15 +35,34 @@ class FunctionBuild:
     preload: Sequence[str] = ()  # imported before the start is measured, as the caller has them
     is_recipe: bool = False  # known to write nothing
 
-    def prepare(self, sample: object, settings: Mapping[str, int], folder: str) -> Launch:
-        call = (self.function, sample, {**self.keywords, **settings}, self.preload)
-        send_call(_call_in_trial, call, {}, folder)
-        return lambda **options: start_worker(folder, **options)
+    program = sys.executable
+
+    def start_up(self, sample: object, settings: Mapping[str, int], *, is_path: bool) -> Hashable:
+        return repr(sample) if is_path else None, repr(settings), tuple(self.preload)
+
+    def hand_over(self, sample: object, sample_folder: str, *, is_path: bool) -> None:
+        """Items go in a file of their own, which is loaded after all else."""
+        if not is_path:
+            send_call(None, (sample,), {}, sample_folder)
+
+    def command_for(
+        self,
+        sample: object,
+        settings: Mapping[str, int],
+        sample_folder: str,
+        own_folder: str,
+        *,
+        is_path: bool,
+    ) -> list[str]:
+        given = (sample, None) if is_path else (None, os.path.join(sample_folder, "call"))
+        call = (self.function, *given, {**self.keywords, **settings}, self.preload)
+        send_call(_call_in_trial, call, {}, folder := os.path.join(own_folder, "call"))
+        return worker_command(folder)
 
     def ignores_its_argument(self) -> bool:
         function = self.function
         if not inspect.isfunction(function) or not function.__code__.co_argcount:
-            return False
+            return not _takes_an_argument(function, {})
         code, name = function.__code__, function.__code__.co_varnames[0]
         loads = [each.argval for each in dis.get_instructions(code) if "LOAD" in each.opname]
         is_loaded = any(name in each if isinstance(each, tuple) else name == each for each in loads)
@@ -56,28 +77,46 @@ class CommandBuild:
     def label(self) -> str:
         return shlex.join(self.command)
 
-    def prepare(self, sample: object, settings: Mapping[str, int], folder: str) -> Launch:
-        values = {"out": os.path.join(folder, "out"), **settings}
+    @property
+    def program(self) -> str:
+        return self.command[0]
+
+    @property
+    def takes_sample(self) -> bool:
+        return any("{}" in part for part in self.command)
+
+    def start_up(self, sample: object, settings: Mapping[str, int], *, is_path: bool) -> Hashable:
+        return (repr(sample) if self.takes_sample else None, repr(settings)) if is_path else None
+
+    def hand_over(self, sample: object, sample_folder: str, *, is_path: bool) -> None:
+        """A command gets its sample among its words, or finds it by itself."""
+
+    def command_for(
+        self,
+        sample: object,
+        settings: Mapping[str, int],
+        sample_folder: str,
+        own_folder: str,
+        *,
+        is_path: bool,
+    ) -> list[str]:
+        values = {"out": os.path.join(own_folder, "out"), **settings}
         parts: list[str] = []
         for part in self.command:
             samples = sample if isinstance(sample, list) and "{}" in part else [sample]
             parts += [fill([part], {**values, "": each})[0] for each in samples]
-
-        def launch(**options: Any) -> Child:
-            try:
-                return Child(parts, **options)
-            except (FileNotFoundError, PermissionError) as error:
-                fix = "Check its name and $PATH"
-                raise InputError(f"cannot run {parts[0]}: {error.strerror}. {fix}") from None
-
-        return launch
+        return parts
 
 
 Build = FunctionBuild | CommandBuild
 
 
 def _call_in_trial(
-    function: Any, sample: object, keywords: dict[str, Any], preload: Sequence[str]
+    function: Any,
+    sample: object,
+    sample_path: str | None,
+    keywords: dict[str, Any],
+    preload: Sequence[str],
 ) -> None:
     notes: Any = sys.modules["_memguard_notes"]
     notes.note("loaded", used=own_use_bytes())
@@ -86,13 +125,29 @@ def _call_in_trial(
             importlib.import_module(name)
     function = _load(function) if isinstance(function, str) else function
     modules_before = set(sys.modules)
+    if forks := sys.modules.get("_memguard_forks"):
+        forks.before_call(function)
+    if sample_path:
+        _, (sample,), _ = parcel.receive_call(sample_path)
+    arguments = (sample,) if _takes_an_argument(function, keywords) else ()
     notes.mark("start")
     notes.note("baseline", used=own_use_bytes())
-    result = function(sample, **keywords)
+    result = function(*arguments, **keywords)
     if inspect.isgenerator(result) or inspect.iscoroutine(result):
         raise InputError("the build only returns a generator or a coroutine: give one that runs it")
-    notes.finish(os.getpid())
+    notes.finish()
     notes.note("imports", names=[name for name in list(sys.modules) if name not in modules_before])
+
+
+def _takes_an_argument(function: Any, keywords: Mapping[str, object]) -> bool:
+    """One that takes none opens the input by its own path."""
+    if not inspect.isfunction(function):
+        return True
+    try:
+        inspect.signature(function, follow_wrapped=False).bind_partial(None, **keywords)
+    except TypeError:
+        return False
+    return True
 
 
 def _load(reference: str) -> Any:

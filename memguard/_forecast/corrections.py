@@ -10,7 +10,7 @@ from pathlib import Path
 from memguard._corpus.findings import Finding
 from memguard._forecast.model import Growth, interpolated
 from memguard._forecast.series import Series
-from memguard._forecast.trial import Run
+from memguard._forecast.trials.measure import Run
 from memguard._sizes import MIB
 
 # Without a scan, one unseen emoji can triple the cost of reading, and lines may be unlike the rest.
@@ -63,10 +63,16 @@ def for_huge_pages(growth: Growth, series: Series) -> Growth:
         setting = _HUGE_PAGE_SETTING.read_text()
     finished = series.finished
     is_covered = growth.high_bytes - growth.peak_bytes > _MOST_ROUNDING_BYTES
-    if "[never]" in setting or (is_covered and not series.has_time_for(3 * finished[-1].seconds)):
+    if "[never]" in setting or (
+        is_covered and not series.has_time_for(3 * finished[-1].repeat_seconds)
+    ):
         return growth
     without = finished[-1 if finished[-1].data_seconds < 1 else len(finished) // 2]
-    run = series.extra(without.drawn.record_count, "Trial with huge pages", has_huge_pages=True)
+    # Where all memory gets them, so does the start-up's, which a forked trial does not repeat.
+    start_s = max(run.saved_seconds for run in finished)
+    is_aside = "[always]" in setting and series.has_time_for(2 * (start_s + without.seconds))
+    count, purpose = without.drawn.record_count, "Trial with huge pages"
+    run = series.extra(count, purpose, has_huge_pages=True, is_aside=is_aside)
     extra_bytes = run.peak_bytes - without.peak_bytes
     if extra_bytes < _HUGE_PAGE_BYTES / 2:
         return growth

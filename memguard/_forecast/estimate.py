@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import logging
 import os
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
@@ -14,22 +13,20 @@ from memguard._corpus.scan import Scan
 from memguard._corpus.source import Format
 from memguard._display.progress import progress as shown_progress
 from memguard._errors import InputError
-from memguard._forecast import confine
 from memguard._forecast.builds import Build, CommandBuild, FunctionBuild
-from memguard._forecast.forecaster import Forecaster
+from memguard._forecast.clock import Clock
+from memguard._forecast.forecaster import Forecaster, no_forecast
 from memguard._forecast.inputs import samples_of
 from memguard._forecast.result import Forecast
 from memguard._forecast.samples import Samples
-from memguard._forecast.series import Series
-from memguard._forecast.trial import Runner
+from memguard._forecast.series import OnTrial, Series
+from memguard._forecast.trials.runner import Runner, why_not_traced
 from memguard._host.budget import Budget, resolve_budget
 from memguard._host.limits import detect_limit
 from memguard._host.release import release_memory
 from memguard._host.scratch import scratch_folder
 from memguard._host.tree import tree_use_bytes
 from memguard._sizes import GIB
-
-_log = logging.getLogger("memguard")
 
 _SPARE_SHARE = 0.75  # of what is free; the rest is for the caller and the machine
 _MOST_TRIAL_BYTES = 8 * GIB
@@ -68,14 +65,15 @@ def estimate(
     """Forecast the peak memory of `build(data)`, by running it on samples in child processes.
 
     `data` is a file, a folder or a list of files, and `build` gets a sample in the same form; or
-    an int, and it gets smaller ones; or a sequence, and it gets some of the items.
+    an int, and it gets smaller ones; or a sequence, and it gets some of the items. A build that
+    opens the files by their own paths finds the sample there, and need not take an argument.
 
     budget: what the verdict is judged against. It may be more than this machine has.
     max_sample: no trial gets more than this share ("4%", the default), size or number of items.
     settings: sizes passed to `build` as keywords. If it does not fit, lower values are tried.
-    time_limit: about how many seconds all the trials may take.
+    time_limit: the seconds that the trials may take, kept to within the time of the first.
     scan: False skips reading whole files, at the price of a wider range.
-    allow_writes: let trials change real files. By default their writes go to scratch or fail.
+    allow_writes: let trials change real files. By default their writes go to scratch.
     flame_graph: a new HTML file, for memray's flame graph of a trial.
 
     Raises the build's own error if a trial fails, and `InputError` for a file that is not text.
@@ -113,23 +111,21 @@ def forecast(
                 format=options.format,
                 progress=options.progress,
             )
-            scan = samples.scan
-            build = make_build(samples, scan)
-            _warn_of_writes(build, options)
+            build = make_build(samples, samples.scan)
+            if reason := _why_not_here(build, options):
+                return no_forecast(build, samples, budget, reason)
             spare_bytes = min(int(detect_limit().headroom_bytes * _SPARE_SHARE), _MOST_TRIAL_BYTES)
             cap = Budget(spare_bytes, "what this machine can spare")
-            runner = Runner(build, samples, scratch, cap, options.allow_writes)
             with ExitStack() as stack:
-                report = _reporter(stack, options, "Trials", unit="done")
-                numbers = iter(range(1000))
-                series = Series(
-                    runner,
-                    options.settings,
-                    options.time_limit,
-                    lambda label: report(next(numbers), None, label),
+                runner = stack.enter_context(
+                    Runner(build, samples, scratch, cap, options.allow_writes)
                 )
+                clock = Clock(options.time_limit)
+                on_trial = _show_progress(stack, runner, clock) if options.progress else len
+                series = Series(runner, options.settings, clock, on_trial)
                 caller = caller_bytes if is_in_caller else None
-                return Forecaster(series, budget, scan, caller, options.flame_graph).forecast()
+                forecaster = Forecaster(series, budget, samples.scan, caller, options.flame_graph)
+                return forecaster.forecast()
     finally:
         release_memory(collect=False)
 
@@ -144,24 +140,27 @@ def _check(options: Options) -> None:
             raise InputError(f"the setting {name}={value!r} is not a size: give a positive int")
 
 
-def _reporter(
-    stack: ExitStack, options: Options, label: str, unit: str = "bytes"
-) -> Callable[..., object]:
+def _show_progress(stack: ExitStack, runner: Runner, clock: Clock) -> OnTrial:
+    report = stack.enter_context(shown_progress("Trials", unit="seconds"))
+
+    def show(label: str | None = None) -> None:
+        report(clock.elapsed_s, clock.limit_s, label)
+
+    runner.on_reading = show
+    return show
+
+
+def _why_not_here(build: Build, options: Options) -> str | None:
+    """Where trials cannot have their own view of the files, only a build that needs none runs."""
+    if (why := why_not_traced()) is None:
+        return None
+    if isinstance(build, CommandBuild) and not build.takes_sample:
+        return f"no sample can be put at the input's own path: {why}. Put {{}} in the command."
+    if options.allow_writes or getattr(build, "is_recipe", False):
+        return None
     return (
-        stack.enter_context(shown_progress(label, unit=unit))
-        if options.progress
-        else lambda *_: None
-    )
-
-
-def _warn_of_writes(build: Build, options: Options) -> None:
-    if options.allow_writes or confine.can_confine() or getattr(build, "is_recipe", False):
-        return
-    what = "this command" if isinstance(build, CommandBuild) else "native code, such as torch.save"
-    _log.warning(
-        "memguard: trials really run the build. Writes from Python go to scratch, but on this "
-        "system writes by %s cannot be stopped: point them at the temp folder or {out}.",
-        what,
+        f"trials cannot be kept from changing your files: {why}. If the build may really write "
+        "what it writes, pass allow_writes=True (--allow-writes)."
     )
 
 

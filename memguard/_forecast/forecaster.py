@@ -13,15 +13,17 @@ from typing import Any
 
 from memguard._corpus.findings import Finding
 from memguard._corpus.scan import Scan
-from memguard._forecast import advice, batching, corrections
-from memguard._forecast.builds import FunctionBuild
+from memguard._forecast import address_space, advice, batching, corrections
+from memguard._forecast.builds import Build, FunctionBuild
 from memguard._forecast.file_samples import Files
 from memguard._forecast.fits import Point
 from memguard._forecast.model import Growth, fit_growth
 from memguard._forecast.outlier import Outlier
 from memguard._forecast.result import CurvePoint, Forecast, HeldBy, Trial, Verdict
+from memguard._forecast.samples import Pooled, Samples
 from memguard._forecast.series import Series
-from memguard._forecast.trial import Run
+from memguard._forecast.trials.measure import Run
+from memguard._forecast.trials.runner import why_not_traced
 from memguard._host.budget import Budget
 from memguard._profile import attribution
 from memguard._sizes import MIB, format_bytes
@@ -32,9 +34,24 @@ _CURVE_POINTS = 24
 _MOST_LINES, _LEAST_LINE_SHARE = 3, 0.05
 _WIDEST_RANGE = 30  # high over low
 
+IGNORED = "the build ignored its sample: it must read the input, by its own path or the one given."
+
 
 class _Unknown(Exception):
     """No forecast can be made, for the reason given."""
+
+
+def no_forecast(
+    build: Build, samples: Samples, budget: Budget, reason: str | None = None
+) -> Forecast:
+    return Forecast(
+        *("unknown", None, None, None, None, budget.bytes, budget.source),
+        subject=f"{build.label} on {samples.label}",
+        size=samples.total,
+        unit=samples.unit,
+        reason=reason,
+        findings=tuple(samples.scan.findings if samples.scan else ()),
+    )
 
 
 @dataclass
@@ -46,14 +63,9 @@ class Forecaster:
     flame_graph: str | None
 
     def forecast(self) -> Forecast:
-        started_at, samples = time.monotonic(), self.series.runner.samples
+        started_at, runner = time.monotonic(), self.series.runner
         self._findings: list[Finding] = list(self.scan.findings if self.scan else ())
-        result = Forecast(
-            *("unknown", None, None, None, None, self.budget.bytes, self.budget.source),
-            subject=f"{self.series.runner.build.label} on {samples.label}",
-            size=samples.total,
-            unit=samples.unit,
-        )
+        result = no_forecast(runner.build, runner.samples, self.budget)
         try:
             result = self._with_figures(result, self._growth())
         except _Unknown as unknown:
@@ -99,13 +111,18 @@ class Forecaster:
         if isinstance(samples, Files) and self.scan and samples.pool.has_whole_records:
             outlier = Outlier(series, samples.pool, self.scan)
         series.climb()
-        self._raise_failure(series.runs[-1])
+        for run in series.runs:
+            self._raise_failure(run)
+        if any(run.has_read_sample is False for run in series.finished):
+            raise _Unknown(IGNORED)
         if outlier:
             outlier.compare()
         top = series.finished[-1]
         extra_count = 2 + len(series.settings)
         series.fill(reserved_s=extra_count * series.seconds_for(top.drawn.record_count))
         finished = series.finished
+        if len(finished) < 3 and series.clock.left_if_needed_s < series.runs[0].repeat_seconds:
+            raise _Unknown(series.lack_of_time())
         if len(finished) < 3:
             raise _Unknown(
                 "too few trials finished in the time and memory there is. Raise time_limit "
@@ -149,25 +166,32 @@ class Forecaster:
             raise _Unknown("the build ignores its argument, so it cannot be run on a sample.")
         first = self.series.warm_up(shares_callers_imports=self.caller_bytes is not None)
         self._raise_failure(first)
-        if first.has_read_sample is False:
-            raise _Unknown("the build ignored its sample. It must read the path that it is given.")
+        if first.has_hit_ulimit:
+            raise _Unknown(address_space.DIED)
         if first.is_stopped:
             raise _Unknown(
                 f"the smallest sample took all the {format_bytes(first.peak_bytes)} to spare here."
             )
         if first.is_timed_out:
             raise _Unknown(f"the smallest sample did not finish in {first.seconds:.0f} s.")
+        if first.has_read_sample is False:
+            raise _Unknown(IGNORED)
+        if not self.series.has_time_for_a_forecast():
+            raise _Unknown(self.series.lack_of_time())
 
     @staticmethod
     def _raise_failure(run: Run) -> None:
+        if note := run.notes.get("real_input"):
+            raise _Unknown(
+                f"the build opened the whole input as {note['path']}, a name that does not lead "
+                "to the sample. Give that path as the input."
+                if why_not_traced() is None
+                else f"the build opens {note['path']} by itself, and no sample can be put there: "
+                f"{why_not_traced()}. Have it read the path that it is given."
+            )
         if run.error and "placeholder_max_length" in run.notes:
             raise _Unknown(f"a trial failed with {type(run.error).__name__}.")
         if run.error:
-            if any(text in str(run.error) for text in ("ermission denied", "may not change")):
-                _log.warning(
-                    "memguard: trials may not change your files. Write to the temp folder or to "
-                    "{out}, or pass allow_writes=True (--allow-writes)."
-                )
             raise run.error
 
     def _check_that_size_matters(self, first: Run, top: Run) -> None:
@@ -181,7 +205,7 @@ class Forecaster:
             )
 
     def _above_stopped_trials(self, growth: Growth) -> Growth:
-        stopped = [run for run in self.series.runs if run.is_stopped]
+        stopped = [run for run in self.series.runs if run.is_stopped or run.is_timed_out]
         least_bytes = max((run.peak_bytes for run in stopped), default=0)
         if any(
             growth.at(run.drawn.byte_share, growth.high_bytes) < run.peak_bytes for run in stopped
@@ -199,10 +223,14 @@ class Forecaster:
     def _with_figures(self, result: Forecast, growth: Growth) -> Forecast:
         figures = (growth.peak_bytes, growth.low_bytes, growth.high_bytes)
         peak, low, high = map(self._whole, figures)
-        budget_bytes, series = self.budget.bytes, self.series
+        series = self.series
+        budget, why_unsure = address_space.room(self.budget, series.runs, high, self.caller_bytes)
+        budget_bytes, why_unsure = budget.bytes, why_unsure or series.why_cut_short
         verdict: Verdict = (
             "fits" if high <= budget_bytes else "exceeds" if low > budget_bytes else "tight"
         )
+        if verdict == "fits" and why_unsure:
+            raise _Unknown(why_unsure)
         if verdict == "tight" and high > _WIDEST_RANGE * low:
             raise _Unknown(
                 "no model of growth holds for the trials. Raise max_sample (--max-sample)."
@@ -218,6 +246,7 @@ class Forecaster:
         curve = [
             CurvePoint(int(s * result.size), *(at(each)(s) for each in figures)) for s in shares
         ]
+        lines = self._lines()  # before a lower setting's start-up takes the place of this one
         share, settings = None, []
         if verdict != "fits":
             share = advice.fitting_share(at(growth.high_bytes), budget_bytes)
@@ -226,13 +255,14 @@ class Forecaster:
                 advice.advise_on(name, series, growth, room_bytes) for name in series.settings
             ]
         first = series.finished[0]
-        start_bytes = (
-            first.notes.get("open", {}).get("used") or first.start_bytes or first.peak_bytes
-        )
+        opened = first.notes.get("open") or first.notes.get("read", {})
+        start_bytes = opened.get("used") or first.start_bytes or first.peak_bytes
         baseline = min(max(int(start_bytes + self._offset_bytes()), self.caller_bytes or 0), low)
         return dataclasses.replace(
             result,
             verdict=verdict,
+            budget=budget.bytes,
+            budget_source=budget.source,
             peak=peak,
             low=low,
             high=high,
@@ -242,18 +272,20 @@ class Forecaster:
             fitting_share=1.0 if verdict == "fits" else share,
             shards=1 if verdict == "fits" else math.ceil(1 / share) if share else None,
             settings=tuple(settings),
-            lines=self._lines(),
+            lines=lines,
             flame_graph=self.flame_graph,
         )
 
     def _lines(self) -> tuple[HeldBy, ...]:
         series, top = self.series, self.series.finished[-1]
         count = top.drawn.record_count // (4 if top.data_seconds > 1 else 1) or 1
-        capture = os.path.join(series.runner.scratch, "capture.bin")
+        capture = os.path.join(series.runner.captures, "capture.bin")
         event = next((name for name in ("open", "start") if name in top.notes), "launch")
         try:
             if "end" not in top.notes:
                 raise attribution.TracingUnavailable("the build runs no Python")
+            if not self.flame_graph and series.seconds_for(count) > series.clock.left_if_needed_s:
+                raise attribution.TracingUnavailable("there is no time left")
             run = series.extra(count, "Tracing allocations", trace=(event, capture))
             if not run.has_finished or not os.path.exists(capture):
                 raise attribution.TracingUnavailable("memray did not run in the build")

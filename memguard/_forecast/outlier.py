@@ -15,7 +15,7 @@ from memguard._corpus.scan import Scan
 from memguard._forecast.corrections import scaled
 from memguard._forecast.model import Growth, interpolated
 from memguard._forecast.series import Series
-from memguard._forecast.trial import Run
+from memguard._forecast.trials.measure import Run
 from memguard._sizes import KIB, format_bytes
 
 _WITHOUT = Form(has_longest=False)
@@ -44,7 +44,7 @@ class Outlier:
         first, top = series.finished[0], series.finished[-1]
         count = min(top.drawn.record_count, self._pool.most_count())
         is_outlier = self._pool.longest_pinned_bytes > _OUTLIER_TIMES_MEAN * scan.bytes / scan.lines
-        if not self._is_heavy and not (is_outlier and series.has_time_for(8 * top.seconds)):
+        if not self._is_heavy and not (is_outlier and series.has_time_for(8 * top.repeat_seconds)):
             return
         other = series.extra(
             count, "Trial of the longest line", form=USUAL if self._is_heavy else _WITHOUT

@@ -4,34 +4,43 @@ from __future__ import annotations
 
 import math
 import sys
-import time
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from memguard._corpus.pool import USUAL, Form
 from memguard._forecast.builds import FunctionBuild
-from memguard._forecast.trial import Run, Runner
+from memguard._forecast.clock import Clock, raise_the_limit
+from memguard._forecast.trials.measure import Run
+from memguard._forecast.trials.runner import Runner
 from memguard._sizes import GIB, MIB
 
 OnTrial = Callable[[str], object]
 
 _STEP = 4
 _CLEAR_SIGNAL_BYTES = GIB  # a larger trial would tell no more
-_LARGEST_SHARE_OF_TIME = 0.2
+_LARGEST_SHARE_OF_TIME = 0.15
+_FILL_SHARE_OF_TIME = 0.55  # beyond it, more trials between the others are not worth the wait
 _LEAST_TRIAL_S, _LEAST_TIMEOUT_S = 3, 10  # shorter times say more about the machine than the build
 _FIRST_TRIAL_LIMIT_S = 600  # it may have a model to download
+_FEWEST_TRIALS, _AMPLE_TRIALS = 4, 8  # for a curve at all; and with the checks that it may need
+# After the largest trial come about so many more, which together read its sample so many times.
+_LATER_TRIALS, _LATER_SAMPLES = 3, 3
+_BUSY_BELOW = 0.75  # of a trial's time spent running, and not waiting for a core
 # Shares of the largest trial, by how much they tell.
 _FILL_SHARES = (1 / 2, 1 / 4, 3 / 4, 1 / 16, 1 / 8, 3 / 8, 1 / 32, 7 / 8, 5 / 8, 3 / 16)
 
 
 class Series:
     def __init__(
-        self, runner: Runner, settings: Mapping[str, int], limit_s: float, on_trial: OnTrial
+        self, runner: Runner, settings: Mapping[str, int], clock: Clock, on_trial: OnTrial
     ) -> None:
-        self.runner, self.settings = runner, settings
+        self.runner, self.settings, self.clock = runner, settings, clock
         self.runs: list[Run] = []  # with the settings as given
         self.form, self.most_count = USUAL, runner.samples.most_count
-        self._limit_s, self._on_trial = limit_s, on_trial
-        self._ends_at = time.monotonic() + limit_s
+        self.why_cut_short: str | None = None  # if so, the trials are too few to show a fit
+        self._on_trial = on_trial
+        self._timeout_s: float | None = None  # known after the first trial
+        self._next_start_s = 0.0  # a start-up that the next trial must go through again
 
     @property
     def finished(self) -> list[Run]:
@@ -42,38 +51,54 @@ class Series:
         """A trial's likely time, going by the largest one so far."""
         top = self.finished[-1]
         share = count / top.drawn.record_count
-        return top.seconds - top.data_seconds * (1 - share)
+        return top.repeat_seconds - top.data_seconds * (1 - share)
 
     def has_time_for(self, seconds: float) -> bool:
-        return time.monotonic() + seconds < self._ends_at
+        return seconds < self.clock.left_s
 
     def extra(
-        self, count: int, purpose: str, settings: Mapping[str, int] | None = None, **options: object
+        self, count: int, purpose: str, settings: Mapping[str, int] | None = None, **options: Any
     ) -> Run:
         """A trial that is not one of the series."""
-        self._on_trial(purpose)
-        settings = {**self.settings, **(settings or {})}
         options.setdefault("form", self.form)
-        return self.runner.run(count, settings, timeout_s=self._timeout_s, **options)  # type: ignore[arg-type]
+        run = self._timed(count, purpose, {**self.settings, **(settings or {})}, **options)
+        if run.is_timed_out:
+            self.why_cut_short = self.why_cut_short or self.lack_of_time()
+        return run
 
     def warm_up(self, *, shares_callers_imports: bool) -> Run:
         """The smallest sample. A build may need more rows, so a failure gets one retry."""
         samples, build = self.runner.samples, self.runner.build
-        run = self._run(max(1, samples.first_count // 100), _FIRST_TRIAL_LIMIT_S)
+        run = self._run(max(1, samples.first_count // 100))
         if run.error and run.has_read_sample is not False and samples.first_count > 1:
             self.runs.clear()
-            run = self._run(samples.first_count, _FIRST_TRIAL_LIMIT_S)
-        if shares_callers_imports and isinstance(build, FunctionBuild):
+            run = self._run(samples.first_count)
+        if shares_callers_imports and isinstance(build, FunctionBuild) and not build.preload:
             names = run.notes.get("imports", {}).get("names", ())
             build.preload = [name for name in names if name in sys.modules]
-        self._timeout_s = max(self._limit_s / 2, _LEAST_TIMEOUT_S) + 3 * run.seconds
-        self._ends_at = max(self._ends_at, time.monotonic() + 0.8 * self._limit_s)
+            self._next_start_s = run.saved_seconds if build.preload else 0
+        self._timeout_s = max(self.clock.limit_s / 2, _LEAST_TIMEOUT_S) + 3 * run.seconds
+        self.clock.allow_for(self.clock.elapsed_s)
         return run
+
+    def has_time_for_a_forecast(self) -> bool:
+        """Ask it after the first trial."""
+        needed_s = self._next_start_s + (_FEWEST_TRIALS - 1) * self.runs[0].repeat_seconds
+        return needed_s < self.clock.left_if_needed_s
+
+    def lack_of_time(self) -> str:
+        first = self.runs[0]
+        slowest_s = max(run.repeat_seconds for run in self.runs)
+        needed_s = first.saved_seconds + self._next_start_s + _AMPLE_TRIALS * slowest_s
+        return (
+            f"a trial takes {slowest_s:.0f} s, so {self.clock.limit_s:.3g} s are too few for a "
+            f"forecast. {raise_the_limit(max(needed_s, 1.5 * self.clock.limit_s))}"
+        )
 
     def restart(self, form: Form, count: int) -> None:
         """Go on with samples of another form, if the build takes them."""
         before, self.runs, self.form = (self.runs, self.form), [], form
-        if not self._run(count, self._timeout_s).has_finished:
+        if not self._run(count).has_finished:
             self.runs, self.form = before
 
     def climb(self) -> None:
@@ -82,17 +107,19 @@ class Series:
         most = count = self.most_count
         while count // _STEP >= samples.first_count or count > most // _STEP >= 1:
             count //= _STEP
-        if self.runs[0].seconds > self._limit_s / 30:  # each trial is dear, so skip the smallest
+        if self._is_each_trial_dear():  # so skip the smallest
             count = min(most // _STEP or most, count * _STEP)
         while count > self.finished[-1].drawn.record_count:
-            run = self._run(count, self._timeout_s)
+            run = self._run(count)
             if run.error:
                 return
             if not run.has_finished:  # step back, and stay there
+                self._note_if_busy(run, _STEP if run.is_timed_out else 1)
                 most = count = count // _STEP
                 continue
-            growth = self._affordable_growth()
+            growth = self._affordable_growth(quiet_share=1)
             if growth < 1.5:
+                self._note_if_busy(run, min(self._affordable_growth(run.quiet_share), most / count))
                 return
             count = min(most, round(count * growth))
             count = most if count > 0.9 * most else count
@@ -103,14 +130,29 @@ class Series:
             count = round(top * share)
             if count < 1 or any(0.9 < run.drawn.record_count / count < 1.1 for run in self.runs):
                 continue
-            if len(self.finished) >= 4 and not self.has_time_for(
-                self.seconds_for(count) + reserved_s + self._limit_s / 6
+            spent_s = self.clock.elapsed_s - self.runs[0].saved_seconds
+            wanted_s = self.seconds_for(count) + reserved_s
+            is_worth_it = spent_s + wanted_s < max(_FILL_SHARE_OF_TIME * self.clock.limit_s, 10)
+            if len(self.finished) >= _FEWEST_TRIALS and not (
+                is_worth_it and self.has_time_for(wanted_s)
             ):
                 return
-            if self._run(count, self._timeout_s).error:
-                self.runs.pop()  # too few rows for this build
+            if not self._run(count).has_finished and not self.runs[-1].is_stopped:
+                self.runs.pop()  # too few rows for this build, or no time
 
-    def _affordable_growth(self) -> float:
+    def _is_each_trial_dear(self) -> bool:
+        return self.runs[0].repeat_seconds > self.clock.limit_s / 30
+
+    def _note_if_busy(self, run: Run, growth_if_idle: float) -> None:
+        """Smaller samples see fewer of a build's steps, which the load here must not decide."""
+        if run.quiet_share < _BUSY_BELOW and growth_if_idle > _STEP / 2:
+            self.why_cut_short = (
+                f"this machine is busy: trials ran at {run.quiet_share:.0%} of their speed, and so "
+                f"stayed too small. {raise_the_limit(self.clock.limit_s / run.quiet_share * 2)}"
+            )
+
+    def _affordable_growth(self, quiet_share: float) -> float:
+        """With a `quiet_share` below 1, what it would be on an idle machine."""
         first, *_, top = self.finished
         before = self.finished[-2]
         grown_bytes = max(top.peak_bytes - first.peak_bytes, MIB)
@@ -120,17 +162,28 @@ class Series:
         earlier_bytes = max(before.peak_bytes - first.peak_bytes, MIB)
         power = min(max(math.log(grown_bytes / earlier_bytes, ratio), 1), 2)
         spare_bytes = min(0.8 * self.runner.cap.bytes - first.peak_bytes, 1.5 * _CLEAR_SIGNAL_BYTES)
-        by_memory = (max(spare_bytes, 0) / grown_bytes) ** (1 / power)
+        by_memory = max(spare_bytes, 0) / grown_bytes
         data_s = max(top.data_seconds - first.data_seconds, 0.01)
-        by_time = (max(_LARGEST_SHARE_OF_TIME * self._limit_s, _LEAST_TRIAL_S) / data_s) ** (
-            1 / power
-        )
+        wanted_s = max(_LARGEST_SHARE_OF_TIME * self.clock.limit_s, _LEAST_TRIAL_S)
+        left_s = self.clock.left_if_needed_s + self.clock.elapsed_s * (1 - quiet_share)
+        fixed_s = max(top.repeat_seconds - data_s, 0) * quiet_share
+        possible_s = max(left_s - (1 + _LATER_TRIALS) * fixed_s, 0) / (1 + _LATER_SAMPLES)
+        by_time = min(wanted_s / top.quiet_share, possible_s / quiet_share) / data_s
         # When start-up is most of a trial's time, fewer and longer steps are cheaper.
-        step = _STEP**2 if first.seconds > self._limit_s / 30 else _STEP
-        return float(min(step, by_memory, by_time))
+        step = _STEP**2 if self._is_each_trial_dear() else _STEP
+        return float(min(step, min(by_memory, by_time) ** (1 / power)))
 
-    def _run(self, count: int, timeout_s: float) -> Run:
+    def _run(self, count: int) -> Run:
         share = self.runner.samples.measure(count, self.form).byte_share
-        self._on_trial(f"Trial on {share:.2%}")
-        self.runs.append(self.runner.run(count, self.settings, timeout_s=timeout_s, form=self.form))
+        self.runs.append(self._timed(count, f"Trial on {share:.2%}", self.settings, form=self.form))
         return self.runs[-1]
+
+    def _timed(self, count: int, purpose: str, settings: Mapping[str, int], **options: Any) -> Run:
+        timeout_s: float = _FIRST_TRIAL_LIMIT_S
+        if self._timeout_s is not None:
+            timeout_s = min(self._timeout_s, self.clock.left_if_needed_s)
+        if timeout_s <= 0:
+            drawn = self.runner.samples.measure(count, options["form"])
+            return Run(drawn, 0, 0, None, 0, 0, is_timed_out=True)
+        self._on_trial(purpose)
+        return self.runner.run(count, settings, timeout_s=timeout_s, **options)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -68,9 +69,15 @@ def run_downsized(shell: Any, code: CellCode, sizes: Sequence[str], budget: str 
 
 
 def run_estimate(shell: Any, code: CellCode, name: str, budget: str | None) -> Any:
-    data = _value_of(name, shell, code)
-    if name not in code.inputs():
-        raise UsageError(f"the cell does not use {name!r}: it must read its input through that")
+    """`name` is a variable, or else the path by which the cell opens its input."""
+    try:
+        data = code.override(name, shell.user_ns)
+    except KeyError:
+        data = os.path.expanduser(name.strip("'\""))
+        if not os.path.exists(data):
+            raise UsageError(
+                f"there is no variable {name!r}, and no such file: name the cell's input"
+            ) from None
     variables = {key: value for key, value in _variables(shell, code).items() if key != name}
 
     def cell(sample: object) -> None:

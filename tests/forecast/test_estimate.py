@@ -1,4 +1,5 @@
 import json
+import os
 import random
 import sys
 
@@ -6,9 +7,8 @@ import pytest
 from support import MIB, TOKENIZER, run_cli, run_command, run_python
 
 import memguard
-from memguard._forecast import confine
 
-QUICK = {"time_limit": 8, "progress": False}
+QUICK = {"progress": False}
 BUILDS = """
 import collections, itertools
 def split(path): return open(path, encoding="utf-8").read().splitlines()
@@ -51,7 +51,7 @@ def corpus(tmp_path_factory):
 
 
 def estimate(*arguments, **options):
-    outcome = run_cli("estimate", "--json", "--time-limit", 20, *arguments, **options)
+    outcome = run_cli("estimate", "--json", *arguments, **options)
     assert outcome.stdout, outcome.stderr
     return json.loads(outcome.stdout), outcome
 
@@ -151,14 +151,14 @@ def test_the_bpe_recipe_notices_a_missing_pre_tokenizer(corpus):
 )
 def test_recipes_follow_the_file_type(tmp_path, name, head, row):
     (tmp_path / name).write_text(head + row * 200_000, "utf-16")
-    found, outcome = estimate(tmp_path / name, "--time-limit", 5)
+    found, outcome = estimate(tmp_path / name)
     assert (found["verdict"], outcome.status) == ("fits", 0)
     assert name[2:5] in found["subject"].partition(" on ")[0]
 
 
 def test_the_report_fits_one_screen_and_keeps_text_as_text(corpus, tmp_path):
     (tmp_path / "[bold]a.txt").symlink_to(corpus)
-    options = ["--budget", "40MB", "--flame-graph", "g.html", "--time-limit", 5]
+    options = ["--budget", "40MB", "--flame-graph", "g.html"]
     options += ["--max-sample", "15%"]
     outcome = run_cli("estimate", "[bold]a.txt", *options, cwd=tmp_path)
     lines = outcome.stdout.splitlines()
@@ -185,7 +185,7 @@ def test_a_command_that_is_not_python(corpus):
 
 
 def test_skipping_the_scan_widens_the_range(corpus):
-    found, _ = estimate(corpus, "--no-scan", "--time-limit", 5)
+    found, _ = estimate(corpus, "--no-scan")
     assert "not_scanned" in codes(found)
     assert found["high"] > 2 * found["low"]
 
@@ -197,7 +197,7 @@ def test_a_sequence_and_the_callers_own_use():
         held = b"x" * (200 * MIB)
         texts = ["word " * (n % 50) for n in range(200_000)]
         def build(items): return [text.encode() * 10 for text in items]
-        f = memguard.estimate(build, texts, time_limit=8)
+        f = memguard.estimate(build, texts)
         with memguard.guard() as g: build(texts)
         report(peak=f.peak, true=g.peak, baseline=f.baseline, before=g.baseline, text=str(f))
         """
@@ -223,7 +223,7 @@ def test_several_files_come_in_the_form_given(tmp_path, form):
 
 def test_a_build_that_ignores_its_sample_is_unknown(corpus):
     for data in (corpus, 10**6):
-        found = memguard.estimate(lambda _: corpus.read_text("utf-8"), data, **QUICK)
+        found = memguard.estimate(lambda _: os.listdir(corpus.parent), data, **QUICK)
         assert (found.verdict, found.peak, found.high) == ("unknown", None, None)
         assert "ignore" in found.reason
 
@@ -248,47 +248,6 @@ def test_the_placeholder_length_is_a_finding(corpus):
 
     found = memguard.estimate(build, corpus, **QUICK)
     assert (found.verdict, found.findings[0].code) == ("unknown", "placeholder_max_length")
-
-
-WRITES = {
-    "open('result.txt', 'w').write('x'); assert open('result.txt').read() == 'x'": True,
-    "open('result.txt', 'a').write('!'); assert os.path.getsize('result.txt') == 5": True,
-    "os.makedirs('a/b'); Path('a/b/c').touch(); os.replace('a/b/c', 'result.txt')": True,
-    "os.makedirs('folder', exist_ok=True); shutil.copy('result.txt', 'folder/kept')": True,
-    "os.remove('result.txt')": False,
-    "os.rename('result.txt', 'moved')": False,
-    "shutil.rmtree('folder')": False,
-    "io.FileIO('result.txt', 'w')": False,
-}
-
-
-@pytest.mark.parametrize("code", WRITES)
-def test_trials_never_change_real_files(tmp_path, monkeypatch, code):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(confine, "can_confine", lambda: False)  # the Python layer alone
-    (tmp_path / "folder").mkdir()
-    for name in ("result.txt", "folder/kept"):
-        (tmp_path / name).write_text("real")
-
-    def build(n):
-        exec(f"import io, os, shutil; from pathlib import Path; {code}")
-        return b"x" * n
-
-    if WRITES[code]:
-        assert memguard.estimate(build, 10**9, time_limit=1).peak
-    else:
-        with pytest.raises(PermissionError):
-            memguard.estimate(build, 10**9, time_limit=1)
-    files = {str(p.relative_to(tmp_path)): p.is_dir() or p.read_text() for p in tmp_path.rglob("*")}
-    assert files == {"result.txt": "real", "folder": True, "folder/kept": "real"}
-
-
-def test_other_programs_writes_are_refused_or_warned_of(corpus, tmp_path):
-    command = ["--time-limit", 1, "--", "cp", "{}", "copy.txt"]
-    outcome = run_cli("estimate", corpus, *command, cwd=tmp_path)
-    assert (tmp_path / "copy.txt").exists() == ("cannot be stopped" in outcome.stderr)
-    run_cli("estimate", corpus, "--allow-writes", *command, cwd=tmp_path)
-    assert (tmp_path / "copy.txt").exists()
 
 
 def test_trials_stay_inside_what_can_be_spared_and_scratch_goes(tmp_path):

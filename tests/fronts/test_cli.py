@@ -51,7 +51,7 @@ def test_colour_and_clean_lines(tmp_path, env, has_colour):
         ("estimate a.txt --recipe tokenize", "--tokenizer"),
         ("estimate a.txt --build gone.py:build", "gone.py"),
         ("estimate a.txt --flame-graph a.txt", "exists"),
-        ("estimate a.txt -- python prep.py", "put {}"),
+        ("estimate --size 9 -- python prep.py", "put {}"),
         ("estimate a.txt -- no-such-program {}", "$PATH"),
         ("run --downsize n=4 -- true", "put {n}"),
         ("scan a.txt --encoding klingon", "klingon"),

@@ -10,15 +10,15 @@ import sys
 
 def _start() -> None:
     here = os.path.dirname(os.path.abspath(__file__))
-    if plan_text := os.environ.get("MEMGUARD_TRIAL"):
-        plan = json.loads(plan_text)
+    plan = json.loads(os.environ.get("MEMGUARD_TRIAL") or "{}")
+    if plan:
         importlib.import_module("_memguard_notes").start(plan)
-        if plan["overlay"]:
-            importlib.import_module("_memguard_writes").protect(plan["overlay"], plan["writable"])
     others = [entry for entry in sys.path if os.path.abspath(entry) != here]
     spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
     if spec and spec.loader:
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
+    if plan.get("may_fork"):
+        importlib.import_module("_memguard_forks").start(plan)
 
 
 _start()

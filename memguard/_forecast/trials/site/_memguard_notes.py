@@ -7,6 +7,7 @@ read again at the end. Huge pages are off, or Arrow's use would grow in steps of
 
 import atexit
 import contextlib
+import functools
 import importlib
 import json
 import os
@@ -20,46 +21,73 @@ _PR_SET_THP_DISABLE = 41
 
 _plan: dict[str, Any] = {}
 _descriptor = -1
-_has_opened = False
+_main_pid = 0  # workers are forked with all of this, and their ends are not the build's
+_paths: dict[str, tuple[str, ...]] = {}  # of the input and of the sample
+_marked: set[str] = set()
 _tracer: Any = None
+around_imports: Callable[[], Any] = contextlib.nullcontext
 
 
 def start(plan: dict[str, Any]) -> None:
     global _descriptor
     _plan.update(plan)
-    _descriptor = os.open(plan["notes"], os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    _descriptor = os.open(plan["notes"], os.O_WRONLY | os.O_APPEND)
+    become_main()
     note("launch", used=_memory().get("used"))
-    if not plan["has_huge_pages"]:
-        with contextlib.suppress(Exception):
-            importlib.import_module("ctypes").CDLL(None).prctl(_PR_SET_THP_DISABLE, 1, 0, 0, 0)
-    if plan["sample"]:
-        sys.addaudithook(_note_first_open)
     _watch_imports()
-    atexit.register(finish, os.getpid())
-    if plan["trace_from"] == "launch":
-        _start_tracing()
+    atexit.register(finish)
+    _marked.add("launch")
+    begin_trial(plan)
+    if _paths["samples"]:
+        sys.addaudithook(_note_first_open)
+
+
+def become_main() -> None:
+    global _main_pid
+    _main_pid = os.getpid()
+
+
+def begin_trial(order: dict[str, Any]) -> None:
+    """At the launch, and again in each trial that is forked."""
+    _plan.update(order)
+    with open(_plan["paths"]) as file:
+        _paths.update({k: tuple(p + os.sep for p in v) for k, v in json.load(file).items()})
+    os.environ["MEMGUARD_TRIAL"] = json.dumps(_plan)
+    with contextlib.suppress(Exception):
+        libc().prctl(_PR_SET_THP_DISABLE, not order["has_huge_pages"], 0, 0, 0)
+    if order["trace"]:
+        # On its own threads, the tokenizer's memory belongs to no Python line.
+        os.environ["TOKENIZERS_PARALLELISM"] = "false"
+        if order["trace"][0] in _marked:
+            _start_tracing()
 
 
 def note(event: str, **fields: Any) -> None:
     with contextlib.suppress(OSError):
-        line = json.dumps({"event": event, "at": time.time(), **fields})
+        line = json.dumps({"event": event, "at": time.time(), "pid": os.getpid(), **fields})
         os.write(_descriptor, line.encode() + b"\n")
+
+
+def note_memory(event: str) -> None:
+    """The peak so far, and the use without what has been freed."""
+    before = _memory()
+    _trim()
+    note(event, **{**before, "used": _memory().get("used")})
 
 
 def mark(event: str) -> None:
     """Begin a phase, whose peak is measured apart from what came before."""
-    before = _memory()
-    _trim()
+    _marked.add(event)
+    note_memory(event)
     with contextlib.suppress(OSError), open("/proc/self/clear_refs", "w") as file:
         file.write("5")
-    note(event, **{**before, "used": _memory().get("used")})
-    if _plan["trace_from"] == event:
+    if _plan["trace"] and _plan["trace"][0] == event:
         _start_tracing()
 
 
-def finish(pid: int) -> None:
+def finish() -> None:
     global _tracer
-    if pid != os.getpid():
+    if os.getpid() != _main_pid:
         return
     before = _memory()
     _trim()
@@ -70,9 +98,14 @@ def finish(pid: int) -> None:
         tracer.stop()
 
 
+@functools.cache
+def libc() -> Any:
+    return importlib.import_module("ctypes").CDLL(None)
+
+
 def _trim() -> None:
     with contextlib.suppress(Exception):
-        importlib.import_module("ctypes").CDLL(None).malloc_trim(0)
+        libc().malloc_trim(0)
 
 
 def _allocated_bytes() -> int:
@@ -92,16 +125,27 @@ def _memory() -> dict[str, int]:
     with contextlib.suppress(OSError, KeyError), open("/proc/self/status") as file:
         size = {row[0]: int(row[1]) * 1024 for row in map(str.split, file) if row[2:] == ["kB"]}
         used_bytes = size["RssAnon:"] + size["RssShmem:"]
-        return {"used": used_bytes, "high_water": size["VmHWM:"], "files": size["RssFile:"]}
+        names = {
+            "high_water": "VmHWM:",
+            "files": "RssFile:",
+            "mapped": "VmPeak:",
+            "data": "VmData:",
+        }
+        return {"used": used_bytes, **{key: size[name] for key, name in names.items()}}
     return {}
 
 
 def _note_first_open(event: str, arguments: tuple[Any, ...]) -> None:
-    global _has_opened
-    if event != "open" or _has_opened or isinstance(arguments[0], int):
+    if event != "open" or isinstance(arguments[0], int):
         return
-    if os.path.abspath(os.fsdecode(arguments[0])).startswith(_plan["sample"]):
-        _has_opened = True
+    if "open" in _marked and _plan["is_traced"]:
+        return
+    path = os.path.abspath(os.fsdecode(arguments[0])) + os.sep
+    is_input = path.startswith(_paths["inputs"])
+    if is_input and not _plan["is_traced"]:  # nothing leads that path to the sample
+        note("real_input", path=path[:-1])
+        os._exit(1)
+    if "open" not in _marked and (is_input or path.startswith(_paths["samples"])):
         mark("open")
 
 
@@ -109,7 +153,7 @@ def _start_tracing() -> None:
     global _tracer
     with contextlib.suppress(Exception):  # no memguard in this Python, or another process traces
         attribution = importlib.import_module("memguard._profile.attribution")
-        _tracer = attribution.Attribution(_plan["capture"])
+        _tracer = attribution.Attribution(_plan["trace"][1])
         _tracer.start()
 
 
@@ -123,7 +167,8 @@ def _watch_imports() -> None:
     }
 
     def find_and_load(name: str, *arguments: Any) -> Any:
-        module = original(name, *arguments)
+        with around_imports():
+            module = original(name, *arguments)
         if name in watchers and not getattr(module.__spec__, "_initializing", False):
             with contextlib.suppress(AttributeError, TypeError):
                 watchers.pop(name)(module)
@@ -140,7 +185,7 @@ def _before(owner: Any, name: str, look: Callable[..., None]) -> None:
             look(*arguments, **options)
         return original(*arguments, **options)
 
-    setattr(owner, name, importlib.import_module("functools").wraps(original)(wrapper))
+    setattr(owner, name, functools.wraps(original)(wrapper))
 
 
 def _watch_tokenizers(library: Any) -> None:

@@ -1,0 +1,21 @@
+"""Turns a folder of images, with a folder for each class, into normalized arrays and labels."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+SIZE = (128, 128)
+MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+
+folder = Path("data/images")
+classes = sorted(path.name for path in folder.iterdir() if path.is_dir())
+features, labels = [], []
+for path in sorted(folder.glob("*/*.jpg")):
+    with Image.open(path) as image:
+        pixels = np.asarray(image.convert("RGB").resize(SIZE), dtype=np.float32) / 255
+    features.append((pixels - MEAN) / DEVIATION)
+    labels.append(classes.index(path.parent.name))
+
+Path("out").mkdir(exist_ok=True)
+np.savez("out/images.npz", features=np.stack(features), labels=labels)

@@ -1,0 +1,57 @@
+"""Judges a forecast against `ulimit -v` and `ulimit -d`, which limit what one process may map.
+
+A process maps more than it uses. Trials show by how much, and what is left of the limit is a
+budget like any other.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from memguard._forecast.model import interpolated
+from memguard._forecast.trials.measure import Run
+from memguard._host.budget import Budget
+from memguard._host.mappings import MappingLimit, mapping_limits
+from memguard._sizes import format_bytes
+
+DIED = "even a sample ran out of memory under a limit set by ulimit -v or -d. Raise that limit."
+
+
+class Room(NamedTuple):
+    budget: Budget  # the user's, or what a limit leaves if that is less
+    why_unsure: str | None  # if so, the build may pass a limit while it is within that budget
+
+
+def room(budget: Budget, runs: Sequence[Run], high_bytes: int, caller_bytes: int | None) -> Room:
+    """`high_bytes` is the forecast's high figure."""
+    why_unsure = DIED if any(run.has_hit_ulimit for run in runs) else None
+    runs = sorted((run for run in runs if run.has_finished), key=lambda run: run.drawn.byte_share)
+    top = runs[-1]
+    for limit in mapping_limits():
+        curve = [(run.drawn.byte_share, _mapped_bytes(run, limit)) for run in runs]
+        unused_bytes = max(curve[-1][1] - max(top.peak_bytes, top.setup_peak_bytes), 0)
+        if caller_bytes is not None:  # the build will run among the caller's mappings
+            start = top.notes.get("start", {})
+            at_start = start.get(_field(limit), 0) - (start.get("used") or 0)
+            unused_bytes += max(limit.mapped_bytes - caller_bytes - at_start, 0)
+        left_bytes = max(limit.limit_bytes - unused_bytes, 0)
+        # Several processes have the limit each, so their sum may pass it.
+        if top.process_count == 1 and left_bytes < budget.bytes:
+            budget = Budget(left_bytes, f"what is left under {limit.source}", is_detected=True)
+        half = min(curve[:-1], key=lambda point: abs(point[0] - curve[-1][0] / 2))
+        most_bytes = max(interpolated([half, curve[-1]], 1), high_bytes + unused_bytes)
+        if most_bytes > limit.limit_bytes:
+            why_unsure = (
+                f"a process may map up to {format_bytes(most_bytes)}, which is past the "
+                f"{format_bytes(limit.limit_bytes)} of {limit.source}. Raise that limit."
+            )
+    return Room(budget, why_unsure)
+
+
+def _field(limit: MappingLimit) -> str:
+    return "data" if limit.source.endswith("-d") else "mapped"
+
+
+def _mapped_bytes(run: Run, limit: MappingLimit) -> int:
+    return run.writable_bytes if _field(limit) == "data" else run.mapped_bytes

@@ -1,0 +1,146 @@
+"""What one trial measured, from its notes and from readings taken outside. It knows no model."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from memguard._corpus.pool import Drawn
+
+Note = dict[str, Any]
+
+# These say something of one process. The others, such as "map", hold for the build.
+_OF_ONE_PROCESS = ("launch", "loaded", "start", "baseline", "end", "imports", "exit")
+
+
+class Reading(NamedTuple):
+    at: float
+    used_bytes: int  # of all the trial's processes
+    files_bytes: dict[int, int]  # the pages of files that each of them has mapped
+
+
+@dataclass
+class Run:
+    drawn: Drawn
+    peak_bytes: int  # since the sample was opened, where that could be seen
+    setup_peak_bytes: int  # before that
+    start_bytes: int | None  # when the function was called
+    seconds: float
+    data_seconds: float
+    saved_seconds: float = 0  # the part of the start-up that later trials do not repeat
+    quiet_share: float = 1  # of its time, what it would have taken on an idle machine
+    mapped_bytes: int = 0  # the most address space of any one process
+    writable_bytes: int = 0  # the same for what `ulimit -d` counts
+    process_count: int = 1
+    is_forked: bool = False
+    is_stopped: bool = False
+    is_timed_out: bool = False
+    has_hit_ulimit: bool = False  # then it counts as stopped
+    has_read_sample: bool | None = None
+    error: BaseException | None = None
+    notes: dict[str, Note] = field(default_factory=dict)  # the first of each event
+
+    @property
+    def held_bytes(self) -> tuple[int, int]:
+        """At the end: the use, and what malloc had handed out."""
+        end = self.notes.get("end", {})
+        return end.get("held") or 0, end.get("allocated") or 0
+
+    @property
+    def has_finished(self) -> bool:
+        return not (self.is_stopped or self.is_timed_out or self.error)
+
+    @property
+    def repeat_seconds(self) -> float:
+        """What the same trial would take again."""
+        return self.seconds - self.saved_seconds
+
+
+def measured(
+    drawn: Drawn, notes: list[Note], readings: Sequence[Reading], began_at: float, ended_at: float
+) -> Run:
+    """A forked trial's notes and readings start with those of the process that it came from."""
+    mains = _main_pids(notes)
+    kept = [n for n in notes if n["event"] not in _OF_ONE_PROCESS or n["pid"] in mains]
+    first = {note["event"]: note for note in reversed(kept)}
+    started_at = first.get("start", {}).get("at", 0)
+    opens = [first[event]["at"] for event in ("open", "read") if event in first]
+    opened_at = max(min(opens, default=0), started_at)
+    done_at = first["end"]["at"] if "start" in first and "end" in first else ended_at
+    figures = [(each.at, each.used_bytes) for each in readings]
+    figures += _marks(notes, readings, opened_at)
+    figures += [(min(at, done_at), used_bytes) for at, used_bytes in _with_workers(notes, readings)]
+
+    def peak_between(start: float, end: float) -> int:
+        return max((used_bytes for at, used_bytes in figures if start < at <= end), default=0)
+
+    forks = [n["at"] for n in notes if n["event"] == "root" and n["is_fork"]]
+    status = first.get("status", {})
+    return Run(
+        drawn,
+        peak_bytes=peak_between(opened_at, done_at),
+        setup_peak_bytes=peak_between(started_at, opened_at) if opens else 0,
+        start_bytes=first.get("baseline", {}).get("used"),
+        seconds=ended_at - began_at,
+        data_seconds=done_at - max(opened_at, began_at),
+        saved_seconds=max(forks[-1] - began_at, 0) if forks and notes[0]["at"] > began_at else 0,
+        quiet_share=_quiet_share(status, ended_at - began_at),
+        mapped_bytes=max((note.get("mapped", 0) for note in notes), default=0),
+        writable_bytes=max((note.get("data", 0) for note in notes), default=0),
+        process_count=1 + sum("ancestors" in note for note in notes),
+        is_forked=bool(forks),
+        notes=first,
+    )
+
+
+def _main_pids(notes: list[Note]) -> set[int]:
+    """The Python that is the build: the command itself, or else the largest that it starts."""
+    roots = {note["pid"] for note in notes if note["event"] == "root"}
+    ends = [note for note in notes if note["event"] == "end"]
+    if not ends or any(n["event"] == "launch" and n["pid"] in roots for n in notes):
+        return roots
+    return {max(ends, key=lambda note: note.get("high_water", 0))["pid"]}
+
+
+def _marks(
+    notes: list[Note], readings: Sequence[Reading], opened_at: float
+) -> Iterator[tuple[float, int]]:
+    """What single processes had, by the kernel's high-water mark, which misses no spike."""
+    for note in notes:
+        yield note["at"], note.get("used") or 0
+        if "high_water" in note:
+            since = opened_at if note["at"] > opened_at else 0
+            yield note["at"], _high_water_bytes(note, readings, since)
+
+
+def _high_water_bytes(note: Note, readings: Sequence[Reading], since: float) -> int:
+    """The mark counts mapped files, which are no part of the use."""
+    taken = (each.files_bytes for each in readings if since < each.at <= note["at"])
+    files_bytes = max((each.get(note["pid"], 0) for each in taken), default=0)
+    return int(note["high_water"] - max(files_bytes, note["files"]))
+
+
+def _with_workers(notes: list[Note], readings: Sequence[Reading]) -> Iterator[tuple[float, int]]:
+    """The peaks of workers that were alive together, on top of what their parents held.
+
+    On a small sample, or on a busy machine, their peaks are brief and apart. On the whole input
+    they come together.
+    """
+    living: dict[int, list[tuple[float, int]]] = {}  # by parent: each one's birth and own peak
+    for note in reversed(notes):
+        if "ancestors" in note:
+            freed_bytes = max(_high_water_bytes(note, readings, 0) - note["used"], 0)
+            together = [each for each in living.get(note["parent"], ()) if each[0] < note["at"]]
+            living[note["parent"]] = [*together, (note["born_at"], note["private"] + freed_bytes)]
+            yield note["at"], note["ancestors"] + sum(own for _, own in living[note["parent"]])
+
+
+def _quiet_share(status: Note, seconds: float) -> float:
+    running_s, waiting_s = status.get("running_s", 0), status.get("waiting_s", 0)
+    if not running_s:
+        return 1
+    # A build with more threads than there are cores waits for itself, on any machine.
+    least_share = running_s / len(getattr(os, "sched_getaffinity", lambda _: [0])(0)) / seconds
+    return float(min(max(running_s / (running_s + waiting_s), least_share), 1))

@@ -1,0 +1,202 @@
+"""One start of a build, which runs one trial, and more if they can be forked from it."""
+
+from __future__ import annotations
+
+import collections
+import json
+import os
+import secrets
+import shutil
+import signal
+import time
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from memguard._forecast.trials import surroundings
+from memguard._forecast.trials.measure import Note, Reading
+from memguard._forecast.trials.surroundings import for_tracer
+from memguard._forecast.trials.tracer.state import remove_tree
+from memguard._host.tree import TreeMeter, end_processes
+from memguard._host.usage import process_use
+from memguard._process.child import Child
+
+_ENDING_WAIT_S = 10
+
+
+class Session:
+    """To `supervise` it is a `Child`: the present trial, without the tracer or the snapshot."""
+
+    def __init__(self, folder: str, shared: str, *, is_traced: bool) -> None:
+        """`shared` outlives it, and holds what trials leave for each other or for the caller."""
+        self.folder, self._shared, self._is_traced = folder, shared, is_traced
+        self.sample_folder = os.path.join(folder, "sample")
+        self.own_folder = os.path.join(folder, "files", "own")  # changed in place, unlike the rest
+        self._memory_folder = f"{os.path.realpath('/dev/shm')}/memguard-{secrets.token_hex(8)}"
+        for name in ("sample", "control", "files/overlay", "files/own/tmp", "files/own/call"):
+            os.makedirs(os.path.join(folder, name))
+        Path(self._control("notes")).touch()
+        self.start_up: Hashable = None  # what a trial must have in common with the first
+        self.notes: list[Note] = []
+        self.readings: list[Reading] = []
+        self.errors: collections.deque[str] = collections.deque(maxlen=20)
+        self.pid = 0
+        self.can_fork = False
+        self._child: Child | None = None
+        self._meter: TreeMeter | None = None
+        self._status: int | None = None
+        self._orders: int | None = None
+        self._read_bytes = 0
+        self._forked_at = 0.0
+
+    def place_sample(
+        self,
+        pairs: Sequence[tuple[str, str]],
+        watched: Sequence[tuple[str, str]],  # those whose first read ends the build's set-up
+        input_ids: Sequence[tuple[int, int]],
+        writable: Sequence[str],
+    ) -> None:
+        """Tell the tracer where the sample stands in for the input, and what may really change."""
+        paths = {
+            "scratch": self.folder,
+            "sample": self.sample_folder,
+            "files": os.path.join(self.folder, "files"),
+            "overlay": os.path.join(self.folder, "files", "overlay"),
+            "memory_overlay": self._memory_folder,
+            "saved": os.path.join(self.folder, "saved"),
+            "bytecode": os.path.join(self._shared, "bytecode"),
+            "notes": self._control("notes"),
+            "contact": self._control("contact"),
+        }
+        own = [self.own_folder, self._control(""), os.path.join(self._shared, "captures")]
+        plan = {
+            **{name: for_tracer(path) for name, path in paths.items()},
+            "writable": [for_tracer(path).rstrip("/") for path in (*own, *writable)],
+            "substitutes": [
+                (
+                    for_tracer(os.path.realpath(real)),
+                    for_tracer(own) if os.path.exists(own) else None,
+                )
+                for real, own in pairs
+            ],
+            "input_ids": input_ids,
+            "read": [for_tracer(own) for _, own in watched],
+        }
+        Path(self._control("plan")).write_text(json.dumps(plan))
+        inputs = {each for real, _ in watched for each in (real, os.path.realpath(real))}
+        names = {"inputs": list(inputs), "samples": [own for _, own in watched]}
+        Path(self._control("paths")).write_text(json.dumps(names))
+        Path(self._control("contact")).write_text("")
+
+    def start(self, command: Sequence[str], order: Mapping[str, object], may_fork: bool) -> None:
+        plan = {
+            **{name: self._control(name) for name in ("notes", "contact", "orders", "paths")},
+            "is_traced": self._is_traced,
+            "may_fork": may_fork and self._is_traced,
+            **order,
+        }
+        if self._is_traced:
+            command = [*surroundings.tracer_command(self._control("plan")), *command]
+            os.mkfifo(self._control("orders"))
+            self._orders = os.open(self._control("orders"), os.O_RDWR)
+        self._child = Child(
+            command,
+            env=surroundings.environment(self.own_folder, json.dumps(plan)),
+            sinks=(len, self.errors.append),
+            has_stdin=False,
+        )
+        self.pid = self._child.pid
+        if not self._is_traced:
+            self.notes.append({"event": "root", "at": time.time(), "pid": self.pid, "is_fork": 0})
+
+    def fork(self, order: Mapping[str, object]) -> None:
+        """Start the next trial from the snapshot. What came before that holds for it too."""
+        assert self._orders is not None
+        self.notes = [note for note in self.notes if note["at"] <= self._forked_at]
+        self.readings = [each for each in self.readings if each.at <= self._forked_at]
+        self._status = self._meter = None
+        self.can_fork = False
+        self.errors.clear()
+        os.write(self._orders, json.dumps(order).encode() + b"\n")
+
+    def used_bytes(self, line_bytes: int) -> int:
+        assert self._child
+        self._read_notes()
+        if self._is_traced and not self._meter:
+            return 0
+        at = time.time()  # before the reading, so that none is dated after a fall that it missed
+        meter = self._meter
+        used_bytes = (
+            meter.read(line_bytes).used_bytes if meter else self._child.used_bytes(line_bytes)
+        )
+        uses = {pid: process_use(pid) for pid in (self.pid, *(meter.states() if meter else ()))}
+        files_bytes = {pid: use.rss_bytes - use.used_bytes for pid, use in uses.items()}
+        self.readings.append(Reading(at, used_bytes, files_bytes))
+        return used_bytes
+
+    def wait(self, timeout_s: float) -> int | None:
+        assert self._child
+        status = self._child.wait(timeout_s) if self._status is None else None
+        self._read_notes()
+        if self._status is None:
+            self._status = status
+        return self._status
+
+    def pass_on(self, number: int) -> None:
+        with suppress(OSError):
+            if self._status is None:
+                os.kill(self.pid, number)
+
+    def kill(self, spare_pid: int | None = None) -> None:
+        if self._meter:
+            self.pass_on(signal.SIGKILL)
+            end_processes(self._meter.descendants())
+        elif self._child:
+            self._child.kill()
+
+    def close(self) -> None:
+        """End the present trial. A snapshot stays, until `end`."""
+        if self._status is None:
+            self.kill()
+            deadline = time.monotonic() + _ENDING_WAIT_S
+            while self.wait(0.002) is None and time.monotonic() < deadline:
+                pass
+        if not self.can_fork:
+            self.stop()
+
+    def stop(self) -> None:
+        """End every process, after which `errors` is complete."""
+        child, self._child, self.can_fork = self._child, None, False
+        if child:
+            child.close()
+
+    def end(self) -> None:
+        try:
+            self.stop()
+        finally:
+            if self._orders is not None:
+                os.close(self._orders)
+                self._orders = None
+            for folder in (self._memory_folder, self.folder):
+                with suppress(OSError):
+                    remove_tree(folder)
+
+    def clear_sample(self) -> None:
+        shutil.rmtree(self.sample_folder)
+        os.mkdir(self.sample_folder)
+
+    def _control(self, name: str) -> str:
+        return os.path.join(self.folder, "control", name)
+
+    def _read_notes(self) -> None:
+        with open(self._control("notes"), "rb") as file:
+            file.seek(self._read_bytes)
+            lines = file.read().split(b"\n")[:-1]
+        for line in lines:
+            self._read_bytes += len(line) + 1
+            self.notes.append(note := json.loads(line))
+            if note["event"] == "root":
+                self.pid, self._meter = note["pid"], TreeMeter(note["pid"])
+                self._forked_at = note["at"] if note.get("is_snapshot") else self._forked_at
+            elif note["event"] == "status":
+                self._status, self.can_fork = note["status"], note["can_fork"]

@@ -1,0 +1,223 @@
+"""Turns each traced system call into one on the trial's view of the files."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from collections.abc import Callable
+from typing import NamedTuple
+
+from .changes import Changes
+from .ptrace import Call
+from .syscalls import AT_EMPTY_PATH, AT_FDCWD, TRACED
+from .view import Spot, View, fail
+
+_AT_SYMLINK_NOFOLLOW, _AT_REMOVEDIR, _AT_SYMLINK_FOLLOW = 0x100, 0x200, 0x400
+_RENAME_NOREPLACE = 1
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
+_EXCLUSIVE = os.O_CREAT | os.O_EXCL
+_UNIX_FAMILY, _LONGEST_ADDRESS_BYTES = b"\1\0", 110  # of struct sockaddr_un
+
+# A request to the tracer is a look at a path in this folder, which does not exist.
+REQUESTS = "/memguard-tracer/"
+
+
+class _Path(NamedTuple):
+    """The positions of a path's arguments."""
+
+    folder_at: int | None
+    text_at: int | None
+    follows: bool
+
+
+class Calls:
+    """A method gives the call's result, or None to let the kernel go on with it."""
+
+    def __init__(
+        self,
+        view: View,
+        changes: Changes,
+        on_contact: Callable[[int, Spot, bool], None],  # the thread, and whether it reads
+        on_request: Callable[[int, str], None],
+    ) -> None:
+        self._view, self._changes = view, changes
+        self._on_contact, self._on_request = on_contact, on_request
+        self._table = {
+            number: (getattr(self, f"_{name}"), letters.find("f"), _paths(letters))
+            for number, (name, letters) in TRACED.items()
+        }
+
+    def handle(self, call: Call) -> None:
+        method, flags_at, paths = self._table[call.number]
+        try:
+            result = method(call, call.integer(flags_at) if flags_at >= 0 else 0, *paths)
+        except OSError as error:
+            result = -(error.errno or errno.EIO)
+        except RecursionError:
+            result = -errno.ENAMETOOLONG
+        if result is not None:
+            call.answer(result)
+
+    def _find(self, call: Call, path: _Path, text: str, follows: bool, reads: bool = False) -> Spot:
+        if not text:
+            raise fail(errno.ENOENT)
+        written = text if text[0] == "/" else f"{self._start_of(call, path)}/{text}"
+        known = self._view.known_as(written)
+        spot = self._view.find(known.rstrip("/"), follows or text[-1] == "/", call.thread)
+        self._on_contact(call.thread, spot, reads)
+        return spot if known == written else spot._replace(is_plain=False)
+
+    @staticmethod
+    def _start_of(call: Call, path: _Path) -> str:
+        folder = AT_FDCWD if path.folder_at is None else call.integer(path.folder_at)
+        link = "cwd" if folder == AT_FDCWD else f"fd/{folder}"
+        try:
+            return os.readlink(f"/proc/{call.thread}/{link}")
+        except FileNotFoundError:
+            raise fail(errno.EBADF) from None
+
+    @staticmethod
+    def _text(call: Call, path: _Path) -> str:
+        return "" if path.text_at is None else call.text(path.text_at)
+
+    @staticmethod
+    def _send(call: Call, path: _Path, text: str, spot: Spot, disk: str) -> None:
+        if not spot.is_plain or disk != (spot.path or "/"):
+            assert path.text_at is not None
+            call.replace(path.text_at, disk + "/" * text.endswith("/"))
+
+    def _look(self, call: Call, flags: int, path: _Path) -> int | None:
+        text = self._text(call, path)
+        if text.startswith(REQUESTS):
+            self._on_request(call.thread, text[len(REQUESTS) :])
+            return 0
+        if text:
+            spot = self._find(call, path, text, path.follows and not flags & _AT_SYMLINK_NOFOLLOW)
+            if not spot.status:
+                return -errno.ENOENT
+            if stat.S_ISDIR(spot.mode) and spot.source != spot.path:
+                spot = spot._replace(disk=self._changes.merge(spot))  # the one that is opened
+            self._send(call, path, text, spot, spot.disk)
+        return None
+
+    def _open(self, call: Call, flags: int, path: _Path) -> None:
+        text, changes = self._text(call, path), self._changes
+        follows = not flags & os.O_NOFOLLOW and flags & _EXCLUSIVE != _EXCLUSIVE
+        reads = not flags & (os.O_WRONLY | os.O_TRUNC | os.O_PATH)
+        spot = self._find(call, path, text, follows, reads)
+        disk = spot.disk
+        if not spot.status:
+            if not flags & os.O_CREAT:
+                raise fail(errno.ENOENT)
+            disk = changes.for_creating(spot)
+        elif flags & _EXCLUSIVE == _EXCLUSIVE:
+            raise fail(errno.EEXIST)
+        elif stat.S_ISDIR(spot.mode):  # to write to a folder is to make a nameless file in it
+            disk = changes.for_changing(spot) if flags & _WRITING else changes.for_listing(spot)
+        elif flags & _WRITING and stat.S_IFMT(spot.mode) in (stat.S_IFREG, stat.S_IFBLK):
+            if not os.access(spot.disk, os.W_OK):
+                raise fail(errno.EACCES)
+            disk = changes.for_changing(spot, keeps_content=not flags & os.O_TRUNC)
+        self._send(call, path, text, spot, disk)
+
+    def _creat(self, call: Call, _flags: int, path: _Path) -> None:
+        self._open(call, os.O_CREAT | os.O_WRONLY | os.O_TRUNC, path)
+
+    def _chdir(self, call: Call, _flags: int, path: _Path) -> None:
+        text = self._text(call, path)
+        spot = self._find(call, path, text, True)
+        is_moved = stat.S_ISDIR(spot.mode) and spot.source != spot.path
+        disk = self._changes.merge(spot) if is_moved else spot.source or spot.disk
+        self._send(call, path, text, spot, disk)
+
+    def _getcwd(self, call: Call, _flags: int) -> int | None:
+        disk = os.readlink(f"/proc/{call.thread}/cwd")
+        known = self._view.known_as(disk)
+        if known == disk or disk.endswith(" (deleted)"):
+            return None
+        content = os.fsencode(known) + b"\0"
+        if len(content) > call.argument(1):
+            return -errno.ERANGE
+        call.write(call.argument(0), content)
+        return len(content)
+
+    def _change(self, call: Call, flags: int, path: _Path) -> int | None:
+        if text := self._text(call, path):
+            spot = self._find(call, path, text, path.follows and not flags & _AT_SYMLINK_NOFOLLOW)
+            if not spot.status:
+                return -errno.ENOENT
+            self._send(call, path, text, spot, self._changes.for_changing(spot))
+            return None
+        if path.folder_at is None:
+            return -errno.ENOENT
+        # A descriptor that was opened to read is still the real file's: the change is dropped.
+        disk = self._start_of(call, path)
+        if self._view.known_as(disk) != disk or disk[0] != "/" or disk.endswith(" (deleted)"):
+            return None
+        return None if self._changes.is_real_and_writable(self._view.find(disk)) else 0
+
+    def _create(self, call: Call, _flags: int, path: _Path) -> None:
+        text = self._text(call, path)
+        spot = self._find(call, path, text.rstrip("/") or text, False)
+        self._send(call, path, text, spot, self._changes.for_creating(spot))
+
+    def _link(self, call: Call, flags: int, old: _Path, new: _Path) -> None:
+        text = self._text(call, old)
+        if not text and flags & AT_EMPTY_PATH:
+            raise fail(errno.ENOENT)  # as for any user but root; callers then go by /proc
+        spot = self._find(call, old, text, bool(flags & _AT_SYMLINK_FOLLOW))
+        self._send(call, old, text, spot, self._changes.for_changing(spot))
+        self._create(call, 0, new)
+
+    def _unlink(self, call: Call, flags: int, path: _Path) -> int:
+        self._changes.remove(self._entry(call, path), is_folder=bool(flags & _AT_REMOVEDIR))
+        return 0
+
+    def _rmdir(self, call: Call, _flags: int, path: _Path) -> int:
+        return self._unlink(call, _AT_REMOVEDIR, path)
+
+    def _rename(self, call: Call, flags: int, old: _Path, new: _Path) -> int:
+        if flags & ~_RENAME_NOREPLACE:
+            return -errno.EINVAL  # as on a file system that cannot swap
+        spots = self._entry(call, old), self._entry(call, new)
+        if flags and spots[0].status and spots[1].status:
+            return -errno.EEXIST
+        self._changes.rename(*spots)
+        return 0
+
+    def _entry(self, call: Call, path: _Path) -> Spot:
+        text = self._text(call, path)
+        if text and text.rstrip("/").rpartition("/")[2] in ("", ".", ".."):
+            raise fail(errno.EINVAL)
+        return self._find(call, path, text.rstrip("/"), False)
+
+    def _bind(self, call: Call, _flags: int) -> None:
+        self._address(call, self._changes.for_creating)
+
+    def _connect(self, call: Call, _flags: int) -> None:
+        self._address(call, lambda spot: spot.disk)
+
+    def _address(self, call: Call, disk_of: Callable[[Spot], str]) -> None:
+        """A Unix socket's address is a path, unless it starts with a zero."""
+        address = call.read(call.argument(1), min(max(call.integer(2), 0), _LONGEST_ADDRESS_BYTES))
+        text = os.fsdecode(address[2:].partition(b"\0")[0])
+        if address.startswith(_UNIX_FAMILY) and text:
+            spot = self._find(call, _Path(None, None, True), text, True)
+            disk = disk_of(spot)
+            if not spot.is_plain or disk != spot.path:
+                address = _UNIX_FAMILY + os.fsencode(disk)
+                if len(address) >= _LONGEST_ADDRESS_BYTES:
+                    raise fail(errno.ENAMETOOLONG)
+                call.replace(1, address)
+                call.replace(2, len(address) + 1)
+
+
+def _paths(letters: str) -> list[_Path]:
+    if letters == "d":
+        return [_Path(0, None, True)]
+    return [
+        _Path(at - 1 if letters[:at].endswith("d") else None, at, letter == "p")
+        for at, letter in enumerate(letters)
+        if letter in "pl"
+    ]

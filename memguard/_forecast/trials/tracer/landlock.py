@@ -1,0 +1,33 @@
+"""Has Linux itself refuse writes outside scratch, should the tracer ever miss one."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import struct
+from collections.abc import Iterable
+
+# See landlock(7). Version 3, from Linux 6.2, is the first that covers truncation.
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_LEAST_VERSION = 3
+_EVERY_CHANGE = 0b111_1111_1111_0010
+
+
+def restrict(writable: Iterable[str]) -> None:
+    """Binds this process and what it starts. Where there is no Landlock, it does nothing."""
+    if _system_call(_CREATE_RULESET, None, 0, 1) < _LEAST_VERSION:
+        return
+    rules = _system_call(_CREATE_RULESET, struct.pack("Q", _EVERY_CHANGE), 8, 0)
+    for folder in writable:
+        while not os.path.isdir(folder):  # a cache that the first download will make
+            folder = os.path.dirname(folder)
+        descriptor = os.open(folder, os.O_PATH)
+        _system_call(_ADD_RULE, rules, 1, struct.pack("=Qi", _EVERY_CHANGE, descriptor), 0)
+        os.close(descriptor)
+    _system_call(_RESTRICT_SELF, rules, 0)
+    os.close(rules)
+
+
+def _system_call(*arguments: int | bytes | None) -> int:
+    words = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
+    return int(ctypes.CDLL(None).syscall(*words))

@@ -1,0 +1,123 @@
+"""The system calls that name a file, and the seccomp filter that hands them to the tracer."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import os
+import struct
+
+IS_ARM = os.uname().machine == "aarch64"
+AT_FDCWD, AT_EMPTY_PATH = -100, 0x1000
+
+# The number on x86-64 and on AArch64, the method of `Calls`, and a letter for each argument:
+#   p  a path whose last link is followed      d  the folder that the next path starts from
+#   l  a path whose last link is not           f  flags          -  anything else
+_TABLE = """
+open               2   -  open    pf
+openat           257  56  open    dpf
+creat             85   -  creat   p
+stat               4   -  look    p
+lstat              6   -  look    l
+newfstatat       262  79  look    dp-f
+statx            332 291  look    dpf
+statfs           137  43  look    p
+access            21   -  look    p
+faccessat        269  48  look    dp
+faccessat2       439 439  look    dp-f
+readlink          89   -  look    l
+readlinkat       267  78  look    dl
+getxattr         191   8  look    p
+lgetxattr        192   9  look    l
+listxattr        194  11  look    p
+llistxattr       195  12  look    l
+inotify_add_watch 254 27  look    -p
+execve            59 221  look    p
+execveat         322 281  look    dp--f
+chdir             80  49  chdir   p
+getcwd            79  17  getcwd  -
+truncate          76  45  change  p
+chmod             90   -  change  p
+fchmod            91  52  change  d
+fchmodat         268  53  change  dp
+fchmodat2        452 452  change  dp-f
+chown             92   -  change  p
+fchown            93  55  change  d
+lchown            94   -  change  l
+fchownat         260  54  change  dp--f
+utime            132   -  change  p
+utimes           235   -  change  p
+futimesat        261   -  change  dp
+utimensat        280  88  change  dp-f
+setxattr         188   5  change  p
+lsetxattr        189   6  change  l
+fsetxattr        190   7  change  d
+removexattr      197  14  change  p
+lremovexattr     198  15  change  l
+fremovexattr     199  16  change  d
+mkdir             83   -  create  l
+mkdirat          258  34  create  dl
+mknod            133   -  create  l
+mknodat          259  33  create  dl
+symlink           88   -  create  -l
+symlinkat        266  36  create  -dl
+link              86   -  link    ll
+linkat           265  37  link    dldlf
+unlink            87   -  unlink  l
+unlinkat         263  35  unlink  dlf
+rmdir             84   -  rmdir   l
+rename            82   -  rename  ll
+renameat         264  38  rename  dldl
+renameat2        316 276  rename  dldlf
+bind              49 200  bind    -
+connect           42 203  connect -
+"""
+_ROWS = [line.split() for line in _TABLE.strip().splitlines()]
+_NUMBERS = {row[0]: int(row[1 + IS_ARM]) for row in _ROWS if row[1 + IS_ARM] != "-"}
+TRACED = {_NUMBERS[row[0]]: (row[3], row[4]) for row in _ROWS if row[0] in _NUMBERS}
+
+# Ways around the table are said not to exist, so that a program falls back on the usual calls:
+# mount, umount2, chroot, pivot_root, swapon, acct and open_by_handle_at; then io_uring, the new
+# mount calls and openat2; and whatever is newer than this table.
+_ABSENT = [40, 39, 51, 41, 224, 89, 265] if IS_ARM else [165, 166, 161, 155, 167, 163, 304]
+_ABSENT += [*range(425, 434), 437, 442]
+_FIRST_UNKNOWN = 463
+_IOCTL = 29 if IS_ARM else 16
+_ATTRIBUTE_REQUESTS = (0x40086602, 0x401C5820)  # chattr's, which work on a file opened to read
+_ARCHITECTURE = 0xC00000B7 if IS_ARM else 0xC000003E
+
+_LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
+_ALLOW, _TRACE, _FAIL = 0x7FFF0000, 0x7FF00000, 0x00050000
+_NUMBER_AT, _ARCHITECTURE_AT, _ARGUMENTS_AT = 0, 4, 16  # in struct seccomp_data
+_PR_SET_SECCOMP, _FILTER_MODE = 22, 2
+
+
+def install_filter() -> None:
+    """Binds this process and what it starts. It needs no_new_privs, and a tracer."""
+    steps = _program()
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    program = struct.pack("HP", len(steps), ctypes.addressof(code))
+    libc = ctypes.CDLL(None, use_errno=True)
+    if libc.prctl(_PR_SET_SECCOMP, ctypes.c_ulong(_FILTER_MODE), program):
+        raise OSError(ctypes.get_errno(), "seccomp filters are not allowed")
+
+
+def _program() -> list[tuple[int, int, int, int]]:
+    """Each step is an operation, the steps to skip if it holds and if not, and a value."""
+    absent = (_RETURN, 0, 0, _FAIL | errno.ENOSYS)
+    allow, trace = (_RETURN, 0, 0, _ALLOW), (_RETURN, 0, 0, _TRACE)
+    steps = [(_LOAD, 0, 0, _ARCHITECTURE_AT), (_IF_EQUAL, 1, 0, _ARCHITECTURE), absent]
+    steps += [(_LOAD, 0, 0, _NUMBER_AT), (_IF_AT_LEAST, 0, 1, _FIRST_UNKNOWN), absent]
+    for number in (_NUMBERS["newfstatat"], _NUMBERS["statx"]):  # as fstat, they name no path
+        flags_at = _ARGUMENTS_AT + 8 * TRACED[number][1].index("f")
+        steps += [(_IF_EQUAL, 0, 6, number), (_LOAD, 0, 0, _ARGUMENTS_AT)]
+        steps += [(_IF_EQUAL, 3, 0, AT_FDCWD & 0xFFFFFFFF), (_LOAD, 0, 0, flags_at)]
+        steps += [(_IF_ANY_BIT, 0, 1, AT_EMPTY_PATH), allow, trace]
+    for number in TRACED:
+        steps += [(_IF_EQUAL, 0, 1, number), trace]
+    for number in _ABSENT:
+        steps += [(_IF_EQUAL, 0, 1, number), absent]
+    steps += [(_IF_EQUAL, 1, 0, _IOCTL), allow, (_LOAD, 0, 0, _ARGUMENTS_AT + 8)]
+    for request in _ATTRIBUTE_REQUESTS:
+        steps += [(_IF_EQUAL, 0, 1, request), (_RETURN, 0, 0, _FAIL | errno.EOPNOTSUPP)]
+    return [*steps, allow]

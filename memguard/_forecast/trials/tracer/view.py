@@ -1,0 +1,121 @@
+"""The file tree as a trial sees it: the real one, with the sample and the trial's changes on top.
+
+Every path has a source, the real path that holds its content: usually itself, and for the input its
+sample. A path with no source is the trial's own. It lies in a scratch tree of the same shape, or
+does not exist. A folder that has both kinds of entry is merged: it has a twin in scratch, which is
+filled with empty stubs for the real entries when it is listed, so that the kernel does the listing.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from typing import NamedTuple
+
+SHARED_MEMORY = "/dev/shm"
+_MOST_LINKS = 40  # as in Linux
+
+
+class Spot(NamedTuple):
+    """Where a path leads. The root's path is empty."""
+
+    path: str  # as the trial knows it, with no link left in it
+    source: str | None
+    disk: str  # what the kernel is to be given
+    status: os.stat_result | None  # None if nothing is there
+    is_plain: bool  # the kernel would get there by the path as the trial wrote it
+
+    @property
+    def mode(self) -> int:
+        return self.status.st_mode if self.status else 0
+
+
+def fail(number: int) -> OSError:
+    return OSError(number, os.strerror(number))
+
+
+class View:
+    def __init__(self, scratch: str, memory_scratch: str) -> None:
+        """What is written to /dev/shm goes to `memory_scratch`, so that it still takes memory."""
+        self._scratch, self._memory_scratch = scratch, memory_scratch
+        self.sources: dict[str, str | None] = {"": ""}  # each holds for what lies below it too
+        self.merged: set[str] = set()
+        self._folders: dict[str, Spot] = {}  # by the path as written
+
+    def twin(self, path: str) -> str:
+        if self._memory_scratch and is_within(path, SHARED_MEMORY):
+            return self._memory_scratch + path[len(SHARED_MEMORY) :]
+        return self._scratch + path
+
+    def known_as(self, disk: str) -> str:
+        """The trial's name for a path that came from the kernel, which may be a twin's."""
+        if is_within(disk, self._scratch):
+            return disk[len(self._scratch) :] or "/"
+        if self._memory_scratch and is_within(disk, self._memory_scratch):
+            return SHARED_MEMORY + disk[len(self._memory_scratch) :]
+        return disk
+
+    def forget_folders(self) -> None:
+        """Call it whenever a folder or a link has moved, gone or been merged."""
+        self._folders.clear()
+
+    def find(self, path: str, follows: bool = False, thread: int = 0, depth: int = 0) -> Spot:
+        """`path` is absolute. Raises what the kernel would if a folder on the way is missing."""
+        if not path:
+            return self._spot("", "", True)
+        written, _, name = path.rpartition("/")
+        folder = self._folders.get(written)
+        if folder is None:
+            folder = self.find(written, True, thread, depth)
+            if not stat.S_ISDIR(folder.mode):
+                raise fail(errno.ENOTDIR if folder.status else errno.ENOENT)
+            if not written.startswith(("/proc", "/dev")) and not folder.path.startswith("/proc"):
+                self._folders[written] = folder  # those two differ from one process to the next
+        if name in ("", "."):
+            return folder
+        if name == "..":
+            above = self.find(folder.path.rpartition("/")[0])
+            return above._replace(is_plain=above.is_plain and folder.is_plain)
+        spot = self.child(folder, name)
+        return self._followed(spot, thread, depth) if follows and stat.S_ISLNK(spot.mode) else spot
+
+    def child(self, folder: Spot, name: str) -> Spot:
+        path = f"{folder.path}/{name}"
+        inherited = None if folder.source is None else f"{folder.source}/{name}"
+        return self._spot(path, self.sources.get(path, inherited), folder.is_plain)
+
+    def _spot(self, path: str, source: str | None, is_plain: bool) -> Spot:
+        disk = self.twin(path) if source is None or path in self.merged else source or "/"
+        try:
+            status = os.lstat(disk)
+        except FileNotFoundError:
+            status = None
+        return Spot(path, source, disk, status, is_plain and source == path)
+
+    def _followed(self, link: Spot, thread: int, depth: int) -> Spot:
+        if depth >= _MOST_LINKS:
+            raise fail(errno.ELOOP)
+        if link.path in ("/proc/self", "/proc/thread-self"):
+            target = self._own_proc(thread, link.path)
+        else:
+            target = os.readlink(link.disk)
+        is_plain = link.is_plain
+        if link.path.startswith("/proc/") and link.path.count("/") > 2:
+            if not target.startswith("/") or target.endswith(" (deleted)"):
+                return link._replace(status=os.stat(link.disk))  # a pipe, or a file with no name
+            is_plain &= self.known_as(target) == target
+        if not target.startswith("/"):
+            target = f"{link.path.rpartition('/')[0]}/{target}"
+        spot = self.find(self.known_as(target), True, thread, depth + 1)
+        return spot._replace(is_plain=spot.is_plain and is_plain)
+
+    @staticmethod
+    def _own_proc(thread: int, link: str) -> str:
+        with open(f"/proc/{thread}/status", "rb") as file:
+            pid = int(file.read().partition(b"\nTgid:")[2].split()[0])
+        return f"{pid}" if link == "/proc/self" else f"{pid}/task/{thread}"
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path.startswith(folder) and path[len(folder) : len(folder) + 1] in ("", "/")

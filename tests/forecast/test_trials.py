@@ -1,0 +1,310 @@
+"""Forecasts of builds as users have them: fixed paths, outputs, workers and slow starts."""
+
+import json
+import os
+import re
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from support import MIB, run_cli, run_command, run_python
+
+import memguard
+from memguard._corpus.pool import USUAL
+from memguard._forecast.builds import CommandBuild
+from memguard._forecast.inputs import samples_of
+from memguard._forecast.trials import surroundings
+from memguard._forecast.trials.runner import Runner
+from memguard._host.budget import Budget
+
+LINE_COUNT = 100_000
+LOAD = "rows = [line.encode() * 40 for line in open('in.txt')]\n"  # about 130 MiB
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    (tmp_path / "in.txt").write_text("".join(f"{n:>31}\n" for n in range(LINE_COUNT)))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def script(code):
+    Path("prep.py").write_text(textwrap.dedent(code))
+    return [sys.executable, "prep.py"]
+
+
+def forecast(command, *options, given="in.txt", **more):
+    outcome = run_cli("estimate", given, "--json", *options, "--", *command, **more)
+    assert outcome.stdout, outcome.stderr
+    return json.loads(outcome.stdout)
+
+
+def check_against_the_real_run(command, tolerance=0.15):
+    before = sorted(Path().rglob("*"))
+    found = forecast(command, "--budget", "60MB")
+    assert sorted(Path().rglob("*")) == before
+    real = run_command(command, measure=True)
+    assert real.status == 0, real.stderr
+    assert found["verdict"] == "exceeds", found["reason"]
+    assert found["peak"] == pytest.approx(real.peak_bytes, rel=tolerance)
+    assert found["low"] <= real.peak_bytes <= found["high"]
+
+
+def trials(command, counts, *, may_fork=True, **options):
+    os.mkdir(scratch := os.path.abspath(f"../scratch{len(os.listdir('..'))}"))
+    given = {"max_sample": "50%", "scan": True, "seed": 0, "encoding": None, "format": None}
+    samples = samples_of("in.txt", scratch, progress=False, **given)
+    with Runner(CommandBuild(command), samples, scratch, Budget(2000 * MIB, ""), False) as runner:
+        runner.may_fork = may_fork
+        runs = [runner.run(n, {}, timeout_s=120, form=USUAL, **options) for n in counts]
+    assert [run.error for run in runs] == [None] * len(runs)
+    return runs
+
+
+def test_a_child_pythons_notes_are_not_the_builds(home):
+    code = "import subprocess, sys\nsubprocess.run([sys.executable, '-c', ''])\n" + LOAD
+    check_against_the_real_run(script(code))
+
+    def build(path):
+        exec(code.replace("'in.txt'", "path"), {"path": path})
+
+    found = memguard.estimate(build, "in.txt", progress=False)
+    assert found.peak - found.baseline == pytest.approx(130 * MIB, rel=0.15)
+
+
+def test_shards_written_into_an_existing_folder_are_listed_and_loaded(home):
+    os.mkdir("shards")
+    code = """
+        import glob, itertools
+        lines = open("in.txt")
+        for number in itertools.count():
+            if not (batch := list(itertools.islice(lines, 50))): break
+            open(f"shards/{number}.txt", "w").writelines(batch)
+        rows = [line * 40 for path in glob.glob("shards/*.txt") for line in open(path)]
+    """
+    check_against_the_real_run(script(code))
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_workers_count_under_every_start_method(home, method):
+    code = f"""
+        import multiprocessing, time
+        def work(barrier):
+            {LOAD.strip()}
+            barrier.wait(), time.sleep(len(rows) / 200_000)
+        if __name__ == "__main__":
+            context = multiprocessing.get_context({method!r})
+            barrier = context.Barrier(2)
+            workers = [context.Process(target=work, args=(barrier,)) for _ in range(2)]
+            [each.start() for each in workers], [each.join() for each in workers]
+    """
+    check_against_the_real_run(script(code))
+
+
+def test_workers_peaks_count_together_though_no_reading_saw_them(home, monkeypatch):
+    monkeypatch.setattr("memguard._process.supervise.poll_interval_s", lambda *_: 1)  # starved
+    code = """
+        import multiprocessing
+        def spike(barrier):
+            barrier.wait(), len(b"x" * (60 << 20)), barrier.wait()
+        held, barrier = open("in.txt").read(1) * (50 << 20), multiprocessing.Barrier(2)
+        context = multiprocessing.get_context("fork")
+        workers = [context.Process(target=spike, args=(barrier,)) for _ in range(2)]
+        [each.start() for each in workers], [each.join() for each in workers]
+    """.replace("multiprocessing.Barrier", "multiprocessing.get_context('fork').Barrier")
+    (run,) = trials(script(code), [10])
+    assert run.peak_bytes == pytest.approx(185 * MIB, abs=15 * MIB)
+
+
+def test_a_function_may_open_the_input_by_its_own_path(home):
+    for build in (lambda: exec(LOAD, {}), lambda _: exec(LOAD, {})):
+        found = memguard.estimate(build, "in.txt", progress=False)
+        assert found.peak - found.baseline == pytest.approx(130 * MIB, rel=0.15)
+
+
+def test_a_build_that_skips_its_input_or_reaches_the_real_one_is_unknown(home):
+    Path("done").touch()
+    found = forecast(script("import os\nif not os.path.exists('done'): " + LOAD))
+    assert (found["verdict"], found["peak"]) == ("unknown", None)
+    assert "ignored its sample" in found["reason"]
+    os.link("in.txt", "same.txt")
+    found = forecast(script("open('in.txt').read(), open('same.txt').readline()"))
+    assert found["verdict"] == "unknown"
+    assert "same.txt" in found["reason"]
+
+
+SLOW_START = """
+    import multiprocessing, os, random, sys, time
+    random.seed(1)
+    os.mkdir("out"), os.chdir("out")
+    log, lock = open("log", "w", buffering=1), multiprocessing.Lock()
+    log.write("started ")
+    model = [str(n) for n in range(500_000)]
+    len(b"x" * (90 << 20)), time.sleep(0.3)
+    rows = [line * 40 for line in open("../in.txt")]
+    log.write("read\\n")
+    assert open("log").read() == "started read\\n" and os.listdir() == ["log"]
+    assert lock.acquire(timeout=5) and random.random() == random.Random(1).random()
+    open("done", "x")
+    if len(sys.argv) > 1:
+        def work(_): return len(b"x" * (20 << 20)), time.sleep(0.3)
+        multiprocessing.get_context("fork").Pool(2).map(work, range(2), 1)
+"""
+
+
+@pytest.mark.parametrize("workers", [[], ["workers"]])
+def test_forked_trials_start_clean_and_measure_what_fresh_ones_do(home, workers):
+    command, counts = script(SLOW_START) + workers, [100, 40_000, 10_000]
+    forked, fresh = (trials(command, counts, may_fork=each) for each in (True, False))
+    assert [run.is_forked for run in forked + fresh] == [True] * 3 + [False] * 3
+    assert len({run.notes["launch"]["at"] for run in forked}) == 1
+    for ours, theirs in zip(forked, fresh, strict=True):
+        assert ours.peak_bytes == pytest.approx(theirs.peak_bytes, rel=0.03, abs=2 * MIB)
+        assert ours.setup_peak_bytes == pytest.approx(theirs.setup_peak_bytes, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("start", "use"),
+    [
+        ("pool = futures.ThreadPoolExecutor(1); pool.submit(int)", "pool.submit(int).result(9)"),
+        ("child = subprocess.Popen(['sleep', '60'])", "assert child.poll() is None; child.kill()"),
+        ("a, b = os.pipe(); os.write(b, b'1')", "os.set_blocking(a, False); os.read(a, 1)"),
+    ],
+    ids=["thread", "child", "pipe"],
+)
+def test_no_fork_is_taken_after_what_it_would_lose(home, start, use):
+    code = "import os, subprocess, time; from concurrent import futures\n"
+    code += f"{start}; time.sleep(0.2)\nopen('in.txt').read()\n{use}"
+    runs = trials(script(code), [10, 20])
+    assert "no_fork" in runs[0].notes  # which a trial that was run again afresh would lack
+
+
+def test_a_build_that_fails_only_when_forked_is_run_afresh(home):
+    code = "import os, time\npid = os.getpid(); time.sleep(0.2)\nopen('in.txt').read()\n"
+    runs = trials(script(code + "assert pid == os.getpid()"), [10, 20])
+    assert not any(run.is_forked for run in runs)
+
+
+def test_a_slow_start_is_paid_for_once(home):
+    found = forecast(script("import time\ntime.sleep(3)\n" + LOAD), "--time-limit", 3)
+    assert found["peak"] == pytest.approx(137 * MIB, rel=0.15)
+    assert sum(trial["seconds"] > 3 for trial in found["trials"]) == 1
+
+
+def test_a_limit_that_is_too_short_is_said_after_the_first_trial(home):
+    command = ["sh", "-c", "sleep 3; cat in.txt"]
+    found = forecast(command, "--time-limit", 3)
+    assert (found["verdict"], len(found["trials"])) == ("unknown", 1)
+    assert int(re.search(r"--time-limit\) to (\d+)", found["reason"])[1]) >= 20
+
+
+def test_trials_that_time_cut_short_never_show_a_fit(home):
+    code = """
+        import time
+        rows = open("in.txt").readlines()
+        if len(set(rows)) > 2000: time.sleep(60); rows = b"x" * (1 << 30)
+    """
+    found = forecast(script(code), "--time-limit", 1, "--budget", "500MB")
+    assert found["verdict"] == "unknown"
+    assert "--time-limit" in found["reason"]
+
+
+def test_progress_shows_the_time_left(home):
+    command = script("import time\nopen('in.txt').read(), time.sleep(0.2)")
+    env = {"TERM": "xterm", "FORCE_COLOR": "1"}
+    outcome = run_cli("estimate", "in.txt", "--time-limit", 9, "--", *command, env=env)
+    assert re.search(r"at most 0:00:0\d left", outcome.stderr)
+
+
+@pytest.mark.parametrize(
+    ("option", "code", "verdicts"),
+    [
+        ("-v 1200000", "rows = [line * 450 for line in open('in.txt')]", {"exceeds"}),
+        ("-d 1200000", "rows = [line * 450 for line in open('in.txt')]", {"exceeds"}),
+        ("-v 1200000", "import mmap\nmmap.mmap(-1, len(open('in.txt').read()) * 450)", {"unknown"}),
+        ("-v 1200000", "b'x' * (len(open('in.txt').read()) * 20_000)", {"exceeds"}),
+        ("-v 1200000", LOAD, {"fits"}),
+    ],
+    ids=["address space", "data", "untouched", "a trial dies of it", "within it"],
+)
+def test_a_build_that_would_die_of_a_ulimit_does_not_fit(home, option, code, verdicts):
+    limited = ["sh", "-c", f'ulimit {option}; exec "$@"', "sh", sys.executable, "-m", "memguard"]
+    outcome = run_command([*limited, "estimate", "in.txt", "--json", "--", *script(code)])
+    found = json.loads(outcome.stdout or pytest.fail(outcome.stderr))
+    assert found["verdict"] in verdicts
+    assert f"ulimit {option[:2]}" in (found["reason"] or found["budget_source"])
+
+
+WITHOUT_PTRACE = """
+import ctypes, os, struct
+ptrace = 101 if os.uname().machine == "x86_64" else 117
+steps = [(32, 0, 0, 0), (21, 0, 1, ptrace), (6, 0, 0, 0x50001), (6, 0, 0, 0x7FFF0000)]
+code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+libc = ctypes.CDLL(None)
+libc.prctl(38, 1, 0, 0, 0)
+assert not libc.prctl(22, 2, struct.pack("HP", len(steps), ctypes.addressof(code)))
+"""
+
+
+def test_where_files_cannot_be_protected_no_build_runs_unasked(home):
+    code = """
+def build(path):
+    open("result", "w").close()
+    return [line * 40 for line in open(path)]
+refused = memguard.estimate(build, "in.txt")
+report(reason=refused.reason, has_run=os.path.exists("result"))
+allowed = memguard.estimate(build, "in.txt", allow_writes=True)
+fixed = memguard.estimate(lambda: build("in.txt"), "in.txt", allow_writes=True)
+report(grown=allowed.peak - allowed.baseline, fixed=fixed.reason)
+import subprocess, sys
+command = [sys.executable, "-m", "memguard", "estimate", "in.txt"]
+report(recipe=subprocess.call(command), own_path=subprocess.call([*command, "--", "cat", "in.txt"]))
+"""
+    facts = run_python(WITHOUT_PTRACE + code).facts
+    assert re.search("ptrace is not allowed.*allow_writes", facts["reason"])
+    assert not facts["has_run"]
+    assert facts["grown"] == pytest.approx(130 * MIB, rel=0.15)
+    assert "opens" in facts["fixed"]
+    assert (facts["recipe"], facts["own_path"]) == (0, 4)
+
+
+def test_allow_writes_lets_real_files_change(home):
+    command = ["cp", "in.txt", "copy.txt"]
+    assert forecast(command)["verdict"] == "fits"
+    assert not os.path.exists("copy.txt")
+    forecast(command, "--allow-writes")
+    assert 0 < os.path.getsize("copy.txt") < os.path.getsize("in.txt") / 20
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"HF_HOME": "~/hf"},
+        {"XDG_CACHE_HOME": "$HOME/x", "HF_XET_CACHE": "/data/xet"},
+        {"HUGGINGFACE_HUB_CACHE": "~/old"},
+        {"HUGGINGFACE_HUB_CACHE": "~/old", "HF_HUB_CACHE": "${HOME}/new"},
+    ],
+)
+def test_caches_are_where_the_hubs_client_has_them(home, monkeypatch, settings):
+    for name, value in {"HOME": str(home / "user"), **settings}.items():
+        monkeypatch.setenv(name, value)
+    code = (
+        "from huggingface_hub import constants as c; report(all=[c.HF_HUB_CACHE, c.HF_XET_CACHE])"
+    )
+    assert surroundings.download_caches()[:2] == run_python(code).facts["all"]
+    assert os.listdir() == ["in.txt"]
+
+
+def test_bytecode_is_compiled_once_and_kept_out_of_the_users_folder(home, monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    Path("helper.py").write_text("")
+    code = """
+        import os
+        was_compiled = os.path.isdir("__pycache__")
+        import helper
+        assert was_compiled == (len(open("in.txt").readlines()) > 15)
+    """
+    trials(script(code), [10, 20], may_fork=False)
+    assert not os.path.exists("__pycache__")
