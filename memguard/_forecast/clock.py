@@ -13,7 +13,8 @@ class Clock:
     for as long as the first trial took: before that one, nothing was known of their cost."""
 
     def __init__(self, limit_s: float) -> None:
-        self.limit_s = limit_s
+        self.limit_s = self.given_s = limit_s
+        self._part_count = 1
         self._started_at = time.monotonic()
         self._grace_s: float = _LEAST_GRACE_S
 
@@ -32,8 +33,14 @@ class Clock:
     def left_if_needed_s(self) -> float:
         return self.left_s + self._grace_s
 
+    def part(self, left_count: int, *, of: int) -> Clock:
+        """For the next of so many series that are left, of so many in all."""
+        part = Clock(max(self.left_s, 0) / left_count)
+        part.given_s, part._part_count = self.given_s, of
+        return part
 
-def raise_the_limit(needed_s: float) -> str:
-    """Rounded up, so that the advice holds."""
-    step_s = 10 if needed_s < 300 else 60
-    return f"Raise time_limit (--time-limit) to {math.ceil(needed_s / step_s) * step_s}."
+    def advice(self, needed_s: float) -> str:
+        """Rounded up, so that it holds."""
+        needed_s = max(needed_s * self._part_count, 1.5 * self.given_s)
+        step_s = 10 if needed_s < 300 else 60
+        return f"Raise time_limit (--time-limit) to {math.ceil(needed_s / step_s) * step_s}."

@@ -17,6 +17,7 @@ from memguard._forecast.builds import Build, CommandBuild, FunctionBuild
 from memguard._forecast.clock import Clock
 from memguard._forecast.forecaster import Forecaster, no_forecast
 from memguard._forecast.inputs import samples_of
+from memguard._forecast.joins import forecast_tables
 from memguard._forecast.result import Forecast
 from memguard._forecast.samples import Samples
 from memguard._forecast.series import OnTrial, Series
@@ -122,10 +123,20 @@ def forecast(
                 )
                 clock = Clock(options.time_limit)
                 on_trial = _show_progress(stack, runner, clock) if options.progress else len
-                series = Series(runner, options.settings, clock, on_trial)
                 caller = caller_bytes if is_in_caller else None
-                forecaster = Forecaster(series, budget, samples.scan, caller, options.flame_graph)
-                return forecaster.forecast()
+
+                def forecast_of(sampled: Samples, its_clock: Clock) -> Forecast:
+                    runner.samples = sampled
+                    series = Series(runner, options.settings, its_clock, on_trial)
+                    graph = options.flame_graph
+                    return Forecaster(series, budget, sampled.scan, caller, graph).forecast()
+
+                if samples.tables:
+                    blank = no_forecast(build, samples, budget)
+                    result = forecast_tables(forecast_of, samples, clock, spare_bytes, blank)
+                else:
+                    result = forecast_of(samples, clock)
+                return dataclasses.replace(result, seconds=clock.elapsed_s)
     finally:
         release_memory(collect=False)
 

@@ -6,7 +6,6 @@ import dataclasses
 import logging
 import math
 import os
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -63,7 +62,7 @@ class Forecaster:
     flame_graph: str | None
 
     def forecast(self) -> Forecast:
-        started_at, runner = time.monotonic(), self.series.runner
+        runner = self.series.runner
         self._findings: list[Finding] = list(self.scan.findings if self.scan else ())
         result = no_forecast(runner.build, runner.samples, self.budget)
         try:
@@ -80,7 +79,6 @@ class Forecaster:
             result,
             trials=tuple(trials),
             findings=(*corrections.noticed(runs), *self._findings),
-            seconds=time.monotonic() - started_at,
         )
 
     def _whole(self, trial_bytes: float) -> int:
@@ -108,7 +106,7 @@ class Forecaster:
         series, samples = self.series, self.series.runner.samples
         self._start()
         outlier = None
-        if isinstance(samples, Files) and self.scan and samples.pool.has_whole_records:
+        if isinstance(samples, Pooled) and self.scan and samples.pool.has_whole_records:
             outlier = Outlier(series, samples.pool, self.scan)
         series.climb()
         for run in series.runs:

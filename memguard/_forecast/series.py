@@ -9,7 +9,7 @@ from typing import Any
 
 from memguard._corpus.pool import USUAL, Form
 from memguard._forecast.builds import FunctionBuild
-from memguard._forecast.clock import Clock, raise_the_limit
+from memguard._forecast.clock import Clock
 from memguard._forecast.trials.measure import Run
 from memguard._forecast.trials.runner import Runner
 from memguard._sizes import GIB, MIB
@@ -91,8 +91,8 @@ class Series:
         slowest_s = max(run.repeat_seconds for run in self.runs)
         needed_s = first.saved_seconds + self._next_start_s + _AMPLE_TRIALS * slowest_s
         return (
-            f"a trial takes {slowest_s:.0f} s, so {self.clock.limit_s:.3g} s are too few for a "
-            f"forecast. {raise_the_limit(max(needed_s, 1.5 * self.clock.limit_s))}"
+            f"a trial takes {slowest_s:.0f} s, so {self.clock.given_s:.3g} s are too few for a "
+            f"forecast. {self.clock.advice(needed_s)}"
         )
 
     def restart(self, form: Form, count: int) -> None:
@@ -148,7 +148,7 @@ class Series:
         if run.quiet_share < _BUSY_BELOW and growth_if_idle > _STEP / 2:
             self.why_cut_short = (
                 f"this machine is busy: trials ran at {run.quiet_share:.0%} of their speed, and so "
-                f"stayed too small. {raise_the_limit(self.clock.limit_s / run.quiet_share * 2)}"
+                f"stayed too small. {self.clock.advice(self.clock.limit_s / run.quiet_share * 2)}"
             )
 
     def _affordable_growth(self, quiet_share: float) -> float:

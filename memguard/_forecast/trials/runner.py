@@ -9,7 +9,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import cast
@@ -69,7 +69,6 @@ class Runner:
     ) -> None:
         self.build, self.samples, self.cap = build, samples, cap
         self.on_reading: Callable[[], object] = lambda: None
-        self.watched: Container[str] | None = None  # the inputs that are sampled, if not all
         self.may_fork = True
         self._scratch = os.path.realpath(scratch)
         self.captures = os.path.join(self._scratch, "captures")  # a trial can leave a file here
@@ -135,7 +134,7 @@ class Runner:
                 self._keep(None)
                 return self._attempt(count, settings, form, order, timeout_s, may_fork)
             self.build.hand_over(sample, session.sample_folder, is_path=bool(pairs))
-            watched = [pair for pair in pairs if self.watched is None or pair[0] in self.watched]
+            watched = self.samples.sampled_pairs(session.sample_folder)
             session.place_sample(pairs, watched, self._input_ids, self._writable)
             is_seen = why_not_traced() is None
             reads = _Reads(session.sample_folder) if pairs and not is_seen else None

@@ -94,6 +94,7 @@ class _Tracer:
         self._input_ids = {tuple(each) for each in plan["input_ids"]}
         self._hidden = {path for path, sample in plan["substitutes"] if sample is None}
         self._hidden |= {path.rpartition("/")[0] for path in self._hidden}
+        self._watched = set(plan["read"])
         self._has_contact = self._has_read = False
         self._status: int | None = None
         for path, sample in plan["substitutes"]:
@@ -161,11 +162,16 @@ class _Tracer:
         if (spot.status.st_dev, spot.status.st_ino) in self._input_ids and not is_sample:
             self._input_ids.clear()
             self._note("real_input", path=spot.path)
-        if not self._has_read and any(is_within(spot.source or "", p) for p in self._plan["read"]):
+        if not self._has_read and self._is_watched(spot.source or ""):
             self._has_read = True
             for pid in {usage.sizes(thread).get("Tgid", thread), self._root}:
                 self._note("read", pid=pid, **usage.memory(usage.sizes(pid)))
                 usage.restart_high_water(pid)
+
+    def _is_watched(self, path: str) -> bool:
+        while path and path not in self._watched:
+            path = path.rpartition("/")[0]
+        return bool(path)
 
     def _on_request(self, thread: int, request: str) -> None:
         """From a Python that forks its trials: see _memguard_forks.py."""
