@@ -14,12 +14,13 @@ class Clock:
 
     def __init__(self, limit_s: float) -> None:
         self.limit_s = self.given_s = limit_s
-        self._part_count = 1
+        self._whole, self._part_count = self, 1
         self._started_at = time.monotonic()
         self._grace_s: float = _LEAST_GRACE_S
 
     def allow_for(self, first_trial_s: float) -> None:
-        self._grace_s = max(self._grace_s, first_trial_s)
+        for clock in (self, self._whole):
+            clock._grace_s = max(clock._grace_s, first_trial_s)
 
     @property
     def elapsed_s(self) -> float:
@@ -36,7 +37,8 @@ class Clock:
     def part(self, left_count: int, *, of: int) -> Clock:
         """For the next of so many series that are left, of so many in all."""
         part = Clock(max(self.left_s, 0) / left_count)
-        part.given_s, part._part_count = self.given_s, of
+        part.given_s, part._whole, part._part_count = self.given_s, self, of
+        part._grace_s = max(self.left_if_needed_s / left_count - part.limit_s, _LEAST_GRACE_S)
         return part
 
     def advice(self, needed_s: float) -> str:

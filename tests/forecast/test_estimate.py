@@ -252,7 +252,7 @@ def test_the_placeholder_length_is_a_finding(corpus):
 
 def test_trials_stay_inside_what_can_be_spared_and_scratch_goes(tmp_path):
     command = [sys.executable, "-c", "import sys; held = b'x' * int(sys.argv[1])", "{}"]
-    env = {"MEM_LIMIT": str(400 * MIB), "TMPDIR": str(tmp_path)}
+    env = {"MEM_LIMIT": str(400 * MIB), "JUPYTERHUB_USER": "me", "TMPDIR": str(tmp_path)}
     found, outcome = estimate(
         "--size", 10**12, "--budget", "colab", "--", *command, env=env, measure=True
     )
