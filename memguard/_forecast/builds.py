@@ -55,9 +55,15 @@ class FunctionBuild:
         is_path: bool,
     ) -> list[str]:
         given = (sample, None) if is_path else (None, os.path.join(sample_folder, "call"))
-        call = (self.function, *given, {**self.keywords, **settings}, self.preload)
+        preload = [*self.preload, type(sample).__module__]
+        call = (self.function, *given, {**self.keywords, **settings}, preload)
         send_call(_call_in_trial, call, {}, folder := os.path.join(own_folder, "call"))
         return worker_command(folder)
+
+    def own_imports(self) -> list[str]:
+        """The modules that the function's own import statements name."""
+        steps = dis.get_instructions(self.function) if inspect.isfunction(self.function) else ()
+        return [each.argval for each in steps if each.opname == "IMPORT_NAME"]
 
     def ignores_its_argument(self) -> bool:
         function = self.function

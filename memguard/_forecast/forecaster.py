@@ -298,6 +298,8 @@ class Forecaster:
             )
             self.flame_graph = None
             return ()
+        if isinstance(series.runner.build, FunctionBuild):  # that is the line that starts a worker
+            lines = [line for line in lines if (line.file, line.number) != ("<string>", 1)]
         total_bytes = max(sum(line.bytes for line in lines), 1)
         held = [
             HeldBy(line.file, line.number, line.text, line.bytes / total_bytes) for line in lines

@@ -25,6 +25,7 @@ _FIRST_TRIAL_LIMIT_S = 600  # it may have a model to download
 _FEWEST_TRIALS, _AMPLE_TRIALS = 4, 8  # for a curve at all; and with the checks that it may need
 # After the largest trial come about so many more, which together read its sample so many times.
 _LATER_TRIALS, _LATER_SAMPLES = 3, 3
+_FEW_MODULES = 30
 _BUSY_BELOW = 0.75  # of a trial's time spent running, and not waiting for a core
 # Shares of the largest trial, by how much they tell.
 _FILL_SHARES = (1 / 2, 1 / 4, 3 / 4, 1 / 16, 1 / 8, 3 / 8, 1 / 32, 7 / 8, 5 / 8, 3 / 16)
@@ -69,14 +70,17 @@ class Series:
     def warm_up(self, *, shares_callers_imports: bool) -> Run:
         """The smallest sample. A build may need more rows, so a failure gets one retry."""
         samples, build = self.runner.samples, self.runner.build
+        shared = build if shares_callers_imports and isinstance(build, FunctionBuild) else None
+        if shared and not shared.preload:
+            shared.preload = [name for name in shared.own_imports() if name in sys.modules]
         run = self._run(max(1, samples.first_count // 100))
         if run.error and run.has_read_sample is not False and samples.first_count > 1:
             self.runs.clear()
             run = self._run(samples.first_count)
-        if shares_callers_imports and isinstance(build, FunctionBuild) and not build.preload:
-            names = run.notes.get("imports", {}).get("names", ())
-            build.preload = [name for name in names if name in sys.modules]
-            self._next_start_s = run.saved_seconds if build.preload else 0
+        names = [n for n in run.notes.get("imports", {}).get("names", ()) if n in sys.modules]
+        # A few modules that are counted twice are not worth a second slow start-up.
+        if shared and names and (len(names) > _FEW_MODULES or run.saved_seconds < _LEAST_TRIAL_S):
+            shared.preload, self._next_start_s = [*shared.preload, *names], run.saved_seconds
         self._timeout_s = max(self.clock.limit_s / 2, _LEAST_TIMEOUT_S) + 3 * run.seconds
         self.clock.allow_for(self.clock.elapsed_s)
         return run

@@ -18,7 +18,7 @@ def test_imports_run_one_way():
     for path in (ROOT / "memguard").rglob("*.py"):
         part = path.relative_to(ROOT / "memguard").parts[0].removesuffix(".py")
         for node in ast.parse(path.read_text("utf-8")).body:
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("memguard."):
+            if isinstance(node, ast.ImportFrom) and str(node.module).startswith("memguard."):
                 assert ORDER.index(node.module.split(".")[1]) <= ORDER.index(part), path
 
 

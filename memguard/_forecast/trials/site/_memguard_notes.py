@@ -8,6 +8,7 @@ read again at the end. Huge pages are off, or Arrow's use would grow in steps of
 import atexit
 import contextlib
 import functools
+import gc
 import importlib
 import json
 import os
@@ -93,6 +94,7 @@ def finish() -> None:
     _trim()
     note("end", **before, held=_memory().get("used"), allocated=_allocated_bytes())
     atexit.unregister(finish)
+    gc.freeze()  # or the last collections take longer than a small trial
     if _tracer:
         _tracer, tracer = None, _tracer
         tracer.stop()
