@@ -25,12 +25,15 @@ def scan(files: Sequence[str], encoding: str | None, as_json: bool) -> None:
         common.print_json(found.to_dict())
         return
     packed = f" ({format_bytes(found.stored_bytes)} as {found.compression or 'stored'})"
+    is_decoded = found.bytes > 1.1 * found.stored_bytes
     is_text = found.record_name == "line"
     formats = dict.fromkeys(each.format for each in found.files or [found])
     longest_place = found.place(found.longest_line_number, found.longest_path)
     table = rows(
-        ("Files", f"{len(found.files):,} in {found.path}") if found.files else ("File", found.path),
-        ("Size", format_bytes(found.bytes) + (packed if found.compression or not is_text else "")),
+        ("Files", f"{len(found.files):,} in {found.path}")
+        if found.files
+        else ("Folder" if found.format == "files" else "File", found.path),
+        ("Size", format_bytes(found.bytes) + (packed if found.compression or is_decoded else "")),
         ("Format", ", ".join(filter(None, [*formats, found.encoding]))),
         (f"{found.record_name.title()}s", f"{found.lines:,}"),
         (

@@ -7,7 +7,7 @@ from array import array
 from collections.abc import Sequence
 
 from memguard._corpus.findings import Finding
-from memguard._corpus.readers.base import Reader
+from memguard._corpus.readers.base import Reader, with_progress
 from memguard._corpus.scan import Scan, combined
 from memguard._corpus.source import OnProgress
 from memguard._errors import InputError
@@ -27,16 +27,10 @@ class Census:
         self.needed: dict[int, int] = {}  # by index, the bytes of records that readers pin
         self._random, self._stratum_start = random.Random(seed), 0
         self._next = 0
-        total_bytes, done_bytes, scans = sum(each.stored_bytes for each in readers), 0, []
-
-        def report(done: float, total: float) -> None:
-            if on_progress:
-                on_progress(done_bytes + reader.stored_bytes * done / total, total_bytes)
-
-        for reader in readers:
+        scans = []
+        for reader, report in with_progress(readers, on_progress):
             with reader.reading():
                 scans.append(self._scan(reader, report))
-            done_bytes += reader.stored_bytes
         if not self.starts[-1]:
             raise InputError(
                 f"{readers[0].path}: it holds no records. Check the step that wrote it"
@@ -49,8 +43,9 @@ class Census:
         for sizes in filter(None, reader.sizes(on_progress)):
             if (most_bytes := max(sizes)) > longest[0]:
                 longest = (most_bytes, count + sizes.index(most_bytes))
-            for index in reader.pinned:
-                if count <= index < count + len(sizes):
+            span, pinned = range(count, count + len(sizes)), reader.pinned
+            for index in pinned if len(pinned) < len(span) else pinned.intersection(span):
+                if index in span:
                     pinned_bytes[index] = sizes[index - count]
             self._add_candidates(sizes, first + count)
             count, total_bytes = count + len(sizes), total_bytes + sum(sizes)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from memguard._corpus.census import Census
 from memguard._corpus.pool import LONGEST, NEEDED, USUAL, WHOLE_FILES_FROM, Form, Pool
-from memguard._corpus.readers.base import Place, Reader, between, holds_real_groups
+from memguard._corpus.readers.base import Place, Reader, between, holds_real_groups, with_progress
 from memguard._corpus.source import OnProgress
 
 _OUTLIER_TIMES_MEAN = 1.5  # below that, the heaviest record is like any other
@@ -39,11 +39,10 @@ class RecordPool(Pool):
         self._pin()
         self._draw()
         kept = array("q", sorted(itertools.chain(self._indexes, self._pinned)))
-        for number, (reader, indexes) in enumerate(self._by_reader(kept)):
+        by_reader = {reader: array("q", indexes) for reader, indexes in self._by_reader(kept)}
+        for number, (reader, report) in enumerate(with_progress([*by_reader], on_progress)):
             with reader.reading():
-                reader.keep(array("q", indexes), f"{self._path}-{number}")
-            if on_progress:
-                on_progress(number + 1, len(self._census.readers))
+                reader.keep(by_reader[reader], f"{self._path}-{number}", report)
 
     def write(self, count: int, place: Place, form: Form = USUAL) -> None:
         for reader, indexes in self._by_reader(self._sample(count, form)):

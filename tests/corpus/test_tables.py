@@ -254,6 +254,14 @@ def test_different_tables_are_sampled_one_at_a_time(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(("other", "table_count"), [("id user text lang", 0), ("id price", 2)])
+def test_numbered_files_are_shards_if_most_columns_agree(tmp_path, other, table_count):
+    for number, columns in enumerate(["id user text", other]):
+        row = json.dumps(dict.fromkeys(columns.split(), "value"))
+        (tmp_path / f"part-{number}.jsonl").write_text(f"{row}\n" * 5000)
+    assert len(open_samples(tmp_path, tmp_path).tables) == table_count
+
+
 def test_each_of_a_few_listed_files_is_in_the_smallest_sample(tmp_path):
     paths = [tmp_path / "train.csv", tmp_path / "test.csv"]
     for path, count in zip(paths, (COUNT, 3), strict=True):

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any, Literal, NamedTuple
 
 from memguard._corpus.readers import media
-from memguard._corpus.readers.base import SLAB_BYTES, Place, Reader, ignore_progress
+from memguard._corpus.readers.base import SLAB_BYTES, Place, Reader
 from memguard._corpus.readers.members import Member, Members
 from memguard._corpus.readers.metadata import SideFile
 from memguard._corpus.source import OnProgress
@@ -53,7 +53,7 @@ class ArchiveReader(Reader):
         self.pinned = self._members.one_of_each_folder()
         return self._members.sizes()
 
-    def keep(self, indexes: Sequence[int], scratch_path: str) -> None:
+    def keep(self, indexes: Sequence[int], scratch_path: str, on_progress: OnProgress) -> None:
         kept, sides = set(indexes), self._members.side_files()
         wanted = self._members.of_records(indexes) | sides
         folders = _folders_of(wanted.values())
@@ -61,7 +61,7 @@ class ArchiveReader(Reader):
         self._kept: list[tuple[int | str, Any, int, int]] = []  # a number or a folder, and where
         number = 0
         with open(scratch_path, "wb") as store:
-            for entry in self._safe_entries(ignore_progress):
+            for entry in self._safe_entries(on_progress):
                 if entry.kind == "folder":
                     if (name := posixpath.normpath(entry.name)) in folders:
                         self._kept.append((name, entry.header, 0, 0))

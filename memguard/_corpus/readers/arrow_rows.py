@@ -12,7 +12,6 @@ from memguard._corpus.readers.base import (
     Groups,
     Reader,
     between,
-    ignore_progress,
     positions,
 )
 from memguard._corpus.source import OnProgress
@@ -53,9 +52,12 @@ class ArrowRows(Reader):
                 yield sizes.tolist()
             self._groups.add(row_count, size_bytes)
 
-    def keep(self, indexes: Sequence[int], scratch_path: str) -> None:
+    def keep(self, indexes: Sequence[int], scratch_path: str, on_progress: OnProgress) -> None:
         self._kept, self._kept_path = indexes, scratch_path
-        self._store(map(self.compacted, self._chosen(self._plain_batches(), indexes)), scratch_path)
+        self._store(
+            map(self.compacted, self._chosen(self._plain_batches(on_progress), indexes)),
+            scratch_path,
+        )
 
     def texts(self, indexes: Sequence[int]) -> Iterator[bytes]:
         for batch in self._kept_batches(indexes):
@@ -80,8 +82,8 @@ class ArrowRows(Reader):
             columns = [self.arrow.concat_arrays(column.chunks) for column in table.columns]
             writer.write(self.restored(self.arrow.table(columns, schema=table.schema)))
 
-    def _plain_batches(self) -> Iterator[Any]:
-        for _, batch in self.batches(ignore_progress):
+    def _plain_batches(self, on_progress: OnProgress) -> Iterator[Any]:
+        for _, batch in self.batches(on_progress):
             if self._plain_schema == self.arrow_schema:
                 yield batch
             else:

@@ -45,7 +45,7 @@ class Reader:
         """The bytes of every record, decoded, in order. It raises rather than stop short."""
         raise NotImplementedError
 
-    def keep(self, indexes: Sequence[int], scratch_path: str) -> None:
+    def keep(self, indexes: Sequence[int], scratch_path: str, on_progress: OnProgress) -> None:
         """Set aside the records that samples will be made of, so that each is quick to write."""
 
     def write(self, indexes: Sequence[int], place: Place) -> None:
@@ -134,6 +134,22 @@ def slabs(indexes: Sequence[int], slab_rows: int) -> Iterator[tuple[int, list[in
         while some := list(itertools.islice(group, slab_rows)):
             yield position, some
             position += len(some)
+
+
+def with_progress(
+    readers: Sequence[Reader], on_progress: OnProgress | None
+) -> Iterator[tuple[Reader, OnProgress]]:
+    """Each reader, with a callback that turns its own progress into bytes of them all."""
+    total_bytes, done_bytes = sum(each.stored_bytes for each in readers), 0
+
+    def report(done: float, total: float) -> None:
+        if on_progress:
+            on_progress(done_bytes + reader.stored_bytes * done / total, total_bytes)
+
+    for reader in readers:
+        yield reader, report
+        report(1, 1)
+        done_bytes += reader.stored_bytes
 
 
 def ignore_progress(_done: float, _total: float) -> None:

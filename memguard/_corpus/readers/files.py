@@ -28,7 +28,7 @@ class FilesReader(Reader):
         self.pinned = self._members.one_of_each_folder()
         return self._members.sizes()
 
-    def keep(self, indexes: Sequence[int], scratch_path: str) -> None:
+    def keep(self, indexes: Sequence[int], scratch_path: str, on_progress: OnProgress) -> None:
         kept = set(indexes)
         self._side_files = {
             name: SideFile(self._real(name), name, self._members, kept, f"{scratch_path}.{number}")

@@ -65,7 +65,7 @@ class Hdf5Reader(Reader):
                     yield sum(self._row_sizes(each, start, end) for each in datasets).tolist()  # type: ignore[union-attr]
                     on_progress(first + end, sum(self._sampled))
 
-    def keep(self, indexes: Sequence[int], scratch_path: str) -> None:
+    def keep(self, indexes: Sequence[int], scratch_path: str, on_progress: OnProgress) -> None:
         self._kept, self._kept_path = indexes, scratch_path
         with self._opened(self.path) as file, self._h5py.File(scratch_path, "w") as kept:
             for first, length, names in self._parts():
@@ -141,8 +141,9 @@ class Hdf5Reader(Reader):
                     waiting.append((name, item))
 
     def _slab_rows(self, dataset: Any) -> int:
-        fitting = max(4 * SLAB_BYTES * len(dataset) // max(dataset.nbytes, 1), 1)
-        rows = min(fitting, _UNEVEN_ROWS if dataset.dtype.hasobject else _MOST_ROWS)
+        rows = min(max(4 * SLAB_BYTES * len(dataset) // max(dataset.nbytes, 1), 1), _MOST_ROWS)
+        if dataset.dtype.hasobject:  # such rows are never compressed, so the file bounds their mean
+            rows = max(min(rows, _UNEVEN_ROWS, SLAB_BYTES * len(dataset) // self.stored_bytes), 1)
         chunk_rows = dataset.chunks[0] if dataset.chunks else 1
         return int(rows // chunk_rows * chunk_rows or rows)  # so that a chunk is unpacked once
 

@@ -8,7 +8,7 @@ from array import array
 from collections.abc import Iterator, Sequence
 
 from memguard._corpus import compression
-from memguard._corpus.readers.base import Place, Reader, ignore_progress, positions
+from memguard._corpus.readers.base import Place, Reader, positions
 from memguard._corpus.source import OnProgress, Source
 from memguard._sizes import MIB, format_bytes
 
@@ -47,10 +47,10 @@ class JsonArrayReader(Reader):
                 sizes = []
         yield sizes
 
-    def keep(self, indexes: Sequence[int], scratch_path: str) -> None:
+    def keep(self, indexes: Sequence[int], scratch_path: str, on_progress: OnProgress) -> None:
         self._kept, self._kept_path, self._ends = indexes, scratch_path, array("q", [0])
         with open(scratch_path, "wb") as file:
-            for index, item in enumerate(self.items(ignore_progress)):
+            for index, item in enumerate(self.items(on_progress)):
                 if len(self._ends) > len(indexes):
                     break
                 if index == indexes[len(self._ends) - 1]:

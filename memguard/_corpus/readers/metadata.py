@@ -57,7 +57,7 @@ class SideFile:
         if self._reader:
             for _ in self._reader.sizes(ignore_progress):
                 pass
-            self._reader.keep(list(self._rows), scratch_path)
+            self._reader.keep(list(self._rows), scratch_path, ignore_progress)
         else:
             self._lines = {n: line for n, line in enumerate(self._text_rows()) if n in self._rows}
 
