@@ -24,6 +24,8 @@ from memguard._forecast.samples import Counts, Items, Samples, check_sequence
 from memguard._sizes import GIB, KIB, MIB, parse_budget
 
 _DEFAULT_SHARE = 0.04
+# Beside other tables that are whole, this costs little more, and less would drown in their noise.
+_JOINED_SHARE = "25%"
 _LEAST_DEFAULT = {"bytes": 16 * KIB, "items": 8}  # or a tiny input would give too few trials
 _MOST_SAMPLE = {"bytes": 128 * MIB, "items": 2_000_000}
 # Of records as large as images, 4% may be too few for a series of trials.
@@ -87,6 +89,9 @@ class _Draw:
             measure_tables(tables, self.seed, report, scan=scan)
         sizes = [table.total_bytes for table in tables]
         least_bytes = min(max(_LOOKUP_SHARE * sum(sizes), _LOOKUP_BYTES), max(sizes))
+        self._limit = self.max_sample
+        if self._limit is None and sum(size >= least_bytes for size in sizes) > 1:
+            self._limit = _JOINED_SHARE
         pools = []
         for number, table in enumerate(tables):
             if table.total_bytes >= least_bytes:
@@ -104,12 +109,12 @@ class _Draw:
         least = min(_AIMED_RECORDS, int(_AIMED_SHARE * table.scan.lines)) * (
             self.max_sample is None
         )
-        return max(_sample_limit(self.max_sample, table.scan.lines, "items"), least)
+        return max(_sample_limit(self._limit, table.scan.lines, "items"), least)
 
     def _limit_bytes(self, table: Table, unit: str) -> int:
         total_bytes = table.total_bytes
         if not isinstance(table, RecordTable) or not table.scan:
-            return _sample_limit(self.max_sample, total_bytes, unit)
+            return _sample_limit(self._limit, total_bytes, unit)
         # The ceiling is on what is copied, and compressed media take far less than their size.
         gain = total_bytes / max(total_bytes - table.decoded_bytes, 1)
         count, mean_bytes = table.scan.lines, total_bytes / table.scan.lines
@@ -122,7 +127,7 @@ class _Draw:
             return min(
                 math.ceil(1.5 * self.most_items(table) * mean_bytes) + spare_bytes, most_bytes
             )
-        limit_bytes = _sample_limit(self.max_sample, total_bytes, unit, most_bytes)
+        limit_bytes = _sample_limit(self._limit, total_bytes, unit, most_bytes)
         return int(max(limit_bytes, least_bytes)) if self.max_sample is None else limit_bytes
 
     def _progress(self, label: str) -> AbstractContextManager[OnProgress | None]:

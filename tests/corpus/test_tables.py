@@ -248,9 +248,9 @@ def test_different_tables_are_sampled_one_at_a_time(tmp_path):
         ]
 
     assert [shares(make(tmp_path, each)) for each in (*samples.tables, samples)] == [
-        [0.04, 0.04, 1],
-        [1, 1, 0.04],
-        [0.04, 0.04, 0.04],
+        [0.25, 0.25, 1],
+        [1, 1, 0.25],
+        [0.25, 0.25, 0.25],
     ]
 
 

@@ -29,9 +29,7 @@ arrays = [numpy.asarray(PIL.Image.open(path), "float32") for path in paths]
 def forecast_and_truth(tmp_path, name, data):
     script = tmp_path / "build.py"
     script.write_text(BUILDS[name])
-    outcome = run_cli(
-        "estimate", data, "--json", "--time-limit", 12, "--", sys.executable, script, "{}"
-    )
+    outcome = run_cli("estimate", data, "--json", "--", sys.executable, script, "{}")
     assert outcome.stdout, outcome.stderr
     truth = run_command([sys.executable, script, data], measure=True)
     assert truth.status == 0, truth.stderr
@@ -65,7 +63,7 @@ def test_a_dataset_in_memory():
     import datasets
     rows = datasets.Dataset.from_dict({"i": range(1000)})
     build = lambda rows: b"x" * (len(rows) * MIB)
-    f = memguard.estimate(build, rows, budget="900MB", time_limit=12)
+    f = memguard.estimate(build, rows, budget="900MB")
     report(verdict=f.verdict, grown=f.peak - f.baseline, size=f.size, unit=f.unit)
     """
     grown = pytest.approx(1000 * MIB, rel=0.1)
@@ -79,8 +77,6 @@ def test_a_dataset_in_memory():
 
 def test_the_default_recipe_loads_the_file(tmp_path):
     np.save(tmp_path / "a.npy", np.ones((100_000, 256), "float32"))
-    forecast = json.loads(
-        run_cli("estimate", tmp_path / "a.npy", "--json", "--time-limit", 10).stdout
-    )
+    forecast = json.loads(run_cli("estimate", tmp_path / "a.npy", "--json").stdout)
     assert forecast["subject"].startswith("numpy.load")
     assert forecast["peak"] - forecast["baseline"] == pytest.approx(100_000 * 1024, rel=0.25)
