@@ -1,51 +1,89 @@
-"""The C core: see _native/. A slot is the core's view of one open guard."""
+"""The C core: see _native/."""
 
-def open_slot(line_bytes: int, margin_bytes: int, is_stopping: bool, coroutine: object, /) -> int:
-    """Watch a line for this thread; given a coroutine, only while that runs."""
+from collections.abc import Callable
+from types import FrameType, TracebackType
+from typing import Any, Literal, TypeVar
 
-def arm(slot: int, /) -> None:
-    """Let the gate refuse."""
+_Result = TypeVar("_Result")
 
-def disarm(slot: int, /) -> None:
-    """Refuse no more. It needs no memory itself."""
+class Slot:
+    """The core's view of one guard. Given a coroutine, it gates only while that runs."""
 
-def hush(slot: int, /) -> None:
-    """Never report this slot as stuck."""
+    def __init__(
+        self, threshold_bytes: int, margin_bytes: int, is_stopping: bool, coroutine: object, /
+    ) -> None: ...
+    def open(self, is_gated: bool, /) -> None:
+        """Start to watch this thread. Call it under one `shielded`."""
 
-def close_slot(slot: int, /) -> None: ...
-def slot_state(slot: int, /) -> tuple[int, int, int]:
-    """In bytes: the peak, the first refused request or 0, and the use at that refusal."""
+    def close(self) -> None: ...
+    def answer(self, has_raised: bool, /) -> None:
+        """The thread has heard the gate's alert. One that has raised is never reported as stuck."""
 
-def publish(others_bytes: int, system_line_bytes: int, pids: bytes, /) -> None:
-    """Tell what descendants add, at what use the machine runs out, and their pids as C ints."""
+    def take_peak(self) -> int:
+        """The highest use of this process alone since the last call, in bytes."""
 
-def measure() -> int:
-    """The use now, which also brings the peaks up to date."""
+    def refusals(self) -> tuple[int, int, int]:
+        """Their count, and for the first one the bytes asked for and the bytes in use."""
+
+    def native_callers(self) -> Literal["listed", "interruptible", "unknown"]:
+        """What native code stands between the block and this call, on the block's thread."""
+
+def publish(
+    others_bytes: int, system_threshold_bytes: int, fatal_bytes: int, pids: bytes, /
+) -> None:
+    """Tell what only Python measures, and bring the peaks up to date. `pids` holds C ints."""
 
 def start() -> None:
     """Start the watchdog."""
 
 def stop() -> None: ...
-def wait(timeout_s: float, /) -> None:
-    """Sleep until a line is crossed, a request is refused or `wake` is called."""
+def wait(heard_count: int, timeout_s: float, /) -> int:
+    """Sleep until there is news or `wake` is called. Returns the next call's `heard_count`."""
 
 def wake() -> None: ...
 def record_to(descriptor: int, offset: int, /) -> None:
     """Have the watchdog keep the use, as 20 characters, at this place in a file."""
 
-def shield(is_entering: bool, /) -> None:
-    """While this thread is shielded, only its very large requests are refused."""
+def shielded(function: Callable[..., _Result], /, *arguments: Any) -> _Result:
+    """Call it with only very large requests refused."""
 
+def close(block: object, /, *ignored: object) -> BaseException | None:
+    """Call `block._close()` until it returns. The result is what interrupted it."""
+
+def leave(
+    block: object, kind: object, error: BaseException | None, trace: TracebackType | None, /
+) -> Any:
+    """An `__exit__`: `close`, and then `block._conclude(error, trace, interruption)`."""
+
+def list_caller(files: str | None, kinds: int, /) -> bool:
+    """Libraries whose path matches, or for None the interpreter, survive these kinds."""
+
+def spare_method(method: object, /, *arguments: object) -> bool:
+    """Call a builtin method, or advance an iterator, and never again refuse its native function.
+
+    False if it did not ask the gate for memory.
+    """
+
+def refuse_nth(number: int, /) -> int:
+    """For the sweep: refuse this one of the coming requests that may be refused; 0 ends that.
+
+    Returns how many there were since the last call.
+    """
+
+def listen(listener: Callable[[FrameType], bool] | None, /) -> None:
+    """On the main thread: what an alert or `prod` calls. True asks for another turn."""
+
+def prod(turn_count: int, /) -> None: ...
 def hook(name: str, on: bool, detail: object = None, /) -> bool:
-    """Put one hook in or take it out. Returns whether it is in."""
+    """Put one hook in or take it out. Returns whether requests now reach it."""
 
 def knows_tensorflow() -> bool: ...
 def last_arrow_request() -> int: ...
 def set_arrow_floor(floor_bytes: int, /) -> None:
     """Refuse Arrow's requests from this size on."""
 
-def is_arrow_cancellable() -> bool:
-    """Whether Arrow is in a call that SIGINT would end."""
+def cancel_arrow(signal_number: int, /) -> bool:
+    """End the main thread's call into Arrow, if Ctrl-C would. Arrow then raises this signal."""
 
 def summarize_chunk(chunk: bytes, longest: int, /) -> tuple[int, bool, bool, int, int, int]:
     """See _corpus/summary.py."""

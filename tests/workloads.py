@@ -21,6 +21,26 @@ class Work(NamedTuple):
         return f"{head}{textwrap.dedent(self.setup)}\ndef work():\n{work}\n{textwrap.dedent(block)}"
 
 
+# The start of a script that tests where and how a trip arrives.
+GROW = """
+import asyncio, contextlib, signal, threading, time
+from memguard import BudgetExceeded, guard
+def grow(count=600):
+    rows = []
+    for _ in range(count):
+        rows.append(b"x" * MIB)
+        time.sleep(0.0005)
+    return rows
+@contextlib.contextmanager
+def stops():
+    try:
+        yield
+    except BudgetExceeded:
+        report(stopped=True)
+    else:
+        raise AssertionError("not stopped")
+"""
+
 NUMPY = "import numpy as np"
 PANDAS = "import numpy as np, pandas as pd"
 ARROW = "import numpy as np, pyarrow as pa, pyarrow.csv"

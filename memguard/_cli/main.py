@@ -106,6 +106,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 
 
 def _prepare_output() -> None:
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed, as by `>&-`; the descriptor must stay so for `run`
+            setattr(sys, name, io.StringIO())
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # an ASCII locale must not lose a result
     _log.handlers, _log.propagate = [_Messages()], False

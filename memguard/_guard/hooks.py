@@ -1,49 +1,60 @@
-"""Puts the gate and the adapters in while a guard is open, and takes them out after."""
+"""Puts the gate and the adapters in while a guard is open, and takes them out after.
+
+Each step is noted before it is taken and struck off after it is undone, so `remove` is complete
+wherever either was interrupted.
+"""
 
 from __future__ import annotations
 
-import os
+import functools
 import sys
 import threading
 import warnings
-from collections.abc import Callable
 from importlib import import_module
 
 from memguard._errors import MemguardWarning
+from memguard._guard import callers
 from memguard._guard.adapters import ADAPTERS, Adapter, LibraryChanged
+from memguard._guard.children.births import STARTING_MODULES, Starts
 from memguard._guard.core import WHY_NO_CORE, core
-from memguard._guard.importlib_bootstrap import importing_threads, watch_imports
+from memguard._guard.importlib_bootstrap import ImportWatcher
 from memguard._guard.scope import Scope
 
-_HAS_DEBUG_ALLOCATOR = (
-    "debug" in os.environ.get("PYTHONMALLOC", "") and not sys.flags.ignore_environment
-) or (
-    (sys.flags.dev_mode or hasattr(sys, "gettotalrefcount")) and not os.environ.get("PYTHONMALLOC")
-)
+NO_PYMALLOC = "this Python is free-threaded, or $PYTHONMALLOC names another allocator"
+
+_WATCHED_MODULES = dict.fromkeys([*callers.CALLERS, *STARTING_MODULES, *ADAPTERS])
 
 _lock = threading.RLock()
-_stop_watching_imports: Callable[[], None] | None = None
+_imports: ImportWatcher | None = None
+_is_gate_in = False
 _active: dict[str, Adapter] = {}
-stepped_aside: dict[str, str] = {}  # by library, the reason
+_stepped_aside: dict[str, str] = {}  # by library, the reason
 
 
-def install() -> None:
-    global _stop_watching_imports
+def install(*, is_gated: bool) -> None:
+    global _imports, _is_gate_in
     with _lock:
-        if _stop_watching_imports is None:
-            _stop_watching_imports = watch_imports(_adapt)
-            renew()
-    for library in ADAPTERS:
-        spec = getattr(sys.modules.get(library), "__spec__", None)
+        callers.list_python()
+        if _imports is None:
+            _imports = ImportWatcher(_on_import)
+            _imports.start()
+        if is_gated and not _is_gate_in:
+            _is_gate_in = True
+            if core.hook("python", True):
+                callers.spare_buffers()
+            elif not WHY_NO_CORE:
+                _say_objects_are_not_gated()
+    for name in _WATCHED_MODULES:
+        spec = getattr(sys.modules.get(name), "__spec__", None)
         if spec and not getattr(spec, "_initializing", False):
-            _adapt(library)
+            _on_import(name)
 
 
 def renew() -> None:
     """tracemalloc and memray replace hooks without a word, so this is done again and again."""
     with _lock:
-        if _stop_watching_imports and not WHY_NO_CORE:
-            core.hook("python", True, bool(_HAS_DEBUG_ALLOCATOR))
+        if _is_gate_in:
+            core.hook("python", True)
         for adapter in _active.values():
             adapter.renew()
 
@@ -51,20 +62,8 @@ def renew() -> None:
 def interrupt(scope: Scope) -> None:
     """After a trip, end the native calls that can be ended."""
     with _lock:
-        for adapter in _active.values() if scope.is_gated else ():
+        for adapter in _active.values() if scope.terms.is_gated else ():
             adapter.interrupt(scope)
-
-
-def remove() -> None:
-    global _stop_watching_imports
-    with _lock:
-        while _active:
-            _active.popitem()[1].remove()
-        if _stop_watching_imports:
-            _stop_watching_imports()
-            _stop_watching_imports = None
-            if not WHY_NO_CORE:
-                core.hook("python", False)
 
 
 def end_interruptions() -> None:
@@ -73,36 +72,63 @@ def end_interruptions() -> None:
             adapter.resume()
 
 
-def remove_in_child() -> None:
+def remove() -> None:
+    global _imports, _is_gate_in
+    with _lock:
+        for name in reversed(list(_active)):
+            _active[name].remove()
+            del _active[name]
+        if _is_gate_in:
+            core.hook("python", False)
+        if _imports:
+            _imports.stop()
+        _imports, _is_gate_in = None, False
+
+
+def forget_other_threads() -> None:
     global _lock
     _lock = threading.RLock()
-    importing_threads.intersection_update([threading.get_ident()])
-    remove()
 
 
-def _adapt(library: str) -> None:
-    entry = ADAPTERS.get(library)
-    if entry is None or library in _active or library in stepped_aside:
+@functools.cache
+def _say_objects_are_not_gated() -> None:
+    warnings.warn(
+        f"memguard cannot refuse Python's own allocations, since {NO_PYMALLOC}. One large step, "
+        "such as [0] * n, can pass the budget: use memguard.isolated for that",
+        MemguardWarning,
+        stacklevel=6,
+    )
+
+
+def _on_import(name: str) -> None:
+    if name not in _WATCHED_MODULES or name in _active or name in _stepped_aside:
         return
-    if entry.needs_core and WHY_NO_CORE:
-        return
-    adapter: Adapter = getattr(
-        import_module(f"memguard._guard.adapters.{entry.module}"), entry.name
-    )()
+    if name in callers.CALLERS:
+        callers.list_library(name, str(getattr(sys.modules.get(name), "__version__", "")))
+    entry = ADAPTERS.get(name)
+    if name in STARTING_MODULES:
+        _adapt(name, Starts())
+    elif entry and _is_gate_in and not (entry.needs_core and WHY_NO_CORE):
+        adapter = getattr(import_module(f"memguard._guard.adapters.{entry.module}"), entry.name)
+        if not _adapt(name, adapter()):
+            warnings.warn(
+                f"memguard does not know this build of {name} ({_stepped_aside[name]}), so it "
+                f"cannot stop {entry.work} in time: use memguard.isolated for that",
+                MemguardWarning,
+                stacklevel=2,
+            )
+
+
+def _adapt(name: str, adapter: Adapter) -> bool:
+    """False if the adapter has stepped aside."""
     with _lock:
-        if _stop_watching_imports is None or library in _active:
-            return
+        if _imports is None or name in _active:
+            return True
+        _active[name] = adapter
         try:
-            adapter.install(sys.modules[library])
+            adapter.install(sys.modules[name])
         except (LibraryChanged, AttributeError, TypeError, KeyError) as error:
             adapter.remove()
-            stepped_aside[library] = str(error)
-        else:
-            _active[library] = adapter
-            return
-    warnings.warn(
-        f"memguard does not know this build of {library} ({stepped_aside[library]}), so it cannot "
-        f"stop {entry.work} in time: use memguard.isolated for that",
-        MemguardWarning,
-        stacklevel=2,
-    )
+            del _active[name]
+            _stepped_aside[name] = str(error)
+        return name in _active

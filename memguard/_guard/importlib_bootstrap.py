@@ -9,7 +9,6 @@ from __future__ import annotations
 import importlib
 import importlib.machinery
 import sys
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -18,34 +17,33 @@ from memguard._profile import frames
 
 _bootstrap: Any = importlib._bootstrap  # type: ignore[attr-defined,unused-ignore]
 
-importing_threads: set[int] = set()  # inside the import of a library
+
+class ImportWatcher:
+    def __init__(self, on_import: Callable[[str], None]) -> None:
+        self._on_import = on_import
+        self._original = _bootstrap._find_and_load
+
+    def start(self) -> None:
+        _bootstrap._find_and_load = self._find_and_load
+
+    def stop(self) -> None:
+        if _bootstrap._find_and_load == self._find_and_load:
+            _bootstrap._find_and_load = self._original
+
+    def _find_and_load(self, name: str, *arguments: Any) -> Any:
+        if _is_library(name):
+            return import_library(self._load, name, arguments)
+        return self._load(name, arguments)
+
+    def _load(self, name: str, arguments: tuple[Any, ...]) -> Any:
+        module = self._original(name, *arguments)
+        self._on_import(name)
+        return module
 
 
-def watch_imports(on_import: Callable[[str], None]) -> Callable[[], None]:
-    """Returns the function that undoes it."""
-    original = _bootstrap._find_and_load
-
-    def find_and_load(name: str, *arguments: Any) -> Any:
-        thread_id = threading.get_ident()
-        is_shielded = thread_id not in importing_threads and _is_library(name)
-        try:
-            if is_shielded:
-                core.shield(True)
-                importing_threads.add(thread_id)
-            module = original(name, *arguments)
-            on_import(name)
-            return module
-        finally:
-            if is_shielded:
-                importing_threads.discard(thread_id)
-                core.shield(False)
-
-    def undo() -> None:
-        if _bootstrap._find_and_load is find_and_load:
-            _bootstrap._find_and_load = original
-
-    _bootstrap._find_and_load = find_and_load
-    return undo
+def import_library(load: Callable[..., Any], *arguments: object) -> Any:
+    """While this is on a thread's stack, trips wait: a half-imported library stays broken."""
+    return core.shielded(load, *arguments)
 
 
 def _is_library(name: str) -> bool:

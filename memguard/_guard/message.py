@@ -8,6 +8,8 @@ from collections.abc import Sequence
 
 from memguard._errors import BudgetExceeded
 from memguard._guard.scope import Scope, Verdict
+from memguard._guard.usage import others_bytes
+from memguard._host.limits import OVERRULE_HINT
 from memguard._profile.attribution import Line
 from memguard._profile.frames import Place, is_cell
 from memguard._sizes import MIB, format_bytes
@@ -19,7 +21,7 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 def headline(scope: Scope, verdict: Verdict) -> str:
     used = format_bytes(verdict.used_bytes)
-    limit = f"the budget of {format_bytes(scope.budget.bytes)} ({scope.budget.source})"
+    limit = f"the budget of {format_bytes(scope.terms.budget.bytes)} ({scope.terms.budget.source})"
     if verdict.reason == "system":
         limit = f"what is free under {verdict.system_source}, before reaching {limit}"
     if verdict.requested_bytes >= _LARGE_REQUEST_BYTES:
@@ -27,7 +29,8 @@ def headline(scope: Scope, verdict: Verdict) -> str:
         return f"asked for {requested} more with {used} in use, which is over {limit}"
     if verdict.reason == "system":
         return f"{used} in use, and about to run out of {limit}"
-    return f"{used} in use, {'over' if verdict.used_bytes > scope.budget.bytes else 'at'} {limit}"
+    is_over = verdict.used_bytes > scope.terms.budget.bytes
+    return f"{used} in use, {'over' if is_over else 'at'} {limit}"
 
 
 def stop_error(
@@ -38,7 +41,7 @@ def stop_error(
     top_lines: Sequence[Line] = (),
     held_bytes: int = 0,
 ) -> BudgetExceeded:
-    place = place or verdict.place or scope.entry_place
+    place = place or verdict.place or scope.owner.place
     lines = [headline(scope, verdict)]
     if place:
         lines.append(f"  at {describe(place)}")
@@ -46,6 +49,7 @@ def stop_error(
         f"  {format_bytes(line.bytes)} from {describe(Place(line.file, line.number))}"
         for line in top_lines
     ]
+    lines += _about_workers(scope)
     if held_bytes >= _STILL_HELD_FROM_BYTES:
         lines.append(f"{format_bytes(held_bytes)} is still held, by variables or by imports.")
     lines.append(
@@ -57,13 +61,24 @@ def stop_error(
     return _error("\n".join(lines), scope, verdict, place)
 
 
+def _about_workers(scope: Scope) -> list[str]:
+    usage = scope.usage
+    if scope.stop and scope.stop.ended_workers_bytes:
+        held = format_bytes(scope.stop.ended_workers_bytes)
+        return [f"Worker processes held {held} and were ended, so their pool must be made anew."]
+    added_bytes = others_bytes(usage.latest) - others_bytes(usage.at_entry)
+    if added_bytes < _STILL_HELD_FROM_BYTES:
+        return []
+    return [f"Child processes that were left running have taken {format_bytes(added_bytes)}."]
+
+
 def entry_error(scope: Scope, verdict: Verdict) -> BudgetExceeded:
     text = (
         f"already exceeded on entry: {headline(scope, verdict)}\n"
         "A budget covers the whole process. Free some memory, or give one such as '+500MB', "
         "which counts from the present use."
     )
-    return _error(text, scope, verdict, scope.entry_place)
+    return _error(text, scope, verdict, scope.owner.place)
 
 
 def describe(place: Place) -> str:
@@ -81,12 +96,13 @@ def _cell_name(file: str) -> str | None:
 
 
 def _error(text: str, scope: Scope, verdict: Verdict, place: Place | None) -> BudgetExceeded:
+    is_detected = verdict.reason == "system" or scope.terms.budget.rests_on_limit
     return BudgetExceeded(
-        text,
-        budget=scope.budget.bytes,
+        f"{text}\n{OVERRULE_HINT}" if is_detected else text,
+        budget=scope.terms.budget.bytes,
         used=verdict.used_bytes,
         requested=verdict.requested_bytes,
         reason=verdict.reason,
-        source=scope.budget.source,
+        source=scope.terms.budget.source,
         location=str(place) if place else None,
     )

@@ -1,33 +1,60 @@
-"""Stands in for the C core, so that the supervisor alone does the watching."""
+"""Stands in for the C core, so that the poller alone does the watching."""
 
 from __future__ import annotations
 
-import threading
+import _thread
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
-_bell = threading.Event()
+_CLOSE_TRY_COUNT = 1000
+_bell = _thread.allocate_lock()  # free when it has rung; an interrupt cannot leave it half done
 
 
 def _nothing(*_arguments: object) -> int:
     return 0
 
 
-open_slot = arm = disarm = hush = close_slot = _nothing
-publish = measure = stop = record_to = shield = _nothing
+publish = start = stop = record_to = list_caller = listen = prod = hook = _nothing
 
 
-def slot_state(_slot: int) -> tuple[int, int, int]:
-    return 0, 0, 0
+class Slot:
+    open = close = answer = take_peak = _nothing
+
+    def __init__(self, *_terms: object) -> None:
+        pass
+
+    def refusals(self) -> tuple[int, int, int]:
+        return 0, 0, 0
+
+    def native_callers(self) -> str:
+        return "listed"  # they cannot be seen
 
 
-def start() -> None:
-    global _bell
-    _bell = threading.Event()  # after a fork, the old one's lock may be held
-
-
-def wait(timeout_s: float) -> None:
-    if _bell.wait(timeout_s):
-        _bell.clear()
+def wait(heard_count: int, timeout_s: float) -> int:
+    return heard_count + _bell.acquire(timeout=timeout_s)
 
 
 def wake() -> None:
-    _bell.set()
+    with suppress(RuntimeError):
+        _bell.release()
+
+
+def shielded(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
+
+
+def close(block: Any, *_ignored: object) -> BaseException | None:
+    interruption = None
+    for _ in range(_CLOSE_TRY_COUNT):
+        try:
+            block._close()
+            break
+        except BaseException as error:
+            interruption = interruption if isinstance(error, Exception) and interruption else error
+    return interruption
+
+
+def leave(block: Any, _kind: object, error: BaseException | None, trace: object) -> Any:
+    __tracebackhide__ = True
+    return block._conclude(error, trace, close(block))

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from importlib import metadata
 from importlib.util import find_spec
 from typing import NamedTuple
 
-from memguard._guard import hooks
+from memguard._guard import callers
 from memguard._guard.adapters import ADAPTERS
-from memguard._guard.core import WHY_NO_CORE
+from memguard._guard.core import WHY_NO_CORE, core
+from memguard._guard.hooks import NO_PYMALLOC
+
+_NO_CORE = WHY_NO_CORE and f"no C core ({WHY_NO_CORE})"
 
 
 class Protection(NamedTuple):
@@ -17,17 +21,48 @@ class Protection(NamedTuple):
 
 
 def protections() -> list[Protection]:
-    """Libraries are not imported for this: an adapter checks its library when it goes in."""
-    no_core = WHY_NO_CORE and f"no C core ({WHY_NO_CORE})"
-    rows = [
-        ("polling", None, "loops and child processes"),
-        ("watchdog", no_core, "measures while the GIL is held"),
-        ("gate", no_core, "Python's own allocations"),
+    """Call it outside any guard. Libraries are not imported: their versions are looked up."""
+    libraries = dict.fromkeys([*ADAPTERS, "scipy"])
+    return [
+        _row("polling", None, "loops and child processes"),
+        _row("watchdog", _NO_CORE, "measures while the GIL is held"),
+        _gated("gate", "python", callers.PYTHON_VERSION, _NO_CORE or _python_obstacle()),
+        *map(_library, libraries),
+        _row("isolation", None, "anything, through memguard.isolated or `memguard run`"),
+        _row("tracing", None if find_spec("memray") else "memray is missing", "trace=True"),
     ]
-    for library, entry in ADAPTERS.items():
-        obstacle = hooks.stepped_aside.get(library) or (no_core if entry.needs_core else None)
-        is_installed = find_spec(library.partition(".")[0])
-        rows.append((library, obstacle if is_installed else "not installed", entry.work))
-    rows.append(("isolation", None, "anything, through memguard.isolated or `memguard run`"))
-    rows.append(("tracing", None if find_spec("memray") else "memray is missing", "trace=True"))
-    return [Protection(name, not obstacle, obstacle or work) for name, obstacle, work in rows]
+
+
+def _row(name: str, obstacle: str | None, work: str) -> Protection:
+    return Protection(name, not obstacle, obstacle or work)
+
+
+def _python_obstacle() -> str | None:
+    is_gated = core.hook("python", True)
+    core.hook("python", False)
+    return None if is_gated else f"Python's own objects are only polled: {NO_PYMALLOC}"
+
+
+def _library(name: str) -> Protection:
+    if not find_spec(name.partition(".")[0]):
+        return _row(name, "not installed", "")
+    if name in callers.CALLERS:
+        return _gated(name, name, _version(name), _NO_CORE)
+    return _row(name, _NO_CORE if ADAPTERS[name].needs_core else None, ADAPTERS[name].work)
+
+
+def _gated(name: str, library: str, version: str, obstacle: str | None) -> Protection:
+    trust, work = callers.trust(library, version), callers.CALLERS[library]["work"]
+    if trust.is_swept:
+        return _row(name, obstacle, f"{work} ({trust.minor_version} is swept)")
+    unswept = f"{trust.minor_version} is not swept"
+    if not trust.kinds:
+        return _row(name, obstacle or f"{unswept}, so its own calls are only polled", "")
+    return _row(name, obstacle, f"{work}, as far as its documentation promises ({unswept})")
+
+
+def _version(library: str) -> str:
+    try:
+        return metadata.version(library)
+    except metadata.PackageNotFoundError:
+        return "this version"

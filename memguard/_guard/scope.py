@@ -1,21 +1,44 @@
-"""The state of one open guard, which its own thread and the supervisor share."""
+"""One guard while it is open, and its life cycle."""
 
 from __future__ import annotations
 
-import sys
+import enum
+import itertools
 import threading
 import time
-from array import array
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from types import FrameType
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from memguard._errors import Reason
+from memguard._guard.core import core
+from memguard._guard.owner import Owner, current_task
+from memguard._guard.usage import Usage
 from memguard._host.budget import Budget
 from memguard._profile.frames import Place
 
-_MOST_READINGS = 512
+_serials = itertools.count()
+
+
+class Phase(enum.Enum):
+    """A guard goes through these in order, and may skip any."""
+
+    ENTERING = enum.auto()
+    OPEN = enum.auto()  # the block runs, and only now can a trip be raised
+    LEAVING = enum.auto()
+    CLOSED = enum.auto()
+
+
+class Terms(NamedTuple):
+    budget: Budget
+    margin_bytes: int
+    is_stopping: bool  # False in "warn" mode
+    is_gated: bool
+
+    @property
+    def threshold_bytes(self) -> int:
+        """The use at which the guard acts. A stop comes early, to keep the peak in the budget."""
+        return self.budget.bytes - self.margin_bytes * self.is_stopping
 
 
 class Verdict(NamedTuple):
@@ -28,102 +51,106 @@ class Verdict(NamedTuple):
     place: Place | None
 
 
-class Timeline:
-    """Readings over time. When full it merges neighbours and keeps the higher, so peaks stay."""
+@dataclass
+class Stop:
+    """How far the stopping of a tripped block has got."""
 
-    def __init__(self) -> None:
-        # Not objects: each would pin a megabyte of the block's freed memory in Python's allocator.
-        self._times_s, self._uses_bytes = array("d"), array("q")
-        self._step_s = 0.0
-        self._step_ends_s = 0.0
+    verdict: Verdict
+    own_bytes: int  # this process's use at the trip, or when a trip was last raised
+    told_at: float | None = None  # when the block last had a trip or a refusal, or was cleaning up
+    heeded_refusal_count: int = 0  # those before a trip was last raised
+    is_ignored: bool = False  # the block has been told, and has gone on growing
+    is_desperate: bool = False  # the kernel is about to kill the process
+    last_seen_at: tuple[int, int] | None = None  # a frame's id and offset
+    cancel_count: int = 0  # of its asyncio task
+    is_cancel_queued: bool = False
+    workers_at_trip_bytes: dict[int, int] | None = None  # by group, once children were looked at
+    ended_workers_bytes: int = 0
+
+
+class SoftLimit:
+    """Calls back once, on a thread of its own, when the peak has reached a size."""
+
+    def __init__(self, size_bytes: int, callback: Callable[[], object]) -> None:
+        self.size_bytes = size_bytes
+        self._callback = callback
+        self._thread: threading.Thread | None = None
 
     @property
-    def readings(self) -> list[tuple[float, int]]:
-        return list(zip(self._times_s, self._uses_bytes, strict=False))
+    def is_waiting(self) -> bool:
+        return self._thread is None
 
-    def add(self, elapsed_s: float, used_bytes: int) -> None:
-        if len(self._times_s) > 1 and elapsed_s < self._step_ends_s:
-            if used_bytes > self._uses_bytes[-1]:
-                self._times_s[-1], self._uses_bytes[-1] = elapsed_s, used_bytes
-            return
-        if len(self._times_s) >= _MOST_READINGS:
-            readings = self.readings
-            pairs = zip(readings[1::2], readings[2::2], strict=False)
-            merged = [max(pair, key=lambda reading: reading[1]) for pair in pairs]
-            times_s, uses_bytes = zip(readings[0], *merged, readings[-1], strict=True)
-            self._times_s, self._uses_bytes = array("d", times_s), array("q", uses_bytes)
-            self._step_s = elapsed_s / len(times_s)
-        self._times_s.append(elapsed_s)
-        self._uses_bytes.append(used_bytes)
-        self._step_ends_s = elapsed_s + self._step_s
+    def check(self, peak_bytes: int) -> None:
+        if self.is_waiting and peak_bytes >= self.size_bytes:
+            thread = threading.Thread(target=self._callback, daemon=True)
+            thread.start()
+            self._thread = thread
+
+    def finish(self, peak_bytes: int) -> None:
+        if self._thread:
+            self._thread.join()
+        elif peak_bytes >= self.size_bytes:
+            self._callback()
 
 
-@dataclass(eq=False)
 class Scope:
-    budget: Budget
-    baseline_bytes: int
-    margin_bytes: int
-    is_stopping: bool  # False in "warn" mode
-    is_gated: bool
-    soft_bytes: int | None
-    on_soft: Callable[[], object] | None
-    entry_place: Place | None
-    generator_frame: FrameType | None  # set if the guard may be held across a bare `yield`
-    task: Any
-    pids_before: frozenset[int]
-    thread_ids_before: list[int | None]
-    thread_id: int = field(default_factory=threading.get_ident)
-    started_at: float = field(default_factory=time.monotonic)
-    timeline: Timeline = field(default_factory=Timeline)
-    slot: int = -1
-    is_live: bool = False  # a trip may be raised
-    peak_bytes: int = 0
-    excused_peak_bytes: int = 0  # a peak that an inner guard answered for, or that was no real use
-    used_bytes: int = 0
-    rss_bytes: int = 0
-    verdict: Verdict | None = None
-    raised_at: float | None = None  # when the block last got a trip or a refusal
-    used_at_raise_bytes: int = 0
-    cancel_count: int = 0
-    was_interrupted: bool = False  # by a SIGINT of ours
-    was_warned: bool = False
-    soft_thread: threading.Thread | None = None
+    """Its own thread and the poller share it. It changes phase only under the watch's lock."""
+
+    def __init__(self, terms: Terms, owner: Owner, usage: Usage, soft: SoftLimit | None) -> None:
+        self.terms, self.owner, self.usage, self.soft = terms, owner, usage, soft
+        self.serial = next(_serials)
+        self.phase = Phase.ENTERING
+        self.stop: Stop | None = None  # set by a trip
+        self.was_warned = False
+        coroutine = owner.task and owner.task.get_coro()
+        self.slot = core.Slot(
+            terms.threshold_bytes, terms.margin_bytes, terms.is_stopping, coroutine
+        )
 
     @property
-    def line_bytes(self) -> int:
-        return self.budget.bytes - self.margin_bytes
+    def is_open(self) -> bool:
+        return self.phase is Phase.OPEN
 
-    def note_use(self, used_bytes: int, rss_bytes: int, core_peak_bytes: int) -> None:
-        highest_bytes = core_peak_bytes if core_peak_bytes > self.peak_bytes else 0
-        self.used_bytes, self.rss_bytes = used_bytes, rss_bytes
-        self.peak_bytes = max(self.peak_bytes, used_bytes, core_peak_bytes)
-        self.timeline.add(time.monotonic() - self.started_at, max(used_bytes, highest_bytes))
+    def open(self) -> None:
+        self.phase = Phase.OPEN
+        open_scopes[self] = None
+        self.slot.open(self.terms.is_gated)
 
-    def note_raise(self) -> None:
-        self.raised_at, self.used_at_raise_bytes = time.monotonic(), self.used_bytes
+    def leave(self) -> bool:
+        """Whether the block was open until now."""
+        was_open = self.is_open
+        self.phase = Phase.CLOSED if self.phase is Phase.CLOSED else Phase.LEAVING
+        return was_open
+
+    def close(self) -> None:
+        self.phase = Phase.CLOSED
+        self.slot.close()
+        self.usage.end()
+        open_scopes.pop(self, None)
+
+    def trip(self, verdict: Verdict, *, is_told: bool = False) -> None:
+        told_at = time.monotonic() if is_told else None
+        self.stop = Stop(verdict, self.usage.latest.root_bytes, told_at)
+
+    def note_trip_raised(self) -> None:
+        if self.stop:
+            self.stop.told_at, self.stop.own_bytes = time.monotonic(), self.usage.latest.root_bytes
+            self.stop.heeded_refusal_count = self.slot.refusals()[0]
+            self.slot.answer(True)
 
     def is_around(self, other: Scope) -> bool:
         """Whether an error that leaves `other` would reach this scope's block."""
-        return self.thread_id == other.thread_id and self.task in (None, other.task)
-
-    def is_running_here(self) -> bool:
-        if self.thread_id != threading.get_ident():
-            return False
-        return self.task is None or self.task.done() or self.task is current_task()
+        mine, theirs = self.owner, other.owner
+        return mine.thread_id == theirs.thread_id and mine.task in (None, theirs.task)
 
 
-def current_task() -> Any:
-    asyncio = sys.modules.get("asyncio")
-    try:
-        return asyncio.current_task() if asyncio else None
-    except (RuntimeError, AttributeError):  # no loop, or asyncio is halfway through its import
-        return None
-
-
-# Outermost first. Changed only under the supervisor's lock.
-open_scopes: list[Scope] = []
+open_scopes: dict[Scope, None] = {}  # an ordered set, outermost first
 
 
 def scopes_here() -> list[Scope]:
     """The guards around the code that is running now."""
-    return [scope for scope in open_scopes[:] if scope.is_live and scope.is_running_here()]
+    task = current_task()
+    mine = (
+        s for s in list(open_scopes) if s.is_open and s.owner.thread_id == threading.get_ident()
+    )
+    return [s for s in mine if s.owner.task in (None, task) or s.owner.task.done()]

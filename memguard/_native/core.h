@@ -1,4 +1,4 @@
-/* What the parts of the C core share. Budgets, messages and delivery are Python's business. */
+/* What the parts of the C core share. Budgets, verdicts and messages are Python's business. */
 #pragma once
 
 #define PY_SSIZE_T_CLEAN
@@ -10,45 +10,76 @@
 
 #define KIB ((int64_t)1 << 10)
 #define MIB ((int64_t)1 << 20)
-#define NO_LINE ((int64_t)1 << 61)
-#define SLOT_COUNT 256
+#define UNLIMITED ((int64_t)1 << 61)
+#define LARGE_FROM_BYTES (256 * KIB)
 #define PID_COUNT 256
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
-/* One open guard. Slots are read and written with the ledger locked. */
+/* What is asked for. The bits are in the order of KINDS in _guard/callers.py. */
+typedef enum {
+    KIND_COUNTED = 0, /* never refused */
+    KIND_OBJECT = 1 << 0,
+    KIND_RESIZE = 1 << 1,
+    KIND_ARENA = 1 << 2,
+    KIND_ARRAY = 1 << 3,
+    KIND_TENSOR = 1 << 4,
+    KIND_PARSER = 1 << 5,
+    KIND_POOL = 1 << 6,
+    KIND_SMALL_OBJECT = 1 << 7,
+    KIND_CALLBACK = 1 << 8, /* no request: an exception from Python code that it has called */
+} Kind;
+
+/* The native frame at which a block's own calls end. What lies beyond it called the block. */
 typedef struct {
-    bool is_open;
-    bool is_gated;   /* requests of its thread may be refused */
-    bool is_stopping; /* it raises, rather than warns */
-    bool was_crossed, was_told;
-    uint64_t serial; /* higher is further in */
+    uintptr_t instruction, frame;
+} Boundary;
+
+/* The core's view of one guard. Its fields are read and written with the ledger locked. */
+typedef struct Slot {
+    PyObject_HEAD
+    struct Slot *outer, *inner; /* in the order of opening */
+    unsigned generation;        /* the ledger's while it is open, else 0 */
+    bool is_gated;              /* requests of its thread may be refused */
+    bool is_stopping;           /* it raises, rather than warns */
+    bool was_over, was_told_stuck;
     pthread_t thread;
-    PyThreadState *thread_state;
+    int shield_depth;                  /* its thread's, in the block */
     const char *task_start, *task_end; /* the coroutine of the asyncio task that entered */
-    int64_t line_bytes, margin_bytes, peak_bytes;
-    int64_t own_at_line_bytes, slack_bytes;
-    int64_t refused_bytes, used_at_refusal_bytes;
+    Boundary boundary;
+    int64_t threshold_bytes, margin_bytes;
+    int64_t own_peak_bytes;         /* of this process alone, since Python last asked */
+    int64_t own_at_threshold_bytes; /* this process's part of the use when that was crossed */
+    int64_t alerted_at_bytes;       /* the use at an alert that its thread has not answered, or 0 */
+    int64_t refused_bytes, used_at_refusal_bytes, refusal_count;
 } Slot;
 
 typedef struct {
-    Slot slots[SLOT_COUNT];
-    int slot_end;
+    Slot *innermost;
+    unsigned generation; /* a fork starts a new one */
     int64_t own_bytes;
-    int64_t others_bytes;      /* descendants, less the pages shared with them */
-    int64_t system_line_bytes; /* where the machine or cgroup runs out */
-    int64_t claimed_bytes;     /* the use if the last large request is touched in full */
+    int64_t others_bytes;           /* descendants, less the pages shared with them */
+    int64_t system_threshold_bytes; /* where the machine or cgroup is about to run out */
+    int64_t fatal_bytes;            /* where the kernel must kill */
+    int64_t claimed_bytes;          /* own_bytes, if the last request is touched in full */
     int pids[PID_COUNT], pid_count; /* the descendants; the count is 0 if they do not all fit */
 } Ledger;
+
+#define EACH_SLOT(slot) (Slot *slot = ledger.innermost; slot; slot = slot->outer)
 
 /* ledger.c */
 extern Ledger ledger;
 void ledger_lock(void);
 void ledger_unlock(void);
-void ledger_reset(void);
+void ledger_forget(void);
 int64_t ledger_measure(void);
 void ledger_recheck_others(void);
-int64_t slot_line(const Slot *slot);
+int64_t slot_threshold(const Slot *slot);
+
+/* slot.c */
+extern PyTypeObject SlotType;
+
+/* untouched.c */
 void untouched_add(void *block, size_t size_bytes);
 void untouched_remove(void *block);
 void untouched_clear(void);
@@ -58,42 +89,63 @@ int64_t untouched_bytes(int64_t spare_bytes);
 int watchdog_start(void);
 void watchdog_stop(void);
 void watchdog_forget(void);
-void watchdog_nudge(void);
 void watchdog_record_to(int descriptor, int offset);
-void supervisor_wake(void);
-void supervisor_wait(double timeout_s);
+void watchers_wake(void);
+unsigned poller_wait(unsigned heard_count, double timeout_s);
+
+/* callers.c */
+typedef struct {
+    unsigned kinds;      /* those that every caller survives */
+    bool checks_signals; /* the innermost unlisted caller looks for Ctrl-C itself */
+} Callers;
+
+void callers_init(void);
+bool callers_list(const char *files, unsigned kinds);
+bool callers_spare(uintptr_t function);
+Boundary callers_boundary(void);
+Callers callers_within(const Boundary *boundary, Kind wanted);
+uintptr_t callers_callee(uintptr_t caller, uintptr_t relay);
 
 /* gate.c */
-typedef enum {
-    REQUEST_BLOCK,      /* refused where it would cross the line */
-    REQUEST_ARENA,      /* room for many small objects */
-    REQUEST_FOR_POOL,   /* a block that a library's own thread may ask for, on a guard's behalf */
-    REQUEST_UNREFUSABLE /* only counted */
-} RequestKind;
-
 extern _Atomic int64_t gate_credit_bytes;
-extern _Thread_local int gate_shield_depth;
+extern _Thread_local int gate_shield_depth, gate_hook_depth;
 extern void (*gate_trim_pool)(void);
-extern pthread_t gate_pool_client;
-bool gate_decide(int64_t cost_bytes, RequestKind kind);
-bool gate_refuses_small_object(int64_t cost_bytes);
+void gate_init(void);
+bool gate_decide(int64_t cost_bytes, Kind kind);
+void gate_note_pool_client(void);
+void gate_forget_pool_client(void);
 bool gate_is_stopping_this_thread(void);
 int64_t gate_realloc_cost(void *block, size_t size_bytes);
-void gate_init(void);
+Slot *gate_callers_slot(Kind kind);
+bool gate_callers_survive(const Slot *slot, Kind kind);
 
 /* Races on the credit only lose a little counting, so it takes no locked instruction. */
-static inline bool gate_admits(size_t size_bytes, RequestKind kind) {
-    int64_t cost_bytes = (int64_t)MIN(size_bytes, (size_t)NO_LINE);
+static inline bool gate_admits(size_t size_bytes, Kind kind) {
+    int64_t cost_bytes = (int64_t)MIN(size_bytes, (size_t)UNLIMITED);
     int64_t left = atomic_load_explicit(&gate_credit_bytes, memory_order_relaxed) - cost_bytes;
     if (left < 0) return gate_decide(cost_bytes, kind);
     atomic_store_explicit(&gate_credit_bytes, left, memory_order_relaxed);
     return true;
 }
 
+/* rehearsal.c */
+extern bool (*_Atomic gate_rehearsal)(Kind kind);
+PyObject *refuse_nth(PyObject *module, PyObject *number);
+PyObject *spare_method(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+
+/* prod.c */
+void prod_set_listener(PyObject *listener);
+bool prod_main_thread(int turn_count);
+
+/* edges.c */
+PyObject *call_shielded(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+PyObject *close_block(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+PyObject *leave_block(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+
 /* lines.c */
 PyObject *summarize_chunk(PyObject *module, PyObject *arguments);
 
-/* patch.c */
+/* patch.c. `library` is a shell pattern for the path of a loaded library. */
 typedef struct {
     void **address;
     bool is_read_only;
@@ -101,14 +153,14 @@ typedef struct {
 
 int find_sites(const char *library, const char *symbol, Site *sites, int capacity);
 Site site_at(void **address);
-bool site_hook(Site site, void *hook, void **original);
-void site_unhook(Site site, void *hook, void *original);
+bool site_hook(Site site, void *hook, void **next);
+bool site_unhook(Site site, void *hook, void *next);
 bool write_sites(const Site *sites, int count, void *expected, void *value);
 void *library_symbol(const char *library, const char *symbol);
 
 /* hook_*.c: each takes whether to be on, may be called again, and returns whether it is on. */
-extern size_t python_header_bytes;
 bool hook_python(bool on);
+bool python_objects_are_gated(void);
 bool hook_numpy(bool on, void *handler);
 bool hook_torch(bool on);
 bool hook_pandas_parser(bool on);
@@ -117,4 +169,4 @@ bool hook_tensorflow(bool on);
 bool tensorflow_is_known(void);
 int64_t arrow_last_request(void);
 void arrow_set_floor(int64_t floor_bytes);
-bool arrow_handles_sigint(void);
+bool arrow_cancel(int signal_number);

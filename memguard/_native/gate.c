@@ -1,54 +1,69 @@
 /* The gate refuses a request for memory that cannot fit, before any of it is touched.
  *
  * Polling cannot do that: one `[0] * 10**9` is over before anyone can be told. The usual ways to
- * refuse fail too. An rlimit or a preloaded malloc refuses every caller, and Rust aborts on a
- * failed allocation; an rlimit also counts the stacks of idle threads. Blocking the caller keeps
- * its memory and can hang the process. So the hook_*.c files put the gate only in front of callers
- * that turn a null pointer into an exception, and only while a guard is open.
+ * refuse fail too. An rlimit or a preloaded malloc refuses every caller, and many crash on a null
+ * pointer; an rlimit also counts the stacks of idle threads. Blocking the caller keeps its memory
+ * and can hang the process. So the hook_*.c files put the gate in front of a few allocators while a
+ * guard is open, and it refuses only when every native caller on the stack is known to survive that
+ * kind of request (callers.c). Any other request goes through, and the block is stopped afterwards.
+ * The one exception is a request that the kernel would answer by killing the process.
  *
- * Each request is taken off a credit, which is never more than the room below the lowest line.
+ * Each request is taken off a credit, which is never more than the room below the lowest threshold.
  * Frees are not counted, so the credit runs out early. Only then does the gate measure, and before
- * it refuses it has the allocators return what they hold and measures again.
+ * it acts it has the allocators return what they hold and measures again.
  *
- * Only the thread and asyncio task that entered a guard are refused. Small objects are refused
- * last, half a margin past the line, so that the ordinary trip gets there first. Each such refusal
- * leaves some slack, since raising an error takes memory as well.
+ * A refusal is the last resort, since a MemoryError can arise in the middle of any operation and
+ * `except Exception` swallows it. The first request past the threshold only alerts the thread,
+ * which then stops where Ctrl-C would stop it. Requests are refused once they would go a few MiB
+ * further with the alert unanswered: that is one large request, or a loop inside native code.
+ * Each answer grants those few MiB anew, which leaves room to raise the error and to clean up.
  *
- * What can still go wrong: an extension that ignores a failed PyMem_Malloc would crash, as it
- * would on a full machine; and a large block that would never have been touched is refused too.
+ * What can still go wrong: a large block that would never have been touched is refused too.
  */
 #include "core.h"
 
 #include <dlfcn.h>
 #include <errno.h>
 #include <malloc.h>
+#include <unistd.h>
 
 #define LEAST_CREDIT_BYTES (128 * KIB) /* a measurement takes about 10 us */
 #define MOST_CREDIT_BYTES (64 * MIB)
-#define SMALL_BELOW_BYTES (256 * KIB)
-#define IMPORT_REFUSED_FROM_BYTES (32 * MIB)
-#define SLACK_STEP_BYTES MIB
-#define MOST_SLACK_BYTES (6 * MIB)
-#define REFUSALS_IN_A_ROW 64
+#define LEAST_GRACE_BYTES (2 * MIB) /* two of pymalloc's arenas */
+#define SHIELDED_REFUSED_FROM_BYTES (32 * MIB)
+#define ALERT_TURN_COUNT 20000 /* enough to see a handler through that logs a traceback */
+#define GIL_HANDOVER_US 6000   /* a thread that waits for the GIL asks for it after 5 ms */
 
-_Atomic int64_t gate_credit_bytes = NO_LINE;
-_Thread_local int gate_shield_depth;
+_Atomic int64_t gate_credit_bytes = UNLIMITED;
+_Thread_local int gate_shield_depth; /* inside a guard's own code, or a library's import */
+_Thread_local int gate_hook_depth;   /* inside a hook, which has asked the gate already */
 void (*gate_trim_pool)(void);
-pthread_t gate_pool_client;
 
 static void (*tcmalloc_release)(void);
 static int (*jemalloc_control)(const char *, void *, size_t *, void *, size_t);
 static int (*glibc_trim)(size_t);
-static atomic_bool is_arena_refused;
-static pthread_t arena_refused_thread;
-static PyObject *name_key;
+
+/* A library's own threads do not say whom they work for. They are taken to work for a guard's
+   thread only while no other Python thread has been seen to use that library. */
+static enum { NO_CLIENT, ONE_CLIENT, SEVERAL_CLIENTS } pool_clients;
+static pthread_t pool_client;
 
 void gate_init(void) {
-    name_key = PyUnicode_InternFromString("__name__");
     tcmalloc_release = dlsym(RTLD_DEFAULT, "MallocExtension_ReleaseFreeMemory");
     jemalloc_control = dlsym(RTLD_DEFAULT, "mallctl");
     glibc_trim = dlsym(RTLD_DEFAULT, "malloc_trim");
 }
+
+void gate_note_pool_client(void) {
+    if (pool_clients == NO_CLIENT) {
+        pool_client = pthread_self();
+        pool_clients = ONE_CLIENT;
+    } else if (!pthread_equal(pool_client, pthread_self())) {
+        pool_clients = SEVERAL_CLIENTS;
+    }
+}
+
+void gate_forget_pool_client(void) { pool_clients = NO_CLIENT; }
 
 static void trim(void) {
     if (tcmalloc_release) tcmalloc_release();
@@ -60,7 +75,7 @@ static void trim(void) {
 
 /* glibc moves a large block by remapping it. The others copy, so both exist for a moment. */
 int64_t gate_realloc_cost(void *block, size_t size_bytes) {
-    int64_t new_bytes = (int64_t)MIN(size_bytes, (size_t)NO_LINE);
+    int64_t new_bytes = (int64_t)MIN(size_bytes, (size_t)UNLIMITED);
     int64_t old_bytes = block ? (int64_t)malloc_usable_size(block) : 0;
     if (new_bytes <= old_bytes) return 0;
     bool is_copied = tcmalloc_release || jemalloc_control;
@@ -68,130 +83,134 @@ int64_t gate_realloc_cost(void *block, size_t size_bytes) {
 }
 
 /* A running coroutine links a part of itself into its thread's chain of handled exceptions. */
-static bool is_task_running(const Slot *slot) {
+static bool is_task_running(const Slot *slot, const PyThreadState *state) {
     if (!slot->task_start) return true;
-    for (_PyErr_StackItem *item = slot->thread_state->exc_info; item; item = item->previous_item)
+    for (_PyErr_StackItem *item = state->exc_info; item; item = item->previous_item)
         if ((const char *)item >= slot->task_start && (const char *)item < slot->task_end)
             return true;
     return false;
 }
 
-static bool is_callers(const Slot *slot, RequestKind kind) {
-    if (!slot->is_open || !slot->is_gated) return false;
-    if (pthread_equal(slot->thread, pthread_self())) return is_task_running(slot);
-    return kind == REQUEST_FOR_POOL && !PyGILState_GetThisThreadState() &&
-           pthread_equal(slot->thread, gate_pool_client);
-}
-
-/* The caller's guard with the lowest line; of equals, the innermost. */
-static Slot *callers_slot(RequestKind kind) {
+/* The gated guard with the lowest threshold among those that the calling code runs in. Call it
+   locked. */
+Slot *gate_callers_slot(Kind kind) {
+    PyThreadState *state = PyGILState_GetThisThreadState();
+    if (!state && (kind != KIND_POOL || pool_clients != ONE_CLIENT)) return NULL;
+    pthread_t thread = state ? pthread_self() : pool_client;
     Slot *lowest = NULL;
-    for (Slot *slot = ledger.slots; slot < ledger.slots + ledger.slot_end; slot++) {
-        if (!is_callers(slot, kind)) continue;
-        if (!lowest || slot_line(slot) < slot_line(lowest) ||
-            (slot_line(slot) == slot_line(lowest) && slot->serial > lowest->serial))
-            lowest = slot;
+    for EACH_SLOT(slot) {
+        if (!slot->is_gated || !pthread_equal(slot->thread, thread)) continue;
+        if (state && !is_task_running(slot, state)) continue;
+        if (!lowest || slot_threshold(slot) < slot_threshold(lowest)) lowest = slot;
     }
     return lowest;
 }
 
-/* An error raised in these would skip a guard's __exit__, and leave it open. The lookup allocates
-   nothing. */
-static bool is_at_an_edge(void) {
-    PyObject *globals = PyGILState_Check() ? PyEval_GetGlobals() : NULL;
-    PyObject *name = globals ? PyDict_GetItem(globals, name_key) : NULL;
-    if (!name || !PyUnicode_CheckExact(name) || !PyUnicode_IS_COMPACT_ASCII(name)) return false;
-    const char *text = PyUnicode_DATA(name);
-    return !strcmp(text, "contextlib") || !strcmp(text, "memguard._guard.guard") ||
-           !strcmp(text, "memguard._guard.delivery") || !strcmp(text, "memguard._resize.attempts");
+/* Whether the use passes `limit_bytes` once this request is touched, and with a large one, the
+   large blocks that were granted before it. */
+static bool passes(int64_t limit_bytes, int64_t used_bytes, int64_t cost_bytes, Kind kind) {
+    int64_t room_bytes = limit_bytes - used_bytes - cost_bytes;
+    bool is_large = cost_bytes >= LARGE_FROM_BYTES && kind != KIND_ARENA;
+    return room_bytes < 0 || (is_large && untouched_bytes(room_bytes) > room_bytes);
 }
 
-static bool is_small(int64_t cost_bytes, RequestKind kind) {
-    return kind == REQUEST_ARENA || cost_bytes < SMALL_BELOW_BYTES;
-}
-
-/* The room that would be left below the slot's line; negative if the request does not fit. */
-static int64_t room_after(const Slot *slot, int64_t used_bytes, int64_t cost_bytes,
-                          RequestKind kind) {
-    int64_t line_bytes = slot_line(slot);
+/* The slot that the request would take past its threshold, if any. */
+static Slot *overrun_slot(int64_t used_bytes, int64_t cost_bytes, Kind kind) {
+    Slot *slot = gate_callers_slot(kind);
+    if (!slot || !passes(slot_threshold(slot), used_bytes, cost_bytes, kind)) return NULL;
     /* A library that fails halfway through its import is broken for good. */
-    if (gate_shield_depth && cost_bytes < IMPORT_REFUSED_FROM_BYTES)
-        line_bytes = ledger.system_line_bytes;
-    int64_t room_bytes = line_bytes - used_bytes - cost_bytes;
-    if (is_small(cost_bytes, kind)) return room_bytes + slot->margin_bytes / 2 + slot->slack_bytes;
-    return room_bytes < 0 ? room_bytes : room_bytes - untouched_bytes(room_bytes);
+    bool is_spared = gate_shield_depth > slot->shield_depth &&
+                     cost_bytes < SHIELDED_REFUSED_FROM_BYTES &&
+                     used_bytes + cost_bytes < ledger.fatal_bytes;
+    return is_spared ? NULL : slot;
 }
 
-static void note_refusal(Slot *slot, int64_t used_bytes, int64_t cost_bytes, RequestKind kind) {
-    if (!slot->refused_bytes) {
-        slot->refused_bytes = MAX(cost_bytes, 1);
-        slot->used_at_refusal_bytes = used_bytes;
-        supervisor_wake();
-    }
-    if (is_small(cost_bytes, kind))
-        slot->slack_bytes = MIN(slot->slack_bytes + SLACK_STEP_BYTES, MOST_SLACK_BYTES);
+static bool is_past_grace(const Slot *slot, int64_t used_bytes, int64_t cost_bytes, Kind kind) {
+    int64_t start_bytes = slot->alerted_at_bytes ? slot->alerted_at_bytes : used_bytes;
+    int64_t grace_bytes = MAX(slot->margin_bytes * 2 / 3, LEAST_GRACE_BYTES);
+    return passes(MAX(start_bytes, slot_threshold(slot)) + grace_bytes, used_bytes, cost_bytes, kind);
 }
 
 static void renew_credit(int64_t used_bytes) {
-    int64_t room_bytes = NO_LINE;
-    for (Slot *slot = ledger.slots; slot < ledger.slots + ledger.slot_end; slot++)
-        if (slot->is_open && slot->is_gated)
-            room_bytes = MIN(room_bytes, slot_line(slot) - used_bytes);
+    int64_t room_bytes = UNLIMITED;
+    for EACH_SLOT(slot)
+        if (slot->is_gated) room_bytes = MIN(room_bytes, slot_threshold(slot) - used_bytes);
     if (room_bytes > 0) room_bytes -= untouched_bytes(room_bytes - MOST_CREDIT_BYTES);
     gate_credit_bytes = MIN(MAX(room_bytes, LEAST_CREDIT_BYTES), MOST_CREDIT_BYTES);
 }
 
-bool gate_decide(int64_t cost_bytes, RequestKind kind) {
-    int saved_errno = errno;
+/* Only the main thread can be made to look at once. Another is reached by the poller, so it waits
+   until that has asked for the GIL, and then hands the GIL over at its next chance. */
+static void alert(void) {
+    watchers_wake();
+    if (!prod_main_thread(ALERT_TURN_COUNT) && PyGILState_Check()) usleep(GIL_HANDOVER_US);
+}
+
+/* Whether this request of the slot's may be refused. Call it locked. Finding the callers takes the
+   loader's lock, so the ledger's is let go meanwhile, and the slot may close. */
+bool gate_callers_survive(const Slot *slot, Kind kind) {
+    /* Code that has let go of the GIL cannot set an error, and some of it tries to. */
+    if (kind & (KIND_OBJECT | KIND_SMALL_OBJECT | KIND_RESIZE) && !PyGILState_Check()) return false;
+    Boundary boundary = slot->boundary;
+    bool is_own_thread = pthread_equal(slot->thread, pthread_self());
+    ledger_unlock();
+    bool survive = callers_within(is_own_thread ? &boundary : NULL, kind).kinds & kind;
+    ledger_lock();
+    return survive;
+}
+
+static int64_t use_after_trim(void) {
+    ledger_unlock();
+    trim();
+    ledger_lock();
+    ledger_recheck_others();
+    return ledger_measure();
+}
+
+static bool admits_measured(int64_t cost_bytes, Kind kind) {
     ledger_lock();
     if (cost_bytes >= MOST_CREDIT_BYTES) ledger_recheck_others();
     int64_t used_bytes = ledger_measure();
-    Slot *slot = kind == REQUEST_UNREFUSABLE ? NULL : callers_slot(kind);
-    if (slot && room_after(slot, used_bytes, cost_bytes, kind) < 0 &&
-        slot->slack_bytes < MOST_SLACK_BYTES) {
-        ledger_unlock();
-        trim();
-        ledger_lock();
-        ledger_recheck_others();
-        used_bytes = ledger_measure();
-        slot = callers_slot(kind);
+    Slot *slot = overrun_slot(used_bytes, cost_bytes, kind);
+    bool is_news = false, is_refused = false;
+    if (slot) {
+        bool is_crossing = !slot->alerted_at_bytes && used_bytes < slot_threshold(slot) + MIB;
+        bool is_due = kind && is_past_grace(slot, used_bytes, cost_bytes, kind);
+        bool may_refuse = is_due && (used_bytes + cost_bytes > ledger.fatal_bytes ||
+                                     gate_callers_survive(slot, kind));
+        /* A trim is slow, so it is not repeated at each request of a caller that cannot be stopped. */
+        if (is_crossing || may_refuse) used_bytes = use_after_trim();
+        if ((slot = overrun_slot(used_bytes, cost_bytes, kind))) {
+            is_news = !slot->alerted_at_bytes;
+            is_refused = may_refuse && is_past_grace(slot, used_bytes, cost_bytes, kind);
+            if (is_news || is_refused || (is_due && !may_refuse)) slot->alerted_at_bytes = used_bytes;
+        }
     }
-    bool is_admitted = !slot || room_after(slot, used_bytes, cost_bytes, kind) >= 0 ||
-                       (is_small(cost_bytes, kind) && is_at_an_edge());
-    if (is_admitted) {
-        ledger.claimed_bytes = used_bytes + cost_bytes;
-        renew_credit(used_bytes + cost_bytes);
-    } else {
-        note_refusal(slot, used_bytes, cost_bytes, kind);
-        gate_credit_bytes = 0;
+    if (is_refused && !slot->refusal_count++) {
+        slot->refused_bytes = cost_bytes;
+        slot->used_at_refusal_bytes = used_bytes;
     }
-    if (kind == REQUEST_ARENA) {
-        arena_refused_thread = pthread_self();
-        is_arena_refused = !is_admitted;
-    }
+    if (!is_refused) ledger.claimed_bytes = ledger.own_bytes + cost_bytes;
+    renew_credit(used_bytes + (is_refused ? 0 : cost_bytes));
     ledger_unlock();
-    errno = is_admitted ? saved_errno : ENOMEM;
-    return is_admitted;
+    if (is_news || is_refused) alert();
+    return !is_refused;
 }
 
-/* pymalloc follows a refused arena with a raw request for the one object, and that must fail too.
-   Now and then one is let through: CPython retries forever while it unwinds. */
-bool gate_refuses_small_object(int64_t cost_bytes) {
-    static unsigned refusal_count;
-    if (!atomic_load_explicit(&is_arena_refused, memory_order_relaxed) ||
-        !pthread_equal(arena_refused_thread, pthread_self())) {
-        gate_admits((size_t)cost_bytes, REQUEST_UNREFUSABLE);
-        return false;
-    }
-    is_arena_refused = false;
-    return ++refusal_count % REFUSALS_IN_A_ROW != 0;
+bool gate_decide(int64_t cost_bytes, Kind kind) {
+    if (gate_hook_depth) return true;
+    int saved_errno = errno;
+    bool (*rehearsal)(Kind) = gate_rehearsal;
+    bool is_admitted = rehearsal ? rehearsal(kind) : admits_measured(cost_bytes, kind);
+    errno = is_admitted ? saved_errno : ENOMEM;
+    return is_admitted;
 }
 
 /* For hooks that are put in only after a trip: is this the guard's thread, or a library's own? */
 bool gate_is_stopping_this_thread(void) {
     if (!PyGILState_GetThisThreadState()) return true;
     ledger_lock();
-    bool is_guarded = callers_slot(REQUEST_BLOCK) != NULL;
+    bool is_guarded = gate_callers_slot(KIND_OBJECT) != NULL;
     ledger_unlock();
     return is_guarded;
 }

@@ -25,17 +25,25 @@ static Allocator *hooked, original;
 
 static bool admits(size_t size_bytes) {
     bool is_tiny = size_bytes < (size_t)REFUSED_FROM_BYTES;
-    return gate_admits(size_bytes, is_tiny ? REQUEST_UNREFUSABLE : REQUEST_BLOCK);
+    return gate_admits(size_bytes, is_tiny ? KIND_COUNTED : KIND_ARRAY);
 }
 
+/* From NumPy 2.5 the handler calls CPython's raw allocator, which must not ask the gate again. */
+#define PASSED_ON(block, call)                                                                    \
+    gate_hook_depth++;                                                                            \
+    void *block = call;                                                                           \
+    gate_hook_depth--
+
 static void *gated_malloc(void *context, size_t size_bytes) {
-    void *block = admits(size_bytes) ? original.malloc(context, size_bytes) : NULL;
+    if (!admits(size_bytes)) return NULL;
+    PASSED_ON(block, original.malloc(context, size_bytes));
     untouched_add(block, size_bytes);
     return block;
 }
 
 static void *gated_calloc(void *context, size_t count, size_t item_bytes) {
-    void *block = admits(count * item_bytes) ? original.calloc(context, count, item_bytes) : NULL;
+    if (!admits(count * item_bytes)) return NULL;
+    PASSED_ON(block, original.calloc(context, count, item_bytes));
     untouched_add(block, count * item_bytes);
     return block;
 }
@@ -43,7 +51,8 @@ static void *gated_calloc(void *context, size_t count, size_t item_bytes) {
 /* Never refused: pandas' hash tables ignore a failed resize, and write past the end. */
 static void *counted_realloc(void *context, void *block, size_t size_bytes) {
     untouched_remove(block);
-    return original.realloc(context, block, size_bytes);
+    PASSED_ON(moved, original.realloc(context, block, size_bytes));
+    return moved;
 }
 
 static void counted_free(void *context, void *block, size_t size_bytes) {
@@ -57,9 +66,9 @@ bool hook_numpy(bool on, void *handler) {
         original = *hooked;
         *hooked = (Allocator){original.context, gated_malloc, gated_calloc, counted_realloc,
                               counted_free};
-    } else if (!on && hooked) {
-        if (hooked->malloc == gated_malloc) *hooked = original;
+    } else if (!on && hooked && hooked->malloc == gated_malloc) { /* else it is behind another's */
+        *hooked = original;
         hooked = NULL;
     }
-    return hooked != NULL;
+    return on && hooked;
 }

@@ -32,9 +32,9 @@ static uintptr_t failing_get_next(void *first, void *second, void *third, void *
 /* The search takes some tens of milliseconds, too long to leave until a trip. */
 bool tensorflow_is_known(void) {
 #ifdef __x86_64__
-    if (!get_next) get_next = library_symbol("libtensorflow_framework.so", GET_NEXT);
+    if (!get_next) get_next = library_symbol("*/libtensorflow_framework.so*", GET_NEXT);
     if (get_next && !site_count)
-        site_count = find_sites("libtensorflow_", GET_NEXT, sites, SITE_CAPACITY);
+        site_count = find_sites("*/libtensorflow_*", GET_NEXT, sites, SITE_CAPACITY);
 #endif
     return site_count > 0;
 }

@@ -3,101 +3,23 @@
 
 #include <errno.h>
 
-static Slot *slot_at(PyObject *index) {
-    long number = PyLong_AsLong(index);
-    if (number >= 0 && number < SLOT_COUNT) return &ledger.slots[number];
-    if (!PyErr_Occurred()) PyErr_SetString(PyExc_IndexError, "no such slot");
-    return NULL;
-}
-
-static PyObject *open_slot(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    static uint64_t serial;
-    long long line_bytes, margin_bytes;
-    int is_stopping;
-    PyObject *task;
-    if (!PyArg_ParseTuple(arguments, "LLpO", &line_bytes, &margin_bytes, &is_stopping, &task))
-        return NULL;
-    Slot slot = {.is_open = true, .is_stopping = is_stopping, .serial = ++serial,
-                 .thread = pthread_self(), .thread_state = PyThreadState_Get(),
-                 .line_bytes = line_bytes, .margin_bytes = margin_bytes};
-    if (PyCoro_CheckExact(task)) {
-        slot.task_start = (const char *)task;
-        slot.task_end = slot.task_start + Py_TYPE(task)->tp_basicsize;
-    }
-    ledger_lock();
-    int index = 0;
-    while (index < SLOT_COUNT && ledger.slots[index].is_open) index++;
-    if (index < SLOT_COUNT) {
-        ledger.claimed_bytes = 0;
-        ledger.slots[index] = slot;
-        ledger.slot_end = MAX(ledger.slot_end, index + 1);
-    }
-    ledger_unlock();
-    if (index == SLOT_COUNT)
-        return PyErr_Format(PyExc_RuntimeError, "at most %d guards can be open", SLOT_COUNT);
-    return PyLong_FromLong(index);
-}
-
-static PyObject *change_slot(PyObject *index, void (*change)(Slot *)) {
-    Slot *slot = slot_at(index);
-    if (!slot) return NULL;
-    ledger_lock();
-    change(slot);
-    ledger_unlock();
-    Py_RETURN_NONE;
-}
-
-static void do_arm(Slot *slot) {
-    slot->is_gated = true;
-    gate_credit_bytes = 0;
-}
-static void do_disarm(Slot *slot) { slot->is_gated = false; }
-static void do_hush(Slot *slot) { slot->was_told = true; }
-static void do_close(Slot *slot) {
-    slot->is_open = false;
-    while (ledger.slot_end && !ledger.slots[ledger.slot_end - 1].is_open) ledger.slot_end--;
-}
-
-#define SLOT_FUNCTION(name, change)                                                               \
-    static PyObject *name(PyObject *Py_UNUSED(module), PyObject *index) {                         \
-        return change_slot(index, change);                                                        \
-    }
-SLOT_FUNCTION(arm, do_arm)
-SLOT_FUNCTION(disarm, do_disarm)
-SLOT_FUNCTION(hush, do_hush)
-SLOT_FUNCTION(close_slot, do_close)
-
-static PyObject *slot_state(PyObject *Py_UNUSED(module), PyObject *index) {
-    Slot *slot = slot_at(index);
-    if (!slot) return NULL;
-    ledger_lock();
-    Slot copy = *slot;
-    ledger_unlock();
-    return Py_BuildValue("LLL", (long long)copy.peak_bytes, (long long)copy.refused_bytes,
-                         (long long)copy.used_at_refusal_bytes);
-}
-
 static PyObject *publish(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    long long others_bytes, system_line_bytes;
+    long long others_bytes, system_threshold_bytes, fatal_bytes;
     const char *pids;
     Py_ssize_t pids_bytes;
-    if (!PyArg_ParseTuple(arguments, "LLy#", &others_bytes, &system_line_bytes, &pids, &pids_bytes))
+    if (!PyArg_ParseTuple(arguments, "LLLy#", &others_bytes, &system_threshold_bytes, &fatal_bytes,
+                          &pids, &pids_bytes))
         return NULL;
     if ((size_t)pids_bytes > sizeof ledger.pids) pids_bytes = 0;
     ledger_lock();
     memcpy(ledger.pids, pids, (size_t)pids_bytes);
     ledger.pid_count = (int)((size_t)pids_bytes / sizeof(int));
     ledger.others_bytes = others_bytes;
-    ledger.system_line_bytes = system_line_bytes;
+    ledger.system_threshold_bytes = system_threshold_bytes;
+    ledger.fatal_bytes = fatal_bytes;
+    ledger_measure();
     ledger_unlock();
     Py_RETURN_NONE;
-}
-
-static PyObject *measure(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
-    ledger_lock();
-    int64_t used_bytes = ledger_measure();
-    ledger_unlock();
-    return PyLong_FromLongLong(used_bytes);
 }
 
 static PyObject *start(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
@@ -111,22 +33,22 @@ static PyObject *stop(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
     watchdog_stop();
     Py_END_ALLOW_THREADS
     untouched_clear();
-    gate_credit_bytes = NO_LINE;
+    gate_credit_bytes = UNLIMITED;
     Py_RETURN_NONE;
 }
 
-static PyObject *wait_for_news(PyObject *Py_UNUSED(module), PyObject *timeout) {
-    double timeout_s = PyFloat_AsDouble(timeout);
-    if (PyErr_Occurred()) return NULL;
+static PyObject *wait_for_news(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    unsigned heard_count;
+    double timeout_s;
+    if (!PyArg_ParseTuple(arguments, "Id", &heard_count, &timeout_s)) return NULL;
     Py_BEGIN_ALLOW_THREADS
-    supervisor_wait(timeout_s);
+    heard_count = poller_wait(heard_count, timeout_s);
     Py_END_ALLOW_THREADS
-    Py_RETURN_NONE;
+    return PyLong_FromUnsignedLong(heard_count);
 }
 
 static PyObject *wake(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
-    supervisor_wake();
-    watchdog_nudge();
+    watchers_wake();
     Py_RETURN_NONE;
 }
 
@@ -137,8 +59,22 @@ static PyObject *record_to(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
-static PyObject *shield(PyObject *Py_UNUSED(module), PyObject *step) {
-    gate_shield_depth += PyObject_IsTrue(step) ? 1 : -1;
+static PyObject *list_caller(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const char *files;
+    unsigned kinds;
+    if (!PyArg_ParseTuple(arguments, "zI", &files, &kinds)) return NULL;
+    return PyBool_FromLong(callers_list(files, kinds));
+}
+
+static PyObject *listen(PyObject *Py_UNUSED(module), PyObject *listener) {
+    prod_set_listener(listener);
+    Py_RETURN_NONE;
+}
+
+static PyObject *prod(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    unsigned short turn_count;
+    if (!PyArg_ParseTuple(arguments, "H", &turn_count)) return NULL;
+    prod_main_thread(turn_count);
     Py_RETURN_NONE;
 }
 
@@ -156,10 +92,8 @@ static PyObject *hook(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int on;
     PyObject *detail = Py_None;
     if (!PyArg_ParseTuple(arguments, "sp|O", &name, &on, &detail)) return NULL;
-    if (!strcmp(name, "python")) {
-        if (on) python_header_bytes = detail == Py_True ? 2 * sizeof(size_t) : 0;
-        return PyBool_FromLong(hook_python(on));
-    }
+    if (!strcmp(name, "python"))
+        return PyBool_FromLong(hook_python(on) && python_objects_are_gated());
     if (!strcmp(name, "numpy")) return PyBool_FromLong(hook_numpy(on, numpy_handler(detail)));
     if (!strcmp(name, "torch")) return PyBool_FromLong(hook_torch(on));
     if (!strcmp(name, "pandas")) return PyBool_FromLong(hook_pandas_parser(on));
@@ -184,45 +118,55 @@ static PyObject *set_arrow_floor(PyObject *Py_UNUSED(module), PyObject *size) {
     Py_RETURN_NONE;
 }
 
-static PyObject *is_arrow_cancellable(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
-    return PyBool_FromLong(arrow_handles_sigint());
+static PyObject *cancel_arrow(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    int signal_number;
+    if (!PyArg_ParseTuple(arguments, "i", &signal_number)) return NULL;
+    return PyBool_FromLong(arrow_cancel(signal_number));
 }
 
+#define FASTCALL(function) (PyCFunction)(void (*)(void))function, METH_FASTCALL
+
 static PyMethodDef functions[] = {
-    {"open_slot", open_slot, METH_VARARGS, NULL},
-    {"arm", arm, METH_O, NULL},
-    {"disarm", disarm, METH_O, NULL},
-    {"hush", hush, METH_O, NULL},
-    {"close_slot", close_slot, METH_O, NULL},
-    {"slot_state", slot_state, METH_O, NULL},
     {"publish", publish, METH_VARARGS, NULL},
-    {"measure", measure, METH_NOARGS, NULL},
     {"start", start, METH_NOARGS, NULL},
     {"stop", stop, METH_NOARGS, NULL},
-    {"wait", wait_for_news, METH_O, NULL},
+    {"wait", wait_for_news, METH_VARARGS, NULL},
     {"wake", wake, METH_NOARGS, NULL},
     {"record_to", record_to, METH_VARARGS, NULL},
-    {"shield", shield, METH_O, NULL},
+    {"shielded", FASTCALL(call_shielded), NULL},
+    {"close", FASTCALL(close_block), NULL},
+    {"leave", FASTCALL(leave_block), NULL},
+    {"list_caller", list_caller, METH_VARARGS, NULL},
+    {"spare_method", FASTCALL(spare_method), NULL},
+    {"refuse_nth", refuse_nth, METH_O, NULL},
+    {"listen", listen, METH_O, NULL},
+    {"prod", prod, METH_VARARGS, NULL},
     {"hook", hook, METH_VARARGS, NULL},
     {"knows_tensorflow", knows_tensorflow, METH_NOARGS, NULL},
     {"last_arrow_request", last_arrow_request, METH_NOARGS, NULL},
     {"set_arrow_floor", set_arrow_floor, METH_O, NULL},
-    {"is_arrow_cancellable", is_arrow_cancellable, METH_NOARGS, NULL},
+    {"cancel_arrow", cancel_arrow, METH_VARARGS, NULL},
     {"summarize_chunk", summarize_chunk, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 
 /* Runs before Python does in a forked child, which allocates before its own fork handlers run. */
 static void forget_in_child(void) {
-    ledger_reset();
+    ledger_forget();
     watchdog_forget();
-    gate_credit_bytes = NO_LINE;
+    gate_credit_bytes = UNLIMITED;
 }
 
 PyMODINIT_FUNC PyInit__core(void) {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "memguard._core",
                                      .m_size = -1, .m_methods = functions};
     gate_init();
+    callers_init();
     pthread_atfork(NULL, NULL, forget_in_child);
-    return PyModule_Create(&definition);
+    PyObject *module = PyModule_Create(&definition);
+    if (module && PyModule_AddType(module, &SlotType)) Py_CLEAR(module);
+#ifdef Py_GIL_DISABLED
+    if (module) PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
+#endif
+    return module;
 }

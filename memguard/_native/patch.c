@@ -2,6 +2,7 @@
 #include "core.h"
 
 #include <dlfcn.h>
+#include <fnmatch.h>
 #include <link.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -17,9 +18,9 @@ static uintptr_t page_of(uintptr_t address) {
     return address & ~((uintptr_t)sysconf(_SC_PAGESIZE) - 1);
 }
 
-static bool is_named(const struct dl_phdr_info *object, const char *prefix) {
-    const char *slash = strrchr(object->dlpi_name, '/');
-    return slash && strncmp(slash + 1, prefix, strlen(prefix)) == 0;
+/* A path matches itself too, whatever characters it holds. */
+static bool is_named(const struct dl_phdr_info *object, const char *pattern) {
+    return !strcmp(pattern, object->dlpi_name) || !fnmatch(pattern, object->dlpi_name, 0);
 }
 
 /* The loader protects whole pages only, so the tail of the range stays writable. */
@@ -74,7 +75,7 @@ static int search_object(struct dl_phdr_info *object, size_t Py_UNUSED(size), vo
     return 0;
 }
 
-/* Where the libraries whose file name starts with `library` hold the address of `symbol`. */
+/* Where the libraries that match `library` hold the address of `symbol`. */
 int find_sites(const char *library, const char *symbol, Site *sites, int capacity) {
     Search search = {.library = library, .symbol = symbol, .sites = sites, .capacity = capacity};
     dl_iterate_phdr(search_object, &search);
@@ -122,13 +123,14 @@ bool write_sites(const Site *sites, int count, void *expected, void *value) {
 }
 
 /* Put `hook` in front of whatever the site calls now, which may be a profiler's own hook. */
-bool site_hook(Site site, void *hook, void **original) {
+bool site_hook(Site site, void *hook, void **next) {
     if (!site.address) return false;
     if (*site.address == hook) return true;
-    *original = *site.address;
-    return write_sites(&site, 1, *original, hook);
+    *next = *site.address;
+    return write_sites(&site, 1, *next, hook);
 }
 
-void site_unhook(Site site, void *hook, void *original) {
-    if (site.address) write_sites(&site, 1, hook, original);
+/* False if another hook has been put in front of ours, which must then stay. */
+bool site_unhook(Site site, void *hook, void *next) {
+    return site.address && *site.address == hook && write_sites(&site, 1, hook, next);
 }

@@ -1,4 +1,4 @@
-/* A thread that measures whoever holds the GIL, and wakes the Python supervisor at a line. */
+/* A thread that measures whoever holds the GIL, and wakes the Python poller at a threshold. */
 #include "core.h"
 
 #include <errno.h>
@@ -16,24 +16,29 @@
 static pthread_t thread;
 static bool is_running;
 static atomic_bool should_stop;
-static atomic_int watchdog_bell, supervisor_bell;
+static atomic_uint watchdog_bell, poller_bell; /* each counts how often it has rung */
 static int record_descriptor = -1, record_offset;
 static int64_t recorded_bytes;
 
-static void ring(atomic_int *bell) {
-    *bell = 1;
-    syscall(SYS_futex, bell, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+static void ring(atomic_uint *bell) {
+    ++*bell;
+    syscall(SYS_futex, bell, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
 }
 
-static void await(atomic_int *bell, double timeout_s) {
+static unsigned await(atomic_uint *bell, unsigned heard_count, double timeout_s) {
     struct timespec timeout = {(time_t)timeout_s, (long)((timeout_s - (time_t)timeout_s) * 1e9)};
-    syscall(SYS_futex, bell, FUTEX_WAIT_PRIVATE, 0, &timeout, NULL, 0);
-    *bell = 0;
+    syscall(SYS_futex, bell, FUTEX_WAIT_PRIVATE, heard_count, &timeout, NULL, 0);
+    return *bell;
 }
 
-void supervisor_wake(void) { ring(&supervisor_bell); }
-void supervisor_wait(double timeout_s) { await(&supervisor_bell, timeout_s); }
-void watchdog_nudge(void) { ring(&watchdog_bell); }
+void watchers_wake(void) {
+    ring(&poller_bell);
+    ring(&watchdog_bell);
+}
+
+unsigned poller_wait(unsigned heard_count, double timeout_s) {
+    return await(&poller_bell, heard_count, timeout_s);
+}
 
 /* Python cannot say this: the stuck call may hold the GIL until the process is killed. */
 static void tell_stuck(int64_t used_bytes) {
@@ -58,27 +63,26 @@ static void record(int64_t used_bytes) {
         recorded_bytes = used_bytes;
 }
 
-/* One reading. Returns the room left below the lowest line. */
+/* One reading. Returns the room left below the lowest threshold. */
 static int64_t look(void) {
     bool is_stuck = false, is_news = false;
     ledger_lock();
-    int64_t used_bytes = ledger_measure(), room_bytes = NO_LINE;
-    for (Slot *slot = ledger.slots; slot < ledger.slots + ledger.slot_end; slot++) {
-        if (!slot->is_open) continue;
-        bool is_over = used_bytes >= slot_line(slot);
-        if (!is_over || !slot->was_crossed)
-            slot->own_at_line_bytes = slot_line(slot) - ledger.others_bytes;
-        is_news |= is_over && !slot->was_crossed;
-        slot->was_crossed = is_over;
+    int64_t used_bytes = ledger_measure(), room_bytes = UNLIMITED;
+    for EACH_SLOT(slot) {
+        bool is_over = used_bytes >= slot_threshold(slot);
+        if (!is_over || !slot->was_over)
+            slot->own_at_threshold_bytes = slot_threshold(slot) - ledger.others_bytes;
+        is_news |= is_over && !slot->was_over;
+        slot->was_over = is_over;
         if (!slot->is_stopping) continue;
-        room_bytes = MIN(room_bytes, slot_line(slot) - used_bytes);
-        if (!slot->was_told && ledger.own_bytes > slot->own_at_line_bytes + STUCK_AFTER_BYTES &&
-            ledger.own_bytes > ledger.others_bytes)
-            is_stuck = slot->was_told = true;
+        room_bytes = MIN(room_bytes, slot_threshold(slot) - used_bytes);
+        if (!slot->was_told_stuck && ledger.own_bytes > ledger.others_bytes &&
+            ledger.own_bytes > slot->own_at_threshold_bytes + STUCK_AFTER_BYTES)
+            is_stuck = slot->was_told_stuck = true;
     }
     if (room_bytes < gate_credit_bytes) gate_credit_bytes = MAX(room_bytes, 0);
     ledger_unlock();
-    if (is_news) supervisor_wake();
+    if (is_news) ring(&poller_bell);
     if (is_stuck) tell_stuck(used_bytes);
     record(used_bytes);
     return room_bytes;
@@ -87,16 +91,17 @@ static int64_t look(void) {
 static void *watch(void *unused) {
     double sleep_s = SHORTEST_SLEEP_S, longest_s = LONGEST_SLEEP_S;
     int64_t room_before_bytes = 0;
-    for (;;) {
-        await(&watchdog_bell, sleep_s);
-        if (should_stop) return unused;
+    for (unsigned heard_count = watchdog_bell; !should_stop;) {
+        heard_count = await(&watchdog_bell, heard_count, sleep_s);
+        if (should_stop) break;
         int64_t room_bytes = look();
-        bool is_idle = room_bytes < NO_LINE && llabs(room_bytes - room_before_bytes) < 4 * MIB;
+        bool is_idle = room_bytes < UNLIMITED && llabs(room_bytes - room_before_bytes) < 4 * MIB;
         longest_s = is_idle ? MIN(1.2 * longest_s, LONGEST_IDLE_SLEEP_S) : LONGEST_SLEEP_S;
         room_before_bytes = room_bytes;
         sleep_s = (double)room_bytes / FASTEST_GROWTH_BYTES_PER_S;
         sleep_s = MIN(MAX(sleep_s, SHORTEST_SLEEP_S), longest_s);
     }
+    return unused;
 }
 
 /* Returns 0 or an errno. */
@@ -106,7 +111,6 @@ int watchdog_start(void) {
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     should_stop = false;
-    watchdog_bell = supervisor_bell = 0;
     int error = pthread_create(&thread, NULL, watch, NULL);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     is_running = !error;

@@ -5,6 +5,8 @@ from __future__ import annotations
 import linecache
 import os
 import re
+import sys
+import threading
 import traceback
 from collections.abc import Iterator
 from types import FrameType, TracebackType
@@ -55,6 +57,18 @@ def stack(frame: FrameType | None) -> Iterator[FrameType]:
     while frame is not None:
         yield frame
         frame = frame.f_back
+
+
+def module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def frame_of(thread_id: int) -> FrameType | None:
+    """None also without the GIL, where a running thread's frames cannot be read safely."""
+    if thread_id == threading.get_ident():
+        return sys._getframe(1)
+    has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
+    return sys._current_frames().get(thread_id) if has_gil else None
 
 
 def place_in_stack(frame: FrameType | None) -> Place | None:

@@ -45,7 +45,7 @@ def folder() -> str:
 
 
 class RecordFile:
-    """This process's record. `descriptor` is negative if it could not be made."""
+    """This process's record. `descriptor` is negative if it could not be opened."""
 
     _has_pruned = False
 
@@ -53,6 +53,8 @@ class RecordFile:
         self._path = os.path.join(folder(), f"{os.getpid()}-{os.urandom(4).hex()}.json")
         self._length = 0
         self.descriptor = -1
+
+    def open(self) -> None:
         with suppress(OSError):
             self.descriptor = self._create()
             if sys.platform != "win32":
@@ -77,12 +79,11 @@ class RecordFile:
             os.write(self.descriptor, content.ljust(self._length))
 
     def close(self, *, remove: bool) -> None:
-        descriptor, self.descriptor = self.descriptor, -1
-        if descriptor < 0:
-            return
+        """If interrupted, it may be called again."""
         if remove and sys.platform != "win32":
             forget(self._path)  # while it is still locked, so that no one takes it for a death
         with suppress(OSError):
+            descriptor, self.descriptor = self.descriptor, -1
             os.close(descriptor)
         if remove and sys.platform == "win32":
             forget(self._path)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from types import TracebackType
+from types import FrameType, TracebackType
 from typing import Generic, TypeVar
 
 from memguard._errors import BudgetExceeded
+from memguard._guard.edges import Block, uninterrupted
 from memguard._guard.guard import Guard
 from memguard._host.budget import Budget, resolve_budget
 from memguard._host.tree import tree_use_bytes
@@ -30,7 +31,7 @@ class Downsized(Generic[_Value]):
     attempts: tuple[AttemptRecord, ...]
 
 
-class Attempt:
+class Attempt(Block):
     """One turn of `memguard.attempts`. Enter it, and build with its `sizes`."""
 
     __module__ = "memguard"
@@ -41,22 +42,30 @@ class Attempt:
         self._retries, self._guard = retries, Guard(budget)
         self._has_ended = self._has_failed = False
 
-    def __enter__(self) -> Attempt:
+    def _open(self, caller: FrameType) -> None:
         try:
-            self._guard.__enter__()
+            self._guard._open(caller)
         except BudgetExceeded as error:
             if self.number == 1:
                 raise
             why = "what the failed attempts left behind fills the budget. Build inside a function."
             raise self._retries.giving_up(error, why) from error
-        return self
 
-    def __exit__(
-        self, kind: object, error: BaseException | None, trace: TracebackType | None
+    @uninterrupted
+    def _close(self) -> None:
+        self._guard._close()
+        super()._close()
+
+    @uninterrupted
+    def _conclude(
+        self,
+        error: BaseException | None,
+        trace: TracebackType | None,
+        interruption: BaseException | None,
     ) -> bool:
         guard, stop = self._guard, None
         try:
-            guard.__exit__(kind, error, trace)
+            guard._conclude(error, trace, interruption)
         except BudgetExceeded as raised:
             stop = raised
         self._has_ended, failure = True, stop or error

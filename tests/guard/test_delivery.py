@@ -2,25 +2,7 @@
 
 import pytest
 from support import run_python
-
-GROW = """
-import asyncio, contextlib, signal, threading, time
-from memguard import BudgetExceeded, guard
-def grow(count=600):
-    rows = []
-    for _ in range(count):
-        rows.append(b"x" * MIB)
-        time.sleep(0.0005)
-    return rows
-@contextlib.contextmanager
-def stops():
-    try:
-        yield
-    except BudgetExceeded:
-        report(stopped=True)
-    else:
-        raise AssertionError("not stopped")
-"""
+from workloads import GROW
 
 CASES = {
     "swallowed_trip_is_raised_at_exit": """
@@ -120,6 +102,41 @@ CASES = {
         except BudgetExceeded as error:
             report(stopped="already exceeded" in str(error))
     """,
+    "in_a_handler_that_keeps_growing": """
+        with stops(), guard("+50MB", gate=GATE) as g:
+            try: grow()
+            except BaseException: grow()
+        report(late=g.peak > g.budget + 100 * MIB)
+    """,
+    "once_while_another_thread_grows": """
+        done, other = [], threading.Thread(target=grow, args=(200,))
+        with stops(), guard("+50MB", gate=GATE):
+            try:
+                other.start()
+                time.sleep(60)
+            finally:
+                other.join()
+                done.append(True)
+        assert done
+    """,
+    "when_a_library_raises_it_anew": """
+        with stops(), guard("+50MB", gate=False):
+            try: grow()
+            except KeyboardInterrupt: raise KeyboardInterrupt from None
+    """,
+    "when_a_library_exits_on_it": """
+        with stops(), guard("+50MB", gate=False):
+            try: grow()
+            except KeyboardInterrupt: raise SystemExit(1)
+    """,
+    "across_a_yield_on_another_thread": """
+        def rows():
+            with guard("+50MB", gate=False): yield from range(9)
+        def run():
+            with stops():
+                for _ in rows(): grow()
+        thread = threading.Thread(target=run); thread.start(); thread.join()
+    """,
     "by_check": """
         with stops(), guard("+50MB", gate=False) as g:
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGURG])
@@ -167,22 +184,6 @@ def test_a_pytest_fixture_can_hold_a_guard(tmp_path):
     outcome = run_python("import pytest; pytest.main(['-q', 'test_it.py'])", cwd=tmp_path)
     assert "1 failed, 1 passed" in outcome.stdout
     assert "BudgetExceeded" in outcome.stdout
-
-
-def test_only_children_started_inside_are_ended():
-    facts = run_python(
-        GROW
-        + """
-import subprocess
-before = subprocess.Popen(["sleep", "60"])
-with stops(), guard("+50MB"):
-    inside = subprocess.Popen(["sleep", "60"])
-    grow()
-report(before=before.poll(), inside=inside.wait(5))
-before.kill()
-"""
-    ).facts
-    assert (facts["before"], facts["inside"]) == (None, -9)
 
 
 def test_a_forked_child_has_no_guard_and_can_make_its_own():

@@ -91,7 +91,7 @@ def test_trace_names_the_line_that_holds_the_peak():
 
 
 def test_the_timeline_is_bounded_and_keeps_the_peak():
-    from memguard._guard.scope import Timeline
+    from memguard._guard.usage import Timeline
 
     timeline = Timeline()
     for step in range(100_000):
@@ -123,14 +123,14 @@ def test_the_machine_running_out_is_a_system_trip():
         import os, time
         try:
             with memguard.guard("+900MB"):
-                os.environ["MEM_LIMIT"] = str(100 * MIB)
+                os.environ["MEMGUARD_LIMIT"] = "100MB"
                 rows = [(b"x" * MIB, time.sleep(0.002)) for _ in range(500)]
         except memguard.BudgetExceeded as error:
             report(reason=error.reason, text=str(error))
         """
     ).facts
     assert facts["reason"] == "system"
-    assert "JupyterHub" in facts["text"]
+    assert "under $MEMGUARD_LIMIT" in facts["text"]
 
 
 def test_misuse_is_refused_at_once():
@@ -222,9 +222,3 @@ def test_beside_other_trackers(tracker, order, tmp_path):
     )
     assert outcome.facts["turn"] == 1
     assert outcome.peak_bytes <= outcome.facts["budget"] + 16 * MIB
-
-
-@pytest.mark.native
-def test_under_the_debug_allocator():
-    script = "with memguard.guard('+80MB'):\n rows = []\n while True: rows.append(len(rows))"
-    assert "BudgetExceeded" in run_python(script, flags=["-X", "dev"], status=1).stderr

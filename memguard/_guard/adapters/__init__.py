@@ -23,6 +23,7 @@ ADAPTERS = {
     "pyarrow": Entry("arrow", "Arrow", "Arrow's large buffers and its CSV reader"),
     "pyarrow.acero": Entry("joins", "ArrowJoin", "joins that multiply rows", needs_core=False),
     "polars": Entry("joins", "PolarsJoin", "joins that multiply rows", needs_core=False),
+    "datasets": Entry("datasets_map", "DatasetsMap", "the clean-up of map", needs_core=False),
     "tensorflow": Entry("tf_data", "TfData", "tf.data's buffers"),
     "tokenizers": Entry("tokenizer", "Tokenizers", "encoding and training", needs_core=False),
     "sentencepiece": Entry("sentence_piece", "SentencePiece", "training", needs_core=False),
@@ -44,16 +45,17 @@ class Adapter:
         """Called now and then, since a profiler may have replaced a hook."""
 
     def interrupt(self, scope: Scope) -> None:
-        """Called again and again, on the supervisor's thread, while a trip is under way."""
+        """Called again and again, on the poller's thread, while a trip is under way."""
 
     def resume(self) -> None:
         """Called when a block that tripped has ended."""
 
     def remove(self) -> None:
         while self._patches:
-            owner, name, original, replacement = self._patches.pop()
+            owner, name, original, replacement = self._patches[-1]
             if vars(owner).get(name) is replacement:
                 setattr(owner, name, original)
+            self._patches.pop()
 
     def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         """Until `remove`, have calls of a method go to `wrapper(original, ...)`."""
@@ -66,5 +68,5 @@ class Adapter:
             return wrapper(function, *arguments, **keywords)
 
         replacement = staticmethod(wrapped) if isinstance(original, staticmethod) else wrapped
-        setattr(owner, name, replacement)
         self._patches.append((owner, name, original, replacement))
+        setattr(owner, name, replacement)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import signal
-import threading
 from typing import Any
 
 from memguard._guard.adapters import Adapter, LibraryChanged
 from memguard._guard.core import core
+from memguard._guard.delivery import tasks
+from memguard._guard.delivery.main_thread import SIGNAL
 from memguard._guard.scope import Scope
 from memguard._sizes import MIB
 
@@ -33,11 +33,8 @@ class Arrow(Adapter):
         return core.last_arrow_request() == _PROBE_BYTES
 
     def interrupt(self, scope: Scope) -> None:
-        # Arrow listens for SIGINT only in calls from the main thread.
-        is_main = scope.thread_id == threading.main_thread().ident
-        if is_main and not scope.was_interrupted and core.is_arrow_cancellable():
-            scope.was_interrupted = True
-            signal.raise_signal(signal.SIGINT)
+        if scope.owner.is_main and SIGNAL and not tasks.is_suspended(scope):
+            core.cancel_arrow(SIGNAL)
 
     def remove(self) -> None:
         core.hook("arrow", False)

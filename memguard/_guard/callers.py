@@ -1,0 +1,92 @@
+"""Tells the gate which native callers survive which kinds of request, from callers.json.
+
+Each entry there is a library. Its `parts` give patterns for its compiled files and the kinds that
+they survive in the `swept` versions, which have been through the crash sweep. Any other version
+keeps only the `promised` kinds, for which its documentation says that a failure becomes an error.
+`crashes_on_ctrl_c` names its Python functions under which no exception may be raised at all.
+
+What is left out has been seen to do harm. NumPy sets an error without the GIL when a small buffer
+fails. Cython frees an item twice when a list comprehension cannot grow. Arrow's joins and group-bys
+go on with a hash table that failed to grow, and loop forever.
+"""
+
+from __future__ import annotations
+
+import functools
+import io
+import json
+import os
+import sys
+from typing import Any, NamedTuple
+
+from memguard._guard.core import core
+
+# In the order of `Kind` in _native/core.h.
+KINDS = (
+    "object",  # a Python object or buffer of 256 KiB or more
+    "resize",  # one that grows in place
+    "arena",  # room for many objects of up to 512 bytes
+    "array",  # NumPy's data
+    "tensor",  # torch's data
+    "parser",  # the buffers of pandas' CSV parser
+    "pool",  # Arrow's buffers of 16 MiB or more
+    "small_object",  # between "arena" and "object" in size
+    "callback",  # no request, but an exception in Python code that the library has called
+)
+
+with open(os.path.join(os.path.dirname(__file__), "callers.json"), "rb") as _file:
+    CALLERS: dict[str, dict[str, Any]] = json.load(_file)["callers"]
+
+CRASHES_ON_CTRL_C = frozenset(
+    tuple(name.split(":"))
+    for entry in CALLERS.values()
+    for name in entry.get("crashes_on_ctrl_c", ())
+)
+PYTHON_VERSION = "{}.{}".format(*sys.version_info) + "t" * ("t" in getattr(sys, "abiflags", ""))
+
+_PROBE_CHARS = 20_000  # too large for pymalloc, so that the request reaches the gate
+
+
+class Trust(NamedTuple):
+    minor_version: str
+    is_swept: bool
+    kinds: frozenset[str]
+
+
+def trust(library: str, version: str) -> Trust:
+    """$MEMGUARD_SWEEPING names the libraries whose installed version the sweep is trying out."""
+    entry, minor_version = CALLERS[library], ".".join(version.split(".")[:2])
+    is_on_trial = library in os.environ.get("MEMGUARD_SWEEPING", "").split(",")
+    is_swept = is_on_trial or minor_version in entry["swept"]
+    survived = frozenset(kind for part in entry["parts"] for kind in part["survives"])
+    return Trust(minor_version, is_swept, survived if is_swept else frozenset(entry["promised"]))
+
+
+@functools.cache
+def list_library(library: str, version: str) -> None:
+    kinds = trust(library, version).kinds
+    for part in CALLERS[library]["parts"]:
+        bits = sum(1 << KINDS.index(kind) for kind in kinds.intersection(part["survives"]))
+        for files in [None, *part["files"]] if library == "python" else part["files"]:
+            core.list_caller(files, bits)
+
+
+def list_python() -> None:
+    list_library("python", PYTHON_VERSION)
+
+
+@functools.cache
+def spare_buffers() -> None:
+    """Keep refusals from the methods of BytesIO and StringIO that lose the content when they fail.
+
+    Call it with the gate in.
+    """
+    text = "x" * _PROBE_CHARS
+    core.spare_method(io.BytesIO(b"x").write, text.encode())
+    core.spare_method(io.BytesIO(b"x").writelines, [text.encode()])
+    core.spare_method(io.StringIO("x").write, text)
+    for name in ("getvalue", "read", "readline", "truncate", "__getstate__", None):
+        stream = io.StringIO()
+        stream.writelines([text, text])
+        stream.seek(0)
+        core.spare_method(getattr(stream, name) if name else stream)

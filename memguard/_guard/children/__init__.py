@@ -1,0 +1,1 @@
+"""Which child processes are a block's, and how they are ended when it trips."""

@@ -1,0 +1,84 @@
+"""Ends the children of a block that has tripped: its own, and the workers that hold the excess."""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+
+import psutil
+
+from memguard._guard import policy
+from memguard._guard.children import births, pools
+from memguard._guard.gauge import Gauge
+from memguard._guard.scope import Scope
+from memguard._guard.usage import others_bytes
+from memguard._host.tree import end_processes
+from memguard._host.usage import process_use
+
+_DEATH_TIMEOUT_S = 2.0
+_TOLERATED_DOUBT_SHARE = 0.25
+
+
+def end_children(scope: Scope, gauge: Gauge) -> None:
+    """Call it again while the trip lasts. Children of the block's clean-up count as workers."""
+    stop = scope.stop
+    if stop is None:
+        return
+    is_first = stop.workers_at_trip_bytes is None
+    at_trip_bytes = stop.workers_at_trip_bytes = stop.workers_at_trip_bytes or {}
+    is_over = gauge.tree.used_bytes >= gauge.threshold_bytes(scope)
+    if gauge.tree.process_count == 1 or not (is_first or is_over):
+        return
+    processes = {process.pid: process for process in gauge.meter.descendants()}
+    doomed: list[psutil.Process] = []
+    groups: dict[int, list[psutil.Process]] = {}
+    for pid, birth in births.known(gauge.meter.states()).items():
+        if pid in processes and is_first and scope.serial in birth.owned_by:
+            doomed.append(processes[pid])
+        elif pid in processes and scope.serial in birth.serves:
+            groups.setdefault(birth.group, []).append(processes[pid])
+    needed_bytes = max(
+        stop.verdict.used_bytes + stop.verdict.requested_bytes, gauge.tree.used_bytes
+    )
+    growth_bytes = needed_bytes - scope.usage.at_entry.used_bytes
+    for group, workers in groups.items():
+        held_bytes = _held_bytes(workers, list(processes), scope)
+        before_bytes = at_trip_bytes.setdefault(group, held_bytes if is_first else 0)
+        if policy.holds_the_excess(held_bytes, growth_bytes, held_bytes - before_bytes):
+            stop.ended_workers_bytes += held_bytes
+            doomed += workers
+    _end([process for process in doomed if _is_alive(process)])
+
+
+def _held_bytes(workers: list[psutil.Process], all_pids: list[int], scope: Scope) -> int:
+    """What these workers add to the use. The kernel is slow to tell, so bounds are tried first."""
+    added_bytes = others_bytes(scope.usage.latest) - others_bytes(scope.usage.at_entry)
+    used_bytes = {pid: process_use(pid).used_bytes for pid in all_pids}
+    theirs_bytes = sum(used_bytes[worker.pid] for worker in workers)
+    most_bytes = max(0, min(added_bytes, theirs_bytes))
+    least_bytes = added_bytes - (sum(used_bytes.values()) - theirs_bytes)
+    if most_bytes - least_bytes <= _TOLERATED_DOUBT_SHARE * most_bytes:
+        return min(most_bytes, max(0, least_bytes))
+    private_bytes = 0
+    for worker in workers:
+        with suppress(psutil.Error):
+            private_bytes += worker.memory_full_info().uss
+    return min(most_bytes, private_bytes)
+
+
+def _end(processes: list[psutil.Process]) -> None:
+    queues = pools.abandon_pools({process.pid for process in processes}) if processes else []
+    end_processes(processes)
+    # Their memory must be back, and their SIGCHLD delivered, before the block ends.
+    deadline = time.monotonic() + _DEATH_TIMEOUT_S
+    while any(map(_is_alive, processes)) and time.monotonic() < deadline:
+        time.sleep(0.001)
+    for inqueue, outqueue in queues:
+        pools.unblock(inqueue, outqueue)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False

@@ -1,0 +1,44 @@
+"""Raises a trip inside the guarded block, and nowhere else.
+
+Inside the block a trip is a KeyboardInterrupt. `except Exception: pass` in a loop would swallow an
+ordinary error and silently lose rows, and Ctrl-C is the one interruption that libraries are written
+to clean up after. The guard turns it into BudgetExceeded at the block's edge.
+
+The main thread is reached by the gate's alert (_native/prod.c) and by a signal (main_thread.py),
+other threads through the interpreter (threads.py), and a suspended asyncio task by cancelling it
+(tasks.py). The poller keeps offering a trip until the block has ended, so declining is always safe.
+moments.py declines wherever raising would do more harm than Ctrl-C, or Ctrl-C is known to do any.
+
+What can still go wrong: like Ctrl-C, a trip may land at any line of the user's, and a thread other
+than the main one gets it only when its blocked call returns.
+"""
+
+from __future__ import annotations
+
+from memguard._guard.delivery import main_thread, tasks, threads
+from memguard._guard.delivery.main_thread import listen
+from memguard._guard.delivery.moments import is_in_our_code
+from memguard._guard.delivery.trip import Trip, raise_if_due, raise_trip
+from memguard._guard.scope import Scope, open_scopes
+
+__all__ = ["Trip", "is_in_our_code", "listen", "offer", "raise_if_due", "raise_trip", "settle"]
+
+
+def offer(scope: Scope) -> None:
+    """From the poller: have the block raise, if this is a good moment."""
+    if not scope.is_open:
+        return
+    if tasks.is_suspended(scope):
+        tasks.offer(scope)
+    elif scope.owner.is_main and main_thread.is_listening():
+        main_thread.offer()
+    else:
+        threads.offer(scope)
+
+
+def settle() -> None:
+    """After a guard has closed: undo what the open ones no longer need."""
+    if not any(scope.stop for scope in open_scopes):
+        threads.stop_watching()
+    if not any(scope.owner.is_main for scope in open_scopes):
+        main_thread.stop_listening()

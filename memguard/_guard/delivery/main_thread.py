@@ -1,0 +1,67 @@
+"""Reaches the main thread by SIGURG.
+
+That signal wakes blocked calls, is ignored by default, and is not the SIGINT that notebooks keep
+resetting.
+"""
+
+from __future__ import annotations
+
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from types import FrameType
+from typing import Any
+
+from memguard._guard.core import WHY_NO_CORE, core
+from memguard._guard.delivery.trip import raise_if_due
+from memguard._guard.scope import open_scopes
+
+SIGNAL = getattr(signal, "SIGURG", None)
+
+_TURNS_PAST_HANDLER = 8
+# Each signal writes a byte to an event loop's wake-up socket, which a long native call would fill.
+_UNHEARD_REPEATED_AFTER_S = 0.25
+
+_handler_before: Any = None
+_unheard_since: float | None = None
+
+
+def listen(on_alert: Callable[[FrameType], bool]) -> None:
+    """Call it on the main thread, when that enters a guard."""
+    global _handler_before, _unheard_since
+    core.listen(on_alert)
+    if SIGNAL and (handler := signal.getsignal(SIGNAL)) not in (_on_signal, None):
+        _handler_before, _unheard_since = handler, None
+        signal.signal(SIGNAL, _on_signal)
+
+
+def is_listening() -> bool:
+    return SIGNAL is not None and signal.getsignal(SIGNAL) is _on_signal
+
+
+def stop_listening() -> None:
+    if SIGNAL and is_listening():
+        with suppress(ValueError):  # a generator that held the guard ended on another thread
+            signal.signal(SIGNAL, _handler_before)
+
+
+def offer() -> None:
+    global _unheard_since
+    thread_id, now = threading.main_thread().ident, time.monotonic()
+    is_due = _unheard_since is None or now - _unheard_since > _UNHEARD_REPEATED_AFTER_S
+    if SIGNAL and thread_id and is_due:
+        _unheard_since = now
+        signal.pthread_kill(thread_id, SIGNAL)
+
+
+def _on_signal(number: int, frame: FrameType | None) -> None:
+    """Native code may call a handler in the middle of its work. A prod comes between bytecodes."""
+    global _unheard_since
+    _unheard_since = None
+    if not any(scope.stop for scope in list(open_scopes)):
+        if callable(_handler_before):
+            _handler_before(number, frame)
+    elif frame and raise_if_due(frame, is_between_bytecodes=bool(WHY_NO_CORE)):
+        core.prod(_TURNS_PAST_HANDLER)

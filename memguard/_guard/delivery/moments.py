@@ -1,0 +1,138 @@
+"""Looks at where a tripped block is, and tells whether a trip may be raised there."""
+
+from __future__ import annotations
+
+import dis
+import sys
+import time
+from types import FrameType
+
+from memguard._errors import error_chain
+from memguard._guard import policy
+from memguard._guard.callers import CRASHES_ON_CTRL_C
+from memguard._guard.edges import uninterrupted_code
+from memguard._guard.importlib_bootstrap import import_library
+from memguard._guard.policy import Moment
+from memguard._guard.scope import Scope, Stop
+from memguard._profile import frames
+
+JUMPS = {*dis.hasjrel, *dis.hasjabs}
+
+_OUR_MACHINERY = ("memguard._guard", "memguard._profile", "memguard._host")
+# They run between a guard's entry and exit when a fixture or a cell holds it, and cannot recover.
+_HARNESSES = ("_pytest", "pluggy", "pygments", "xdist", "execnet", "ipykernel", "IPython", "zmq")
+# Their state outlives the block, and an exception at a random place leaves it locked or half made.
+_DELICATE_PACKAGES = frozenset(
+    """
+    _weakrefset asyncio concurrent contextlib logging multiprocess multiprocessing queue subprocess
+    threading weakref
+    """.split()  # noqa: SIM905
+)
+_DELICATE_METHODS = ("__enter__", "__exit__", "__aenter__", "__aexit__")
+
+
+def moment_at(scope: Scope, frame: FrameType, handled: BaseException | None) -> Moment:
+    """`frame` is the innermost of the block's thread, and `handled` the error that it handles."""
+    stop = scope.stop
+    assert stop
+    stack, has_edge = scope.owner.block_stack(frame)
+    if _is_held_back(stack, stop) or not (has_edge or any(map(_is_users, stack))):
+        return Moment.LATER
+    if _is_ours(stack):
+        return Moment.SOON
+    situation = _situation(scope, stop, frame, handled)
+    if situation.is_cleaning_up and stop.told_at:
+        stop.told_at = time.monotonic()
+    stop.is_ignored |= situation.is_growing and stop.told_at is not None
+    moment = policy.moment(situation)
+    is_unsafe = (_is_delicate(frame) and not situation.is_waiting) or _skips_handlers(frame)
+    return Moment.SOON if moment is Moment.NOW and is_unsafe else moment
+
+
+def is_native_code_ready(scope: Scope, frame: FrameType, *, is_between_bytecodes: bool) -> bool:
+    """Whether the native calls that the block is in can take an exception. Ask on its own thread.
+
+    A library that is not listed can if it looks for Ctrl-C itself, or has called the user's code,
+    which may raise at any time. Otherwise the trip waits for its call to return.
+    """
+    assert scope.stop
+    is_in_users_callback = is_between_bytecodes and _is_users(frame)
+    return (
+        is_in_users_callback or scope.stop.is_desperate or scope.slot.native_callers() != "unknown"
+    )
+
+
+def is_in_our_code(frame: FrameType) -> bool:
+    return _is_ours(list(frames.stack(frame)))
+
+
+def _situation(
+    scope: Scope, stop: Stop, frame: FrameType, handled: BaseException | None
+) -> policy.Situation:
+    place = (id(frame), frame.f_lasti)
+    has_stayed, stop.last_seen_at = stop.last_seen_at == place, place
+    is_handling = handled is not None and handled is not scope.owner.handled_error
+    is_interrupted = any(isinstance(error, KeyboardInterrupt) for error in error_chain(handled))
+    is_over = scope.usage.latest.used_bytes >= scope.terms.threshold_bytes or stop.is_desperate
+    return policy.Situation(
+        seconds_since_told=stop.told_at and time.monotonic() - stop.told_at,
+        refusal_count=scope.slot.refusals()[0] - stop.heeded_refusal_count,
+        growth_bytes=scope.usage.latest.root_bytes - stop.own_bytes if is_over else 0,
+        is_ignored=stop.is_ignored,
+        is_cleaning_up=is_handling and (stop.told_at is not None or is_interrupted),
+        is_users_line=_is_users(frame),
+        is_waiting=has_stayed and _opcode(frame) not in JUMPS,
+    )
+
+
+def _is_held_back(stack: list[FrameType], stop: Stop) -> bool:
+    for frame in stack:
+        name = frame.f_code.co_name
+        if name == "__del__" or (frames.module_of(frame), name) in CRASHES_ON_CTRL_C:
+            return True
+        if frame.f_code is import_library.__code__ and not stop.is_desperate:
+            return True
+    return _innermost_module(stack).partition(".")[0] in _HARNESSES
+
+
+def _is_ours(stack: list[FrameType]) -> bool:
+    is_inside = _innermost_module(stack).startswith(_OUR_MACHINERY)
+    return is_inside or any(frame.f_code in uninterrupted_code for frame in stack)
+
+
+def _innermost_module(stack: list[FrameType]) -> str:
+    """The standard library works for whoever has called it."""
+    callers = (frame for frame in stack if not frames.is_standard(frame.f_code.co_filename))
+    return frames.module_of(next(callers, stack[0]))
+
+
+def _is_users(frame: FrameType) -> bool:
+    return frames.is_users(frame.f_code.co_filename)
+
+
+def _is_delicate(frame: FrameType) -> bool:
+    package = frames.module_of(frame).partition(".")[0]
+    return package in _DELICATE_PACKAGES or frame.f_code.co_name in _DELICATE_METHODS
+
+
+def _opcode(frame: FrameType, bytes_before: int = 0) -> int:
+    return frame.f_code.co_code[max(frame.f_lasti - bytes_before, 0)]
+
+
+def _skips_handlers(frame: FrameType) -> bool:
+    """Whether an exception here would miss the `try` or `with` that the code seems to be in.
+
+    From Python 3.12 the jump that closes some loops lies outside it, and from 3.14 so does the call
+    of `__enter__`.
+    """
+    if sys.version_info < (3, 12):
+        return False
+    if dis.opname[_opcode(frame, 2)] == "LOAD_SPECIAL":
+        return True
+    if dis.opname[_opcode(frame)] != "JUMP_BACKWARD":
+        return False
+    code, here = frame.f_code, frame.f_lasti
+    target = next(each.argval for each in dis.get_instructions(code) if each.offset == here)
+    entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined,unused-ignore]
+    handlers = [[e.target for e in entries if e.start <= at < e.end] for at in (here, target)]
+    return not handlers[0] and bool(handlers[1])

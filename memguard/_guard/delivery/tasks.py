@@ -1,0 +1,43 @@
+"""Reaches an asyncio task that is suspended inside its block, by cancelling it."""
+
+from __future__ import annotations
+
+import sys
+import time
+from contextlib import suppress
+
+from memguard._guard import policy
+from memguard._guard.scope import Scope, Stop
+
+
+def is_suspended(scope: Scope) -> bool:
+    task = scope.owner.task
+    if task is None or task.done():
+        return False
+    return sys.modules["asyncio"].current_task(task.get_loop()) is not task
+
+
+def offer(scope: Scope) -> None:
+    if scope.stop and not scope.stop.is_cancel_queued and _is_due(scope, scope.stop):
+        scope.stop.is_cancel_queued = True
+        with suppress(RuntimeError):  # the loop has closed
+            scope.owner.task.get_loop().call_soon_threadsafe(_cancel, scope, scope.stop)
+
+
+def _is_due(scope: Scope, stop: Stop) -> bool:
+    """A task that is already unwinding may await its clean-up in peace."""
+    situation = policy.Situation(
+        seconds_since_told=stop.told_at and time.monotonic() - stop.told_at,
+        growth_bytes=scope.usage.latest.root_bytes - stop.own_bytes,
+        is_cleaning_up=bool(stop.cancel_count),
+    )
+    return policy.moment(situation) is policy.Moment.NOW
+
+
+def _cancel(scope: Scope, stop: Stop) -> None:
+    """Runs in the task's loop."""
+    stop.is_cancel_queued = False
+    if scope.is_open and _is_due(scope, stop):
+        stop.cancel_count += 1
+        scope.note_trip_raised()
+        scope.owner.task.cancel()

@@ -1,0 +1,120 @@
+"""Reaches a thread that is not the main one.
+
+From Python 3.12, sys.monitoring has the thread itself call back, where it can see its native stack
+and decline. Before that there is only an asynchronous exception, which lands at the thread's next
+look for one: the poller judges the place from outside, and cannot see native code there.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import dis
+import sys
+import threading
+from types import CodeType, FrameType
+from typing import Any
+
+from memguard._errors import BudgetExceeded
+from memguard._guard import message
+from memguard._guard.core import WHY_NO_CORE
+from memguard._guard.delivery import moments, tasks
+from memguard._guard.delivery.trip import Trip, raise_if_due
+from memguard._guard.policy import Moment
+from memguard._guard.scope import Scope, Stop
+from memguard._profile import frames
+
+_monitoring: Any = getattr(sys, "monitoring", None)
+_UNRESERVED_TOOLS, _TOOL_NAME = (3, 4), "memguard"
+
+_set_async_exception = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_ulong, ctypes.py_object)(
+    ("PyThreadState_SetAsyncExc", ctypes.pythonapi)
+)
+
+_watched_thread_ids: set[int] = set()
+
+
+def offer(scope: Scope) -> None:
+    if _watched_thread_ids or _start_watching():
+        _watched_thread_ids.add(scope.owner.thread_id)
+    elif scope.stop and (frame := frames.frame_of(scope.owner.thread_id)):
+        _send_exception(scope, scope.stop, frame)
+
+
+def stop_watching() -> None:
+    for tool in _UNRESERVED_TOOLS if _monitoring else ():
+        if _monitoring.get_tool(tool) == _TOOL_NAME:
+            _monitoring.set_events(tool, 0)
+            for event in _callbacks():
+                _monitoring.register_callback(tool, event, None)
+            _monitoring.free_tool_id(tool)
+    _watched_thread_ids.clear()
+
+
+def _start_watching() -> bool:
+    free = [tool for tool in _UNRESERVED_TOOLS if _monitoring and not _monitoring.get_tool(tool)]
+    if not free:
+        return False
+    events = _monitoring.events
+    _monitoring.use_tool_id(free[0], _TOOL_NAME)
+    for event, callback in _callbacks().items():
+        _monitoring.register_callback(free[0], event, callback)
+    _monitoring.set_events(free[0], events.PY_START | events.JUMP | events.CALL)
+    return True
+
+
+def _callbacks() -> dict[int, object]:
+    """The places where Ctrl-C lands. C_RETURN comes with CALL."""
+    events = _monitoring.events
+    return {events.PY_START: _on_event, events.C_RETURN: _on_event, events.JUMP: _on_jump}
+
+
+def _on_event(*_details: object) -> None:
+    if threading.get_ident() in _watched_thread_ids:
+        raise_if_due(sys._getframe(1), is_between_bytecodes=True)
+
+
+def _on_jump(_code: CodeType, offset: int, destination: int) -> None:
+    if destination < offset and threading.get_ident() in _watched_thread_ids:
+        raise_if_due(sys._getframe(1), is_between_bytecodes=True)
+
+
+def _as_class(error: BudgetExceeded) -> type[BudgetExceeded]:
+    """Only a class can be sent. This one's instance is the given error."""
+    return type(type(error).__name__, (BudgetExceeded,), {"__new__": lambda *_: error})
+
+
+def _send_exception(scope: Scope, stop: Stop, frame: FrameType) -> None:
+    offset, thread_id = frame.f_lasti, scope.owner.thread_id
+    handled: Any = sys._current_exceptions().get(thread_id)
+    error = handled[1] if isinstance(handled, tuple) else handled
+    if moments.moment_at(scope, frame, error) is not Moment.NOW or tasks.is_suspended(scope):
+        return
+    if WHY_NO_CORE and not _lands_in_block(frame):
+        return
+    has_edge = scope.owner.block_stack(frame)[1]
+    kind = Trip if has_edge else _as_class(message.stop_error(scope, stop.verdict))
+    # Nothing in this statement lets go of the GIL, so the thread is still where it was seen.
+    if frame.f_lasti == offset:
+        _set_async_exception(thread_id, kind)
+        if not has_edge:
+            scope.note_trip_raised()
+
+
+def _lands_in_block(frame: FrameType) -> bool:
+    """Python looks for a pending exception after a call, at a loop's end and at a function's start.
+
+    From any other place, the next look could be at the start of `__exit__`, which is Python
+    code without the C core.
+    """
+    here = frame.f_lasti
+    instructions = list(dis.get_instructions(frame.f_code))
+    current = next((each for each in reversed(instructions) if each.offset <= here), None)
+    if current is None or "CALL" in current.opname or current.opname == "RESUME":
+        return True
+    # The same holds in a loop, unless that enters a `with` and so may be around the guard.
+    entries = [each.offset for each in instructions if "WITH" in each.opname]
+    return any(
+        jump.argval <= here <= jump.offset and not any(jump.argval <= at <= here for at in entries)
+        for jump in instructions
+        if jump.opcode in moments.JUMPS
+    )

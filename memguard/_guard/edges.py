@@ -1,0 +1,88 @@
+"""The two edges of a `with` block, made so that the block is closed whatever interrupts them."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import weakref
+from collections.abc import Callable
+from types import CodeType, FrameType, TracebackType
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from memguard._guard.core import core
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Self = TypeVar("_Self", bound="Block")
+
+uninterrupted_code: set[CodeType] = set()
+
+
+def uninterrupted(function: _Function) -> _Function:
+    """No trip is raised while this function is on the stack. Ctrl-C still can be."""
+    uninterrupted_code.add(function.__code__)
+    return function
+
+
+class _Exit:
+    """An `__exit__` that is written in C, and that runs even if Python drops it uncalled.
+
+    From 3.12, Ctrl-C can land where a `with` does not yet, or no longer, protect its body.
+    """
+
+    def __get__(self, block: Block | None, _owner: object = None) -> Callable[..., Any]:
+        if block is None:
+            return core.leave
+        bound = functools.partial(core.leave, block)
+        if not block._is_entered:
+            block.close_with(bound)
+        return bound
+
+
+class Block:
+    """A context manager that is entered once. A subclass defines the three steps."""
+
+    _is_entered = False
+    _lifelines: tuple[weakref.ref[Any], ...] = ()
+
+    def _open(self, caller: FrameType) -> None:
+        raise NotImplementedError
+
+    def _close(self) -> None:
+        """Undo as much of `_open` as was done. If interrupted, it is called again."""
+        self._lifelines = ()
+
+    def _conclude(
+        self,
+        error: BaseException | None,
+        trace: TracebackType | None,
+        interruption: BaseException | None,
+    ) -> Any:
+        """The result of `__exit__`, once closed. `interruption` was raised during `_close`."""
+        raise NotImplementedError
+
+    def close_with(self, lifeline: object) -> None:
+        """Close the block, with no word, if `lifeline` ends first."""
+        self._lifelines += (weakref.ref(lifeline, functools.partial(core.close, self)),)
+
+    @uninterrupted
+    def __enter__(self: _Self) -> _Self:
+        __tracebackhide__ = True
+        if self._is_entered:
+            raise RuntimeError("a guard is entered once: call memguard.guard() again")
+        try:
+            self._is_entered = True
+            core.shielded(self._open, sys._getframe(1))
+            return self
+        except BaseException:
+            if interruption := core.close(self):
+                raise interruption  # noqa: B904  # as if it had come a moment later
+            raise
+
+    if TYPE_CHECKING:
+
+        def __exit__(
+            self, kind: object, error: BaseException | None, trace: TracebackType | None
+        ) -> Any: ...
+
+    else:
+        __exit__ = _Exit()

@@ -1,0 +1,52 @@
+"""Reads the use of the process tree and the system's limit, and shares both with the C core."""
+
+from __future__ import annotations
+
+import array
+import os
+import time
+
+from memguard._guard.core import core
+from memguard._guard.scope import Scope
+from memguard._guard.usage import others_bytes
+from memguard._host.limits import Limit, detect_limit
+from memguard._host.tree import TreeMeter, TreeUse
+
+_LIMIT_KEPT_S = 0.005  # it is most of the cost of a reading, and others' use changes slowly
+
+
+class Gauge:
+    """For one thread at a time."""
+
+    def __init__(self) -> None:
+        self.meter = TreeMeter(os.getpid())
+        self.tree = TreeUse(0, 0)
+        self.limit = Limit(0, "", 0)
+        self.system_threshold_bytes = 0  # where the machine or cgroup is about to run out
+        self._fatal_bytes = 0
+        self._limit_read_at = 0.0
+
+    def read(self, scopes: list[Scope]) -> TreeUse:
+        """Measure, and add the reading to these guards. Without any, the limit is read anew."""
+        thresholds = map(self.threshold_bytes, scopes)
+        self.tree = tree = self.meter.read(min(thresholds, default=None))
+        # What was free a moment ago is not trusted for a trip: a child may have ended since.
+        is_near = tree.used_bytes >= self.system_threshold_bytes
+        if not scopes or is_near or time.monotonic() - self._limit_read_at > _LIMIT_KEPT_S:
+            self.limit = detect_limit(used_bytes=tree.used_bytes)
+            self.system_threshold_bytes = tree.used_bytes + self.limit.headroom_bytes
+            self._fatal_bytes = min(tree.used_bytes + self.limit.fatal_bytes, 1 << 61)
+            self._limit_read_at = time.monotonic()
+        pids = array.array("i", self.meter.states()).tobytes()
+        core.publish(others_bytes(tree), self.system_threshold_bytes, self._fatal_bytes, pids)
+        for scope in scopes:
+            scope.usage.add(tree, scope.slot.take_peak())
+        return tree
+
+    @property
+    def is_death_near(self) -> bool:
+        """Whether half of the reserve that the system's threshold keeps is gone."""
+        return 2 * self.tree.used_bytes > self.system_threshold_bytes + self._fatal_bytes
+
+    def threshold_bytes(self, scope: Scope) -> int:
+        return min(scope.terms.threshold_bytes, self.system_threshold_bytes)

@@ -1,0 +1,55 @@
+"""Whether what has left a tripped block is the trip, and what should be raised in its place."""
+
+from __future__ import annotations
+
+import dis
+import traceback
+
+from memguard._errors import error_chain
+from memguard._guard.delivery import Trip
+from memguard._guard.scope import Scope, Stop
+
+
+def ctrl_c_in(error: BaseException | None, scope: Scope) -> KeyboardInterrupt | None:
+    """A real Ctrl-C that is on its way out of the block, even if another error has overtaken it."""
+    earlier = {id(each) for each in error_chain(scope.owner.handled_error)}
+    for each in error_chain(error):
+        if isinstance(each, KeyboardInterrupt) and id(each) not in earlier and not _is_trip(each):
+            return each
+    return None
+
+
+def gives_way(error: BaseException | None, scope: Scope, stop: Stop) -> bool:
+    """Whether BudgetExceeded should replace this error. It also takes back our cancellations."""
+    task, other_cancel_count = scope.owner.task, 0
+    for _ in range(stop.cancel_count if hasattr(task, "uncancel") else 0):
+        other_cancel_count = task.uncancel()
+    if type(error).__name__ == "CancelledError":
+        return bool(stop.cancel_count) and not other_cancel_count
+    if isinstance(error, GeneratorExit):
+        return stop.told_at is None
+    if isinstance(error, SystemExit):  # some frameworks exit when they catch Ctrl-C
+        return not error.code or any(isinstance(each, Trip) for each in error_chain(error))
+    return True
+
+
+def cause(error: BaseException | None) -> BaseException | None:
+    """Only an error that is more than the trip itself is worth showing."""
+    return None if isinstance(error, KeyboardInterrupt) or type(error) is MemoryError else error
+
+
+def _is_trip(error: KeyboardInterrupt) -> bool:
+    """Also one that a handler has caught and then raised anew, as a plain KeyboardInterrupt."""
+    if isinstance(error, Trip):
+        return True
+    if not isinstance(error.__context__, Trip) or not error.__context__.__traceback__:
+        return False
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    catcher = next(traceback.walk_tb(error.__context__.__traceback__))[0]
+    return (
+        trace is not None
+        and trace.tb_frame is catcher
+        and dis.opname[catcher.f_code.co_code[trace.tb_lasti]] == "RAISE_VARARGS"
+    )

@@ -1,0 +1,78 @@
+"""Who has entered a guard: the thread, the asyncio task, and the frame that holds the `with`."""
+
+from __future__ import annotations
+
+import _thread
+import inspect
+import sys
+import threading
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+from memguard._profile import frames
+
+_ENTERING_NAMES = ("__enter__", "__aenter__")
+_SUSPENDABLE_FLAGS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+
+_per_thread = _thread._local()
+
+
+class Owner(NamedTuple):
+    thread_id: int
+    native_thread_id: int
+    task: Any
+    holder: tuple[int, CodeType]  # a frame's id and code; the frame itself would keep its variables
+    handled_error: BaseException | None  # the one that was being handled at entry
+    place: frames.Place | None
+
+    @classmethod
+    def of(cls, caller: FrameType) -> Owner:
+        holder = next((each for each in frames.stack(caller) if not _is_relay(each)), caller)
+        return cls(
+            threading.get_ident(),
+            threading.get_native_id(),
+            current_task(),
+            (id(holder), holder.f_code),
+            sys.exc_info()[1],
+            frames.place_in_stack(caller),
+        )
+
+    @property
+    def is_main(self) -> bool:
+        return self.thread_id == threading.main_thread().ident
+
+    def block_stack(self, frame: FrameType) -> tuple[list[FrameType], bool]:
+        """The frames from this one out to the holder's, and whether the holder is among them.
+
+        It is not while a generator that holds the guard is suspended, as a pytest fixture is.
+        """
+        stack = []
+        for each in frames.stack(frame):
+            stack.append(each)
+            if (id(each), each.f_code) == self.holder:
+                return stack, True
+        return stack, False
+
+
+def current_task() -> Any:
+    asyncio = sys.modules.get("asyncio")
+    try:
+        return asyncio.current_task() if asyncio else None
+    except (RuntimeError, AttributeError):  # no loop, or asyncio is halfway through its import
+        return None
+
+
+class _ThreadLife:
+    pass
+
+
+def thread_life() -> object:
+    """An object that lives exactly as long as this thread."""
+    return vars(_per_thread).setdefault("life", _ThreadLife())
+
+
+def _is_relay(frame: FrameType) -> bool:
+    """Whether the frame enters the guard for its caller, as contextlib and its generators do."""
+    if frame.f_code.co_flags & _SUSPENDABLE_FLAGS:
+        return frame.f_back is not None and frames.module_of(frame.f_back) == "contextlib"
+    return frames.module_of(frame) == "contextlib" or frame.f_code.co_name in _ENTERING_NAMES

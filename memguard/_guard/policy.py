@@ -1,0 +1,104 @@
+"""The guard's decisions, as functions of plain values. Nothing here measures or acts."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from memguard._errors import Reason
+from memguard._sizes import MIB
+
+_SYSTEM_REASON_FROM_BYTES = 16 * MIB  # a detected budget and the system's threshold drift by less
+_GRACE_S = 0.5
+_GRACE_GROWTH_BYTES = 4 * MIB
+_MOST_REFUSALS_IN_CLEAN_UP = 2  # the first, and one of a handler's own
+_WORKERS_GROWTH_BYTES = 16 * MIB
+
+
+class Standing(NamedTuple):
+    """One open guard, at one reading."""
+
+    thread: int
+    task: Hashable | None  # None outside asyncio, where a guard is around all its thread's tasks
+    threshold_bytes: int
+    budget_bytes: int
+    peak_bytes: int  # since it was last judged
+    is_stopping: bool = True
+    is_tripped: bool = False
+
+
+def overruns(standings: Sequence[Standing], used_bytes: int) -> list[int]:
+    """The indexes of the guards that must now trip or warn. `standings` are outermost first.
+
+    A peak over the budget counts even if the memory has been freed since. Among nested guards only
+    one trips, since its error will pass through or be handled by the others: the one with the
+    lowest threshold, or if that is a tie, the one furthest in.
+    """
+    tripped = {(each.thread, each.task) for each in standings if each.is_tripped}
+    tripped_threads = {thread for thread, _ in tripped}
+    found = []
+    for index in sorted(range(len(standings)), key=lambda at: (standings[at].threshold_bytes, -at)):
+        each = standings[index]
+        if used_bytes < each.threshold_bytes and each.peak_bytes <= each.budget_bytes:
+            continue
+        if each.task is None:
+            is_covered = each.thread in tripped_threads
+        else:
+            is_covered = (each.thread, each.task) in tripped or (each.thread, None) in tripped
+        if not is_covered:
+            found.append(index)
+            if each.is_stopping:
+                tripped.add((each.thread, each.task))
+                tripped_threads.add(each.thread)
+    return found
+
+
+def reason(needed_bytes: int, threshold_bytes: int, system_threshold_bytes: int) -> Reason:
+    is_short = system_threshold_bytes < threshold_bytes - _SYSTEM_REASON_FROM_BYTES
+    return "system" if is_short and needed_bytes < threshold_bytes else "budget"
+
+
+class Moment(enum.Enum):
+    """When to raise a trip."""
+
+    NOW = enum.auto()
+    SOON = enum.auto()  # look again at the next place where Ctrl-C could land
+    LATER = enum.auto()  # when the poller next offers it
+
+
+class Situation(NamedTuple):
+    """A tripped block, at a place where a trip could be raised."""
+
+    seconds_since_told: float | None  # None until it has had a trip or a refusal
+    refusal_count: int = 0  # since the last trip; any code may swallow their MemoryError
+    growth_bytes: int = 0  # of this process, since the last trip
+    is_ignored: bool = False  # it has grown on after an earlier trip
+    is_cleaning_up: bool = False
+    is_users_line: bool = False
+    is_waiting: bool = False  # it is in the same call as at the last look
+
+    @property
+    def is_growing(self) -> bool:
+        return self.growth_bytes > _GRACE_GROWTH_BYTES
+
+
+def moment(now: Situation) -> Moment:
+    """Like Ctrl-C, a trip comes once and leaves handlers to finish, unless it is being ignored."""
+    if now.refusal_count > _MOST_REFUSALS_IN_CLEAN_UP:
+        return Moment.NOW
+    if now.is_growing:  # if a handler is only waiting, the growth is another thread's
+        return Moment.SOON if now.is_cleaning_up and now.is_waiting else Moment.NOW
+    patience = Moment.SOON if now.refusal_count or now.is_ignored else Moment.LATER
+    if now.is_cleaning_up:
+        return patience
+    if now.seconds_since_told is None or now.seconds_since_told > _GRACE_S or now.is_ignored:
+        return Moment.NOW
+    # A library may keep an error aside while it cleans up. At the user's line, it was swallowed.
+    is_swallowed = now.refusal_count > 1 or (now.refusal_count and now.is_users_line)
+    return Moment.NOW if is_swallowed else patience
+
+
+def holds_the_excess(held_bytes: int, growth_bytes: int, held_since_trip_bytes: int) -> bool:
+    """Whether some workers are the cause of a trip, or would carry on where it has left off."""
+    return 2 * held_bytes > growth_bytes or held_since_trip_bytes > _WORKERS_GROWTH_BYTES

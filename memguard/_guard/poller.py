@@ -1,0 +1,63 @@
+"""The Python thread that runs while any guard is open."""
+
+from __future__ import annotations
+
+import _thread
+import logging
+from collections.abc import Callable
+
+from memguard._guard.core import core
+
+_FIRST_PAUSE_S, _PAUSE_AFTER_FAULT_S = 0.002, 0.01
+_LONGEST_WAIT_S = 1.0
+
+_log = logging.getLogger("memguard")
+
+
+class Poller:
+    """Calls `tick` under `lock`, after the pause that it last returned or when there is news.
+
+    It uses plain locks only: an interrupt can leave the classes of `threading` half changed.
+    """
+
+    def __init__(self, tick: Callable[[], float], lock: _thread.RLock) -> None:
+        self._tick, self._lock = tick, lock
+        self._is_wanted = True
+        self._running = _thread.allocate_lock()
+        self._waiters: list[_thread.LockType] = []
+
+    def start(self) -> None:
+        _thread.start_new_thread(self._run, (core.wait(0, 0),))
+
+    def stop(self) -> None:
+        """Call it under the lock, and `join` outside it."""
+        self._is_wanted = False
+        core.wake()
+
+    def join(self) -> None:
+        if self._running.acquire(timeout=_LONGEST_WAIT_S):
+            self._running.release()
+
+    def await_tick(self) -> None:
+        """Return when a tick that starts after this call has ended."""
+        waiter = _thread.allocate_lock()
+        waiter.acquire()
+        self._waiters.append(waiter)
+        core.wake()
+        waiter.acquire(timeout=_LONGEST_WAIT_S)
+
+    def _run(self, heard_count: int) -> None:
+        pause_s = _FIRST_PAUSE_S
+        with self._running:
+            while self._is_wanted:
+                heard_count = core.wait(heard_count, pause_s)
+                waiters = [self._waiters.pop() for _ in self._waiters[:]]
+                try:
+                    with self._lock:
+                        pause_s = self._tick() if self._is_wanted else 0
+                except Exception:  # for instance, out of descriptors; the guard must go on
+                    pause_s = _PAUSE_AFTER_FAULT_S
+                    if _log.getEffectiveLevel() <= logging.DEBUG:  # `debug` alone takes a lock
+                        _log.debug("a reading failed", exc_info=True)
+                for waiter in waiters:
+                    waiter.release()

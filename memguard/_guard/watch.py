@@ -1,0 +1,167 @@
+"""What runs for the process as a whole while any guard is open, and the round that it makes."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import threading
+import time
+from types import FrameType
+
+from memguard._guard import delivery, hooks
+from memguard._guard.children import births
+from memguard._guard.children.ending import end_children
+from memguard._guard.core import WHY_NO_CORE, core
+from memguard._guard.edges import uninterrupted
+from memguard._guard.gauge import Gauge
+from memguard._guard.judge import judge
+from memguard._guard.poller import Poller
+from memguard._guard.recorder import Recorder
+from memguard._guard.scope import Scope, open_scopes, scopes_here
+from memguard._host.tree import poll_interval_s
+
+_LONE_PROCESS_POLL_S = 0.01  # the watchdog is quicker, so this only has to find new children
+# Far from every threshold, the pause grows with the guard's age, to keep the cost of readings low.
+_USUAL_POLL_S, _LONGEST_POLL_S, _PAUSE_OVER_COST = 0.05, 1.0, 1000
+_OFFER_EVERY_S = 0.002
+
+
+class Watch:
+    """One for the process. Hold `lock` to use `gauge` or to call `add`."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.gauge = Gauge()
+        self._recorder = Recorder()
+        self._poller: Poller | None = None
+
+    def add(self, scope: Scope) -> None:
+        births.adopt(self.gauge.meter.states())
+        hooks.install(is_gated=scope.terms.is_gated)
+        if scope.owner.is_main:
+            delivery.listen(_on_alert)
+        scope.open()
+        births.mark_context(scope)
+        if self._poller:
+            core.wake()
+            return
+        self._poller = Poller(self._tick, self.lock)
+        core.start()
+        self._poller.start()
+        if self._recorder.is_quick:
+            self._recorder.update(scope, self.gauge.tree.used_bytes)
+
+    def remove(self, scope: Scope) -> None:
+        """Judge the block a last time, and close it. If interrupted, it may be called again."""
+        with self.lock:
+            try:
+                if scope.leave():
+                    judge([s for s in open_scopes if s.is_around(scope)], self.gauge)
+                    end_children(scope, self.gauge)
+            finally:
+                scope.close()
+            poller = self._settle()
+        if poller:
+            poller.join()
+
+    def await_tick(self) -> None:
+        if poller := self._poller:
+            poller.await_tick()
+
+    def forget(self) -> None:
+        """In a forked child, which has neither the threads nor a claim to the record."""
+        for scope in list(open_scopes):
+            scope.stop = scope.soft = None
+            scope.close()
+        self._recorder.close(remove=False)
+        hooks.forget_other_threads()
+        self._poller = None
+        self._settle()
+
+    def _settle(self) -> Poller | None:
+        """Take down what the open guards no longer need. Returns a poller that was stopped."""
+        if not any(scope.stop for scope in open_scopes):
+            hooks.end_interruptions()
+        delivery.settle()
+        if open_scopes:
+            return None
+        hooks.remove()
+        births.forget()
+        poller = self._poller
+        if poller:
+            poller.stop()
+        core.stop()
+        self._recorder.close(remove=True)
+        self._poller = None
+        return poller
+
+    def _tick(self) -> float:
+        started_s, scopes = time.thread_time(), list(open_scopes)
+        if not scopes:  # the last one's closing was interrupted, and is about to go on
+            return _USUAL_POLL_S
+        judge(scopes, self.gauge)
+        births.adopt(self.gauge.meter.states())
+        tripped = [scope for scope in scopes if scope.stop]
+        for scope in tripped:
+            end_children(scope, self.gauge)
+            hooks.interrupt(scope)
+            delivery.offer(scope)
+        for scope in scopes:
+            if scope.soft:
+                scope.soft.check(scope.usage.peak_bytes)
+        hooks.renew()
+        tightest = min(scopes, key=self.gauge.threshold_bytes)
+        self._recorder.update(tightest, self.gauge.tree.used_bytes)
+        return _OFFER_EVERY_S if tripped else self._pause_s(scopes, time.thread_time() - started_s)
+
+    def _pause_s(self, scopes: list[Scope], cost_s: float) -> float:
+        gauge = self.gauge
+        thresholds = [gauge.threshold_bytes(scope) for scope in scopes if not scope.was_warned]
+        thresholds += [s.soft.size_bytes for s in scopes if s.soft and s.soft.is_waiting]
+        affordable_s = min(scopes[-1].usage.seconds / 4, _PAUSE_OVER_COST * cost_s)
+        longest_s = min(max(_USUAL_POLL_S, affordable_s), _LONGEST_POLL_S)
+        room_bytes = min(thresholds, default=sys.maxsize) - gauge.tree.used_bytes
+        pause_s = poll_interval_s(room_bytes, longest_s)
+        is_alone = gauge.tree.process_count == 1 and not WHY_NO_CORE
+        return max(pause_s, _LONE_PROCESS_POLL_S) if is_alone else pause_s
+
+
+_watch = Watch()
+
+
+def watch() -> Watch:
+    return _watch
+
+
+@uninterrupted
+def _on_alert(frame: FrameType) -> bool:
+    """The gate has seen the main thread pass a threshold, and the thread is now between bytecodes.
+
+    It waits for the poller's verdict and takes no lock, since it may have been anywhere.
+    """
+    scopes = scopes_here()
+    if scopes and not any(scope.stop for scope in scopes):
+        if delivery.is_in_our_code(frame):
+            return True
+        _watch.await_tick()
+    return delivery.raise_if_due(frame, is_between_bytecodes=True)
+
+
+def _forget_in_child() -> None:
+    global _watch
+    parents, _watch = _watch, Watch()
+    parents.forget()
+
+
+@atexit.register
+def _close_all() -> None:
+    """A guard that is still open at exit must not trip the shutdown, or look like a death."""
+    with _watch.lock:
+        for scope in list(open_scopes):
+            scope.close()
+        _watch._settle()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_in_child)

@@ -1,0 +1,66 @@
+/* The way out of a block, which nothing can cut short.
+ *
+ * An `__exit__` written in Python can get Ctrl-C before its first line has run. One written in C
+ * cannot, and it calls the block's `_close` again until that has run to its end.
+ */
+#include "core.h"
+
+#define CLOSE_TRY_COUNT 1000 /* a fault in `_close` itself must not hang the process */
+
+static bool has_arguments(Py_ssize_t count, Py_ssize_t least_count) {
+    if (count < least_count) PyErr_SetString(PyExc_TypeError, "too few arguments");
+    return count >= least_count;
+}
+
+PyObject *call_shielded(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
+    if (!has_arguments(count, 1)) return NULL;
+    gate_shield_depth++;
+    PyObject *result = PyObject_Vectorcall(arguments[0], arguments + 1, (size_t)count - 1, NULL);
+    gate_shield_depth--;
+    return result;
+}
+
+static PyObject *take_error(void) {
+    PyObject *kind, *error, *trace;
+    PyErr_Fetch(&kind, &error, &trace);
+    PyErr_NormalizeException(&kind, &error, &trace);
+    if (trace) PyException_SetTraceback(error, trace);
+    Py_XDECREF(kind);
+    Py_XDECREF(trace);
+    return error;
+}
+
+/* Returns what interrupted it, or None. Ctrl-C and its like outrank an ordinary exception. */
+static PyObject *close_whole(PyObject *block) {
+    PyObject *interruption = Py_NewRef(Py_None), *result = NULL;
+    for (int turn = 0; !result && turn < CLOSE_TRY_COUNT; turn++) {
+        if ((result = PyObject_CallMethod(block, "_close", NULL))) break;
+        PyObject *error = take_error();
+        if (interruption == Py_None || (PyErr_GivenExceptionMatches(interruption, PyExc_Exception) &&
+                                        !PyErr_GivenExceptionMatches(error, PyExc_Exception)))
+            Py_SETREF(interruption, error);
+        else Py_DECREF(error);
+    }
+    Py_XDECREF(result);
+    return interruption;
+}
+
+/* Further arguments are ignored, so that it can serve as a weak reference's callback. */
+PyObject *close_block(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
+    if (!has_arguments(count, 1)) return NULL;
+    gate_shield_depth++;
+    PyObject *interruption = close_whole(arguments[0]);
+    gate_shield_depth--;
+    return interruption;
+}
+
+PyObject *leave_block(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
+    if (!has_arguments(count, 4)) return NULL;
+    gate_shield_depth++;
+    PyObject *interruption = close_whole(arguments[0]);
+    PyObject *result = PyObject_CallMethod(arguments[0], "_conclude", "OOO", arguments[2],
+                                           arguments[3], interruption);
+    gate_shield_depth--;
+    Py_DECREF(interruption);
+    return result;
+}

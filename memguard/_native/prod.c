@@ -1,0 +1,78 @@
+/* Has the main thread call a listener at the next places where Ctrl-C could land.
+ *
+ * A pending call does that with no delay, and can be queued from inside an allocator. Unlike a
+ * signal's handler, it runs only between bytecodes, never in the middle of a native call.
+ */
+#include "core.h"
+
+#include <frameobject.h>
+
+/* Python runs a call that queues itself again up to this often at one place. */
+#define CALLS_A_TURN 32
+
+/* All of this belongs to the main thread. */
+static PyObject *listener;
+static pthread_t main_thread;
+static bool is_queued;
+static int calls_left;
+static const void *asked_frame;
+static int asked_offset;
+
+static int take_turn(void *unused);
+
+static void queue(void) {
+    if (!is_queued && listener && calls_left > 0) is_queued = !Py_AddPendingCall(take_turn, NULL);
+}
+
+static int offset_in(PyFrameObject *frame) {
+#if PY_VERSION_HEX >= 0x030B0000
+    return PyFrame_GetLasti(frame);
+#else
+    return frame->f_lasti;
+#endif
+}
+
+/* The listener returns whether to be called again at the next place, and so it is if it raises. */
+static int ask_listener(PyFrameObject *frame) {
+    PyObject *function = Py_NewRef(listener);
+#if PY_VERSION_HEX >= 0x030B0000 /* 3.11 loops forever in traced code while a call is pending */
+    PyThreadState_EnterTracing(PyThreadState_Get());
+#endif
+    PyObject *answer = PyObject_CallOneArg(function, (PyObject *)frame);
+#if PY_VERSION_HEX >= 0x030B0000
+    PyThreadState_LeaveTracing(PyThreadState_Get());
+#endif
+    asked_frame = frame;
+    asked_offset = offset_in(frame);
+    if (answer == Py_False) calls_left = 0;
+    Py_XDECREF(answer);
+    Py_DECREF(function);
+    return answer ? 0 : -1;
+}
+
+static int take_turn(void *Py_UNUSED(unused)) {
+    gate_shield_depth++;
+    PyFrameObject *frame = listener && calls_left-- > 0 ? PyEval_GetFrame() : NULL;
+    bool is_new_place = frame && (frame != asked_frame || offset_in(frame) != asked_offset);
+    int status = is_new_place ? ask_listener(frame) : 0;
+    gate_shield_depth--;
+    is_queued = false;
+    queue();
+    return status;
+}
+
+/* Call it on the main thread. */
+void prod_set_listener(PyObject *function) {
+    main_thread = pthread_self();
+    calls_left = 0;
+    Py_XSETREF(listener, function == Py_None ? NULL : Py_NewRef(function));
+}
+
+/* False on any other thread, where it does nothing. */
+bool prod_main_thread(int turn_count) {
+    if (!pthread_equal(main_thread, pthread_self()) || !listener) return false;
+    calls_left = MAX(calls_left, turn_count * CALLS_A_TURN);
+    asked_frame = NULL;
+    queue();
+    return true;
+}

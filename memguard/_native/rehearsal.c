@@ -1,0 +1,59 @@
+/* Two stand-ins for the gate's usual decision, which try out what callers do. */
+#include "core.h"
+
+bool (*_Atomic gate_rehearsal)(Kind kind);
+
+static void rehearse(bool (*decide)(Kind)) {
+    gate_rehearsal = decide;
+    gate_credit_bytes = 0;
+}
+
+static long doomed_number;
+static atomic_long refusable_count;
+
+static bool admits_all_but_nth(Kind kind) {
+    ledger_lock();
+    Slot *slot = kind ? gate_callers_slot(kind) : NULL;
+    bool is_refused = slot && gate_shield_depth <= slot->shield_depth &&
+                      gate_callers_survive(slot, kind) && ++refusable_count == doomed_number;
+    if (is_refused && (slot = gate_callers_slot(kind))) slot->refusal_count = slot->refused_bytes = 1;
+    ledger_unlock();
+    gate_credit_bytes = 0;
+    return !is_refused;
+}
+
+PyObject *refuse_nth(PyObject *Py_UNUSED(module), PyObject *number) {
+    rehearse(NULL);
+    doomed_number = PyLong_AsLong(number);
+    if (PyErr_Occurred()) return NULL;
+    PyObject *count = PyLong_FromLong(atomic_exchange(&refusable_count, 0));
+    if (doomed_number) rehearse(admits_all_but_nth);
+    return count;
+}
+
+static pthread_t observed_thread;
+static uintptr_t relay, requester;
+
+static bool admits_and_notes(Kind Py_UNUSED(kind)) {
+    gate_credit_bytes = 0;
+    if (pthread_equal(observed_thread, pthread_self()))
+        requester = callers_callee((uintptr_t)spare_method, relay);
+    return true;
+}
+
+/* A builtin method's own address will not do: it may only jump to the function that does the work. */
+PyObject *spare_method(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
+    PyObject *method = count ? arguments[0] : Py_None;
+    vectorcallfunc call = PyVectorcall_Function(method);
+    if (!call && !PyIter_Check(method)) Py_RETURN_FALSE;
+    bool (*before)(Kind) = gate_rehearsal;
+    observed_thread = pthread_self();
+    relay = (uintptr_t)call;
+    requester = 0;
+    rehearse(admits_and_notes);
+    PyObject *result = call ? call(method, arguments + 1, (size_t)count - 1, NULL)
+                            : Py_TYPE(method)->tp_iternext(method);
+    rehearse(before);
+    Py_XDECREF(result);
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(requester && callers_spare(requester));
+}

@@ -1,0 +1,70 @@
+/* Large blocks that were granted but may not be resident yet, such as np.empty's. */
+#include "core.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define TRACKED_FROM_BYTES (2 * MIB)
+#define TRACKED_COUNT 1024
+
+static struct {
+    _Atomic(char *) start;
+    size_t size_bytes;
+} blocks[TRACKED_COUNT];
+static atomic_int block_end;
+
+void untouched_add(void *block, size_t size_bytes) {
+    if (!block || size_bytes < (size_t)TRACKED_FROM_BYTES) return;
+    ledger_lock();
+    int index = 0;
+    while (index < block_end && blocks[index].start) index++;
+    if (index < TRACKED_COUNT) {
+        blocks[index].size_bytes = size_bytes;
+        blocks[index].start = block;
+        block_end = MAX(block_end, index + 1);
+    }
+    ledger_unlock();
+}
+
+/* On the path of every free, so it takes no lock. */
+void untouched_remove(void *block) {
+    for (int index = block_end - 1; block && index >= 0; index--) {
+        char *expected = block;
+        if (blocks[index].start == expected)
+            atomic_compare_exchange_strong(&blocks[index].start, &expected, NULL);
+    }
+}
+
+void untouched_clear(void) { block_end = 0; }
+
+static int64_t absent_bytes(const char *block, size_t size_bytes) {
+    static unsigned char is_resident[16 * KIB];
+    size_t page_bytes = (size_t)sysconf(_SC_PAGESIZE), absent_count = 0;
+    uintptr_t page = ((uintptr_t)block + page_bytes - 1) / page_bytes;
+    uintptr_t end = ((uintptr_t)block + size_bytes) / page_bytes;
+    while (page < end) {
+        size_t count = MIN(end - page, sizeof is_resident);
+        if (mincore((void *)(page * page_bytes), count * page_bytes, is_resident)) return 0;
+        for (size_t index = 0; index < count; index++) absent_count += !(is_resident[index] & 1);
+        page += count;
+    }
+    return (int64_t)(absent_count * page_bytes);
+}
+
+/* What granted blocks may still add to the use. Asking the kernel takes time, so the answer is
+   only an upper bound while that is within `spare_bytes`. Call it locked. */
+int64_t untouched_bytes(int64_t spare_bytes) {
+    int64_t total_bytes = 0;
+    while (block_end && !blocks[block_end - 1].start) block_end--;
+    for (int index = 0; index < block_end; index++)
+        if (blocks[index].start) total_bytes += (int64_t)blocks[index].size_bytes;
+    if (total_bytes <= spare_bytes && block_end < 32) return total_bytes;
+    total_bytes = 0;
+    for (int index = 0; index < block_end; index++) {
+        char *start = blocks[index].start;
+        int64_t missing_bytes = start ? absent_bytes(start, blocks[index].size_bytes) : 0;
+        if (!missing_bytes) blocks[index].start = NULL;
+        total_bytes += missing_bytes;
+    }
+    return total_bytes;
+}
