@@ -55,7 +55,7 @@ bench: .venv/ready
 
 sweep: $(READY)
 	cd tests && $(RUN) -m sweep --jobs $(JOBS) $(WITHOUT) \
-		$(if $(LIBRARY),--record $(LIBRARY)) $(ARGS)
+		$(addprefix --record=,$(LIBRARY)) $(ARGS)
 
 sanitize: .venv/ready
 	.venv/bin/python benchmarks/robustness.py --sanitize

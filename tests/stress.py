@@ -1,15 +1,19 @@
-"""Trips at random moments, with threads, nesting and forks.
+"""Trips at random moments, with Ctrl-C, threads, asyncio tasks, nesting and forks among them.
 
-`python stress.py COUNT SEED` goes on until COUNT guards have tripped. It fails on a lost trip or on
-one outside its block, and prints the growth in bytes.
+`python stress.py COUNT SEED` goes on until COUNT guards have tripped. It fails on a lost trip or
+Ctrl-C, on a trip outside its block and on anything left behind. It prints the growth in bytes.
 """
 
-import contextlib
+import asyncio
+import gc
+import importlib
 import os
 import random
+import signal
 import sys
 import threading
 import time
+import warnings
 
 import psutil
 
@@ -17,58 +21,145 @@ import memguard
 from memguard._host.release import release_memory
 
 MIB = 1 << 20
+FIND_AND_LOAD, THREAD_START = importlib._bootstrap._find_and_load, threading.Thread.start
 
 
-def grow(randomly, total_bytes):
-    """Holds about this much, in pieces of a random size."""
-    piece_bytes = randomly.choice([400, 3000, 300_000, 4 * MIB])
-    rows, swallows = [], randomly.random() < 0.3
-    while len(rows) * piece_bytes < total_bytes:
+class Turn:
+    """The random choices for one guarded block."""
+
+    def __init__(self, randomly):
+        self.total_bytes = randomly.randrange(MIB, 5 * MIB)  # often just as the block ends
+        self.piece_bytes = randomly.choice([400, 3000, 300_000, 2 * MIB, 9 * MIB])
+        self.gate, self.swallows = randomly.random() < 0.6, randomly.random() < 0.3
+        self.outer_budget = randomly.choice([None] * 5 + ["+1MB", "+99MB"])
+        self.forks = randomly.random() < 0.02
+        self.guard = memguard.guard("+2MB", gate=self.gate)
+        release_memory(collect=False)  # or what the last turn has freed would be room for this one
+
+    def work(self):
+        if self.forks:
+            fork_and_wait()
+        rows = []
+        while len(rows) * self.piece_bytes < self.total_bytes:
+            try:
+                rows.append(b"x" * self.piece_bytes)
+            except MemoryError:
+                if not self.swallows:
+                    raise
+                break
+        return rows
+
+    def run(self):
+        """Returns whether a guard tripped."""
         try:
-            rows.append(b"x" * piece_bytes)
-        except MemoryError:
-            if not swallows:
-                raise
-            break
-    return rows
+            if self.outer_budget:
+                with memguard.guard(self.outer_budget, gate=self.gate), self.guard:
+                    self.work()
+            else:
+                with self.guard:
+                    self.work()
+        except memguard.BudgetExceeded:
+            return True
+        return self.check_none_lost()
 
+    async def run_in_task(self):
+        try:
+            with self.guard:
+                await asyncio.sleep(0)
+                rows = self.work()
+                await asyncio.sleep(0)
+                del rows
+        except memguard.BudgetExceeded:
+            return True
+        return self.check_none_lost()
 
-def one_turn(randomly):
-    """Returns whether the guard tripped."""
-    total_bytes = randomly.randrange(4 * MIB, 20 * MIB)  # often just as the block ends
-    gate, is_nested = randomly.random() < 0.5, randomly.random() < 0.3
-    held = None
-    try:
-        with contextlib.ExitStack() as outer:
-            if is_nested:
-                outer.enter_context(memguard.guard(randomly.choice(["+6MB", "+99MB"]), gate=gate))
-            with memguard.guard("+8MB", gate=gate) as guard:
-                if randomly.random() < 0.02:
-                    fork_and_wait()
-                held = grow(randomly, total_bytes)
-    except memguard.BudgetExceeded:
-        return True
-    assert guard.used <= guard.budget, f"a trip was lost: {len(held)} rows"
-    return False
+    def check_none_lost(self):
+        assert self.guard.peak <= self.guard.budget, f"a trip was lost: {vars(self)}"
+        return False
 
 
 def fork_and_wait():
-    pid = os.fork()
-    if not pid:
-        os._exit(0)
-    os.waitpid(pid, 0)
-
-
-def run(count, seed, failures):
-    randomly = random.Random(seed)
+    parent_pid = os.getpid()
     try:
-        while count > 0 and not failures:
-            count -= one_turn(randomly)
-            for _ in range(200):  # a late trip would land here
-                pass
-            time.sleep(0)
-    except BaseException as error:
-        failures.append(error)
+        os.waitpid(os.fork() or os._exit(0), 0)
+    finally:
+        if os.getpid() != parent_pid:
+            os._exit(0)
+
+
+def linger():
+    """A late trip or refusal would land here."""
+    for _ in range(100):
+        pass
+    time.sleep(0)
+
+
+def plainly(count, randomly):
+    while count > 0:
+        count -= Turn(randomly).run()
+        linger()
+
+
+def with_ctrl_c(count, randomly):
+    """The kernel's timer stands in for the key, with the handler that Python gives SIGINT."""
+    swallowed = []  # Python itself drops an interrupt that lands in a finalizer
+    sys.unraisablehook = lambda report: swallowed.append(report.exc_type)
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    while count > 0:
+        turn, delay_s = Turn(randomly), 10 ** randomly.uniform(-4, -1)
+        turn.forks = False  # with or without a guard, that can leave logging's lock held
+        try:
+            signal.setitimer(signal.ITIMER_REAL, delay_s)
+            count -= turn.run()
+            left_s, _ = signal.setitimer(signal.ITIMER_REAL, 0)
+            linger()
+            if not (left_s or swallowed):
+                time.sleep(1)  # the timer has run out, so its signal is on its way
+                raise AssertionError(f"a Ctrl-C was lost: {vars(turn)}")
+        except KeyboardInterrupt as error:
+            assert type(error) is KeyboardInterrupt, "a trip has left its block"
+        assert set(swallowed) <= {KeyboardInterrupt}, swallowed
+        swallowed.clear()
+        check_nothing_is_left()
+    sys.unraisablehook = sys.__unraisablehook__
+
+
+def on_threads(count, randomly):
+    failures = []
+
+    def run(seed):
+        try:
+            plainly(count // 3, random.Random(seed))
+        except BaseException as error:
+            failures.append(error)
+
+    threads = [threading.Thread(target=run, args=(randomly.random(),)) for _ in range(2)]
+    for thread in threads:
+        thread.start()
+    plainly(count - 2 * (count // 3), randomly)
+    for thread in threads:
+        thread.join()
+    if failures:
+        raise failures[0]
+
+
+def in_tasks(count, randomly):
+    async def run(count):
+        while count > 0:
+            count -= await Turn(randomly).run_in_task()
+            await asyncio.sleep(0)  # a late cancellation would land here
+
+    async def run_all():
+        await asyncio.gather(run(count // 3), run(count // 3), run(count - 2 * (count // 3)))
+
+    asyncio.run(run_all())
+
+
+def check_nothing_is_left():
+    assert importlib._bootstrap._find_and_load is FIND_AND_LOAD
+    assert threading.Thread.start is THREAD_START
+    assert signal.getsignal(signal.SIGURG) == signal.SIG_DFL
+    bytes(64 * MIB)  # an open guard would refuse it
 
 
 def private_bytes():
@@ -78,18 +169,16 @@ def private_bytes():
 
 
 def main(count, seed):
-    failures = []
-    run(20, seed, failures)
-    before_bytes = private_bytes()
-    run(count // 2, seed, failures)
-    threads = [threading.Thread(target=run, args=(count // 6, n, failures)) for n in (1, 2)]
-    for thread in threads:
-        thread.start()
-    run(count - count // 2 - 2 * (count // 6), seed + 1, failures)
-    for thread in threads:
-        thread.join()
-    if failures:
-        raise failures[0]
+    warnings.filterwarnings("ignore", ".*multi-threaded", DeprecationWarning)
+    randomly, ways = random.Random(seed), [plainly, with_ctrl_c, on_threads, in_tasks]
+    for way in ways:
+        way(12, randomly)
+    gc.freeze()  # each stop collects
+    before_bytes, descriptors = private_bytes(), psutil.Process().num_fds()
+    for index, way in enumerate(ways):
+        way((count + index) // len(ways), randomly)
+        check_nothing_is_left()
+    print("descriptors left:", psutil.Process().num_fds() - descriptors)
     print(private_bytes() - before_bytes)
 
 

@@ -24,7 +24,9 @@ def _count(flag, name, help):
 @click.option("--slice", "is_slice", is_flag=True, help="The operations that the tests run.")
 @click.option("--without", multiple=True, **_LIBRARY, help="Leave out all that use it.")
 @click.option("--mode", "modes", multiple=True, type=click.Choice(MODES), default=MODES[:3])
-@click.option("--record", "candidate", **_LIBRARY, help="Sweep its version; if clean, list it.")
+@click.option(
+    "--record", "candidates", multiple=True, **_LIBRARY, help="List its version if clean."
+)
 @click.option("--list", "is_listing", is_flag=True, help="Name the operations, and run none.")
 @click.option("--jobs", "job_count", type=click.IntRange(1), default=1, help="Children at once.")
 @_count("--budgets", "budget_count", "Budgets from nothing to 1.3 times the need.")
@@ -33,7 +35,7 @@ def _count(flag, name, help):
 @_count("--interrupts", "interrupt_count", "Moments at which to send Ctrl-C.")
 @_count("--hang-seconds", "hang_s", "A step that takes longer is a hang.")
 @_count("--seed", "seed", "Chooses the budgets, requests and moments.")
-def main(names, libraries, is_slice, without, modes, candidate, is_listing, job_count, **counts):
+def main(names, libraries, is_slice, without, modes, candidates, is_listing, job_count, **counts):
     """Stop operations at many points, and fail if that does any harm.
 
     \b
@@ -43,12 +45,12 @@ def main(names, libraries, is_slice, without, modes, candidate, is_listing, job_
     plain      never: shows that an operation is valid, and what it costs
     """
     settings, env = Settings(**counts), {}
-    if candidate:
+    if candidates:
         is_thinned = any(n < getattr(Settings, k) for k, n in counts.items() if "count" in k)
         if names or libraries or is_slice or is_thinned:
             raise click.UsageError("--record needs the whole sweep: choose no part of it")
-        libraries = LIBRARIES if candidate == "python" else [candidate]  # they all run on it
-        modes, env = ("budgets", "nth"), {"MEMGUARD_SWEEPING": candidate}
+        libraries, modes = candidates, ("budgets", "nth")
+        env = {"MEMGUARD_SWEEPING": ",".join(candidates)}
     operations = _select([*names, *(SLICE if is_slice else ())], libraries, without)
     if is_listing:
         for name, operation in operations.items():
@@ -57,12 +59,18 @@ def main(names, libraries, is_slice, without, modes, candidate, is_listing, job_
     print("| Operation | Mode | Stopped | Finished | Note | Fault |\n" + "|---" * 6 + "|")
     results = sweep(operations, modes, settings, env=env, job_count=job_count, on_result=_print_row)
     _print_summary(operations, results)
-    if candidate:
-        try:
-            print(record(candidate, installed_version(candidate), results))
-        except ValueError as error:
-            raise click.ClickException(f"{candidate} is not recorded: {error}") from None
-    sys.exit(any(result.is_failure for result in results))
+    is_recorded = [_record(candidate, operations, results) for candidate in candidates]
+    sys.exit(any(result.is_failure for result in results) or not all(is_recorded))
+
+
+def _record(library, operations, results):
+    theirs = [result for result in results if operations[result.name].uses([library])]
+    try:
+        print(record(library, installed_version(library), theirs))
+    except ValueError as error:
+        print(f"{library} is not recorded: {error}", file=sys.stderr)
+        return False
+    return True
 
 
 def _select(names, libraries, without):

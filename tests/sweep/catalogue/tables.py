@@ -15,6 +15,13 @@ ARROW = INTEGERS + (
     "t = pa.table({'k': a % 500_000, 'v': a})\n"
 )
 TEXTS = ARROW + "s = pa.table({'s': [f'w{n} ' * 25 for n in range(80_000)]})\n"
+# The gate refuses only Arrow's buffers of 16 MiB or more.
+LARGE = ARROW + (
+    "big = pa.table({'v': np.resize(a, 2_200_000)})\n"
+    "words = pa.array(['word ' * 200] * 18_000)\n"
+    "pq.write_table(big, 'big', row_group_size=10**7)\n"
+    "pq.write_table(pa.table({'s': words}), 'words')\n"
+)
 DATASETS = RECORDS + "import datasets; datasets.disable_progress_bars()\n"
 DUCKDB = """
 import duckdb
@@ -26,6 +33,22 @@ DUCKDB_ROWS = "db.execute('select * from t order by k').fetchall()"
 OPERATIONS = {
     "arrow_take": arrow(ARROW, "t.sort_by('v').take(a)"),
     "arrow_cast": arrow(ARROW, "pc.utf8_length(t['v'].cast('string').cast('large_string'))"),
+    "arrow_large_numbers": arrow(
+        LARGE, "pc.add(big['v'], 1).cast('double').combine_chunks().take(big['v'].chunk(0))"
+    ),
+    "arrow_large_strings": arrow(LARGE, "pc.replace_substring(pc.ascii_upper(words), 'W', 'ww')"),
+    "arrow_large_builder": arrow(LARGE + "texts = words.to_pylist()", "pa.array(texts)"),
+    "arrow_large_parquet": arrow(
+        LARGE, "pq.ParquetFile('big').read(), pq.ParquetFile('words').read(use_threads=False)"
+    ),
+    "arrow_large_dataset": arrow(LARGE, "pq.read_table('words'), pq.read_table('big')"),
+    "arrow_large_feather": arrow(
+        LARGE + "from pyarrow import feather",
+        "feather.write_feather(big, 'f', chunksize=10**7); feather.read_table('f')",
+    ),
+    "arrow_large_pandas": Operation(
+        "pyarrow pandas numpy", LARGE, "pa.concat_tables([big, big]).to_pandas()"
+    ),
     "arrow_join": arrow(
         ARROW + "keys = [('v', 'ascending'), ('vr', 'ascending')]",
         "t.slice(0, 500_000).join(t.slice(0, 200_000), 'k', right_suffix='r').sort_by(keys)",

@@ -1,0 +1,165 @@
+"""A guard is closed however its block ends, and no trip is lost on the way."""
+
+import pytest
+from support import run_python
+from workloads import GROW
+
+IS_CLOSED = """
+assert signal.getsignal(signal.SIGURG) == signal.SIG_DFL
+assert len(grow(150)) == 150 and len([0] * 10**7)
+"""
+
+
+def run(script, **options):
+    return run_python(f"{GROW}\nif True:{script}", timeout_s=100, **options)
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        "with guard('+50MB'): r = m @ m",
+        "for attempt in memguard.attempts({'n': 9}, budget='+50MB'):\n"
+        "                with attempt: r = m @ m",
+        "with guard('+50MB'):\n                while True:\n                    if m @ m: break",
+    ],
+    ids=["last_statement", "attempt", "loop_that_escapes_its_handler"],
+)
+def test_ctrl_c_leaves_no_guard_open(block):
+    outcome = run(
+        f"""
+        import _thread, functools
+        class Matrix:  # as in a long native product, the signal is heard only afterwards
+            __matmul__ = staticmethod(functools.partial(_thread.interrupt_main))
+            __index__ = lambda self: int(signal.SIGINT)
+        m = Matrix()
+        try:
+            {block}
+            time.sleep(60)
+        except KeyboardInterrupt:
+            report(interrupted=True)\n{IS_CLOSED}"""
+    )
+    assert outcome.facts["interrupted"]
+
+
+@pytest.mark.native
+def test_an_interrupt_at_each_step_of_entry_and_exit():
+    outcome = run(
+        f"""
+        import importlib, itertools, subprocess, sys
+        def state(): return importlib._bootstrap._find_and_load, dict(vars(subprocess.Popen))
+        with guard(): pass
+        before = state()
+        for doomed in itertools.count(1):
+            steps = itertools.count(1)
+            def interrupt(frame, event, _):
+                is_ours = "memguard" in frame.f_code.co_filename
+                if is_ours and event in ("call", "c_return") and next(steps) == doomed:
+                    raise KeyboardInterrupt
+            try:
+                sys.setprofile(interrupt)
+                with guard("+50MB"): pass
+                sys.setprofile(None)
+            except KeyboardInterrupt:
+                assert state() == before, doomed
+                assert signal.getsignal(signal.SIGURG) == signal.SIG_DFL, doomed
+                bytes(200 * MIB)
+            else:
+                if next(steps) <= doomed: break
+        report(steps=doomed)
+        with stops(), guard("+50MB"): grow()\n{IS_CLOSED}"""
+    )
+    assert outcome.facts["steps"] > 100
+
+
+def test_a_guard_ends_with_its_thread():
+    run(
+        f"""
+        def rows():
+            with guard("+30MB"): yield from range(9)
+        async def enter_and_hang():
+            with guard("+30MB"): await asyncio.sleep(999)
+        def leave_a_task_pending():
+            kept.append(loop := asyncio.new_event_loop())
+            kept.append(loop.create_task(enter_and_hang()))
+            loop.run_until_complete(asyncio.sleep(0.01))
+        def on_a_thread(work):
+            thread = threading.Thread(target=work); thread.start(); thread.join()
+        generator, kept = rows(), []
+        on_a_thread(lambda: next(generator))
+        on_a_thread(leave_a_task_pending)
+        on_a_thread(lambda: kept.append(len(grow(100)) + len([0] * 10**7)))
+        assert kept[-1] == 100 + 10**7 and list(generator) == list(range(1, 9))\n{IS_CLOSED}"""
+    )
+
+
+def test_an_idle_pool_thread_gets_no_trip_from_a_generator_that_it_advanced():
+    run(
+        """
+        from concurrent.futures import ThreadPoolExecutor
+        def rows():
+            with guard("+30MB"): yield from range(9)
+        generator = rows()
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(next, generator).result()
+            held = grow(60)
+            for n in range(100): assert pool.submit(abs, -n).result(30) == n
+            with stops(): list(generator)
+        """
+    )
+
+
+def test_thousands_of_tasks_can_each_hold_a_guard():
+    outcome = run(
+        """
+        async def one(all_in):
+            with guard("+300MB"): await all_in.wait()
+            return 1
+        async def main():
+            all_in = asyncio.Event()
+            asyncio.get_running_loop().call_soon(asyncio.get_running_loop().call_soon, all_in.set)
+            report(count=sum(await asyncio.gather(*(one(all_in) for _ in range(2000)))))
+        asyncio.run(main())
+        """
+    )
+    assert outcome.facts["count"] == 2000
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("has_child", [False, True])
+def test_a_peak_that_was_freed_before_anyone_could_act_is_not_lost(has_child):
+    outcome = run(
+        f"""
+        import multiprocessing, subprocess, sys, polars as pl
+        texts = [str(n) * 60 for n in range(250_000)]
+        def turn():
+            code = "import time; held = b'x' * 9**7; time.sleep(99)"
+            child = {has_child} and subprocess.Popen([sys.executable, "-c", code])
+            try:
+                with guard("+20MB"): pl.Series(texts)
+            except BudgetExceeded:
+                raise SystemExit(3)
+            finally:
+                if child: child.kill()
+        workers = [multiprocessing.get_context("fork").Process(target=turn) for _ in range(12)]
+        for worker in workers: worker.start(), worker.join()
+        report(statuses=[worker.exitcode for worker in workers])
+        """
+    )
+    assert outcome.facts["statuses"] == [3] * 12
+
+
+@pytest.mark.native
+def test_ctrl_c_just_after_arrow_is_cancelled_stays_ctrl_c():
+    outcome = run(
+        """
+        import io, pyarrow.csv
+        from memguard._guard.core import core
+        cancel, text = core.cancel_arrow, b"a,b\\n" + b"1,2.5\\n" * 20_000_000
+        core.cancel_arrow = lambda n: cancel(n) and signal.raise_signal(signal.SIGINT)
+        try:
+            with guard("+60MB"): pyarrow.csv.read_csv(io.BytesIO(text))
+        except KeyboardInterrupt as error:
+            report(kind=type(error).__name__)
+        """
+    )
+    assert outcome.facts["kind"] == "KeyboardInterrupt"

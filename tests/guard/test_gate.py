@@ -1,0 +1,275 @@
+"""Whom the gate refuses, and what is left of a program's data afterwards."""
+
+import json
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+from support import MIB, run_cli, run_python
+from workloads import GROW
+
+pytestmark = pytest.mark.native
+
+
+@pytest.fixture(scope="module")
+def careless(tmp_path_factory):
+    """The environment in which a script can import careless.c."""
+    folder = tmp_path_factory.mktemp("careless")
+    source, headers = Path(__file__).with_name("careless.c"), sysconfig.get_path("include")
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-I", headers, source, "-o", folder / "careless.so"], check=True
+    )
+    return {"PYTHONPATH": str(folder)}
+
+
+def stopped(script, **options):
+    outcome = run_python(f"{GROW}\nif True:{script}", timeout_s=100, **options)
+    assert outcome.facts["stopped"]
+    return outcome
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "careless.fill(200 * MIB)",
+        "careless.describe(str, 3_000_000)",
+        "careless.describe(functools.partial(json.dumps, [1.5] * 9, indent=1), 400_000)",
+    ],
+    ids=["unchecked_allocation", "unchecked_signal", "unchecked_callback"],
+)
+@pytest.mark.parametrize("gate", [True, False])
+def test_an_unknown_library_finishes_its_call_and_is_then_stopped(call, gate, careless):
+    outcome = stopped(
+        f"""
+        import careless, functools, json
+        with stops(), guard("+20MB", gate={gate}):
+            {call}
+            time.sleep(60)
+        """,
+        env=careless,
+    )
+    assert "Exception ignored" not in outcome.stderr
+
+
+def test_an_unknown_librarys_untouched_request_stops_nothing(careless):
+    run_python(
+        "import careless\nwith memguard.guard('+20MB'): careless.reserve(2**30)", env=careless
+    )
+
+
+def test_the_users_callback_is_stopped_under_an_unknown_library(careless):
+    outcome = stopped(
+        """
+        import careless
+        with stops(), guard("+50MB") as g: careless.call(grow)
+        report(budget=g.budget)
+        """,
+        env=careless,
+        measure=True,
+    )
+    assert outcome.peak_bytes <= outcome.facts["budget"] + 16 * MIB
+
+
+def test_a_guard_inside_an_unknown_library_still_refuses(careless):
+    outcome = stopped(
+        """
+        import careless
+        def work():
+            with stops(), guard("+50MB"): [0] * 10**8
+        careless.call(work)
+        """,
+        env=careless,
+        measure=True,
+    )
+    assert outcome.peak_bytes < 100 * MIB
+
+
+def test_an_unknown_library_is_refused_what_the_kernel_would_kill_for(careless):
+    stopped(
+        """
+        import ctypes
+        allocate = ctypes.pythonapi.PyMem_RawMalloc
+        allocate.restype, allocate.argtypes = ctypes.c_void_p, [ctypes.c_size_t]
+        try:
+            with guard("+50MB"): allocate(2**50)
+        except BudgetExceeded as error:
+            report(stopped=error.requested == 2**50)
+        """
+    )
+
+
+@pytest.mark.parametrize("is_on_thread", [False, True])
+def test_to_json_is_left_to_finish_even_in_the_users_own_handler(is_on_thread):
+    stopped(
+        f"""
+        import pandas as pd
+        frame = pd.DataFrame({{"a": [object()] * 300_000}})
+        def run():
+            with stops(), guard("+5MB"): frame.to_json(default_handler=lambda _: "x" * 99)
+        thread = threading.Thread(target=run)
+        (thread.start(), thread.join()) if {is_on_thread} else run()
+        """
+    )
+
+
+PRETEND = "import numpy as np, pandas as pd; np.__version__, pd.__version__ = '2.99.0', '9.9.0'"
+
+
+@pytest.mark.parametrize(
+    ("work", "is_refused"),
+    [
+        ("np.ones(4 * 10**7)", True),
+        ("np.broadcast_to(1.0, 4 * 10**7).tobytes()", False),
+        ("pd._libs.join.inner_join(keys, keys, 1)", False),
+    ],
+)
+def test_an_unswept_version_keeps_only_what_it_promises(work, is_refused):
+    script = f"""
+        keys = np.zeros(4000, np.intp)
+        try:
+            with guard("+50MB"): {work}
+        except BudgetExceeded as error:
+            report(stopped=True, refused=error.requested > 0)
+    """
+    assert stopped(f"\n        {PRETEND}{script}").facts["refused"] == is_refused
+    assert stopped(f"\n        import numpy as np, pandas as pd{script}").facts["refused"]
+
+
+def test_limits_tells_swept_versions_from_others(tmp_path):
+    for name in ("pandas", "numpy"):
+        (tmp_path / f"{name}-9.9.0.dist-info").mkdir()
+        (tmp_path / f"{name}-9.9.0.dist-info/METADATA").write_text(f"Name: {name}\nVersion: 9.9.0")
+    found = json.loads(run_cli("limits", "--json", env={"PYTHONPATH": tmp_path}).stdout)
+    rows = {each["name"]: (each["active"], each["detail"]) for each in found["protections"]}
+    assert rows["pandas"] == (False, "9.9 is not swept, so its own calls are only polled")
+    assert rows["numpy"][0] and "promises (9.9 is not swept)" in rows["numpy"][1]
+    assert rows["gate"] == (True, "Python's own objects ({}.{} is swept)".format(*sys.version_info))
+
+
+EARLIER_DATA = {
+    "bytes_io": ("data = io.BytesIO(b'mine')", "data.seek(0, 2); data.write(part.encode())"),
+    "bytes_io_lines": ("data = io.BytesIO(b'mine')", "data.seek(0, 2); data.writelines([blob])"),
+    "string_io": ("data = io.StringIO(); data.write('mine')", "data.write(part); data.getvalue()"),
+    "string_io_read": (
+        "data = io.StringIO(); data.writelines(['mine', part, part])",
+        "data.seek(1); data.read(1)",
+    ),
+    "text": ("data = 'mine'", "data += part"),
+    "list": ("data = ['mine']", "data += part"),
+    "bytearray": ("data = bytearray(b'mine')", "data += blob"),
+}
+
+
+@pytest.mark.parametrize("name", EARLIER_DATA)
+def test_earlier_data_is_whole_after_a_stop(name):
+    setup, step = EARLIER_DATA[name]
+    outcome = stopped(
+        f"""
+        import io
+        def run(part, blob):
+            {setup}
+            with stops(), guard("+30MB"):
+                for _ in range(400):
+                    {step}
+            value = data.getvalue() if hasattr(data, "getvalue") else data
+            report(start=str(value[:4]))
+        for size in [1] * 30:
+            with contextlib.suppress(AssertionError): run("x" * size, b"x" * size)  # to specialize
+        run("x" * (12 * MIB), b"x" * (12 * MIB))
+        """
+    )
+    assert "mine" in outcome.facts["start"]
+
+
+@pytest.mark.parametrize("size", [300_000, 30 * MIB])
+@pytest.mark.parametrize("handler", ["skipped += 1", "skipped += 1; logging.exception('no')"])
+def test_a_loop_that_swallows_errors_skips_at_most_one_row(size, handler):
+    outcome = stopped(
+        f"""
+        import logging
+        rows, skipped = [], 0
+        with stops(), guard("+50MB"):
+            for _ in range(2000):
+                try: rows.append(b"x" * {size})
+                except Exception: {handler}
+        report(skipped=skipped)
+        """
+    )
+    assert outcome.facts["skipped"] <= 1
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        "lambda row: kept.append(b'x' * 300_000)",
+        "lambda row: {'b': [0] * 10**9 if row['a'] == 5 else []}",
+        "lambda row: {'b': numpy.ones(50_000)}",
+        "lambda row: {'b': numpy.ones(5_000)}",
+    ],
+    ids=["results_pile_up", "one_request", "rows_in_the_writer", "the_write_itself"],
+)
+def test_datasets_map_leaves_no_temporary_file(function, tmp_path):
+    stopped(
+        f"""
+        import datasets, numpy, os
+        datasets.Dataset.from_dict({{"a": range(3000)}}).save_to_disk("saved")
+        rows, kept = datasets.load_from_disk("saved"), []
+        rows.select(range(2)).map(lambda row: {{"b": numpy.ones(1)}})  # for its imports
+        before = set(os.listdir("saved"))
+        function = {function}
+        with stops(), guard("+60MB"): rows.map(lambda row: function(row) or {{"b": 0}})
+        assert set(os.listdir("saved")) == before, os.listdir("saved")
+        """,
+        cwd=tmp_path,
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "env", "first_line"),
+    [
+        (["-X", "dev"], {}, ""),
+        ([], {}, "import os; os.environ['PYTHONMALLOC'] = 'debug'"),
+        ([], {"PYTHONMALLOC": "debug"}, "import os; del os.environ['PYTHONMALLOC']"),
+        (["-X", "tracemalloc"], {"PYTHONMALLOC": "debug"}, ""),
+    ],
+)
+def test_the_runtime_is_asked_for_its_allocator(flags, env, first_line):
+    script = f"""
+        {first_line}
+        with stops(), guard("+30MB"):
+            rows = []
+            while True: rows += [0] * 1000
+    """
+    stopped(script, flags=flags, env=env)
+
+
+@pytest.mark.parametrize("name", ["malloc", *["mimalloc"] * (sys.version_info >= (3, 13))])
+def test_an_allocator_that_bypasses_the_gate_is_owned_up_to(name):
+    env = {"PYTHONMALLOC": name}
+    outcome = stopped('\n        with stops(), guard("+30MB"): [0] * 10**7', env=env)
+    assert "cannot refuse Python's own allocations" in outcome.stderr
+    rows = json.loads(run_cli("limits", "--json", env=env).stdout)["protections"]
+    assert [row["active"] for row in rows if row["name"] == "gate"] == [False]
+
+
+def test_a_profiler_that_chains_to_our_hook_makes_no_loop(careless):
+    stopped(
+        """
+        import careless, ctypes, io, pandas as pd, subprocess
+        maps = [line.split() for line in open("/proc/self/maps") if "/pandas/_libs/" in line]
+        name = "/pandas_parser." if any("/pandas_parser." in m[-1] for m in maps) else "/parsers."
+        start, *_, path = next(each for each in maps if name in each[-1])
+        lines = subprocess.getoutput(f"readelf -rW {path}").splitlines()
+        offset = next(int(line.split()[0], 16) for line in lines if " realloc@" in line)
+        text = b"a,b\\n" + b"1,2\\n" * 9_000_000
+        with guard():
+            careless.profile(int(start.partition("-")[0], 16) + offset)
+            time.sleep(0.2)  # hooks are renewed meanwhile
+            assert len(pd.read_csv(io.BytesIO(text[:400_004]))) == 100_000
+        with stops(), guard("+30MB"): pd.read_csv(io.BytesIO(text), low_memory=False)
+        assert len(pd.read_csv(io.BytesIO(text[:400_004]))) == 100_000
+        """,
+        env=careless,
+    )
