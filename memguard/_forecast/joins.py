@@ -2,7 +2,8 @@
 
 Samples of two tables share few keys, so their join would shrink with the square of the share. With
 one table sampled and the others whole, it shrinks in line. Each table then gives a forecast of the
-same peak. One can be too low, where loading a whole table hides the growth, so the highest counts.
+same peak. One can be too low, where loading a whole table hides the growth, so the range always
+reaches up to the highest.
 """
 
 from __future__ import annotations
@@ -48,24 +49,27 @@ def forecast_tables(
 
 def _combined(results: Sequence[tuple[Samples, Forecast]], blank: Forecast) -> Forecast:
     table, widest = max(results, key=lambda pair: pair[1].high or 0)  # whose advice is the safest
-    highest = max((result for _, result in results), key=lambda result: result.peak or 0)
+    # Those that are wholly below another have missed something.
+    floor_bytes = max(result.low or 0 for _, result in results)
+    agreeing = [result for _, result in results if (result.high or 0) >= floor_bytes]
+    peak_bytes = sum(result.peak or 0 for result in agreeing) // len(agreeing)
+    low_bytes = min(result.low or 0 for result in agreeing)
+    verdict: Verdict = "exceeds" if low_bytes > widest.budget else "tight"
     findings = [*blank.findings, *widest.findings]
-    if widest.shards != 1 and not table.tables:
+    if widest.verdict != "fits" and not table.tables:
         text = f"The share and the shards are of {table.label}, with the other tables whole."
         findings.insert(0, Finding("several_tables", text))
     scale = blank.size / widest.size
+    curve = [dataclasses.replace(point, size=int(point.size * scale)) for point in widest.curve]
+    curve[-1] = dataclasses.replace(curve[-1], peak=peak_bytes, low=low_bytes)
     return dataclasses.replace(
         widest,
-        verdict="exceeds" if highest.verdict == "exceeds" else _at_most_tight(widest),
-        peak=highest.peak,
-        low=highest.low,
+        verdict="fits" if widest.verdict == "fits" else verdict,
+        peak=peak_bytes,
+        low=low_bytes,
         subject=blank.subject,
         size=blank.size,
         trials=tuple(dataclasses.replace(t, size=int(t.size * scale)) for t in widest.trials),
-        curve=tuple(dataclasses.replace(p, size=int(p.size * scale)) for p in widest.curve),
+        curve=tuple(curve),
         findings=tuple(dict.fromkeys(findings)),
     )
-
-
-def _at_most_tight(result: Forecast) -> Verdict:
-    return "fits" if result.verdict == "fits" else "tight"

@@ -78,6 +78,8 @@ def run_estimate(shell: Any, code: CellCode, name: str, budget: str | None) -> A
             raise UsageError(
                 f"there is no variable {name!r}, and no such file: name the cell's input"
             ) from None
+    if name not in code.inputs() and not isinstance(data, (str, os.PathLike)):
+        raise UsageError(f"the cell does not use {name!r}: it must read its input through that")
     variables = {key: value for key, value in _variables(shell, code).items() if key != name}
 
     def cell(sample: object) -> None:

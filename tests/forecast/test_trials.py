@@ -6,6 +6,8 @@ import re
 import sys
 import textwrap
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from support import MIB, run_cli, run_command, run_python
@@ -13,8 +15,13 @@ from support import MIB, run_cli, run_command, run_python
 import memguard
 from memguard._corpus.pool import USUAL
 from memguard._forecast.builds import CommandBuild
+from memguard._forecast.clock import Clock
+from memguard._forecast.forecaster import Forecaster
 from memguard._forecast.inputs import samples_of
+from memguard._forecast.samples import Counts
+from memguard._forecast.series import Series
 from memguard._forecast.trials import surroundings
+from memguard._forecast.trials.measure import Run
 from memguard._forecast.trials.runner import Runner
 from memguard._host.budget import Budget
 
@@ -108,11 +115,11 @@ def test_workers_peaks_count_together_though_no_reading_saw_them(home, monkeypat
         import multiprocessing
         def spike(barrier):
             barrier.wait(), len(b"x" * (60 << 20)), barrier.wait()
-        held, barrier = open("in.txt").read(1) * (50 << 20), multiprocessing.Barrier(2)
         context = multiprocessing.get_context("fork")
+        held, barrier = open("in.txt").read(1) * (50 << 20), context.Barrier(2)
         workers = [context.Process(target=spike, args=(barrier,)) for _ in range(2)]
         [each.start() for each in workers], [each.join() for each in workers]
-    """.replace("multiprocessing.Barrier", "multiprocessing.get_context('fork').Barrier")
+    """
     (run,) = trials(script(code), [10])
     assert run.peak_bytes == pytest.approx(185 * MIB, abs=15 * MIB)
 
@@ -121,6 +128,35 @@ def test_a_function_may_open_the_input_by_its_own_path(home):
     for build in (lambda: exec(LOAD, {}), lambda _: exec(LOAD, {})):
         found = memguard.estimate(build, "in.txt", progress=False)
         assert found.peak - found.baseline == pytest.approx(130 * MIB, rel=0.15)
+
+
+def test_a_cell_may_open_the_input_by_its_own_path(home):
+    code = f"""
+        from IPython import InteractiveShell
+        shell = InteractiveShell()
+        shell.run_line_magic("load_ext", "memguard")
+        found = shell.run_cell_magic("memguard", "--estimate in.txt", {LOAD!r})
+        report(grown=found.peak - found.baseline)
+    """
+    assert run_python(code).facts["grown"] == pytest.approx(130 * MIB, rel=0.15)
+
+
+def test_datasets_saves_loads_and_caches_anew_in_each_trial(home):
+    code = """
+        import datasets, os
+        saved = datasets.load_from_disk("saved")
+        calls = []
+        def step(row): calls.append(1); return {"n": 1}
+        saved.map(step, new_fingerprint="same")  # cached beside the real dataset
+        rows = datasets.Dataset.from_text("in.txt", cache_dir="./cache")
+        rows.map(step, new_fingerprint="same").save_to_disk("saved_again")
+        assert len(calls) == len(saved) + len(datasets.load_from_disk("saved_again"))
+        rows.to_pandas().to_parquet("clean.parquet")
+    """
+    run_python("import datasets; datasets.Dataset.from_dict({'a': [1]}).save_to_disk('saved')")
+    command, before = script(code), sorted(home.rglob("*"))
+    assert all(run.is_forked for run in trials(command, [10, 10]))
+    assert sorted(home.rglob("*")) == before
 
 
 def test_a_build_that_skips_its_input_or_reaches_the_real_one_is_unknown(home):
@@ -138,7 +174,8 @@ SLOW_START = """
     import multiprocessing, os, random, sys, time
     random.seed(1)
     os.mkdir("out"), os.chdir("out")
-    log, lock = open("log", "w", buffering=1), multiprocessing.Lock()
+    context = multiprocessing.get_context("fork")
+    log, lock = open("log", "w", buffering=1), context.Lock()
     log.write("started ")
     model = [str(n) for n in range(500_000)]
     len(b"x" * (90 << 20)), time.sleep(0.3)
@@ -149,7 +186,7 @@ SLOW_START = """
     open("done", "x")
     if len(sys.argv) > 1:
         def work(_): return len(b"x" * (20 << 20)), time.sleep(0.3)
-        multiprocessing.get_context("fork").Pool(2).map(work, range(2), 1)
+        context.Pool(2).map(work, range(2), 1)
 """
 
 
@@ -208,6 +245,30 @@ def test_trials_that_time_cut_short_never_show_a_fit(home):
     found = forecast(script(code), "--time-limit", 1, "--budget", "500MB")
     assert found["verdict"] == "unknown"
     assert "--time-limit" in found["reason"]
+
+
+def test_a_busy_machine_that_keeps_samples_small_never_shows_a_fit():
+    """Trials of 1 ms a record on an idle machine, with a step past 3,000 records."""
+
+    def verdict(quiet_share):
+        clock = SimpleNamespace(now=0.0)
+        runner = SimpleNamespace(build=CommandBuild(["build"]), cap=Budget(2000 * MIB, ""))
+        runner.samples, runner.captures = Counts(10**6, 40_000), "captures"
+
+        def run(count, *_, timeout_s, **__):
+            seconds = (0.01 + count / 1000) / quiet_share
+            clock.now += min(seconds, timeout_s)
+            peak_bytes = count * (30_000 if count > 3000 and seconds < timeout_s else 3000)
+            drawn, times = runner.samples.measure(count), (seconds, seconds, 0, quiet_share)
+            return Run(drawn, peak_bytes, 0, None, *times, is_timed_out=seconds > timeout_s)
+
+        runner.run = run
+        with mock.patch("memguard._forecast.clock.time.monotonic", lambda: clock.now):
+            series = Series(runner, {}, Clock(60), len)
+            return Forecaster(series, Budget(5000 * MIB, ""), None, None, None).forecast()
+
+    assert all(verdict(share).verdict != "fits" for share in (1, 0.7, 0.5, 0.3, 0.2, 0.1, 0.03))
+    assert "busy" in verdict(0.1).reason
 
 
 def test_progress_shows_the_time_left(home):

@@ -15,24 +15,25 @@ _MOST_SAVED_BYTES = 64 << 20  # more would take as long to copy as a start-up sa
 
 class State:
     def __init__(self, view: View, folders: list[str], saved: str) -> None:
-        self._view = view
-        self._copies = {folder: f"{saved}/{number}" for number, folder in enumerate(folders)}
-        self._saved = saved
+        self._view, self._folders, self._saved = view, folders, saved
 
     def save(self) -> None:
         """Raises `OSError`, and keeps what was saved before, if the files cannot be copied."""
-        if sum(map(_size_bytes, self._copies)) > _MOST_SAVED_BYTES:
+        if sum(map(_size_bytes, self._folders)) > _MOST_SAVED_BYTES:
             raise fail(errno.EFBIG)
+        partial = f"{self._saved}.partial"
+        remove_tree(partial)
+        os.mkdir(partial)
+        for number, folder in enumerate(self._folders):
+            _copy_tree(folder, f"{partial}/{number}")
         remove_tree(self._saved)
-        os.mkdir(self._saved)
-        for folder, copy in self._copies.items():
-            _copy_tree(folder, copy)
+        os.rename(partial, self._saved)
         self._sources, self._merged = dict(self._view.sources), set(self._view.merged)
 
     def restore(self) -> None:
-        for folder, copy in self._copies.items():
+        for number, folder in enumerate(self._folders):
             remove_tree(folder)
-            _copy_tree(copy, folder)
+            _copy_tree(f"{self._saved}/{number}", folder)
         self._view.sources, self._view.merged = dict(self._sources), set(self._merged)
         self._view.forget_folders()
 
