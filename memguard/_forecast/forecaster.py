@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import logging
 import math
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -16,21 +14,18 @@ from memguard._forecast import address_space, advice, batching, corrections
 from memguard._forecast.builds import Build, FunctionBuild
 from memguard._forecast.file_samples import Files
 from memguard._forecast.fits import Point
+from memguard._forecast.lines import traced_lines
 from memguard._forecast.model import Growth, fit_growth
 from memguard._forecast.outlier import Outlier
-from memguard._forecast.result import CurvePoint, Forecast, HeldBy, Trial, Verdict
+from memguard._forecast.result import CurvePoint, Forecast, Trial, Verdict
 from memguard._forecast.samples import Pooled, Samples
 from memguard._forecast.series import Series
 from memguard._forecast.trials.measure import Run
 from memguard._forecast.trials.runner import why_not_traced
 from memguard._host.budget import Budget
-from memguard._profile import attribution
 from memguard._sizes import MIB, format_bytes
 
-_log = logging.getLogger("memguard")
-
 _CURVE_POINTS = 24
-_MOST_LINES, _LEAST_LINE_SHARE = 3, 0.05
 _WIDEST_RANGE = 30  # high over low
 
 IGNORED = "the build ignored its sample: it must read the input, by its own path or the one given."
@@ -244,7 +239,8 @@ class Forecaster:
         curve = [
             CurvePoint(int(s * result.size), *(at(each)(s) for each in figures)) for s in shares
         ]
-        lines = self._lines()  # before a lower setting's start-up takes the place of this one
+        # Before a lower setting's start-up takes the place of this one.
+        lines, flame_graph = traced_lines(series, self.flame_graph)
         share, settings = None, []
         if verdict != "fits":
             share = advice.fitting_share(at(growth.high_bytes), budget_bytes)
@@ -271,37 +267,5 @@ class Forecaster:
             shards=1 if verdict == "fits" else math.ceil(1 / share) if share else None,
             settings=tuple(settings),
             lines=lines,
-            flame_graph=self.flame_graph,
+            flame_graph=flame_graph,
         )
-
-    def _lines(self) -> tuple[HeldBy, ...]:
-        series, top = self.series, self.series.finished[-1]
-        count = top.drawn.record_count // (4 if top.data_seconds > 1 else 1) or 1
-        capture = os.path.join(series.runner.captures, "capture.bin")
-        event = next((name for name in ("open", "start") if name in top.notes), "launch")
-        try:
-            if "end" not in top.notes:
-                raise attribution.TracingUnavailable("the build runs no Python")
-            if not self.flame_graph and series.seconds_for(count) > series.clock.left_if_needed_s:
-                raise attribution.TracingUnavailable("there is no time left")
-            run = series.extra(count, "Tracing allocations", trace=(event, capture))
-            if not run.has_finished or not os.path.exists(capture):
-                raise attribution.TracingUnavailable("memray did not run in the build")
-            lines = attribution.top_lines(capture)
-            if self.flame_graph:
-                attribution.write_flame_graph(capture, self.flame_graph)
-        except (attribution.TracingUnavailable, OSError) as error:
-            _log.log(
-                logging.WARNING if self.flame_graph else logging.DEBUG,
-                "memguard: no trace: %s.",
-                error,
-            )
-            self.flame_graph = None
-            return ()
-        if isinstance(series.runner.build, FunctionBuild):  # that is the line that starts a worker
-            lines = [line for line in lines if (line.file, line.number) != ("<string>", 1)]
-        total_bytes = max(sum(line.bytes for line in lines), 1)
-        held = [
-            HeldBy(line.file, line.number, line.text, line.bytes / total_bytes) for line in lines
-        ]
-        return tuple(each for each in held[:_MOST_LINES] if each.share >= _LEAST_LINE_SHARE)

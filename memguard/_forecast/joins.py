@@ -12,10 +12,12 @@ import dataclasses
 from collections.abc import Callable, Sequence
 
 from memguard._corpus.findings import Finding
+from memguard._errors import ChildFailed
 from memguard._forecast.clock import Clock
 from memguard._forecast.forecaster import IGNORED
 from memguard._forecast.result import Forecast, Verdict
 from memguard._forecast.samples import Samples
+from memguard._process.parcel import ChildTraceback
 
 ForecastOf = Callable[[Samples, Clock], Forecast]
 
@@ -24,21 +26,31 @@ def forecast_tables(
     forecast_of: ForecastOf, samples: Samples, clock: Clock, spare_bytes: int, blank: Forecast
 ) -> Forecast:
     """`blank` has the input's subject, size and findings, and no figures."""
-    tables, results, reason = samples.tables, [], None
+    tables, results, failures, reason = samples.tables, [], [], None
     if samples.unit == "bytes" and samples.total - min(t.total for t in tables) > spare_bytes:
         reason = "a join is forecast with all tables but one whole, and they do not fit here."
     for number, table in enumerate(() if reason else tables):
-        result = forecast_of(table, clock.part(len(tables) - number, of=len(tables)))
+        try:
+            result = forecast_of(table, clock.part(len(tables) - number, of=len(tables)))
+        except Exception as error:
+            if not isinstance(error, ChildFailed) and not isinstance(
+                error.__cause__, ChildTraceback
+            ):
+                raise
+            failures.append(error)  # a table in which the build looks up keys must be whole
+            continue
         if result.peak is not None:
             results.append((table, result))
         elif result.reason != IGNORED:
             reason = reason or f"with {table.label} sampled, {result.reason}"
     if results and not reason:
         return _combined(results, blank)
+    if failures and not reason:
+        raise failures[0]
     if not reason:
         return dataclasses.replace(blank, reason=IGNORED)
     # What is known may be too low, so it can only show that the build does not fit.
-    if not results and clock.left_s > 0:
+    if not results and not failures and clock.left_s > 0:
         results = [(samples, forecast_of(samples, clock.part(1, of=len(tables))))]
     if exceeding := [pair for pair in results if pair[1].verdict == "exceeds"]:
         result = _combined(exceeding, blank)

@@ -113,12 +113,16 @@ class Series:
             count //= _STEP
         if self._is_each_trial_dear():  # so skip the smallest
             count = min(most // _STEP or most, count * _STEP)
+        first = self.finished[0]  # which shows if each record is dear, as it is for a model
+        by_time = self._wanted_s() / max(first.data_seconds * first.quiet_share, 0.001)
+        count = min(count, round(first.drawn.record_count * max(by_time, _STEP**2)))
         while count > self.finished[-1].drawn.record_count:
             run = self._run(count)
             if run.error:
                 return
             if not run.has_finished:  # step back, and stay there
-                self._note_if_busy(run, _STEP if run.is_timed_out else 1)
+                if run.is_timed_out:  # what made it slow may have been about to take memory
+                    self.why_cut_short = self.lack_of_time()
                 most = count = count // _STEP
                 continue
             growth = self._affordable_growth(quiet_share=1)
@@ -144,6 +148,10 @@ class Series:
             if not self._run(count).has_finished and not self.runs[-1].is_stopped:
                 self.runs.pop()  # too few rows for this build, or no time
 
+    def _wanted_s(self) -> float:
+        """What the largest trial may spend on its sample, on an idle machine."""
+        return max(_LARGEST_SHARE_OF_TIME * self.clock.limit_s, _LEAST_TRIAL_S)
+
     def _is_each_trial_dear(self) -> bool:
         return self.runs[0].repeat_seconds > self.clock.limit_s / 30
 
@@ -168,11 +176,10 @@ class Series:
         spare_bytes = min(0.8 * self.runner.cap.bytes - first.peak_bytes, 1.5 * _CLEAR_SIGNAL_BYTES)
         by_memory = max(spare_bytes, 0) / grown_bytes
         data_s = max(top.data_seconds - first.data_seconds, 0.01)
-        wanted_s = max(_LARGEST_SHARE_OF_TIME * self.clock.limit_s, _LEAST_TRIAL_S)
         left_s = self.clock.left_if_needed_s + self.clock.elapsed_s * (1 - quiet_share)
         fixed_s = max(top.repeat_seconds - data_s, 0) * quiet_share
         possible_s = max(left_s - (1 + _LATER_TRIALS) * fixed_s, 0) / (1 + _LATER_SAMPLES)
-        by_time = min(wanted_s / top.quiet_share, possible_s / quiet_share) / data_s
+        by_time = min(self._wanted_s() / top.quiet_share, possible_s / quiet_share) / data_s
         # When start-up is most of a trial's time, fewer and longer steps are cheaper.
         step = _STEP**2 if self._is_each_trial_dear() else _STEP
         return float(min(step, min(by_memory, by_time) ** (1 / power)))
