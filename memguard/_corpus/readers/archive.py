@@ -15,7 +15,7 @@ from memguard._corpus.readers.base import SLAB_BYTES, Place, Reader
 from memguard._corpus.readers.members import Member, Members
 from memguard._corpus.readers.metadata import SideFile
 from memguard._corpus.source import OnProgress
-from memguard._sizes import GIB, MIB, format_bytes
+from memguard._sizes import GIB, format_bytes
 
 MOST_EXPANSION, ALWAYS_ALLOWED_BYTES = 200, GIB
 _OUTSIDE = re.compile(r"^[/\\]|^[A-Za-z]:|(^|[/\\])\.\.([/\\]|$)")
@@ -44,6 +44,9 @@ class ArchiveReader(Reader):
 
     def entries(self, on_progress: OnProgress) -> Iterator[Entry]:
         raise NotImplementedError
+
+    def check(self, entry: Entry) -> None:
+        """Raise if its content is damaged, where the format has a checksum for each member."""
 
     def write_members(self, members: Iterable[Stored], path: str) -> None:
         raise NotImplementedError
@@ -121,14 +124,13 @@ class ArchiveReader(Reader):
         for entry in self._safe_entries(on_progress):
             if entry.kind == "folder":
                 continue
-            size_bytes, file = entry.size_bytes, entry.open()
+            size_bytes = entry.size_bytes
             if kind := media.kind_by_name(entry.name):
-                head = io.BytesIO(file.read(min(size_bytes, _PROBED_BYTES)))
+                head = io.BytesIO(entry.open().read(min(size_bytes, _PROBED_BYTES)))
                 size_bytes = max(
                     size_bytes, media.decoded_bytes(kind, head, entry.name, self.findings)
                 )
-            while file.read(min(entry.size_bytes, MIB) or 1):  # the checksum is tested at the end
-                pass
+            self.check(entry)
             self.decoded_bytes += size_bytes - entry.size_bytes
             yield Member(entry.name, size_bytes)
 

@@ -47,6 +47,11 @@ class ZipReader(ArchiveReader):
             if (seen_count - count) % (1 << 16) and count != 0xFFFF:  # old writers wrap the count
                 raise ValueError(f"it lists {seen_count:,} of {count:,} members")
 
+    def check(self, entry: Entry) -> None:
+        file = entry.open()
+        while file.read(MIB):  # the checksum is tested at the end
+            pass
+
     def write_members(self, members: Iterable[Stored], path: str) -> None:
         with zipfile.ZipFile(path, "w") as archive:
             for real, size_bytes, file in members:
