@@ -20,6 +20,7 @@ from memguard._forecast.trials.tracer.state import remove_tree
 from memguard._host.tree import TreeMeter, end_processes
 from memguard._host.usage import process_use
 from memguard._process.child import Child
+from memguard._sizes import PLACEHOLDER_LENGTH_FROM
 
 _ENDING_WAIT_S = 10
 
@@ -92,6 +93,7 @@ class Session:
         plan = {
             **{name: self._control(name) for name in ("notes", "contact", "orders", "paths")},
             "is_traced": self._is_traced,
+            "placeholder_from": PLACEHOLDER_LENGTH_FROM,
             "may_fork": may_fork and self._is_traced,
             **order,
         }

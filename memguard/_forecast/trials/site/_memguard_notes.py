@@ -17,7 +17,6 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-_PLACEHOLDER_FROM = 10**9
 _PR_SET_THP_DISABLE = 41
 
 _plan: dict[str, Any] = {}
@@ -197,7 +196,7 @@ def _watch_tokenizers(library: Any) -> None:
 
     def sizing(_: Any, *arguments: Any, **options: Any) -> None:
         for value in (*arguments, *options.values()):
-            if isinstance(value, (int, float)) and value >= _PLACEHOLDER_FROM:
+            if isinstance(value, (int, float)) and value >= _plan["placeholder_from"]:
                 note("placeholder_max_length", value=float(value))
 
     for name in ("train", "train_from_iterator"):
