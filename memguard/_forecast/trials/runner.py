@@ -32,7 +32,7 @@ from memguard._sizes import format_bytes
 
 _log = logging.getLogger("memguard")
 
-_POLL_S = 0.005  # the kernel's own marks catch what is briefer
+_POLL_S = 0.002  # the high-water mark of the kernel can be most of a MiB too low
 _PROBE_LIMIT_S = 60
 _LACK_OF_MEMORY = re.compile(
     "MemoryError|bad_alloc|allocate memory|memory allocation|out of memory"

@@ -28,12 +28,12 @@ _tracer: Any = None
 around_imports: Callable[[], Any] = contextlib.nullcontext
 
 
-def start(plan: dict[str, Any]) -> None:
+def start(plan: dict[str, Any], first_status: str) -> None:
     global _descriptor
     _plan.update(plan)
     _descriptor = os.open(plan["notes"], os.O_WRONLY | os.O_APPEND)
     become_main()
-    note("launch", used=_memory().get("used"))
+    note("launch", used=_memory_in(first_status).get("used"))
     _watch_imports()
     atexit.register(finish)
     _marked.add("launch")
@@ -123,8 +123,15 @@ def _allocated_bytes() -> int:
 
 
 def _memory() -> dict[str, int]:
-    with contextlib.suppress(OSError, KeyError), open("/proc/self/status") as file:
-        size = {row[0]: int(row[1]) * 1024 for row in map(str.split, file) if row[2:] == ["kB"]}
+    with contextlib.suppress(OSError), open("/proc/self/status") as file:
+        return _memory_in(file.read())
+    return {}
+
+
+def _memory_in(status: str) -> dict[str, int]:
+    with contextlib.suppress(KeyError):
+        rows = map(str.split, status.splitlines())
+        size = {row[0]: int(row[1]) * 1024 for row in rows if row[2:] == ["kB"]}
         used_bytes = size["RssAnon:"] + size["RssShmem:"]
         names = {
             "high_water": "VmHWM:",

@@ -1,18 +1,23 @@
 """Starts a trial's hooks, and then the sitecustomize that this file hides, if there is one."""
 
-import importlib
-import importlib.machinery
-import importlib.util
-import json
 import os
 import sys
 
 
 def _start() -> None:
+    status = ""
+    if os.path.exists("/proc/self/status"):  # before the hooks' imports, which are not the build's
+        with open("/proc/self/status") as file:
+            status = file.read()
+
+    import importlib.machinery
+    import importlib.util
+    import json
+
     here = os.path.dirname(os.path.abspath(__file__))
     plan = json.loads(os.environ.get("MEMGUARD_TRIAL") or "{}")
     if plan:
-        importlib.import_module("_memguard_notes").start(plan)
+        importlib.import_module("_memguard_notes").start(plan, status)
     others = [entry for entry in sys.path if os.path.abspath(entry) != here]
     spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
     if spec and spec.loader:
