@@ -53,7 +53,9 @@ def advise_on(name: str, series: Series, growth: Growth, room_bytes: float) -> S
         guess = _largest_fitting(known, room_bytes) if helps else top.drawn.record_count
         lower = max(1, min(lower // _LOWER_BY, guess // 2 or lower // _LOWER_BY**2))
     if len(known) == 1:
-        return SettingAdvice(name, value, None, None, f"No trial with a lower {name} finished.")
+        why = "" if series.has_time_for(0) else " within time_limit (--time-limit)"
+        text = f"No trial with a lower {name} finished{why}."
+        return SettingAdvice(name, value, None, None, text)
     largest = _largest_fitting(known, room_bytes)
     if not largest:
         text = f"Lowering {name} will not help enough: it would not fit even at 1."

@@ -119,7 +119,8 @@ def test_builds_that_keep_nothing(tmp_path, name, growth, layout):
 
 
 def test_the_tokenize_recipe_says_that_block_size_is_no_help(stdlib_corpus):
-    found, outcome = estimate(stdlib_corpus, "--tokenizer", TOKENIZER, "--budget", "300MB")
+    options = ["--budget", "300MB", "--time-limit", 180]  # a lower setting needs its own start-up
+    found, outcome = estimate(stdlib_corpus, "--tokenizer", TOKENIZER, *options)
     assert (found["verdict"], outcome.status) == ("exceeds", 3)
     assert "will not help" in found["settings"][0]["message"]
     assert found["next_command"].startswith("memguard tokenize")
