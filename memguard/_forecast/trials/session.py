@@ -49,6 +49,7 @@ class Session:
         self._orders: int | None = None
         self._read_bytes = 0
         self._forked_at = 0.0
+        self._is_held = False  # a fork waits, or a small trial would be over before any reading
 
     def place_sample(
         self,
@@ -118,6 +119,7 @@ class Session:
         self.readings = [each for each in self.readings if each.at <= self._forked_at]
         self._status = self._meter = None
         self.can_fork = False
+        self._is_held = True
         self.errors.clear()
         os.write(self._orders, json.dumps(order).encode() + b"\n")
 
@@ -134,6 +136,9 @@ class Session:
         uses = {pid: process_use(pid) for pid in (self.pid, *(meter.states() if meter else ()))}
         files_bytes = {pid: use.rss_bytes - use.used_bytes for pid, use in uses.items()}
         self.readings.append(Reading(at, used_bytes, files_bytes))
+        if self._is_held and self._orders is not None:
+            self._is_held = False
+            os.write(self._orders, b"\n")
         return used_bytes
 
     def wait(self, timeout_s: float) -> int | None:

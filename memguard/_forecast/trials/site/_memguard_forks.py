@@ -127,10 +127,12 @@ def _fork_trials(inherited: Any) -> None:
                 while True:
                     os.wait()
             with open(_plan["orders"], "rb", buffering=0) as orders:
-                order = json.loads(orders.readline())
+                order = json.loads(next(line for line in orders if line.strip()))
             if not _ask("restore"):
                 os._exit(1)
             if _fork("run", inherited):
+                with open(_plan["orders"], "rb", buffering=0) as orders:
+                    orders.readline()  # an empty one, once it is being measured
                 notes.begin_trial(order)
                 return
     except BaseException as error:  # the snapshot must not go on with the build
