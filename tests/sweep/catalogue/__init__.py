@@ -2,9 +2,20 @@
 
 import random
 
-from sweep.catalogue import arrays, formats, frames, media, python, storage, tables, tensors, text
+from sweep.catalogue import (
+    arrays,
+    formats,
+    frames,
+    held_out,
+    media,
+    python,
+    storage,
+    tables,
+    tensors,
+    text,
+)
 
-_FIELDS = (python, arrays, frames, tables, tensors, text, media, formats, storage)
+_FIELDS = (python, arrays, frames, tables, tensors, text, media, formats, storage, held_out)
 OPERATIONS = {name: each for field in _FIELDS for name, each in field.OPERATIONS.items()}
 assert len(OPERATIONS) == sum(len(field.OPERATIONS) for field in _FIELDS), "a name is used twice"
 LIBRARIES = sorted({name for each in OPERATIONS.values() for name in each.libraries.split()})
@@ -24,4 +35,5 @@ _FRAGILE = [
     "bytes_io_grows",
     "str_grows",
 ]
-SLICE = _FRAGILE + random.Random(0).sample(sorted(set(OPERATIONS) - set(_FRAGILE)), 4)
+_OTHERS = sorted({*OPERATIONS} - {*_FRAGILE, *held_out.OPERATIONS})
+SLICE = _FRAGILE + random.Random(0).sample(_OTHERS, 4)
