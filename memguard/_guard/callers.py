@@ -37,6 +37,7 @@ KINDS = (
 with open(os.path.join(os.path.dirname(__file__), "callers.json"), "rb") as _file:
     CALLERS: dict[str, dict[str, Any]] = json.load(_file)["callers"]
 
+LIBRARIES = [name for name in CALLERS if name != "python"]
 CRASHES_ON_CTRL_C = frozenset(
     tuple(name.split(":"))
     for entry in CALLERS.values()

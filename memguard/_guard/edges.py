@@ -15,6 +15,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Self = TypeVar("_Self", bound="Block")
 
 uninterrupted_code: set[CodeType] = set()
+_entered: set[Block] = set()  # a block that its user has dropped must keep its lifelines
 
 
 def uninterrupted(function: _Function) -> _Function:
@@ -50,6 +51,7 @@ class Block:
     def _close(self) -> None:
         """Undo as much of `_open` as was done. If interrupted, it is called again."""
         self._lifelines = ()
+        _entered.discard(self)
 
     def _conclude(
         self,
@@ -71,6 +73,7 @@ class Block:
             raise RuntimeError("a guard is entered once: call memguard.guard() again")
         try:
             self._is_entered = True
+            _entered.add(self)
             core.shielded(self._open, sys._getframe(1))
             return self
         except BaseException:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import os
 import warnings
 from collections.abc import Callable
 from types import FrameType, TracebackType
@@ -12,11 +13,12 @@ from typing import Any, Literal, TypeVar, overload
 from memguard._errors import BudgetExceeded, MemguardWarning
 from memguard._guard import message, outcome
 from memguard._guard.core import WHY_NO_CORE
+from memguard._guard.delivery import Trip
 from memguard._guard.edges import Block, uninterrupted
 from memguard._guard.gauge import Gauge
 from memguard._guard.judge import verdict
 from memguard._guard.owner import Owner, thread_life
-from memguard._guard.room import require
+from memguard._guard.room import pending_trip, require
 from memguard._guard.scope import Scope, SoftLimit, Stop, Terms, open_scopes, scopes_here
 from memguard._guard.usage import Usage
 from memguard._guard.watch import watch
@@ -170,7 +172,7 @@ class Guard(Block):
     def _close(self) -> None:
         if self._scope:
             watch().remove(self._scope)
-        if self._trace:
+        if self._trace and self._trace.pid == os.getpid():
             self.top_lines, self._trace = self._trace.finish(), None
         super()._close()
 
@@ -185,7 +187,7 @@ class Guard(Block):
         scope, self._scope = self._scope, None
         if scope and scope.stop and self._answers_for(scope, scope.stop, error, interruption):
             raise self._stop_error(scope, scope.stop, error, trace) from outcome.cause(error)
-        if interruption:
+        if interruption and (pending_trip() or not isinstance(interruption, Trip)):
             raise interruption
         if scope and scope.soft:
             scope.soft.finish(scope.usage.peak_bytes)

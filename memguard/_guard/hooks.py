@@ -22,13 +22,13 @@ from memguard._guard.scope import Scope
 
 NO_PYMALLOC = "this Python is free-threaded, or $PYTHONMALLOC names another allocator"
 
-_WATCHED_MODULES = dict.fromkeys([*callers.CALLERS, *STARTING_MODULES, *ADAPTERS])
+_WATCHED_MODULES = dict.fromkeys([*callers.LIBRARIES, *STARTING_MODULES, *ADAPTERS])
 
 _lock = threading.RLock()
 _imports: ImportWatcher | None = None
 _is_gate_in = False
 _active: dict[str, Adapter] = {}
-_stepped_aside: dict[str, str] = {}  # by library, the reason
+_stepped_aside: set[str] = set()
 
 
 def install(*, is_gated: bool) -> None:
@@ -103,32 +103,33 @@ def _say_objects_are_not_gated() -> None:
 def _on_import(name: str) -> None:
     if name not in _WATCHED_MODULES or name in _active or name in _stepped_aside:
         return
-    if name in callers.CALLERS:
+    if name in callers.LIBRARIES:
         callers.list_library(name, str(getattr(sys.modules.get(name), "__version__", "")))
     entry = ADAPTERS.get(name)
     if name in STARTING_MODULES:
         _adapt(name, Starts())
     elif entry and _is_gate_in and not (entry.needs_core and WHY_NO_CORE):
         adapter = getattr(import_module(f"memguard._guard.adapters.{entry.module}"), entry.name)
-        if not _adapt(name, adapter()):
+        if reason := _adapt(name, adapter()):
+            _stepped_aside.add(name)
             warnings.warn(
-                f"memguard does not know this build of {name} ({_stepped_aside[name]}), so it "
+                f"memguard does not know this build of {name} ({reason}), so it "
                 f"cannot stop {entry.work} in time: use memguard.isolated for that",
                 MemguardWarning,
                 stacklevel=2,
             )
 
 
-def _adapt(name: str, adapter: Adapter) -> bool:
-    """False if the adapter has stepped aside."""
+def _adapt(name: str, adapter: Adapter) -> str | None:
+    """If the adapter steps aside, returns the reason."""
     with _lock:
         if _imports is None or name in _active:
-            return True
+            return None
         _active[name] = adapter
         try:
             adapter.install(sys.modules[name])
         except (LibraryChanged, AttributeError, TypeError, KeyError) as error:
             adapter.remove()
             del _active[name]
-            _stepped_aside[name] = str(error)
-        return name in _active
+            return str(error) or type(error).__name__
+    return None

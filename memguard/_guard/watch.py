@@ -31,6 +31,7 @@ class Watch:
     """One for the process. Hold `lock` to use `gauge` or to call `add`."""
 
     def __init__(self) -> None:
+        self.pid = os.getpid()
         self.lock = threading.RLock()
         self.gauge = Gauge()
         self._recorder = Recorder()
@@ -131,6 +132,12 @@ _watch = Watch()
 
 
 def watch() -> Watch:
+    """A forked child gets a new one. It may ask before its fork handlers have run, since Python
+    first ends the parent's other threads there, and their guards with them."""
+    global _watch
+    if _watch.pid != os.getpid():
+        parents, _watch = _watch, Watch()
+        parents.forget()
     return _watch
 
 
@@ -144,24 +151,18 @@ def _on_alert(frame: FrameType) -> bool:
     if scopes and not any(scope.stop for scope in scopes):
         if delivery.is_in_our_code(frame):
             return True
-        _watch.await_tick()
+        watch().await_tick()
     return delivery.raise_if_due(frame, is_between_bytecodes=True)
-
-
-def _forget_in_child() -> None:
-    global _watch
-    parents, _watch = _watch, Watch()
-    parents.forget()
 
 
 @atexit.register
 def _close_all() -> None:
     """A guard that is still open at exit must not trip the shutdown, or look like a death."""
-    with _watch.lock:
+    with watch().lock:
         for scope in list(open_scopes):
             scope.close()
-        _watch._settle()
+        watch()._settle()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_in_child)
+    os.register_at_fork(after_in_child=watch)

@@ -15,6 +15,7 @@ _LEAST_SHARE = 0.01
 
 class Trace:
     def __init__(self) -> None:
+        self.pid = os.getpid()  # a fork must leave the capture alone
         self._folder = tempfile.TemporaryDirectory(prefix="memguard-")
         self._path = os.path.join(self._folder.name, "capture.bin")
         self._attribution = Attribution(self._path)

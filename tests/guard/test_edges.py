@@ -87,8 +87,26 @@ def test_a_guard_ends_with_its_thread():
         generator, kept = rows(), []
         on_a_thread(lambda: next(generator))
         on_a_thread(leave_a_task_pending)
+        on_a_thread(lambda: (guard('+30MB').__enter__() and None, __import__('gc').collect()))
         on_a_thread(lambda: kept.append(len(grow(100)) + len([0] * 10**7)))
         assert kept[-1] == 100 + 10**7 and list(generator) == list(range(1, 9))\n{IS_CLOSED}"""
+    )
+
+
+def test_a_fork_leaves_another_threads_guard_and_its_record_alone():
+    run(
+        """
+        import os
+        entered, done = threading.Event(), threading.Event()
+        def hold():
+            with guard("+300MB") as g:
+                while not done.is_set(): g.used, entered.set()
+        thread = threading.Thread(target=hold); thread.start(); entered.wait()
+        for _ in range(30): os.waitpid(os.fork() or os._exit(0), 0)
+        records = os.listdir(os.environ["XDG_STATE_HOME"] + "/memguard")
+        done.set()
+        assert any(name.startswith(f"{os.getpid()}-") for name in records)
+        """
     )
 
 

@@ -17,7 +17,8 @@ from memguard._profile import frames
 
 class DatasetsMap(Adapter):
     def install(self, library: Any) -> None:
-        self.wrap(library.arrow_writer.ArrowWriter, "finalize", _finalize)
+        if hasattr(library, "arrow_writer"):  # many projects have a datasets.py of their own
+            self.wrap(library.arrow_writer.ArrowWriter, "finalize", _finalize)
 
 
 def _finalize(original: Callable[..., Any], writer: Any, *arguments: Any, **options: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import inspect
 import sys
 import time
 from types import FrameType
@@ -36,7 +37,7 @@ def moment_at(scope: Scope, frame: FrameType, handled: BaseException | None) -> 
     stop = scope.stop
     assert stop
     stack, has_edge = scope.owner.block_stack(frame)
-    if _is_held_back(stack, stop) or not (has_edge or any(map(_is_users, stack))):
+    if _is_held_back(stack, stop) or not (has_edge or _is_run_for_holder(stack, scope)):
         return Moment.LATER
     if _is_ours(stack):
         return Moment.SOON
@@ -73,7 +74,8 @@ def _situation(
     has_stayed, stop.last_seen_at = stop.last_seen_at == place, place
     is_handling = handled is not None and handled is not scope.owner.handled_error
     is_interrupted = any(isinstance(error, KeyboardInterrupt) for error in error_chain(handled))
-    is_over = scope.usage.latest.used_bytes >= scope.terms.threshold_bytes or stop.is_desperate
+    needed_bytes = stop.verdict.used_bytes + stop.verdict.requested_bytes
+    is_over = scope.usage.latest.used_bytes >= min(scope.terms.threshold_bytes, needed_bytes)
     return policy.Situation(
         seconds_since_told=stop.told_at and time.monotonic() - stop.told_at,
         refusal_count=scope.slot.refusals()[0] - stop.heeded_refusal_count,
@@ -93,6 +95,12 @@ def _is_held_back(stack: list[FrameType], stop: Stop) -> bool:
         if frame.f_code is import_library.__code__ and not stop.is_desperate:
             return True
     return _innermost_module(stack).partition(".")[0] in _HARNESSES
+
+
+def _is_run_for_holder(stack: list[FrameType], scope: Scope) -> bool:
+    """With the guard's holder suspended: is this its consumer, and no idle thread or other task?"""
+    is_coroutine = scope.owner.holder[1].co_flags & inspect.CO_COROUTINE
+    return any(map(_is_users, stack)) and not (is_coroutine and scope.owner.task is None)
 
 
 def _is_ours(stack: list[FrameType]) -> bool:
