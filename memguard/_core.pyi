@@ -17,7 +17,7 @@ class Slot:
 
     def close(self) -> None: ...
     def answer(self, has_raised: bool, /) -> None:
-        """The thread has heard the gate's alert. One that has raised is never reported as stuck."""
+        """The thread has heard the gate's alert. Raising settles its refusals: it is not stuck."""
 
     def take_peak(self) -> int:
         """The highest use of this process alone since the last call, in bytes."""

@@ -100,6 +100,15 @@ class Guard(Block):
 
     def __call__(self, function: _Function) -> _Function:
         """Guard each call of `function` with a new guard like this one."""
+        if isinstance(function, (staticmethod, classmethod)):
+            return type(function)(self(function.__func__))
+        if getattr(function, "__globals__", {}).get("__name__") == "contextlib":
+            warnings.warn(
+                f"a decorator guards only the making of the context manager {function.__name__!r}: "
+                "put `with memguard.guard():` inside it",
+                MemguardWarning,
+                stacklevel=2,
+            )
         checks = (inspect.isgeneratorfunction, inspect.iscoroutinefunction)
         if any(check(function) for check in (*checks, inspect.isasyncgenfunction)):
             raise TypeError(

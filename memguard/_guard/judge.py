@@ -31,10 +31,12 @@ def judge(scopes: list[Scope], gauge: Gauge) -> None:
                 _warn(scope, found)
     for scope in scopes:
         scope.usage.unjudged_peak_bytes = 0
-        if scope.stop:
-            scope.stop.is_desperate = gauge.is_death_near
-        else:
+        if not scope.stop:
             scope.slot.answer(False)
+        elif scope.stop.is_delivered and gauge.tree.used_bytes < gauge.threshold_bytes(scope):
+            scope.stop = None  # the block is still open, and its user has made room
+        else:
+            scope.stop.is_desperate = gauge.is_death_near
 
 
 def verdict(scope: Scope, gauge: Gauge, used_bytes: int, requested_bytes: int = 0) -> Verdict:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import _thread
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from memguard._guard.os_threads import os_threads
+
 _CLOSE_TRY_COUNT = 1000
-_bell = _thread.allocate_lock()  # free when it has rung; an interrupt cannot leave it half done
+_bell = os_threads.allocate_lock()  # free when it has rung; an interrupt cannot leave it half done
 
 
 def _nothing(*_arguments: object) -> int:

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import _thread
 import inspect
 import sys
 import threading
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
+from memguard._guard.os_threads import os_threads
 from memguard._profile import frames
 
 _ENTERING_NAMES = ("__enter__", "__aenter__")
 _SUSPENDABLE_FLAGS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 
-_per_thread = _thread._local()
+_per_thread = os_threads._local()
 
 
 class Owner(NamedTuple):
     thread_id: int
-    native_thread_id: int
     task: Any
+    greenlet_id: int
     holder: tuple[int, CodeType]  # a frame's id and code; the frame itself would keep its variables
     handled_error: BaseException | None  # the one that was being handled at entry
     place: frames.Place | None
@@ -29,9 +29,9 @@ class Owner(NamedTuple):
     def of(cls, caller: FrameType) -> Owner:
         holder = next((each for each in frames.stack(caller) if not _is_relay(each)), caller)
         return cls(
-            threading.get_ident(),
-            threading.get_native_id(),
+            os_threads.get_ident(),
             current_task(),
+            _greenlet_id(),
             (id(holder), holder.f_code),
             sys.exc_info()[1],
             frames.place_in_stack(caller),
@@ -40,6 +40,15 @@ class Owner(NamedTuple):
     @property
     def is_main(self) -> bool:
         return self.thread_id == threading.main_thread().ident
+
+    def is_consumer_here(self) -> bool:
+        """With the holder off the stack: whether the running code is guarded all the same.
+
+        It is not if a scheduler other than asyncio, such as trio's or gevent's, has switched away.
+        """
+        if self.holder[1].co_flags & inspect.CO_COROUTINE and self.task is None:
+            return False
+        return self.greenlet_id in (0, _greenlet_id())
 
     def block_stack(self, frame: FrameType) -> tuple[list[FrameType], bool]:
         """The frames from this one out to the holder's, and whether the holder is among them.
@@ -60,6 +69,11 @@ def current_task() -> Any:
         return asyncio.current_task() if asyncio else None
     except (RuntimeError, AttributeError):  # no loop, or asyncio is halfway through its import
         return None
+
+
+def _greenlet_id() -> int:
+    current = getattr(sys.modules.get("greenlet"), "getcurrent", None)
+    return id(current()) if current else 0
 
 
 class _ThreadLife:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import _thread
 import logging
 from collections.abc import Callable
 
 from memguard._guard.core import core
+from memguard._guard.os_threads import os_threads
 
 _FIRST_PAUSE_S, _PAUSE_AFTER_FAULT_S = 0.002, 0.01
 _LONGEST_WAIT_S = 1.0
@@ -20,14 +20,14 @@ class Poller:
     It uses plain locks only: an interrupt can leave the classes of `threading` half changed.
     """
 
-    def __init__(self, tick: Callable[[], float], lock: _thread.RLock) -> None:
+    def __init__(self, tick: Callable[[], float], lock: os_threads.RLock) -> None:
         self._tick, self._lock = tick, lock
         self._is_wanted = True
-        self._running = _thread.allocate_lock()
-        self._waiters: list[_thread.LockType] = []
+        self._running = os_threads.allocate_lock()
+        self._waiters: list[os_threads.LockType] = []
 
     def start(self) -> None:
-        _thread.start_new_thread(self._run, (core.wait(0, 0),))
+        os_threads.start_new_thread(self._run, (core.wait(0, 0),))
 
     def stop(self) -> None:
         """Call it under the lock, and `join` outside it."""
@@ -40,7 +40,7 @@ class Poller:
 
     def await_tick(self) -> None:
         """Return when a tick that starts after this call has ended."""
-        waiter = _thread.allocate_lock()
+        waiter = os_threads.allocate_lock()
         waiter.acquire()
         self._waiters.append(waiter)
         core.wake()

@@ -47,8 +47,8 @@ def require(size_bytes: int) -> None:
                 used_bytes = gauge.read(scopes).used_bytes
                 if used_bytes + size_bytes > gauge.threshold_bytes(lowest):
                     lowest.trip(verdict(lowest, gauge, used_bytes, size_bytes))
-    if scope := pending_trip():
-        delivery.raise_trip(scope, sys._getframe())
+    if (scope := pending_trip()) and (stop := scope.stop):
+        delivery.raise_trip(scope, stop, sys._getframe())
 
 
 def pending_trip() -> Scope | None:

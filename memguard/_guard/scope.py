@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from memguard._errors import Reason
 from memguard._guard.core import core
+from memguard._guard.os_threads import os_threads
 from memguard._guard.owner import Owner, current_task
 from memguard._guard.usage import Usage
 from memguard._host.budget import Budget
@@ -58,7 +59,7 @@ class Stop:
     verdict: Verdict
     own_bytes: int  # this process's use at the trip, or when a trip was last raised
     told_at: float | None = None  # when the block last had a trip or a refusal, or was cleaning up
-    heeded_refusal_count: int = 0  # those before a trip was last raised
+    is_delivered: bool = False  # as BudgetExceeded, where no edge of the guard was on the stack
     is_ignored: bool = False  # the block has been told, and has gone on growing
     is_desperate: bool = False  # the kernel is about to kill the process
     last_seen_at: tuple[int, int] | None = None  # a frame's id and offset
@@ -133,9 +134,8 @@ class Scope:
         self.stop = Stop(verdict, self.usage.latest.root_bytes, told_at)
 
     def note_trip_raised(self) -> None:
-        if self.stop:
-            self.stop.told_at, self.stop.own_bytes = time.monotonic(), self.usage.latest.root_bytes
-            self.stop.heeded_refusal_count = self.slot.refusals()[0]
+        if stop := self.stop:
+            stop.told_at, stop.own_bytes = time.monotonic(), self.usage.latest.root_bytes
             self.slot.answer(True)
 
     def is_around(self, other: Scope) -> bool:
@@ -151,6 +151,6 @@ def scopes_here() -> list[Scope]:
     """The guards around the code that is running now."""
     task = current_task()
     mine = (
-        s for s in list(open_scopes) if s.is_open and s.owner.thread_id == threading.get_ident()
+        s for s in list(open_scopes) if s.is_open and s.owner.thread_id == os_threads.get_ident()
     )
     return [s for s in mine if s.owner.task in (None, task) or s.owner.task.done()]

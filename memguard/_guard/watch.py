@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import os
 import sys
-import threading
 import time
 from types import FrameType
 
@@ -16,6 +15,7 @@ from memguard._guard.core import WHY_NO_CORE, core
 from memguard._guard.edges import uninterrupted
 from memguard._guard.gauge import Gauge
 from memguard._guard.judge import judge
+from memguard._guard.os_threads import os_threads
 from memguard._guard.poller import Poller
 from memguard._guard.recorder import Recorder
 from memguard._guard.scope import Scope, open_scopes, scopes_here
@@ -32,7 +32,7 @@ class Watch:
 
     def __init__(self) -> None:
         self.pid = os.getpid()
-        self.lock = threading.RLock()
+        self.lock = os_threads.RLock()
         self.gauge = Gauge()
         self._recorder = Recorder()
         self._poller: Poller | None = None
@@ -55,6 +55,8 @@ class Watch:
 
     def remove(self, scope: Scope) -> None:
         """Judge the block a last time, and close it. If interrupted, it may be called again."""
+        if sys.is_finalizing():  # the poller may have been halted with the lock in its hands
+            return scope.close()
         with self.lock:
             try:
                 if scope.leave():
@@ -161,7 +163,9 @@ def _close_all() -> None:
     with watch().lock:
         for scope in list(open_scopes):
             scope.close()
-        watch()._settle()
+        poller = watch()._settle()
+    if poller:
+        poller.join()
 
 
 if hasattr(os, "register_at_fork"):

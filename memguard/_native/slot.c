@@ -60,7 +60,10 @@ static void slot_dealloc(Slot *slot) {
 static PyObject *slot_answer(Slot *slot, PyObject *has_raised) {
     ledger_lock();
     slot->alerted_at_bytes = 0;
-    slot->was_told_stuck |= has_raised == Py_True;
+    if (has_raised == Py_True) {
+        slot->was_told_stuck = true;
+        slot->refusal_count = 0;
+    }
     ledger_unlock();
     Py_RETURN_NONE;
 }

@@ -110,6 +110,59 @@ def test_a_fork_leaves_another_threads_guard_and_its_record_alone():
     )
 
 
+def test_a_suspended_generator_that_holds_a_guard_lets_the_process_exit():
+    for _ in range(5):
+        run(
+            """
+        def rows():
+            with guard(): yield from range(9)
+        next(generator := rows())
+            """
+        )
+
+
+def test_a_generators_consumer_that_makes_room_is_left_in_peace():
+    run(
+        """
+        def rows():
+            with guard("+50MB"): yield from range(999)
+        generator, kept = rows(), []
+        with stops():
+            for _ in generator: kept += grow(1)
+        time.sleep(0.7)  # longer than a swallowed trip is left for
+        kept.clear()
+        time.sleep(0.7)
+        with guard("+30MB"): grow(10)
+        with stops(): grow()
+        """
+    )
+
+
+def test_under_gevent_only_the_greenlet_that_entered_is_stopped():
+    facts = run_python(
+        "from gevent import monkey, spawn; monkey.patch_all()"
+        + GROW
+        + """
+bystander = spawn(lambda: len([time.sleep(0.001) for _ in range(300)]))
+with stops(), guard("+50MB"): grow()
+report(count=bystander.get())
+""",
+        timeout_s=60,
+    ).facts
+    assert facts == {"stopped": True, "count": 300}
+
+
+def test_under_trio_a_waiting_block_is_stopped_when_it_resumes():
+    run(
+        """
+        import trio
+        async def main():
+            with stops(), guard("+50MB"): await trio.to_thread.run_sync(grow, 150)
+        trio.run(main)
+        """
+    )
+
+
 def test_an_idle_pool_thread_gets_no_trip_from_a_generator_that_it_advanced():
     run(
         """

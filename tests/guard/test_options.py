@@ -1,3 +1,4 @@
+import contextlib
 import pickle
 
 import pytest
@@ -149,6 +150,18 @@ def test_misuse_is_refused_at_once():
         memguard.guard(action="stop")
     with pytest.raises(TypeError, match="on_soft"):
         memguard.guard(soft="80%")
+
+
+def test_the_decorator_keeps_the_kind_of_a_method_and_warns_of_a_context_manager():
+    class Job:
+        @memguard.guard
+        @staticmethod
+        def double(n):
+            return 2 * n
+
+    assert Job().double(2) == 4
+    with pytest.warns(memguard.MemguardWarning, match="inside it"):
+        memguard.guard(contextlib.contextmanager(lambda: iter([1])))
 
 
 def test_nothing_is_left_behind():

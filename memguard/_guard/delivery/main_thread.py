@@ -59,9 +59,11 @@ def offer() -> None:
 def _on_signal(number: int, frame: FrameType | None) -> None:
     """Native code may call a handler in the middle of its work. A prod comes between bytecodes."""
     global _unheard_since
-    _unheard_since = None
-    if not any(scope.stop for scope in list(open_scopes)):
-        if callable(_handler_before):
-            _handler_before(number, frame)
-    elif frame and raise_if_due(frame, is_between_bytecodes=bool(WHY_NO_CORE)):
-        core.prod(_TURNS_PAST_HANDLER)
+    try:
+        if not any(scope.stop for scope in list(open_scopes)):
+            if callable(_handler_before):
+                _handler_before(number, frame)
+        elif frame and raise_if_due(frame, is_between_bytecodes=bool(WHY_NO_CORE)):
+            core.prod(_TURNS_PAST_HANDLER)
+    finally:
+        _unheard_since = None  # not sooner, or slow handlers would interrupt each other

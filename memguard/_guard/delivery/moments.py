@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dis
-import inspect
 import sys
 import time
 from types import FrameType
@@ -32,16 +31,18 @@ _DELICATE_PACKAGES = frozenset(
 _DELICATE_METHODS = ("__enter__", "__exit__", "__aenter__", "__aexit__")
 
 
-def moment_at(scope: Scope, frame: FrameType, handled: BaseException | None) -> Moment:
+def moment_at(scope: Scope, stop: Stop, frame: FrameType, handled: BaseException | None) -> Moment:
     """`frame` is the innermost of the block's thread, and `handled` the error that it handles."""
-    stop = scope.stop
-    assert stop
     stack, has_edge = scope.owner.block_stack(frame)
-    if _is_held_back(stack, stop) or not (has_edge or _is_run_for_holder(stack, scope)):
+    if _is_held_back(stack, stop):
+        return Moment.LATER
+    if not has_edge and not (scope.owner.is_consumer_here() and any(map(_is_users, stack))):
         return Moment.LATER
     if _is_ours(stack):
         return Moment.SOON
     situation = _situation(scope, stop, frame, handled)
+    if stop.is_delivered and not has_edge and not (situation.is_growing or stop.is_ignored):
+        return Moment.LATER
     if situation.is_cleaning_up and stop.told_at:
         stop.told_at = time.monotonic()
     stop.is_ignored |= situation.is_growing and stop.told_at is not None
@@ -50,17 +51,16 @@ def moment_at(scope: Scope, frame: FrameType, handled: BaseException | None) -> 
     return Moment.SOON if moment is Moment.NOW and is_unsafe else moment
 
 
-def is_native_code_ready(scope: Scope, frame: FrameType, *, is_between_bytecodes: bool) -> bool:
+def is_native_code_ready(
+    scope: Scope, stop: Stop, frame: FrameType, *, is_between_bytecodes: bool
+) -> bool:
     """Whether the native calls that the block is in can take an exception. Ask on its own thread.
 
     A library that is not listed can if it looks for Ctrl-C itself, or has called the user's code,
     which may raise at any time. Otherwise the trip waits for its call to return.
     """
-    assert scope.stop
     is_in_users_callback = is_between_bytecodes and _is_users(frame)
-    return (
-        is_in_users_callback or scope.stop.is_desperate or scope.slot.native_callers() != "unknown"
-    )
+    return is_in_users_callback or stop.is_desperate or scope.slot.native_callers() != "unknown"
 
 
 def is_in_our_code(frame: FrameType) -> bool:
@@ -78,7 +78,7 @@ def _situation(
     is_over = scope.usage.latest.used_bytes >= min(scope.terms.threshold_bytes, needed_bytes)
     return policy.Situation(
         seconds_since_told=stop.told_at and time.monotonic() - stop.told_at,
-        refusal_count=scope.slot.refusals()[0] - stop.heeded_refusal_count,
+        refusal_count=scope.slot.refusals()[0],
         growth_bytes=scope.usage.latest.root_bytes - stop.own_bytes if is_over else 0,
         is_ignored=stop.is_ignored,
         is_cleaning_up=is_handling and (stop.told_at is not None or is_interrupted),
@@ -95,12 +95,6 @@ def _is_held_back(stack: list[FrameType], stop: Stop) -> bool:
         if frame.f_code is import_library.__code__ and not stop.is_desperate:
             return True
     return _innermost_module(stack).partition(".")[0] in _HARNESSES
-
-
-def _is_run_for_holder(stack: list[FrameType], scope: Scope) -> bool:
-    """With the guard's holder suspended: is this its consumer, and no idle thread or other task?"""
-    is_coroutine = scope.owner.holder[1].co_flags & inspect.CO_COROUTINE
-    return any(map(_is_users, stack)) and not (is_coroutine and scope.owner.task is None)
 
 
 def _is_ours(stack: list[FrameType]) -> bool:

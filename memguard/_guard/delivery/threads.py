@@ -10,15 +10,14 @@ from __future__ import annotations
 import ctypes
 import dis
 import sys
-import threading
 from types import CodeType, FrameType
 from typing import Any
 
 from memguard._errors import BudgetExceeded
-from memguard._guard import message
 from memguard._guard.core import WHY_NO_CORE
 from memguard._guard.delivery import moments, tasks
-from memguard._guard.delivery.trip import Trip, raise_if_due
+from memguard._guard.delivery.trip import Trip, delivered_error, raise_if_due
+from memguard._guard.os_threads import os_threads
 from memguard._guard.policy import Moment
 from memguard._guard.scope import Scope, Stop
 from memguard._profile import frames
@@ -69,12 +68,12 @@ def _callbacks() -> dict[int, object]:
 
 
 def _on_event(*_details: object) -> None:
-    if threading.get_ident() in _watched_thread_ids:
+    if os_threads.get_ident() in _watched_thread_ids:
         raise_if_due(sys._getframe(1), is_between_bytecodes=True)
 
 
 def _on_jump(_code: CodeType, offset: int, destination: int) -> None:
-    if destination < offset and threading.get_ident() in _watched_thread_ids:
+    if destination < offset and os_threads.get_ident() in _watched_thread_ids:
         raise_if_due(sys._getframe(1), is_between_bytecodes=True)
 
 
@@ -87,17 +86,17 @@ def _send_exception(scope: Scope, stop: Stop, frame: FrameType) -> None:
     offset, thread_id = frame.f_lasti, scope.owner.thread_id
     handled: Any = sys._current_exceptions().get(thread_id)
     error = handled[1] if isinstance(handled, tuple) else handled
-    if moments.moment_at(scope, frame, error) is not Moment.NOW or tasks.is_suspended(scope):
+    if moments.moment_at(scope, stop, frame, error) is not Moment.NOW or tasks.is_suspended(scope):
         return
     if WHY_NO_CORE and not _lands_in_block(frame):
         return
     has_edge = scope.owner.block_stack(frame)[1]
-    kind = Trip if has_edge else _as_class(message.stop_error(scope, stop.verdict))
+    kind = Trip if has_edge else _as_class(delivered_error(scope, stop))
     # Nothing in this statement lets go of the GIL, so the thread is still where it was seen.
     if frame.f_lasti == offset:
         _set_async_exception(thread_id, kind)
-        if not has_edge:
-            scope.note_trip_raised()
+    else:
+        stop.is_delivered = False
 
 
 def _lands_in_block(frame: FrameType) -> bool:

@@ -6,11 +6,12 @@ import sys
 from types import FrameType
 from typing import NoReturn
 
+from memguard._errors import BudgetExceeded
 from memguard._guard import message
 from memguard._guard.core import core
 from memguard._guard.delivery import moments
 from memguard._guard.policy import Moment
-from memguard._guard.scope import Scope, scopes_here
+from memguard._guard.scope import Scope, Stop, scopes_here
 
 _INSISTING_TURN_COUNT = 200
 
@@ -24,30 +25,36 @@ class Trip(KeyboardInterrupt):
             scope.note_trip_raised()
 
 
-def raise_trip(scope: Scope, frame: FrameType) -> NoReturn:
-    assert scope.stop
+def raise_trip(scope: Scope, stop: Stop, frame: FrameType) -> NoReturn:
     if scope.owner.block_stack(frame)[1]:
-        raise Trip(message.headline(scope, scope.stop.verdict))
-    scope.note_trip_raised()  # no edge of the guard is on the stack to convert a Trip
-    raise message.stop_error(scope, scope.stop.verdict)
+        raise Trip(message.headline(scope, stop.verdict))
+    raise delivered_error(scope, stop)
+
+
+def delivered_error(scope: Scope, stop: Stop) -> BudgetExceeded:
+    """For code that has no edge of the guard on its stack to convert a Trip."""
+    error = message.stop_error(scope, stop.verdict)
+    scope.note_trip_raised()
+    stop.is_delivered = True
+    return error
 
 
 def raise_if_due(frame: FrameType, *, is_between_bytecodes: bool) -> bool:
     """Otherwise, returns whether to look again at the next chance."""
     is_soon = False
     for scope in scopes_here():
-        if not scope.stop:
+        if not (stop := scope.stop):
             continue
         if is_between_bytecodes:
             scope.slot.answer(False)
-        moment = moments.moment_at(scope, frame, sys.exc_info()[1])
+        moment = moments.moment_at(scope, stop, frame, sys.exc_info()[1])
         if moment is Moment.NOW and not moments.is_native_code_ready(
-            scope, frame, is_between_bytecodes=is_between_bytecodes
+            scope, stop, frame, is_between_bytecodes=is_between_bytecodes
         ):
             moment = Moment.LATER if is_between_bytecodes else Moment.SOON
         if moment is Moment.NOW:
-            if scope.stop.is_ignored:
+            if stop.is_ignored:
                 core.prod(_INSISTING_TURN_COUNT)
-            raise_trip(scope, frame)
+            raise_trip(scope, stop, frame)
         is_soon |= moment is Moment.SOON
     return is_soon
