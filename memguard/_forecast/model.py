@@ -11,6 +11,7 @@ the second, the input's own curves of distinct words and word pairs say how the 
 from __future__ import annotations
 
 import bisect
+import itertools
 import math
 import operator
 import statistics
@@ -41,6 +42,7 @@ _LEAST_SPREAD_BYTES = MIB
 _CLEAR_GROWTH_BYTES = 4 * MIB  # with less, a bend can pass for a clean line
 _HELD_FROM = 0.3  # of the growth
 _MARK_STEP_BYTES = 300 * KIB  # the kernel's high-water mark moves in steps that look like bends
+_ARENA_BYTES = MIB
 _DISTINCT_FROM, _DISTINCT_UP_TO = 0.2, 0.8  # a share outside these is noise around none or all
 
 
@@ -136,6 +138,9 @@ def interpolated(curve: Curve, x: float) -> float:
 def _first_outlook(points: Sequence[Point], fits: Sequence[Fit], line: Fit) -> _Outlook:
     """By the peaks alone. Bends that are within the noise only widen the range."""
     outlook = _outlook(fits, _plain_cost)
+    if _has_levelled_off(points):
+        top_bytes = max(point.peak_bytes for point in points)
+        return _Outlook(0, top_bytes, top_bytes, outlook.high_bytes)
     misses = (
         line.base_bytes + line.scale_bytes * p.byte_share / line.top_share - p.peak_bytes
         for p in points
@@ -149,6 +154,16 @@ def _first_outlook(points: Sequence[Point], fits: Sequence[Fit], line: Fit) -> _
         low_bytes=min(plain.low_bytes, outlook.low_bytes) if is_faint else plain.low_bytes,
         high_bytes=max(plain.high_bytes, _outlook(rising, _plain_cost).high_bytes),
     )
+
+
+def _has_levelled_off(points: Sequence[Point]) -> bool:
+    """A build that frees its objects still touches the rest of one of Python's arenas, in a single
+    step and at no fixed size. Among trials that are level otherwise, that is no sign of a line."""
+    late = [p.peak_bytes for p in points if p.byte_share >= points[-1].byte_share / 5]
+    step_bytes = max((after - before for before, after in itertools.pairwise(late)), default=0)
+    span_bytes = max(late) - min(late)
+    is_one_step = span_bytes < min(2.5 * step_bytes, _ARENA_BYTES + _MARK_STEP_BYTES)
+    return len(late) > 4 and is_one_step and min(late) - points[0].peak_bytes > 2 * _ARENA_BYTES
 
 
 def _plain_cost(power: float) -> float:

@@ -34,9 +34,7 @@ def test_limits_shows_the_source_and_the_protections():
 )
 def test_colour_and_clean_lines(tmp_path, env, has_colour):
     (tmp_path / "a.txt").write_text("word\n" * 9999)
-    text = run_cli(
-        "estimate", "a.txt", "--time-limit", 1, cwd=tmp_path, env={"TERM": "xterm", **env}
-    ).stdout
+    text = run_cli("estimate", "a.txt", cwd=tmp_path, env={"TERM": "xterm", **env}).stdout
     assert ("\x1b" in text) == has_colour
     assert text.endswith("\n")
     assert " \n" not in text

@@ -107,7 +107,7 @@ def test_the_notebooks_budget_holds_in_every_form_of_cell(kernel):
             assert kernel.run(f"{first}\ncount = 200\n{grow}").error == "BudgetExceeded", first
         found = kernel.run(f"%%memguard --downsize count\ncount = 200\n{grow}")
         assert int(found.value) < 100
-        found = kernel.run("%%memguard --estimate size\nsize = 2\nb'x' * size")
+        found = kernel.run("%%memguard --estimate size\nsize = 10**8\nb'x' * size")
         assert f"{budget_mib} MiB" in found.value
         assert kernel.run(f"%%memguard +400MB\ncount = 200\n{grow}").value == "200"
     finally:

@@ -9,8 +9,8 @@ import signal, time, warnings
 from memguard._host import procfs
 procfs.read = procfs.read_slow = lambda path: b""
 from memguard._process import child
-from memguard._forecast import confine
-child.HAS_KEEPER, confine.can_confine = False, lambda: False
+from memguard._forecast.trials import surroundings
+child.HAS_KEEPER, surroundings.has_tracer = False, lambda: False
 def grow(): return len([(b"x" * MIB, time.sleep(0.001)) for _ in range(400)])
 def stops(call):
     try: call()
@@ -33,13 +33,15 @@ report(result=memguard.isolated(abs, [-3]))
     assert reason in outcome.stderr
 
 
-def test_a_forecast_says_what_it_cannot_promise():
-    outcome = run_python(
-        WITHOUT_PROC
-        + "report(peak=memguard.estimate(lambda n: b'x' * n, 500 * MIB, time_limit=5).peak)"
-    )
-    assert 450 << 20 < outcome.facts["peak"] < 600 << 20
-    assert "cannot be stopped" in outcome.stderr
+def test_a_forecast_runs_a_build_only_if_it_may_write():
+    script = """
+def build(n): return b"x" * n
+report(reason=memguard.estimate(build, 500 * MIB).reason)
+report(peak=memguard.estimate(build, 500 * MIB, allow_writes=True).peak)
+"""
+    facts = run_python(WITHOUT_PROC + script).facts
+    assert "cannot be kept from changing your files" in facts["reason"]
+    assert 450 << 20 < facts["peak"] < 600 << 20
 
 
 # As gVisor's source has it: no kinds of page in status or statm, and no proportional shares.

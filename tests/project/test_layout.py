@@ -32,7 +32,7 @@ USE = """
 import memguard
 from memguard._guard.core import WHY_NO_CORE
 assert "site" in memguard.__file__
-forecast = memguard.estimate(lambda n: b"x" * n, 10**9, budget="100MB", time_limit=1)
+forecast = memguard.estimate(lambda n: b"x" * n, 10**9, budget="100MB")
 assert forecast.verdict == "exceeds"
 grow = lambda n: [str(each) for each in range(n)]
 assert memguard.downsize(grow, {"n": 2 * 10**6}, budget="+60MB").sizes["n"] < 2 * 10**6
