@@ -86,7 +86,7 @@ clean:
 $(ENVS)/%/ready: pyproject.toml tests/legacy-requirements.txt $(wildcard tests/environments/*.txt)
 	python=$$(tests/environments/find_python.sh $(VERSION_$*) $(ENVS)) && \
 		{ test -x $(@D)/bin/python || "$$python" -m venv $(@D); }
-	$(INSTALL) -r tests/environments/$*.txt '.[tokenize,files,notebook]'
+	$(INSTALL) -r tests/environments/$*.txt '.[tokenize,notebook]'
 	$(PIP) uninstall --yes memguard-ram
 	$(INSTALL_LEGACY)
 	touch $@
