@@ -32,6 +32,7 @@ class Form(NamedTuple):
     has_longest: bool = True
     repeats: int = 1  # of each drawn record
     only_rank: int | None = None  # the one record to use, by its place among the keys
+    is_mirrored: bool = False  # each of a table's files gets the rows of the smallest
 
 
 USUAL = Form()

@@ -113,6 +113,8 @@ def sniff(path: str) -> tuple[str | None, Format | None]:
         packing = compression.compression_of(file.read(16))
     with _opened(path, packing) as (_, content):
         head = content.read(_MAGIC_BYTES)
+    if re.match(rb"version \S+git-lfs", head):
+        raise InputError(f"{path}: this is only Git LFS's pointer to the data. Run `git lfs pull`")
     return packing, next((name for name, magic in _MAGIC.items() if re.match(magic, head)), None)
 
 

@@ -35,6 +35,8 @@ class SampleFolder:
 
         for files, count in counts.items():
             files.pool.write(count, place, form)
+            if form.is_mirrored:
+                _mirror([self._sample_path(path, folder) for path in files.table.paths])
         sampled = [files.table for files in counts]
         for table in self.layout.tables:
             for path in () if table in sampled else table.paths:
@@ -54,6 +56,13 @@ class SampleFolder:
 
     def _sample_path(self, path: str, folder: str) -> str:
         return os.path.join(folder, os.path.abspath(path)[len(self.layout.top) :].lstrip(os.sep))
+
+
+def _mirror(paths: list[str]) -> None:
+    written = sorted(filter(os.path.exists, paths), key=os.path.getsize)
+    for path in written[1:]:
+        if os.path.splitext(path)[1] == os.path.splitext(written[0])[1]:
+            shutil.copyfile(written[0], path)
 
 
 class Files(Pooled):

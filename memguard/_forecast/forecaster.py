@@ -10,7 +10,7 @@ from typing import Any
 
 from memguard._corpus.findings import Finding
 from memguard._corpus.scan import Scan
-from memguard._forecast import address_space, advice, batching, corrections
+from memguard._forecast import address_space, advice, batching, corrections, thinned_keys
 from memguard._forecast.builds import Build, FunctionBuild
 from memguard._forecast.file_samples import Files
 from memguard._forecast.fits import Point
@@ -135,6 +135,9 @@ class Forecaster:
             if isinstance(samples, Files) and "map" not in top.notes:
                 growth = batching.level_off(growth, series, samples.pool)
             self._findings += corrections.few_records(growth, top)
+            if isinstance(samples, Files):
+                growth, findings = thinned_keys.allow_for(growth, series, samples)
+                self._findings += findings
         if outlier:
             growth, findings = outlier.apply(growth)
             self._findings[:0] = findings
@@ -152,6 +155,11 @@ class Forecaster:
 
     def _start(self) -> None:
         build, samples = self.series.runner.build, self.series.runner.samples
+        if self.scan and self.scan.format == "jsonl" and self.scan.lines == 1:
+            raise _Unknown(
+                "the input is one JSON object, which cannot be sampled. Write its records as an "
+                "array or one a line, for instance with `jq -c '.data[]'`."
+            )
         if samples.most_count < 3:
             raise _Unknown("too few records fit in a sample. Raise max_sample (--max-sample).")
         is_file = samples.unit == "bytes"

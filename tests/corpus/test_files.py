@@ -75,6 +75,17 @@ def test_a_folder_keeps_its_classes_companions_metadata_and_most_pixels(tmp_path
     assert found.longest_line_bytes == 300 * 300 * 3 + len("a caption")
 
 
+def test_a_table_may_name_its_files_by_the_number_in_them(tmp_path):
+    (folder := tmp_path / "clips").mkdir()
+    for number in range(400):
+        (folder / f"clip_{number:04}.bin").write_bytes(bytes(range(256)) * 8)
+    (folder / "labels.csv").write_text("id,label\n" + "".join(f"{n},{n % 3}\n" for n in range(400)))
+    sample = largest_sample(tmp_path, folder)
+    numbers = sorted(int(path.stem[5:]) for path in sample.glob("*.bin"))
+    assert 0 < len(numbers) < 100
+    assert list(pd.read_csv(sample / "labels.csv")["id"]) == numbers
+
+
 def test_datasets_loads_the_sample_of_an_image_folder(tmp_path, pictures):
     sample = largest_sample(tmp_path, pictures)
     loaded = datasets.load_dataset("imagefolder", data_dir=sample, cache_dir=tmp_path / "cache")

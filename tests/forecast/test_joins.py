@@ -46,6 +46,45 @@ def test_a_join_is_forecast_in_range(folder, join):
     assert found["findings"][0]["code"] == "several_tables"
 
 
+KEYED = """
+import collections, csv, sys
+files = [[(row["id"], row["user"]) for row in csv.DictReader(open(name))] for name in sys.argv[1:]]
+"""
+
+
+@pytest.mark.parametrize(
+    ("names", "step", "is_keyed"),
+    [
+        (
+            ["before.csv"],
+            "counts = collections.Counter(user for _, user in files[0])\n"
+            "kept = [user * 900 for _, user in files[0] if counts[user] >= 20]",
+            True,
+        ),
+        (
+            ["before.csv", "after.csv"],
+            "known = dict(files[0])\nkept = [user * 900 for key, user in files[1] if key in known]",
+            True,
+        ),
+        (["before.csv", "after.csv"], "kept = files[0] + files[1]", False),
+    ],
+    ids=["rows for each key", "join of files with the same columns", "shards"],
+)
+def test_rows_that_a_sample_tears_apart_give_no_false_fit(tmp_path, names, step, is_keyed):
+    for seed, name in enumerate(names):
+        ids = random.Random(seed).sample(range(50_000), 50_000)
+        rows = (f"{n},u{n // 50}\n" for n in ids)
+        (tmp_path / name).write_text("id,user\n" + "".join(rows))
+    command = [sys.executable, "-c", KEYED + step, *names]
+    outcome = run_cli(
+        "estimate", *names, "--json", "--budget", "120MB", "--", *command, cwd=tmp_path
+    )
+    found, real = json.loads(outcome.stdout), run_command(command, cwd=tmp_path, measure=True)
+    assert real.peak_bytes <= found["high"]
+    assert (found["verdict"] != "fits") == is_keyed
+    assert ("rows_share_keys" in [each["code"] for each in found["findings"]]) == is_keyed
+
+
 def test_a_table_may_go_unread_but_not_all(folder):
     assert json.loads(estimate(folder, "open('users.csv').read()").stdout)["verdict"] == "fits"
     assert "ignored" in json.loads(estimate(folder, "pass").stdout)["reason"]

@@ -83,7 +83,7 @@ class JsonArrayReader(Reader):
                     end = decode(text, end)[1]
                 ending, at = _ENDING.match(text, end), _space_end(text, end)
             except json.JSONDecodeError as error:
-                problem = error.msg
+                problem = error.msg.removesuffix(" at").removesuffix(" starting")
                 at = len(text) if problem.startswith("Unterminated") else error.pos
             except RecursionError:
                 cause = f"item {number:,} is nested more deeply than Python's json can read"

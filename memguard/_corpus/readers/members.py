@@ -52,6 +52,7 @@ class Members:
         weakref.finalize(self, db.close)
         db.execute("CREATE TABLE m (n INTEGER PRIMARY KEY, name, folder, stem, ending, size, side)")
         db.executemany("INSERT INTO m VALUES (?,?,?,?,?,?,?)", map(_row, enumerate(members)))
+        db.create_function("last_number", 1, _last_number)
         db.create_function("outer_stem", 1, lambda stem: stem.rpartition(b".")[0])
         db.executescript("""
             CREATE INDEX by_stem ON m (stem, folder);
@@ -113,6 +114,17 @@ class Members:
                 return int(found[0])
         return None
 
+    def record_numbered(self, number: int) -> int | None:
+        """The one record whose stem holds this as its last number, as `img_0017` holds 17."""
+        self._db.execute(
+            "CREATE TABLE IF NOT EXISTS numbered AS SELECT DISTINCT last_number(stem) AS id, record"
+            " FROM m JOIN owners USING (n)"
+        )
+        self._db.execute("CREATE INDEX IF NOT EXISTS by_id ON numbered (id)")
+        query = "SELECT record FROM numbered WHERE id = ? LIMIT 2"
+        rows = self._db.execute(query, (str(number),)).fetchall()
+        return int(rows[0][0]) if len(rows) == 1 else None
+
     def _mark_side_files(self) -> None:
         """Those of a describing type that is rare here, and that share no other file's stem."""
         query = "SELECT ending, count(*) FROM m WHERE NOT side GROUP BY ending ORDER BY 2 DESC"
@@ -147,6 +159,11 @@ def _row(numbered: tuple[int, Member]) -> tuple[object, ...]:
     folder, _, base = name.removeprefix("./").rpartition("/")
     texts = map(_stored, (name, folder, *stem_and_ending(base)))
     return number, *texts, min(size_bytes, 1 << 42), is_side_name(base)
+
+
+def _last_number(stem: bytes) -> str | None:
+    numbers = re.findall(rb"\d+", stem)
+    return str(int(numbers[-1])) if numbers else None
 
 
 def _shared_ending(one: bytes, other: bytes) -> int:

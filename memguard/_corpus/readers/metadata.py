@@ -43,7 +43,10 @@ class SideFile:
         def record_of(value: object) -> int | None:
             value = value.get("path") if isinstance(value, dict) else value
             is_name = isinstance(value, (str, int)) and len(str(value)) < 1000
-            return members.record_named(str(value), folder) if is_name else None
+            record = members.record_named(str(value), folder) if is_name else None
+            if record is None and is_name and str(value).isdecimal():
+                return members.record_numbered(int(str(value)))
+            return record
 
         if (column := _naming_column(head, record_of)) is None:
             return
