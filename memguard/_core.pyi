@@ -64,6 +64,9 @@ def spare_method(method: object, /, *arguments: object) -> bool:
     False if it did not ask the gate for memory.
     """
 
+def note_array_maker(function: object, /, *arguments: object) -> bool:
+    """Call it to make a NumPy array. Only requests that come the same way may be refused."""
+
 def refuse_nth(number: int, /) -> int:
     """For the sweep: refuse this one of the coming requests that may be refused; 0 ends that.
 

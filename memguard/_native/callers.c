@@ -12,6 +12,7 @@
 
 #define RULE_CAPACITY 128
 #define SPARED_CAPACITY 32
+#define ARRAY_ORIGIN_CAPACITY 4
 #define ALL_KINDS (~0u)
 
 typedef struct {
@@ -20,13 +21,14 @@ typedef struct {
     unsigned kinds;
 } Library;
 
-/* Both lists only grow, and a count is raised last, so readers need no lock. */
+/* The lists only grow, and a count is raised last, so readers need no lock. */
 static struct {
     char files[120];
     unsigned kinds;
 } rules[RULE_CAPACITY];
 static uintptr_t spared_functions[SPARED_CAPACITY];
-static atomic_int rule_count, spared_count;
+static uintptr_t array_origins[ARRAY_ORIGIN_CAPACITY];
+static atomic_int rule_count, spared_count, array_origin_count;
 static Library interpreter, own_library;
 
 static bool holds(const Library *library, uintptr_t address) {
@@ -80,11 +82,27 @@ bool callers_spare(uintptr_t function) {
     return true;
 }
 
+/* NumPy's sorts ask for scratch space as if for an array, and some versions crash without it. */
+bool callers_make_an_array(Callers callers) {
+    for (int index = 0; index < array_origin_count; index++)
+        if (array_origins[index] == callers.origin) return true;
+    return false;
+}
+
+bool callers_add_array_origin(uintptr_t origin) {
+    if (array_origin_count == ARRAY_ORIGIN_CAPACITY) return false;
+    array_origins[array_origin_count] = origin;
+    array_origin_count++;
+    return true;
+}
+
 typedef struct {
     const Boundary *boundary;
     Kind wanted;
     unsigned kinds;
     bool has_arrived;
+    int depth; /* in frames outside this library */
+    uintptr_t path, origin;
     Boundary frame;
     Library library; /* the frame's; neighbouring frames often share it */
 } Walk;
@@ -101,6 +119,9 @@ static _Unwind_Reason_Code step(struct _Unwind_Context *context, void *data) {
     else if (holds(&own_library, call)) walk->library = own_library;
     else if (!holds(&walk->library, call)) walk->library = library_at(call);
     walk->kinds &= walk->library.kinds;
+    walk->path = walk->path * 31 + call;
+    if (!holds(&own_library, call) && walk->depth++ < 2)
+        walk->origin = walk->origin * 31 + _Unwind_GetRegionStart(context);
     for (int index = 0; index < spared_count; index++)
         if (spared_functions[index] == _Unwind_GetRegionStart(context)) walk->kinds &= KIND_CALLBACK;
     return walk->kinds & walk->wanted ? _URC_NO_REASON : _URC_END_OF_STACK;
@@ -118,11 +139,15 @@ Boundary callers_boundary(void) { return walk_stack(NULL, KIND_CALLBACK).frame; 
 /* Without a boundary, the whole stack counts. The walk ends early once `wanted` is ruled out. */
 Callers callers_within(const Boundary *boundary, Kind wanted) {
     Walk walk = walk_stack(boundary, wanted);
-    if (walk.kinds & wanted) return (Callers){boundary && !walk.has_arrived ? 0 : walk.kinds, false};
+    Callers callers = {.path = walk.path, .origin = walk.origin};
+    if (walk.kinds & wanted) {
+        callers.kinds = boundary && !walk.has_arrived ? 0 : walk.kinds;
+        return callers;
+    }
     Site site;
-    bool checks_signals = wanted == KIND_CALLBACK && walk.library.path &&
-                          find_sites(walk.library.path, "PyErr_CheckSignals", &site, 1);
-    return (Callers){0, checks_signals};
+    callers.checks_signals = wanted == KIND_CALLBACK && walk.library.path &&
+                             find_sites(walk.library.path, "PyErr_CheckSignals", &site, 1);
+    return callers;
 }
 
 typedef struct {

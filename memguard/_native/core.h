@@ -97,11 +97,15 @@ unsigned poller_wait(unsigned heard_count, double timeout_s);
 typedef struct {
     unsigned kinds;      /* those that every caller survives */
     bool checks_signals; /* the innermost unlisted caller looks for Ctrl-C itself */
+    uintptr_t path;      /* a hash of all the places that the stack returns to */
+    uintptr_t origin;    /* a hash of the two functions nearest to the allocator */
 } Callers;
 
 void callers_init(void);
 bool callers_list(const char *files, unsigned kinds);
 bool callers_spare(uintptr_t function);
+bool callers_add_array_origin(uintptr_t origin);
+bool callers_make_an_array(Callers callers);
 Boundary callers_boundary(void);
 Callers callers_within(const Boundary *boundary, Kind wanted);
 uintptr_t callers_callee(uintptr_t caller, uintptr_t relay);
@@ -131,6 +135,7 @@ static inline bool gate_admits(size_t size_bytes, Kind kind) {
 /* rehearsal.c */
 extern bool (*_Atomic gate_rehearsal)(Kind kind);
 PyObject *refuse_nth(PyObject *module, PyObject *number);
+PyObject *note_array_maker(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 PyObject *spare_method(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 
 /* prod.c */

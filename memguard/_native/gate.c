@@ -32,6 +32,8 @@
 #define LEAST_GRACE_BYTES (2 * MIB) /* two of pymalloc's arenas */
 #define SHIELDED_REFUSED_FROM_BYTES (32 * MIB)
 #define ALERT_TURN_COUNT 20000 /* enough to see a handler through that logs a traceback */
+#define RECENT_PATH_COUNT 6
+#define SMALL_KINDS (KIND_ARENA | KIND_SMALL_OBJECT)
 #define GIL_HANDOVER_US 6000   /* a thread that waits for the GIL asks for it after 5 ms */
 
 _Atomic int64_t gate_credit_bytes = UNLIMITED;
@@ -146,6 +148,17 @@ static void alert(void) {
     if (!prod_main_thread(ALERT_TURN_COUNT) && PyGILState_Check()) usleep(GIL_HANDOVER_US);
 }
 
+/* A small request is worth refusing only in a loop, which is also where its failure has been tried.
+   CPython itself forgets to check some that it makes once, as in `locals()`. */
+static bool is_repeated(uintptr_t path) {
+    static _Thread_local uintptr_t recent_paths[RECENT_PATH_COUNT];
+    static _Thread_local unsigned next;
+    bool is_recent = false;
+    for (int index = 0; index < RECENT_PATH_COUNT; index++) is_recent |= recent_paths[index] == path;
+    recent_paths[next++ % RECENT_PATH_COUNT] = path;
+    return is_recent;
+}
+
 /* Whether this request of the slot's may be refused. Call it locked. Finding the callers takes the
    loader's lock, so the ledger's is let go meanwhile, and the slot may close. */
 bool gate_callers_survive(const Slot *slot, Kind kind) {
@@ -154,9 +167,11 @@ bool gate_callers_survive(const Slot *slot, Kind kind) {
     Boundary boundary = slot->boundary;
     bool is_own_thread = pthread_equal(slot->thread, pthread_self());
     ledger_unlock();
-    bool survive = callers_within(is_own_thread ? &boundary : NULL, kind).kinds & kind;
+    Callers callers = callers_within(is_own_thread ? &boundary : NULL, kind);
     ledger_lock();
-    return survive;
+    if (!(callers.kinds & kind)) return false;
+    if (kind == KIND_ARRAY) return callers_make_an_array(callers);
+    return !(kind & SMALL_KINDS) || is_repeated(callers.path);
 }
 
 static int64_t use_after_trim(void) {
@@ -176,14 +191,14 @@ static bool admits_measured(int64_t cost_bytes, Kind kind) {
     if (slot) {
         bool is_crossing = !slot->alerted_at_bytes && used_bytes < slot_threshold(slot) + MIB;
         bool is_due = kind && is_past_grace(slot, used_bytes, cost_bytes, kind);
-        bool may_refuse = is_due && (used_bytes + cost_bytes > ledger.fatal_bytes ||
-                                     gate_callers_survive(slot, kind));
+        bool survives = (is_due || kind & SMALL_KINDS) && gate_callers_survive(slot, kind);
+        bool may_refuse = is_due && (survives || used_bytes + cost_bytes > ledger.fatal_bytes);
         /* A trim is slow, so it is not repeated at each request of a caller that cannot be stopped. */
         if (is_crossing || may_refuse) used_bytes = use_after_trim();
         if ((slot = overrun_slot(used_bytes, cost_bytes, kind))) {
             is_news = !slot->alerted_at_bytes;
             is_refused = may_refuse && is_past_grace(slot, used_bytes, cost_bytes, kind);
-            if (is_news || is_refused || (is_due && !may_refuse)) slot->alerted_at_bytes = used_bytes;
+            if (is_news || is_refused) slot->alerted_at_bytes = used_bytes;
         }
     }
     if (is_refused && !slot->refusal_count++) {

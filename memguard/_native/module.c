@@ -137,6 +137,7 @@ static PyMethodDef functions[] = {
     {"close", FASTCALL(close_block), NULL},
     {"leave", FASTCALL(leave_block), NULL},
     {"list_caller", list_caller, METH_VARARGS, NULL},
+    {"note_array_maker", FASTCALL(note_array_maker), NULL},
     {"spare_method", FASTCALL(spare_method), NULL},
     {"refuse_nth", refuse_nth, METH_O, NULL},
     {"listen", listen, METH_O, NULL},

@@ -1,4 +1,4 @@
-/* Two stand-ins for the gate's usual decision, which try out what callers do. */
+/* Stand-ins for the gate's usual decision, which try out what callers do. */
 #include "core.h"
 
 bool (*_Atomic gate_rehearsal)(Kind kind);
@@ -32,13 +32,26 @@ PyObject *refuse_nth(PyObject *Py_UNUSED(module), PyObject *number) {
 }
 
 static pthread_t observed_thread;
-static uintptr_t relay, requester;
+static uintptr_t relay, requester, array_origin;
 
-static bool admits_and_notes(Kind Py_UNUSED(kind)) {
+static bool admits_and_notes(Kind kind) {
     gate_credit_bytes = 0;
-    if (pthread_equal(observed_thread, pthread_self()))
-        requester = callers_callee((uintptr_t)spare_method, relay);
+    if (!pthread_equal(observed_thread, pthread_self())) return true;
+    requester = callers_callee((uintptr_t)spare_method, relay);
+    if (kind == KIND_ARRAY) array_origin = callers_within(NULL, kind).origin;
     return true;
+}
+
+PyObject *note_array_maker(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
+    if (!count) Py_RETURN_FALSE;
+    bool (*before)(Kind) = gate_rehearsal;
+    observed_thread = pthread_self();
+    array_origin = 0;
+    rehearse(admits_and_notes);
+    PyObject *array = PyObject_Vectorcall(arguments[0], arguments + 1, (size_t)count - 1, NULL);
+    rehearse(before);
+    Py_XDECREF(array);
+    return array ? PyBool_FromLong(array_origin && callers_add_array_origin(array_origin)) : NULL;
 }
 
 /* A builtin method's own address will not do: it may only jump to the function that does the work. */

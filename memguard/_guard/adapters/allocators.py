@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from typing import Any
 
@@ -43,3 +44,10 @@ class NumPy(_Hooked):
         package = "numpy._core" if version >= (2, 0) else "numpy.core"
         if not core.hook("numpy", True, sys.modules[f"{package}._multiarray_umath"]._ARRAY_API):
             raise LibraryChanged("its data handler has another layout")
+        if not _note_array_makers(library):
+            raise LibraryChanged("its arrays do not come from its data handler")
+
+
+@functools.cache
+def _note_array_makers(numpy: Any) -> bool:
+    return all(core.note_array_maker(make, 1000) for make in (numpy.empty, numpy.zeros))

@@ -36,6 +36,10 @@ OPERATIONS = {
         least={"numpy": (2, 0)},
     ),
     "numpy_objects": numpy(INTEGERS, "o = a[:300_000].astype(object); o * o + 1, np.repeat(o, 2)"),
+    "numpy_strided_sorts": numpy(
+        INTEGERS + "b = a[::-2]",
+        "b.argsort(), b.argpartition(9)[9:10].size, np.lexsort([b, b]), a.copy()[::-1].sort()",
+    ),
     "numpy_records": numpy(
         INTEGERS, "r = np.rec.fromarrays([a, a / 2]); np.concatenate([r, r[::-1]])"
     ),
