@@ -158,6 +158,7 @@ def in_tasks(count, randomly):
 def check_nothing_is_left():
     assert importlib._bootstrap._find_and_load is FIND_AND_LOAD
     assert threading.Thread.start is THREAD_START
+    assert psutil.Process().num_threads() < 20, "pollers are stuck"
     assert signal.getsignal(signal.SIGURG) == signal.SIG_DFL
     bytes(64 * MIB)  # an open guard would refuse it
 

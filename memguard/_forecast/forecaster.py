@@ -234,7 +234,8 @@ class Forecaster:
             raise _Unknown(why_unsure)
         if verdict == "tight" and high > _WIDEST_RANGE * low:
             raise _Unknown(
-                "no model of growth holds for the trials. Raise max_sample (--max-sample)."
+                series.why_cut_short
+                or "no model of growth holds for the trials. Raise max_sample (--max-sample)."
             )
 
         def at(whole_bytes: float) -> Callable[[float], int]:

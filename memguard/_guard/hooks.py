@@ -17,14 +17,14 @@ from memguard._guard.adapters import ADAPTERS, Adapter, LibraryChanged
 from memguard._guard.children.births import STARTING_MODULES, Starts
 from memguard._guard.core import WHY_NO_CORE, core
 from memguard._guard.importlib_bootstrap import ImportWatcher
-from memguard._guard.os_threads import os_threads
+from memguard._guard.lock import Lock
 from memguard._guard.scope import Scope
 
 NO_PYMALLOC = "this Python is free-threaded, or $PYTHONMALLOC names another allocator"
 
 _WATCHED_MODULES = dict.fromkeys([*callers.LIBRARIES, *STARTING_MODULES, *ADAPTERS])
 
-_lock = os_threads.RLock()
+_lock = Lock()
 _imports: ImportWatcher | None = None
 _is_gate_in = False
 _active: dict[str, Adapter] = {}
@@ -87,7 +87,7 @@ def remove() -> None:
 
 def forget_other_threads() -> None:
     global _lock
-    _lock = os_threads.RLock()
+    _lock = Lock()
 
 
 @functools.cache

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable
 
 from memguard._guard.core import core
+from memguard._guard.lock import Lock
 from memguard._guard.os_threads import os_threads
 
 _FIRST_PAUSE_S, _PAUSE_AFTER_FAULT_S = 0.002, 0.01
@@ -20,7 +21,7 @@ class Poller:
     It uses plain locks only: an interrupt can leave the classes of `threading` half changed.
     """
 
-    def __init__(self, tick: Callable[[], float], lock: os_threads.RLock) -> None:
+    def __init__(self, tick: Callable[[], float], lock: Lock) -> None:
         self._tick, self._lock = tick, lock
         self._is_wanted = True
         self._running = os_threads.allocate_lock()

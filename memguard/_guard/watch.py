@@ -15,7 +15,7 @@ from memguard._guard.core import WHY_NO_CORE, core
 from memguard._guard.edges import uninterrupted
 from memguard._guard.gauge import Gauge
 from memguard._guard.judge import judge
-from memguard._guard.os_threads import os_threads
+from memguard._guard.lock import Lock
 from memguard._guard.poller import Poller
 from memguard._guard.recorder import Recorder
 from memguard._guard.scope import Scope, open_scopes, scopes_here
@@ -32,7 +32,7 @@ class Watch:
 
     def __init__(self) -> None:
         self.pid = os.getpid()
-        self.lock = os_threads.RLock()
+        self.lock = Lock()
         self.gauge = Gauge()
         self._recorder = Recorder()
         self._poller: Poller | None = None

@@ -66,6 +66,9 @@ def test_an_interrupt_at_each_step_of_entry_and_exit():
             else:
                 if next(steps) <= doomed: break
         report(steps=doomed)
+        other = threading.Thread(target=guard(lambda: None), daemon=True)
+        other.start(); other.join(30)
+        assert not other.is_alive(), "a lock is left held"
         with stops(), guard("+50MB"): grow()\n{IS_CLOSED}"""
     )
     assert outcome.facts["steps"] > 100
