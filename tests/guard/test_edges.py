@@ -32,9 +32,11 @@ def test_ctrl_c_leaves_no_guard_open(block):
             __matmul__ = staticmethod(functools.partial(_thread.interrupt_main))
             __index__ = lambda self: int(signal.SIGINT)
         m = Matrix()
-        try:
+        def work():
             {block}
             time.sleep(60)
+        try:
+            work()
         except KeyboardInterrupt:
             report(interrupted=True)\n{IS_CLOSED}"""
     )

@@ -12,6 +12,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
+from types import FrameType
 from typing import Any, NamedTuple
 
 from memguard._guard.adapters import Adapter
@@ -117,10 +118,17 @@ def _note(pid: int) -> None:
     )
     is_direct = starter is None or frames.is_users(starter.f_code.co_filename)
     owned_by = _serials(scopes_here() if is_direct else ())
-    group: object = starter and starter.f_code
-    if starter and not is_direct:
-        group = starter.f_locals.get("self", group)
-    _births[pid] = Birth(state.start_time, owned_by, _served_here(), id(group))
+    _births[pid] = Birth(state.start_time, owned_by, _served_here(), _group_of(starter))
+
+
+def _group_of(starter: FrameType | None) -> int:
+    """The library object that is starting the child, or else the function."""
+    for frame in frames.stack(starter):
+        if frames.is_users(frame.f_code.co_filename):
+            break
+        if frame.f_code.co_varnames[:1] == ("self",):
+            return id(frame.f_locals.get("self"))
+    return id(starter and starter.f_code)
 
 
 def _is_known(pid: int, state: ProcessState) -> bool:
