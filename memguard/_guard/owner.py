@@ -44,9 +44,9 @@ class Owner(NamedTuple):
     def is_consumer_here(self) -> bool:
         """With the holder off the stack: whether the running code is guarded all the same.
 
-        It is not if a scheduler other than asyncio, such as trio's or gevent's, has switched away.
+        It is not if a scheduler, such as asyncio's, trio's or gevent's, has switched away.
         """
-        if self.holder[1].co_flags & inspect.CO_COROUTINE and self.task is None:
+        if self.holder[1].co_flags & inspect.CO_COROUTINE:
             return False
         return self.greenlet_id in (0, _greenlet_id())
 

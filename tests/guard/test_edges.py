@@ -184,6 +184,23 @@ def test_an_idle_pool_thread_gets_no_trip_from_a_generator_that_it_advanced():
     )
 
 
+def test_a_trip_never_lands_in_the_event_loop_as_its_task_suspends():
+    run(
+        """
+        async def main():
+            loop = asyncio.get_running_loop()
+            call_soon, held = loop.call_soon, []
+            def slowly(*arguments, **options):  # the task is still current, and off the stack
+                if not held: held.append(grow(60)), time.sleep(0.2)
+                return call_soon(*arguments, **options)
+            with stops(), guard("+50MB", gate=False):
+                loop.call_soon = slowly
+                await asyncio.sleep(0)
+        asyncio.run(main())
+        """
+    )
+
+
 def test_thousands_of_tasks_can_each_hold_a_guard():
     outcome = run(
         """

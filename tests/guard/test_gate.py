@@ -121,13 +121,13 @@ PRETEND = "import numpy as np, pandas as pd; np.__version__, pd.__version__ = '2
     ("work", "is_refused"),
     [
         ("np.ones(4 * 10**7)", True),
-        ("np.broadcast_to(1.0, 4 * 10**7).tobytes()", False),
+        ("untouched.tobytes()", False),
         ("pd._libs.join.inner_join(keys, keys, 1)", False),
     ],
 )
 def test_an_unswept_version_keeps_only_what_it_promises(work, is_refused):
     script = f"""
-        keys = np.zeros(4000, np.intp)
+        keys, untouched = np.zeros(4000, np.intp), np.zeros(2 * 10**7)
         try:
             with guard("+50MB"): {work}
         except BudgetExceeded as error:

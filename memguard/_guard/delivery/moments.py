@@ -47,7 +47,8 @@ def moment_at(scope: Scope, stop: Stop, frame: FrameType, handled: BaseException
         stop.told_at = time.monotonic()
     stop.is_ignored |= situation.is_growing and stop.told_at is not None
     moment = policy.moment(situation)
-    is_unsafe = (_is_delicate(frame) and not situation.is_waiting) or _skips_handlers(frame)
+    may_wake = situation.is_waiting and has_edge  # without an edge, the wait may be a scheduler's
+    is_unsafe = (_is_delicate(frame) and not may_wake) or _skips_handlers(frame)
     return Moment.SOON if moment is Moment.NOW and is_unsafe else moment
 
 
@@ -83,7 +84,7 @@ def _situation(
         is_ignored=stop.is_ignored,
         is_cleaning_up=is_handling and (stop.told_at is not None or is_interrupted),
         is_users_line=_is_users(frame),
-        is_waiting=has_stayed and _opcode(frame) not in JUMPS,
+        is_waiting=has_stayed and _may_block(frame),
     )
 
 
@@ -115,6 +116,12 @@ def _is_users(frame: FrameType) -> bool:
 def _is_delicate(frame: FrameType) -> bool:
     package = frames.module_of(frame).partition(".")[0]
     return package in _DELICATE_PACKAGES or frame.f_code.co_name in _DELICATE_METHODS
+
+
+def _may_block(frame: FrameType) -> bool:
+    """A loop's jump and a function's start are seen again and again by code that is running."""
+    is_starting = frame.f_lasti < 0 or dis.opname[_opcode(frame)] == "RESUME"
+    return not is_starting and _opcode(frame) not in JUMPS
 
 
 def _opcode(frame: FrameType, bytes_before: int = 0) -> int:
