@@ -1,8 +1,9 @@
 """How far each runaway gets past its budget, beside a polling thread and an address-space limit.
 
-python benchmarks/overshoot.py [CORPUS]
+python benchmarks/overshoot.py [CORPUS] [--guard-only]
 """
 
+import sys
 import tempfile
 
 from common import MIB, corpora, support, table, workloads
@@ -32,6 +33,8 @@ resource.setrlimit(resource.RLIMIT_AS, (info.vms + BUDGET_MIB * MIB, resource.RL
 work()
 """,
 }
+if "--guard-only" in sys.argv:
+    METHODS = {"guard": METHODS["guard"]}
 ISOLATED = 'memguard.isolated(work, budget=f"+{BUDGET_MIB}MB")'
 CATCH = """
 import os
@@ -55,6 +58,8 @@ def attempt(work, method, corpus):
 def overshoot(outcome):
     if outcome is None:
         return "ran on"
+    if "ModuleNotFoundError" in outcome.stderr:
+        return "not installed"
     if not outcome.facts.get("alive"):
         return "died"
     over_bytes = outcome.peak_bytes - outcome.facts["budget"]
