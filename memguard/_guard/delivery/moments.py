@@ -48,7 +48,7 @@ def moment_at(scope: Scope, stop: Stop, frame: FrameType, handled: BaseException
     stop.is_ignored |= situation.is_growing and stop.told_at is not None
     moment = policy.moment(situation)
     may_wake = situation.is_waiting and has_edge  # without an edge, the wait may be a scheduler's
-    is_unsafe = (_is_delicate(frame) and not may_wake) or _skips_handlers(frame)
+    is_unsafe = (_is_delicate(frame) and not may_wake) or _skips_handlers(frame, handled)
     return Moment.SOON if moment is Moment.NOW and is_unsafe else moment
 
 
@@ -77,12 +77,14 @@ def _situation(
     is_interrupted = any(isinstance(error, KeyboardInterrupt) for error in error_chain(handled))
     needed_bytes = stop.verdict.used_bytes + stop.verdict.requested_bytes
     is_over = scope.usage.latest.used_bytes >= min(scope.terms.threshold_bytes, needed_bytes)
+    refusal_count = scope.slot.refusals()[0]
+    was_told = stop.told_at is not None or refusal_count > 0
     return policy.Situation(
         seconds_since_told=stop.told_at and time.monotonic() - stop.told_at,
-        refusal_count=scope.slot.refusals()[0],
+        refusal_count=refusal_count,
         growth_bytes=scope.usage.latest.root_bytes - stop.own_bytes if is_over else 0,
         is_ignored=stop.is_ignored,
-        is_cleaning_up=is_handling and (stop.told_at is not None or is_interrupted),
+        is_cleaning_up=is_handling and (was_told or is_interrupted),
         is_users_line=_is_users(frame),
         is_waiting=has_stayed and _may_block(frame),
     )
@@ -128,14 +130,15 @@ def _opcode(frame: FrameType, bytes_before: int = 0) -> int:
     return frame.f_code.co_code[max(frame.f_lasti - bytes_before, 0)]
 
 
-def _skips_handlers(frame: FrameType) -> bool:
+def _skips_handlers(frame: FrameType, handled: BaseException | None) -> bool:
     """Whether an exception here would miss the `try` or `with` that the code seems to be in.
 
-    From Python 3.12 the jump that closes some loops lies outside it, and from 3.14 so does the call
-    of `__enter__`.
+    Python 3.10 looks for signals between an error and the first step of its handler. From 3.12 the
+    jump that closes some loops lies outside, and from 3.14 so does the call of `__enter__`.
     """
     if sys.version_info < (3, 12):
-        return False
+        trace = handled.__traceback__ if handled else None
+        return trace is not None and (trace.tb_frame, trace.tb_lasti) == (frame, frame.f_lasti)
     if dis.opname[_opcode(frame, 2)] == "LOAD_SPECIAL":
         return True
     if dis.opname[_opcode(frame)] != "JUMP_BACKWARD":

@@ -10,6 +10,7 @@ from memguard._errors import BudgetExceeded
 from memguard._guard import message
 from memguard._guard.core import core
 from memguard._guard.delivery import moments
+from memguard._guard.edges import uninterrupted
 from memguard._guard.policy import Moment
 from memguard._guard.scope import Scope, Stop, scopes_here
 
@@ -39,6 +40,7 @@ def delivered_error(scope: Scope, stop: Stop) -> BudgetExceeded:
     return error
 
 
+@uninterrupted
 def raise_if_due(frame: FrameType, *, is_between_bytecodes: bool) -> bool:
     """Otherwise, returns whether to look again at the next chance."""
     is_soon = False
