@@ -169,8 +169,8 @@ WORKERS = {
         "import multiprocessing as mp" + EAT, "mp.get_context('fork').Pool(4).map(eat, range(3))"
     ),
     "process_pool_executor": Work(
-        "from concurrent.futures import ProcessPoolExecutor" + EAT,
-        "with ProcessPoolExecutor(4) as pool: list(pool.map(eat, range(4)))",
+        "import multiprocessing as mp; from concurrent.futures import ProcessPoolExecutor" + EAT,
+        "with ProcessPoolExecutor(4, mp.get_context('fork')) as pool: list(pool.map(eat, range(4)))",
     ),
     "datasets_map": Work(
         "import datasets; rows = datasets.Dataset.from_dict({'a': range(4)})" + EAT,

@@ -123,7 +123,8 @@ static _Unwind_Reason_Code step(struct _Unwind_Context *context, void *data) {
     if (!holds(&own_library, call) && walk->depth++ < 2)
         walk->origin = walk->origin * 31 + _Unwind_GetRegionStart(context);
     for (int index = 0; index < spared_count; index++)
-        if (spared_functions[index] == _Unwind_GetRegionStart(context)) walk->kinds &= KIND_CALLBACK;
+        if (spared_functions[index] == _Unwind_GetRegionStart(context))
+            walk->kinds &= KIND_CALLBACK;
     return walk->kinds & walk->wanted ? _URC_NO_REASON : _URC_END_OF_STACK;
 }
 

@@ -36,9 +36,9 @@ static PyObject *close_whole(PyObject *block) {
     for (int turn = 0; !result && turn < CLOSE_TRY_COUNT; turn++) {
         if ((result = PyObject_CallMethod(block, "_close", NULL))) break;
         PyObject *error = take_error();
-        if (interruption == Py_None || (PyErr_GivenExceptionMatches(interruption, PyExc_Exception) &&
-                                        !PyErr_GivenExceptionMatches(error, PyExc_Exception)))
-            Py_SETREF(interruption, error);
+        bool outranks = PyErr_GivenExceptionMatches(interruption, PyExc_Exception) &&
+                        !PyErr_GivenExceptionMatches(error, PyExc_Exception);
+        if (interruption == Py_None || outranks) Py_SETREF(interruption, error);
         else Py_DECREF(error);
     }
     Py_XDECREF(result);

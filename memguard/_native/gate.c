@@ -130,7 +130,8 @@ static Slot *overrun_slot(int64_t used_bytes, int64_t cost_bytes, Kind kind) {
 static bool is_past_grace(const Slot *slot, int64_t used_bytes, int64_t cost_bytes, Kind kind) {
     int64_t start_bytes = slot->alerted_at_bytes ? slot->alerted_at_bytes : used_bytes;
     int64_t grace_bytes = MAX(slot->margin_bytes * 2 / 3, LEAST_GRACE_BYTES);
-    return passes(MAX(start_bytes, slot_threshold(slot)) + grace_bytes, used_bytes, cost_bytes, kind);
+    return passes(MAX(start_bytes, slot_threshold(slot)) + grace_bytes, used_bytes, cost_bytes,
+                  kind);
 }
 
 static void renew_credit(int64_t used_bytes) {
@@ -154,7 +155,8 @@ static bool is_repeated(uintptr_t path) {
     static _Thread_local uintptr_t recent_paths[RECENT_PATH_COUNT];
     static _Thread_local unsigned next;
     bool is_recent = false;
-    for (int index = 0; index < RECENT_PATH_COUNT; index++) is_recent |= recent_paths[index] == path;
+    for (int index = 0; index < RECENT_PATH_COUNT; index++)
+        is_recent |= recent_paths[index] == path;
     recent_paths[next++ % RECENT_PATH_COUNT] = path;
     return is_recent;
 }
@@ -193,7 +195,7 @@ static bool admits_measured(int64_t cost_bytes, Kind kind) {
         bool is_due = kind && is_past_grace(slot, used_bytes, cost_bytes, kind);
         bool survives = (is_due || kind & SMALL_KINDS) && gate_callers_survive(slot, kind);
         bool may_refuse = is_due && (survives || used_bytes + cost_bytes > ledger.fatal_bytes);
-        /* A trim is slow, so it is not repeated at each request of a caller that cannot be stopped. */
+        /* A trim is slow, so it is not repeated for a caller that cannot be stopped. */
         if (is_crossing || may_refuse) used_bytes = use_after_trim();
         if ((slot = overrun_slot(used_bytes, cost_bytes, kind))) {
             is_news = !slot->alerted_at_bytes;

@@ -94,10 +94,10 @@ void arrow_set_floor(int64_t bytes) {
 
 static void hand_to_python(int signal_number) { PyErr_SetInterruptEx(signal_number); }
 
-/* Arrow takes over SIGINT during the calls that it can cancel, and afterwards raises the signal that
-   its handler was given. Giving it another leaves SIGINT to mean Ctrl-C. Arrow heeds only the first
-   signal, so a later Ctrl-C goes to Python, until Arrow puts Python's own handler back. That needs
-   the GIL, which the caller holds. */
+/* Arrow takes over SIGINT during the calls that it can cancel, and afterwards raises the signal
+   that its handler was given. Giving it another leaves SIGINT to mean Ctrl-C. Arrow heeds only the
+   first signal, so a later Ctrl-C goes to Python, until Arrow puts Python's own handler back. That
+   needs the GIL, which the caller holds. */
 bool arrow_cancel(int signal_number) {
     struct sigaction action;
     Dl_info owner;

@@ -20,7 +20,7 @@ static inline bool admits(size_t size_bytes) {
     if (!atomic_load_explicit(&is_on, memory_order_relaxed)) return true;
     if (size_bytes >= (size_t)LARGE_FROM_BYTES) return gate_admits(size_bytes, KIND_OBJECT);
     if (size_bytes > PYMALLOC_MOST_BYTES) return gate_admits(size_bytes, KIND_SMALL_OBJECT);
-    /* pymalloc follows a refused arena with a raw request for the one object, which must fail too. */
+    /* pymalloc follows a refused arena with a raw request for the object, which must fail too. */
     if (is_arena_refused) return is_arena_refused = false;
     return gate_admits(size_bytes, KIND_COUNTED);
 }
@@ -35,10 +35,12 @@ static void *gated_calloc(void *context, size_t count, size_t item_bytes) {
 
 /* A block that shrinks is never refused, since callers count on that, nor is one that may. */
 static void *gated_realloc(void *context, void *block, size_t size_bytes) {
-    if (is_on && (size_bytes < (size_t)EXACT_REALLOC_FROM_BYTES || header_bytes == UNKNOWN_HEADER)) {
+    bool is_small = size_bytes < (size_t)EXACT_REALLOC_FROM_BYTES;
+    if (is_on && (is_small || header_bytes == UNKNOWN_HEADER)) {
         gate_admits(MIN(size_bytes, (size_t)EXACT_REALLOC_FROM_BYTES), KIND_COUNTED);
     } else if (is_on) {
-        int64_t cost_bytes = gate_realloc_cost(block ? (char *)block - header_bytes : NULL, size_bytes);
+        int64_t cost_bytes = gate_realloc_cost(block ? (char *)block - header_bytes : NULL,
+                                               size_bytes);
         if (cost_bytes && !gate_admits((size_t)cost_bytes, KIND_RESIZE)) return NULL;
     }
     return raw.realloc(context, block, size_bytes);
@@ -71,7 +73,8 @@ static int find_header_bytes(void) {
    allocator. A hook that another has wrapped cannot be taken out; it then only passes calls on. */
 bool hook_python(bool on) {
 #ifdef Py_GIL_DISABLED
-    return false; /* objects come from mimalloc, and no allocator can be changed under other threads */
+    /* Objects come from mimalloc, and no allocator can be changed under other threads. */
+    return false;
 #endif
     PyMemAllocatorEx raw_now;
     PyObjectArenaAllocator arenas_now;

@@ -16,7 +16,8 @@ static bool admits_all_but_nth(Kind kind) {
     Slot *slot = kind ? gate_callers_slot(kind) : NULL;
     bool is_refused = slot && gate_shield_depth <= slot->shield_depth &&
                       gate_callers_survive(slot, kind) && ++refusable_count == doomed_number;
-    if (is_refused && (slot = gate_callers_slot(kind))) slot->refusal_count = slot->refused_bytes = 1;
+    if (is_refused && (slot = gate_callers_slot(kind)))
+        slot->refusal_count = slot->refused_bytes = 1;
     ledger_unlock();
     gate_credit_bytes = 0;
     return !is_refused;
@@ -42,7 +43,8 @@ static bool admits_and_notes(Kind kind) {
     return true;
 }
 
-PyObject *note_array_maker(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
+PyObject *note_array_maker(PyObject *Py_UNUSED(module), PyObject *const *arguments,
+                           Py_ssize_t count) {
     if (!count) Py_RETURN_FALSE;
     bool (*before)(Kind) = gate_rehearsal;
     observed_thread = pthread_self();
@@ -54,7 +56,7 @@ PyObject *note_array_maker(PyObject *Py_UNUSED(module), PyObject *const *argumen
     return array ? PyBool_FromLong(array_origin && callers_add_array_origin(array_origin)) : NULL;
 }
 
-/* A builtin method's own address will not do: it may only jump to the function that does the work. */
+/* A builtin method's own address will not do: it may only jump to the one that does the work. */
 PyObject *spare_method(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
     PyObject *method = count ? arguments[0] : Py_None;
     vectorcallfunc call = PyVectorcall_Function(method);
