@@ -17,7 +17,7 @@ def train(path: Path, splits_words: bool = False) -> Tokenizer:
 
 
 with story(__doc__, "+150MB") as (path, budget, _):
-    print(memguard.estimate(train, path, budget=budget, time_limit=20))
+    print(memguard.estimate(train, path, budget=budget))
     try:
         with memguard.guard(budget):
             train(path)

@@ -37,7 +37,7 @@ def train(dataset: Any) -> None:
 with story(__doc__, "+200MB") as (path, budget, scratch):
     print(
         memguard.estimate(
-            original, path, budget=budget, settings={"block_size": 128}, time_limit=30
+            original, path, budget=budget, settings={"block_size": 128}, time_limit=120
         )
     )
     try:

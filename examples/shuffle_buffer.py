@@ -26,7 +26,7 @@ parser.add_argument("--count", type=int, default=50_000_000)
 parser.add_argument("--budget", default="+1GB")
 options = parser.parse_args()
 
-print(memguard.estimate(first_of_buffer, options.count, budget=options.budget, time_limit=30))
+print(memguard.estimate(first_of_buffer, options.count, budget=options.budget))
 try:
     with memguard.guard(options.budget):
         first_of_buffer(options.count)

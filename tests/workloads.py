@@ -170,7 +170,7 @@ WORKERS = {
     ),
     "process_pool_executor": Work(
         "import multiprocessing as mp; from concurrent.futures import ProcessPoolExecutor" + EAT,
-        "with ProcessPoolExecutor(4, mp.get_context('fork')) as pool: list(pool.map(eat, range(4)))",
+        "with ProcessPoolExecutor(4, mp.get_context('fork')) as p: list(p.map(eat, range(4)))",
     ),
     "datasets_map": Work(
         "import datasets; rows = datasets.Dataset.from_dict({'a': range(4)})" + EAT,
