@@ -42,9 +42,7 @@ def distinct_share(series: Series) -> float | None:
     samples, finished = series.runner.samples, series.finished
     top = finished[-1].drawn
     form = series.form._replace(repeats=8 if top.record_count >= 400 else 4)
-    count = top.record_count // form.repeats
-    while count and samples.measure(count, form).byte_share > top.byte_share:
-        count = count * 9 // 10
+    count = series.count_within_largest(form)
     if not count or not samples.can_repeat:
         return None
     run = series.extra(count, "Trial on repeated records", form=form)

@@ -54,6 +54,14 @@ class Series:
         share = count / top.drawn.record_count
         return top.repeat_seconds - top.data_seconds * (1 - share)
 
+    def count_within_largest(self, form: Form) -> int:
+        """How many records, repeated as `form` says, make no larger a sample than any so far."""
+        top = self.finished[-1].drawn
+        count = top.record_count // form.repeats
+        while count and self.runner.samples.measure(count, form).byte_share > top.byte_share:
+            count = count * 9 // 10
+        return count
+
     def has_time_for(self, seconds: float) -> bool:
         return seconds < self.clock.left_s
 

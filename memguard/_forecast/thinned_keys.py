@@ -51,9 +51,8 @@ def _checks(series: Series, samples: Files) -> list[tuple[int, Form, str]]:
         return []
     repeats = min(round(1 / top.record_share), top.record_count // _LEAST_GROUPS)
     if repeats > 1 and samples.can_repeat:
-        form, count = series.form._replace(repeats=repeats), top.record_count // repeats
-        while count and samples.measure(count, form).byte_share > top.byte_share:
-            count = count * 9 // 10
+        form = series.form._replace(repeats=repeats)
+        count = series.count_within_largest(form)
         checks += [(count, form, _GROUPED)] * bool(count)
     if 1 < len(samples.table.paths) <= _MOST_JOINED_FILES:
         checks.append((top.record_count, series.form._replace(is_mirrored=True), _JOINED))
