@@ -1,0 +1,177 @@
+"""Forecasts of unedited scripts, against their peaks as measured from outside.
+
+scripts/tuning is what the growth model was made on. scripts/held_out was written apart from the
+model, with its own data, and is run only to report. Each half stores its true peaks in peaks.json.
+"""
+
+import importlib.util
+import json
+import re
+import shutil
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import click
+from common import MIB, support, table
+
+HALVES = Path(__file__).parent / "scripts"
+LONGEST_RUN_S = 900
+
+
+def scripts(half, names):
+    paths = sorted((HALVES / half / "builds").glob("*.py"))
+    return [path for path in paths if not names or path.stem in names]
+
+
+def declared(script, field):
+    """The words after `field:` in the script's docstring."""
+    line = re.search(rf"^{field}: (.*)$", script.read_text(), re.MULTILINE)
+    return line[1].replace(",", " ").split() if line else []
+
+
+def prepared_folder(half, script, data):
+    """The script's working folder, with its inputs made and no output left."""
+    folder = Path(data, half).resolve()
+    folder.mkdir(parents=True, exist_ok=True)
+    shutil.rmtree(folder / "out", ignore_errors=True)
+    for name in declared(script, "Inputs"):
+        if not (folder / name).exists():
+            partial = folder / "partial"
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir()
+            makers(half)[name](partial / name)
+            (partial / name).rename(folder / name)
+    return folder
+
+
+def makers(half):
+    sys.path.insert(0, str(HALVES / half))
+    spec = importlib.util.spec_from_file_location("data", HALVES / half / "data.py")
+    module = sys.modules["data"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module.MAKERS
+
+
+def stored_peaks(half):
+    path = HALVES / half / "peaks.json"
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def takes_a_half(command):
+    command = click.argument("names", nargs=-1)(command)
+    command = click.argument("half", type=click.Choice(["tuning", "held_out"]))(command)
+    return click.option("--data", required=True, help="The folder for inputs, about 10 GB.")(
+        command
+    )
+
+
+@click.group()
+def main():
+    pass
+
+
+@main.command()
+@takes_a_half
+def measure(half, names, data):
+    """Run the whole builds, and store their peaks."""
+    for script in scripts(half, names):
+        folder, started_at = prepared_folder(half, script, data), time.monotonic()
+        outcome = support.run_command(
+            [sys.executable, script],
+            cwd=folder,
+            env={"HF_DATASETS_CACHE": str(folder / "out" / "cache")},
+            timeout_s=LONGEST_RUN_S,
+            measure=True,
+        )
+        shutil.rmtree(folder / "out", ignore_errors=True)
+        if outcome.status:
+            print(script.stem, "failed:", outcome.stderr[-1500:], flush=True)
+            continue
+        seconds = time.monotonic() - started_at
+        print(f"{script.stem}: {outcome.peak_bytes / MIB:.0f} MiB in {seconds:.0f} s", flush=True)
+        peaks = {**stored_peaks(half), script.stem: outcome.peak_bytes}
+        text = json.dumps(peaks, indent=2, sort_keys=True)
+        (HALVES / half / "peaks.json").write_text(text + "\n")
+
+
+@main.command()
+@takes_a_half
+@click.option("--max-sample", help="As for `memguard estimate`.")
+@click.option("--seed", default=0)
+@click.option("--results", type=click.File("a"), help="Add each forecast to this JSONL file.")
+def forecast(half, names, data, max_sample, seed, results):
+    """Forecast the builds, and compare with the stored peaks."""
+    options = ["--json", "--seed", seed, *(["--max-sample", max_sample] if max_sample else [])]
+    rows = []
+    for script in scripts(half, names):
+        outcome = support.run_cli(
+            *("estimate", *declared(script, "Inputs"), *options, "--", sys.executable, script),
+            cwd=prepared_folder(half, script, data),
+            timeout_s=LONGEST_RUN_S,
+        )
+        row = {
+            "name": script.stem,
+            "true_bytes": stored_peaks(half)[script.stem],
+            "involves": declared(script, "Involves"),
+            "forecast": json.loads(outcome.stdout or "{}") or {"reason": outcome.stderr[-500:]},
+        }
+        rows.append(row)
+        print(*described(row), sep=" | ", flush=True)
+        if results:
+            print(json.dumps(row), file=results, flush=True)
+    print_summary({half: rows})
+
+
+@main.command()
+@click.argument("results", nargs=-1, type=click.File())
+def report(results):
+    """Sum up files that `forecast --results` wrote, side by side."""
+    print_summary({Path(file.name).stem: [*map(json.loads, file)] for file in results})
+
+
+def error(row):
+    return row["forecast"]["peak"] / row["true_bytes"] - 1
+
+
+def described(row):
+    found, true_bytes = row["forecast"], row["true_bytes"]
+    start = [row["name"], f"{true_bytes / MIB:.0f} MiB"]
+    if not found.get("peak"):
+        return [*start, f"unknown: {found['reason']}"]
+    side = " BELOW" if found["high"] < true_bytes else " above" if found["low"] > true_bytes else ""
+    span = f"{found['low'] / MIB:.0f}-{found['high'] / MIB:.0f}{side}"
+    return [*start, f"{error(row):+.0%}", span, f"{found['seconds']:.0f} s"]
+
+
+def ninth_decile(values):
+    values = sorted(values)
+    return values[-(-9 * len(values) // 10) - 1] if values else float("nan")
+
+
+def summary(rows):
+    known = [row for row in rows if row["forecast"].get("peak")]
+    ranges = [(row["forecast"]["low"], row["true_bytes"], row["forecast"]["high"]) for row in known]
+    errors = [abs(error(row)) for row in known]
+    plain_errors = [abs(error(row)) for row in known if not row["involves"]]
+    return {
+        "Builds": len(rows),
+        "Median error": f"{statistics.median(errors):.1%}",
+        "Error of 9 in 10": f"{ninth_decile(errors):.0%}",
+        "The same, with no distinct count or unfilled batch": f"{ninth_decile(plain_errors):.0%}",
+        "True peak in the range": sum(low <= true <= high for low, true, high in ranges),
+        "Range wholly below the truth": sum(high < true for _, true, high in ranges),
+        "Median high/low": f"{statistics.median(high / low for low, _, high in ranges):.2f}",
+        "Unknown": len(rows) - len(known),
+    }
+
+
+def print_summary(columns):
+    summaries = [summary(rows) for rows in columns.values()]
+    rows = ([name, *(each[name] for each in summaries)] for name in summaries[0])
+    table("Forecasts of unedited scripts", ["", *columns], rows)
+
+
+if __name__ == "__main__":
+    main()
