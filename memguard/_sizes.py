@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import re
 from typing import Literal, NamedTuple
@@ -14,6 +15,10 @@ PRESET_BYTES = {"colab": int(11.5 * GIB), "kaggle": 29 * GIB}
 
 # transformers gives 1e30 as the model_max_length of a tokenizer that has none.
 PLACEHOLDER_LENGTH_FROM = 10**9
+
+# A scheduler's limit also covers code and the files in use, and runs differ from one another.
+_LIMIT_OVER_PEAK, _LEAST_SPARE_BYTES = 1.2, 128 * MIB
+_LEAST_LIMIT_STEP_BYTES = 128 * MIB
 
 _UNIT_BYTES = {"": 1, "k": KIB, "m": MIB, "g": GIB, "t": TIB}
 _LARGEST_BYTES = 1 << 60
@@ -58,6 +63,33 @@ def format_bytes(size_bytes: float) -> str:
             digits = 0 if abs(amount) >= 99.95 else 1 if abs(amount) >= 9.995 else 2
             return f"{amount:,.{digits}f} {unit}"
     return f"{size_bytes:.0f} B"
+
+
+def suggested_limit_bytes(peak_bytes: float) -> int:
+    """What to ask a scheduler for: a fifth above the peak, rounded up to a figure easy to write."""
+    needed_bytes = max(peak_bytes * _LIMIT_OVER_PEAK, peak_bytes + _LEAST_SPARE_BYTES)
+    step_bytes = max(1 << (int(needed_bytes).bit_length() - 4), _LEAST_LIMIT_STEP_BYTES)
+    return math.ceil(needed_bytes / step_bytes) * step_bytes
+
+
+def slurm_limit(limit_bytes: int) -> str:
+    """'--mem=3G' or '--mem=1280M'. Slurm takes whole numbers only, in powers of 1024."""
+    return f"--mem={_whole_amount(limit_bytes)}"
+
+
+def kubernetes_limit(limit_bytes: int) -> str:
+    """'memory: 3Gi' or 'memory: 1280Mi', for a container's `resources`."""
+    return f"memory: {_whole_amount(limit_bytes)}i"
+
+
+def limit_words(limit_bytes: int) -> str:
+    """'--mem=3G (Slurm) or memory: 3Gi (Kubernetes)'."""
+    return f"{slurm_limit(limit_bytes)} (Slurm) or {kubernetes_limit(limit_bytes)} (Kubernetes)"
+
+
+def _whole_amount(size_bytes: int) -> str:
+    size_mib = math.ceil(size_bytes / MIB)
+    return f"{size_mib}M" if size_mib % 1024 else f"{size_mib // 1024}G"
 
 
 def _whole_bytes(value: object) -> int:
