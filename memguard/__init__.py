@@ -6,7 +6,6 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False  # Importing typing for this would double the time of `import memguard`.
 if TYPE_CHECKING:
-    from memguard._build.tokenize import tokenize_file as tokenize_file
     from memguard._corpus.findings import Finding as Finding
     from memguard._corpus.layout import scan as scan
     from memguard._corpus.scan import Scan as Scan
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
     from memguard._resize.attempts import downsize as downsize
     from memguard._resize.batches import map_batches as map_batches
     from memguard._resize.plan import AttemptRecord as AttemptRecord
+    from memguard._store.tokenize import tokenize_file as tokenize_file
 
 # Each public name is loaded on first use, from the module given here.
 _HOMES = {
@@ -46,7 +46,7 @@ _HOMES = {
     "Finding": "_corpus.findings",
     "Scan": "_corpus.scan",
     "scan": "_corpus.layout",
-    "tokenize_file": "_build.tokenize",
+    "tokenize_file": "_store.tokenize",
     "Forecast": "_forecast.result",
     "estimate": "_forecast.estimate",
     "load_ipython_extension": "_notebook.extension",

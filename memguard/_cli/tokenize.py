@@ -8,10 +8,10 @@ from typing import Any
 
 import click
 
-from memguard._build.tokenize import tokenize_file
 from memguard._cli import common
 from memguard._display.terminal import safe_text, stdout
 from memguard._errors import import_extra
+from memguard._store.tokenize import tokenize_file
 
 
 @click.command(

@@ -9,7 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from memguard._build.loading import import_tokenizers, load_tokenizer
 from memguard._corpus import compression, records
 from memguard._corpus.formats import open_file
 from memguard._corpus.layout import open_layout
@@ -18,6 +17,7 @@ from memguard._corpus.readers.archive import ArchiveReader
 from memguard._corpus.readers.base import ignore_progress
 from memguard._corpus.source import list_files, open_source, sniff
 from memguard._errors import InputError, import_extra
+from memguard._store.loading import import_tokenizers, load_tokenizer
 
 
 def lines(sample: Any, *, encodings: dict[str, str]) -> Any:

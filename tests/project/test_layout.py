@@ -8,7 +8,7 @@ from support import ROOT, run_command, run_python
 
 # A part imports only those before it. Results draw themselves, through imports made on use.
 LAYERS = """
-_sizes _errors _core _host _corpus _profile _process _guard _isolate _resize _display _build
+_sizes _errors _core _host _corpus _profile _process _guard _isolate _resize _display _store
 _forecast _cli _notebook _pytest_plugin dask __main__ __init__
 """
 ORDER = LAYERS.split()

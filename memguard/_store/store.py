@@ -17,8 +17,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from memguard._build.rows import Counts
 from memguard._errors import InputError
+from memguard._store.rows import Counts
 
 FORMAT_VERSION = 1
 _OWN_FOLDER = re.compile(r"memguard-[0-9a-f]{16}")

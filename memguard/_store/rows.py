@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
-from memguard._build.encoder import Encoder
-from memguard._build.text import Segment
 from memguard._errors import InputError, import_extra
 from memguard._sizes import KIB
+from memguard._store.encoder import Encoder
+from memguard._store.text import Segment
 
 _LONG_LINE_CHARS = 64 * KIB
 _FLUSH_TOKENS = 1 << 20  # keeps each batch's 32-bit offsets far from their end

@@ -15,17 +15,17 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from memguard._build import rows, text
-from memguard._build.encoder import Encoder
-from memguard._build.job import Cluster, Job, build_parts
-from memguard._build.loading import load_tokenizer
-from memguard._build.store import FORMAT_VERSION, Store
 from memguard._corpus.source import OnProgress, PathLike, Source, list_files, open_source
 from memguard._corpus.text_scan import scan_sources
 from memguard._display.progress import progress as shown_progress
 from memguard._errors import InputError, MemguardWarning, import_extra
 from memguard._resize.attempts import fixed_budget
 from memguard._sizes import PLACEHOLDER_LENGTH_FROM, parse_budget
+from memguard._store import rows, text
+from memguard._store.encoder import Encoder
+from memguard._store.job import Cluster, Job, build_parts
+from memguard._store.loading import load_tokenizer
+from memguard._store.store import FORMAT_VERSION, Store
 
 _log = logging.getLogger("memguard")
 

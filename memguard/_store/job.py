@@ -9,15 +9,15 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from memguard._build.encoder import Encoder
-from memguard._build.rows import Tokenizing
-from memguard._build.store import Store
-from memguard._build.text import Segment
 from memguard._errors import InputError
 from memguard._guard.guard import Guard
 from memguard._host.budget import Budget
 from memguard._host.worker import worker_budget
 from memguard._sizes import KIB, MIB
+from memguard._store.encoder import Encoder
+from memguard._store.rows import Tokenizing
+from memguard._store.store import Store
+from memguard._store.text import Segment
 
 _BATCH_COST = 600  # bytes of room to leave for each byte in a batch
 _SMALLEST_BATCH_CHARS, _LARGEST_BATCH_CHARS = 4 * KIB, 256 * KIB
