@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from memguard._errors import ChildFailed as ChildFailed
     from memguard._errors import InputError as InputError
     from memguard._errors import MemguardWarning as MemguardWarning
+    from memguard._errors import RecordFailed as RecordFailed
     from memguard._forecast.estimate import estimate as estimate
     from memguard._forecast.result import Forecast as Forecast
     from memguard._guard.guard import Guard as Guard
@@ -26,7 +27,9 @@ if TYPE_CHECKING:
     from memguard._resize.attempts import downsize as downsize
     from memguard._resize.batches import map_batches as map_batches
     from memguard._resize.plan import AttemptRecord as AttemptRecord
-    from memguard._store.tokenize import tokenize_file as tokenize_file
+    from memguard._store.map import map_to_disk as map_to_disk
+    from memguard._store.part import Skipped as Skipped
+    from memguard._store.tokenizing.tokenize import tokenize_file as tokenize_file
 
 # Each public name is loaded on first use, from the module given here.
 _HOMES = {
@@ -46,7 +49,10 @@ _HOMES = {
     "Finding": "_corpus.findings",
     "Scan": "_corpus.scan",
     "scan": "_corpus.layout",
-    "tokenize_file": "_store.tokenize",
+    "map_to_disk": "_store.map",
+    "RecordFailed": "_errors",
+    "Skipped": "_store.part",
+    "tokenize_file": "_store.tokenizing.tokenize",
     "Forecast": "_forecast.result",
     "estimate": "_forecast.estimate",
     "load_ipython_extension": "_notebook.extension",

@@ -66,6 +66,19 @@ class ChildFailed(RuntimeError):
         self.kind, self.status = kind, status
 
 
+class RecordFailed(RuntimeError):
+    """`map_to_disk`'s function failed on a record. Its own error is the `__cause__`.
+
+    `item_index` counts the input's records from 0, and `place` names this one.
+    """
+
+    __module__ = "memguard"
+
+    def __init__(self, message: str, item_index: int = 0, place: str = "") -> None:
+        super().__init__(message)
+        self.item_index, self.place = item_index, place
+
+
 class InputError(ValueError):
     """A file or argument cannot be used. The message names it, the cause and the fix."""
 

@@ -15,12 +15,13 @@ import click
 
 from memguard import __version__
 from memguard._cli import common
-from memguard._errors import BudgetExceeded, InputError, MemguardWarning
+from memguard._errors import BudgetExceeded, InputError, MemguardWarning, RecordFailed
 
 # Loaded on use, so that no command pays for another's imports.
 _COMMANDS = {
     "estimate": "memguard._cli.estimate:estimate",
     "run": "memguard._cli.run:run",
+    "map": "memguard._cli.map:map_command",
     "tokenize": "memguard._cli.tokenize:tokenize",
     "scan": "memguard._cli.scan:scan",
     "limits": "memguard._cli.limits:limits",
@@ -142,7 +143,7 @@ def _show_error(error: Exception) -> int:
         status = common.EXIT_MISUSE
     elif isinstance(error, OSError) and error.strerror and error.filename:
         text = f"{error.filename}: {error.strerror}"
-    elif not isinstance(error, (OSError, ImportError)):
+    elif not isinstance(error, (OSError, ImportError, RecordFailed)):
         hint = "" if is_verbose else " (`memguard --verbose ...` shows the traceback)"
         text = f"{type(error).__name__}: {text}{hint}"
     _log.error("%s", text, exc_info=error if is_verbose else None)

@@ -9,17 +9,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from memguard._corpus.formats import BY_ENDING, open_file
 from memguard._corpus.readers import media
+from memguard._corpus.readers.base import Reader
 from memguard._corpus.readers.files import FilesReader
 from memguard._corpus.readers.members import is_side_name, stem_and_ending
 from memguard._corpus.scan import Scan, combined
-from memguard._corpus.source import Format, NotText, OnProgress, PathLike, regular_size
+from memguard._corpus.source import Format, NotText, OnProgress, PathLike, Source, regular_size
 from memguard._corpus.tables import RecordTable, Table, group_tables
 from memguard._errors import InputError
 
 DEEPEST_FOLDER = 100
+_MOST_FOLDER_NAMES = 1000
 _MANY_OTHERS = 8  # fewer files of no readable format may be a logo or a model beside the data
 _WHOLE_ARRAYS_FROM = 50  # so many arrays are an example each, whose shape must stay
 _WHOLE_FILES_FROM = 5000  # of any format but text: a reader for each would take much memory
@@ -90,32 +93,42 @@ def open_layout(
     if len(paths) == 1 and not os.path.isdir(paths[0]):
         file = open_file(paths[0], encoding, text_format)
         return Layout(given, top, group_tables([file], needs_every_file=False))
-    types = _Types(paths, encoding)
-    if types.are_whole_files and not text_format:
+    listing = Listing(paths, encoding)
+    if listing.are_whole_files and not text_format:
         root = given[0] if len(given) == 1 else top
-        reader = FilesReader(root, lambda: _with_companions(paths), types.total_bytes)
+        reader = FilesReader(root, lambda: _with_companions(paths), listing.total_bytes)
         return Layout(given, top, [RecordTable([reader])])
-    files, side_files, is_saved = [], [], False
-    for path, is_named in _listed(paths):
-        name = os.path.basename(path)
-        is_saved |= name == "state.json"
-        if is_named or types.holds_records(path):
-            files.append(open_file(path, encoding, text_format))
-        elif name != "_metadata":  # it holds the offsets of the real files' row groups
-            side_files.append(path)
-    if not files:
-        raise InputError(f"{paths[0]}: this folder holds no data. Give one with data files in it")
+    files, side_files = listing.open_files(text_format)
+    is_saved = any(os.path.basename(path) == "state.json" for path in side_files)
     return Layout(given, top, group_tables(files, needs_every_file=is_saved), side_files)
 
 
-class _Types:
-    """Counts the files by their endings, and looks into a few of each."""
+def names_files(data: Any) -> bool:
+    """Strings are paths if the first or last names a file, or if each of a few names something."""
+    if isinstance(data, (str, os.PathLike)):
+        return True
+    ends = [data[0], data[-1]] if isinstance(data, (list, tuple)) and data else [None]
+    if all(isinstance(end, os.PathLike) for end in ends):
+        return True
+    if any(isinstance(end, str) and os.path.isfile(end) for end in ends):
+        return True
+    is_few = isinstance(ends[0], str) and len(data) <= _MOST_FOLDER_NAMES
+    return is_few and all(isinstance(each, str) and os.path.exists(each) for each in data)
 
-    def __init__(self, paths: Sequence[str], encoding: str | None) -> None:
+
+class Listing:
+    """Counts the files by their endings, and looks into a few of each.
+
+    Files that are found in the folder `without` are left out.
+    """
+
+    def __init__(self, paths: Sequence[str], encoding: str | None, without: str = "") -> None:
+        self.paths, self._encoding = paths, encoding
+        self._left_out = (os.path.realpath(without),) if without else ()
         self._counts = counts = collections.Counter[str]()
         self._sizes = sizes = collections.Counter[str]()
         self._others, self.total_bytes = set[str](), 0
-        for path, _ in _listed(paths):
+        for path, _ in self.files():
             name, size_bytes = os.path.basename(path), regular_size(path)
             self.total_bytes += size_bytes
             if size_bytes and not is_side_name(name):
@@ -139,7 +152,24 @@ class _Types:
             or formats.total() - formats["text"] >= _WHOLE_FILES_FROM
         )
 
-    def holds_records(self, path: str) -> bool:
+    def files(self) -> Iterator[tuple[str, bool]]:
+        return _listed(self.paths, self._left_out)
+
+    def open_files(self, text_format: Format | None) -> tuple[list[Source | Reader], list[str]]:
+        """The files that hold records, and the side files."""
+        files, side_files = [], []
+        for path, is_named in self.files():
+            if is_named or self._holds_records(path):
+                files.append(open_file(path, self._encoding, text_format))
+            elif os.path.basename(path) != "_metadata":  # it has the real row groups' offsets
+                side_files.append(path)
+        if not files:
+            raise InputError(
+                f"{self.paths[0]}: this folder holds no data. Give one with data files in it"
+            )
+        return files, side_files
+
+    def _holds_records(self, path: str) -> bool:
         name = os.path.basename(path)
         ending = stem_and_ending(name)[1]
         if not os.path.getsize(path):
@@ -168,11 +198,11 @@ def _is_other(path: str, ending: str, encoding: str | None) -> bool:
     return False
 
 
-def _listed(paths: Sequence[str]) -> Iterator[tuple[str, bool]]:
+def _listed(paths: Sequence[str], left_out: tuple[str, ...] = ()) -> Iterator[tuple[str, bool]]:
     """Every file, and whether it was named rather than found in a folder."""
     for path in paths:
         if os.path.isdir(path):
-            yield from ((file, False) for file in _walk(path, ()))
+            yield from ((file, False) for file in _walk(path, left_out))
         else:
             yield path, True
 
@@ -188,25 +218,25 @@ def _walk(folder: str, above: tuple[str, ...]) -> Iterator[str]:
     except PermissionError:
         raise InputError(f"{folder}: you may not read it. Check its permissions") from None
     shards = _saved_shards(folder)
+    yield from (os.path.join(folder, shard) for shard in shards)
+    shard_folders = {os.path.dirname(shard) for shard in shards}
     for name in names:
         path = os.path.join(folder, name)
-        if name.startswith(".") or name == "__MACOSX":
+        if name.startswith(".") or name == "__MACOSX" or name in shard_folders:
             continue
         if os.path.isdir(path):
             yield from _walk(path, (*above, real))
-        elif os.path.isfile(path) and not (
-            shards and name.endswith(".arrow") and name not in shards
-        ):
+        elif os.path.isfile(path) and not (shards and name.endswith(".arrow")):
             yield path
 
 
-def _saved_shards(folder: str) -> set[str]:
+def _saved_shards(folder: str) -> list[str]:
     """Of a dataset that was saved here. Other Arrow files beside them are what `map` has cached."""
-    names: set[str] = set()
+    names: list[str] = []
     with suppress(OSError, ValueError, LookupError, TypeError):
         state = json.loads(Path(folder, "state.json").read_bytes())
-        names = {str(each["filename"]) for each in state["_data_files"]}
-    for name in sorted(names):
+        names = [str(each["filename"]) for each in state["_data_files"]]
+    for name in names:
         regular_size(os.path.join(folder, name))
     return names
 

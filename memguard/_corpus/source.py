@@ -65,13 +65,16 @@ class Source:
     def unit_bytes(self) -> int:
         return {"utf-16": 2, "utf-32": 4}.get((self.codec or "")[:6], 1)
 
-    def chunks(self, on_progress: OnProgress | None = None) -> Iterator[bytes]:
+    def chunks(self, on_progress: OnProgress | None = None, offset: int = 0) -> Iterator[bytes]:
         """The content after its mark, never cut inside a UTF-8 character or a CRLF.
 
-        UTF-16 and UTF-32 come as UTF-8, so that callers can look for ASCII bytes.
+        UTF-16 and UTF-32 come as UTF-8, so that callers can look for ASCII bytes. Only a file
+        that is not compressed takes an `offset`.
         """
         with _opened(self.path, self.compression) as (file, content):
             content.read(len(self.mark))
+            if offset:
+                content.seek(offset, os.SEEK_CUR)
             is_wide = self.unit_bytes > 1
             for chunk in _transcoded(content, str(self.codec)) if is_wide else _whole(content):
                 yield chunk

@@ -81,7 +81,7 @@ def group_tables(files: Sequence[Source | Reader], *, needs_every_file: bool) ->
     for file in _with_arrays_joined(files):
         schema = None if len(files) == 1 else _schema(file)
         # Numbered files that share most of their columns are shards, some with optional ones.
-        first = by_name.setdefault(_unnumbered(file.path), schema)
+        first = by_name.setdefault(unnumbered(file.path), schema)
         if isinstance(first, frozenset) and isinstance(schema, frozenset):
             schema = first if len(first & schema) > len(first | schema) / 2 else schema
         by_format.setdefault(file.format, {}).setdefault(schema, []).append(file)
@@ -110,7 +110,7 @@ def _with_arrays_joined(files: Sequence[Source | Reader]) -> list[Source | Reade
     return joined
 
 
-def _unnumbered(path: str) -> str:
+def unnumbered(path: str) -> str:
     return re.sub(r"\d+", "", path)
 
 
@@ -134,5 +134,5 @@ def _schema(file: Source | Reader) -> Hashable:
     header = first_rows[0] if first_rows else []
     if any(re.fullmatch(rb'"?[-+]?[\d.]+"?', field) for field in header):
         # These are values, so only the names of the files can tell.
-        return len(header), _unnumbered(os.path.basename(file.path))
+        return len(header), unnumbered(os.path.basename(file.path))
     return frozenset(field.strip(b'"') for field in header)

@@ -1,1 +1,1 @@
-"""Tokenizing a text file into a dataset on disk."""
+"""Building a dataset on disk, in parts that outlive the process."""

@@ -1,13 +1,40 @@
-"""Loads a tokenizer by name or path."""
+"""Loads a tokenizer or a function that is given by name."""
 
 from __future__ import annotations
 
 import os
+import sys
 from importlib import import_module
-from importlib.util import find_spec
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from typing import Any
 
+import cloudpickle
+
 from memguard._errors import InputError, import_extra
+
+
+def load_function(reference: str) -> Any:
+    """From "file.py:name" or "module:name"."""
+    place, _, name = reference.rpartition(":")
+    if not place or not name.isidentifier():
+        raise InputError(f"{reference!r} names no function: write it as prep.py:function")
+    if place.endswith(".py"):
+        if not os.path.isfile(place):
+            raise InputError(f"{place}: no such file. Check the path and the working folder")
+        sys.path.insert(0, os.path.dirname(os.path.abspath(place)))
+        stem = os.path.basename(place)[:-3]
+        # A script may be called tokenize.py, and must not stand in for the module of that name.
+        spec = spec_from_file_location(f"{stem}_script" if stem in sys.modules else stem, place)
+        assert spec and spec.loader
+        module = sys.modules[spec.name] = module_from_spec(spec)
+        spec.loader.exec_module(module)
+        cloudpickle.register_pickle_by_value(module)  # workers may not have the file
+    else:
+        sys.path.insert(0, os.getcwd())
+        module = import_module(place)
+    if not callable(getattr(module, name, None)):
+        raise InputError(f"{place} has no function named {name!r}: check the name after the colon")
+    return getattr(module, name)
 
 
 def import_tokenizers() -> Any:

@@ -1,6 +1,8 @@
 import gzip
 import itertools
+import json
 import os
+import random
 import subprocess
 import sys
 import time
@@ -58,15 +60,104 @@ def test_packing_fills_every_block(build, lines, tokenizer):
     assert dataset.tokens_dropped == len(stream) % 32
 
 
+RUNS = ["-" * 70_001, "1234567" * 10_000, "a " + "ha" * 35_000 + " b", "語を読む。" * 14_000]
+
+
 @pytest.mark.parametrize("name", [TOKENIZER, "google-bert/bert-base-uncased", "google-t5/t5-small"])
 def test_a_giant_line_gives_the_same_ids(build, stdlib_corpus, name):
     import tokenizers
 
     backend = tokenizers.Tokenizer.from_pretrained(name)
     line = " ".join(stdlib_corpus.read_text("utf-8").split())[:600_000] + "語を読む。" * 9000
-    build.path.write_text(f"short\n{line}\n{' ' * 300_000}\nend", "utf-8")
-    expected = [each.ids for each in backend.encode_batch(["short", line, "end"])]
+    build.path.write_text("\n".join(["short", line, " " * 600_000, *RUNS, "end"]), "utf-8")
+    expected = [each.ids for each in backend.encode_batch(["short", line, *RUNS, "end"])]
     assert ids(build(backend, block_size=10**6)) == expected
+
+
+@pytest.mark.parametrize("kind", ["no_words", "digits_in_threes", "unigram"])
+def test_windows_of_any_size_give_the_same_ids(kind, lines, monkeypatch):
+    from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
+
+    from memguard._store.tokenizing.encoder import Encoder
+
+    model, trainer = models.BPE(), trainers.BpeTrainer(vocab_size=400, show_progress=False)
+    if kind == "unigram":
+        model, trainer = models.Unigram(), trainers.UnigramTrainer(vocab_size=200, unk_token="?")
+    backend = Tokenizer(model)
+    backend.pre_tokenizer = pre_tokenizers.Metaspace()
+    pieces = [*lines[:40], "-" * 40, "123" * 30, "   ", "é"]
+    backend.train_from_iterator(pieces, trainer)
+    if kind == "no_words":
+        backend.pre_tokenizer = pre_tokenizers.Metaspace(split=False)
+    elif kind == "digits_in_threes":
+        split = pre_tokenizers.Split(Regex(r"\d{1,3}"), "isolated")
+        backend.pre_tokenizer = pre_tokenizers.Sequence([backend.pre_tokenizer, split])
+    randomly = random.Random(0)
+    text = "".join(each * randomly.choice((1, 1, 20)) for each in randomly.choices(pieces, k=25))
+    text += "123" * 900 + "-" * 2001
+    for window_chars in (600, 701, 1500):
+        monkeypatch.setattr("memguard._store.tokenizing.long_text._WINDOW_CHARS", window_chars)
+        parts = [*Encoder(backend).encode_long(text[n : n + 999] for n in range(0, len(text), 999))]
+        assert len(parts) > 5
+        assert [*itertools.chain(*parts)] == backend.encode(text).ids
+
+
+TEMPLATE = "{{ bos_token }}{% for m in messages %}[{{ m.role }}] {{ m.content }}\n{% endfor %}"
+CHATS = [
+    [{"role": "user", "content": f"{n}?"}, {"role": "assistant", "content": "Yes. " * n}]
+    for n in range(9)
+]
+
+
+@pytest.fixture
+def chats(tmp_path):
+    rows = [{"text": chat[1]["content"], "messages": chat, "n": 1} for chat in CHATS]
+    (path := tmp_path / "chats.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    return path
+
+
+def test_a_field_of_text_or_of_messages(chats, tokenizer, tmp_path, monkeypatch):
+    import datasets
+
+    def build(data, field, **options):
+        options = {"block_size": 20, "out": tmp_path / field, **options}
+        return ids(memguard.tokenize_file(data, tokenizer, field=field, **options))
+
+    texts = [chat[1]["content"] for chat in CHATS[1:]]
+    assert build(chats, "text") == tokenizer(texts, truncation=True, max_length=20)["input_ids"]
+    with pytest.raises(memguard.InputError, match=r"no field 'txt'\. Its fields are 'text', 'mess"):
+        build(chats, "txt")
+    with pytest.raises(memguard.InputError, match=r"line 1 of .* 'n' is int"):
+        build(chats, "n")
+    with pytest.raises(memguard.InputError, match="no chat template"):
+        build(chats, "messages")
+    monkeypatch.setattr(tokenizer, "chat_template", TEMPLATE)
+    options = {"truncation": True, "max_length": 20, "return_dict": True}
+    expected = tokenizer.apply_chat_template(CHATS, **options)["input_ids"]
+    assert build(chats, "messages") == expected
+    with pytest.raises(memguard.InputError, match="differs in its template"):
+        build(chats, "messages", chat_template=TEMPLATE + ".")
+    dataset = datasets.Dataset.from_dict({"messages": CHATS})
+    assert build(dataset, "messages", overwrite=True, workers=2) == expected
+
+
+def test_fields_are_named_when_none_is_chosen(chats, tokenizer, tmp_path):
+    import pyarrow.json
+    import pyarrow.parquet
+
+    def build(path):
+        return memguard.tokenize_file(path, tokenizer, block_size=9, out=f"{path}.tokens")
+
+    (table := tmp_path / "a.csv").write_text("id,text\n1,one\n")
+    for path, words in (
+        (chats, "'text', 'messages', 'n'.*--field messages"),
+        (table, "'id', 'text'"),
+    ):
+        with pytest.warns(memguard.MemguardWarning, match=words):
+            assert len(build(path)) == len(path.read_text().splitlines())
+    pyarrow.parquet.write_table(pyarrow.json.read_json(chats), tmp_path / "a.parquet")
+    with pytest.raises(memguard.InputError, match=r"has the fields 'text'.*--field"):
+        build(tmp_path / "a.parquet")
 
 
 @pytest.mark.filterwarnings("ignore::memguard.MemguardWarning")

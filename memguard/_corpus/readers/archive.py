@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import functools
 import io
+import itertools
+import json
 import os
 import posixpath
 import re
 import shutil
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any, Literal, NamedTuple
 
 from memguard._corpus.readers import media
-from memguard._corpus.readers.base import SLAB_BYTES, Place, Reader
-from memguard._corpus.readers.members import Member, Members
+from memguard._corpus.readers.base import SLAB_BYTES, Chunk, Place, Reader, ignore_progress
+from memguard._corpus.readers.members import Member, Members, is_side_name
 from memguard._corpus.readers.metadata import SideFile
+from memguard._corpus.readers.spool import Spool
 from memguard._corpus.source import OnProgress
 from memguard._sizes import GIB, format_bytes
 
 MOST_EXPANSION, ALWAYS_ALLOWED_BYTES = 200, GIB
 _OUTSIDE = re.compile(r"^[/\\]|^[A-Za-z]:|(^|[/\\])\.\.([/\\]|$)")
+_PACKED_NAMES = 1024
 _PROBED_BYTES = 4 * SLAB_BYTES  # of a member; the header of a longer video may lie beyond
 
 
@@ -55,6 +61,43 @@ class ArchiveReader(Reader):
         self._members = Members(self._measured(on_progress), is_ordered=True)
         self.pinned = self._members.one_of_each_folder()
         return self._members.sizes()
+
+    def count_records(self) -> int:
+        names = (members[0][0].name for _, members in self._examples(lambda entry: None))
+        self._packed_names, count = list[bytes](), 0  # since it may have millions
+        while some := list(itertools.islice(names, _PACKED_NAMES)):
+            self._packed_names.append(zlib.compress(json.dumps(some).encode(), 1))
+            count += len(some)
+        return count
+
+    def records(self, start: int) -> Iterator[Chunk]:
+        """As in WebDataset: `__key__`, and each member's bytes under its ending."""
+        for key, members in self._examples(_content):
+            size_bytes = sum(entry.size_bytes for entry, _ in members)
+            yield Chunk([size_bytes], functools.partial(_load, key, members))
+
+    def place_of(self, index: int) -> str:
+        names = json.loads(zlib.decompress(self._packed_names[index // _PACKED_NAMES]))
+        return f"the member {names[index % _PACKED_NAMES]} of {self.path}"
+
+    def _examples(
+        self, read: Callable[[Entry], Any]
+    ) -> Iterator[tuple[str, list[tuple[Entry, Any]]]]:
+        """Runs of members with one stem, such as a.jpg, a.txt and a.mask.png."""
+        key, members = "", list[tuple[Entry, Any]]()
+        for entry in self._safe_entries(ignore_progress):
+            base, stem = posixpath.basename(entry.name), posixpath.splitext(entry.name)[0]
+            if entry.kind == "folder" or base.startswith(".") or is_side_name(base):
+                continue
+            shorter, longer = sorted((key, stem), key=len)
+            is_repeated = any(each.name == entry.name for each, _ in members)
+            if members and (is_repeated or not f"{longer}.".startswith(f"{shorter}.")):
+                yield key, members
+                members = []
+            key = shorter if members else stem
+            members.append((entry, read(entry)))
+        if members:
+            yield key, members
 
     def keep(self, indexes: Sequence[int], scratch_path: str, on_progress: OnProgress) -> None:
         kept, sides = set(indexes), self._members.side_files()
@@ -133,6 +176,22 @@ class ArchiveReader(Reader):
             self.check(entry)
             self.decoded_bytes += size_bytes - entry.size_bytes
             yield Member(entry.name, size_bytes)
+
+
+def _content(entry: Entry) -> bytes | Spool:
+    file = entry.open()
+    if entry.size_bytes <= SLAB_BYTES:
+        return file.read()
+    return Spool(iter(lambda: file.read(SLAB_BYTES), b""))
+
+
+def _load(key: str, members: list[tuple[Entry, Any]], _start: int, _stop: int) -> list[Any]:
+    record: dict[str, Any] = {"__key__": key.removeprefix("./")}
+    for entry, content in members:
+        record[entry.name[len(key) + 1 :]] = (
+            content.read() if isinstance(content, Spool) else content
+        )
+    return [record]
 
 
 def _folders_of(names: Iterable[str]) -> set[str]:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import bisect
+import itertools
 import mmap
 import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from memguard._corpus.readers.arrow_rows import SLICE_ROWS, ArrowRows
-from memguard._corpus.readers.base import SLAB_BYTES, Place
+from memguard._corpus.readers.base import SLAB_BYTES, Place, ignore_progress
 from memguard._corpus.source import OnProgress
 
 _FILE_MAGIC = b"ARROW1\0\0"
@@ -26,21 +28,37 @@ class ArrowReader(ArrowRows):
             self.set_schema(self._opened(self.arrow.BufferReader(content)).schema)
             self.compression = self._codec(content)
 
-    def batches(self, on_progress: OnProgress) -> Iterator[tuple[int, Any]]:
+    def count_records(self) -> int:
+        counts = (batch.num_rows for _, batch, _ in self._stored_batches(ignore_progress))
+        self._starts = [0, *itertools.accumulate(counts)]
+        return self._starts[-1]
+
+    def start_for(self, index: int) -> int:
+        if self._is_stream and self.compression:  # a batch is unpacked even to be passed over
+            return 0
+        return self._starts[bisect.bisect(self._starts, index) - 1]
+
+    def batches(self, on_progress: OnProgress, start: int = 0) -> Iterator[tuple[int, Any]]:
+        first = start and self._starts.index(start)
+        for number, batch, content in self._stored_batches(on_progress, first):
+            batch.validate(full=True)  # or damaged offsets would crash the process
+            fitting = SLAB_BYTES * batch.num_rows // max(batch.get_total_buffer_size(), 1)
+            rows = max(min(SLICE_ROWS, fitting), 1)
+            for at in range(0, batch.num_rows, rows):
+                yield number, batch.slice(at, rows)
+                content.madvise(mmap.MADV_DONTNEED)
+
+    def _stored_batches(
+        self, on_progress: OnProgress, first: int = 0
+    ) -> Iterator[tuple[int, Any, mmap.mmap]]:
         content = self._map()
         source = self.arrow.BufferReader(content)
         file, end = self._opened(source), source.tell()
         count = 0 if self._is_stream else file.num_record_batches
-        for number, batch in enumerate(
-            file if self._is_stream else map(file.get_batch, range(count))
-        ):
-            batch.validate(full=True)  # or damaged offsets would crash the process
+        rest = itertools.islice(file, first, None) if self._is_stream else None
+        for number, batch in enumerate(rest or map(file.get_batch, range(first, count)), first):
             end = source.tell()
-            fitting = SLAB_BYTES * batch.num_rows // max(batch.get_total_buffer_size(), 1)
-            rows = max(min(SLICE_ROWS, fitting), 1)
-            for start in range(0, batch.num_rows, rows):
-                yield number, batch.slice(start, rows)
-                content.madvise(mmap.MADV_DONTNEED)
+            yield number, batch, content
             on_progress(*((end, len(content)) if self._is_stream else (number + 1, count)))
         # pyarrow takes a stream that was cut between two batches for a whole one.
         if self._is_stream and content[end : end + 9] not in (b"\xff" * 4 + bytes(4), bytes(4)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,9 +10,11 @@ from typing import Any
 
 from memguard._corpus.readers.arrow_sizes import RowSizes
 from memguard._corpus.readers.base import (
+    Chunk,
     Groups,
     Reader,
     between,
+    ignore_progress,
     positions,
 )
 from memguard._corpus.source import OnProgress
@@ -30,9 +33,21 @@ class ArrowRows(Reader):
         self.arrow = import_extra("pyarrow", f"a {self.title}")
         self._groups = Groups()
 
-    def batches(self, on_progress: OnProgress) -> Iterator[tuple[int, Any]]:
+    def batches(self, on_progress: OnProgress, start: int = 0) -> Iterator[tuple[int, Any]]:
         """Small batches, each with the number of its row group or stored batch."""
         raise NotImplementedError
+
+    def records(self, start: int) -> Iterator[Chunk]:
+        row_sizes = RowSizes(self)
+        for _, batch in self.batches(ignore_progress, start):
+            yield Chunk(
+                row_sizes.of(batch).tolist(), functools.partial(self.load_rows, batch, start)
+            )
+            start += batch.num_rows
+
+    def load_rows(self, batch: Any, first: int, start: int, stop: int) -> list[Any]:
+        """Some rows of a batch, whose first has the index `first`."""
+        return list(batch.slice(start, stop - start).to_pylist())
 
     def compacted(self, batch: Any) -> Any:
         """The same rows, without anything large that they only refer to."""

@@ -1,4 +1,4 @@
-"""What every reader offers: the size of each record, and samples in the input's own form."""
+"""What every reader offers: its records, their sizes, and samples in the input's own form."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import os
 from array import array
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 from memguard._corpus.source import Format, OnProgress, regular_size
 from memguard._errors import InputError
@@ -22,12 +23,70 @@ _REAL_GROUPS_FROM = 3  # in the largest sample; with fewer, no level would show
 _UNEVEN_FROM = 1.2
 
 
-class Reader:
-    """Records are numbered from 0. Call `sizes` to its end, then `keep`, then `write`."""
+class Chunk(NamedTuple):
+    """Records that were read together. They become Python's objects only when they are loaded."""
+
+    sizes: Sequence[int]  # roughly, in bytes
+    load: Callable[[int, int], list[Any]]  # new objects at each call, for a start and a stop
+
+
+class UnreadableRecord(InputError):
+    """One of the records being loaded is damaged. The message goes after that record's name."""
+
+
+class RecordSource:
+    """Records are numbered from 0. Call `count_records` before the rest."""
+
+    path: str
+    paths: list[str]
+    format: str
+    title = "file"  # as in "this Parquet file"
+    record_name = "row"
+    held: Any = None  # the caller's own object, if the records are not read from `paths`
+
+    def count_records(self) -> int:
+        raise NotImplementedError
+
+    def start_for(self, index: int) -> int:
+        """The last record, up to this one, from which reading can start."""
+        return 0
+
+    def records(self, start: int) -> Iterator[Chunk]:
+        """All the records from a `start` that `start_for` gave."""
+        raise NotImplementedError
+
+    def told_names(self) -> list[str]:
+        """The names of files that show in the records, and so count as part of the input."""
+        return []
+
+    def place_of(self, index: int) -> str:
+        return f"{self.record_name} {index + 1:,} of {self.path}"
+
+    def refusal(self, cause: str, fix: str) -> InputError:
+        return InputError(f"{self.path}: {cause}. {fix}")
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Words a library's failure for the user."""
+        try:
+            yield
+        except (InputError, ImportError, MemoryError):
+            raise
+        except PermissionError as error:
+            path = os.fsdecode(error.filename or self.path)
+            raise InputError(f"{path}: you may not read it. Check its permissions") from None
+        except Exception as error:  # each library has error classes of its own
+            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            detail = " ".join(str(error).split())[:200] or type(error).__name__
+            cause = f"this {self.title} is truncated, damaged or of a rare kind ({detail})"
+            raise self.refusal(cause, "Copy it again, or write it anew") from None
+
+
+class Reader(RecordSource):
+    """For samples, call `sizes` to its end, then `keep`, then `write`."""
 
     format: Format
-    title: str  # as in "this Parquet file"
-    record_name = "row"
     can_repeat = True  # whether a sample may hold a record twice
     compression: str | None = None
     encoding = ""  # of a format that is text
@@ -61,26 +120,6 @@ class Reader:
 
     def _stored_bytes(self) -> int:
         return regular_size(self.path)
-
-    def refusal(self, cause: str, fix: str) -> InputError:
-        return InputError(f"{self.path}: {cause}. {fix}")
-
-    @contextmanager
-    def reading(self) -> Iterator[None]:
-        """Words a library's failure for the user."""
-        try:
-            yield
-        except (InputError, ImportError, MemoryError):
-            raise
-        except PermissionError as error:
-            path = os.fsdecode(error.filename or self.path)
-            raise InputError(f"{path}: you may not read it. Check its permissions") from None
-        except Exception as error:  # each library has error classes of its own
-            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
-                raise
-            detail = " ".join(str(error).split())[:200] or type(error).__name__
-            cause = f"this {self.title} is truncated, damaged or of a rare kind ({detail})"
-            raise self.refusal(cause, "Copy it again, or write it anew") from None
 
 
 class Groups:

@@ -18,18 +18,34 @@ class DatasetReader(ArrowRows):
     format, title = "arrow", "dataset"
 
     def __init__(self, dataset: Any, name: str) -> None:
-        self._dataset = dataset
+        self.held = self._dataset = dataset
         super().__init__(name)
         self.set_schema(dataset.data.schema)
 
-    def batches(self, on_progress: OnProgress) -> Iterator[tuple[int, Any]]:
+    def count_records(self) -> int:
+        is_tabular = self._dataset.format["type"] in ("arrow", "pandas", "polars")
+        self._formatted = self._dataset.with_format(None) if is_tabular else self._dataset
+        return len(self._dataset)
+
+    def start_for(self, index: int) -> int:
+        return index
+
+    def load_rows(self, batch: Any, first: int, start: int, stop: int) -> list[Any]:
+        """As the dataset itself gives them: decoded, formatted or transformed."""
+        columns = self._formatted[first + start : first + stop]
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    def place_of(self, index: int) -> str:
+        return f"row {index} of {self.path}"
+
+    def batches(self, on_progress: OnProgress, start: int = 0) -> Iterator[tuple[int, Any]]:
         dataset = self._dataset.with_format("arrow")
         fitting = SLAB_BYTES * dataset.data.num_rows // max(self.stored_bytes, 1)
         rows = max(min(_MOST_ROWS, fitting), 1)
-        for start in range(0, len(dataset), rows):
-            for batch in dataset[start : start + rows].combine_chunks().to_batches():
-                yield start // _MOST_ROWS, batch
-            on_progress(start, len(dataset))
+        for at in range(start, len(dataset), rows):
+            for batch in dataset[at : at + rows].combine_chunks().to_batches():
+                yield at // _MOST_ROWS, batch
+            on_progress(at, len(dataset))
 
     def write(self, indexes: Sequence[int], place: Place) -> None:
         with self.arrow.ipc.new_stream(place(self.path), self.arrow_schema) as writer:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import collections
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from memguard._corpus.readers.base import (
     SLAB_BYTES,
+    Chunk,
     Place,
     Reader,
     between,
@@ -64,6 +66,30 @@ class Hdf5Reader(Reader):
                     end = min(start + rows, length)
                     yield sum(self._row_sizes(each, start, end) for each in datasets).tolist()  # type: ignore[union-attr]
                     on_progress(first + end, sum(self._sampled))
+
+    def count_records(self) -> int:
+        return sum(self._sampled)
+
+    def start_for(self, index: int) -> int:
+        return index
+
+    def records(self, start: int) -> Iterator[Chunk]:
+        """Dicts by the datasets' names, with text as `str`."""
+        with self._opened(self.path) as file:
+            for first, length, names in self._parts():
+                datasets = {name.lstrip("/"): file[name] for name in names}
+                rows = max(min(map(self._slab_rows, datasets.values())) // len(datasets), 1)
+                for at in range(max(start - first, 0), length, rows):
+                    slab = {name: each[at : at + rows] for name, each in datasets.items()}
+                    sizes = [sum(each.nbytes for each in slab.values()) // min(rows, length - at)]
+                    yield Chunk(sizes * min(rows, length - at), functools.partial(self._load, slab))
+
+    def _load(self, slab: dict[str, Any], start: int, stop: int) -> list[Any]:
+        columns = []
+        for values in slab.values():
+            some, text = values[start:stop].copy(), self._h5py.check_string_dtype(values.dtype)
+            columns.append([*map(_text_if_valid, some)] if text and some.ndim == 1 else some)
+        return [dict(zip(slab, row, strict=True)) for row in zip(*columns, strict=True)]
 
     def keep(self, indexes: Sequence[int], scratch_path: str, on_progress: OnProgress) -> None:
         self._kept, self._kept_path = indexes, scratch_path
@@ -184,6 +210,13 @@ class Hdf5Reader(Reader):
     def _copy_attributes(real: Any, out: Any) -> None:
         for key in real.attrs:
             out.attrs.create(key, real.attrs[key], dtype=real.attrs.get_id(key).dtype)
+
+
+def _text_if_valid(value: bytes) -> str | bytes:
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return bytes(value)
 
 
 def _is_ordered(group: Any) -> bool:

@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 from array import array
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from memguard._corpus import compression
-from memguard._corpus.readers.base import Place, Reader, positions
-from memguard._corpus.source import OnProgress, Source
+from memguard._corpus.readers.base import (
+    Chunk,
+    Place,
+    Reader,
+    UnreadableRecord,
+    ignore_progress,
+    positions,
+)
+from memguard._corpus.source import CHUNK_BYTES, OnProgress, Source
 from memguard._sizes import MIB, format_bytes
 
 LONGEST_ITEM_BYTES = 16 * MIB
@@ -46,6 +55,27 @@ class JsonArrayReader(Reader):
                 yield sizes
                 sizes = []
         yield sizes
+
+    def count_records(self) -> int:
+        return sum(1 for _ in self.items(ignore_progress))
+
+    def records(self, start: int) -> Iterator[Chunk]:
+        some: list[str] = []
+        held_bytes = 0
+        for item in self.items(ignore_progress):
+            some.append(item)
+            if (held_bytes := held_bytes + len(item)) > CHUNK_BYTES:
+                yield Chunk([*map(len, some)], functools.partial(self._load, some))
+                some, held_bytes = [], 0
+        yield Chunk([*map(len, some)], functools.partial(self._load, some))
+
+    def _load(self, items: list[str], start: int, stop: int) -> list[Any]:
+        codec = self._source.codec if self._source.unit_bytes == 1 else None
+        try:
+            text = ",".join(items[start:stop]).encode("latin-1").decode(codec or "utf-8")
+        except UnicodeDecodeError as error:
+            raise UnreadableRecord(f"it is not valid {error.encoding}. Name its encoding") from None
+        return list(json.loads(f"[{text}]"))
 
     def keep(self, indexes: Sequence[int], scratch_path: str, on_progress: OnProgress) -> None:
         self._kept, self._kept_path, self._ends = indexes, scratch_path, array("q", [0])

@@ -96,6 +96,16 @@ class Members:
         rows = self._db.execute("SELECT n, name FROM m WHERE side")
         return {number: os.fsdecode(name) for number, name in rows}
 
+    def names(self, *, describing: bool) -> Iterator[str]:
+        """Either the side files and the captions or labels of other files, or all the rest."""
+        query = f"""
+            SELECT name FROM m WHERE ? = (side OR CAST(ending AS TEXT) IN {_DESCRIBING} AND EXISTS (
+                SELECT 1 FROM m o WHERE o.stem = m.stem
+                AND CAST(o.ending AS TEXT) NOT IN {_DESCRIBING}
+            )) ORDER BY n
+        """
+        return (os.fsdecode(name) for (name,) in self._db.execute(query, (describing,)))
+
     def name_of(self, index: int) -> str:
         query = "SELECT name FROM owners JOIN m USING (n) WHERE record = ? ORDER BY size DESC"
         return os.fsdecode(self._db.execute(query, (index,)).fetchone()[0])

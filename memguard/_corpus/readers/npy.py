@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from memguard._corpus.readers.base import SLAB_BYTES, Place, Reader, slabs
+from memguard._corpus.readers.base import SLAB_BYTES, Chunk, Place, Reader, slabs
 from memguard._corpus.source import OnProgress
 from memguard._errors import import_extra
 
@@ -42,6 +43,30 @@ class NpyReader(Reader):
     def sizes(self, on_progress: OnProgress) -> Iterator[list[int]]:
         for start in range(0, self.row_count if self._row_bytes else 0, _BATCH_ROWS):
             yield [self._row_bytes] * min(_BATCH_ROWS, self.row_count - start)
+
+    def count_records(self) -> int:
+        return self.row_count
+
+    def start_for(self, index: int) -> int:
+        return index
+
+    def records(self, start: int) -> Iterator[Chunk]:
+        for first in range(start, self.row_count, _BATCH_ROWS):
+            sizes = [self._row_bytes] * min(_BATCH_ROWS, self.row_count - first)
+            yield Chunk(sizes, functools.partial(self._load, first))
+
+    def told_names(self) -> list[str]:
+        stems = [os.path.splitext(os.path.basename(path))[0] for path in self.paths]
+        return stems if len(stems) > 1 else []
+
+    def _load(self, first: int, start: int, stop: int) -> list[Any]:
+        """Rows of one array, or dicts by the files' stems."""
+        span = slice(first + start, first + stop)
+        arrays = [self._numpy.array(self._mapped(path)[span]) for path in self.paths]
+        if len(arrays) == 1:
+            return list(arrays[0])
+        names = self.told_names()
+        return [dict(zip(names, row, strict=True)) for row in zip(*arrays, strict=True)]
 
     def write(self, indexes: Sequence[int], place: Place) -> None:
         for path in self.paths:

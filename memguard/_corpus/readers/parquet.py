@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import os
 from collections.abc import Iterator, Sequence
@@ -34,10 +35,19 @@ class ParquetReader(ArrowRows):
         codecs = set(self._options["compression"].values()) - {"NONE"}
         self.compression = ", ".join(sorted(codecs)).lower() or None
 
-    def batches(self, on_progress: OnProgress) -> Iterator[tuple[int, Any]]:
+    def count_records(self) -> int:
         with self._opened() as file:
-            metadata, done_count = file.metadata, 0
-            for number in range(metadata.num_row_groups):
+            groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
+            self._starts = [0, *itertools.accumulate(group.num_rows for group in groups)]
+        return self._starts[-1]
+
+    def start_for(self, index: int) -> int:
+        return self._starts[bisect.bisect(self._starts, index) - 1]
+
+    def batches(self, on_progress: OnProgress, start: int = 0) -> Iterator[tuple[int, Any]]:
+        with self._opened() as file:
+            metadata, done_count = file.metadata, start
+            for number in range(start and self._starts.index(start), metadata.num_row_groups):
                 bands, start_count = _bands(file, number), done_count
                 is_wide = len(bands) > 1
                 for batch in (

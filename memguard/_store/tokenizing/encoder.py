@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import copy
+import functools
 import hashlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-_PIECE_CHARS = 32_768
-_CONTEXT_CHARS = 256
-_CUT_TRIES = 64
+from memguard._store.tokenizing.long_text import Cutter, cut_at_space, encode_long
 
 
 class Encoder:
@@ -28,6 +27,7 @@ class Encoder:
         self._tokenizer = (
             self._plain(getattr(backend, "_tokenizer", backend)) if self._is_fast else tokenizer
         )
+        self._cutter = Cutter(self._tokenizer) if self._is_fast else None
         self.prefix, self.suffix = self._special_ids()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -54,36 +54,12 @@ class Encoder:
         return (encoding.ids for encoding in call(texts, add_special_tokens=add_special))
 
     def encode_long(self, texts: Iterable[str]) -> Iterator[list[int]]:
-        """The ids of one long line, given and returned in parts.
+        """The ids of one long text, given and returned in parts."""
 
-        Each piece is encoded after the end of the one before, and cut where that context's own
-        tokens stay as they were. So marks at the start of a text are not repeated.
-        """
-        context = pending = ""
-        for text in texts:
-            pending += text
-            start = 0
-            while len(pending) - start > _PIECE_CHARS + _CONTEXT_CHARS:
-                end = self._cut(pending, start + _PIECE_CHARS)
-                yield self._after(context, pending[start:end])
-                context, start = _context_before(pending, end), end
-            pending = pending[start:]
-        yield self._after(context, pending)
+        def encode(text: str) -> list[int]:
+            return next(iter(self.encode([text])))
 
-    def _after(self, context: str, text: str) -> list[int]:
-        context_ids, ids = self.encode([context, context + text])
-        return ids[len(context_ids) :]
-
-    def _cut(self, text: str, latest: int) -> int:
-        places = range(latest, latest - _PIECE_CHARS // 2, -1)
-        word_ends = (at for at in places if text[at] == " " and not text[at - 1].isspace())
-        for candidates in (word_ends, iter(places)):
-            for _, at in zip(range(_CUT_TRIES), candidates, strict=False):
-                context = _context_before(text, at)
-                before, across = self.encode([context, context + text[at : at + _CONTEXT_CHARS]])
-                if across[: len(before)] == before:
-                    return at
-        return latest
+        return encode_long(texts, encode, self._cutter or functools.partial(cut_at_space, encode))
 
     def _plain(self, backend: Any) -> Any:
         splits_special = getattr(backend, "encode_special_tokens", False)
@@ -101,7 +77,3 @@ class Encoder:
         starts = range(len(full) - len(bare) + 1)
         start = next(at for at in starts if full[at : at + len(bare)] == bare)
         return full[:start], full[start + len(bare) :]
-
-
-def _context_before(text: str, end: int) -> str:
-    return text[max(0, end - _CONTEXT_CHARS) : end]

@@ -1,0 +1,45 @@
+"""`memguard map`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from memguard._cli import building, common
+from memguard._corpus.source import regular_size
+from memguard._store.loading import load_function
+from memguard._store.map import map_to_disk
+
+
+@click.command(
+    "map",
+    epilog=common.examples(
+        "memguard map prep.py:encode shards/ --out features",
+        "memguard map prep.py:resize images/ --out pixels --workers auto --on-error skip",
+    ),
+)
+@click.argument("function")
+@click.argument("inputs", nargs=-1, required=True)
+@building.build_options
+@click.option("--max-items", type=int, default=1000, help="The most records in a batch.")
+@click.option("--pack", type=int, metavar="LENGTH", help="Join all lists, and cut rows this long.")
+@click.option("--fingerprint", help="Stands for the function when runs are compared.")
+def map_command(
+    function: str, inputs: Sequence[str], scheduler: str | None, **options: Any
+) -> None:
+    """Build a dataset on disk with FUNCTION, given as file.py:name, in little memory.
+
+    It gets a list of records, and returns a list of dicts or a dict of columns. Run it again to
+    resume after an interruption.
+    """
+    paths = [*map(Path, inputs)]
+    for path in paths:  # before the function's file loads a model
+        if not path.is_dir():
+            regular_size(str(path))
+    loaded = load_function(function)
+    with building.client_of(scheduler) as client:
+        result = map_to_disk(loaded, paths, client=client, **options)
+    building.print_result(result, options["out"], has_tokens=options["pack"] is not None)

@@ -1,0 +1,44 @@
+"""Words the failure of a record."""
+
+from __future__ import annotations
+
+from memguard._corpus.feed import Feed
+from memguard._corpus.readers.base import UnreadableRecord
+from memguard._errors import BudgetExceeded, ChildFailed, InputError, RecordFailed
+from memguard._store.results import WrongResult
+from memguard._store.shape import TypeConflict
+from memguard._store.task import Culprit
+
+_SKIP_HINT = "What is done is kept. To go on without it, pass on_error='skip' (--on-error skip)"
+
+
+def reason_of(error: BaseException) -> str:
+    text = str(error).strip().partition("\n")[0][:500]
+    is_ours = isinstance(error, (InputError, BudgetExceeded, ChildFailed))
+    return text if is_ours else f"{type(error).__name__}: {text}".removesuffix(": ")
+
+
+def blamed(error: BaseException, culprit: Culprit, feed: Feed) -> Exception:
+    """The error that names a record, of the class that its cause calls for."""
+    place, reason = feed.place_of(culprit.start), reason_of(error)
+    failure: Exception
+    if culprit.record_count > 1:
+        failure = RecordFailed(
+            f"the function failed on the {culprit.record_count:,} records from {place}, though not "
+            f"in smaller batches: {reason}\nRun it again to go on. If it needs smaller batches, "
+            "lower max_items (--max-items)"
+        )
+    elif culprit.is_short:
+        failure = BudgetExceeded(
+            f"{place} does not fit even alone: {reason}\nRaise the budget. What the function keeps "
+            f"between batches counts too. {_SKIP_HINT}"
+        )
+        vars(failure).update(vars(error) if isinstance(error, BudgetExceeded) else {})
+    elif isinstance(error, WrongResult):
+        failure = InputError(f"{place}: {error}")
+    elif isinstance(error, (UnreadableRecord, TypeConflict)):
+        failure = InputError(f"{place}: {error}\n{_SKIP_HINT}")
+    else:
+        failure = RecordFailed(f"the function failed on {place}: {reason}\n{_SKIP_HINT}")
+    vars(failure).update(item_index=culprit.start, place=place)
+    return failure

@@ -1,0 +1,147 @@
+"""A build from start to end: open what is finished, or else make the missing parts and publish."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import time
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from typing import Any
+
+import datasets
+
+from memguard._corpus.feed import Feed
+from memguard._errors import InputError, RecordFailed
+from memguard._sizes import format_bytes
+from memguard._store.cluster import Cluster
+from memguard._store.finishing import check_packable, final_parts
+from memguard._store.folder import Finished, Folder
+from memguard._store.here import Here
+from memguard._store.mapper import DISK_FULL
+from memguard._store.options import Options
+from memguard._store.part import Part
+from memguard._store.schedule import Schedule
+from memguard._store.shape import Shape
+from memguard._store.task import Job, Runner
+from memguard._store.workers import Workers
+
+_LABEL_EVERY_S = 0.5
+
+_log = logging.getLogger("memguard")
+
+
+class Build:
+    """Subclasses may check the input, offer parts of an older format, or refuse the result."""
+
+    label = "Mapping"
+
+    def __init__(
+        self,
+        function: Callable[[list[Any]], Any],
+        feed: Feed,
+        folder: Folder,
+        options: Options,
+        pack: int | None,
+    ) -> None:
+        self.feed, self.folder, self.pack, self._options = feed, folder, pack, options
+        self._job = Job(function, folder.path, options.max_items, options.on_error == "skip")
+        self.has_run_here = False  # whether the function may have been called in this process
+
+    def run(self) -> Any:
+        """The dataset."""
+        try:
+            if not (finished := self._finished()):
+                with self.folder.claimed(overwrite=self._options.overwrite):
+                    finished = self._finished() or self._built()  # by the run that had the lock
+        except OSError as error:
+            if error.errno not in DISK_FULL:
+                raise
+            fix = "The finished parts are kept: free some space and run it again to resume"
+            raise OSError(error.errno, f"the disk is full at {self.folder.out}. {fix}") from None
+        if finished.skipped:
+            _log.warning(
+                "memguard: %s of the records were skipped, and the result's `skipped` lists them. "
+                "The first is %s: %s",
+                *(f"{len(finished.skipped):,}", *finished.skipped[0][1:]),
+            )
+        return _opened(finished, self.folder.fingerprint)
+
+    def check_input(self) -> None:
+        """Called once the records are counted, before anything is built."""
+
+    def older_parts(self) -> Iterable[Part]:
+        return ()
+
+    def check_result(self, parts: list[Part]) -> None:
+        """Called before they are published."""
+
+    def _check_columns(self, shape: Shape) -> None:
+        if self.pack:
+            check_packable(shape)
+
+    def _finished(self) -> Finished | None:
+        finished = self.folder.finished()
+        return None if finished and finished.skipped and not self._job.is_skipping else finished
+
+    def _built(self) -> Finished:
+        feed, folder = self.feed, self.folder
+        with self._options.shown("Counting", "files") as report:
+            feed.count(report)
+        self.check_input()
+        folder.begin()
+        kept = itertools.chain(folder.parts(), self.older_parts())
+        schedule = Schedule(feed, folder, kept, self._job.is_skipping, self._check_columns)
+        if schedule.done_count:
+            _log.info(f"memguard: resuming, with {schedule.done_count:,} of {feed.total:,} done.")
+        try:
+            self._fill(schedule)
+        finally:
+            folder.remove_temporary_files()
+        if path := feed.changed_path():
+            for part in schedule.parts:  # it may be a file that any record's work has read
+                folder.retire(part)
+            raise InputError(f"{path} changed during the build: run it again")
+        skipped = sorted(each for part in schedule.parts for each in part.skipped)
+        if skipped and not any(part.row_count for part in schedule.parts):
+            for part in schedule.parts:
+                folder.retire(part)
+            index, place, reason = skipped[0]
+            raise RecordFailed(f"no record gave a row. The first, {place}: {reason}", index, place)
+        with self._options.shown("Finishing", "parts") as report:
+            parts = final_parts(folder, schedule.parts, self.pack, report)
+        self.check_result(parts)
+        folder.publish(parts, skipped)
+        if not (finished := folder.finished()):
+            raise InputError(f"files in {folder.out} were removed during the build: run it again")
+        return finished
+
+    def _fill(self, schedule: Schedule) -> None:
+        options, started_at, resumed_count = self._options, time.monotonic(), schedule.done_count
+        runner: Runner
+        if options.client is not None:
+            runner = Cluster(self._job, self.feed, options.budget, options.client)
+        elif options.workers is not None:
+            runner = Workers(self._job, self.feed, options.budget, options.workers)
+        else:
+            runner, self.has_run_here = Here(self._job, self.feed, options.budget), True
+        label, labelled_at = self.label, started_at
+        with closing(runner), options.shown(self.label, "records") as report:
+
+            def on_progress(done_count: int) -> None:
+                nonlocal label, labelled_at
+                if (now := time.monotonic()) - labelled_at > _LABEL_EVERY_S and options.progress:
+                    rate = (done_count - resumed_count) / (now - started_at)
+                    memory = format_bytes(runner.used_bytes())
+                    label, labelled_at = f"{self.label} {rate:,.{int(rate < 10)}f}/s, {memory}", now
+                report(done_count, self.feed.total, label)
+
+            schedule.run(runner, on_progress, is_here=self.has_run_here)
+
+
+def _opened(finished: Finished, fingerprint: str) -> Any:
+    """Not by `load_from_disk`, which takes a path with "::" for a chain of URLs."""
+    tables = [datasets.table.MemoryMappedTable.from_file(str(path)) for path in finished.paths]
+    dataset = datasets.Dataset(datasets.table.concat_tables(tables), fingerprint=fingerprint)
+    dataset.tokens_dropped, dataset.skipped = finished.dropped_count, finished.skipped
+    return dataset

@@ -1,0 +1,82 @@
+"""Makes the files of a dataset from its parts: with one schema, and packed if that was asked."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from memguard._corpus.source import OnProgress
+from memguard._errors import InputError
+from memguard._store.folder import Folder
+from memguard._store.part import Part, PartWriter, read_rows
+from memguard._store.results import Rows
+from memguard._store.shape import Shape, cast, lists_of
+
+
+def final_parts(
+    folder: Folder, parts: Sequence[Part], pack: int | None, on_progress: OnProgress
+) -> list[Part]:
+    """In their order. At least one has a file."""
+    parts = sorted(parts, key=lambda part: part.start)
+    shape = functools.reduce(Shape.joined, (part.shape for part in parts), Shape())
+    if not any(part.row_count for part in parts):
+        with PartWriter(folder.path, shape) as writer:
+            return [*parts, folder.keep(writer.finish(0, 0, is_empty_kept=True), "empty")]
+    if not shape.row_type.num_fields:
+        raise InputError("the function returned only empty dicts, so there would be no column")
+
+    def noted() -> Iterator[Part]:
+        for number, part in enumerate(parts):
+            on_progress(number, len(parts))
+            yield part
+
+    if pack:
+        return [_packed(folder, noted(), shape, pack)]
+    return [_widened(folder, part, shape) for part in noted()]
+
+
+def check_packable(shape: Shape) -> None:
+    for column in shape.row_type:
+        if not pa.types.is_list(column.type) and not pa.types.is_null(column.type):
+            raise InputError(
+                f"pack joins lists, and {column.name!r} is {column.type}: leave that column out"
+            )
+
+
+def _widened(folder: Folder, part: Part, shape: Shape) -> Part:
+    if not part.row_count or part.shape.schema.equals(shape.schema, check_metadata=True):
+        return part
+    with PartWriter(folder.path, shape) as writer:
+        for values in read_rows(folder.file_of(part)):
+            writer.add(Rows(values))
+        again = writer.finish(part.start, part.stop)
+    again = folder.keep(replace(again, dropped_count=part.dropped_count, skipped=part.skipped))
+    folder.retire(part)
+    return again
+
+
+def _packed(folder: Folder, parts: Iterator[Part], shape: Shape, block_size: int) -> Part:
+    """Joins each column's lists, and cuts them into full blocks. The remainder is dropped."""
+    kind = pa.struct(
+        [f if pa.types.is_list(f.type) else f.with_type(pa.list_(f.type)) for f in shape.row_type]
+    )
+    pending: list[Any] = [pa.array([], column.type.value_type) for column in kind]
+    with PartWriter(folder.path, Shape(kind)) as writer:
+        for part in parts:
+            for values in read_rows(folder.file_of(part)) if part.row_count else ():
+                columns = zip(pending, cast(values, kind).flatten(), strict=True)
+                pending = [pa.concat_arrays([rest, more.flatten()]) for rest, more in columns]
+                if len(set(map(len, pending))) > 1:
+                    raise InputError("pack needs the lists in a row to be of one length")
+                lengths = np.full(len(pending[0]) // block_size, block_size)
+                end = len(lengths) * block_size
+                blocks = [lists_of(each[:end], lengths) for each in pending]
+                writer.add(Rows(pa.StructArray.from_arrays(blocks, fields=list(kind))))
+                pending = [each[end:] for each in pending]
+        packed = writer.finish(0, 0, is_empty_kept=True)
+    return folder.keep(replace(packed, dropped_count=len(pending[0])), "packed")

@@ -1,0 +1,202 @@
+"""A hash of a value and of all that it can reach, which is the same in every process.
+
+Pickle's bytes will not do: they hold file names and line numbers, follow the random order of sets,
+name a function in a module without its code, and fail on a lock.
+"""
+
+from __future__ import annotations
+
+import collections
+import copyreg
+import functools
+import hashlib
+import io
+import itertools
+import logging
+import re
+import weakref
+from collections.abc import Iterable, MutableMapping
+from contextlib import suppress
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from memguard._store.identity import code, libraries
+
+_PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})
+_RUN_ITEMS, _SHORT_CHARS = 256, 4096
+# A larger dict is a lookup table, such as a vocabulary that comes in a new order each time.
+_MOST_ORDERED_ITEMS = 1000
+_NO_STATE = (io.IOBase, logging.Logger, weakref.ref, weakref.WeakKeyDictionary, weakref.WeakSet)
+_NO_STATE_MODULES = ("_thread", "threading", "_abc", "_contextvars", "multiprocessing", "tqdm")
+_CLASS_CLUTTER = re.compile(r"__(module|doc|dict|weakref|slotnames|firstlineno|annotat\w*)__")
+
+
+class Digest:
+    def __init__(self) -> None:
+        self._hash = hashlib.sha256()
+        self._seen: MutableMapping[
+            int, tuple[int, object]
+        ] = {}  # held, so that no id is used again
+        self._open: list[int] = []  # the containers being read, which may hold themselves
+        self._library_depth = 0
+        self.variables: dict[str, str] = {}  # of the user's functions, each with its own hash
+        self.opaque: set[str] = set()  # types whose content could not be seen
+
+    def hex(self) -> str:
+        return self._hash.hexdigest()
+
+    def add_bytes(self, data: Any) -> None:
+        self._hash.update(b"%d:" % memoryview(data).nbytes)
+        self._hash.update(data)
+
+    def add(self, value: Any) -> None:
+        kind = type(value)
+        if kind in (str, bytes) and len(value) > _SHORT_CHARS:
+            for start in range(0, len(value), 1 << 20):
+                self._note(value[start : start + (1 << 20)])
+        elif kind in _PLAIN:
+            self._note(hex(value) if kind is int and value.bit_length() > 4000 else value)
+        elif kind in (list, tuple, dict, set, frozenset):
+            self._add_container(value)
+        elif id(value) in self._seen:
+            self._note(("again", self._seen[id(value)][0]))
+        else:
+            self._seen[id(value)] = len(self._seen), value
+            self._add_object(value)
+
+    def add_all(self, values: Iterable[Any]) -> None:
+        remaining = iter(values)
+        while run := list(itertools.islice(remaining, _RUN_ITEMS)):
+            kinds = set(map(type, run))
+            if kinds <= _PLAIN and (kinds != {str} or sum(map(len, run)) < 1 << 20):
+                with suppress(ValueError):  # an int of too many digits
+                    self._note(run)
+                    continue
+            for value in run:
+                self.add(value)
+        self._note("end")
+
+    def _note(self, value: object) -> None:
+        self._hash.update(f"{value!r};".encode())
+
+    def _add_container(self, value: Any) -> None:
+        if id(value) in self._open:
+            return self._note(("inside", self._open.index(id(value))))
+        self._open.append(id(value))
+        self._note(type(value).__name__)
+        if isinstance(value, dict):
+            is_ordered = len(value) <= _MOST_ORDERED_ITEMS and not self._library_depth
+            keys = list(value) if is_ordered else self._sorted(value)
+            self.add_all(keys)
+            self.add_all(map(value.__getitem__, keys))
+        else:
+            self.add_all(value if isinstance(value, (list, tuple)) else self._sorted(value))
+        self._open.pop()
+        return None
+
+    def _sorted(self, members: Any) -> list[Any]:
+        kinds = set(map(type, members))
+        if kinds in ({str}, {int}, {bytes}):
+            return sorted(members)
+        return sorted(members, key=self._sort_key)
+
+    def _sort_key(self, member: object) -> str:
+        """Objects may have no order of their own, so their content decides."""
+        if type(member) in _PLAIN or (type(member) is tuple and set(map(type, member)) <= _PLAIN):
+            return repr(member)
+        alone = Digest()
+        alone._seen, alone._open = collections.ChainMap({}, self._seen), list(self._open)
+        alone.add(member)
+        return alone.hex()
+
+    def _add_object(self, value: Any) -> None:
+        kind = type(value)
+        if isinstance(value, CodeType):
+            self.add(code.essence(value))
+        elif isinstance(value, FunctionType):
+            self._add_function(value)
+        elif isinstance(value, (MethodType, BuiltinFunctionType)):
+            owner = None if libraries.is_global_generator(value.__self__) else value.__self__
+            self.add((value.__name__, getattr(value, "__func__", None), owner))
+        elif isinstance(value, ModuleType):
+            self.add((value.__name__, code.users_source(value.__name__)))
+        elif isinstance(value, type):
+            self._add_class(value)
+        elif isinstance(value, (staticmethod, classmethod, functools._lru_cache_wrapper)):
+            self.add(value.__wrapped__)
+        elif isinstance(value, (property, functools.cached_property)):
+            self.add(getattr(value, "fget", None) or getattr(value, "func", None))
+        elif isinstance(value, _NO_STATE) or kind.__module__.partition(".")[0] in _NO_STATE_MODULES:
+            self._note(kind.__name__)
+        elif not libraries.add_known(value, self):
+            self._add_instance(value)
+
+    def _add_function(self, function: FunctionType) -> None:
+        self.add((function.__code__, function.__defaults__, function.__kwdefaults__))
+        is_library = code.is_library_file(function.__code__.co_filename)
+        variables = {}
+        for name, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
+            with suppress(ValueError):  # not yet set
+                variables[name] = cell.cell_contents
+        if is_library:
+            return self.add(variables)
+        steps = list(code.instructions(function.__code__))
+        for step in steps:
+            if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval in function.__globals__:
+                variables.setdefault(step.argval, function.__globals__[step.argval])
+            elif step.opname == "IMPORT_NAME":
+                self.add(code.users_source(step.argval))
+        attributes = [s.argval for s in steps if s.opname in ("LOAD_ATTR", "LOAD_METHOD")]
+        for name, value in variables.items():
+            self._add_variable(name, value, attributes)
+        return self.add({k: v for k, v in vars(function).items() if not k.startswith("__")})
+
+    def _add_variable(self, name: str, value: Any, attributes: list[str]) -> None:
+        outer, self._hash = self._hash, hashlib.sha256()
+        try:
+            modules = [value] if isinstance(value, ModuleType) else []
+            self.add(value.__name__ if modules else value)
+            for module in modules:  # of the user's own, what the code names
+                members = {} if code.is_library_module(module) else vars(module)
+                for member in (members[each] for each in attributes if each in members):
+                    if not isinstance(member, ModuleType):
+                        self.add(member)
+                    elif member not in modules:
+                        modules.append(member)
+        finally:
+            own, self._hash = self.hex(), outer
+        self.variables.setdefault(name, own[:16])
+        self._note((name, own))
+
+    def _add_class(self, kind: type) -> None:
+        self._note(kind.__name__)
+        if not code.is_library_module(str(kind.__module__)):
+            members = {k: v for k, v in vars(kind).items() if not _CLASS_CLUTTER.fullmatch(k)}
+            opaque = set(self.opaque)  # descriptors of slots and fields hold no state of their own
+            self.add((kind.__bases__, members))
+            self.opaque = opaque
+
+    def _add_instance(self, value: Any) -> None:
+        kind = type(value)
+        self.add(kind)
+        try:
+            reducer: Any = copyreg.dispatch_table.get(kind)
+            reduced = reducer(value) if reducer else value.__reduce_ex__(4)
+        except MemoryError:
+            raise
+        except Exception:
+            self.opaque.add(f"{kind.__module__}.{kind.__qualname__}")
+            reduced = (None, (), getattr(value, "__dict__", None))
+        if isinstance(reduced, str):
+            return self.add((reduced, getattr(value, "__wrapped__", None)))
+        is_library = code.is_library_module(str(kind.__module__))
+        self._library_depth += is_library
+        try:
+            self.add(reduced[1:3])
+        finally:
+            self._library_depth -= is_library
+        for items in reduced[3:5]:
+            self.add_all(items or ())
+        return None

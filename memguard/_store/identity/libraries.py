@@ -1,0 +1,114 @@
+"""Objects of common libraries that pickling would copy whole, or that change as they are used."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+from memguard._sizes import MIB
+
+_SLAB_BYTES = 4 * MIB
+# A transformers tokenizer sets these anew at each call, or only remembers in them.
+_TOKENIZER_SCRATCH = ("_tokenizer", "cache", "deprecation_warnings", "_in_target_context_manager")
+
+
+class _Sink(Protocol):
+    def add(self, value: Any) -> None: ...
+    def add_all(self, values: Iterable[Any]) -> None: ...
+    def add_bytes(self, data: Any) -> None: ...
+
+
+def add_known(value: Any, sink: _Sink) -> bool:
+    """False if it is none of those."""
+    for module, name, add in _KNOWN:
+        kind = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+        if isinstance(kind, type) and isinstance(value, kind):
+            sink.add(name)
+            add(value, sink)
+            return True
+    return False
+
+
+def is_global_generator(value: object) -> bool:
+    """`random.shuffle` is a method of one, which starts from a new seed in each process."""
+    homes = (("random", "_inst"), ("numpy.random.mtrand", "_rand"))
+    return any(value is getattr(sys.modules.get(module), name, None) for module, name in homes)
+
+
+def _add_array(array: Any, sink: _Sink) -> None:
+    sink.add((str(array.dtype), array.shape, getattr(array, "mask", None)))
+    array = sys.modules["numpy"].asarray(array)
+    step = max(_SLAB_BYTES // max(array.itemsize, 1), 1)
+    flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
+    for start in range(0, array.size, step):
+        slab = flat[start : start + step]
+        if array.dtype.hasobject:
+            sink.add_all(slab.tolist())
+        elif array.itemsize:
+            sink.add_bytes(slab.view("uint8"))
+
+
+def _add_tensor(tensor: Any, sink: _Sink) -> None:
+    torch = sys.modules["torch"]
+    sink.add((str(tensor.dtype), tuple(tensor.shape)))
+    if tensor.is_meta:
+        return
+    tensor = tensor.detach()
+    if tensor.layout != torch.strided:
+        sparse = tensor.to_sparse().coalesce()
+        return sink.add((sparse.indices(), sparse.values()))
+    flat = (tensor.dequantize() if tensor.is_quantized else tensor).reshape(-1)
+    for slab in flat.split(_SLAB_BYTES // 8):
+        if slab.numel():
+            sink.add_bytes(slab.cpu().clone().view(torch.uint8).numpy())
+
+
+def _add_table(table: Any, sink: _Sink) -> None:
+    sink.add(table.schema.to_string(show_schema_metadata=False))
+    arrow = sys.modules["pyarrow"]
+    for batch in table.to_batches():
+        step = max(_SLAB_BYTES * batch.num_rows // max(batch.nbytes, 1), 1)
+        for start in range(0, batch.num_rows, step):
+            stream = arrow.BufferOutputStream()  # a batch alone would lack its dictionaries
+            with arrow.ipc.new_stream(stream, batch.schema.remove_metadata()) as writer:
+                writer.write_batch(batch.slice(start, step).replace_schema_metadata())
+            sink.add_bytes(stream.getvalue())
+
+
+def _add_dataset(dataset: Any, sink: _Sink) -> None:
+    """Its own fingerprint changes when its files are downloaded again, and not when they change."""
+    sink.add((repr(dataset.features), dataset.format))
+    for table in (dataset.data, dataset._indices):
+        sink.add(table.table if table is not None else None)
+
+
+def _add_tokenizer(tokenizer: Any, sink: _Sink) -> None:
+    sink.add({k: v for k, v in vars(tokenizer).items() if k not in _TOKENIZER_SCRATCH})
+    sink.add(type(tokenizer))
+    if hasattr(backend := vars(tokenizer).get("_tokenizer"), "to_str"):
+        sink.add(_without_call_options(backend.to_str()))
+
+
+def _without_call_options(text: str) -> str:
+    """Truncation and padding come before the vocabulary, which is too large to parse for this."""
+    head, found, rest = text.partition(',"added_tokens":')
+    if not found:
+        return text
+    fields = json.loads(head + "}")
+    return json.dumps({**fields, "truncation": None, "padding": None}) + rest
+
+
+_KNOWN: list[tuple[str, str, Any]] = [
+    ("numpy", "ndarray", _add_array),
+    ("torch", "Tensor", _add_tensor),
+    ("pyarrow", "Table", _add_table),
+    ("pyarrow", "Buffer", lambda buffer, sink: sink.add_bytes(buffer)),
+    ("builtins", "bytearray", lambda data, sink: sink.add_bytes(data)),
+    ("datasets", "Dataset", _add_dataset),
+    ("pandas", "DataFrame", lambda frame, sink: sink.add([*frame.items()])),
+    ("pandas", "Series", lambda series, sink: sink.add((series.index, series.array))),
+    ("transformers.tokenization_utils_base", "PreTrainedTokenizerBase", _add_tokenizer),
+    ("os", "_Environ", lambda environment, sink: None),
+]

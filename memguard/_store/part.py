@@ -1,0 +1,163 @@
+"""A part: the rows that a stretch of the input's records gave, in one Arrow file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from memguard._sizes import MIB
+from memguard._store.results import Rows
+from memguard._store.shape import Shape, cast
+
+# An open dataset holds a few KiB for each record batch, so small results are written together.
+_BATCH_BYTES = 4 * MIB
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+
+
+class Skipped(NamedTuple):
+    """A record that was left out. `item_index` counts the input's records from 0."""
+
+    item_index: int
+    place: str
+    reason: str
+
+
+Skipped.__module__ = "memguard"
+
+
+@dataclass(frozen=True)
+class Part:
+    start: int
+    stop: int
+    name: str = ""  # of its file; a temporary one until the part is kept
+    size_bytes: int = 0  # 0 if it has no rows, and so no file
+    row_count: int = 0
+    dropped_count: int = 0
+    skipped: tuple[Skipped, ...] = ()
+    shape: Shape = field(default_factory=Shape)
+
+
+class _Written(NamedTuple):
+    start: int
+    end: int
+    shape: Shape
+
+
+class _State(NamedTuple):
+    shape: Shape
+    written: tuple[_Written, ...] = ()
+    waiting: tuple[Any, ...] = ()
+    waiting_bytes: int = 0
+    row_count: int = 0
+    dropped_count: int = 0
+
+
+class PartWriter:
+    """An Arrow stream whose types may widen, and whose latest rows can be taken back.
+
+    To take rows back, put an earlier `state` back. That is safe wherever `add` was interrupted.
+    """
+
+    def __init__(self, folder: Path, shape: Shape) -> None:
+        self._path = folder / f"{os.urandom(8).hex()}.tmp"
+        self._file = self._path.open("w+b", buffering=0)
+        self.state = _State(shape)
+        self.failure: OSError | None = None  # so that it is not blamed on a record
+
+    @property
+    def size_bytes(self) -> int:
+        return self._end + self.state.waiting_bytes
+
+    @property
+    def _end(self) -> int:
+        return self.state.written[-1].end if self.state.written else 0
+
+    def add(self, rows: Rows) -> None:
+        values, shape = rows.values, self.state.shape
+        if len(values):  # the types of no rows say nothing
+            shape = shape.joined(Shape.of(values, rows.image_columns))
+        elif not shape.row_type.num_fields:
+            shape = replace(shape, row_type=pa.struct([(f.name, pa.null()) for f in values.type]))
+        state = self.state
+        self.state = state._replace(
+            shape=shape,
+            waiting=(*state.waiting, values) if len(values) else state.waiting,
+            waiting_bytes=state.waiting_bytes + values.nbytes,
+            row_count=state.row_count + len(values),
+            dropped_count=state.dropped_count + rows.dropped_count,
+        )
+        if self.state.waiting_bytes >= _BATCH_BYTES or len(self.state.waiting) >= 1000:
+            self._flush()
+
+    def finish(self, start: int, stop: int, *, is_empty_kept: bool = False) -> Part:
+        """The file is then whole and on the disk, under its temporary name."""
+        self._flush()
+        state, shape = self.state, self.state.shape
+        part = Part(start, stop, "", 0, state.row_count, state.dropped_count, (), shape)
+        if any(each.shape.schema != shape.schema for each in state.written[:1]):
+            with PartWriter(self._path.parent, shape) as again:
+                for each in state.written:
+                    self._file.seek(each.start)
+                    message = pa.py_buffer(self._file.read(each.end - each.start))
+                    again.add(Rows(_rows(pa.ipc.read_record_batch(message, each.shape.schema))))
+                return replace(again.finish(start, stop), dropped_count=state.dropped_count)
+        if not state.row_count and not is_empty_kept:
+            return part
+        end = self._write(self._end, b"" if state.written else shape.schema.serialize())
+        end = self._write(end, _END_OF_STREAM)
+        self._file.truncate(end)
+        os.fsync(self._file.fileno())
+        self._file.close()
+        return replace(part, name=self._path.name, size_bytes=end)
+
+    def __enter__(self) -> PartWriter:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._file.closed:
+            self._file.close()
+            self._path.unlink(missing_ok=True)
+
+    def _flush(self) -> None:
+        state, end = self.state, self._end
+        if not state.waiting:
+            return
+        arrays = [cast(each, state.shape.row_type) for each in state.waiting]
+        if len(arrays) > 1 and state.waiting_bytes < 3 * _BATCH_BYTES:
+            arrays = [pa.concat_arrays(arrays)]
+        end, written = end or self._write(0, state.shape.schema.serialize()), state.written
+        for values in arrays:
+            step = max(len(values) * 2 * _BATCH_BYTES // max(values.nbytes, 1), 1)
+            for at in range(0, len(values), step):
+                batch = pa.RecordBatch.from_struct_array(values.slice(at, step))
+                start, end = end, self._write(end, batch.serialize())
+                written += (_Written(start, end, state.shape),)
+        self.state = state._replace(written=written, waiting=(), waiting_bytes=0)
+
+    def _write(self, offset: int, data: Any) -> int:
+        try:
+            self._file.seek(offset)
+            view = memoryview(data)
+            while view:
+                view = view[self._file.write(view) :]
+        except OSError as error:
+            self.failure = error
+            raise
+        return offset + len(data)
+
+
+def read_rows(path: Path) -> Iterator[Any]:
+    """Each record batch of a part's file, as a struct array."""
+    with pa.OSFile(str(path)) as file:
+        yield from map(_rows, pa.ipc.open_stream(file))
+
+
+def _rows(batch: Any) -> Any:
+    if not batch.num_columns:
+        return pa.array([{}] * batch.num_rows, pa.struct([]))
+    return pa.StructArray.from_arrays(batch.columns, fields=list(batch.schema))

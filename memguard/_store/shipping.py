@@ -1,0 +1,126 @@
+"""Carries a job, records and errors to and from workers that share no memory with the caller."""
+
+from __future__ import annotations
+
+import io
+import pickle
+import traceback
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from memguard._corpus.feed import Cursor, Feed
+from memguard._corpus.readers.base import Chunk, RecordSource, ignore_progress
+from memguard._corpus.readers.lines import LinePieces
+from memguard._process import exceptions
+from memguard._process.parcel import ChildTraceback, Pickler
+from memguard._sizes import MIB
+from memguard._store.task import Outcome, Task
+
+_MOST_SENT_BYTES, _SENT_TOGETHER = 8 * MIB, 64
+
+_Entry = list[Any] | Exception
+
+
+def packed(value: object) -> bytes:
+    file = io.BytesIO()
+    Pickler(file, protocol=5).dump(value)
+    return file.getvalue()
+
+
+class Sender:
+    """Reads the records of a task for a worker that cannot read them itself."""
+
+    def __init__(self, feed: Feed) -> None:
+        self._cursor = Cursor(feed)
+
+    def records_for(self, task: Task) -> bytes:
+        """A packed `Sent`. It stops before the task does if the records are large."""
+        entries: list[_Entry] = []
+        sizes: list[int] = []
+        room_bytes = _MOST_SENT_BYTES
+        for span in self._cursor.spans(task.start, task.stop):
+            for at in range(span.start, span.stop, _SENT_TOGETHER):
+                some = span.chunk.sizes[at : min(at + _SENT_TOGETHER, span.stop)]
+                entries += _entries(span.chunk, at, at + len(some))
+                sizes += some
+                if (room_bytes := room_bytes - sum(some) - 64 * len(some)) < 0:
+                    return packed(Sent(task.start, entries, sizes))
+        return packed(Sent(task.start, entries, sizes))
+
+
+class Sent(RecordSource):
+    """Some records under their real numbers. Those before them cannot be read."""
+
+    path = ""
+
+    def __init__(self, start: int, entries: list[_Entry], sizes: list[int]) -> None:
+        self._start, self.held, self._sizes = start, entries, sizes
+
+    def as_input(self, task: Task) -> tuple[Task, Feed]:
+        feed = Feed([self])
+        feed.count(ignore_progress)
+        return task._replace(stop=feed.total), feed
+
+    def count_records(self) -> int:
+        return self._start + len(self.held)
+
+    def start_for(self, index: int) -> int:
+        return self._start
+
+    def records(self, start: int) -> Iterator[Chunk]:
+        yield Chunk(self._sizes, self._load)
+
+    def _load(self, start: int, stop: int) -> list[Any]:
+        records = []
+        for entry in self.held[start:stop]:
+            if isinstance(entry, Exception):
+                raise entry
+            records += [dict(each) if type(each) is dict else each for each in entry]
+        return records
+
+
+def _entries(chunk: Chunk, start: int, stop: int) -> list[_Entry]:
+    """For each index its record, none (as for a blank line of JSONL), or why it cannot be had."""
+    try:
+        records = chunk.load(start, stop)
+        records = ["".join(r) if isinstance(r, LinePieces) else r for r in records]
+    except Exception as error:
+        if stop - start == 1:
+            return [error]
+    else:
+        if stop - start in (1, len(records)):
+            return [[each] for each in records] or [[]]
+    return [entry for at in range(start, stop) for entry in _entries(chunk, at, at + 1)]
+
+
+def with_error_packed(outcome: Outcome) -> tuple[Outcome, Any]:
+    """Pickle drops an error's traceback, and the caller may lack its class."""
+    if not (error := outcome.error):
+        return outcome, None
+    text = "".join(traceback.format_exception(error)).rstrip()
+    return outcome._replace(error=None), (_copies(error), text)
+
+
+def with_error_unpacked(outcome: Outcome, parcel: Any) -> Outcome:
+    if parcel is None:
+        return outcome
+    error = _first_that_loads(parcel[0])
+    BaseException.__setattr__(error, "__cause__", ChildTraceback(f"\n{parcel[1]}"))  # if frozen
+    return outcome._replace(error=error)
+
+
+def _copies(error: BaseException) -> list[bytes]:
+    copies = []
+    for each in (error, exceptions.lookalike(error)):
+        with suppress(Exception):
+            copies.append(packed(each))
+    return copies
+
+
+def _first_that_loads(copies: list[bytes]) -> BaseException:
+    for copy in copies:
+        with suppress(Exception):
+            if isinstance(error := pickle.loads(copy), BaseException):
+                return error
+    return RuntimeError("a worker failed with an error that cannot be copied")

@@ -1,0 +1,68 @@
+"""What passes between the process that leads a build and whatever does the work."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Protocol
+
+from memguard._store.part import Part
+from memguard._store.shape import Shape
+
+
+@dataclass(frozen=True)
+class Job:
+    """What is the same for every task."""
+
+    function: Callable[[list[Any]], Any]
+    folder: Path
+    max_items: int
+    is_skipping: bool
+
+
+class Task(NamedTuple):
+    """One part, from `start` towards `stop`. It ends early at `seconds` or `most_bytes`."""
+
+    start: int
+    stop: int
+    seconds: float
+    most_bytes: int
+    shape: Shape  # of the rows so far
+    crowd: int  # how many tasks share the memory; a record is blamed only if that is 1
+
+
+class Culprit(NamedTuple):
+    """The record that an error belongs to, or the batch if none of its records fails alone."""
+
+    start: int
+    record_count: int = 1
+    is_short: bool = False  # of memory
+
+
+class Outcome(NamedTuple):
+    """`part` may come with an error, and then holds the records before it.
+
+    Workers know records only by number, so the `place` of those that it skipped is empty.
+    """
+
+    part: Part | None = None
+    error: BaseException | None = None
+    culprit: Culprit | None = None
+    trouble: Literal["crowded", "died", "killed"] | None = None
+    seconds: float = 0.0
+    need_bytes: int = 0  # the most that the process used
+
+
+class Runner(Protocol):
+    def capacity(self) -> int:
+        """How many tasks can run at once now."""
+
+    def submit(self, task: Task) -> None: ...
+
+    def wait(self, on_progress: Callable[[int], None]) -> list[tuple[Task, Outcome]]:
+        """Until a task ends. `on_progress` is told how many records the running ones have done."""
+
+    def used_bytes(self) -> int: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""Tokenizing, as one use of a build on disk."""

@@ -1,0 +1,42 @@
+"""Turns a list of messages into text, by the tokenizer's chat template."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from memguard._errors import InputError
+
+
+def is_chat(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(m, Mapping) and "role" in m for m in value)
+
+
+class Chat:
+    def __init__(self, tokenizer: Any, template: str | None) -> None:
+        """`tokenizer` is None where no field is read, so that workers are not sent it."""
+        self._tokenizer, self._template = tokenizer, template
+
+    @property
+    def identity(self) -> str:
+        """All that decides the text."""
+        template = self._template or getattr(self._tokenizer, "chat_template", None)
+        tokens = getattr(self._tokenizer, "special_tokens_map", {})
+        return repr((template, sorted((name, str(each)) for name, each in tokens.items())))
+
+    def check(self) -> None:
+        if not hasattr(self._tokenizer, "apply_chat_template"):
+            raise InputError(
+                "the field holds chat messages, which need a tokenizer of transformers: give its "
+                "name or its folder, not a tokenizer.json"
+            )
+        if not self._template and not self._tokenizer.chat_template:
+            raise InputError(
+                "the field holds chat messages, and this tokenizer has no chat template. Use the "
+                "tokenizer of a chat model, or pass chat_template= (--chat-template FILE)"
+            )
+
+    def text_of(self, messages: list[Any]) -> str:
+        self.check()
+        render = self._tokenizer.apply_chat_template
+        return str(render(messages, chat_template=self._template, tokenize=False))

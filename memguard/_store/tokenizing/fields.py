@@ -1,0 +1,102 @@
+"""Tells plain text from records with fields, so that JSON's syntax is not tokenized unawares."""
+
+from __future__ import annotations
+
+import json
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from memguard._corpus import records
+from memguard._corpus.feed import Cursor, Feed
+from memguard._corpus.feeds import given_paths, open_feed
+from memguard._corpus.readers.base import ignore_progress
+from memguard._corpus.readers.lines import StreamedLines, TextOptions
+from memguard._corpus.source import Source, list_files, open_source, open_text
+from memguard._errors import InputError, MemguardWarning
+
+_PEEKED_RECORDS, _MOST_NAMED_FIELDS = 20, 12
+
+
+def lines_or_refusal(data: Any, options: TextOptions, out: str, is_shared: bool) -> Feed:
+    """The input as lines of text. If it has fields, a warning or the refusal names them."""
+    given = [data] if isinstance(data, (str, os.PathLike)) else data
+    try:
+        if not isinstance(given, Iterable) or hasattr(given, "column_names"):
+            raise InputError("this input is no text file")
+        data = given = list(given)
+        if not all(isinstance(each, (str, os.PathLike)) for each in given):
+            raise InputError("this input is no text file")
+        files = list_files(given_paths(given, out, is_shared=is_shared))
+        inside_out = os.path.join(os.path.realpath(out), "memguard-")
+        ours = [os.path.join(out, name) for name in ("state.json", "dataset_info.json")]
+        sources = [
+            open_source(file, options.encoding, "text")
+            for file in files
+            if not os.path.realpath(file).startswith(inside_out)
+            and os.path.abspath(file) not in ours
+        ]
+    except InputError as refusal:
+        names: list[str] = []
+        with suppress(InputError, TypeError, ImportError):
+            feed = open_feed(data, options, out)
+            feed.count(ignore_progress)
+            names = field_names(first_records(feed))
+        if not names:
+            raise refusal from None
+        raise InputError(f"the input has the fields {spelled(names)}. {_choose(names)}") from None
+    for source in sources[:1]:
+        if (found := _fields_in(source)) is not None:
+            has = f"has the fields {spelled(found)}" if found else "holds JSON"
+            warnings.warn(
+                f"{source.path} {has}, and is tokenized as plain text, with all its syntax. "
+                f"{_choose(found)}",
+                MemguardWarning,
+                stacklevel=3,
+            )
+    return Feed([StreamedLines(source, options) for source in sources])
+
+
+def first_records(feed: Feed) -> list[Any]:
+    """Those that can be loaded."""
+    found: list[Any] = []
+    for span in Cursor(feed).spans(0, min(feed.total, _PEEKED_RECORDS)):
+        for at in range(span.start, span.stop):
+            with suppress(InputError):
+                found += span.chunk.load(at, at + 1)
+    return found
+
+
+def field_names(some: Iterable[Any]) -> list[str]:
+    return list({str(name): 0 for each in some if isinstance(each, Mapping) for name in each})
+
+
+def spelled(names: list[str]) -> str:
+    more = ", ..." * (len(names) > _MOST_NAMED_FIELDS)
+    return ", ".join(map(repr, names[:_MOST_NAMED_FIELDS])) + more
+
+
+def _choose(names: list[str]) -> str:
+    usual = (name for name in ("messages", "text", "content") if name in names)
+    name = next(usual, names[0] if names else "text")
+    return f"To tokenize one field, name it: field={name!r} (--field {name})"
+
+
+def _fields_in(source: Source) -> list[str] | None:
+    """By its content for JSON, whatever the file is called. None for plain text."""
+    head = source.head.lstrip()
+    if head.startswith((b"{", b"[")):
+        text = head.decode(errors="replace").removeprefix("[").lstrip()
+        with suppress(ValueError, RecursionError):
+            if names := field_names([json.JSONDecoder().raw_decode(text)[0]]):
+                return names
+    format = open_text(source.path, source.codec).format
+    if format != "csv":
+        return [] if format == "jsonl" else None
+    table = records.sniff_table(head, source.path)
+    header = b"".join(records.split_rows(head, table.separator)[table.title_rows :][:1])
+    return [
+        each.strip(b'"\r\n ').decode(errors="replace") for each in header.split(table.separator)
+    ]

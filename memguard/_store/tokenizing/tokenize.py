@@ -1,0 +1,115 @@
+"""`memguard.tokenize_file`. It loads pyarrow and `datasets` only when it is called."""
+
+from __future__ import annotations
+
+import hashlib
+import operator
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+from memguard._corpus.feeds import open_feed
+from memguard._corpus.source import PathLike
+from memguard._errors import InputError, import_extra
+from memguard._sizes import PLACEHOLDER_LENGTH_FROM
+from memguard._store.identity.function import input_identity
+from memguard._store.loading import load_tokenizer
+from memguard._store.options import Options, out_folder, text_options
+from memguard._store.splits import for_each_split
+from memguard._store.tokenizing.chat import Chat
+from memguard._store.tokenizing.encoder import Encoder
+from memguard._store.tokenizing.fields import lines_or_refusal
+
+_MOST_BATCH_RECORDS = 10_000
+
+
+def tokenize_file(
+    path: Any,
+    tokenizer: Any,
+    *,
+    block_size: int,
+    out: PathLike,
+    field: str | None = None,
+    chat_template: str | None = None,
+    budget: int | str | None = None,
+    pack: bool = False,
+    overwrite: bool = False,
+    encoding: str | None = None,
+    errors: str = "strict",
+    workers: int | Literal["auto"] | None = None,
+    client: Any = None,
+    on_error: Literal["raise", "skip"] = "raise",
+    progress: bool = True,
+) -> Any:
+    """Tokenize text of any size into a `datasets.Dataset` in the folder `out`.
+
+    Each line that is not blank gives one row of `input_ids`, truncated to `block_size`. With
+    `pack=True`, lines are joined and cut into full blocks. The result's `tokens_dropped` counts
+    what was cut off. `tokenizer` is one of transformers or tokenizers, or a name or path.
+
+    With `field`, the input is JSON, a table or a dataset, and that field of each record is the
+    text. A field of messages goes through `chat_template`, by default the tokenizer's own.
+
+    A second call resumes an unfinished build, or opens a finished one. Anything else in `out` is an
+    `InputError` unless `overwrite=True`. The other options are those of `map_to_disk`.
+    """
+    _check_block_size(block_size)
+    options = Options(
+        budget=budget,
+        workers=workers,
+        client=client,
+        overwrite=overwrite,
+        on_error=on_error,
+        max_items=_MOST_BATCH_RECORDS,
+        progress=progress,
+    )
+    text, folder = text_options(encoding, errors, options), out_folder(out)
+    if chat_template is not None and field is None:
+        raise InputError("a chat template needs field= (--field), to name the list of messages")
+    is_shared = client is not None
+    lines = None if field is not None else lines_or_refusal(path, text, str(folder), is_shared)
+    import_extra("datasets", "tokenize_file")
+    from memguard._store.folder import FORMAT_VERSION, Folder
+    from memguard._store.tokenizing.build import TokenBuild
+    from memguard._store.tokenizing.rows import Tokenizing
+
+    if isinstance(tokenizer, (str, os.PathLike)):
+        tokenizer = load_tokenizer(os.fspath(tokenizer))
+    encoder, chat = Encoder(tokenizer), Chat(None if lines else tokenizer, chat_template)
+    if not pack and block_size <= len(encoder.prefix) + len(encoder.suffix):
+        raise InputError(f"block_size={block_size} leaves no room beside the special tokens")
+    function = Tokenizing(encoder, None if pack else int(block_size), field, chat)
+
+    def build(data: Any, out: Path) -> Any:
+        feed = lines or open_feed(data, text, str(out), is_shared=is_shared)
+        with options.shown("Reading") as report:
+            content = feed.content_digest(report) if lines else input_identity(feed, report).digest
+        # For lines these are just as in format 1, so that its builds are found by their names.
+        settings = {
+            "version": 1 if lines else FORMAT_VERSION,
+            "input": content,
+            "tokenizer": encoder.digest(),
+            "block_size": int(block_size),
+            "pack": pack,
+            "encoding": encoding,
+            "errors": errors,
+        }
+        if not lines:
+            settings["field"] = field
+            settings["template"] = hashlib.sha256(chat.identity.encode()).hexdigest()
+        folder = Folder(out, settings, {})
+        return TokenBuild(function, feed, folder, options, int(block_size), pack).run()
+
+    return (
+        build(path, folder) if lines else for_each_split(build, path, folder, overwrite=overwrite)
+    )
+
+
+def _check_block_size(block_size: int) -> None:
+    if isinstance(block_size, (int, float)) and block_size >= PLACEHOLDER_LENGTH_FROM:
+        raise InputError(
+            f"block_size={block_size:.0e} looks like the placeholder of a tokenizer whose "
+            "model_max_length is not set: give a real length, such as 512"
+        )
+    if operator.index(block_size) < 1:
+        raise InputError(f"block_size={block_size} is not a length: give one such as 128")

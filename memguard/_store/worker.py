@@ -1,0 +1,192 @@
+"""One worker process on this machine, as the caller sees it and from within.
+
+A fork starts at once and shares the caller's model, but a library whose threads are already
+running may hang in it. A fresh process is safe from that, and must load everything again.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import os
+import pickle
+import signal
+import sys
+import time
+import traceback
+import warnings
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from memguard._corpus.feed import Feed
+from memguard._host import procfs
+from memguard._host.budget import Budget
+from memguard._host.scratch import scratch_folder
+from memguard._host.tree import end_processes
+from memguard._host.usage import own_use_bytes
+from memguard._process.call import own_sinks, send_call, start_worker
+from memguard._process.parcel import receive_error
+from memguard._store.mapper import Mapper
+from memguard._store.shipping import with_error_packed
+from memguard._store.task import Job, Outcome, Task
+
+READY = "ready"
+_PR_SET_PDEATHSIG = 1
+_HUNG_AFTER_S, _IDLE_BELOW_SHARE = 5.0, 0.03
+_PROGRESS_EVERY_S = 0.1
+_NEVER_FORKED = ("tensorflow", "jax")
+
+
+def can_fork() -> bool:
+    has_gpu = b"/libcuda.so" in procfs.read("/proc/self/maps")
+    return sys.platform == "linux" and not has_gpu and sys.modules.keys().isdisjoint(_NEVER_FORKED)
+
+
+class Worker:
+    """It is sent `(task, budget, records or None)`, and answers with counts and then an outcome."""
+
+    pid: int
+
+    def __init__(self) -> None:
+        self.connection, self._their_end = Pipe()
+        self.task: Task | None = None
+        self.is_ready, self.done_count = False, 0
+
+    def is_hung(self) -> bool:
+        return False
+
+    def end(self) -> int:
+        """Kill it if it still runs. Returns its status, which is negative for a signal."""
+        raise NotImplementedError
+
+
+class Fresh(Worker):
+    def __init__(self, job: Job, feed: Feed | None, thread_count: int) -> None:
+        super().__init__()
+        self._scratch, descriptor = scratch_folder(), self._their_end.fileno()
+        with self._their_end:
+            send_call(_serve_fresh, (descriptor, job, feed), {}, self._scratch.name)
+            threads = dict.fromkeys(("OMP_NUM_THREADS", "RAYON_NUM_THREADS"), str(thread_count))
+            self._child = start_worker(
+                self._scratch.name,
+                env={**threads, **os.environ},
+                descriptors=[descriptor],
+                sinks=own_sinks(),
+                has_stdin=False,
+            )
+        self.pid = self._child.pid
+
+    def start_error(self) -> BaseException | None:
+        self._child.wait(5)
+        path = os.path.join(self._scratch.name, "error")
+        return receive_error(path) if os.path.exists(path) else None
+
+    def end(self) -> int:
+        self._child.kill()
+        status = self._child.wait(5)
+        self._child.close()
+        self.connection.close()
+        self._scratch.cleanup()
+        return -signal.SIGKILL if status is None else status
+
+
+class Forked(Worker):
+    def __init__(self, job: Job, feed: Feed, others: list[Worker]) -> None:
+        super().__init__()
+        _flush_streams()
+        parent_pid = os.getpid()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # of threads; see `is_hung`
+            self.pid = os.fork()
+        if self.pid:
+            self._their_end.close()
+            self._checked = time.monotonic(), 0.0, 0
+            return
+        try:
+            for each in (self, *others):
+                each.connection.close()
+            _settle_fork(parent_pid)
+            _serve(self._their_end, job, feed, own_use_bytes())
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            _flush_streams()
+            os._exit(1)
+
+    def is_hung(self) -> bool:
+        """Whether it has waited on a lock for seconds, while no thread or child of it worked."""
+        now, (checked_at, cpu_s_before, count_before) = time.monotonic(), self._checked
+        if now - checked_at < _HUNG_AFTER_S:
+            return False
+        cpu_s = 0.0
+        with suppress(psutil.Error):
+            process = psutil.Process(self.pid)
+            family = (process, *process.children(recursive=True))
+            cpu_s = sum(sum(each.cpu_times()[:4]) for each in family)
+        self._checked = now, cpu_s, self.done_count
+        place = procfs.read(f"/proc/{self.pid}/wchan")
+        is_idle = cpu_s - cpu_s_before < _IDLE_BELOW_SHARE * (now - checked_at)
+        is_locked = b"futex" in place or place in (b"", b"0")  # some kernels do not tell
+        return is_idle and is_locked and self.done_count == count_before
+
+    def end(self) -> int:
+        with suppress(psutil.Error):
+            end_processes(psutil.Process(self.pid).children(recursive=True))
+        self.connection.close()
+        with suppress(ProcessLookupError, ChildProcessError):
+            os.kill(self.pid, signal.SIGKILL)
+            return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+        return -signal.SIGKILL
+
+
+def _settle_fork(parent_pid: int) -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    if os.getppid() != parent_pid:
+        os._exit(1)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    gc.freeze()  # a collection would write to every shared page, and so copy it
+    with suppress(OSError):  # if the kernel must kill, let it be this process and not the caller
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)  # OpenMP's threads are gone, and it would wait for them
+
+
+def _serve_fresh(descriptor: int, job: Job, feed: Feed | None) -> None:
+    os.set_inheritable(descriptor, False)
+    _serve(Connection(descriptor), job, feed, 0)
+
+
+def _serve(connection: Connection, job: Job, feed: Any, inherited_bytes: int) -> None:
+    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the caller, which ends this
+    mapper, told_at = Mapper(job), 0.0
+
+    def on_progress(count: int) -> None:
+        nonlocal told_at
+        if (now := time.monotonic()) - told_at > _PROGRESS_EVERY_S:
+            connection.send(count)
+            told_at = now
+
+    with suppress(EOFError, ConnectionError):
+        connection.send(READY)
+        while True:
+            task, share, records = connection.recv()
+            budget = Budget(inherited_bytes + share.bytes, share.source)
+            try:
+                task, given = pickle.loads(records).as_input(task) if records else (task, feed)
+                outcome = mapper.run(task, given, budget, on_progress)
+            except Exception as error:
+                outcome = Outcome(error=error)
+            _flush_streams()
+            need_bytes = max(outcome.need_bytes - inherited_bytes, 0)
+            connection.send(with_error_packed(outcome._replace(need_bytes=need_bytes)))
+
+
+def _flush_streams() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError, AttributeError):
+            stream.flush()

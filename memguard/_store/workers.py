@@ -1,0 +1,183 @@
+"""Runs tasks in processes on this machine, which share the budget with the caller."""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing import connection
+
+from memguard._corpus.feed import Feed
+from memguard._errors import BudgetExceeded, ChildFailed
+from memguard._host import procfs
+from memguard._host.budget import Budget, margin_bytes, resolve_budget
+from memguard._host.release import release_memory
+from memguard._host.tree import TreeMeter, poll_interval_s
+from memguard._host.usage import process_use
+from memguard._sizes import MIB, format_bytes
+from memguard._store.shipping import Sender, with_error_unpacked
+from memguard._store.task import Job, Outcome, Task
+from memguard._store.worker import READY, Forked, Fresh, Worker, can_fork
+
+_LONGEST_POLL_S = 0.1
+_SHARED_OUT = 0.9  # of the room, since a fork's own guard cannot see the pages that it copies
+_SPARE_SHARE, _SPARE_BYTES = 0.2, 24 * MIB  # beyond a worker's measured need
+_NEED_FADES_TO = 0.8  # with each part, so that one heavy record does not count for ever
+
+_log = logging.getLogger("memguard")
+
+
+class Workers:
+    def __init__(self, job: Job, feed: Feed, budget: int | str | None, wanted: int | str) -> None:
+        self._job, self._feed, self._sender, self._wanted = job, feed, Sender(feed), wanted
+        self._workers: list[Worker] = []
+        # An order waits until its worker has started, or sending it could block.
+        self._unsent: dict[Worker, tuple[Task, Budget, bytes | None]] = {}
+        self._is_forking = self._is_watching_forks = can_fork()
+        self._core_count = core_count()
+        release_memory(collect=False)  # forks would fill the free pages, unseen by their guards
+        self._meter = TreeMeter(os.getpid())
+        self._used_bytes = used_bytes = self._meter.read().used_bytes
+        self._budget = resolve_budget(budget, used_bytes=used_bytes)
+        self._line_bytes = self._budget.bytes - margin_bytes(self._budget.bytes, used_bytes)
+        self._room_bytes = int((self._line_bytes - used_bytes) * _SHARED_OUT)
+        self._need_bytes: float | None = None
+        if self._room_bytes <= 0:
+            raise self._over_budget("there is no room for a worker")
+
+    def capacity(self) -> int:
+        """With "auto", one worker goes first to show what each needs."""
+        if not isinstance(self._wanted, str):
+            return int(self._wanted)
+        if self._need_bytes is None:
+            return 1
+        fitting = self._room_bytes / (self._need_bytes * (1 + _SPARE_SHARE) + _SPARE_BYTES)
+        return max(min(int(fitting), self._core_count), 1)
+
+    def submit(self, task: Task) -> None:
+        idle = [worker for worker in self._workers if not worker.task]
+        while len(self._workers) > task.crowd and len(idle) > 1:
+            self._end(idle.pop())
+        worker = idle[0] if idle else self._start(task.crowd)
+        is_sent = isinstance(worker, Fresh) and not self._feed.is_in_files
+        share = f"a worker's share of {format_bytes(self._budget.bytes)}, {self._budget.source}"
+        worker.task, worker.done_count = task, 0
+        records = self._sender.records_for(task) if is_sent else None
+        self._unsent[worker] = (task, Budget(self._room_bytes // task.crowd, share), records)
+
+    def wait(self, on_progress: Callable[[int], None]) -> list[tuple[Task, Outcome]]:
+        while True:
+            busy = {worker.connection: worker for worker in self._workers if worker.task}
+            for worker in busy.values():
+                if worker.is_ready and (order := self._unsent.pop(worker, None)):
+                    with suppress(OSError):  # its death shows when it is read from
+                        worker.connection.send(order)
+            pause_s = poll_interval_s(self._line_bytes - self._used_bytes, _LONGEST_POLL_S)
+            ready = connection.wait(list(busy), pause_s)
+            if ended := [each for c, w in busy.items() if c in ready and (each := self._hear(w))]:
+                return ended
+            self._used_bytes = self._meter.read(self._line_bytes).used_bytes
+            if self._used_bytes >= self._line_bytes:
+                return [self._stop_largest(list(busy.values()))]
+            if self._is_watching_forks and any(worker.is_hung() for worker in busy.values()):
+                self._replace_forks()
+            on_progress(sum(worker.done_count for worker in busy.values()))
+
+    def used_bytes(self) -> int:
+        return self._used_bytes
+
+    def close(self) -> None:
+        while self._workers:
+            self._end(self._workers[-1])
+
+    def _start(self, crowd: int) -> Worker:
+        worker: Worker
+        if self._is_forking:
+            worker = Forked(self._job, self._feed, self._workers)
+        else:
+            most = self._core_count if isinstance(self._wanted, str) else crowd
+            feed = self._feed if self._feed.is_in_files else None
+            worker = Fresh(self._job, feed, max(self._core_count // most, 1))
+        self._workers.append(worker)
+        return worker
+
+    def _end(self, worker: Worker) -> int:
+        self._workers.remove(worker)
+        self._unsent.pop(worker, None)
+        return worker.end()
+
+    def _hear(self, worker: Worker) -> tuple[Task, Outcome] | None:
+        task = worker.task
+        assert task
+        try:
+            news = worker.connection.recv()
+        except (EOFError, OSError):
+            if isinstance(worker, Fresh) and (error := worker.start_error()):
+                raise error from error.__cause__
+            return self._lost(worker, None)
+        if news == READY:
+            worker.is_ready = True
+        elif isinstance(news, int):
+            worker.done_count = news
+        else:
+            worker.task, outcome = None, with_error_unpacked(*news)
+            self._need_bytes = max(outcome.need_bytes, (self._need_bytes or 0) * _NEED_FADES_TO)
+            if outcome.trouble:  # it may still hold what its allocators keep
+                self._end(worker)
+            return task, outcome
+        return None
+
+    def _stop_largest(self, busy: list[Worker]) -> tuple[Task, Outcome]:
+        worker = max(busy, key=lambda each: process_use(each.pid).used_bytes)
+        return self._lost(worker, self._over_budget("a worker was stopped"))
+
+    def _lost(self, worker: Worker, stop: Exception | None) -> tuple[Task, Outcome]:
+        task, status = worker.task, self._end(worker)
+        assert task
+        how = signal.strsignal(-status) if status < 0 else f"status {status}"
+        error = stop or ChildFailed(
+            f"a worker died ({how})", "signal" if status < 0 else "exit", status
+        )
+        is_killed = status == -signal.SIGKILL
+        if not worker.is_ready and (task.crowd == 1 or not is_killed):
+            raise error  # no record is to blame
+        return task, Outcome(error=error, trouble="killed" if is_killed else "died")
+
+    def _replace_forks(self) -> None:
+        """If the function cannot be copied, waiting is all that is left."""
+        self._is_watching_forks, forks = False, list(self._workers)
+        try:
+            self._is_forking = False
+            self._start(len(forks))
+        except TypeError:
+            self._is_forking = True
+            _log.warning("memguard: a worker may be hanging. If so, run without workers.")
+            return
+        _log.info("memguard: a forked worker seems to hang, so fresh processes take over.")
+        for worker in forks:
+            self._end(worker)
+        for task in filter(None, (worker.task for worker in forks)):
+            self.submit(task)
+
+    def _over_budget(self, what: str) -> BudgetExceeded:
+        budget = self._budget
+        return BudgetExceeded(
+            f"{what}: {format_bytes(self._used_bytes)} in use, at the budget of "
+            f"{format_bytes(budget.bytes)} ({budget.source})",
+            budget=budget.bytes,
+            used=self._used_bytes,
+            source=budget.source,
+        )
+
+
+def core_count() -> int:
+    """Those that this process may run on, within a container's quota."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    quota = procfs.read("/sys/fs/cgroup/cpu.max").split() or [
+        procfs.read(f"/sys/fs/cgroup/cpu/cpu.cfs_{name}_us").strip() for name in ("quota", "period")
+    ]
+    is_limited = len(quota) == 2 and all(each.isdigit() for each in quota)
+    return min(count or 1, math.ceil(int(quota[0]) / int(quota[1]))) if is_limited else count or 1

@@ -1,0 +1,226 @@
+"""Failures, resuming, and what makes two runs the same build."""
+
+import functools
+import os
+import sys
+import threading
+import types
+
+import pytest
+from support import run_command
+
+import memguard
+from memguard._store.identity.function import function_identity
+
+
+def snapshot(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
+
+
+class Doubling:
+    def __init__(self, bad=(), error=ValueError):
+        self.bad, self.error, self.seen = bad, error, []
+
+    def __call__(self, some):
+        if set(some) & set(self.bad):
+            raise self.error("no good")
+        self.seen += some
+        return {"n": [2 * n for n in some]}
+
+
+def test_a_failing_record_is_named_and_can_be_skipped(tmp_path):
+    function = Doubling([700, 701, 950])
+    with pytest.raises(memguard.RecordFailed, match=r"item 700 .*ValueError: no good") as caught:
+        memguard.map_to_disk(function, range(1000), out=tmp_path)
+    assert (caught.value.item_index, type(caught.value.__cause__)) == (700, ValueError)
+    for _ in range(2):
+        dataset = memguard.map_to_disk(function, range(1000), out=tmp_path, on_error="skip")
+        assert [each.item_index for each in dataset.skipped] == [700, 701, 950]
+    assert function.seen == [n for n in range(1000) if n not in function.bad]
+    assert dataset[:]["n"] == [2 * n for n in function.seen]
+
+
+def test_skipped_records_are_tried_again_when_skipping_is_off(tmp_path):
+    options = {"out": tmp_path, "fingerprint": "doubling"}
+    assert len(memguard.map_to_disk(Doubling([3]), 9, on_error="skip", **options)) == 8
+    assert memguard.map_to_disk(Doubling(), 9, **options)[:]["n"] == [*range(0, 18, 2)]
+
+
+def test_no_failure_is_swallowed(tmp_path):
+    def only_small(some):
+        assert len(some) < 10
+        return {"n": some}
+
+    with pytest.raises(memguard.RecordFailed, match="not in smaller batches"):
+        memguard.map_to_disk(only_small, 99, out=tmp_path)
+    with pytest.raises(memguard.RecordFailed, match=r"no record gave a row.*no good"):
+        memguard.map_to_disk(Doubling(range(9)), 9, out=tmp_path, on_error="skip")
+
+
+def test_a_damaged_line_is_named(tmp_path):
+    (path := tmp_path / "a.jsonl").write_bytes(b'{"a": 1}\n\n{"a": \n{"a": 2}\n')
+    with pytest.raises(memguard.InputError, match=r"line 3 of .*a.jsonl: it is not valid JSON"):
+        memguard.map_to_disk(list, path, out=tmp_path / "out")
+    assert memguard.map_to_disk(list, path, out=tmp_path / "out", on_error="skip")[:]["a"] == [1, 2]
+
+
+def test_ctrl_c_keeps_what_is_done(tmp_path):
+    first, second, options = Doubling([500], KeyboardInterrupt), Doubling(), {"fingerprint": "f"}
+    with pytest.raises(KeyboardInterrupt):
+        memguard.map_to_disk(first, 600, out=tmp_path, **options)
+    assert memguard.map_to_disk(second, 600, out=tmp_path, **options)[:]["n"] == [
+        *range(0, 1200, 2)
+    ]
+    assert first.seen
+    assert first.seen + second.seen == [*range(600)]
+
+
+def test_changes_are_never_mixed_and_nothing_is_replaced_unasked(tmp_path, caplog):
+    path, out, scale = tmp_path / "a.txt", tmp_path / "out", 1
+
+    def measure(lines):
+        return {"n": [scale * int(line) for line in lines]}
+
+    path.write_text("1\n2\nx\n")
+    with pytest.raises(memguard.RecordFailed, match="line 3"):
+        memguard.map_to_disk(measure, path, out=out)
+    scale = 10
+    assert memguard.map_to_disk(measure, path, out=out, on_error="skip")[:]["n"] == [10, 20]
+    assert "differs in its function (through scale)" in caplog.text
+    before, times = snapshot(out), (path.stat().st_atime_ns, path.stat().st_mtime_ns)
+    path.write_text("1\n2\n3\n")
+    os.utime(path, ns=times)
+    with pytest.raises(memguard.InputError, match=r"differs in its input.*overwrite=True"):
+        memguard.map_to_disk(measure, path, out=out)
+    with pytest.raises(memguard.InputError, match="other files"):
+        memguard.map_to_disk(measure, [1], out=tmp_path)
+    assert snapshot(out) == before
+    (out / "notes.txt").write_text("mine")
+    assert memguard.map_to_disk(measure, path, out=out, overwrite=True)[:]["n"] == [10, 20, 30]
+    assert len(os.listdir(out)) == 4
+    assert (out / "notes.txt").read_text() == "mine"
+
+
+def test_an_input_that_changes_meanwhile_gives_no_dataset(tmp_path):
+    (path := tmp_path / "a.txt").write_text("a\nb\n")
+
+    def meddle(lines):
+        path.write_text("c\nd\ne\n")
+        return {"line": lines}
+
+    with pytest.raises(memguard.InputError, match="changed during the build"):
+        memguard.map_to_disk(meddle, path, out=tmp_path / "out")
+    assert not list(tmp_path.rglob("*.arrow"))
+
+
+@pytest.mark.parametrize("name", ["run::1", "a [b]*", "é %20"])
+def test_any_name_of_out_opens(name, tmp_path):
+    assert memguard.map_to_disk(Doubling(), 2, out=tmp_path / name)[:]["n"] == [0, 2]
+
+
+HOLD = """
+import pathlib, sys
+from memguard._store.lock import locked
+with locked(pathlib.Path(sys.argv[1])):
+    print(flush=True)
+    input()
+"""
+
+
+@pytest.mark.parametrize("holder", ["process", "thread"])
+def test_a_second_run_waits(holder, tmp_path, monkeypatch):
+    import subprocess
+
+    has_begun, is_told, function = threading.Event(), threading.Event(), Doubling()
+    options = {"out": tmp_path, "fingerprint": "f"}
+
+    def slow(some):
+        has_begun.set()
+        assert is_told.wait(100)
+        return Doubling()(some)
+
+    if holder == "thread":
+        other = threading.Thread(target=memguard.map_to_disk, args=(slow, 3), kwargs=options)
+        other.start()
+        assert has_begun.wait(100)
+    else:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        other = subprocess.Popen([sys.executable, "-c", HOLD, tmp_path], **pipes)
+        other.stdout.readline()
+
+    def on_notice(*_):
+        is_told.set()
+        if holder == "process":
+            other.kill()
+
+    monkeypatch.setattr("memguard._store.lock._log.warning", on_notice)
+    assert memguard.map_to_disk(function, 3, **options)[:]["n"] == [0, 2, 4]
+    other.join() if holder == "thread" else other.communicate()
+    assert is_told.is_set()
+    assert function.seen == ([] if holder == "thread" else [0, 1, 2])
+
+
+SOURCE = """
+import dataclasses, functools, re, threading
+from random import shuffle
+import numpy as np
+STOP, LOCK, PATTERN = {"a", "the", "of", 1, ("x", 2)}, threading.Lock(), re.compile("a+")
+WEIGHTS = np.arange(6.0).reshape(2, 3).T
+@functools.lru_cache
+def helper(word, cut=7): return word[:cut] not in {"in", "on", "at"}
+@dataclasses.dataclass
+class Settings:
+    size: int = 128
+    @property
+    def half(self): return self.size // 2
+SETTINGS, LOOP = Settings(), []
+LOOP.append(LOOP)
+def make(offset):
+    def work(words, extra):
+        with LOCK: shuffle(words)
+        return [(helper(w), STOP, PATTERN, WEIGHTS, SETTINGS.half, offset, LOOP) for w in words]
+    return work
+function = functools.partial(make(11), extra="e")
+"""
+EDITS = [
+    ('"the"', '"an"'), ("a+", "b+"), ("6.0)", "1.0, 7.0)"), ("cut=7", "cut=8"), ('"on"', '"by"'),
+    ("128", "64"), ("// 2", "// 3"), ("make(11)", "make(12)"), ('="e"', '="f"'), ("not in", "in"),
+]  # fmt: skip
+
+
+def digest_of(source, name="cell"):
+    names = {"__name__": "__main__"}
+    exec(compile(source, name, "exec"), names)
+    return function_identity(names["function"]).digest
+
+
+def test_a_function_is_known_by_all_that_it_reaches_and_nothing_else():
+    same = digest_of(SOURCE)
+    assert digest_of("\n\n# moved\nUNUSED = 1" + SOURCE, "another cell") == same
+    assert len({same, *(digest_of(SOURCE.replace(*edit)) for edit in EDITS)}) == len(EDITS) + 1
+    show = "from memguard._store.identity.function import *\nprint(function_identity(function)[0])"
+    for seed in "12":
+        shown = run_command([sys.executable, "-c", SOURCE + show], env={"PYTHONHASHSEED": seed})
+        assert shown.stdout.strip() == same
+
+
+def test_the_users_own_modules_count(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    inner, outer = set(), set()
+    for size in (1, 2):
+        (tmp_path / "own_settings.py").write_text(f"SIZE = {size}")
+        inner.add(digest_of("def function(): import own_settings"))
+        module = types.ModuleType("own")
+        vars(module).update(__file__=str(tmp_path / "own.py"), SIZE=size)
+        outer.add(function_identity(eval("lambda: own.SIZE", {"own": module})).digest)
+    assert len(inner) == len(outer) == 2
+
+
+def test_what_cannot_be_compared_is_said(tmp_path):
+    def function(some, source):
+        return {"n": some}
+
+    holding = functools.partial(function, source=(n for n in ()))
+    memguard.map_to_disk(holding, 2, out=tmp_path)
+    with pytest.warns(memguard.MemguardWarning, match="generator cannot be compared"):
+        memguard.map_to_disk(holding, 2, out=tmp_path)

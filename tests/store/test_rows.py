@@ -1,0 +1,153 @@
+"""What a function may return, and how its types settle."""
+
+import datetime
+import random
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import memguard
+
+
+@pytest.fixture
+def build(tmp_path):
+    def call(function, data=range(5), **options):
+        import datasets
+
+        dataset = memguard.map_to_disk(function, data, out=tmp_path / "out", **options)
+        opened = datasets.load_from_disk(str(tmp_path / "out"))
+        assert opened.features == dataset.features
+        assert opened.data.table.equals(dataset.data.table)
+        return opened
+
+    return call
+
+
+def stored(build, values, **options):
+    dataset = build(lambda some: [{"v": values[n]} for n in some], len(values), **options)
+    return [row["v"] for row in dataset.to_list()]
+
+
+GRID = np.arange(24, dtype="float32").reshape(2, 3, 4)
+DAY = datetime.datetime(2020, 1, 2, 3)
+VALUES = {
+    "none_first": ([None, None, "a"], None),
+    "int_then_float": ([1, 2, 2.5], [1.0, 2.0, 2.5]),
+    "empty_lists": ([[], None, [[]], [[1], []]], None),
+    "new_key": (
+        [{}, {"a": 1}, {"b": [None]}],
+        [{"a": a, "b": b} for a, b in ((None, None), (1, None), (None, [None]))],
+    ),
+    "hashes": ([1, 2, 2**64 - 1], None),
+    "ragged": (
+        [GRID, None, GRID[:, :2], GRID[:0]],
+        [GRID.tolist(), None, GRID[:, :2].tolist(), []],
+    ),
+    "nested_arrays": ([{"a": [GRID.T]}] * 3, [{"a": [GRID.T.tolist()]}] * 3),
+    "dtypes": ([np.uint8([1]), np.float16([0.5]), [2**40]], [[1.0], [0.5], [2.0**40]]),
+    "scalars": ([np.float32(0.5), np.array(2), 3], [0.5, 2.0, 3.0]),
+    "text_arrays": ([np.array(["a", "bc"])] * 3, [["a", "bc"]] * 3),
+    "paths": ([Path("a"), "b"], ["a", "b"]),
+    "others": ([{"on": DAY, "raw": b"\0", "is": True}] * 2, None),
+}
+
+
+@pytest.mark.parametrize("max_items", [1, 1000])
+@pytest.mark.parametrize("kind", VALUES)
+def test_values_come_back_unchanged(build, kind, max_items):
+    values, expected = VALUES[kind]
+    assert repr(stored(build, values, max_items=max_items)) == repr(expected or values)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [1, 2, 3, "a"],
+        [[1], [2], [3], 4],
+        [1, 2, 3, True],
+        [2**60 + 1, 1, 2, 0.5],
+        [0, -1, 2, 2**63],
+    ],
+)
+def test_values_that_no_column_holds_are_refused_with_their_record(build, values):
+    with pytest.raises(memguard.InputError, match=r"item 3 .*'v'"):
+        stored(build, values)
+    assert stored(build, values, on_error="skip") == values[:3]
+
+
+def test_types_widen_across_parts(build, monkeypatch):
+    monkeypatch.setattr("memguard._store.schedule._UNSAVED_BYTES", 0)
+    monkeypatch.setattr("memguard._store.schedule._LEAST_PART_BYTES", 2000)
+    monkeypatch.setattr("memguard._store.part._BATCH_BYTES", 300)
+    randomly = random.Random(0)
+    kinds = [{}, {"a": None}, {"a": [1]}, {"b": "x"}, {"a": [0.5, None]}, {"c": {"d": 1}}]
+    rows = [{"n": n, **randomly.choice(kinds[: 1 + n // 100])} for n in range(600)]
+    dataset = build(list, rows, max_items=7)
+    assert len(dataset.cache_files) > 3
+    assert dataset.to_list() == [{**dict.fromkeys("abc"), **row} for row in rows]
+
+
+def in_one_buffer(some, buffer=np.zeros((9, 1), int)):  # noqa: B008
+    buffer[: len(some), 0] = some
+    return {"v": buffer[: len(some)]}
+
+
+def as_frame(some):
+    import pandas
+
+    return pandas.DataFrame({"v": [[n] for n in some]}, index=some)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        in_one_buffer,
+        as_frame,
+        lambda some: ({"v": (n,)} for n in some),
+        lambda some: pa.table({"v": pa.array([[n] for n in some], pa.large_list(pa.int8()))}),
+    ],
+)
+def test_forms_of_a_result(build, function):
+    assert build(function).to_dict() == {"v": [[n] for n in range(5)]}
+
+
+def test_any_number_of_rows(build):
+    repeated = build(lambda some: [{"n": n} for n in some for _ in range(n % 3)])
+    assert repeated.to_dict() == {"n": [1, 2, 2, 4]}
+    assert len(build(lambda some: [], overwrite=True)) == 0
+    assert build(lambda some: {"n": []}, overwrite=True).column_names == ["n"]
+
+
+def test_tensors(build):
+    import torch
+
+    def embed(some):
+        grid = torch.tensor(some, dtype=torch.bfloat16)[:, None].repeat(1, 2).requires_grad_()
+        return {"whole": grid, "each": list(grid), "one": [row[0] for row in grid]}
+
+    assert build(embed)[3] == {"whole": [3.0, 3.0], "each": [3.0, 3.0], "one": 3.0}
+
+
+def test_images_stay_images(build):
+    from PIL import Image
+
+    dataset = build(lambda some: [{"i": Image.new("L", (2, 3), n), "n": [n]} for n in some])
+    assert np.asarray(dataset[4]["i"]).tolist() == [[4, 4]] * 3
+
+
+def test_packing_runs_across_records(build):
+    dataset = build(lambda some: [{"a": [n] * n, "b": [-n] * n} for n in some], pack=4)
+    assert dataset.to_dict() == {
+        "a": [[1, 2, 2, 3], [3, 3, 4, 4]],
+        "b": [[-1, -2, -2, -3], [-3, -3, -4, -4]],
+    }
+    with pytest.raises(memguard.InputError, match="pack joins lists"):
+        build(lambda some: {"n": some}, pack=4, overwrite=True)
+
+
+@pytest.mark.parametrize("result", [None, [1], {"a": "text"}, {"a": 1}, {"a": [1], "b": []}])
+def test_a_result_that_is_no_rows_is_refused(build, result):
+    with pytest.raises(memguard.InputError, match="item 0"):
+        build(lambda some: result)
