@@ -28,7 +28,8 @@ memguard.map_to_disk(list, [{"a": 1}], out="warm")
 report(imports=used())
 wide = lambda some: [{"v": np.full((100, 1000), n, "float32")} for n in some]
 rows = memguard.map_to_disk(wide, 600, out="wide").with_format("numpy")
-report(parts=[os.path.getsize(f["filename"]) for f in rows.cache_files], last=int(rows[599]["v"][9, 9]))
+report(parts=[os.path.getsize(f["filename"]) for f in rows.cache_files])
+report(last=int(rows[599]["v"][9, 9]))
 def late(some):
     return {"v": [[0.5] * (100_000 if n >= 2900 else 1) for n in some]}
 report(late=len(memguard.map_to_disk(late, 3000, out="late", budget="+70MB")))
