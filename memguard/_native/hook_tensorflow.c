@@ -10,10 +10,11 @@
     "6TensorESaIS5_EEPb"
 #define SITE_CAPACITY 2048
 
-/* An absl::Status without a message is one word: its code, shifted. It comes back in a register or
-   through a hidden first argument, by the build. If success reads otherwise, nothing is changed. */
-#define STATUS_OK ((uintptr_t)1)
-#define STATUS_RESOURCE_EXHAUSTED ((uintptr_t)8 << 2 | 1)
+/* An absl::Status without a message is one word: its code, shifted, and a low bit that tells it from
+   a pointer. Builds differ in that bit, so it is taken from a success. They differ too in whether the
+   word comes back in a register or through a hidden first argument. */
+#define STATUS_TAG_BIT ((uintptr_t)1)
+#define STATUS_RESOURCE_EXHAUSTED ((uintptr_t)8 << 2)
 
 static uintptr_t (*get_next)(void *, void *, void *, void *, void *);
 static Site sites[SITE_CAPACITY];
@@ -24,8 +25,8 @@ static uintptr_t failing_get_next(void *first, void *second, void *third, void *
                                   void *fifth) {
     uintptr_t result = get_next(first, second, third, fourth, fifth);
     uintptr_t *status = result == (uintptr_t)first ? first : &result;
-    if (*status == STATUS_OK && is_on && gate_is_stopping_this_thread())
-        *status = STATUS_RESOURCE_EXHAUSTED;
+    bool is_success = !(*status & ~STATUS_TAG_BIT);
+    if (is_success && is_on && gate_is_stopping_this_thread()) *status |= STATUS_RESOURCE_EXHAUSTED;
     return result;
 }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -32,6 +33,10 @@ ADAPTERS = {
 
 class LibraryChanged(Exception):
     """The library is not as the adapter expects. The adapter steps aside, with a warning."""
+
+
+def minor_version(library: Any) -> tuple[int, ...]:
+    return tuple(int(part) for part in re.findall(r"\d+", library.__version__)[:2])
 
 
 class Adapter:

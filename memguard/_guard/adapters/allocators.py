@@ -6,7 +6,7 @@ import functools
 import sys
 from typing import Any
 
-from memguard._guard.adapters import Adapter, LibraryChanged
+from memguard._guard.adapters import Adapter, LibraryChanged, minor_version
 from memguard._guard.core import core
 
 _NUMPY_VERSIONS = ((1, 22), (3, 0))  # from the first with handlers, up to the next ABI
@@ -38,7 +38,7 @@ class NumPy(_Hooked):
     hook_name = "numpy"
 
     def install(self, library: Any) -> None:
-        version = tuple(int(part) for part in library.__version__.split(".")[:2])
+        version = minor_version(library)
         if not _NUMPY_VERSIONS[0] <= version < _NUMPY_VERSIONS[1]:
             raise LibraryChanged(f"version {library.__version__}")
         package = "numpy._core" if version >= (2, 0) else "numpy.core"

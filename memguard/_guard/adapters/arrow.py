@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from memguard._guard.adapters import Adapter, LibraryChanged
+from memguard._guard.adapters import Adapter, LibraryChanged, minor_version
 from memguard._guard.core import core
 from memguard._guard.delivery import tasks
 from memguard._guard.delivery.main_thread import SIGNAL
@@ -13,13 +13,13 @@ from memguard._sizes import MIB
 
 # Some of Arrow's callers abort when a small block is refused: the CSV reader does at 1 MiB.
 _REFUSED_FROM_BYTES = 16 * MIB
-_FIRST_VERSION = 12
+_FIRST_VERSION = (12, 0)
 _PROBE_BYTES = 64 * 61
 
 
 class Arrow(Adapter):
     def install(self, library: Any) -> None:
-        if int(library.__version__.partition(".")[0]) < _FIRST_VERSION:
+        if minor_version(library) < _FIRST_VERSION:
             raise LibraryChanged(f"version {library.__version__}")
         if not core.hook("arrow", True):
             raise LibraryChanged("its memory pool is known only on x86-64 Linux")

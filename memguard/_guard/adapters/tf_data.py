@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from memguard._guard.adapters import Adapter, LibraryChanged
+from memguard._guard.adapters import Adapter, LibraryChanged, minor_version
 from memguard._guard.core import core
 from memguard._guard.scope import Scope
+
+_FIRST_VERSION = (2, 15)  # in some older ones a status is a pointer, which the hook would corrupt
 
 
 class TfData(Adapter):
     def install(self, library: Any) -> None:
+        if minor_version(library) < _FIRST_VERSION:
+            raise LibraryChanged(f"version {library.__version__}")
         if not core.knows_tensorflow():
             raise LibraryChanged("its iterators were not found")
 
