@@ -6,12 +6,14 @@ from pathlib import Path
 from setuptools import Extension, setup
 
 NATIVE = Path("memguard/_native")
+# With -fexceptions, a hook cleans up when a C++ library throws through it.
+FLAGS = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-fvisibility=hidden", "-fexceptions"]
 
 core = Extension(
     "memguard._core",
     sources=sorted(path.as_posix() for path in NATIVE.glob("*.c")),
     depends=sorted(path.as_posix() for path in NATIVE.glob("*.h")),
-    extra_compile_args=["-std=gnu11", "-O2", "-Wall", "-Wextra", "-fvisibility=hidden"],
+    extra_compile_args=FLAGS,
     libraries=["dl", "pthread"],
     optional=True,
 )

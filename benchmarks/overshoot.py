@@ -88,7 +88,9 @@ def isolated(corpus):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         corpus, header = corpora(folder)[0], ["Work", *METHODS]
-        works = workloads.RUNAWAYS | workloads.WORKERS | workloads.NEED_ISOLATION
+        works = (
+            workloads.RUNAWAYS | workloads.ENGINES | workloads.WORKERS | workloads.NEED_ISOLATION
+        )
         table("Peak over the budget, MiB", header, runaways(works, corpus))
         table("Work that fits", header, fitting(corpus))
         table("Isolated, by the supervisor's last reading", ["Work", "MiB"], isolated(corpus))

@@ -35,6 +35,7 @@ def sanitized_environment(folder):
         "-fPIC",
         "-g",
         "-O1",
+        "-fexceptions",
         "-fsanitize=address,undefined",
         "-fno-sanitize-recover=all",
     ]

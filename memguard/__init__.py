@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from memguard._errors import RecordFailed as RecordFailed
     from memguard._forecast.estimate import estimate as estimate
     from memguard._forecast.result import Forecast as Forecast
+    from memguard._guard.adapters.duck_db_spill import spill as spill
     from memguard._guard.guard import Guard as Guard
     from memguard._guard.guard import guard as guard
     from memguard._isolate.function import isolated as isolated
@@ -39,6 +40,7 @@ _HOMES = {
     "MemguardWarning": "_errors",
     "Guard": "_guard.guard",
     "guard": "_guard.guard",
+    "spill": "_guard.adapters.duck_db_spill",
     "isolated": "_isolate.function",
     "Attempt": "_resize.attempts",
     "Downsized": "_resize.attempts",

@@ -88,5 +88,15 @@ def set_arrow_floor(floor_bytes: int, /) -> None:
 def cancel_arrow(signal_number: int, /) -> bool:
     """End the main thread's call into Arrow, if Ctrl-C would. Arrow then raises this signal."""
 
+def cancel_duckdb(slot: Slot, is_wanted: bool, /) -> bool:
+    """Ask that the slot's query be cancelled, or no longer. True if one was since the last call."""
+
+def know_polars(path: str, state_address: int, one_call: int, /) -> bool: ...
+def park_at_polars(thread_ids: bytes, /) -> int:
+    """From now on these threads wait when they call polars. Returns how many do, or -1."""
+
+def cancel_polars(call_count: int, /) -> None:
+    """Fail the calls into polars that are under way, if there are just this many."""
+
 def summarize_chunk(chunk: bytes, longest: int, /) -> tuple[int, bool, bool, int, int, int]:
     """See _corpus/summary.py."""

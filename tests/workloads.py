@@ -196,9 +196,40 @@ def fill(item):
     ),
 }
 
+LAZY_JOIN = "f(5_000).lazy().join(f(50_000).lazy(), on='key')"
+# Engines that are cancelled, or priced first. Their threads run on for a moment.
+ENGINES = {
+    "polars_lazy_join": Work(POLARS, LAZY_JOIN + ".collect(engine='streaming')"),
+    "polars_lazy_group_by": Work(
+        "import polars as pl; f = pl.select(key=pl.int_range(15 * 10**6))",
+        "f.lazy().group_by('key').len().collect(engine='streaming')",
+        100,
+    ),
+    "duckdb_sort_json_into_parquet": Work(
+        """
+import duckdb, tempfile
+folder = tempfile.TemporaryDirectory(dir="/var/tmp")
+rows = "select range a, repeat(md5(range::text), 30) b from range(250000)"
+with duckdb.connect() as db: db.execute(f"copy ({rows}) to '{folder.name}/in.jsonl'")
+db = duckdb.connect()
+""",
+        "db.sql(f\"from '{folder.name}/in.jsonl' order by b\").write_parquet(folder.name + '/out')",
+        150,
+    ),
+    "duckdb_group_by": Work(
+        "import duckdb",
+        "counts = 'select count(*) n from range(20000000) group by range'\n"
+        "duckdb.execute(f'select max(n) from ({counts})').fetchall()",
+    ),
+    "faiss_add_in_a_loop": Work(
+        NUMPY + "; import faiss; vectors = np.ones((10_000, 384), 'f4')",
+        "index = faiss.IndexFlatIP(384)\nfor _ in range(50): index.add(vectors)",
+    ),
+}
+
 # One long native call that a plain guard ends only when it returns.
 NEED_ISOLATION = {
-    "polars_lazy_join": Work(POLARS, "f(5_000).lazy().join(f(50_000).lazy(), on='key').collect()"),
+    "polars_in_memory_join": Work(POLARS, LAZY_JOIN + ".collect(engine='in-memory')"),
     "arrow_group_by": Work(
         ARROW + "; table = pa.table({'key': np.arange(15 * 10**6)})",
         "table.group_by('key').aggregate([('key', 'count')])",

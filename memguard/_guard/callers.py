@@ -4,6 +4,7 @@ Each entry there is a library. Its `parts` give patterns for its compiled files 
 they survive in the `swept` versions, which have been through the crash sweep. Any other version
 keeps only the `promised` kinds, for which its documentation says that a failure becomes an error.
 `crashes_on_ctrl_c` names its Python functions under which no exception may be raised at all.
+A library with no parts is never refused. Its adapter cancels its work, in the swept versions only.
 
 What is left out has been seen to do harm. NumPy sets an error without the GIL when a small buffer
 fails. Cython frees an item twice when a list comprehension cannot grow. Arrow's joins and group-bys

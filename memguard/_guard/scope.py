@@ -67,6 +67,7 @@ class Stop:
     is_cancel_queued: bool = False
     workers_at_trip_bytes: dict[int, int] | None = None  # by group, once children were looked at
     ended_workers_bytes: int = 0
+    advice: str | None = None  # from an adapter that has cancelled its library's work
 
 
 class SoftLimit:

@@ -10,7 +10,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from memguard._host.symbols import loaded_file, private_address
+
 _JEMALLOC_PURGE_ALL_ARENAS = b"arena.4096.purge"
+_MALLCTL = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_char_p, *[ctypes.c_void_p] * 3, ctypes.c_size_t)
 
 
 def release_memory(collect: bool = True) -> None:
@@ -20,7 +23,29 @@ def release_memory(collect: bool = True) -> None:
     with suppress(AttributeError):  # not imported, or not yet whole
         pyarrow: Any = sys.modules.get("pyarrow")
         pyarrow.default_memory_pool().release_unused()
+    release_engines()
     allocator()[1]()
+
+
+def release_engines() -> None:
+    """polars and DuckDB each bring a jemalloc of their own, which may keep freed pages for good."""
+    if (path := polars_file()) and (address := private_address(path, b"_rjem_mallctl\0")):
+        _MALLCTL(address)(_JEMALLOC_PURGE_ALL_ARENAS, None, None, None, 0)
+    if path := loaded_file("_duckdb", "duckdb.duckdb"):
+        _duckdb_flush(path)()
+
+
+def polars_file() -> str | None:
+    """From 1.34, `polars._plr` stands for one of several compiled runtimes."""
+    return loaded_file("polars._plr", "polars.polars")
+
+
+@functools.cache
+def _duckdb_flush(path: str) -> Callable[[], object]:
+    try:
+        return ctypes.PyDLL(path)["_ZN6duckdb9Allocator8FlushAllEv"]
+    except (OSError, AttributeError):
+        return lambda: None
 
 
 @functools.cache

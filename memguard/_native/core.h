@@ -52,6 +52,8 @@ typedef struct Slot {
     int64_t own_at_threshold_bytes; /* this process's part of the use when that was crossed */
     int64_t alerted_at_bytes;       /* the use at an alert that its thread has not answered, or 0 */
     int64_t refused_bytes, used_at_refusal_bytes, refusal_count;
+    void *connection;                     /* DuckDB's, while its thread works on a query */
+    bool is_cancel_wanted, has_cancelled; /* of that query */
 } Slot;
 
 typedef struct {
@@ -175,3 +177,9 @@ bool tensorflow_is_known(void);
 int64_t arrow_last_request(void);
 void arrow_set_floor(int64_t floor_bytes);
 bool arrow_cancel(int signal_number);
+bool hook_duckdb(bool on);
+PyObject *cancel_duckdb(PyObject *module, PyObject *arguments);
+bool hook_polars(bool on);
+PyObject *know_polars(PyObject *module, PyObject *arguments);
+PyObject *park_at_polars(PyObject *module, PyObject *arguments);
+PyObject *cancel_polars(PyObject *module, PyObject *arguments);

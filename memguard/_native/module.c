@@ -98,6 +98,8 @@ static PyObject *hook(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if (!strcmp(name, "torch")) return PyBool_FromLong(hook_torch(on));
     if (!strcmp(name, "pandas")) return PyBool_FromLong(hook_pandas_parser(on));
     if (!strcmp(name, "arrow")) return PyBool_FromLong(hook_arrow(on));
+    if (!strcmp(name, "duckdb")) return PyBool_FromLong(hook_duckdb(on));
+    if (!strcmp(name, "polars")) return PyBool_FromLong(hook_polars(on));
     if (!strcmp(name, "tensorflow"))
         return PyBool_FromLong((!on || tensorflow_is_known()) && hook_tensorflow(on));
     return PyErr_Format(PyExc_ValueError, "no hook is named %s", name);
@@ -147,6 +149,10 @@ static PyMethodDef functions[] = {
     {"last_arrow_request", last_arrow_request, METH_NOARGS, NULL},
     {"set_arrow_floor", set_arrow_floor, METH_O, NULL},
     {"cancel_arrow", cancel_arrow, METH_VARARGS, NULL},
+    {"cancel_duckdb", cancel_duckdb, METH_VARARGS, NULL},
+    {"know_polars", know_polars, METH_VARARGS, NULL},
+    {"park_at_polars", park_at_polars, METH_VARARGS, NULL},
+    {"cancel_polars", cancel_polars, METH_VARARGS, NULL},
     {"summarize_chunk", summarize_chunk, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

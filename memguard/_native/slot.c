@@ -63,6 +63,7 @@ static PyObject *slot_answer(Slot *slot, PyObject *has_raised) {
     if (has_raised == Py_True) {
         slot->was_told_stuck = true;
         slot->refusal_count = 0;
+        slot->is_cancel_wanted = false;
     }
     ledger_unlock();
     Py_RETURN_NONE;

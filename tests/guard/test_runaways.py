@@ -1,6 +1,6 @@
 import pytest
 from support import MIB, run_python
-from workloads import FITTING, RUNAWAYS, WORKERS, Work
+from workloads import ENGINES, FITTING, RUNAWAYS, WORKERS, Work
 
 STOP = """
 import psutil, time
@@ -36,6 +36,14 @@ def test_a_runaway_stops_at_the_budget_and_gives_its_memory_back(name, stdlib_co
     if "imported_inside" not in name:
         assert outcome.facts["kept"] <= 30 * MIB
     assert outcome.facts["left"] == []
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("name", ENGINES)
+def test_an_engine_stops_near_the_budget_and_gives_its_memory_back(name, stdlib_corpus):
+    outcome, over_bytes = stop(ENGINES[name], stdlib_corpus)
+    assert over_bytes <= 48 * MIB
+    assert outcome.facts["kept"] <= 30 * MIB
 
 
 @pytest.mark.parametrize("name", WORKERS)

@@ -71,7 +71,7 @@ _READERS = {
     "pyarrow.ChunkedArray": lambda chunks: chunks.combine_chunks(),
     "pyarrow.Table": lambda table: (table.column_names, table.columns),
     "polars.DataFrame": lambda frame: frame.get_columns(),
-    "polars.Series": lambda series: (series.name, series.to_numpy()),
+    "polars.Series": lambda series: (series.name, str(series.dtype), series.hash().to_numpy()),
     "datasets.Dataset": lambda dataset: dataset.with_format("arrow")[:],
     "scipy.spmatrix": _sparse,
     "scipy.sparray": _sparse,

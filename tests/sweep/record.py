@@ -15,10 +15,10 @@ def record(library, version, results, path=CALLERS):
         return f"The gate does not refuse {library}, so there is no version to record."
     if any(result.is_failure for result in results):
         raise ValueError("the sweep was not clean")
-    for mode in ("budgets", "nth"):
+    entry, text = listing["callers"][library], ".".join(map(str, version))
+    for mode in ["budgets"] if entry.get("parts") == [] else ["budgets", "nth"]:
         if not any(result.stop_count for result in results if result.mode == mode):
             raise ValueError(f"nothing was stopped in mode {mode!r}")
-    entry, text = listing["callers"][library], ".".join(map(str, version))
     entry["swept"] = sorted({*entry["swept"], text}, key=lambda v: [*map(int, v.split("."))])
     path.write_text(json.dumps(listing, indent=2) + "\n", "utf-8")
     return f"{library} {text} is recorded as swept in {path}."

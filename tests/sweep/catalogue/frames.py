@@ -7,10 +7,8 @@ from sweep.operation import Operation
 
 pandas = partial(Operation, "pandas numpy")
 pandas_with_arrow = partial(Operation, "pandas numpy pyarrow")  # which holds text, from pandas 3
-# Its allocator keeps freed pages, so that after a first run no budget would be reached.
-polars = partial(
-    Operation, "polars", env={"_RJEM_MALLOC_CONF": "dirty_decay_ms:0,muzzy_decay_ms:0"}
-)
+polars = partial(Operation, "polars")
+streaming = partial(polars, least={"polars": (1, 25)})
 
 PANDAS = INTEGERS + "import pandas as pd; f = pd.DataFrame({'k': a % 50_000, 'v': a})\n"
 TEXTS = PANDAS + "t = pd.DataFrame({'k': a[:60_000], 's': [f'w{n} ' * 25 for n in a[:60_000]]})\n"
@@ -52,6 +50,23 @@ OPERATIONS = {
         "f.join(f, on='k').sort('v', 'v_right')",
     ),
     "polars_group_by": polars(POLARS, "f.lazy().group_by('v').sum().sort('v').collect()"),
+    "polars_lazy_join": streaming(
+        POLARS + "q = f.lazy().join(f[:60_000].lazy(), on='k').sort('v', 'v_right')",
+        "q.collect(engine='streaming')",
+    ),
+    "polars_lazy_in_memory": streaming(
+        POLARS + "q = f.lazy().unique('v').with_columns(s=pl.col('v').cast(str) + 'x' * 20)",
+        "pl.collect_all([q.sort('v'), q.select(pl.len())], engine='in-memory')",
+    ),
+    "polars_lazy_files": streaming(
+        POLARS + "f.write_csv('f.csv'); q = pl.scan_csv('f.csv').group_by('v').agg(pl.sum('k'))",
+        "q.sink_parquet('out', engine='streaming'); pl.scan_parquet('out').sort('v').collect()",
+    ),
+    "polars_lazy_callback": streaming(
+        POLARS + "text = pl.col('v').map_batches(lambda s: s.cast(str), str, is_elementwise=True)",
+        "f.lazy().select(text.cast(pl.Categorical).cast(str) + 'x' * 20)"
+        ".collect(engine='streaming')",
+    ),
     "polars_from_list": polars(
         "import polars as pl; texts = [f'word {n} ' * 20 for n in range(100_000)]",
         "pl.Series(texts).to_list()",

@@ -28,6 +28,12 @@ import duckdb
 db = duckdb.connect()
 db.execute("create table t as select range k, repeat(range || ' ', 20) v from range(80000)")
 """
+# Large enough for several threads to read it, each waiting for the part before its own.
+DUCKDB_FILE = """
+import duckdb
+db = duckdb.connect(config={'threads': 4})
+db.execute("copy (select range a, repeat(md5(range::text), 30) b from range(110000)) to '%s'")
+"""
 DUCKDB_ROWS = "db.execute('select * from t order by k').fetchall()"
 
 OPERATIONS = {
@@ -107,6 +113,26 @@ OPERATIONS = {
         DUCKDB,
         "db.sql('select v || k w, list(k) from t group by w order by w').fetchall()",
         earlier=DUCKDB_ROWS,
+    ),
+    "duckdb_large_json": duckdb(
+        DUCKDB_FILE % "in.jsonl", "db.sql(\"select max(b), count(a) from 'in.jsonl'\").fetchall()"
+    ),
+    "duckdb_large_csv": duckdb(
+        DUCKDB_FILE % "in.csv", "db.sql(\"select max(b), count(a) from 'in.csv'\").fetchall()"
+    ),
+    "duckdb_join": duckdb(
+        DUCKDB,
+        "db.sql('select count(distinct a.v || b.k) from t a join t b on a.k // 3 = b.k // 3').df()",
+        earlier=DUCKDB_ROWS,
+    ),
+    "duckdb_insert": duckdb(
+        DUCKDB + "db = duckdb.connect('file.db'); db.execute('create table u (k int, v text)')",
+        """
+        db.execute('delete from u')
+        db.execute("insert into u select range, repeat(range || ' ', 30) from range(130000)")
+        db.execute('select count(*), max(v) from u').fetchall()
+        """,
+        earlier="db.execute('select count(*) % 130000 from u').fetchall()",
     ),
     "duckdb_json_to_parquet": duckdb(
         "import duckdb, pathlib\n" + JSON_LINES + "pathlib.Path('in.jsonl').write_bytes(jsonl)",

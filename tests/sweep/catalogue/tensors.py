@@ -64,6 +64,17 @@ OPERATIONS = {
         index.search(v[:9], 5)[0], faiss.serialize_index(index)
         """,
     ),
+    "faiss_with_ids": Operation(
+        "faiss numpy",
+        VECTORS + "import faiss; index = None",
+        """
+        global index
+        index = faiss.index_factory(128, 'IDMap,Flat')
+        for ids in np.array_split(np.arange(len(v)), 9): index.add_with_ids(v[ids], ids)
+        index.search(v[:9], 5)
+        """,
+        earlier="v, not index or index.ntotal == index.id_map.size() == index.index.ntotal",
+    ),
     "faiss_inverted": Operation(
         "faiss numpy",
         VECTORS + "import faiss",

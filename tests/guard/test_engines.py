@@ -1,0 +1,154 @@
+"""What a cancelled query or a refused `add` leaves behind. test_runaways.py has the overshoot."""
+
+import pytest
+from support import MIB, run_python
+from workloads import ENGINES, GROW
+
+import memguard
+
+pytestmark = pytest.mark.native
+
+# Each engine defines `small()`, which must go on working, and `large()`, which must be stopped.
+SURROUNDINGS = """
+expected, results, is_done = small(), [], threading.Event()
+def on_a_thread(work):
+    thread = threading.Thread(target=work); thread.start(); thread.join()
+def stopped_with_its_clean_up_whole():
+    with stops(), guard("+60MB") as g:
+        try: large()
+        finally: results.append(small())
+    assert g.peak < g.budget + 100 * MIB and results.pop() == expected
+    report(turns=next(turns))
+def bystander():
+    try:
+        while not is_done.wait(0.003): results.append(small(own=True))
+    except BaseException as error:
+        results.append(repr(error))
+def holds_the_guard():
+    with guard("+60MB"): yield
+
+turns = iter(range(1, 99))
+signal.signal(signal.SIGINT, signal.default_int_handler)  # as a notebook does before each cell
+stopped_with_its_clean_up_whole()
+on_a_thread(stopped_with_its_clean_up_whole)
+
+skipped = 0
+with stops(), guard("+60MB"):
+    for _ in range(9):
+        try: large()
+        except Exception: skipped += 1
+assert skipped <= 1
+
+next(holder := holds_the_guard())
+with stops():  # and not by KeyboardInterrupt, which would end a run of pytest
+    try: large()
+    except BudgetExceeded: raise
+    except Exception: pass  # the engine's own error, which the trip follows
+    time.sleep(30)
+with contextlib.suppress(BudgetExceeded): holder.close()
+
+(other := threading.Thread(target=bystander, daemon=True)).start()
+for _ in range(4):
+    with stops(), guard("+60MB") as g: large()
+    assert g.peak < g.budget + 100 * MIB, g
+is_done.set(); other.join()
+assert results and all(each == expected for each in results), results[-1]
+
+with guard("+900MB"):
+    threading.Timer(0.01, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
+    try:
+        while True: small()
+    except (KeyboardInterrupt, RuntimeError) as error:  # DuckDB has its own error for Ctrl-C
+        report(ctrl_c=not isinstance(error, BudgetExceeded))
+"""
+
+DEFINITIONS = {
+    "duckdb": """
+import duckdb
+db = duckdb.connect()
+mine = db.cursor()
+def small(own=False):
+    return (mine if own else db).sql("from range(99999) select sum(range)").fetchall()
+relation = db.sql("select count(*) from (select range, count(*) from range(20000000) group by 1)")
+def large(): relation.fetchall()
+""",
+    "polars": ENGINES["polars_lazy_join"].setup
+    + """
+def small(own=False):  # a bystander's query would wait its turn behind the block's
+    return pl.Series(range(999)).sum() if own else f(999).lazy().sum().collect()["row"][0]
+def large(): f(5_000).lazy().join(f(50_000).lazy(), on="key").collect(engine="streaming")
+""",
+}
+
+
+@pytest.mark.parametrize("engine", DEFINITIONS)
+def test_only_the_blocks_own_query_is_cancelled(engine):
+    outcome = run_python(GROW + DEFINITIONS[engine] + SURROUNDINGS, timeout_s=120)
+    assert outcome.facts == {"stopped": True, "turns": 2, "ctrl_c": True}
+
+
+def test_duckdb_spills_and_fits_when_asked(tmp_path):
+    script = """
+        import duckdb
+        db = duckdb.connect(config={"threads": 2})
+        db.execute("set memory_limit = '3GB'")
+        limit = lambda: db.cursor().sql("select current_setting('memory_limit')").fetchall()
+        sort = "select range, repeat(range::text, 60) s from range(900000) order by hash(range)"
+        count = f"select count(*), count(s) from (select * from ({sort}) offset 1)"
+        before = limit()
+        try:
+            with memguard.guard("+200MB"): db.execute(count).fetchall()
+        except memguard.BudgetExceeded as error:
+            report(text=str(error))
+        db.execute("from range(9)")
+        with memguard.guard("+200MB") as g, memguard.spill(db):
+            assert db.fetchone() == (0,), "an open result was lost"
+            report(rows=db.execute(count).fetchall(), budget=g.budget)
+        assert limit() == before
+        db.execute("set memory_limit = '64MiB'")
+        with memguard.spill(db): assert limit() == [("64.0 MiB",)], "a lower limit was raised"
+        with memguard.guard("+60MB"), memguard.spill(closed := duckdb.connect()): closed.close()
+
+        duckdb.__version__ = "9.9.0"
+        try:
+            with memguard.guard("+20MB"): db.execute(count).fetchall()
+        except memguard.BudgetExceeded as error:
+            report(unswept_cause=type(error.__cause__).__name__)
+    """
+    facts = run_python(script, cwd=tmp_path).facts
+    assert "budget" in facts["text"]
+    assert facts["rows"] == [[899_999, 899_999]]
+    assert facts["unswept_cause"] != "InterruptException"
+
+
+def test_spill_refuses_what_is_no_connection():
+    with pytest.raises(TypeError, match="DuckDB connection, not str"), memguard.spill("my.db"):
+        pass
+
+
+def test_faiss_is_refused_only_what_it_would_take():
+    script = """
+        import faiss, numpy as np
+        from memguard._guard.adapters import faiss_index
+        from memguard._host.release import release_memory
+        def kib(name): return int(open("/proc/self/status").read().split(name)[1].split()[0])
+        faiss_index.room_bytes, faiss_index.require = lambda wanted: 0, (prices := []).append
+        faiss.omp_set_num_threads(1)
+        vectors, pairs = np.random.default_rng(0).random((1500, 1024), "f4"), []
+        for kind in ["Flat", "IDMap2,Flat", "L2norm,SQfp16", "IVF2,Flat", "SQ8,RFlat", "BFlat"]:
+            is_binary = kind == "BFlat"
+            index = faiss.IndexBinaryFlat(32768) if is_binary else faiss.index_factory(1024, kind)
+            index.train(x := vectors.view("u1") if is_binary else vectors)
+            for turn in range(7):
+                if turn == 5: index.reset()
+                release_memory(); open("/proc/self/clear_refs", "w").write("5")
+                prices[:], before_kib = [0], kib("VmRSS:")
+                with memguard.guard():
+                    index.add_with_ids(x, np.arange(1500)) if "IDMap" in kind else index.add(x)
+                pairs.append((kind, prices[-1], 1024 * (kib("VmHWM:") - before_kib)))
+        report(pairs=pairs)
+    """
+    pairs = run_python(script).facts["pairs"]
+    assert [pair for pair in pairs if pair[1] > pair[2] + 2 * MIB] == []
+    assert {kind for kind, price, _ in pairs if price} == {kind for kind, *_ in pairs}
+    assert [pair for pair in pairs if pair[0] == "Flat" and pair[2] > pair[1] + 5 * MIB] == []
