@@ -50,6 +50,7 @@ bench: .venv/ready
 	.venv/bin/python benchmarks/guard_cost.py $(CORPORA)
 	.venv/bin/python benchmarks/overshoot.py $(CORPORA)
 	.venv/bin/python benchmarks/throughput.py $(CORPORA)
+	.venv/bin/python benchmarks/map_to_disk.py $(CORPORA)
 	.venv/bin/python benchmarks/forecast_accuracy.py $(CORPORA)
 	.venv/bin/python benchmarks/forecast_startup.py
 	.venv/bin/python benchmarks/forecast_unedited.py
