@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from memguard._resize.batches import map_batches as map_batches
     from memguard._resize.plan import AttemptRecord as AttemptRecord
     from memguard._store.map import map_to_disk as map_to_disk
-    from memguard._store.part import Skipped as Skipped
+    from memguard._store.skipped import Skipped as Skipped
     from memguard._store.tokenizing.tokenize import tokenize_file as tokenize_file
 
 # Each public name is loaded on first use, from the module given here.
@@ -53,7 +53,7 @@ _HOMES = {
     "scan": "_corpus.layout",
     "map_to_disk": "_store.map",
     "RecordFailed": "_errors",
-    "Skipped": "_store.part",
+    "Skipped": "_store.skipped",
     "tokenize_file": "_store.tokenizing.tokenize",
     "Forecast": "_forecast.result",
     "estimate": "_forecast.estimate",

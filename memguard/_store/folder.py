@@ -22,8 +22,9 @@ from typing import Any, NamedTuple
 
 from memguard._errors import InputError
 from memguard._store.lock import LOCK_NAME, locked
-from memguard._store.part import Part, Skipped
+from memguard._store.part import Part
 from memguard._store.shape import Shape
+from memguard._store.skipped import Skipped
 
 FORMAT_VERSION = 2
 CLUTTER = {".DS_Store", ".ipynb_checkpoints", "lost+found", LOCK_NAME}

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import bisect
 import errno
-import itertools
 import logging
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from memguard._corpus.feed import Cursor, Feed, Span, load
+from memguard._corpus.feed import Cursor, Feed, load
 from memguard._errors import BudgetExceeded
 from memguard._guard.guard import Guard
 from memguard._guard.room import pending_trip
@@ -20,18 +18,29 @@ from memguard._host.release import release_memory
 from memguard._host.tree import tree_use_bytes
 from memguard._resize.retry import give_back, is_retryable
 from memguard._sizes import MIB
+from memguard._store.batches import Batch, batches_of
 from memguard._store.blame import reason_of
 from memguard._store.pace import Cost, Pace
-from memguard._store.part import PartWriter, Skipped
+from memguard._store.part import PartWriter
 from memguard._store.results import WrongResult, rows_in
 from memguard._store.shape import TypeConflict
+from memguard._store.skipped import Skipped
 from memguard._store.task import Culprit, Job, Outcome, Task
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_RECORD_BYTES = 64  # what a record costs beside its content
+_STEP_S, _STEP_INPUT_BYTES = 0.4, 4 * MIB
+_STEP_OUTPUT_BYTES = 12 * MIB  # a batch that gives more is too large to be repeated as it is
 _TRIM_FROM_BYTES = MIB
 
 _log = logging.getLogger("memguard")
+
+
+class _Mark(NamedTuple):
+    """How far a task has come. It is replaced whole, so no interruption leaves it half true."""
+
+    at: int
+    state: Any  # the writer's
+    skipped: tuple[Skipped, ...]
 
 
 class _Suspect(NamedTuple):
@@ -57,6 +66,7 @@ class Mapper:
         self._job, self._pace = job, Pace(job.max_items)
         self._feed: Feed | None = None
         self._floor_bytes = 0  # the use between batches, without what allocators keep
+        self._step_batches = 1
         self._sound_records = float(job.max_items)  # stays low while many records fail
 
     def run(
@@ -65,18 +75,16 @@ class Mapper:
         """`on_progress` gets the number of this task's records that are done."""
         if feed is not self._feed:
             self._feed, self._cursor = feed, Cursor(feed)
-        self._task, self._budget, self._at = task, budget, task.start
+        self._task, self._budget = task, budget
         self._suspect: _Suspect | None = None
-        self._skipped: list[Skipped] = []
         self._need_bytes, started_at = 0, time.monotonic()
         outcome = Outcome()
         with PartWriter(self._job.folder, task.shape) as writer:
-            done = writer.state, self._at, 0
+            self._done = _Mark(task.start, writer.state, ())
             try:
-                while self._at < task.stop:
+                while self._done.at < task.stop:
                     self._step(writer)
-                    done = writer.state, self._at, len(self._skipped)
-                    on_progress(self._at - task.start)
+                    on_progress(self._done.at - task.start)
                     is_late = time.monotonic() - started_at > task.seconds
                     if (is_late or writer.size_bytes >= task.most_bytes) and not self._suspect:
                         break
@@ -88,66 +96,81 @@ class Mapper:
                 if error is writer.failure:
                     raise
                 outcome = Outcome(error=error)
-            writer.state, stop, skipped_count = done
+            stop, writer.state, skipped = self._done
             if stop > task.start:
-                part = writer.finish(task.start, stop)
-                skipped = tuple(self._skipped[:skipped_count])
-                outcome = outcome._replace(part=replace(part, skipped=skipped))
+                part = replace(writer.finish(task.start, stop), skipped=skipped)
+                outcome = outcome._replace(part=part)
         return outcome._replace(seconds=time.monotonic() - started_at, need_bytes=self._need_bytes)
 
     def _step(self, writer: PartWriter) -> None:
-        spans, count, input_bytes = self._next_batch()
-        before, before_bytes = writer.state, writer.size_bytes
-        guard, is_entered = Guard(self._budget), False
+        """Some batches under one guard, since entering it takes longer than a quick batch does."""
+        batches, marks, begun_count = self._next_batches(), [self._done], 1
+        guard, is_entered, costliest = Guard(self._budget), False, (0, 0.0)
         try:
             with guard:
                 is_entered = True
-                self._call(spans, writer)
-        except Exception as error:
-            writer.state = before
+                for batch in batches:
+                    begun_count = len(marks)
+                    before_bytes, started_at = writer.size_bytes, time.monotonic()
+                    self._call(batch, writer)
+                    at = marks[-1].at + batch.record_count
+                    marks.append(marks[0]._replace(at=at, state=writer.state))
+                    cost = writer.size_bytes - before_bytes, time.monotonic() - started_at
+                    costliest = max(cost[0], costliest[0]), max(cost[1], costliest[1])
+                    is_full = writer.size_bytes >= self._task.most_bytes
+                    if is_full or cost[0] > _STEP_OUTPUT_BYTES or cost[1] > _STEP_S:
+                        break
+        except BaseException as error:
+            # A stop that comes between batches, or as the guard ends, is the last batch's.
+            number = begun_count - 1
+            self._done, self._step_batches = marks[number], 1
+            writer.state = self._done.state
             is_disk = error is writer.failure or getattr(error, "errno", None) in DISK_FULL
             if not is_entered and self._task.crowd > 1 and isinstance(error, BudgetExceeded):
                 raise _Crowded from None
-            if not is_entered or is_disk or pending_trip():
+            if not isinstance(error, Exception) or not is_entered or is_disk or pending_trip():
                 raise
-            return self._failed(error, count, input_bytes)
-        self._at += count
-        self._need_bytes = max(self._need_bytes, guard.peak)
-        self._learn(guard, count, input_bytes, writer.size_bytes - before_bytes)
+            return self._failed(error, batches[number])
+        self._done, self._need_bytes = marks[-1], max(self._need_bytes, guard.peak)
+        size_before = self._most_records()
+        self._learn(guard, batches[0], *costliest)
         if not self._suspect:
             self._sound_records = min(2 * self._sound_records, self._job.max_items)
-        elif self._at >= self._suspect.stop:
+        elif self._done.at >= self._suspect.stop:
             self._acquit(self._suspect)
+        is_steady = 0.8 < self._most_records() / size_before < 1.25 and not self._suspect
+        fitting = _STEP_S * (len(marks) - 1) / max(guard.seconds, 1e-6)
+        self._step_batches = max(int(min(4 * self._step_batches, fitting)), 1) if is_steady else 1
 
-    def _call(self, spans: list[Span], writer: PartWriter) -> None:
-        if records := load(spans):
+    def _call(self, batch: Batch, writer: PartWriter) -> None:
+        if records := load(batch.spans):
             for rows in rows_in(self._job.function(records)):
                 writer.add(rows)
 
-    def _next_batch(self) -> tuple[list[Span], int, int]:
-        most_records = min(self._pace.most_records, self._sound_records)
-        if self._suspect:
-            most_records = min(self._pace.most_records, (self._suspect.stop - self._at) // 2)
-        stop = min(self._at + max(int(most_records), 1), self._task.stop)
-        spans: list[Span] = []
-        count = input_bytes = 0
-        for span in self._cursor.spans(self._at, stop):
-            sizes = span.chunk.sizes[span.start : span.stop]
-            ends = list(itertools.accumulate(map(_RECORD_BYTES.__add__, sizes)))
-            taken = max(bisect.bisect(ends, self._pace.most_bytes - input_bytes), not spans)
-            if taken:
-                spans.append(span._replace(stop=span.start + taken))
-                count, input_bytes = count + taken, input_bytes + ends[taken - 1]
-            if taken < len(ends):
-                break
-        return spans, count, input_bytes
+    def _most_records(self) -> int:
+        most = (self._suspect.stop - self._done.at) // 2 if self._suspect else self._sound_records
+        return max(int(min(self._pace.most_records, most)), 1)
 
-    def _learn(self, guard: Guard, count: int, input_bytes: int, output_bytes: int) -> None:
+    def _next_batches(self) -> list[Batch]:
+        """They are read before the guard is entered, so that no stop lands in a reader."""
+        most_records, start = self._most_records(), self._done.at
+        stop = min(start + most_records * self._step_batches, self._task.stop)
+        batches, held_bytes = [], 0
+        for batch in batches_of(
+            self._cursor.spans(start, stop), most_records, self._pace.most_bytes
+        ):
+            batches.append(batch)
+            held_bytes += batch.input_bytes
+            if len(batches) == self._step_batches or held_bytes > _STEP_INPUT_BYTES:
+                break
+        return batches
+
+    def _learn(self, guard: Guard, batch: Batch, output_bytes: int, seconds: float) -> None:
         """A batch may reuse what the last one freed, so its cost is counted from a floor."""
         self._floor_bytes = min(self._floor_bytes or guard.baseline, guard.baseline)
         peak_bytes, room_bytes = guard.peak, guard.budget - self._floor_bytes
-        memory_bytes = peak_bytes - self._floor_bytes
-        cost = Cost(count, input_bytes, memory_bytes, output_bytes, guard.seconds, room_bytes)
+        memory_bytes, size = peak_bytes - self._floor_bytes, (batch.record_count, batch.input_bytes)
+        cost = Cost(*size, memory_bytes, output_bytes, seconds, room_bytes)
         if self._pace.is_costly(cost) and memory_bytes > _TRIM_FROM_BYTES:
             # What stays is no cost of the batch: a model that was loaded, or a cache.
             release_memory(collect=False)
@@ -158,21 +181,23 @@ class Mapper:
             )
         self._pace.fitted(cost)
 
-    def _failed(self, error: Exception, count: int, input_bytes: int) -> None:
+    def _failed(self, error: Exception, batch: Batch) -> None:
+        at, count = self._done.at, batch.record_count
         if is_short := is_retryable(error):
             give_back(error)
         if count > 1 and is_short:
             _log.debug("memguard: %d records did not fit; trying fewer.", count)
-            return self._pace.did_not_fit(count, input_bytes)
+            return self._pace.did_not_fit(count, batch.input_bytes)
         if count > 1:
-            self._suspect = _Suspect(self._at, self._at + count, error)
+            self._suspect = _Suspect(at, at + count, error)
             return None
         if is_short and self._task.crowd > 1:
             raise _Crowded from None
         if not self._job.is_skipping or isinstance(error, WrongResult):
-            raise _Blamed(error, Culprit(self._at, 1, is_short))
-        self._skipped.append(Skipped(self._at, "", reason_of(error)))
-        self._at, self._suspect, self._sound_records = self._at + 1, None, 4
+            raise _Blamed(error, Culprit(at, 1, is_short))
+        skipped = (*self._done.skipped, Skipped(at, "", reason_of(error)))
+        self._done = self._done._replace(at=at + 1, skipped=skipped)
+        self._suspect, self._sound_records = None, 4
         return None
 
     def _acquit(self, suspect: _Suspect) -> None:

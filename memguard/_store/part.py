@@ -13,21 +13,11 @@ import pyarrow as pa
 from memguard._sizes import MIB
 from memguard._store.results import Rows
 from memguard._store.shape import Shape, cast
+from memguard._store.skipped import Skipped
 
 # An open dataset holds a few KiB for each record batch, so small results are written together.
 _BATCH_BYTES = 4 * MIB
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
-
-
-class Skipped(NamedTuple):
-    """A record that was left out. `item_index` counts the input's records from 0."""
-
-    item_index: int
-    place: str
-    reason: str
-
-
-Skipped.__module__ = "memguard"
 
 
 @dataclass(frozen=True)

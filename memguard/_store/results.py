@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import collections
+import datetime
 import io
 import itertools
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from array import array as array_of
+from collections.abc import Iterable, Iterator, Mapping, Set, ValuesView
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -19,9 +22,11 @@ from memguard._store.shape import TypeConflict, cast, lists_of, plain_type
 _YIELDED_ROWS = 64  # of a generator, converted together
 # As `datasets` stores them. A column whose values do not fit keeps 64 bits.
 _NARROW_COLUMNS = {
-    "input_ids": pa.int32(),
-    **dict.fromkeys(("attention_mask", "token_type_ids", "special_tokens_mask"), pa.int8()),
+    "input_ids": "int32",
+    **dict.fromkeys(("attention_mask", "token_type_ids", "special_tokens_mask"), "int8"),
 }
+_PLAIN_TYPES = {bool, int, float, str, bytes, list, tuple, dict}
+_FAMILIES = (bool, (int, float), str, bytes, datetime.datetime)  # what may share a column
 _REFUSALS = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, TypeError)
 _EXPECTED = "Return a list of dicts, or a dict of columns"
 
@@ -94,7 +99,7 @@ def _of_columns(columns: Mapping[Any, Any]) -> Rows:
                 if _is_image(_first(values)):
                     values = [*map(_encoded_image, values)]
                     image_columns.add(name)
-                array = _narrowed(_of_values(values), name)
+                array = _of_values(values, _NARROW_COLUMNS.get(name, "int64"))
             arrays[name] = cast(array, plain_type(array.type, name))
         except (*_REFUSALS, OverflowError, UnicodeError) as error:
             raise TypeConflict(f"{name!r} cannot be stored: {str(error)[:300]}") from None
@@ -107,43 +112,72 @@ def _of_columns(columns: Mapping[Any, Any]) -> Rows:
     return Rows(rows, frozenset(image_columns))
 
 
-def _of_values(values: list[Any]) -> Any:
-    """Arrow converts plain values at once. What it refuses is taken apart, level by level."""
-    if not _is_array(_first(values)):
-        with suppress(*_REFUSALS, OverflowError):
-            return _whole(pa.array(values))
-    values = [_plain(each) for each in values]
-    present = [each for each in values if each is not None]
-    has_gaps = len(present) < len(values)
-    mask = pa.array([each is None for each in values]) if has_gaps else None
-    if all(isinstance(each, (list, tuple, np.ndarray)) for each in present):
-        lengths = [0 if each is None else len(each) for each in values]
-        if len({getattr(each, "dtype", None) for each in present} | {None}) == 2 and all(
-            isinstance(each, np.ndarray) and each.shape[1:] == present[0].shape[1:]
-            for each in present
-        ):
-            return lists_of(_of_array(np.concatenate(present), is_ours=True), lengths, mask)
-        members = (each.tolist() if _is_mixed(each, present) else each for each in present)
-        return lists_of(_of_values([*itertools.chain.from_iterable(members)]), lengths, mask)
-    if all(isinstance(each, Mapping) for each in present):
-        names = list(dict.fromkeys(itertools.chain.from_iterable(present)))
-        if not all(isinstance(name, str) for name in names):
-            raise TypeError(f"the keys of a dict must be text, unlike {names[0]!r}")
+def _of_values(values: list[Any], int_type: str = "int64") -> Any:
+    """Level by level. Given a mix of types, Arrow may take one for all, and 0.5 for 0."""
+    if type(_first(values)) is str:
+        with suppress(*_REFUSALS):
+            if (texts := _whole(pa.array(values))).type == pa.string():
+                return texts
+    kinds = set(map(type, values)) - {type(None)}
+    if not all(kind in _PLAIN_TYPES or issubclass(kind, np.generic) for kind in kinds):
+        values = [*map(_plain, values)]
+        kinds = set(map(type, values)) - {type(None)}
+    if kinds and all(issubclass(kind, (list, tuple, np.ndarray)) for kind in kinds):
+        return _of_lists(values, int_type)
+    if kinds and all(issubclass(kind, Mapping) for kind in kinds):
+        names = list(dict.fromkeys(itertools.chain.from_iterable(filter(None, values))))
+        if odd := [name for name in names if not isinstance(name, str)]:
+            raise TypeError(f"the keys of a dict must be text, unlike {odd[0]!r}")
+        if not names:
+            return pa.array([None if each is None else {} for each in values], pa.struct([]))
         columns = [_of_values([(each or {}).get(name) for each in values]) for name in names]
-        return pa.StructArray.from_arrays(columns, names, mask=mask)
-    if len(set(map(type, present))) > 1:  # NumPy's scalars mix only as Python's
+        return pa.StructArray.from_arrays(columns, names, mask=_gaps(values))
+    return _of_scalars(values, kinds)
+
+
+def _of_lists(values: list[Any], int_type: str) -> Any:
+    mask = _gaps(values)
+    present = values if mask is None else [each for each in values if each is not None]
+    lengths = [*map(len, values)] if mask is None else [len(() if v is None else v) for v in values]
+    if _can_be_joined(present):
+        return lists_of(_of_array(np.concatenate(present), is_ours=True), lengths, mask)
+    has_ints = type(next((each[0] for each in present if len(each)), None)) is int
+    for code in "Iq" if has_ints else "":  # far quicker than Arrow, and the first the quickest
+        flat = array_of(code)
+        with suppress(TypeError, OverflowError):
+            collections.deque(map(flat.fromlist, present), maxlen=0)
+            numbers = np.frombuffer(flat, code)
+            narrow = numbers.astype(int_type)
+            exact = narrow if np.array_equal(narrow, numbers) else numbers.astype("int64")
+            return lists_of(pa.array(exact), lengths, mask)
+    members: list[Any] = []
+    collections.deque(map(members.extend, present), maxlen=0)
+    return lists_of(_of_values(members), lengths, mask)
+
+
+def _of_scalars(values: list[Any], kinds: set[type]) -> Any:
+    if len(kinds) > 1:
         values = [each.item() if isinstance(each, np.generic) else each for each in values]
+        kinds = set(map(type, values)) - {type(None)}
+        families = {next((f for f in _FAMILIES if issubclass(kind, f)), kind) for kind in kinds}
+        if len(families) > 1:
+            raise TypeError(f"it holds {' and '.join(sorted(kind.__name__ for kind in kinds))}")
     try:
         return _whole(pa.array(values))
     except OverflowError:
-        if all(type(each) is int and 0 <= each < 1 << 64 for each in present):
+        if kinds == {int} and min(filter(None, values)) >= 0:
             return pa.array(values, pa.uint64())
         raise
 
 
-def _is_mixed(value: Any, others: list[Any]) -> bool:
-    """Whether it is a row of numbers that cannot simply be joined to the others."""
-    return isinstance(value, np.ndarray) and value.ndim == 1 and len(others) > 1
+def _gaps(values: list[Any]) -> Any:
+    gaps = [each is None for each in values]
+    return pa.array(gaps) if any(gaps) else None
+
+
+def _can_be_joined(values: list[Any]) -> bool:
+    are_arrays = all(isinstance(each, np.ndarray) for each in values)
+    return are_arrays and len({(each.dtype, each.shape[1:]) for each in values}) == 1
 
 
 def _of_array(array: Any, *, is_ours: bool = False) -> Any:
@@ -161,13 +195,6 @@ def _of_array(array: Any, *, is_ours: bool = False) -> Any:
 
 def _whole(array: Any) -> Any:
     return pa.concat_arrays(array.chunks) if isinstance(array, pa.ChunkedArray) else array
-
-
-def _narrowed(array: Any, name: str) -> Any:
-    if name in _NARROW_COLUMNS and array.type == pa.list_(pa.int64()):
-        with suppress(pa.ArrowInvalid):
-            return array.cast(pa.list_(_NARROW_COLUMNS[name]))
-    return array
 
 
 def _first(values: list[Any]) -> Any:
@@ -188,12 +215,14 @@ def _as_numpy(value: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
+    if type(value) is np.ndarray and value.ndim:
+        return value
     if _is_array(value):
         array = _as_numpy(value)
         if np.ma.isMaskedArray(array):
             return array.tolist()
         return array if array.ndim else array[()]
-    if isinstance(value, range):
+    if isinstance(value, (range, Set, array_of, collections.deque, ValuesView)):
         return list(value)
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 

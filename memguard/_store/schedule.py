@@ -19,8 +19,9 @@ from memguard._errors import InputError
 from memguard._sizes import MIB
 from memguard._store.blame import blamed, reason_of
 from memguard._store.folder import Folder
-from memguard._store.part import Part, Skipped
+from memguard._store.part import Part
 from memguard._store.shape import Shape, TypeConflict
+from memguard._store.skipped import Skipped
 from memguard._store.task import Culprit, Outcome, Runner, Task
 
 # With its last batch, a part stays within the promised minute and 64 MiB. Early parts are

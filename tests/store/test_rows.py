@@ -40,6 +40,11 @@ VALUES = {
         [{}, {"a": 1}, {"b": [None]}],
         [{"a": a, "b": b} for a, b in ((None, None), (1, None), (None, [None]))],
     ),
+    "ids": (
+        [[], [1, 2**31], [-100, 2**40], [3, 0.5]],
+        [[], [1.0, 2.0**31], [-100.0, 2.0**40], [3.0, 0.5]],
+    ),
+    "words": ([[], ["é", None], ["a"]], None),
     "hashes": ([1, 2, 2**64 - 1], None),
     "ragged": (
         [GRID, None, GRID[:, :2], GRID[:0]],
@@ -67,6 +72,9 @@ def test_values_come_back_unchanged(build, kind, max_items):
         [1, 2, 3, "a"],
         [[1], [2], [3], 4],
         [1, 2, 3, True],
+        [0.5, 0.5, 0.5, True],
+        ["a", "b", "c", b"d"],
+        [DAY.date()] * 3 + [DAY],
         [2**60 + 1, 1, 2, 0.5],
         [0, -1, 2, 2**63],
     ],
@@ -118,6 +126,15 @@ def test_any_number_of_rows(build):
     assert repeated.to_dict() == {"n": [1, 2, 2, 4]}
     assert len(build(lambda some: [], overwrite=True)) == 0
     assert build(lambda some: {"n": []}, overwrite=True).column_names == ["n"]
+
+
+def test_ids_are_narrow_only_while_they_fit(build):
+    def encode(some):
+        return {"input_ids": [[n] for n in some], "attention_mask": [[1, 50 * n] for n in some]}
+
+    dataset = build(encode)
+    assert dataset.data.schema.field("input_ids").type == pa.list_(pa.int32())
+    assert dataset.to_dict() == encode(range(5))
 
 
 def test_tensors(build):

@@ -41,7 +41,8 @@ class Items(RecordSource):
     def _load(self, first: int, start: int, stop: int) -> list[Any]:
         items, span = self.held, slice(first + start, first + stop)
         if hasattr(items, "iloc"):  # pandas
-            some = items.iloc[span]
+            some = items.iloc[span].astype(object)
+            some = some.where(some.notna(), None)  # or a missing text would be a float
             return list(some.to_dict("records") if some.ndim > 1 else some)
         if convert := next((n for n in ("to_dicts", "to_pylist") if hasattr(items, n)), None):
             return list(getattr(items[span], convert)())  # polars and Arrow

@@ -6,7 +6,7 @@ import dis
 import os
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib.machinery import PathFinder
 from types import CodeType, ModuleType
 
@@ -27,6 +27,17 @@ def instructions(code: CodeType) -> Iterator[dis.Instruction]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from instructions(constant)
+
+
+def imported_names(steps: Iterable[dis.Instruction], package: str | None) -> Iterator[str]:
+    """All that its import statements may name, since `from a import b` does not say what b is."""
+    homes: list[str] = []
+    for step in steps:
+        if step.opname == "IMPORT_NAME":
+            beside = [f"{package}.{step.argval}".rstrip(".")] if package else []
+            yield from (homes := [step.argval, *beside])
+        elif step.opname == "IMPORT_FROM":
+            yield from (f"{home}.{step.argval}" for home in homes)
 
 
 def is_library_file(path: str) -> bool:

@@ -146,8 +146,8 @@ class Digest:
         for step in steps:
             if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval in function.__globals__:
                 variables.setdefault(step.argval, function.__globals__[step.argval])
-            elif step.opname == "IMPORT_NAME":
-                self.add(code.users_source(step.argval))
+        for name in code.imported_names(steps, function.__globals__.get("__package__")):
+            self.add(code.users_source(name))
         attributes = [s.argval for s in steps if s.opname in ("LOAD_ATTR", "LOAD_METHOD")]
         for name, value in variables.items():
             self._add_variable(name, value, attributes)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import sys
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from memguard._corpus.feed import Feed
@@ -31,7 +32,8 @@ def function_identity(function: Any) -> Identity:
 
 def note_effects(function: Any, before: Identity) -> None:
     """Call it once the function has run in this process."""
-    _before_by_after[_identity(function).digest] = before
+    with suppress(InputError, MemoryError):  # it must not hide how the run itself ended
+        _before_by_after[_identity(function).digest] = before
 
 
 def input_identity(feed: Feed, on_progress: OnProgress) -> Identity:

@@ -106,6 +106,7 @@ _KNOWN: list[tuple[str, str, Any]] = [
     ("pyarrow", "Table", _add_table),
     ("pyarrow", "Buffer", lambda buffer, sink: sink.add_bytes(buffer)),
     ("builtins", "bytearray", lambda data, sink: sink.add_bytes(data)),
+    ("types", "MappingProxyType", lambda mapping, sink: sink.add(dict(mapping))),
     ("datasets", "Dataset", _add_dataset),
     ("pandas", "DataFrame", lambda frame, sink: sink.add([*frame.items()])),
     ("pandas", "Series", lambda series, sink: sink.add((series.index, series.array))),

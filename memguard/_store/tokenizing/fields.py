@@ -24,11 +24,10 @@ def lines_or_refusal(data: Any, options: TextOptions, out: str, is_shared: bool)
     """The input as lines of text. If it has fields, a warning or the refusal names them."""
     given = [data] if isinstance(data, (str, os.PathLike)) else data
     try:
-        if not isinstance(given, Iterable) or hasattr(given, "column_names"):
-            raise InputError("this input is no text file")
-        data = given = list(given)
-        if not all(isinstance(each, (str, os.PathLike)) for each in given):
-            raise InputError("this input is no text file")
+        if not hasattr(given, "column_names"):
+            data = given = list(given)
+        if type(given) is not list or not all(isinstance(e, (str, os.PathLike)) for e in given):
+            raise InputError("the input is no path: name the text in it with field= (--field)")
         files = list_files(given_paths(given, out, is_shared=is_shared))
         inside_out = os.path.join(os.path.realpath(out), "memguard-")
         ours = [os.path.join(out, name) for name in ("state.json", "dataset_info.json")]

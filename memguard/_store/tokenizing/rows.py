@@ -58,7 +58,7 @@ class Tokenizing:
     def _rows(
         self, id_lists: Iterable[list[int]], prefix: list[int], suffix: list[int], dropped: int = 0
     ) -> Rows:
-        flat, lengths = array("i"), []
+        flat, lengths = array("I"), []
         for ids in id_lists:
             kept = self._truncated(ids, len(prefix) + len(suffix))
             dropped += len(ids) - len(kept)

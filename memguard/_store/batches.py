@@ -1,0 +1,37 @@
+"""Cuts a stretch of records into batches, by their number and their bytes."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from memguard._corpus.feed import Span
+
+_RECORD_BYTES = 64  # what a record costs beside its content
+
+
+@dataclass
+class Batch:
+    spans: list[Span] = field(default_factory=list)
+    record_count: int = 0
+    input_bytes: int = 0
+
+
+def batches_of(spans: Iterable[Span], most_records: int, most_bytes: float) -> Iterator[Batch]:
+    """A record that is larger than `most_bytes` is a batch of its own."""
+    batch = Batch()
+    for chunk, start, stop in spans:
+        while start < stop:
+            sizes = chunk.sizes[start : min(stop, start + most_records - batch.record_count)]
+            ends = list(itertools.accumulate(map(_RECORD_BYTES.__add__, sizes)))
+            if taken := max(bisect.bisect(ends, most_bytes - batch.input_bytes), not batch.spans):
+                batch.spans.append(Span(chunk, start, start := start + taken))
+                batch.record_count += taken
+                batch.input_bytes += ends[taken - 1]
+            if taken < len(ends) or batch.record_count == most_records:
+                yield batch
+                batch = Batch()
+    if batch.spans:
+        yield batch

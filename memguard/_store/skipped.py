@@ -1,0 +1,16 @@
+"""`memguard.Skipped`. It is apart from the parts that list it, since those need pyarrow."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Skipped(NamedTuple):
+    """A record that was left out. `item_index` counts the input's records from 0."""
+
+    item_index: int
+    place: str
+    reason: str
+
+
+Skipped.__module__ = "memguard"
