@@ -1,0 +1,5 @@
+import torch
+
+queries = torch.randn(8, 3600, 32)
+scores = queries @ queries.transpose(1, 2)  # TOP
+best = scores.amax(dim=2)
