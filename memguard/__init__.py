@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from memguard._isolate.function import isolated as isolated
     from memguard._notebook.extension import load_ipython_extension as load_ipython_extension
     from memguard._notebook.extension import unload_ipython_extension as unload_ipython_extension
+    from memguard._profile.report import Report as Report
     from memguard._resize.attempts import Attempt as Attempt
     from memguard._resize.attempts import Downsized as Downsized
     from memguard._resize.attempts import attempts as attempts
@@ -41,6 +42,7 @@ _HOMES = {
     "Guard": "_guard.guard",
     "guard": "_guard.guard",
     "spill": "_guard.adapters.duck_db_spill",
+    "Report": "_profile.report",
     "isolated": "_isolate.function",
     "Attempt": "_resize.attempts",
     "Downsized": "_resize.attempts",

@@ -1,6 +1,6 @@
 """The C core: see _native/."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import FrameType, TracebackType
 from typing import Any, Literal, TypeVar
 
@@ -41,8 +41,32 @@ def wait(heard_count: int, timeout_s: float, /) -> int:
     """Sleep until there is news or `wake` is called. Returns the next call's `heard_count`."""
 
 def wake() -> None: ...
-def record_to(descriptor: int, offset: int, /) -> None:
-    """Have the watchdog keep the use, as 20 characters, at this place in a file."""
+def record_to(descriptor: int, used_offset: int, place_offset: int, place_width: int, /) -> None:
+    """Have the watchdog keep the use, as 20 characters, and the line that last grew in a file."""
+
+READS_STACKS: bool  # whether the trail can name lines on this build of Python
+
+def set_origins(rules: bytes, /) -> None:
+    """Tell the user's files from others: see _profile/origins.py."""
+
+def take_notes() -> bytes:
+    """The trail since the last call, while a guard is open."""
+
+def end_step() -> None:
+    """Add a note that ends the growth which is under way."""
+
+def follow(pipe_path: bytes, /) -> None:
+    """Send the trail to a named pipe from now on, with or without a guard."""
+
+def rest() -> None:
+    """In a followed process with no guard, stop the watchdog until `start`."""
+
+def survey_with(surveyor: Callable[[FrameType], bytes | None] | None, /) -> None:
+    """On the main thread: what to call there as the use grows. Its result becomes a note."""
+
+def survey_now(frame: FrameType, /) -> None: ...
+def frame_locals(frame: FrameType, /) -> Mapping[str, object]:
+    """A function's variables. Unlike `f_locals`, it leaves no references behind in the frame."""
 
 def shielded(function: Callable[..., _Result], /, *arguments: Any) -> _Result:
     """Call it with only very large requests refused."""

@@ -6,7 +6,10 @@ import errno
 import importlib
 import re
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from memguard._profile.report import Report
 
 Reason = Literal["budget", "system"]
 
@@ -17,7 +20,7 @@ class BudgetExceeded(MemoryError):
     `budget`, `used` and `requested` are bytes; `requested` is 0 when no single request was
     refused. `reason` is "budget", or "system" when the machine or cgroup was about to run out.
     `source` says where the budget came from, and `location` names the user's line, where known.
-    `attempts` lists what `downsize` tried before it gave up.
+    `attempts` lists what `downsize` tried before it gave up. `report` says what used the memory.
     """
 
     __module__ = "memguard"
@@ -33,6 +36,7 @@ class BudgetExceeded(MemoryError):
         source: str = "",
         location: str | None = None,
         attempts: tuple[Any, ...] = (),
+        report: Report | None = None,
     ) -> None:
         super().__init__(message)
         self.budget = budget
@@ -42,6 +46,7 @@ class BudgetExceeded(MemoryError):
         self.source = source
         self.location = location
         self.attempts = attempts
+        self.report = report
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Private attributes tie an error to a guard of this process.

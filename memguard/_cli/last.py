@@ -5,22 +5,39 @@ from __future__ import annotations
 import click
 
 from memguard._cli import common
+from memguard._cli.run import report_option
 from memguard._display.guard_words import death
-from memguard._display.terminal import safe_text, stdout
+from memguard._display.report import renderable
+from memguard._display.terminal import safe_text, show, stdout
 from memguard._profile import record
+from memguard._profile.death import last_report
+
+_SHARED_FIELDS = ("peak", "lines", "variables", "unexplained", "suggested_limit")
 
 
 @click.command(epilog=common.examples("memguard last", "memguard last --clear"))
 @click.option("--clear", is_flag=True, help="Delete the records of dead processes afterwards.")
+@report_option
 @common.json_option
-def last(clear: bool, as_json: bool) -> None:
-    """Show the last reading of a guarded process that died."""
+def last(clear: bool, report_path: str | None, as_json: bool) -> None:
+    """Show what used the memory of a guarded process that died."""
     records = record.dead_records()
+    report = last_report(records[0]) if records else None
+    if report_path:
+        if report is None:
+            raise click.ClickException("there is no report: no guarded process has left one here")
+        report.save(report_path)
     if as_json:
-        newest = records[0]._asdict() if records else dict.fromkeys(record.Record._fields)
-        common.print_json({**newest, "records": [each._asdict() for each in records]})
+        summaries = [dict(zip(record.SUMMARY_FIELDS, each, strict=False)) for each in records]
+        newest = summaries[0] if records else dict.fromkeys(record.SUMMARY_FIELDS)
+        fields = report.to_dict() if report else None
+        shared = {name: fields[name] if fields else None for name in _SHARED_FIELDS}
+        common.print_json({**newest, **shared, "report": fields, "records": summaries})
     else:
         text = death(records[0]) if records else "No guarded process has died here."
-        stdout().print(safe_text(text, keep_lines=True), soft_wrap=True)
+        console = stdout()
+        console.print(safe_text(text, keep_lines=True), soft_wrap=True)
+        if report and report.lines:
+            show("", renderable(report, console.width, is_ascii=console.options.ascii_only))
     for each in records if clear else ():
         record.forget(each.path)

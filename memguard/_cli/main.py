@@ -22,6 +22,7 @@ _COMMANDS = {
     "estimate": "memguard._cli.estimate:estimate",
     "run": "memguard._cli.run:run",
     "map": "memguard._cli.map:map_command",
+    "profile": "memguard._cli.profile:profile",
     "tokenize": "memguard._cli.tokenize:tokenize",
     "scan": "memguard._cli.scan:scan",
     "limits": "memguard._cli.limits:limits",
@@ -70,7 +71,7 @@ def _memguard(verbose: bool, quiet: bool) -> None:
     """Forecast, guard and downsize dataset builds, so that they stop running out of RAM.
 
     Exit status: 0 fits or done, 1 failed, 2 misuse, 3 exceeds or stopped, 4 tight or unknown.
-    `run` passes on its command's status, and gives 125 when it stopped it.
+    `run` and `profile` pass on their command's status, and give 125 when they stopped it.
     """
     _log.setLevel(logging.DEBUG if verbose else logging.ERROR if quiet else logging.INFO)
 

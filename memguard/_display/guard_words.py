@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING
 
+from memguard._profile.death import is_likely_of_memory
 from memguard._sizes import format_bytes
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def death(record: Record) -> str:
         f"  Line          {record.location or 'not known'}",
         f"  Command       {record.command}",
     ]
-    if record.used >= 0.9 * record.budget:
+    if is_likely_of_memory(record):
         lines.append("Memory is the likely cause: run that step with memguard.isolated.")
     else:
         lines.append("That is well within its budget, so a crash or a restart is more likely.")

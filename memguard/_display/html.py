@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from memguard._display import forecast_words, guard_words
 from memguard._display.chart import BUDGET_COLOUR, LINE_COLOUR, chart
+from memguard._display.report_html import fragment
 from memguard._sizes import format_bytes
 
 if TYPE_CHECKING:
@@ -48,15 +49,9 @@ def forecast_html(forecast: Forecast) -> str:
 
 
 def guard_html(guard: Guard) -> str:
-    parts = [
-        f'<div style="opacity:.75">memguard: {escape(guard_words.summary(guard))}</div>',
-        chart(guard.timeline, guard.budget, f"{guard.seconds:.1f} s"),
-        *(
-            f'<div style="{_CODE}">{format_bytes(line.bytes):>9}  {escape(line.text)}</div>'
-            for line in guard.top_lines
-        ),
-    ]
-    return _ROOT.format("", "".join(parts))
+    """After a stop the error gives the advice."""
+    summary = quiet_html(f"memguard: {guard_words.summary(guard)}")
+    return summary + fragment(guard.report(), has_advice=False)
 
 
 def meter_html(used_bytes: int, budget_bytes: int) -> str:

@@ -8,6 +8,7 @@ import time
 
 from memguard._guard.core import core
 from memguard._guard.scope import Scope
+from memguard._guard.trail import Trail
 from memguard._guard.usage import others_bytes
 from memguard._host.limits import Limit, detect_limit
 from memguard._host.tree import TreeMeter, TreeUse
@@ -20,6 +21,7 @@ class Gauge:
 
     def __init__(self) -> None:
         self.meter = TreeMeter(os.getpid())
+        self.trail = Trail()
         self.tree = TreeUse(0, 0)
         self.limit = Limit(0, "", 0)
         self.system_threshold_bytes = 0  # where the machine or cgroup is about to run out
@@ -39,6 +41,7 @@ class Gauge:
             self._limit_read_at = time.monotonic()
         pids = array.array("i", self.meter.states()).tobytes()
         core.publish(others_bytes(tree), self.system_threshold_bytes, self._fatal_bytes, pids)
+        self.trail.share(tree)
         for scope in scopes:
             scope.usage.add(tree, scope.slot.take_peak())
         return tree

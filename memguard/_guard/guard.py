@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import inspect
 import os
+import sys
 import warnings
 from collections.abc import Callable
 from types import FrameType, TracebackType
 from typing import Any, Literal, TypeVar, overload
 
 from memguard._errors import BudgetExceeded, MemguardWarning
-from memguard._guard import message, outcome
+from memguard._guard import aftermath, message, outcome, reporting
 from memguard._guard.core import WHY_NO_CORE
 from memguard._guard.delivery import Trip
 from memguard._guard.edges import Block, uninterrupted
@@ -26,11 +27,14 @@ from memguard._host.budget import Budget, margin_bytes, resolve_budget
 from memguard._host.release import release_memory
 from memguard._profile import frames
 from memguard._profile.attribution import Line
-from memguard._profile.trace import Trace
-from memguard._sizes import parse_budget
+from memguard._profile.report import Report
+from memguard._profile.trace import Trace, with_the_untraced
+from memguard._sizes import MIB, parse_budget
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 Action = Literal["raise", "warn"]
+
+_SURVEYED_FROM_BYTES = 2 * MIB  # a block that has kept less than this is not slowed for it
 
 
 class Guard(Block):
@@ -47,7 +51,7 @@ class Guard(Block):
         self._terms: Terms | None = None
         self._usage: Usage | None = None
         self._trace: Trace | None = None
-        self._is_stopped = False
+        self._stop_report: Report | None = None
         self.top_lines: list[Line] = []  # with trace=True, after the block
 
     @property
@@ -91,7 +95,16 @@ class Guard(Block):
 
     @property
     def stopped(self) -> bool:
-        return self._is_stopped
+        return self._stop_report is not None
+
+    def report(self) -> Report:
+        """What used the memory: so far, or after the block, at its peak or stop."""
+        usage = self._fresh_usage()
+        if usage is None or self._terms is None:
+            raise RuntimeError("this guard has not been entered, so it has nothing to report")
+        if self._scope in scopes_here():
+            usage.account.last_variables = reporting.variables_in(frames.stack(sys._getframe()))
+        return self._stop_report or reporting.at_peak(self._terms, usage)
 
     def check(self) -> None:
         """Measure now, and stop the block here if it is over its budget."""
@@ -156,8 +169,9 @@ class Guard(Block):
                 found = verdict(scope, gauge, self.baseline)
                 if not gauge.limit.headroom_bytes:
                     found = found._replace(reason="system")
-                self._is_stopped = True
-                raise message.entry_error(scope, found)
+                scope.usage.account.last_variables = reporting.variables_in(frames.stack(caller))
+                self._stop_report = reporting.at_stop(scope, found, None, is_refused=False)
+                raise message.entry_error(scope, found, self._stop_report)
             self._scope = scope
             watch().add(scope)
 
@@ -171,7 +185,7 @@ class Guard(Block):
                 budget, margin = budget._replace(bytes=outer.budget.bytes), outer.margin_bytes
         is_stopping = options.get("action", "raise") == "raise"
         self._terms = Terms(budget, margin, is_stopping, is_stopping and options.get("gate", True))
-        self._usage, soft = Usage(tree), None
+        self._usage, soft = Usage(tree, self._terms.threshold_bytes), None
         if on_soft := options.get("on_soft"):
             soft_bytes = _soft_bytes(options.get("soft"), budget.bytes, tree.used_bytes)
             soft = SoftLimit(soft_bytes, functools.partial(on_soft, self))
@@ -183,6 +197,9 @@ class Guard(Block):
             watch().remove(self._scope)
         if self._trace and self._trace.pid == os.getpid():
             self.top_lines, self._trace = self._trace.finish(), None
+            if self._terms and self._usage:
+                noted = reporting.at_peak(self._terms, self._usage).lines
+                self.top_lines = with_the_untraced(self.top_lines, noted)
         super()._close()
 
     @uninterrupted
@@ -198,6 +215,10 @@ class Guard(Block):
             raise self._stop_error(scope, scope.stop, error, trace) from outcome.cause(error)
         if interruption and (pending_trip() or not isinstance(interruption, Trip)):
             raise interruption
+        kept_bytes = scope.usage.latest.used_bytes - self.baseline if scope else 0
+        if scope and kept_bytes >= _SURVEYED_FROM_BYTES and not sys.is_finalizing():
+            here = frames.stack(sys._getframe())
+            scope.usage.account.last_variables = reporting.variables_in(here, is_quick=True)
         if scope and scope.soft:
             scope.soft.finish(scope.usage.peak_bytes)
 
@@ -221,21 +242,11 @@ class Guard(Block):
     def _stop_error(
         self, scope: Scope, stop: Stop, error: BaseException | None, trace: TracebackType | None
     ) -> BudgetExceeded:
-        self._is_stopped = True
+        report, remarks = aftermath.settle(scope, stop, error, self._options.get("keep_frames"))
+        self._stop_report = report
         if scope.soft:
             scope.soft.finish(scope.usage.peak_bytes)
-        place = frames.place_in_traceback(trace)
-        if not self._options.get("keep_frames"):
-            frames.clear_frames(error, spare=scope.owner.handled_error)
-        release_memory()
-        with watch().lock:
-            outers = [outer for outer in open_scopes if outer.is_around(scope)]
-            held_bytes = watch().gauge.read(outers).used_bytes - self.baseline
-            for outer in outers:  # this guard has answered for the peak
-                outer.usage.unjudged_peak_bytes = 0
-        stop_error = message.stop_error(
-            scope, stop.verdict, place=place, top_lines=self.top_lines[:3], held_bytes=held_bytes
-        )
+        stop_error = message.stop_error(scope, stop.verdict, report, remarks)
         return stop_error.with_traceback(frames.without_our_tail(trace))
 
 
@@ -271,7 +282,7 @@ def guard(
     soft, on_soft: call `on_soft(guard)` once, on another thread, when the use reaches `soft`.
         A share such as the default, "80%", is a share of the budget.
     gate: False only polls. No request is refused, and no library is adapted.
-    trace: have memray name the lines that hold the peak, at 1.2-6 times the run time.
+    trace: have memray count each allocation for `top_lines`, at 1.2-6 times the run time.
     keep_frames: leave the stopped code's variables in the traceback, for a debugger.
     """
     if callable(budget):

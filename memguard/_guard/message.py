@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import re
-import sys
 from collections.abc import Sequence
 
 from memguard._errors import BudgetExceeded
 from memguard._guard.scope import Scope, Verdict
 from memguard._guard.usage import others_bytes
 from memguard._host.limits import OVERRULE_HINT
-from memguard._profile.attribution import Line
-from memguard._profile.frames import Place, is_cell
+from memguard._profile import words
+from memguard._profile.diagnosis import LARGE_REQUEST_FROM_BYTES
+from memguard._profile.notes import Variable
+from memguard._profile.report import Report
 from memguard._sizes import MIB, format_bytes
 
-_LARGE_REQUEST_BYTES = 2 * MIB  # a smaller one is just the last of many
-_STILL_HELD_FROM_BYTES = 32 * MIB
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+STILL_HELD_FROM_BYTES = 32 * MIB
 
 
 def headline(scope: Scope, verdict: Verdict) -> str:
@@ -24,7 +22,7 @@ def headline(scope: Scope, verdict: Verdict) -> str:
     limit = f"the budget of {format_bytes(scope.terms.budget.bytes)} ({scope.terms.budget.source})"
     if verdict.reason == "system":
         limit = f"what is free under {verdict.system_source}, before reaching {limit}"
-    if verdict.requested_bytes >= _LARGE_REQUEST_BYTES:
+    if verdict.requested_bytes >= LARGE_REQUEST_FROM_BYTES:
         requested = format_bytes(verdict.requested_bytes)
         return f"asked for {requested} more with {used} in use, which is over {limit}"
     if verdict.reason == "system":
@@ -34,31 +32,25 @@ def headline(scope: Scope, verdict: Verdict) -> str:
 
 
 def stop_error(
-    scope: Scope,
-    verdict: Verdict,
-    *,
-    place: Place | None = None,
-    top_lines: Sequence[Line] = (),
-    held_bytes: int = 0,
+    scope: Scope, verdict: Verdict, report: Report, remarks: Sequence[str] = ()
 ) -> BudgetExceeded:
-    place = place or verdict.place or scope.owner.place
-    lines = [headline(scope, verdict)]
-    if place:
-        lines.append(f"  at {describe(place)}")
-    lines += [
-        f"  {format_bytes(line.bytes)} from {describe(Place(line.file, line.number))}"
-        for line in top_lines
-    ]
-    lines += _about_workers(scope)
-    if held_bytes >= _STILL_HELD_FROM_BYTES:
-        lines.append(f"{format_bytes(held_bytes)} is still held, by variables or by imports.")
-    lines.append(
-        "Try smaller batches (memguard.downsize, memguard.map_batches), "
-        "or see what fits with memguard.estimate."
-    )
-    if verdict.requested_bytes >= _LARGE_REQUEST_BYTES:
-        lines.append("If most of that request would never be touched, use guard(gate=False).")
-    return _error("\n".join(lines), scope, verdict, place)
+    if report.peak > report.budget:  # a native call went on after the verdict
+        verdict = verdict._replace(used_bytes=max(verdict.used_bytes, report.peak))
+    lines = [headline(scope, verdict), *words.findings(report), *_about_workers(scope), *remarks]
+    return _error("\n".join([*lines, *report.advice]), scope, verdict, report)
+
+
+def still_held(held_bytes: int, variables: list[Variable], report: Report) -> str:
+    """What has not gone back to the OS after a stop."""
+    start = f"{format_bytes(held_bytes)} is still held"
+    holders = [each for each in variables if held_bytes / 5 <= each.bytes <= 2 * held_bytes]
+    if holders:
+        return f"{start}, by {words.named(holders)}."
+    imports = [line for line in report.lines if line.text.startswith(("import ", "from "))]
+    if 2 * sum(line.bytes for line in imports) > held_bytes:
+        return f"{start}, by the libraries that the block imported."
+    library = next((line.library for line in report.lines[:1] if line.library), "a library")
+    return f"{start}, by no variable in reach: {library} may be keeping it, to use it again."
 
 
 def _about_workers(scope: Scope) -> list[str]:
@@ -67,35 +59,22 @@ def _about_workers(scope: Scope) -> list[str]:
         held = format_bytes(scope.stop.ended_workers_bytes)
         return [f"Worker processes held {held} and were ended, so their pool must be made anew."]
     added_bytes = others_bytes(usage.latest) - others_bytes(usage.at_entry)
-    if added_bytes < _STILL_HELD_FROM_BYTES:
+    if added_bytes < STILL_HELD_FROM_BYTES:
         return []
     return [f"Child processes that were left running have taken {format_bytes(added_bytes)}."]
 
 
-def entry_error(scope: Scope, verdict: Verdict) -> BudgetExceeded:
-    text = (
-        f"already exceeded on entry: {headline(scope, verdict)}\n"
+def entry_error(scope: Scope, verdict: Verdict, report: Report) -> BudgetExceeded:
+    lines = [f"already exceeded on entry: {headline(scope, verdict)}"]
+    lines += [f"  held by {words.named(report.variables)}"] if report.variables else []
+    lines.append(
         "A budget covers the whole process. Free some memory, or give one such as '+500MB', "
         "which counts from the present use."
     )
-    return _error(text, scope, verdict, scope.owner.place)
+    return _error("\n".join(lines), scope, verdict, report)
 
 
-def describe(place: Place) -> str:
-    text = place.text if len(place.text) <= 100 else place.text[:97] + "..."
-    label = f"{_cell_name(place.file) or place.file}, line {place.number}"
-    return _CONTROL_CHARACTERS.sub(" ", f"{label}: {text}" if text else label)
-
-
-def _cell_name(file: str) -> str | None:
-    get_ipython = getattr(sys.modules.get("IPython"), "get_ipython", None)
-    cells = getattr(getattr(get_ipython and get_ipython(), "compile", None), "_filename_map", {})
-    if file in cells:
-        return f"cell In[{cells[file]}]"
-    return "cell" if is_cell(file) else None  # IPython 7 keeps no numbers
-
-
-def _error(text: str, scope: Scope, verdict: Verdict, place: Place | None) -> BudgetExceeded:
+def _error(text: str, scope: Scope, verdict: Verdict, report: Report) -> BudgetExceeded:
     is_detected = verdict.reason == "system" or scope.terms.budget.rests_on_limit
     return BudgetExceeded(
         f"{text}\n{OVERRULE_HINT}" if is_detected else text,
@@ -104,5 +83,6 @@ def _error(text: str, scope: Scope, verdict: Verdict, place: Place | None) -> Bu
         requested=verdict.requested_bytes,
         reason=verdict.reason,
         source=scope.terms.budget.source,
-        location=str(place) if place else None,
+        location=report.location,
+        report=report,
     )

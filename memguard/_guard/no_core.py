@@ -17,6 +17,8 @@ def _nothing(*_arguments: object) -> int:
 
 
 publish = start = stop = record_to = list_caller = listen = prod = hook = _nothing
+set_origins = end_step = survey_with = take_notes = _nothing
+READS_STACKS = False
 
 
 class Slot:

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import json
 import time
 
+from memguard._guard import reporting
 from memguard._guard.core import core
 from memguard._guard.scope import Scope
 from memguard._profile import frames
-from memguard._profile.record import USED_OFFSET, RecordFile
+from memguard._profile.record import PLACE_OFFSET, PLACE_WIDTH, USED_OFFSET, RecordFile
+from memguard._profile.report import Report
+from memguard._sizes import MIB
 
 _EVERY_S = 0.1
 _QUICK_DISK_S = 0.0005
+_NEW_REPORT_FROM_BYTES = 8 * MIB
+_PAUSE_OVER_REPORT_COST = 100
 
 
 class Recorder:
@@ -18,6 +24,9 @@ class Recorder:
         self._file: RecordFile | None = None
         self._written_at = 0.0
         self._opening_cost_s = 0.0
+        self._report = ""  # as JSON
+        self._reported = (0, 0)  # the use and the count of surveys that it was made at
+        self._next_report_at = 0.0
 
     @property
     def is_quick(self) -> bool:
@@ -32,16 +41,29 @@ class Recorder:
         if self._file is None:
             self._file = RecordFile()
             self._file.open()
-        self._file.write(used_bytes, scope.terms.budget.bytes, place and str(place))
+            empty = Report(used_bytes, baseline=used_bytes, budget=scope.terms.budget.bytes)
+            self._report, self._reported = json.dumps(empty.to_dict()), (used_bytes, 0)
+        elif started_at >= self._next_report_at:
+            self._renew_report(scope, used_bytes)
+        self._file.write(used_bytes, scope.terms.budget.bytes, place and str(place), self._report)
         self._written_at = time.monotonic()
         if is_new:
-            core.record_to(self._file.descriptor, USED_OFFSET)
+            core.record_to(self._file.descriptor, USED_OFFSET, PLACE_OFFSET, PLACE_WIDTH)
             # A running figure, so that one slow moment does not count as a slow disk.
             took_s = min(self._written_at - started_at, 2 * _QUICK_DISK_S)
             self._opening_cost_s += (took_s - self._opening_cost_s) / 4
 
+    def _renew_report(self, scope: Scope, used_bytes: int) -> None:
+        survey_count, started_s = scope.usage.account.survey_count, time.thread_time()
+        has_moved = abs(used_bytes - self._reported[0]) >= _NEW_REPORT_FROM_BYTES
+        if has_moved or survey_count != self._reported[1]:
+            self._report = json.dumps(reporting.at_present(scope.terms, scope.usage).to_dict())
+            self._reported = (used_bytes, survey_count)
+            cost_s = time.thread_time() - started_s
+            self._next_report_at = time.monotonic() + _PAUSE_OVER_REPORT_COST * cost_s
+
     def close(self, *, remove: bool) -> None:
-        """Stop the watchdog first, which writes to the file too."""
+        """Take the file from the watchdog first, which writes to it too."""
         if self._file:
             self._file.close(remove=remove)
             self._file = None

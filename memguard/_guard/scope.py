@@ -17,6 +17,7 @@ from memguard._guard.owner import Owner, current_task
 from memguard._guard.usage import Usage
 from memguard._host.budget import Budget
 from memguard._profile.frames import Place
+from memguard._profile.report import Report
 
 _serials = itertools.count()
 
@@ -59,7 +60,10 @@ class Stop:
     verdict: Verdict
     own_bytes: int  # this process's use at the trip, or when a trip was last raised
     told_at: float | None = None  # when the block last had a trip or a refusal, or was cleaning up
+    is_refused: bool = False  # the gate has refused the request in the verdict
     is_delivered: bool = False  # as BudgetExceeded, where no edge of the guard was on the stack
+    report: Report | None = None  # for such a delivery, which may take several tries
+    is_reporting: bool = False  # offers wait meanwhile, or their handlers would take all the time
     is_ignored: bool = False  # the block has been told, and has gone on growing
     is_desperate: bool = False  # the kernel is about to kill the process
     last_seen_at: tuple[int, int] | None = None  # a frame's id and offset
@@ -132,7 +136,7 @@ class Scope:
 
     def trip(self, verdict: Verdict, *, is_told: bool = False) -> None:
         told_at = time.monotonic() if is_told else None
-        self.stop = Stop(verdict, self.usage.latest.root_bytes, told_at)
+        self.stop = Stop(verdict, self.usage.latest.root_bytes, told_at, is_refused=is_told)
 
     def note_trip_raised(self) -> None:
         if stop := self.stop:

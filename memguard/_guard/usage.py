@@ -3,51 +3,21 @@
 from __future__ import annotations
 
 import time
-from array import array
 
+from memguard._guard.account import Account
 from memguard._host.tree import TreeUse
-
-_MOST_READINGS = 512
-
-
-class Timeline:
-    """Readings over time. When full it merges neighbours and keeps the higher, so peaks stay."""
-
-    def __init__(self) -> None:
-        # Not objects: each would pin a megabyte of the block's freed memory in Python's allocator.
-        self._times_s, self._uses_bytes = array("d"), array("q")
-        self._step_s = 0.0
-        self._step_ends_s = 0.0
-
-    @property
-    def readings(self) -> list[tuple[float, int]]:
-        return list(zip(self._times_s, self._uses_bytes, strict=False))
-
-    def add(self, elapsed_s: float, used_bytes: int) -> None:
-        if len(self._times_s) > 1 and elapsed_s < self._step_ends_s:
-            if used_bytes > self._uses_bytes[-1]:
-                self._times_s[-1], self._uses_bytes[-1] = elapsed_s, used_bytes
-            return
-        if len(self._times_s) >= _MOST_READINGS:
-            readings = self.readings
-            pairs = zip(readings[1::2], readings[2::2], strict=False)
-            merged = [max(pair, key=lambda reading: reading[1]) for pair in pairs]
-            times_s, uses_bytes = zip(readings[0], *merged, readings[-1], strict=True)
-            self._times_s, self._uses_bytes = array("d", times_s), array("q", uses_bytes)
-            self._step_s = elapsed_s / len(times_s)
-        self._times_s.append(elapsed_s)
-        self._uses_bytes.append(used_bytes)
-        self._step_ends_s = elapsed_s + self._step_s
+from memguard._profile.timeline import Timeline
 
 
 class Usage:
     """The use of the process tree since a guard's entry."""
 
-    def __init__(self, at_entry: TreeUse) -> None:
+    def __init__(self, at_entry: TreeUse, threshold_bytes: int) -> None:
         self.at_entry = self.latest = at_entry
         self.peak_bytes = 0
         self.unjudged_peak_bytes = 0  # the peak since the guard was last judged
         self.timeline = Timeline()
+        self.account = Account(at_entry, threshold_bytes)
         self._started_at = time.monotonic()
         self._ended_at: float | None = None
         self.add(at_entry, 0)

@@ -42,6 +42,7 @@ class Watch:
         hooks.install(is_gated=scope.terms.is_gated)
         if scope.owner.is_main:
             delivery.listen(_on_alert)
+        self.gauge.trail.begin(scope)
         scope.open()
         births.mark_context(scope)
         if self._poller:
@@ -60,6 +61,7 @@ class Watch:
         with self.lock:
             try:
                 if scope.leave():
+                    core.end_step()
                     judge([s for s in open_scopes if s.is_around(scope)], self.gauge)
                     end_children(scope, self.gauge)
             finally:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from memguard._guard import message
 from memguard._guard.room import require
 from memguard._host.budget import Budget
 from memguard._host.scratch import scratch_folder
@@ -19,6 +19,7 @@ from memguard._process.call import own_sinks, send_call, start_worker
 from memguard._process.inheritance import descriptors_named_in
 from memguard._process.supervise import child_budget, supervise
 from memguard._profile import frames
+from memguard._profile.follower import Follower
 
 _Result = TypeVar("_Result")
 _STACK_LINE = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)
@@ -54,14 +55,21 @@ def call_in_child(
     budget: int | str | None,
 ) -> tuple[_Result, int]:
     """The result, and the child's peak in bytes."""
-    with scratch_folder() as folder:
+    with scratch_folder() as folder, closing(Follower()) as follower:
         stop_budget = _LateBudget(budget, folder)
         send_call(function, args, kwargs, folder)
         descriptors = descriptors_named_in([*sys.argv, *args, *kwargs.values()])
+        if follower.open_pipe():
+            os.symlink(follower.pipe_path, os.path.join(folder, worker.TRAIL_LINK))
+
+        def on_reading(used_bytes: int) -> Budget | None:
+            follower.on_reading(used_bytes)
+            return stop_budget(used_bytes)
+
         ending = supervise(
             start_worker(folder, descriptors=descriptors, sinks=own_sinks()),
             stop_budget.first,
-            on_reading=stop_budget,
+            on_reading=on_reading,
             last_words_signal=worker.LAST_WORDS_SIGNAL,
         )
         if os.path.exists(os.path.join(folder, "result")):
@@ -70,9 +78,9 @@ def call_in_child(
         if ending.kind in ("exit", "signal") and os.path.exists(os.path.join(folder, "error")):
             raise parcel.receive_error(os.path.join(folder, "error"))
         place = _last_place(folder)
-    where = f"\n  at {message.describe(place)}" if place else ""
+    report = follower.report(ending.budget.bytes, is_stopped=ending.is_of_memory, last_place=place)
     name = getattr(function, "__name__", "the call")
-    raise ending.error(f"{name} (isolated)", where, str(place) if place else None)
+    raise dataclasses.replace(ending, report=report).error(f"{name} (isolated)")
 
 
 class _LateBudget:

@@ -12,7 +12,10 @@
 #define MIB ((int64_t)1 << 20)
 #define UNLIMITED ((int64_t)1 << 61)
 #define LARGE_FROM_BYTES (256 * KIB)
+#define BLOCK_FROM_BYTES (4 * MIB) /* the trail follows these one by one */
 #define PID_COUNT 256
+#define PATH_BYTES 1024
+#define TIME_OVER_COST 60 /* notes, and surveys, each get this small a part of the time */
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
@@ -44,6 +47,7 @@ typedef struct Slot {
     bool is_stopping;           /* it raises, rather than warns */
     bool was_over, was_told_stuck;
     pthread_t thread;
+    const PyThreadState *state;        /* its thread's, which may have ended: only for stack_find */
     int shield_depth;                  /* its thread's, in the block */
     const char *task_start, *task_end; /* the coroutine of the asyncio task that entered */
     Boundary boundary;
@@ -64,6 +68,7 @@ typedef struct {
     int64_t system_threshold_bytes; /* where the machine or cgroup is about to run out */
     int64_t fatal_bytes;            /* where the kernel must kill */
     int64_t claimed_bytes;          /* own_bytes, if the last request is touched in full */
+    int64_t mark_bytes;             /* what the high-water mark has shown since the last note */
     int pids[PID_COUNT], pid_count; /* the descendants; the count is 0 if they do not all fit */
 } Ledger;
 
@@ -91,7 +96,8 @@ int64_t untouched_bytes(int64_t spare_bytes);
 int watchdog_start(void);
 void watchdog_stop(void);
 void watchdog_forget(void);
-void watchdog_record_to(int descriptor, int offset);
+void watchdog_record_to(int descriptor, int used_offset, int place_offset, int place_width);
+void watchdog_wake(void);
 void watchers_wake(void);
 unsigned poller_wait(unsigned heard_count, double timeout_s);
 
@@ -112,6 +118,48 @@ Boundary callers_boundary(void);
 Callers callers_within(const Boundary *boundary, Kind wanted);
 uintptr_t callers_callee(uintptr_t caller, uintptr_t relay);
 
+/* stack.c */
+typedef struct {
+    int number;
+    char file[PATH_BYTES];
+    char library_file[PATH_BYTES]; /* of the installed library that the line has called, if any */
+} Place;
+
+extern const bool stack_is_readable;
+void stack_set_origins(const char *text, size_t size_bytes);
+void stack_find(const PyThreadState *state, Place *place);
+PyObject *frame_locals(PyObject *module, PyObject *frame);
+
+/* trail.c */
+typedef struct {
+    int64_t left_ns, at_ns;
+} Allowance;
+
+extern _Atomic int64_t trail_credit_bytes;
+int64_t clock_ns(clockid_t clock);
+bool allowance_is_left(Allowance *share, int64_t burst_ns);
+bool trail_is_followed(void);
+const Place *trail_growth_place(void);
+void trail_begin(void);
+void trail_forget(void);
+void trail_emit(char kind, const char *details);
+void trail_note_request(int64_t size_bytes, Kind kind);
+void trail_note_grant(void *block, size_t size_bytes);
+void trail_note_free(void *block);
+double trail_look(void);
+PyObject *trail_end_step(PyObject *module, PyObject *none);
+PyObject *trail_take(PyObject *module, PyObject *none);
+PyObject *trail_follow(PyObject *module, PyObject *arguments);
+PyObject *trail_set_origins(PyObject *module, PyObject *arguments);
+
+/* survey.c */
+void survey_begin(void);
+void survey_look_again(void);
+bool survey_is_due(int64_t coming_bytes);
+void survey_queue(void);
+PyObject *survey_with(PyObject *module, PyObject *function);
+PyObject *survey_now(PyObject *module, PyObject *frame);
+
 /* gate.c */
 extern _Atomic int64_t gate_credit_bytes;
 extern _Thread_local int gate_shield_depth, gate_hook_depth;
@@ -125,10 +173,13 @@ int64_t gate_realloc_cost(void *block, size_t size_bytes);
 Slot *gate_callers_slot(Kind kind);
 bool gate_callers_survive(const Slot *slot, Kind kind);
 
-/* Races on the credit only lose a little counting, so it takes no locked instruction. */
+/* Races on the credits only lose a little counting, so it takes no locked instruction. */
 static inline bool gate_admits(size_t size_bytes, Kind kind) {
     int64_t cost_bytes = (int64_t)MIN(size_bytes, (size_t)UNLIMITED);
-    int64_t left = atomic_load_explicit(&gate_credit_bytes, memory_order_relaxed) - cost_bytes;
+    int64_t left = atomic_load_explicit(&trail_credit_bytes, memory_order_relaxed) - cost_bytes;
+    if (left < 0) trail_note_request(cost_bytes, kind);
+    else atomic_store_explicit(&trail_credit_bytes, left, memory_order_relaxed);
+    left = atomic_load_explicit(&gate_credit_bytes, memory_order_relaxed) - cost_bytes;
     if (left < 0) return gate_decide(cost_bytes, kind);
     atomic_store_explicit(&gate_credit_bytes, left, memory_order_relaxed);
     return true;
@@ -141,6 +192,7 @@ PyObject *note_array_maker(PyObject *module, PyObject *const *arguments, Py_ssiz
 PyObject *spare_method(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 
 /* prod.c */
+PyObject *call_untraced(PyObject *function, PyObject *frame);
 void prod_set_listener(PyObject *listener);
 bool prod_main_thread(int turn_count);
 

@@ -10,7 +10,7 @@
 Ledger ledger = NEW_LEDGER(1);
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static int64_t high_water_bytes;
+static int64_t high_water_bytes, file_before_bytes;
 
 void ledger_lock(void) { pthread_mutex_lock(&mutex); }
 void ledger_unlock(void) { pthread_mutex_unlock(&mutex); }
@@ -69,13 +69,17 @@ int64_t ledger_measure(void) {
     if (!*status) return ledger.own_bytes + ledger.others_bytes; /* out of descriptors */
     int64_t peak_bytes = ledger.own_bytes = use_in(status);
     int64_t mark_bytes = field_bytes(status, "\nVmHWM:");
+    int64_t file_bytes = field_bytes(status, "\nRssFile:");
     /* A block that came and went between two readings shows in the high-water mark. That also
        counts mapped files, so it is believed only as far as a request explains it. */
     if (mark_bytes > high_water_bytes) {
-        int64_t seen_bytes = mark_bytes - field_bytes(status, "\nRssFile:");
+        int64_t seen_bytes = mark_bytes - file_bytes;
+        int64_t unmapped_bytes = MAX(file_before_bytes - file_bytes, 0);
         peak_bytes = MAX(peak_bytes, MIN(seen_bytes, ledger.claimed_bytes));
+        ledger.mark_bytes = MAX(ledger.mark_bytes, seen_bytes - unmapped_bytes);
     }
     high_water_bytes = mark_bytes;
+    file_before_bytes = file_bytes;
     for EACH_SLOT(slot) slot->own_peak_bytes = MAX(slot->own_peak_bytes, peak_bytes);
     if (is_past_a_threshold(ledger.own_bytes + ledger.others_bytes)) ledger_recheck_others();
     return ledger.own_bytes + ledger.others_bytes;

@@ -30,10 +30,16 @@ static PyObject *start(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
 static PyObject *stop(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
     /* The watchdog may be writing to a pipe that a Python thread drains, as in Jupyter. */
     Py_BEGIN_ALLOW_THREADS
-    watchdog_stop();
+    if (!trail_is_followed()) watchdog_stop();
+    watchdog_record_to(-1, 0, 0, 0);
     Py_END_ALLOW_THREADS
     untouched_clear();
     gate_credit_bytes = UNLIMITED;
+    Py_RETURN_NONE;
+}
+
+static PyObject *rest(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    if (trail_is_followed() && !ledger.innermost) watchdog_stop();
     Py_RETURN_NONE;
 }
 
@@ -53,9 +59,11 @@ static PyObject *wake(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
 }
 
 static PyObject *record_to(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    int descriptor, offset;
-    if (!PyArg_ParseTuple(arguments, "ii", &descriptor, &offset)) return NULL;
-    watchdog_record_to(descriptor, offset);
+    int descriptor, used_offset, place_offset, place_width;
+    if (!PyArg_ParseTuple(arguments, "iiii", &descriptor, &used_offset, &place_offset,
+                          &place_width))
+        return NULL;
+    watchdog_record_to(descriptor, used_offset, place_offset, place_width);
     Py_RETURN_NONE;
 }
 
@@ -92,10 +100,11 @@ static PyObject *hook(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int on;
     PyObject *detail = Py_None;
     if (!PyArg_ParseTuple(arguments, "sp|O", &name, &on, &detail)) return NULL;
+    bool stays = on || trail_is_followed(); /* the trail has a use for these after a guard too */
     if (!strcmp(name, "python"))
-        return PyBool_FromLong(hook_python(on) && python_objects_are_gated());
-    if (!strcmp(name, "numpy")) return PyBool_FromLong(hook_numpy(on, numpy_handler(detail)));
-    if (!strcmp(name, "torch")) return PyBool_FromLong(hook_torch(on));
+        return PyBool_FromLong(hook_python(stays) && python_objects_are_gated());
+    if (!strcmp(name, "numpy")) return PyBool_FromLong(hook_numpy(stays, numpy_handler(detail)));
+    if (!strcmp(name, "torch")) return PyBool_FromLong(hook_torch(stays));
     if (!strcmp(name, "pandas")) return PyBool_FromLong(hook_pandas_parser(on));
     if (!strcmp(name, "arrow")) return PyBool_FromLong(hook_arrow(on));
     if (!strcmp(name, "duckdb")) return PyBool_FromLong(hook_duckdb(on));
@@ -132,6 +141,14 @@ static PyMethodDef functions[] = {
     {"publish", publish, METH_VARARGS, NULL},
     {"start", start, METH_NOARGS, NULL},
     {"stop", stop, METH_NOARGS, NULL},
+    {"rest", rest, METH_NOARGS, NULL},
+    {"follow", trail_follow, METH_VARARGS, NULL},
+    {"set_origins", trail_set_origins, METH_VARARGS, NULL},
+    {"end_step", trail_end_step, METH_NOARGS, NULL},
+    {"take_notes", trail_take, METH_NOARGS, NULL},
+    {"survey_with", survey_with, METH_O, NULL},
+    {"survey_now", survey_now, METH_O, NULL},
+    {"frame_locals", frame_locals, METH_O, NULL},
     {"wait", wait_for_news, METH_VARARGS, NULL},
     {"wake", wake, METH_NOARGS, NULL},
     {"record_to", record_to, METH_VARARGS, NULL},
@@ -161,6 +178,7 @@ static PyMethodDef functions[] = {
 static void forget_in_child(void) {
     ledger_forget();
     watchdog_forget();
+    trail_forget();
     gate_credit_bytes = UNLIMITED;
 }
 
@@ -172,6 +190,8 @@ PyMODINIT_FUNC PyInit__core(void) {
     pthread_atfork(NULL, NULL, forget_in_child);
     PyObject *module = PyModule_Create(&definition);
     if (module && PyModule_AddType(module, &SlotType)) Py_CLEAR(module);
+    if (module && PyModule_AddIntConstant(module, "READS_STACKS", stack_is_readable))
+        Py_CLEAR(module);
 #ifdef Py_GIL_DISABLED
     if (module) PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
 #endif

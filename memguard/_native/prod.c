@@ -32,21 +32,27 @@ static int offset_in(PyFrameObject *frame) {
 #endif
 }
 
-/* The listener returns whether to be called again at the next place, and so it is if it raises. */
-static int ask_listener(PyFrameObject *frame) {
-    PyObject *function = Py_NewRef(listener);
-#if PY_VERSION_HEX >= 0x030B0000 /* 3.11 loops forever in traced code while a call is pending */
+/* For a pending call. 3.11 loops forever in traced code while another call is pending. */
+PyObject *call_untraced(PyObject *function, PyObject *frame) {
+    Py_INCREF(function);
+#if PY_VERSION_HEX >= 0x030B0000
     PyThreadState_EnterTracing(PyThreadState_Get());
 #endif
-    PyObject *answer = PyObject_CallOneArg(function, (PyObject *)frame);
+    PyObject *result = PyObject_CallOneArg(function, frame);
 #if PY_VERSION_HEX >= 0x030B0000
     PyThreadState_LeaveTracing(PyThreadState_Get());
 #endif
+    Py_DECREF(function);
+    return result;
+}
+
+/* The listener returns whether to be called again at the next place, and so it is if it raises. */
+static int ask_listener(PyFrameObject *frame) {
+    PyObject *answer = call_untraced(listener, (PyObject *)frame);
     asked_frame = frame;
     asked_offset = offset_in(frame);
     if (answer == Py_False) calls_left = 0;
     Py_XDECREF(answer);
-    Py_DECREF(function);
     return answer ? 0 : -1;
 }
 

@@ -43,13 +43,22 @@ static bool admits_and_notes(Kind kind) {
     return true;
 }
 
+typedef bool (*Decision)(Kind);
+
+/* Watch this thread's requests, until the result is passed to `rehearse`. */
+static Decision start_probe(uintptr_t relaying_function) {
+    Decision before = gate_rehearsal;
+    observed_thread = pthread_self();
+    relay = relaying_function;
+    requester = array_origin = 0;
+    rehearse(admits_and_notes);
+    return before;
+}
+
 PyObject *note_array_maker(PyObject *Py_UNUSED(module), PyObject *const *arguments,
                            Py_ssize_t count) {
     if (!count) Py_RETURN_FALSE;
-    bool (*before)(Kind) = gate_rehearsal;
-    observed_thread = pthread_self();
-    array_origin = 0;
-    rehearse(admits_and_notes);
+    Decision before = start_probe(0);
     PyObject *array = PyObject_Vectorcall(arguments[0], arguments + 1, (size_t)count - 1, NULL);
     rehearse(before);
     Py_XDECREF(array);
@@ -61,11 +70,7 @@ PyObject *spare_method(PyObject *Py_UNUSED(module), PyObject *const *arguments, 
     PyObject *method = count ? arguments[0] : Py_None;
     vectorcallfunc call = PyVectorcall_Function(method);
     if (!call && !PyIter_Check(method)) Py_RETURN_FALSE;
-    bool (*before)(Kind) = gate_rehearsal;
-    observed_thread = pthread_self();
-    relay = (uintptr_t)call;
-    requester = 0;
-    rehearse(admits_and_notes);
+    Decision before = start_probe((uintptr_t)call);
     PyObject *result = call ? call(method, arguments + 1, (size_t)count - 1, NULL)
                             : Py_TYPE(method)->tp_iternext(method);
     rehearse(before);

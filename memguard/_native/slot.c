@@ -24,7 +24,9 @@ static PyObject *slot_open(Slot *slot, PyObject *is_gated) {
     Boundary boundary = callers_boundary();
     ledger_lock();
     if (!is_open(slot)) {
+        trail_begin();
         slot->generation = ledger.generation;
+        slot->state = PyThreadState_Get();
         slot->is_gated = is_gated == Py_True;
         slot->thread = pthread_self();
         slot->shield_depth = gate_shield_depth - 1; /* it is opened under one shield */

@@ -15,6 +15,7 @@ static atomic_int block_end;
 
 void untouched_add(void *block, size_t size_bytes) {
     if (!block || size_bytes < (size_t)TRACKED_FROM_BYTES) return;
+    trail_note_grant(block, size_bytes);
     ledger_lock();
     int index = 0;
     while (index < block_end && blocks[index].start) index++;
@@ -28,6 +29,7 @@ void untouched_add(void *block, size_t size_bytes) {
 
 /* On the path of every free, so it takes no lock. */
 void untouched_remove(void *block) {
+    trail_note_free(block);
     for (int index = block_end - 1; block && index >= 0; index--) {
         char *expected = block;
         if (blocks[index].start == expected)

@@ -9,15 +9,14 @@
 
 #define FASTEST_GROWTH_BYTES_PER_S 8e9 /* filling huge pages was measured at 7.5 GB/s */
 #define SHORTEST_SLEEP_S 0.001
-#define LONGEST_SLEEP_S 0.025
-#define LONGEST_IDLE_SLEEP_S 0.2 /* while the use stands still; waking costs more than reading */
 #define STUCK_AFTER_BYTES (20 * MIB) /* more than a trip that works ever lets through */
 
 static pthread_t thread;
 static bool is_running;
 static atomic_bool should_stop;
 static atomic_uint watchdog_bell, poller_bell; /* each counts how often it has rung */
-static int record_descriptor = -1, record_offset;
+static pthread_mutex_t record_mutex = PTHREAD_MUTEX_INITIALIZER;
+static int record_descriptor = -1, used_at, place_at, place_digit_count;
 static int64_t recorded_bytes;
 
 static void ring(atomic_uint *bell) {
@@ -30,6 +29,8 @@ static unsigned await(atomic_uint *bell, unsigned heard_count, double timeout_s)
     syscall(SYS_futex, bell, FUTEX_WAIT_PRIVATE, heard_count, &timeout, NULL, 0);
     return *bell;
 }
+
+void watchdog_wake(void) { ring(&watchdog_bell); }
 
 void watchers_wake(void) {
     ring(&poller_bell);
@@ -55,16 +56,28 @@ static void tell_stuck(int64_t used_bytes) {
     while (write(STDERR_FILENO, text, (size_t)length) < 0 && errno == EINTR) {}
 }
 
-static void record(int64_t used_bytes) {
-    if (record_descriptor < 0 || llabs(used_bytes - recorded_bytes) < MIB) return;
-    char digits[24];
-    int length = snprintf(digits, sizeof digits, "%20lld", (long long)used_bytes);
-    if (pwrite(record_descriptor, digits, (size_t)length, record_offset) == length)
-        recorded_bytes = used_bytes;
+/* The place goes in as hexadecimal digits, which need no escaping in the record's JSON. */
+static void record(int64_t used_bytes, const char *place) {
+    static char digits[2 * PATH_BYTES + 1];
+    pthread_mutex_lock(&record_mutex);
+    if (record_descriptor >= 0 && llabs(used_bytes - recorded_bytes) >= MIB) {
+        int length = snprintf(digits, sizeof digits, "%20lld", (long long)used_bytes);
+        if (pwrite(record_descriptor, digits, (size_t)length, used_at) == length)
+            recorded_bytes = used_bytes;
+        memset(digits, ' ', sizeof digits);
+        for (length = 0; *place && length < place_digit_count; place++) {
+            digits[length++] = "0123456789abcdef"[*place >> 4 & 15];
+            digits[length++] = "0123456789abcdef"[*place & 15];
+        }
+        if (length && pwrite(record_descriptor, digits, (size_t)place_digit_count, place_at) < 0)
+            recorded_bytes = 0;
+    }
+    pthread_mutex_unlock(&record_mutex);
 }
 
-/* One reading. Returns the room left below the lowest threshold. */
-static int64_t look(void) {
+/* One reading. Returns the pause before the next. */
+static double look(void) {
+    static char place[PATH_BYTES + 16];
     bool is_stuck = false, is_news = false;
     ledger_lock();
     int64_t used_bytes = ledger_measure(), room_bytes = UNLIMITED;
@@ -81,25 +94,21 @@ static int64_t look(void) {
             is_stuck = slot->was_told_stuck = true;
     }
     if (room_bytes < gate_credit_bytes) gate_credit_bytes = MAX(room_bytes, 0);
+    double longest_s = trail_look();
+    const Place *grown = trail_growth_place();
+    snprintf(place, grown->number ? sizeof place : 1, "%d:%s", grown->number, grown->file);
     ledger_unlock();
     if (is_news) ring(&poller_bell);
     if (is_stuck) tell_stuck(used_bytes);
-    record(used_bytes);
-    return room_bytes;
+    record(used_bytes, place);
+    return MIN(MAX((double)room_bytes / FASTEST_GROWTH_BYTES_PER_S, SHORTEST_SLEEP_S), longest_s);
 }
 
 static void *watch(void *unused) {
-    double sleep_s = SHORTEST_SLEEP_S, longest_s = LONGEST_SLEEP_S;
-    int64_t room_before_bytes = 0;
+    double sleep_s = SHORTEST_SLEEP_S;
     for (unsigned heard_count = watchdog_bell; !should_stop;) {
         heard_count = await(&watchdog_bell, heard_count, sleep_s);
-        if (should_stop) break;
-        int64_t room_bytes = look();
-        bool is_idle = room_bytes < UNLIMITED && llabs(room_bytes - room_before_bytes) < 4 * MIB;
-        longest_s = is_idle ? MIN(1.2 * longest_s, LONGEST_IDLE_SLEEP_S) : LONGEST_SLEEP_S;
-        room_before_bytes = room_bytes;
-        sleep_s = (double)room_bytes / FASTEST_GROWTH_BYTES_PER_S;
-        sleep_s = MIN(MAX(sleep_s, SHORTEST_SLEEP_S), longest_s);
+        if (!should_stop) sleep_s = look();
     }
     return unused;
 }
@@ -118,22 +127,26 @@ int watchdog_start(void) {
 }
 
 void watchdog_stop(void) {
-    if (is_running) {
-        should_stop = true;
-        ring(&watchdog_bell);
-        pthread_join(thread, NULL);
-    }
-    watchdog_forget();
+    if (!is_running) return;
+    should_stop = true;
+    ring(&watchdog_bell);
+    pthread_join(thread, NULL);
+    is_running = false;
 }
 
+/* For a forked child. */
 void watchdog_forget(void) {
     is_running = false;
+    record_mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     record_descriptor = -1;
-    recorded_bytes = 0;
 }
 
-/* The descriptor must stay open until the watchdog has stopped. */
-void watchdog_record_to(int descriptor, int offset) {
-    record_offset = offset;
+/* The descriptor must stay open until another, or -1, has been given. */
+void watchdog_record_to(int descriptor, int used_offset, int place_offset, int place_width) {
+    pthread_mutex_lock(&record_mutex);
     record_descriptor = descriptor;
+    used_at = used_offset, place_at = place_offset;
+    place_digit_count = MIN(place_width, 2 * PATH_BYTES);
+    recorded_bytes = 0;
+    pthread_mutex_unlock(&record_mutex);
 }

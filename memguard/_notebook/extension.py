@@ -7,6 +7,7 @@ import re
 import shlex
 import sys
 import threading
+from collections import deque
 from typing import Any, NoReturn
 
 from IPython.core.error import UsageError
@@ -21,11 +22,12 @@ from memguard._notebook import holdings, modes
 from memguard._notebook.meter import Meter
 from memguard._notebook.rewriting import CellWrapper, mark_cell
 from memguard._profile import record
+from memguard._profile.death import last_report
 from memguard._resize.attempts import fixed_budget
 from memguard._sizes import MIB, format_bytes, parse_budget
 
 _ROOM_TO_CLEAN_UP_BYTES = 16 * MIB
-_LISTED_VARIABLES, _LISTED_FROM_BYTES = 8, MIB // 4
+_LISTED_VARIABLES, _LISTED_CELLS = 8, 15
 _HELP = "See %memguard?"
 
 
@@ -85,6 +87,8 @@ class Session:
         self._shell = shell
         self.results: list[object] = []
         self.wrapper = CellWrapper()
+        self._running = (0, "")  # the cell's number and source
+        self._cells: deque[tuple[int, str, Guard, int]] = deque(maxlen=_LISTED_CELLS)
         self._is_on = False
         self._budget: Budget | None = None
         self._next = threading.local()  # subshells run cells on other threads
@@ -97,11 +101,11 @@ class Session:
         %%memguard --downsize batch_size  rerun it with that variable smaller until it fits
         %%memguard --estimate path        run it on samples, with that variable naming each
         %memguard on 12GB                 guard every cell, until `%memguard off`
-        %memguard                         show the use, the limit and the largest variables
+        %memguard                         show the use, the largest variables and each cell's peak
         %memguard release                 forget shown results (Out) and old tracebacks
 
         A budget is such as 12GB, 80%, +500MB or colab. A plain guarded cell also takes --trace
-        (name the lines that hold the peak), --warn (do not stop), --no-gate (refuse no request)
+        (show the report, with memray too), --warn (do not stop), --no-gate (refuse no request)
         and --keep-frames (for %debug).
         """
         if cell is None:
@@ -156,7 +160,8 @@ class Session:
             return None
         return f"{max(1, (budget.bytes - is_for_child * tree_use_bytes()) // MIB)}MiB"
 
-    def before_cell(self, *_info: object) -> None:
+    def before_cell(self, info: object = None) -> None:
+        self._running = (self._shell.execution_count, str(getattr(info, "raw_cell", "")))
         self.results.clear()
         self.wrapper.wraps_next_cell = self._is_on
 
@@ -166,7 +171,14 @@ class Session:
     def _metered(self, guard: Guard, *, reports_quick_cells: bool) -> Meter:
         self._next.guard = guard
         is_live = hasattr(self._shell, "kernel")  # a terminal cannot redraw an output
-        return Meter(guard, is_live=is_live, reports_quick_cells=reports_quick_cells)
+        number, source = self._running
+
+        def on_end() -> None:
+            kept_bytes = (tree_use_bytes() if guard.stopped else guard.used) - guard.baseline
+            code = (line for line in source.splitlines() if line.strip()[:1] not in ("", "#", "%"))
+            self._cells.append((number, next(code, "")[:40], guard, kept_bytes))
+
+        return Meter(guard, on_end, is_live=is_live, reports_quick_cells=reports_quick_cells)
 
     def _line_magic(self, line: str) -> None:
         word, _, rest = line.partition("#")[0].strip().partition(" ")
@@ -190,17 +202,31 @@ class Session:
     def _status(self) -> str:
         used_bytes, limit = tree_use_bytes(), detect_limit()
         variables, shown_bytes, traceback_bytes = holdings.survey(self._shell)
-        listed = [row for row in variables[:_LISTED_VARIABLES] if row[2] >= _LISTED_FROM_BYTES]
+        listed = variables[:_LISTED_VARIABLES]
         table = rows(
-            *((f"{format_bytes(size):>9}", name, kind) for name, kind, size in listed),
+            *((f"{format_bytes(each.bytes):>9}", each.name, each.kind) for each in listed),
             (f"{format_bytes(shown_bytes):>9}", "Out", "results that were shown"),
             (f"{format_bytes(traceback_bytes):>9}", "tracebacks", "variables of failed code"),
         )
         return (
             f"{format_bytes(used_bytes)} in use, {format_bytes(limit.headroom_bytes)} free, limit "
             f"{format_bytes(limit.limit_bytes)} ({limit.source})\n{plain_text(table)}\n"
-            "Sizes are estimates. `%memguard release` frees the last two."
+            "Sizes are estimates. `%memguard release` frees the last two.{self._cells_table()}"
         )
+
+    def _cells_table(self) -> str:
+        listed = [
+            (
+                f"In[{number}]",
+                f"{format_bytes(guard.peak):>9}",
+                f"{format_bytes(kept_bytes):>9}",
+                "stopped" * guard.stopped,
+                first_line,
+            )
+            for number, first_line, guard, kept_bytes in self._cells
+        ]
+        head = ("Cell", f"{'Peak':>9}", f"{'Kept':>9}", "", "")
+        return f"\n\n{plain_text(rows(head, *listed))}" if listed else ""
 
 
 def load_ipython_extension(shell: Any) -> None:
@@ -212,6 +238,8 @@ def load_ipython_extension(shell: Any) -> None:
     shell.events.register("pre_run_cell", session.before_cell)
     if unseen := record.take_unseen():
         print(printable(f"memguard: {guard_words.death(unseen)}", keep_lines=True))
+        if (report := last_report(unseen)) and report.lines:
+            print(f"\n{report!r}")
 
 
 def unload_ipython_extension(shell: Any) -> None:

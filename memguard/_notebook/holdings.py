@@ -4,72 +4,33 @@ from __future__ import annotations
 
 import gc
 import inspect
-import itertools
 import re
 import sys
 import traceback
 import types
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
 
 from memguard._errors import error_chain
 from memguard._host.release import release_memory
-
-_SAMPLED_MEMBERS = 24
-_SHARED_KINDS = (types.ModuleType, type, types.FunctionType, types.MethodType)
-
-
-def estimated_bytes(value: Any, seen: set[int], depth: int = 4) -> int:
-    """Large containers are judged by some of their members. What is in `seen` counts as 0."""
-    if id(value) in seen or isinstance(value, _SHARED_KINDS):
-        return 0
-    seen.add(id(value))
-    library = type(value).__module__.partition(".")[0]
-    with suppress(Exception):  # a user's object may raise anything
-        if library == "pandas":
-            usage = value.memory_usage(deep=len(value) < 100_000)
-            return int(usage.sum() if hasattr(usage, "sum") else usage)
-        if library == "polars":
-            return int(value.estimated_size())
-        if library == "datasets":
-            return 0 if value.cache_files else int(value.data.nbytes)
-        if library in ("numpy", "torch", "pyarrow") and hasattr(value, "nbytes"):
-            return 0 if type(value).__name__ == "memmap" else int(value.nbytes)
-    own_bytes = 0
-    with suppress(Exception):
-        own_bytes = sys.getsizeof(value)
-        if depth and library != "IPython":
-            return own_bytes + _members_bytes(value, seen, depth - 1)
-    return own_bytes
+from memguard._profile.notes import Variable
+from memguard._profile.survey import largest
 
 
-def _members_bytes(value: Any, seen: set[int], depth: int) -> int:
-    if not isinstance(value, (list, tuple, set, frozenset, dict)):
-        return estimated_bytes(vars(value), seen, depth) if hasattr(value, "__dict__") else 0
-    stride = max(1, len(value) // _SAMPLED_MEMBERS)
-    members = value.items() if isinstance(value, dict) else zip(value, strict=True)
-    some = list(itertools.islice(members, 0, None, stride))
-    sizes = [sum(estimated_bytes(part, seen, depth) for part in member) for member in some]
-    if stride > 1 and sizes.count(0) == len(sizes) - 1:  # one object, many times over
-        return sum(sizes)
-    return sum(sizes) * len(value) // max(len(some), 1)
-
-
-def survey(shell: Any) -> tuple[list[tuple[str, str, int]], int, int]:
-    """The variables with their types and sizes, then what only Out and only tracebacks hold."""
-    seen = {id(shell), id(shell.user_ns)}
-    shown = shell.user_ns.get("Out", {})
-    names = [n for n in shell.user_ns if n not in shell.user_ns_hidden and not _is_history(n)]
-    variables = [
-        (name, type(shell.user_ns[name]).__name__, estimated_bytes(shell.user_ns[name], seen))
-        for name in names
-    ]
-    shown_bytes = sum(estimated_bytes(value, seen) for value in list(shown.values()))
+def survey(shell: Any) -> tuple[list[Variable], int, int]:
+    """The largest variables, then what only Out and only tracebacks hold."""
+    taken: set[object] = {id(shell), id(shell.user_ns)}
+    own = {name: v for name, v in shell.user_ns.items() if name not in shell.user_ns_hidden}
+    variables = [Variable(*each) for each in largest([own], taken=taken)]
+    shown = list(shell.user_ns.get("Out", {}).values())
     frames = {frame for trace in _tracebacks(shell) for frame, _ in traceback.walk_tb(trace)}
     held = [value for frame in frames for value in _locals(frame)]
-    traceback_bytes = sum(estimated_bytes(value, seen) for value in held)
-    return sorted(variables, key=lambda row: -row[2]), shown_bytes, traceback_bytes
+    return variables, _further_bytes(shown, taken), _further_bytes(held, taken)
+
+
+def _further_bytes(values: list[Any], taken: set[object]) -> int:
+    others = {f"value_{at}": value for at, value in enumerate(values) if id(value) not in taken}
+    return sum(size_bytes for _, size_bytes, _ in largest([others], taken=taken, most_count=None))
 
 
 def release(shell: Any) -> None:
@@ -87,10 +48,6 @@ def release(shell: Any) -> None:
     for name in [name for name in shell.user_ns_hidden if re.fullmatch(r"_+|_\d+", name)]:
         shell.user_ns_hidden[name] = shell.user_ns.get(name)  # IPython 7 keeps a second reference
     release_memory()
-
-
-def _is_history(name: str) -> bool:
-    return not name.strip("_") or (name.startswith("_") and name.lstrip("_i").isdigit())
 
 
 def _errors(shell: Any) -> list[BaseException]:

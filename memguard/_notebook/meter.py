@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from IPython.display import display
@@ -21,7 +22,10 @@ class Meter:
     It does not enter the guard itself, since Ctrl-C could then come between the two exits.
     """
 
-    def __init__(self, guard: Guard, *, is_live: bool, reports_quick_cells: bool) -> None:
+    def __init__(
+        self, guard: Guard, on_end: Callable[[], None], *, is_live: bool, reports_quick_cells: bool
+    ) -> None:
+        self._on_end = on_end
         self._guard, self._is_live = guard, is_live
         self._reports_quick_cells = reports_quick_cells
         self._handle: Any = None
@@ -40,6 +44,8 @@ class Meter:
         if self._is_live:
             self._thread.join()
         guard = self._guard
+        if guard.budget:
+            self._on_end()
         if guard.budget and (guard.stopped or self._handle or self._reports_quick_cells):
             text = f"memguard: {guard_words.summary(guard)}"
             is_rich = guard.stopped or guard.top_lines

@@ -15,13 +15,16 @@ from memguard._host.budget import Budget, margin_bytes, resolve_budget
 from memguard._host.limits import OVERRULE_HINT, detect_limit, oom_kill_count
 from memguard._host.tree import poll_interval_s, tree_use_bytes
 from memguard._process.child import Child
-from memguard._sizes import format_bytes
+from memguard._profile import words
+from memguard._profile.report import Report
+from memguard._sizes import MIB, format_bytes
 
 Kind = Literal["exit", "budget", "system", "oom_kill", "crash", "signal", "timeout"]
 
 _CRASH_SIGNALS = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE")
 _LONGEST_POLL_S = 0.02
-_LAST_WORDS_S = 0.003
+_LAST_WORDS_POLL_S, _LONGEST_LAST_WORDS_S = 0.001, 2.0
+_LAST_WORDS_BYTES = 4 * MIB
 _INTERRUPT_GRACE_S = 3.0
 
 
@@ -33,8 +36,13 @@ class Ending:
     seconds: float
     budget: Budget
     leftover_count: int = 0  # processes that outlasted the command and `linger_s`
+    report: Report | None = None  # from a caller that has followed the child
 
-    def error(self, subject: str, where: str = "", location: str | None = None) -> Exception:
+    @property
+    def is_of_memory(self) -> bool:
+        return self.kind in ("budget", "system", "oom_kill")
+
+    def error(self, subject: str) -> Exception:
         """What to raise, if the caller takes this ending for a failure."""
         peak, budget = format_bytes(self.peak_bytes), self.budget
         limit = f"the budget of {format_bytes(budget.bytes)} ({budget.source})"
@@ -46,15 +54,15 @@ class Ending:
         if self.kind not in stops:
             return ChildFailed(f"{subject} {self._failure()}", self.kind, self.status)
         is_guess = self.kind == "system" or (self.kind == "budget" and budget.rests_on_limit)
-        hint = f"\n{OVERRULE_HINT}" if is_guess else ""
+        findings = [*words.findings(self.report), *self.report.advice] if self.report else []
         return BudgetExceeded(
-            f"{stops[self.kind]}{where}\nTry smaller batches (memguard.downsize, `memguard run "
-            f"--downsize`), or see what fits with `memguard estimate`.{hint}",
+            "\n".join([stops[self.kind], *findings, *[OVERRULE_HINT] * is_guess]),
             budget=budget.bytes,
             used=self.peak_bytes,
             reason="budget" if self.kind == "budget" else "system",
             source=budget.source,
-            location=location,
+            location=self.report.location if self.report else None,
+            report=self.report,
         )
 
     def _failure(self) -> str:
@@ -107,7 +115,7 @@ def supervise(
             pause_s = poll_interval_s(room_bytes, longest_poll_s)
             if room_bytes <= 0:
                 kind = "budget" if used_bytes >= line_bytes else "system"
-                _stop(child, last_words_signal)
+                _stop(child, last_words_signal, used_bytes + _LAST_WORDS_BYTES)
             elif time.monotonic() - started_at > timeout_s:
                 kind = "timeout"
             elif (status := child.wait(pause_s)) is not None:
@@ -129,12 +137,16 @@ def supervise(
     return Ending(kind, status, peak_bytes, time.monotonic() - started_at, budget, leftover_count)
 
 
-def _stop(child: Child, last_words_signal: int | None) -> None:
+def _stop(child: Child, last_words_signal: int | None, most_bytes: int) -> None:
+    """On a busy machine the child may wait long for a core, but then it does not grow either."""
     if last_words_signal:
         with suppress(OSError):
             os.kill(child.pid, last_words_signal)
         child.kill(spare_pid=child.pid)
-        child.wait(_LAST_WORDS_S)
+        ends_at = time.monotonic() + _LONGEST_LAST_WORDS_S
+        while child.wait(_LAST_WORDS_POLL_S) is None and time.monotonic() < ends_at:
+            if child.used_bytes(most_bytes) >= most_bytes:
+                break
     child.kill()
 
 

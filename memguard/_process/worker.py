@@ -13,9 +13,11 @@ from pathlib import Path
 
 from memguard._host.usage import own_use_bytes
 from memguard._process import definitions, parcel
+from memguard._profile import follow
 
 # On this signal the child writes its stack and dies, even while a native call holds the GIL.
 LAST_WORDS_SIGNAL: int | None = getattr(signal, "SIGUSR2", None)
+TRAIL_LINK = "trail"  # in the folder, to the pipe of a caller that follows the child
 
 
 def serve(folder: str, argv: list[str], start_method: str | None) -> None:
@@ -32,6 +34,8 @@ def serve(folder: str, argv: list[str], start_method: str | None) -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
     if sys.platform != "linux":
         threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
+    with suppress(OSError):
+        follow.start(os.readlink(os.path.join(folder, TRAIL_LINK)))
     try:
         function, arguments, keywords = parcel.receive_call(os.path.join(folder, "call"))
         os.unlink(os.path.join(folder, "call"))

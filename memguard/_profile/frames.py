@@ -1,22 +1,22 @@
-"""Tells the user's code from libraries and from ours, in stacks and tracebacks."""
+"""Finds the user's lines in stacks and tracebacks."""
 
 from __future__ import annotations
 
 import linecache
-import os
 import re
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
 from types import FrameType, TracebackType
 from typing import NamedTuple
 
 from memguard._errors import error_chain
+from memguard._profile.origins import is_installed as is_installed
+from memguard._profile.origins import is_ours as is_ours
+from memguard._profile.origins import is_standard as is_standard
+from memguard._profile.origins import is_users as is_users
+from memguard._profile.survey import stack as stack
 
-_STDLIB = os.path.dirname(os.__file__) + os.sep
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_INSTALL_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 _CELL_FILE = re.compile(r"ipykernel_\d+.\d+\.py$|ipython-input-")
 
 
@@ -32,31 +32,8 @@ class Place(NamedTuple):
         return linecache.getline(self.file, self.number).strip()
 
 
-def is_installed(file: str) -> bool:
-    return any(folder in file for folder in _INSTALL_FOLDERS)
-
-
-def is_standard(file: str) -> bool:
-    return file.startswith((_STDLIB, "<frozen ")) and not is_installed(file)
-
-
-def is_ours(file: str) -> bool:
-    return file.startswith(_PACKAGE)
-
-
 def is_cell(file: str) -> bool:
     return bool(_CELL_FILE.search(file))
-
-
-def is_users(file: str) -> bool:
-    is_compiled = file.endswith((".pyx", ".pxi", ".pxd"))  # Cython gives relative paths
-    return not (is_compiled or is_installed(file) or is_standard(file) or is_ours(file))
-
-
-def stack(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
 
 
 def module_of(frame: FrameType) -> str:
@@ -82,6 +59,14 @@ def place_in_stack(frame: FrameType | None) -> Place | None:
 def place_in_traceback(trace: TracebackType | None) -> Place | None:
     places = [Place(frame.f_code.co_filename, number) for frame, number in traceback.walk_tb(trace)]
     return next((place for place in reversed(places) if is_users(place.file) and place[1]), None)
+
+
+def frames_of(error: BaseException | None, spare: BaseException | None = None) -> list[FrameType]:
+    """Those that an error has come through, except for `spare`'s, innermost first."""
+    spared = {id(old) for old in error_chain(spare)}
+    links = [link for link in error_chain(error) if id(link) not in spared]
+    found = [frame for link in links for frame, _ in traceback.walk_tb(link.__traceback__)]
+    return list(dict.fromkeys(found))[::-1]
 
 
 def without_our_tail(trace: TracebackType | None) -> TracebackType | None:

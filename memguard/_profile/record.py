@@ -12,9 +12,11 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
+
+from memguard._profile.frames import Place
 
 if sys.platform != "win32":
     import fcntl
@@ -22,6 +24,8 @@ if sys.platform != "win32":
 _VERSION = 1
 _HEAD = f'{{"version": {_VERSION}, "used": '.encode()
 USED_OFFSET, _USED_WIDTH = len(_HEAD), 20  # the C watchdog writes the figure in place
+_PLACE_HEAD = b', "grown_at": "'
+PLACE_OFFSET, PLACE_WIDTH = USED_OFFSET + _USED_WIDTH + len(_PLACE_HEAD), 1024  # and this too
 _LONGEST_TEXT = 300
 _MOST_KEPT = 20
 _UNWRITTEN_FOR_S = 60
@@ -36,6 +40,11 @@ class Record(NamedTuple):
     budget: int
     location: str | None
     path: str
+    report: dict[str, Any] | None = None  # as it was a moment before
+    grown_at: Place | None = None  # the line that took the use to `used`
+
+
+SUMMARY_FIELDS = Record._fields[:8]
 
 
 def folder() -> str:
@@ -64,7 +73,8 @@ class RecordFile:
             for old in dead_records()[_MOST_KEPT:]:
                 forget(old.path)
 
-    def write(self, used_bytes: int, budget_bytes: int, location: str | None) -> None:
+    def write(self, used_bytes: int, budget_bytes: int, location: str | None, report: str) -> None:
+        """`report` is JSON."""
         fields = {
             "pid": os.getpid(),
             "host": os.uname().nodename if hasattr(os, "uname") else os.getenv("COMPUTERNAME", ""),
@@ -72,7 +82,8 @@ class RecordFile:
             "budget": budget_bytes,
             "location": location and location[-_LONGEST_TEXT:],
         }
-        content = _HEAD + f"{used_bytes:{_USED_WIDTH}d}, {json.dumps(fields)[1:]}".encode()
+        content = _HEAD + b"%*d" % (_USED_WIDTH, used_bytes) + _PLACE_HEAD + b" " * PLACE_WIDTH
+        content += f'", "report": {report}, {json.dumps(fields)[1:]}'.encode()
         self._length = max(self._length, len(content))
         with suppress(OSError):
             os.lseek(self.descriptor, 0, os.SEEK_SET)
@@ -135,6 +146,14 @@ def _read_if_dead(path: Path) -> Record | None:
         fields = json.load(file)
         is_alive = sys.platform == "win32" and psutil.pid_exists(fields["pid"])
         if fields["version"] == _VERSION and not is_alive and path.exists():
-            known = {name: fields[name] for name in Record._fields[1:-1]}
+            known = {name: fields[name] for name in SUMMARY_FIELDS[1:-1]}
+            known.update(report=fields.get("report"), grown_at=_place_in(fields.get("grown_at")))
             return Record(time=status.st_mtime, path=str(path), **known)
+    return None
+
+
+def _place_in(digits: str | None) -> Place | None:
+    with suppress(ValueError):
+        number, _, file = bytes.fromhex(digits or "").decode(errors="replace").partition(":")
+        return Place(file, int(number))
     return None

@@ -5,12 +5,15 @@ from __future__ import annotations
 import os
 import tempfile
 import warnings
+from collections.abc import Iterable
 
 from memguard._errors import MemguardWarning
+from memguard._profile import report
 from memguard._profile.attribution import Attribution, Line, TracingUnavailable, top_lines
 
 _MOST_LINES = 10
 _LEAST_SHARE = 0.01
+_MISSED_BELOW_SHARE = 0.75
 
 
 class Trace:
@@ -38,3 +41,16 @@ class Trace:
             lines = top_lines(self._path) if os.path.exists(self._path) else []
         least_bytes = _LEAST_SHARE * sum(line.bytes for line in lines)
         return [line for line in lines[:_MOST_LINES] if line.bytes >= least_bytes]
+
+
+def with_the_untraced(traced: list[Line], noted: Iterable[report.Line]) -> list[Line]:
+    """memray cannot see an allocator use pages that it had mapped before, as Arrow's does.
+
+    Where the guard has seen much more grow on a line, its figure is taken.
+    """
+    lines = {(line.file, line.number): line for line in traced}
+    for file, number, text, size_bytes, *_ in noted:
+        seen = lines.get((file, number))
+        if seen is None or seen.bytes < _MISSED_BELOW_SHARE * size_bytes:
+            lines[file, number] = Line(file, number, text, size_bytes)
+    return sorted(lines.values(), key=lambda line: -line.bytes)[:_MOST_LINES]

@@ -182,6 +182,16 @@ def test_estimate_draws_a_forecast(kernel):
     assert kernel.run("seen is None").value == "True"
 
 
+def test_status_lists_each_guarded_cells_peak_and_what_it_kept(kernel):
+    kernel.run("%%memguard\nkept = b'x' * (40 << 20); len(b'y' * (80 << 20))")
+    number = kernel.run("len(In) - 2").value
+    row = kernel.run("%memguard").text.splitlines()[-1]
+    kernel.run("del kept")
+    found = re.fullmatch(rf"In\[{number}\] +([\d.]+) MiB +([\d.]+) MiB +kept = b'x'.*", row)
+    assert found, row
+    assert float(found[1]) > 120 and 35 < float(found[2]) < 50
+
+
 def test_status_lists_and_releases_what_is_held(kernel):
     kernel.run("large = b'x' * 2**26\ndef fail():\n    held = b'x' * (200 * 2**20)\n    1 / 0")
     kernel.run("class Shown(bytes):\n    __repr__ = lambda self: 'shown'\n[Shown(b'x' * 2**27)]")

@@ -30,6 +30,7 @@ def test_one_test_fails_and_the_run_goes_on(tmp_path, arguments, summary):
     )
     assert summary in outcome.stdout
     assert ("BudgetExceeded" in outcome.stdout) == ("failed" in summary)
+    assert ("line 3: def grow()" in outcome.stdout) == ("failed" in summary)
     assert outcome.peak_bytes < 600 * MIB
 
 

@@ -30,6 +30,24 @@ def test_last_shows_a_death_privately(folder):
     assert not os.listdir(folder)
 
 
+@pytest.mark.native
+def test_last_has_the_lines_also_of_a_native_call_that_never_returned(folder):
+    code = """
+        import ctypes, os, threading, time
+        libc = ctypes.PyDLL(None)
+        with memguard.guard("+500MB"):
+            table = b"x" * (60 * MIB)
+            for _ in range(100): scratch = bytes(9999); time.sleep(0.01)
+            rows = b"y" * (120 * MIB); libc.usleep(500_000); libc.kill(os.getpid(), 9)
+    """
+    run_python(code, status=-9)
+    found = json.loads(run_cli("last", "--json").stdout)
+    lines = [(line["text"][:5], round(line["bytes"] / MIB / 10)) for line in found["lines"][:2]]
+    assert lines == [("rows ", 12), ("table", 6)]
+    assert "table" in [each["name"] for each in found["variables"]]
+    assert "Lines that hold the peak" in run_cli("last").stdout
+
+
 def test_a_live_process_is_no_death_and_a_clean_exit_leaves_nothing(folder):
     outcome = run_python(
         """

@@ -22,7 +22,7 @@ def test_the_error_tells_what_where_and_what_next():
     ).facts
     assert facts["requested"] == 8 * 10**9
     assert not facts["over"]
-    for part in ("7.45 GiB", "+50MB", "rows = [0] * 10**9", "downsize", "gate=False"):
+    for part in ("7.45 GiB", "+50MB", "rows = [0] * 10**9", "One request", "downsize"):
         assert part in facts["text"]
 
 

@@ -26,7 +26,7 @@ __all__ = ["Trip", "is_in_our_code", "listen", "offer", "raise_if_due", "raise_t
 
 def offer(scope: Scope) -> None:
     """From the poller: have the block raise, if this is a good moment."""
-    if not scope.is_open:
+    if not scope.is_open or (scope.stop and scope.stop.is_reporting):
         return
     if tasks.is_suspended(scope):
         tasks.offer(scope)

@@ -7,7 +7,7 @@ from types import FrameType
 from typing import NoReturn
 
 from memguard._errors import BudgetExceeded
-from memguard._guard import message
+from memguard._guard import message, reporting
 from memguard._guard.core import core
 from memguard._guard.delivery import moments
 from memguard._guard.edges import uninterrupted
@@ -34,7 +34,12 @@ def raise_trip(scope: Scope, stop: Stop, frame: FrameType) -> NoReturn:
 
 def delivered_error(scope: Scope, stop: Stop) -> BudgetExceeded:
     """For code that has no edge of the guard on its stack to convert a Trip."""
-    error = message.stop_error(scope, stop.verdict)
+    try:
+        stop.is_reporting = True
+        stop.report = stop.report or reporting.at_stop(scope, stop.verdict, None, stop.is_refused)
+        error = message.stop_error(scope, stop.verdict, stop.report)
+    finally:
+        stop.is_reporting = False
     scope.note_trip_raised()
     stop.is_delivered = True
     return error
@@ -45,7 +50,7 @@ def raise_if_due(frame: FrameType, *, is_between_bytecodes: bool) -> bool:
     """Otherwise, returns whether to look again at the next chance."""
     is_soon = False
     for scope in scopes_here():
-        if not (stop := scope.stop):
+        if not (stop := scope.stop) or stop.is_reporting:
             continue
         if is_between_bytecodes:
             scope.slot.answer(False)

@@ -1,0 +1,31 @@
+"""`memguard profile`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import click
+
+from memguard._cli import common
+from memguard._cli.run import Reporting, report_option, run_and_report, sizes_option
+
+
+@click.command(
+    context_settings={"allow_interspersed_args": False},
+    epilog=common.examples(
+        "memguard profile -- python prep.py",
+        "memguard profile --report out.html -- python prep.py",
+    ),
+)
+@common.budget_option
+@sizes_option
+@report_option
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def profile(
+    budget: str | None, sizes: Sequence[str], report_path: str | None, command: Sequence[str]
+) -> int:
+    """Run a command as `run` does, and then say on stderr what used the memory.
+
+    A Python program gets its lines and variables, and any other command its peak and timeline.
+    """
+    return run_and_report(command, budget, sizes, Reporting(report_path, is_shown=True))

@@ -1,0 +1,46 @@
+"""One guard's share of the trail."""
+
+from __future__ import annotations
+
+import pickle
+import time
+from collections.abc import Sequence
+
+from memguard._host.tree import TreeUse
+from memguard._profile import notes
+from memguard._profile.history import History
+
+_REPLAYED_FROM_BYTES = 128 * 1024
+
+
+class Account:
+    """Notes are replayed only when there are many, or for a report. Most guards need neither.
+
+    One thread at a time adds to it, and any may read it. It is kept as bytes, since each small
+    object would pin a megabyte of the block's freed memory in Python's allocator.
+    """
+
+    def __init__(self, at_entry: TreeUse, threshold_bytes: int) -> None:
+        others_bytes = at_entry.used_bytes - at_entry.root_bytes
+        self._start = (time.monotonic(), at_entry.root_bytes, others_bytes, threshold_bytes)
+        self._kept = (b"", bytearray())  # a pickled history, and the notes since
+        self.last_variables: Sequence[notes.Variable] = ()  # at the block's end
+        self.survey_count = 0
+
+    def add(self, text: bytes) -> None:
+        self._kept[1].extend(text)
+        self.survey_count += text.count(b"\nv\t") + text.startswith(b"v\t")
+        if len(self._kept[1]) >= _REPLAYED_FROM_BYTES:
+            self.settle()
+
+    def settle(self) -> History:
+        history = self.history()
+        self._kept = (pickle.dumps(history), bytearray())
+        return history
+
+    def history(self) -> History:
+        pickled, text = self._kept
+        history: History = pickle.loads(pickled) if pickled else History(*self._start)
+        for note in notes.parse(bytes(text)):
+            history.add(note)
+        return history

@@ -1,0 +1,40 @@
+"""After a stopped block has been left: see what held its memory, and then give that back."""
+
+from __future__ import annotations
+
+import pickle
+import sys
+
+from memguard._guard import message, reporting
+from memguard._guard.scope import Scope, Stop, open_scopes
+from memguard._guard.watch import watch
+from memguard._host.release import release_memory
+from memguard._profile import frames
+from memguard._profile.report import Report
+
+
+def settle(
+    scope: Scope, stop: Stop, error: BaseException | None, keeps_frames: bool | None
+) -> tuple[Report, list[str]]:
+    """The report, and what there is to say of memory that stays."""
+    spare = scope.owner.handled_error
+    left = frames.frames_of(error, spare)
+    raised_at = frames.place_in_traceback(error.__traceback__ if error else None)
+    # As bytes until the memory has gone back: each small object would pin a megabyte of it.
+    surveyed = pickle.dumps(reporting.variables_in([*left, *frames.stack(sys._getframe(1))]))
+    left.clear()
+    if not keeps_frames:
+        frames.clear_frames(error, spare=spare)
+    release_memory()
+    with watch().lock:
+        outers = [outer for outer in open_scopes if outer.is_around(scope)]
+        held_bytes = watch().gauge.read(outers).used_bytes - scope.usage.at_entry.used_bytes
+        for outer in outers:  # this guard has answered for the peak
+            outer.usage.unjudged_peak_bytes = 0
+    scope.usage.account.last_variables = variables = pickle.loads(surveyed)
+    report = reporting.at_stop(scope, stop.verdict, raised_at, is_refused=stop.is_refused)
+    if held_bytes < message.STILL_HELD_FROM_BYTES:
+        return report, []
+    if not keeps_frames:
+        variables = reporting.variables_in(frames.stack(sys._getframe(1)))
+    return report, [message.still_held(held_bytes, variables, report)]

@@ -1,0 +1,97 @@
+"""Makes a guard's report: while it runs, when it has ended or was stopped, and for its record."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable
+from types import FrameType
+
+from memguard._guard.scope import Scope, Terms, Verdict
+from memguard._guard.usage import Usage, others_bytes
+from memguard._profile import compose, survey
+from memguard._profile.diagnosis import LARGE_REQUEST_FROM_BYTES, Evidence, diagnosed
+from memguard._profile.frames import Place
+from memguard._profile.history import History, Moment
+from memguard._profile.notes import Variable
+from memguard._profile.report import Reading, Report
+from memguard._profile.source import Sources
+from memguard._sizes import MIB
+
+_RAN_OVER_FROM_BYTES = 8 * MIB
+
+
+def variables_in(frames: Iterable[FrameType], *, is_quick: bool = False) -> list[Variable]:
+    """`frames` are this thread's or have ended, and come innermost first."""
+    found = survey.largest(survey.namespaces(frames), is_quick=is_quick)
+    return [Variable(*each) for each in found]
+
+
+def at_peak(terms: Terms, usage: Usage) -> Report:
+    history = usage.account.history()
+    return _report(terms, usage, history, history.peak, usage.peak_bytes, Sources())
+
+
+def at_present(terms: Terms, usage: Usage) -> Report:
+    """For the poller, which has no time to parse the user's files."""
+    history = usage.account.settle()
+    return _report(terms, usage, history, history.now(), usage.latest.used_bytes, None)
+
+
+def at_stop(scope: Scope, verdict: Verdict, raised_at: Place | None, is_refused: bool) -> Report:
+    usage, history, sources = scope.usage, scope.usage.account.history(), Sources()
+    report = _report(scope.terms, usage, history, history.peak, usage.peak_bytes, sources)
+    place = _culprit(report, history, verdict, raised_at) or scope.owner.place
+    budget = scope.terms.budget
+    is_large = verdict.requested_bytes >= LARGE_REQUEST_FROM_BYTES
+    report = dataclasses.replace(
+        report,
+        location=str(place) if place else None,
+        stopped=True,
+        requested=verdict.requested_bytes * is_large,
+    )
+    evidence = Evidence(
+        line=place and compose.line_at(place, history, history.peak.held.get(place, 0)),
+        is_budget_relative=budget.source.startswith("+") and not budget.is_detected,
+        is_refused=is_refused,
+        advice=scope.stop.advice if scope.stop else None,
+    )
+    return diagnosed(report, evidence, sources)
+
+
+def _culprit(
+    report: Report, history: History, verdict: Verdict, raised_at: Place | None
+) -> Place | None:
+    """A trip may be raised well after the line that caused it, as at the end of a `with`."""
+    if verdict.requested_bytes >= LARGE_REQUEST_FROM_BYTES:
+        asker, size_bytes = history.request
+        return (
+            (asker if size_bytes == verdict.requested_bytes else None) or raised_at or verdict.place
+        )
+    if sum(line.bytes for line in report.lines) <= report.workers:
+        return verdict.place or raised_at
+    has_run_over = report.peak > report.budget + _RAN_OVER_FROM_BYTES
+    return (history.crossed_at if has_run_over else None) or history.peak.place
+
+
+def _report(
+    terms: Terms,
+    usage: Usage,
+    history: History,
+    moment: Moment,
+    used_bytes: int,
+    sources: Sources | None,
+) -> Report:
+    baseline_bytes = usage.at_entry.used_bytes
+    timeline = compose.readings(history.timeline, history.labels)
+    timeline.append(Reading(round(usage.seconds, 4), usage.latest.used_bytes, None))
+    return Report(
+        peak=used_bytes,
+        location=str(moment.place) if moment.place else None,
+        lines=compose.within(compose.lines_of(moment, history), used_bytes - baseline_bytes),
+        variables=compose.variables_of(moment, usage.account.last_variables, history, sources),
+        baseline=baseline_bytes,
+        workers=max(moment.others_bytes - others_bytes(usage.at_entry), 0),
+        budget=terms.budget.bytes,
+        seconds=usage.seconds,
+        timeline=[each._replace(bytes=min(each.bytes, usage.peak_bytes)) for each in timeline],
+    )

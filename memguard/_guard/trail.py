@@ -1,0 +1,52 @@
+"""Hands the core's notes, and those that only Python can make, to the open guards."""
+
+from __future__ import annotations
+
+import sys
+from itertools import islice
+
+from memguard._guard.core import core
+from memguard._guard.edges import uninterrupted
+from memguard._guard.scope import Scope, open_scopes
+from memguard._guard.usage import others_bytes
+from memguard._host.tree import TreeUse
+from memguard._profile import follow, frames, origins, survey
+from memguard._sizes import MIB
+
+_MOST_ACCOUNTS = 32  # each costs time at every reading; further guards report no lines
+_NOTED_CHANGE_BYTES = MIB // 2
+
+uninterrupted(survey.in_passing)
+
+
+class Trail:
+    """For one thread at a time."""
+
+    def __init__(self) -> None:
+        self._path: list[str] = []
+        self._own_bytes = self._others_bytes = 0  # as they were last noted from here
+
+    def begin(self, scope: Scope) -> None:
+        """Call it on the guard's own thread, before it opens."""
+        if scope.owner.is_main:
+            core.survey_with(survey.in_passing)
+
+    def share(self, tree: TreeUse) -> None:
+        if sys.path and self._path != sys.path:
+            self._path = list(sys.path)
+            core.set_origins(origins.rules())
+        text, scopes = core.take_notes(), list(islice(open_scopes.copy(), _MOST_ACCOUNTS))
+        if not core.READS_STACKS:
+            text = self._own_note(tree, scopes)
+        if abs(others_bytes(tree) - self._others_bytes) >= _NOTED_CHANGE_BYTES:
+            self._others_bytes = others_bytes(tree)
+            text += follow.written_note("o", tree.root_bytes, b"%d" % self._others_bytes)
+        for scope in scopes if text else ():
+            scope.usage.account.add(text)
+
+    def _own_note(self, tree: TreeUse, scopes: list[Scope]) -> bytes:
+        if not scopes or abs(tree.root_bytes - self._own_bytes) < _NOTED_CHANGE_BYTES:
+            return b""
+        self._own_bytes = tree.root_bytes
+        details = follow.place_details(frames.frame_of(scopes[-1].owner.thread_id))
+        return follow.written_note("w", tree.root_bytes, details)

@@ -1,0 +1,281 @@
+/* The trail: a note of the use, and of the user's line, at each step by which the use changes.
+ *
+ * The hooks make one every few MiB that are asked for, and before a large block is freed, which
+ * marks exactly where one line's growth ends. The watchdog makes the rest, so that memory from any
+ * allocator is seen. A note holds the whole use, not a change, so one that is dropped only blurs
+ * the picture. Nothing here allocates or decides: _profile/holdings.py works out who holds what.
+ *
+ * Notes wait in a buffer while a guard is open, and go to a pipe while `memguard run` follows the
+ * process, where they outlive a kill. _profile/notes.py has their format.
+ */
+#include "core.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#define NOTED_CHANGE_BYTES (512 * KIB)
+#define MOVING_CREDIT_BYTES (2 * MIB)
+#define STEADY_CREDIT_BYTES (8 * MIB)
+#define ALWAYS_NOTED_BYTES (32 * MIB)
+#define BLOCK_COUNT 1021
+#define NOTES_BURST_NS 10000000
+#define LONGEST_NOTE_NS 200000 /* more than that is a wait for a core */
+#define LOOKS_AFTER_RISE 50
+#define QUICKEST_LOOK_S 0.002
+#define BUSY_LOOK_S 0.01
+#define IDLE_LOOK_S 0.15 /* waking costs more than reading */
+
+_Atomic int64_t trail_credit_bytes = UNLIMITED;
+
+/* Large blocks whose freeing the hooks will see, each with the line that asked for it. */
+static struct {
+    _Atomic(void *) start;
+    int64_t size_bytes;
+    unsigned place_id;
+} blocks[BLOCK_COUNT];
+static _Thread_local int64_t asked_bytes;
+static _Thread_local unsigned asked_place_id;
+
+/* The rest is used with the ledger locked. */
+static char buffer[256 * KIB], pipe_path[PATH_BYTES];
+static size_t buffer_bytes, last_note_at;
+static Place place, growth_place;
+static int64_t noted_bytes, claimed_bytes;
+static bool is_growing, is_dozing;
+static int looks_left; /* for the end of the line that grew last */
+static Allowance allowance;
+static const PyThreadState *followed_state, *asker_state;
+static clockid_t asker_clock;
+static int64_t asker_cpu_ns;
+
+int64_t clock_ns(clockid_t clock) {
+    struct timespec now = {0};
+    clock_gettime(clock, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+bool allowance_is_left(Allowance *share, int64_t burst_ns) {
+    int64_t now_ns = clock_ns(CLOCK_MONOTONIC);
+    share->left_ns = MIN(share->left_ns + (now_ns - share->at_ns) / TIME_OVER_COST, burst_ns);
+    share->at_ns = now_ns;
+    return share->left_ns > 0;
+}
+
+bool trail_is_followed(void) { return pipe_path[0]; }
+static bool is_wanted(void) { return ledger.innermost || trail_is_followed(); }
+const Place *trail_growth_place(void) { return &growth_place; }
+
+/* Call it locked. The pipe is opened anew each time, since a program may close what it finds. */
+void trail_emit(char kind, const char *details) {
+    static char note[PIPE_BUF];
+    int length = snprintf(note, sizeof note, "%c\t%d\t%lld\t%lld\t%s\n", kind, getpid(),
+                          (long long)clock_ns(CLOCK_MONOTONIC), (long long)ledger.own_bytes,
+                          details);
+    if (length >= (int)sizeof note) return;
+    if (ledger.innermost && buffer_bytes + (size_t)length > sizeof buffer)
+        buffer_bytes = last_note_at; /* a native call keeps the poller waiting */
+    if (ledger.innermost && buffer_bytes + (size_t)length <= sizeof buffer) {
+        memcpy(buffer + (last_note_at = buffer_bytes), note, (size_t)length);
+        buffer_bytes += (size_t)length;
+    }
+    int descriptor = trail_is_followed() ? open(pipe_path, O_RDWR | O_NONBLOCK | O_CLOEXEC) : -1;
+    if (descriptor < 0) return;
+    while (write(descriptor, note, (size_t)length) < 0 && errno == EINTR) {}
+    close(descriptor);
+}
+
+static unsigned id_of(const Place *found) {
+    unsigned hash = (unsigned)found->number;
+    for (const char *at = found->file; *at; at++) hash = hash * 16777619 + (unsigned char)*at;
+    return hash;
+}
+
+/* The thread that last asked for memory, if it is still at work. Else the guard's, or the main. */
+static void find_likely_place(void) {
+    int64_t cpu_ns = asker_state ? clock_ns(asker_clock) : 0;
+    stack_find(cpu_ns > asker_cpu_ns + LONGEST_NOTE_NS ? asker_state : NULL, &place);
+    asker_cpu_ns = cpu_ns;
+    if (!place.number)
+        stack_find(ledger.innermost ? ledger.innermost->state : followed_state, &place);
+}
+
+static void find_callers_place(void) {
+    const PyThreadState *state = PyGILState_GetThisThreadState();
+    stack_find(state, &place);
+    if (!place.number) return find_likely_place();
+    if (state == asker_state || pthread_getcpuclockid(pthread_self(), &asker_clock)) return;
+    asker_state = state;
+    asker_cpu_ns = 0;
+}
+
+static bool has_moved(void) { return llabs(ledger.own_bytes - noted_bytes) >= NOTED_CHANGE_BYTES; }
+
+static void note(char kind, int64_t size_bytes, unsigned place_id) {
+    static char details[3 * PATH_BYTES];
+    /* The high-water mark counts mapped files too, so it needs a request or a rise to back it. */
+    int64_t peak_bytes = is_growing ? ledger.mark_bytes : MIN(ledger.mark_bytes, claimed_bytes);
+    snprintf(details, sizeof details, "%lld\t%lld\t%u\t%d\t%s\t%s", (long long)peak_bytes,
+             (long long)size_bytes, place_id, place.number, place.file, place.library_file);
+    trail_emit(kind, details);
+    is_growing = ledger.own_bytes > noted_bytes + NOTED_CHANGE_BYTES / 2;
+    if (place.number && (is_growing || kind == 'a' || kind == 'r')) {
+        growth_place = place;
+        looks_left = LOOKS_AFTER_RISE;
+    }
+    claimed_bytes = kind == 'a' || kind == 'r' ? ledger.own_bytes + size_bytes : 0;
+    noted_bytes = ledger.own_bytes;
+    ledger.mark_bytes = 0;
+}
+
+static void charge(void) {
+    allowance.left_ns -= MIN(clock_ns(CLOCK_MONOTONIC) - allowance.at_ns, LONGEST_NOTE_NS);
+}
+
+void trail_note_request(int64_t size_bytes, Kind kind) {
+    if (gate_hook_depth) return;
+    int saved_errno = errno;
+    bool is_large = size_bytes >= BLOCK_FROM_BYTES, should_wake = false, is_survey_due = false;
+    ledger_lock();
+    trail_credit_bytes = is_wanted() ? STEADY_CREDIT_BYTES : UNLIMITED;
+    bool is_affordable = allowance_is_left(&allowance, NOTES_BURST_NS);
+    if (is_wanted() && (is_affordable || size_bytes >= ALWAYS_NOTED_BYTES)) {
+        ledger_measure();
+        if (has_moved()) trail_credit_bytes = MOVING_CREDIT_BYTES;
+        if (is_large || has_moved()) {
+            find_callers_place();
+            bool is_block = kind & (KIND_ARRAY | KIND_TENSOR | KIND_POOL);
+            asked_bytes = is_large && is_block ? size_bytes : 0;
+            note(asked_bytes ? 'a' : is_large ? 'r' : 'w', size_bytes,
+                 asked_place_id = id_of(&place));
+        }
+        should_wake = is_dozing && size_bytes >= ALWAYS_NOTED_BYTES;
+        is_survey_due = survey_is_due(size_bytes);
+        charge();
+    }
+    ledger_unlock();
+    if (should_wake) watchdog_wake();
+    if (is_survey_due) survey_queue();
+    errno = saved_errno;
+}
+
+static size_t index_of(const void *block) { return ((uintptr_t)block >> 12) % BLOCK_COUNT; }
+
+void trail_note_grant(void *block, size_t size_bytes) {
+    if ((int64_t)size_bytes != asked_bytes) return;
+    size_t index = index_of(block);
+    ledger_lock();
+    blocks[index].size_bytes = asked_bytes;
+    blocks[index].place_id = asked_place_id;
+    blocks[index].start = block;
+    ledger_unlock();
+    asked_bytes = 0;
+}
+
+void trail_note_free(void *block) {
+    size_t index = index_of(block);
+    if (!block || blocks[index].start != block) return;
+    int saved_errno = errno;
+    ledger_lock();
+    if (atomic_compare_exchange_strong(&blocks[index].start, &block, NULL) && is_wanted()) {
+        allowance_is_left(&allowance, NOTES_BURST_NS);
+        ledger_measure();
+        find_callers_place();
+        note('f', blocks[index].size_bytes, blocks[index].place_id);
+        charge();
+    }
+    ledger_unlock();
+    errno = saved_errno;
+}
+
+/* For the watchdog, locked and just after a reading. Returns how long the next one may wait. */
+double trail_look(void) {
+    static int64_t looked_at_ns, cpu_at_look_ns, looked_bytes;
+    static double pause_s;
+    int64_t now_ns = clock_ns(CLOCK_MONOTONIC), cpu_ns = clock_ns(CLOCK_PROCESS_CPUTIME_ID);
+    bool is_busy = 10 * (cpu_ns - cpu_at_look_ns) > now_ns - looked_at_ns || trail_is_followed();
+    bool is_quick = llabs(ledger.own_bytes - looked_bytes) >= MOVING_CREDIT_BYTES;
+    looked_at_ns = now_ns, cpu_at_look_ns = cpu_ns, looked_bytes = ledger.own_bytes;
+    /* After a rise, further notes tell that it has ended, and what its line held on being left. */
+    if (is_wanted() && (has_moved() || is_growing || looks_left > 0)) {
+        find_likely_place();
+        bool has_left = looks_left-- > 0 && id_of(&place) != id_of(&growth_place);
+        if (has_moved() || is_growing || has_left) note('w', 0, 0);
+        if (has_left && !is_growing) {
+            looks_left = 0;
+            survey_look_again();
+        }
+    }
+    if (is_wanted() && survey_is_due(0)) trail_credit_bytes = 0;
+    pause_s = is_quick ? QUICKEST_LOOK_S : MAX(1.3 * pause_s, QUICKEST_LOOK_S);
+    pause_s = MIN(pause_s, is_busy ? BUSY_LOOK_S : IDLE_LOOK_S);
+    is_dozing = pause_s > BUSY_LOOK_S;
+    return pause_s;
+}
+
+/* Call it locked, before a guard's slot is linked in. */
+void trail_begin(void) {
+    if (!is_wanted()) {
+        buffer_bytes = last_note_at = 0;
+        noted_bytes = ledger.own_bytes;
+        ledger.mark_bytes = claimed_bytes = growth_place.number = looks_left = 0;
+        asker_state = NULL;
+        is_growing = false;
+        survey_begin();
+    }
+    trail_credit_bytes = MOVING_CREDIT_BYTES;
+}
+
+void trail_forget(void) {
+    trail_credit_bytes = UNLIMITED;
+    pipe_path[0] = '\0';
+    buffer_bytes = last_note_at = 0;
+}
+
+PyObject *trail_end_step(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    ledger_lock();
+    ledger_measure();
+    place.number = place.file[0] = place.library_file[0] = 0;
+    if (is_wanted()) note('e', 0, 0);
+    ledger_unlock();
+    Py_RETURN_NONE;
+}
+
+PyObject *trail_take(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    /* The result is made first, since making it may add a note. */
+    ledger_lock();
+    size_t room_bytes = buffer_bytes ? MIN(buffer_bytes + 2 * PIPE_BUF, sizeof buffer) : 0;
+    ledger_unlock();
+    PyObject *notes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)room_bytes);
+    if (!notes || !room_bytes) return notes;
+    ledger_lock();
+    size_t taken_bytes = buffer_bytes <= room_bytes ? buffer_bytes : 0;
+    memcpy(PyBytes_AS_STRING(notes), buffer, taken_bytes);
+    if (taken_bytes) buffer_bytes = last_note_at = 0;
+    ledger_unlock();
+    return _PyBytes_Resize(&notes, (Py_ssize_t)taken_bytes) ? NULL : notes;
+}
+
+PyObject *trail_follow(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const char *path;
+    if (!PyArg_ParseTuple(arguments, "y", &path)) return NULL;
+    if (strlen(path) >= sizeof pipe_path) Py_RETURN_NONE;
+    ledger_lock();
+    ledger_measure();
+    trail_begin();
+    strcpy(pipe_path, path);
+    followed_state = PyThreadState_Get();
+    trail_emit('s', "");
+    ledger_unlock();
+    Py_RETURN_NONE;
+}
+
+PyObject *trail_set_origins(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const char *text;
+    Py_ssize_t size_bytes;
+    if (!PyArg_ParseTuple(arguments, "y#", &text, &size_bytes)) return NULL;
+    ledger_lock();
+    stack_set_origins(text, (size_t)size_bytes);
+    ledger_unlock();
+    Py_RETURN_NONE;
+}

@@ -1,0 +1,93 @@
+"""Turns what a history has kept into the parts of a report."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+from memguard._profile import origins
+from memguard._profile.frames import Place
+from memguard._profile.history import History, Moment
+from memguard._profile.holdings import Holder
+from memguard._profile.notes import Variable
+from memguard._profile.report import Line, Reading
+from memguard._profile.source import Sources
+from memguard._profile.timeline import Timeline
+from memguard._sizes import MIB
+
+_MOST_LISTED = 10
+_LISTED_FROM_BYTES = MIB
+_LONGEST_TEXT = 200
+_ASSIGNMENT = re.compile(r"([\w.]+) = ")
+_NAMED_FROM_BYTES = 4 * MIB
+_MOST_BYTES_A_NOTED_REQUEST = 16 * MIB  # the hooks make a note at least this often
+
+_Sized = TypeVar("_Sized", Line, Variable)
+
+
+def largest(found: Iterable[_Sized]) -> list[_Sized]:
+    return sorted(found, key=lambda each: -each.bytes)[:_MOST_LISTED]
+
+
+def line_at(place: Place, history: History, size_bytes: int) -> Line:
+    library = origins.library_of(history.library_files.get(place, ""))
+    return Line(*place, place.text[:_LONGEST_TEXT], size_bytes, library)
+
+
+def lines_of(moment: Moment, history: History) -> list[Line]:
+    return largest(
+        line_at(place, history, size_bytes)
+        for place, size_bytes in moment.held.items()
+        if place and size_bytes >= _LISTED_FROM_BYTES
+    )
+
+
+def within(lines: list[Line], growth_bytes: int) -> list[Line]:
+    """Lines may add up to more than the growth, where older memory was freed to make room."""
+    total_bytes = sum(line.bytes for line in lines)
+    if total_bytes <= growth_bytes:
+        return lines
+    scaled = [line._replace(bytes=line.bytes * growth_bytes // total_bytes) for line in lines]
+    return [line for line in scaled if line.bytes >= _LISTED_FROM_BYTES]
+
+
+def is_unhooked(place: Place | None, history: History) -> bool:
+    noted_bytes = history.request_counts[place] * _MOST_BYTES_A_NOTED_REQUEST
+    return history.peak.held.get(place, 0) > noted_bytes and history.request[0] != place
+
+
+def variables_of(
+    moment: Moment, later: Iterable[Variable], history: History, sources: Sources | None
+) -> list[Variable]:
+    """Those surveyed at the moment or later, and those that only the source can name.
+
+    A value that is made just before its function returns, or before a native call that never does,
+    is seen by no survey. Its name is the one that its line assigns to.
+    """
+    found = {each.name: each for each in moment.variables}
+    for each in later:
+        if each.name not in found or each.bytes > 0.8 * found[each.name].bytes:
+            found[each.name] = each
+    room_bytes = 1.15 * sum(moment.held.values()) - sum(each.bytes for each in found.values())
+    for line in lines_of(moment, history):
+        place = Place(line.file, line.number)
+        size_bytes = min(line.bytes, history.kept_bytes[place])
+        if _NAMED_FROM_BYTES <= size_bytes <= room_bytes:
+            name = _assigned_on(place, sources)
+            if name and name not in found:
+                found[name] = Variable(name, size_bytes, f"made on line {line.number}")
+                room_bytes -= size_bytes
+    return largest(found.values())
+
+
+def _assigned_on(place: Place, sources: Sources | None) -> str | None:
+    if sources is None:
+        return match[1] if (match := _ASSIGNMENT.match(place.text)) else None
+    statement = sources.statement(place)
+    return None if statement.is_in_loop else statement.assigned
+
+
+def readings(timeline: Timeline, labels: Mapping[Holder, int]) -> list[Reading]:
+    names = {label: str(place) if place else None for place, label in labels.items()}
+    return [Reading(round(at_s, 4), size, names[label]) for at_s, size, label in timeline.labelled]

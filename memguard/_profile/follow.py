@@ -1,0 +1,148 @@
+"""The side of `memguard run` and `isolated` that is inside the program: it sends the trail out.
+
+The program may be in another environment, and may have modules that are named like Python's own.
+So this imports only what is built in, or loaded by then.
+"""
+
+from __future__ import annotations
+
+import _thread
+import atexit
+import os
+import sys
+import time
+
+from memguard._profile import origins, survey
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_NOTED_CHANGE_BYTES, _POLL_S = 1 << 19, 0.01
+
+
+def start(pipe_path: str) -> None:
+    """Call it on the main thread."""
+    try:
+        from memguard import _core
+
+        has_core = _core.READS_STACKS and os.environ.get("MEMGUARD_NO_CORE", "") in ("", "0")
+    except ImportError:  # not built, or built for another version of Python
+        has_core = False
+    (_Core(pipe_path, _core) if has_core else _Poller(pipe_path)).start()
+
+
+class _Core:
+    """It stands in `sys.meta_path`, where it finds nothing, to learn of libraries as they load."""
+
+    def __init__(self, pipe_path: str, core: Any) -> None:
+        self._pipe_path, self._core = os.fsencode(pipe_path), core
+        self._unhooked = {"numpy", "torch"}
+        self._path: list[str] = []
+
+    def start(self) -> None:
+        self.find_spec()
+        self._core.hook("python", True)
+        self._resume()
+        finders: list[Any] = sys.meta_path
+        finders.insert(0, self)
+        atexit.register(self._end)
+        # From 3.12, Python warns of a fork in a process that has a second thread.
+        os.register_at_fork(
+            before=self._core.rest,
+            after_in_parent=self._start_watchdog,
+            after_in_child=self._resume,
+        )
+
+    def find_spec(self, *_what: object) -> None:
+        if self._path != sys.path:
+            self._path = list(sys.path)
+            self._core.set_origins(origins.rules())
+        if "numpy" in self._unhooked and "numpy" in sys.modules:
+            names = ("numpy._core._multiarray_umath", "numpy.core._multiarray_umath")
+            module = next(filter(None, map(sys.modules.get, names)), None)
+            is_recent = module and hasattr(module, "get_handler_name")
+            if is_recent and self._core.hook("numpy", True, getattr(module, "_ARRAY_API", None)):
+                self._unhooked.discard("numpy")
+        if "torch" in self._unhooked and "torch._tensor" in sys.modules:
+            self._unhooked.discard("torch")
+            self._core.hook("torch", True)
+
+    def _resume(self) -> None:
+        self._core.follow(self._pipe_path)
+        self._core.survey_with(survey.in_passing)
+        self._start_watchdog()
+
+    def _start_watchdog(self) -> None:
+        try:  # noqa: SIM105  # contextlib is not built in
+            self._core.start()
+        except OSError:  # no more threads are allowed
+            pass
+
+    def _end(self) -> None:
+        self._core.end_step()
+        self._core.survey_with(survey.at_exit)
+        self._core.survey_now(sys._getframe())
+        self._core.survey_with(None)
+
+
+class _Poller:
+    """Without the core, a thread looks now and then. It cannot while a native call has the GIL."""
+
+    def __init__(self, pipe_path: str) -> None:
+        self._pipe_path = pipe_path
+        self._noted_bytes = 0
+
+    def start(self) -> None:
+        if os.path.exists("/proc/self/statm") and getattr(sys, "_is_gil_enabled", lambda: True)():
+            self._resume()
+            atexit.register(self._end)
+            os.register_at_fork(after_in_child=self._resume)
+
+    def _resume(self) -> None:
+        self._send("s", b"")
+        _thread.start_new_thread(self._poll, (_thread.get_ident(),))
+
+    def _end(self) -> None:
+        self._send("e", b"0\t0\t0\t0\t\t")
+        self._send("v", survey.at_exit(sys._getframe()))
+
+    def _poll(self, thread_id: int) -> None:
+        while True:
+            time.sleep(_POLL_S)
+            if abs(self._used_bytes() - self._noted_bytes) >= _NOTED_CHANGE_BYTES:
+                self._send("w", place_details(sys._current_frames().get(thread_id)))
+
+    def _used_bytes(self) -> int:
+        try:
+            with open("/proc/self/statm", "rb") as statm:
+                _, resident, shared, *_ = map(int, statm.read().split())
+        except OSError:
+            return self._noted_bytes
+        return (resident - shared) * os.sysconf("SC_PAGESIZE")
+
+    def _send(self, kind: str, details: bytes) -> None:
+        self._noted_bytes = self._used_bytes()
+        try:
+            with open(os.open(self._pipe_path, os.O_RDWR | os.O_NONBLOCK), "wb", 0) as pipe:
+                pipe.write(written_note(kind, self._noted_bytes, details))
+        except OSError:
+            pass
+
+
+def written_note(kind: str, used_bytes: int, details: bytes) -> bytes:
+    """As the core writes one: see notes.py."""
+    return (
+        f"{kind}\t{os.getpid()}\t{time.monotonic_ns()}\t{used_bytes}\t".encode() + details + b"\n"
+    )
+
+
+def place_details(frame: Any) -> bytes:
+    number, file, library_file = 0, "", ""
+    for each in survey.stack(frame):
+        if origins.is_users(each.f_code.co_filename):
+            number, file = each.f_lineno or 0, each.f_code.co_filename
+            break
+        if origins.is_installed(each.f_code.co_filename):
+            library_file = each.f_code.co_filename
+    return f"0\t0\t0\t{number}\t{file}\t{library_file}".encode(errors="surrogatepass")

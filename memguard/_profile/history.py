@@ -1,0 +1,153 @@
+"""Replays one process's notes, and keeps how things stood at the peak. It measures nothing."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import NamedTuple
+
+from memguard._profile.frames import Place
+from memguard._profile.holdings import Holder, Holdings
+from memguard._profile.notes import Note, Variable
+from memguard._profile.timeline import Timeline
+from memguard._sizes import MIB
+
+_USUAL_GAP_S = 0.02  # between two notes, while the use changes
+_RISE_FROM_BYTES = MIB // 4
+
+
+class Moment(NamedTuple):
+    """How things stood in one process."""
+
+    own_bytes: int
+    others_bytes: int
+    place: Place | None
+    held: dict[Holder, int]
+    variables: tuple[Variable, ...]
+
+    @property
+    def used_bytes(self) -> int:
+        return self.own_bytes + self.others_bytes
+
+
+class History:
+    def __init__(
+        self, started_s: float, own_bytes: int, others_bytes: int = 0, threshold_bytes: int = 0
+    ) -> None:
+        self.own_bytes, self.others_bytes = own_bytes, others_bytes
+        self.peak = Moment(own_bytes, others_bytes, None, {}, ())
+        self.grown_at: Place | None = None  # the line that last added much
+        self.crossed_at: Place | None = None  # the one that last took the use past the threshold
+        self.request: tuple[Holder, int] = (None, 0)  # the last large one
+        self.variables: tuple[Variable, ...] = ()  # the last survey's, unless much was freed since
+        self.library_files: dict[Holder, str] = {}
+        self.kept_bytes: Counter[Holder] = Counter()  # what each line still held when it was left
+        self.request_counts: Counter[Holder] = Counter()
+        self.timeline = Timeline()
+        self.labels: dict[Holder, int] = {None: 0}
+        self._started_s, self._noted_s = started_s, started_s
+        self._threshold_bytes = threshold_bytes
+        self._holdings = Holdings()
+        self._place: Holder = None
+        self._rise_bytes = 0  # up to the last note
+        self._streak: tuple[Holder, int] = (None, 0)  # who has grown last, and by how much in a row
+        self._asker: Holder = None
+        self._asked_bytes = 0  # what it has not been seen to touch yet
+        self._askers: dict[int, Holder] = {}
+        self._surveyed_holds_above_bytes = 0
+        self._is_at_peak = True  # little has been freed since
+        self.timeline.add(0, self.used_bytes)
+
+    @property
+    def used_bytes(self) -> int:
+        return self.own_bytes + self.others_bytes
+
+    def now(self) -> Moment:
+        held = self._holdings.by_holder()
+        return Moment(self.own_bytes, self.others_bytes, self.grown_at, held, self.variables)
+
+    def add(self, note: Note) -> None:
+        if note.kind == "v":
+            return self._add_survey(note)
+        if note.time_s - self._noted_s > 2 * _USUAL_GAP_S:
+            self.timeline.add(note.time_s - _USUAL_GAP_S - self._started_s, self.used_bytes)
+        self._noted_s = max(note.time_s, self._noted_s)
+        if note.kind == "o":
+            self.others_bytes = note.size_bytes
+            return self._record(None)
+        if note.library_file:
+            self.library_files[note.place] = note.library_file
+        if note.peak_bytes > max(self.own_bytes, note.used_bytes) + _RISE_FROM_BYTES:
+            self._move(note._replace(used_bytes=note.peak_bytes, place=self._place or note.place))
+        self._move(note)
+        if self._asked_bytes and (note.place != self._asker or note.kind == "f"):
+            self._holdings.reuse(self._asker, self._asked_bytes)
+            self._asked_bytes = 0
+        if note.place != self._place:
+            self.kept_bytes[self._place] = self._holdings.in_use_bytes(self._place)
+        self._place = note.place
+        self._add_request_or_free(note)
+
+    def _add_request_or_free(self, note: Note) -> None:
+        self.request_counts[note.place] += bool(note.size_bytes)
+        if note.kind in ("a", "r"):
+            self._asker, self._asked_bytes = note.place, self._asked_bytes + note.size_bytes
+            self.request = (note.place, note.size_bytes)
+        if note.kind == "a":
+            self._askers[note.asker_id] = note.place
+            self._holdings.grant_array(note.place, note.size_bytes)
+        elif note.kind == "f" and note.asker_id in self._askers:
+            self._holdings.free_array(self._askers[note.asker_id], note.size_bytes)
+
+    def _move(self, note: Note) -> None:
+        change_bytes = note.used_bytes - self.own_bytes
+        if change_bytes <= 0:
+            self._holdings.fall(note.place, -change_bytes)
+            self.own_bytes, self._rise_bytes = note.used_bytes, 0
+            return self._record(None)
+        # Somewhere since the last note, one line has ended and the next has begun. A hook notes a
+        # request before it is served, so then the growth is that of the line before.
+        asked_bytes = min(change_bytes, self._asked_bytes)
+        is_before = note.kind != "w" or note.place is None
+        earlier_bytes = change_bytes - asked_bytes
+        if self._place is None or (self._rise_bytes < _RISE_FROM_BYTES and note.kind != "e"):
+            earlier_bytes = 0
+        elif not is_before:
+            earlier_bytes = min(earlier_bytes, self._rise_bytes)
+        self._asked_bytes -= asked_bytes
+        self._grow(self._asker, asked_bytes)
+        self._grow(self._place, earlier_bytes)
+        self._grow(note.place, change_bytes - asked_bytes - earlier_bytes)
+        self._rise_bytes = change_bytes
+
+    def _grow(self, holder: Holder, size_bytes: int) -> None:
+        if not size_bytes:
+            return
+        self._holdings.grow(holder, size_bytes)
+        was_below = self.used_bytes < self._threshold_bytes
+        self.own_bytes += size_bytes
+        self._streak = holder, size_bytes + (self._streak[1] if self._streak[0] == holder else 0)
+        if holder and (self._streak[1] >= max(MIB, self.own_bytes // 200) or not self.grown_at):
+            self.grown_at = holder
+        if was_below and self.used_bytes >= self._threshold_bytes:
+            self.crossed_at = self.grown_at
+        self._record(holder)
+
+    def _record(self, holder: Holder) -> None:
+        label = self.labels.setdefault(holder, len(self.labels))
+        self.timeline.add(self._noted_s - self._started_s, self.used_bytes, label)
+        if self.own_bytes < self._surveyed_holds_above_bytes:
+            self.variables = ()
+        if self.used_bytes > self.peak.used_bytes:
+            self.peak, self._is_at_peak = self.now(), True
+        elif self.own_bytes < self.peak.own_bytes - sum(self.peak.held.values()) // 2:
+            self._is_at_peak = False
+
+    def _add_survey(self, note: Note) -> None:
+        self.variables = note.variables
+        self._surveyed_holds_above_bytes = note.used_bytes - _total_bytes(note.variables) // 3
+        if self._is_at_peak and _total_bytes(note.variables) >= _total_bytes(self.peak.variables):
+            self.peak = self.peak._replace(variables=note.variables)
+
+
+def _total_bytes(variables: tuple[Variable, ...]) -> int:
+    return sum(variable.bytes for variable in variables)

@@ -1,0 +1,62 @@
+"""Reads the trail that _native/trail.c writes: a line for each note, with tabs between its fields.
+
+Every note starts with its kind, the pid, the monotonic time in ns, and the process's use.
+
+    s  a followed process has started
+    o  the use of the other processes in the tree
+    v  variables: a name, its bytes and what it is, for each
+    w  the use has changed           r  a large request           e  a block or program has ended
+    a  a large request whose freeing will be noted                f  that is about to be freed
+
+The last five go on with a peak since the last note, the size asked for or freed, an id of the line
+that asked, and then the line's number, its file, and the file of the library that it has called.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from memguard._profile.frames import Place
+
+
+class Variable(NamedTuple):
+    """A variable, with an estimate of the bytes that it keeps alive."""
+
+    name: str
+    bytes: int
+    kind: str = ""  # such as "list of 1,200"
+    workers: int = 0  # how many worker processes it is summed over; 0 in the main process
+
+
+class Note(NamedTuple):
+    kind: str
+    pid: int
+    time_s: float
+    used_bytes: int
+    peak_bytes: int = 0
+    size_bytes: int = 0
+    asker_id: int = 0
+    place: Place | None = None
+    library_file: str = ""
+    variables: tuple[Variable, ...] = ()
+
+
+def parse(text: bytes | bytearray) -> Iterator[Note]:
+    for row in text.split(b"\n"):
+        try:
+            yield _note(*row.decode(errors="surrogatepass").split("\t"))
+        except (ValueError, TypeError):  # empty, or from a torn read of a stack
+            continue
+
+
+def _note(kind: str, pid: str, time_ns: str, used: str, *rest: str) -> Note:
+    start = (kind, int(pid), int(time_ns) / 1e9, int(used))
+    if kind == "v":
+        triples = zip(rest[::3], map(int, rest[1::3]), rest[2::3], strict=False)
+        return Note(*start, variables=tuple(Variable(*each) for each in triples))
+    if kind in ("s", "o"):
+        return Note(*start, size_bytes=int(rest[0] or 0))
+    peak, size, asker_id, number, file, library_file = rest
+    place = Place(file, int(number)) if int(number) else None
+    return Note(*start, int(peak), int(size), int(asker_id), place, library_file)

@@ -1,0 +1,105 @@
+"""`Report`: what used the memory, as plain data."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from memguard._profile.notes import Variable
+from memguard._sizes import suggested_limit_bytes
+
+SCHEMA = 1
+SUFFIXES = (".html", ".htm", ".json")
+
+Kind = Literal[
+    "large_request", "piling_up", "heavy_batch", "workers", "held_from_before", "native_call"
+]
+
+
+class Line(NamedTuple):
+    """A line of the user's, and how much of what grew on it was still held at the peak."""
+
+    file: str
+    number: int
+    text: str
+    bytes: int
+    library: str = ""  # the installed package that it had called, if that has Python code
+    workers: int = 0  # how many worker processes it is summed over; 0 in the main process
+
+
+class Reading(NamedTuple):
+    seconds: float
+    bytes: int
+    location: str | None  # the line on which the use rose to this
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Report:
+    """What used the memory. Sizes are bytes, and lists come largest first.
+
+    `location` is the user's line at the peak or the stop. `baseline` is the use at the start, and
+    `workers` what other processes added to the peak. After a stop, `requested` is the request that
+    did not fit, `kind` the kind of failure if one was measured, and `advice` what to do about it.
+    """
+
+    __module__ = "memguard"
+
+    peak: int
+    location: str | None = None
+    lines: list[Line] = dataclasses.field(default_factory=list)
+    variables: list[Variable] = dataclasses.field(default_factory=list)
+    baseline: int = 0
+    workers: int = 0
+    budget: int = 0
+    seconds: float = 0.0
+    stopped: bool = False
+    requested: int = 0
+    kind: Kind | None = None
+    advice: list[str] = dataclasses.field(default_factory=list)
+    timeline: list[Reading] = dataclasses.field(default_factory=list)
+
+    @property
+    def unexplained(self) -> int:
+        """The growth that no line accounts for."""
+        return max(self.peak - self.baseline - sum(line.bytes for line in self.lines), 0)
+
+    @property
+    def suggested_limit(self) -> int:
+        """What to ask a scheduler for. After a stop it is only the least that could do."""
+        return suggested_limit_bytes(self.peak + self.requested)
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = {"schema": SCHEMA, **vars(self), "advice": list(self.advice)}
+        for name in ("lines", "variables", "timeline"):
+            fields[name] = [each._asdict() for each in getattr(self, name)]
+        return {**fields, "unexplained": self.unexplained, "suggested_limit": self.suggested_limit}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write it as JSON, or as one HTML page that needs no network, as the name's end says."""
+        from memguard._display.report_html import page
+
+        suffix = Path(path).suffix.lower()
+        if suffix not in SUFFIXES:
+            raise ValueError(f"{os.fspath(path)!r} names no format: end it with .html or .json")
+        text = json.dumps(self.to_dict(), indent=2) + "\n" if suffix == ".json" else page(self)
+        Path(path).write_text(text, encoding="utf-8", errors="backslashreplace")
+
+    def __repr__(self) -> str:
+        from memguard._display.report import as_text
+
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        from memguard._display.report_html import fragment
+
+        return fragment(self)
+
+
+def from_dict(fields: dict[str, Any]) -> Report:
+    known = {each.name: fields[each.name] for each in dataclasses.fields(Report)}
+    for name, kind in (("lines", Line), ("variables", Variable), ("timeline", Reading)):
+        known[name] = [kind(**each) for each in fields[name]]
+    return Report(**known)

@@ -1,0 +1,1 @@
+"""Goes first on a followed command's $PYTHONPATH, so it holds nothing but sitecustomize."""

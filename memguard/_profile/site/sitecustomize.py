@@ -1,0 +1,56 @@
+"""Has this Python send out its trail, and then runs the sitecustomize that this file hides.
+
+Any Python 3 may load it, and nothing that goes wrong here may reach the program.
+"""
+
+import os
+import sys
+
+_HERE = os.path.dirname(os.path.abspath(__file__))
+
+
+def _follow(pipe_path: str) -> None:
+    home = os.path.dirname(os.path.dirname(os.path.dirname(_HERE)))
+    sys.path.append(home)  # last, so that a copy which this Python has of its own comes first
+    try:
+        from memguard._profile import follow
+    finally:
+        sys.path.pop()
+    follow.start(pipe_path)
+    if follow.__file__.startswith(home + os.sep) and home not in sys.path:
+        # The program must find memguard for itself, or not at all.
+        for name in [name for name in sys.modules if name.partition(".")[0] == "memguard"]:
+            del sys.modules[name]
+
+
+def _hide() -> None:
+    """From os.environ only. Workers, which get the process's own environment, are followed too."""
+    for name in ("MEMGUARD_FOLLOW", "MEMGUARD_FOLLOW_UNSEEN", "PYTHONPATH"):
+        value = os.environ.pop(name, "")
+        _, has_more, users_path = value.partition(os.pathsep)
+        if name == "PYTHONPATH" and has_more:
+            os.environ[name] = users_path
+        os.putenv(name, value)
+
+
+def _start() -> None:
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
+    try:
+        pipe_path = os.environ["MEMGUARD_FOLLOW"]
+        if os.environ.get("MEMGUARD_FOLLOW_UNSEEN") and os.environ["PYTHONPATH"].startswith(_HERE):
+            _hide()
+        if sys.version_info[:2] >= (3, 10):  # noqa: UP036
+            _follow(pipe_path)
+    except Exception:
+        pass
+    this = sys.modules.pop("sitecustomize")
+    try:
+        __import__("sitecustomize")
+    except ImportError as error:
+        sys.modules["sitecustomize"] = this
+        if getattr(error, "name", "sitecustomize") != "sitecustomize":
+            raise
+
+
+if __name__ == "sitecustomize":
+    _start()

@@ -1,0 +1,177 @@
+"""Finds the user's variables in some frames, and sizes them.
+
+It is loaded into followed programs, so it imports only built-in modules.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found,unused-ignore]
+import os
+import sys
+import time
+
+from memguard._profile import origins, sizing
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Iterator, Mapping
+    from types import FrameType
+    from typing import Any
+
+    Found = tuple[str, int, str]  # a name, its bytes, and what it is
+
+_MOST_LISTED, _LISTED_FROM_BYTES = 10, 1 << 18
+_MOST_NAMES = 2000
+_LONGEST_NAME = 60
+# For a look in passing, and for one at the end. The time is the thread's own.
+_QUICK, _THOROUGH = (1500, 0.02), (12_000, 0.25)
+_IS_A_FUNCTIONS = 1  # CO_OPTIMIZED
+_NOTEBOOK_NAMES = frozenset({"In", "Out", "_ih", "_oh", "_dh", "exit", "quit"})
+# Its values take a lock that the paused call may hold.
+_LOCKING_LIBRARY = "polars"
+
+
+def _frame_locals_reader() -> Callable[[FrameType], Mapping[str, object]]:
+    try:
+        if os.environ.get("MEMGUARD_NO_CORE", "") in ("", "0"):
+            from memguard._core import frame_locals
+
+            return frame_locals
+    except ImportError:
+        pass
+    return _locals_without_core
+
+
+def _locals_without_core(frame: FrameType) -> Mapping[str, object]:
+    """Before Python 3.13 the frame keeps what `f_locals` gives, and that has to be emptied."""
+    kept = frame.f_locals
+    found = dict(kept)
+    if type(kept) is dict:
+        kept.clear()
+    return found
+
+
+_frame_locals = _frame_locals_reader()
+
+
+def stack(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def in_passing(frame: FrameType) -> bytes | None:
+    """For the C core, which calls it between two bytecodes of the main thread."""
+    try:
+        frames = list(stack(frame))
+        modules = [str(each.f_globals.get("__name__")) for each in frames]
+        if any(module.startswith("torch._dynamo") for module in modules):
+            return None  # it would compile this code
+        is_locked = any(module.startswith(_LOCKING_LIBRARY) for module in modules)
+        busy = [_LOCKING_LIBRARY] * is_locked
+        return as_note(largest(namespaces(frames), is_quick=True, busy_libraries=busy))
+    except Exception as error:  # such as too deep a stack; the program must not see it
+        if _is_a_handlers(error):
+            raise
+        return None
+
+
+def as_note(variables: Iterable[Found]) -> bytes:
+    text = "\t".join(f"{name}\t{size_bytes}\t{kind}" for name, size_bytes, kind in variables)
+    return text.encode(errors="replace")
+
+
+def namespaces(frames: Iterable[FrameType]) -> list[Mapping[str, object]]:
+    """Those of the user's frames, outermost first. `frames` are innermost first."""
+    users = [each for each in frames if origins.is_users(each.f_code.co_filename)][:50][::-1]
+    modules = {id(each.f_globals): each.f_globals for each in users}
+    functions = [each for each in users if each.f_code.co_flags & _IS_A_FUNCTIONS]
+    return [*modules.values(), *map(_frame_locals, functions)]
+
+
+def largest(
+    spaces: list[Mapping[str, object]],
+    *,
+    is_quick: bool = False,
+    busy_libraries: Iterable[str] = (),
+    taken: set[object] | None = None,
+    most_count: int | None = _MOST_LISTED,
+) -> list[Found]:
+    """A value with several names goes by the outermost. The innermost are sized first."""
+    most_visits, most_s = _QUICK if is_quick else _THOROUGH
+    ends_at = time.thread_time() + most_s
+    named: dict[int, tuple[str, object, str]] = {}
+    for name, value, remark in _variables(spaces):
+        named.setdefault(id(value), (name, value, remark))
+    taken = set() if taken is None else taken
+    taken.update(named, map(id, spaces))
+    sizer, found = sizing.Sizer(taken, list(busy_libraries)), []
+    for name, value, remark in reversed(named.values()):
+        try:
+            size_bytes = sizer.size_bytes(value, most_visits)
+        except Exception as error:  # half made, changed by another thread, or of a new version
+            if _is_a_handlers(error):
+                raise
+            continue
+        if size_bytes >= _LISTED_FROM_BYTES:
+            found.append((name[:_LONGEST_NAME], size_bytes, _kind_of(value) + remark))
+        if time.thread_time() > ends_at:
+            break
+    return sorted(found, key=lambda each: -each[1])[:most_count]
+
+
+def _variables(spaces: list[Mapping[str, object]]) -> Iterator[tuple[str, object, str]]:
+    pairs = [pair for space in spaces if len(space) < 50 * _MOST_NAMES for pair in _items(space)]
+    pairs = [(name, value) for name, value in pairs[-_MOST_NAMES:] if _is_a_users_name(name)]
+    yield from ((name, value, "") for name, value in pairs)
+    for name, value in pairs:
+        function: Any = value
+        if type(function) is type(stack) and function.__closure__:
+            for inner, cell in zip(
+                function.__code__.co_freevars, function.__closure__, strict=True
+            ):
+                try:
+                    yield inner, cell.cell_contents, f", kept by {name[:_LONGEST_NAME]}()"
+                except ValueError:  # it is not bound
+                    continue
+
+
+def _items(space: Mapping[str, object]) -> list[tuple[str, object]]:
+    return list(dict.items(space) if isinstance(space, dict) else space.items())
+
+
+def _is_a_users_name(name: object) -> bool:
+    if type(name) is not str or not name.isidentifier() or name in _NOTEBOOK_NAMES:
+        return False
+    is_history = name[0] == "_" and not name.lstrip("_i0123456789")
+    return not is_history and not name.startswith("__")
+
+
+def _kind_of(value: object) -> str:
+    name, count = str(sizing.name_of(type(value)))[:_LONGEST_NAME], sizing.member_count(value)
+    name = name if name.isprintable() else "object"
+    return name if count is None else f"{name} of {count:,}"
+
+
+def _is_a_handlers(error: Exception) -> bool:
+    """A signal's handler may run in the middle of a survey, and its error is the program's."""
+    handlers = [_signal.getsignal(number) for number in range(1, _signal.NSIG)]
+    codes = [getattr(getattr(each, "func", each), "__code__", None) for each in handlers]
+    trace = error.__traceback__
+    while trace:
+        code = trace.tb_frame.f_code
+        if code in codes or origins.is_users(code.co_filename):
+            return True
+        trace = trace.tb_next
+    return False
+
+
+def at_exit(_frame: FrameType) -> bytes:
+    """What the main module holds, and the functions that an uncaught error has left."""
+    frames: list[FrameType] = []
+    trace = getattr(sys, "last_traceback", None)
+    while trace:
+        frames.insert(0, trace.tb_frame)
+        trace = trace.tb_next
+    main = getattr(sys.modules.get("__main__"), "__dict__", {})
+    return as_note(largest([main, *namespaces(frames)], is_quick=True))

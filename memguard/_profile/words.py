@@ -1,0 +1,63 @@
+"""A report's findings as the plain lines of an error's message."""
+
+from __future__ import annotations
+
+import re
+import sys
+
+from memguard._profile.frames import Place, is_cell
+from memguard._profile.notes import Variable
+from memguard._profile.report import Report
+from memguard._sizes import MIB, format_bytes
+
+_MOST_SHOWN = 3
+_SHOWN_FROM_SHARE = 0.1
+_UNEXPLAINED_FROM_BYTES = 16 * MIB
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def describe(place: Place) -> str:
+    text = place.text if len(place.text) <= 100 else place.text[:97] + "..."
+    label = f"{cell_name(place.file) or place.file}, line {place.number}"
+    return _CONTROL_CHARACTERS.sub(" ", f"{label}: {text}" if text else label)
+
+
+def cell_name(file: str) -> str | None:
+    get_ipython = getattr(sys.modules.get("IPython"), "get_ipython", None)
+    cells = getattr(getattr(get_ipython and get_ipython(), "compile", None), "_filename_map", {})
+    if file in cells:
+        return f"cell In[{cells[file]}]"
+    return "cell" if is_cell(file) else None  # IPython 7 keeps no numbers
+
+
+def place_of(location: str) -> Place:
+    file, _, number = location.rpartition(":")
+    return Place(file, int(number))
+
+
+def in_workers(count: int) -> str:
+    return f" in {count} worker{'s' * (count > 1)}" if count else ""
+
+
+def named(variables: list[Variable]) -> str:
+    return ", ".join(
+        f"`{each.name}` {format_bytes(each.bytes)} ({each.kind}{in_workers(each.workers)})"
+        for each in variables[:_MOST_SHOWN]
+    )
+
+
+def findings(report: Report) -> list[str]:
+    """Where it was stopped, and what held the memory."""
+    growth_bytes = report.peak - report.baseline
+    least_bytes = max(_SHOWN_FROM_SHARE * growth_bytes, MIB)
+    shown = [f"  at {describe(place_of(report.location))}"] if report.location else []
+    for line in (line for line in report.lines[:_MOST_SHOWN] if line.bytes >= least_bytes):
+        place = Place(line.file, line.number)
+        where = "that line" if str(place) == report.location else describe(place)
+        shown.append(f"  {format_bytes(line.bytes)}{in_workers(line.workers)} from {where}")
+    own_bytes = report.unexplained - report.workers
+    if report.lines and own_bytes >= max(2 * least_bytes, _UNEXPLAINED_FROM_BYTES):
+        shown.append(f"  {format_bytes(own_bytes)} unexplained")
+    if variables := [each for each in report.variables if each.bytes >= least_bytes]:
+        shown.append(f"  held by {named(variables)}")
+    return shown

@@ -1,0 +1,150 @@
+"""`memguard profile` and `run --report`, on programs that know nothing of memguard."""
+
+import json
+import sys
+import textwrap
+
+import pytest
+from support import MIB, run_cli, run_command
+
+import memguard
+
+
+def profile(folder, code, *options, status=0, name="prep.py", shell=False, **more):
+    (folder / name).write_text(textwrap.dedent(code).lstrip(), encoding="utf-8")
+    command = ["sh", "-c", f"{sys.executable} {name}; :"] if shell else [sys.executable, name]
+    outcome = run_cli(*options, "--report", "r.json", "--", *command, cwd=folder, **more)
+    assert outcome.status == status, outcome.stderr
+    return json.loads((folder / "r.json").read_text()), outcome
+
+
+def near(mib):
+    return pytest.approx(mib * MIB, rel=0.15)
+
+
+@pytest.mark.native
+def test_a_script_gets_its_lines_variables_and_limit(tmp_path):
+    code = """
+        def main():
+            raw = b"x" * (30 << 20)
+            packed = []
+            for n in range(120):
+                packed.append(raw[: 1 << 20])
+            print("done")
+        main()
+    """
+    found, outcome = profile(tmp_path, code, "profile", name="prép 数.py")
+    assert [(e["number"], e["bytes"]) for e in found["lines"][:2]] == [
+        (5, near(120)),
+        (2, near(30)),
+    ]
+    assert found["location"].endswith("prép 数.py:5")
+    assert (found["variables"][0]["name"], found["workers"]) == ("packed", 0)
+    assert found["peak"] == near(160) and found["suggested_limit"] == 384 * MIB
+    assert outcome.stdout == "done\n"
+    for part in (".py:5; `packed` holds most of it", "packed.append(", "--mem=384M", "384Mi"):
+        assert part in outcome.stderr
+
+
+@pytest.mark.native
+def test_a_kill_inside_native_code_has_the_line_and_the_variables(tmp_path):
+    code = """
+        import ctypes, mmap
+        def main():
+            table = b"x" * (50 << 20)
+            pages = mmap.mmap(-1, 1 << 30, mmap.MAP_PRIVATE)
+            address = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(pages)))
+            ctypes.PyDLL(None).memset(address, 1, 1 << 30)
+        main()
+    """
+    found, outcome = profile(tmp_path, code, "run", "--budget", "250MB", status=125)
+    assert (found["kind"], found["stopped"]) == ("native_call", True)
+    assert [each["number"] for each in found["lines"][:2]] == [6, 3]
+    assert [(each["name"], each["bytes"]) for each in found["variables"]] == [("table", near(50))]
+    assert "line 6: ctypes.PyDLL" in outcome.stderr and "`table`" in outcome.stderr
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_workers_are_apart_from_the_main_process(tmp_path, method):
+    code = f"""
+        import multiprocessing, time
+        def work(barrier):
+            rows = [b"x" * (1 << 20) for _ in range(60)]
+            barrier.wait(); time.sleep(0.5)
+        if __name__ == "__main__":
+            own = b"y" * (40 << 20)
+            context = multiprocessing.get_context({method!r})
+            barrier = context.Barrier(2)
+            workers = [context.Process(target=work, args=(barrier,)) for _ in range(2)]
+            for worker in workers: worker.start()
+            for worker in workers: worker.join()
+    """
+    found, _ = profile(tmp_path, code, "profile", shell=method == "spawn")
+    lines = [(each["number"], each["bytes"], each["workers"]) for each in found["lines"][:2]]
+    assert lines == [(3, near(120), 2), (6, near(40), 0)]
+    assert {each["name"]: each["workers"] for each in found["variables"]} == {"rows": 2, "own": 0}
+    assert 115 * MIB < found["workers"] < 180 * MIB
+
+
+def test_without_the_core_a_thread_finds_the_lines(tmp_path):
+    code = """
+        import time
+        rows = []
+        for _ in range(40): rows.append(b"x" * (2 << 20)); time.sleep(0.01)
+    """
+    found, _ = profile(tmp_path, code, "run", env={"MEMGUARD_NO_CORE": "1"})
+    assert (found["lines"][0]["number"], found["variables"][0]["name"]) == (3, "rows")
+
+
+def test_any_other_command_gets_its_peak_and_timeline(tmp_path):
+    command = "dd if=/dev/zero bs=64M count=1 status=none | (sleep 0.6; cat >/dev/null); exit 7"
+    outcome = run_cli("profile", "--report", "r.html", "--", "sh", "-c", command, cwd=tmp_path)
+    assert outcome.status == 7 and "Peak 6" in outcome.stderr
+    assert "<polyline" in (tmp_path / "r.html").read_text("utf-8")
+
+
+def test_a_followed_program_sees_no_difference(tmp_path):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text("mark = 'theirs'")
+    code = """
+        import os, sys, sitecustomize
+        print(sorted(os.environ.items()), sys.path, sitecustomize.mark, os.listdir("/proc/self/fd"))
+        print([name for name in ("re", "typing", "json", "threading") if name in sys.modules])
+        os._exit(0) if not os.fork() else os.wait()
+    """
+    command = [sys.executable, "-u", "-W", "always", "-c", textwrap.dedent(code)]
+    env = {"PYTHONPATH": tmp_path / "site"}
+    plain, followed = run_command(command, env=env), run_cli("run", "--", *command, env=env)
+    assert (followed.stdout, followed.stderr) == (plain.stdout, plain.stderr)
+
+
+@pytest.mark.native
+def test_a_guard_works_in_a_followed_program_and_the_trail_goes_on(tmp_path):
+    code = """
+        import memguard
+        try:
+            with memguard.guard("+30MB"): [0] * 10**9
+        except memguard.BudgetExceeded as error: print(error.report.kind)
+        after = b"x" * (80 << 20)
+    """
+    found, outcome = profile(tmp_path, code, "run")
+    assert (outcome.stdout, found["lines"][0]["number"]) == ("large_request\n", 5)
+
+
+@pytest.mark.parametrize("path", ["r.txt", "missing/r.json"])
+def test_a_report_that_cannot_be_written_is_told_before_the_run(tmp_path, path):
+    outcome = run_cli("profile", "--report", path, "--", "touch", "ran", cwd=tmp_path)
+    assert (outcome.status, path in outcome.stderr, list(tmp_path.iterdir())) == (2, True, [])
+
+
+@pytest.mark.native
+def test_an_isolated_call_has_a_report():
+    def build():
+        rows = []
+        while True:
+            rows.append(b"x" * MIB)
+
+    with pytest.raises(memguard.BudgetExceeded, match="pile up in `rows`") as caught:
+        memguard.isolated(build, budget="+100MB")
+    assert caught.value.report.lines[0].text == 'rows.append(b"x" * MIB)'

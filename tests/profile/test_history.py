@@ -1,0 +1,72 @@
+import random
+
+import pytest
+from support import MIB
+
+from memguard._profile import notes
+from memguard._profile.frames import Place
+from memguard._profile.history import History
+
+
+def replay(steps):
+    """Each step is a kind, a line, the use in MiB, and perhaps a size and the line that asked."""
+    history = History(0, 0)
+    for at, (kind, number, used_mib, size_mib, asker) in enumerate((*s, 0, 0)[:5] for s in steps):
+        sizes = (used_mib * MIB, 0, size_mib * MIB)
+        history.add(notes.Note(kind, 1, at, *sizes, asker or number, Place("a.py", number)))
+    return history
+
+
+def held_mib(history):
+    return {place.number: size // MIB for place, size in history.peak.held.items() if size}
+
+
+def rise(number, start_mib, size_mib, kind="r"):
+    return [(kind, number, start_mib, size_mib), ("w", number, start_mib + size_mib)]
+
+
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [
+        # The older value is deleted.
+        ([*rise(1, 0, 200), *rise(2, 200, 90), *rise(4, 90, 300)], {2: 90, 4: 300}),
+        # A line drops one of its two intermediate results, as large as an older value.
+        (
+            [*rise(1, 0, 99), *rise(2, 99, 198), ("w", 2, 198), *rise(3, 198, 150)],
+            {1: 99, 2: 99, 3: 150},
+        ),
+        # A function's two variables go, and its result stays.
+        (
+            [*rise(1, 0, 50), *rise(2, 50, 80), *rise(3, 130, 99), *rise(5, 99, 200)],
+            {3: 99, 5: 200},
+        ),
+        # A freed array stays resident, and another line gets its pages.
+        (
+            [*rise(1, 0, 20, "a"), ("f", 2, 20, 20, 1), ("a", 3, 20, 20), *rise(4, 20, 9)],
+            {3: 20, 4: 9},
+        ),
+    ],
+)
+def test_a_fall_is_taken_from_the_right_line(steps, expected):
+    assert held_mib(replay(steps)) == expected
+
+
+def test_holdings_always_add_up_to_the_use():
+    rng = random.Random(0)
+    for _ in range(200):
+        steps, used_mib = [], 0
+        for _ in range(40):
+            used_mib = max(used_mib + rng.randint(-60, 70), 0)
+            kind, number = rng.choice("wwraf"), rng.randint(1, 5)
+            steps.append((kind, number, used_mib, rng.randint(0, 80), rng.randint(1, 5)))
+        history = replay(steps)
+        assert history.peak.own_bytes == max(step[2] for step in steps) * MIB
+        for moment in (history.peak, history.now()):
+            assert min(moment.held.values(), default=0) >= 0
+            assert sum(moment.held.values()) == moment.own_bytes
+
+
+def test_damaged_notes_are_skipped():
+    good = b"w\t1\t5\t9\t0\t0\t0\t3\ta.py\t"
+    text = b"\n".join([good[:7], b"\xff" + good, good, b"v\t1\t5\t9\tx\tmany\tlist", b""])
+    assert [note.place for note in notes.parse(text)] == [Place("a.py", 3)]
