@@ -66,7 +66,7 @@ def _about_workers(scope: Scope) -> list[str]:
 
 def entry_error(scope: Scope, verdict: Verdict, report: Report) -> BudgetExceeded:
     lines = [f"already exceeded on entry: {headline(scope, verdict)}"]
-    lines += [f"  held by {words.named(report.variables)}"] if report.variables else []
+    lines += [f"  variables: {words.named(report.variables)}"] if report.variables else []
     lines.append(
         "A budget covers the whole process. Free some memory, or give one such as '+500MB', "
         "which counts from the present use."

@@ -28,6 +28,7 @@ def variables_in(frames: Iterable[FrameType], *, is_quick: bool = False) -> list
 
 def at_peak(terms: Terms, usage: Usage) -> Report:
     history = usage.account.history()
+    history.forget_the_unnamed()
     return _report(terms, usage, history, history.peak, usage.peak_bytes, Sources())
 
 
@@ -39,6 +40,7 @@ def at_present(terms: Terms, usage: Usage) -> Report:
 
 def at_stop(scope: Scope, verdict: Verdict, raised_at: Place | None, is_refused: bool) -> Report:
     usage, history, sources = scope.usage, scope.usage.account.history(), Sources()
+    history.kept_bytes.clear()  # the stopped frames were surveyed
     report = _report(scope.terms, usage, history, history.peak, usage.peak_bytes, sources)
     place = _culprit(report, history, verdict, raised_at) or scope.owner.place
     budget = scope.terms.budget

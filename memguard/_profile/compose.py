@@ -31,7 +31,7 @@ def largest(found: Iterable[_Sized]) -> list[_Sized]:
 
 
 def line_at(place: Place, history: History, size_bytes: int) -> Line:
-    library = origins.library_of(history.library_files.get(place, ""))
+    library = origins.library_of(history.library_file(place))
     return Line(*place, place.text[:_LONGEST_TEXT], size_bytes, library)
 
 

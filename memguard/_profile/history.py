@@ -13,6 +13,7 @@ from memguard._sizes import MIB
 
 _USUAL_GAP_S = 0.02  # between two notes, while the use changes
 _RISE_FROM_BYTES = MIB // 4
+_UNNOTED_BYTES = 3 * MIB  # what a growing line may add after its last note
 
 
 class Moment(NamedTuple):
@@ -39,8 +40,10 @@ class History:
         self.crossed_at: Place | None = None  # the one that last took the use past the threshold
         self.request: tuple[Holder, int] = (None, 0)  # the last large one
         self.variables: tuple[Variable, ...] = ()  # the last survey's, unless much was freed since
-        self.library_files: dict[Holder, str] = {}
-        self.kept_bytes: Counter[Holder] = Counter()  # what each line still held when it was left
+        self._library_files: dict[Holder, tuple[int, str]] = {}  # at each line's largest step
+        self.kept_bytes: Counter[Holder] = (
+            Counter()
+        )  # by lines that were left since the last survey
         self.request_counts: Counter[Holder] = Counter()
         self.timeline = Timeline()
         self.labels: dict[Holder, int] = {None: 0}
@@ -61,6 +64,9 @@ class History:
     def used_bytes(self) -> int:
         return self.own_bytes + self.others_bytes
 
+    def library_file(self, place: Place) -> str:
+        return self._library_files.get(place, (0, ""))[1]
+
     def now(self) -> Moment:
         held = self._holdings.by_holder()
         return Moment(self.own_bytes, self.others_bytes, self.grown_at, held, self.variables)
@@ -75,14 +81,15 @@ class History:
             self.others_bytes = note.size_bytes
             return self._record(None)
         if note.library_file:
-            self.library_files[note.place] = note.library_file
+            step = (max(note.size_bytes, note.used_bytes - self.own_bytes), note.library_file)
+            self._library_files[note.place] = max(self._library_files.get(note.place, step), step)
         if note.peak_bytes > max(self.own_bytes, note.used_bytes) + _RISE_FROM_BYTES:
             self._move(note._replace(used_bytes=note.peak_bytes, place=self._place or note.place))
         self._move(note)
         if self._asked_bytes and (note.place != self._asker or note.kind == "f"):
             self._holdings.reuse(self._asker, self._asked_bytes)
             self._asked_bytes = 0
-        if note.place != self._place:
+        if note.place and note.place != self._place:
             self.kept_bytes[self._place] = self._holdings.in_use_bytes(self._place)
         self._place = note.place
         self._add_request_or_free(note)
@@ -109,10 +116,11 @@ class History:
         asked_bytes = min(change_bytes, self._asked_bytes)
         is_before = note.kind != "w" or note.place is None
         earlier_bytes = change_bytes - asked_bytes
-        if self._place is None or (self._rise_bytes < _RISE_FROM_BYTES and note.kind != "e"):
+        unnoted_bytes = _UNNOTED_BYTES if self._place == self._streak[0] else 0
+        if self._place is None:
             earlier_bytes = 0
-        elif not is_before:
-            earlier_bytes = min(earlier_bytes, self._rise_bytes)
+        elif note.kind != "e" and (self._rise_bytes < _RISE_FROM_BYTES or not is_before):
+            earlier_bytes = min(earlier_bytes, max(self._rise_bytes, unnoted_bytes))
         self._asked_bytes -= asked_bytes
         self._grow(self._asker, asked_bytes)
         self._grow(self._place, earlier_bytes)
@@ -142,9 +150,15 @@ class History:
         elif self.own_bytes < self.peak.own_bytes - sum(self.peak.held.values()) // 2:
             self._is_at_peak = False
 
+    def forget_the_unnamed(self) -> None:
+        """After a survey, which has seen whatever is still held under a name."""
+        if self._is_at_peak:
+            self.kept_bytes.clear()
+
     def _add_survey(self, note: Note) -> None:
         self.variables = note.variables
         self._surveyed_holds_above_bytes = note.used_bytes - _total_bytes(note.variables) // 3
+        self.forget_the_unnamed()
         if self._is_at_peak and _total_bytes(note.variables) >= _total_bytes(self.peak.variables):
             self.peak = self.peak._replace(variables=note.variables)
 

@@ -77,7 +77,7 @@ REMEDIES = {
         "datasets",
         r"\.map\(",
         "map keeps its results in memory when the dataset is in memory. Pass "
-        'cache_file_name="mapped.arrow", without keep_in_memory, and they go to disk.',
+        'cache_file_name="./mapped.arrow", without keep_in_memory, and they go to disk.',
         unless="cache_file_name=",
         in_source=_IN_MEMORY,
     ),

@@ -16,7 +16,6 @@ from itertools import islice
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Collection
     from typing import Any
 
 CONTAINERS = (list, tuple, dict, set, frozenset, deque)
@@ -60,8 +59,8 @@ class Sizer:
     all that refer to it. Objects whose ids are in `taken` count only when asked for by name.
     """
 
-    def __init__(self, taken: set[object], busy_libraries: Collection[str] = ()) -> None:
-        self._taken, self._busy_libraries = taken, busy_libraries
+    def __init__(self, taken: set[object]) -> None:
+        self._taken = taken
         self._visits_left = 0
 
     def size_bytes(self, value: object, most_visits: int) -> int:
@@ -79,7 +78,7 @@ class Sizer:
         own_bytes = None
         for base in _bases_of(kind):
             library = str(_module_of(base)).partition(".")[0]
-            if library in _MACHINERY or library in self._busy_libraries:
+            if library in _MACHINERY:
                 return 0
             if reader := _READERS.get((library, name_of(base))):
                 own_bytes, members = reader(self, base, value)

@@ -27,8 +27,8 @@ _LONGEST_NAME = 60
 _QUICK, _THOROUGH = (1500, 0.02), (12_000, 0.25)
 _IS_A_FUNCTIONS = 1  # CO_OPTIMIZED
 _NOTEBOOK_NAMES = frozenset({"In", "Out", "_ih", "_oh", "_dh", "exit", "quit"})
-# Its values take a lock that the paused call may hold.
-_LOCKING_LIBRARY = "polars"
+# The first would compile the survey, and the second may hold the lock of a value that it sizes.
+_NOT_TO_BE_PAUSED = ("torch._dynamo", "polars.")
 
 
 def _frame_locals_reader() -> Callable[[FrameType], Mapping[str, object]]:
@@ -65,11 +65,9 @@ def in_passing(frame: FrameType) -> bytes | None:
     try:
         frames = list(stack(frame))
         modules = [str(each.f_globals.get("__name__")) for each in frames]
-        if any(module.startswith("torch._dynamo") for module in modules):
-            return None  # it would compile this code
-        is_locked = any(module.startswith(_LOCKING_LIBRARY) for module in modules)
-        busy = [_LOCKING_LIBRARY] * is_locked
-        return as_note(largest(namespaces(frames), is_quick=True, busy_libraries=busy))
+        if any(module.startswith(_NOT_TO_BE_PAUSED) for module in modules):
+            return None
+        return as_note(largest(namespaces(frames), is_quick=True))
     except Exception as error:  # such as too deep a stack; the program must not see it
         if _is_a_handlers(error):
             raise
@@ -93,7 +91,6 @@ def largest(
     spaces: list[Mapping[str, object]],
     *,
     is_quick: bool = False,
-    busy_libraries: Iterable[str] = (),
     taken: set[object] | None = None,
     most_count: int | None = _MOST_LISTED,
 ) -> list[Found]:
@@ -105,7 +102,7 @@ def largest(
         named.setdefault(id(value), (name, value, remark))
     taken = set() if taken is None else taken
     taken.update(named, map(id, spaces))
-    sizer, found = sizing.Sizer(taken, list(busy_libraries)), []
+    sizer, found = sizing.Sizer(taken), []
     for name, value, remark in reversed(named.values()):
         try:
             size_bytes = sizer.size_bytes(value, most_visits)

@@ -59,5 +59,5 @@ def findings(report: Report) -> list[str]:
     if report.lines and own_bytes >= max(2 * least_bytes, _UNEXPLAINED_FROM_BYTES):
         shown.append(f"  {format_bytes(own_bytes)} unexplained")
     if variables := [each for each in report.variables if each.bytes >= least_bytes]:
-        shown.append(f"  held by {named(variables)}")
+        shown.append(f"  variables: {named(variables)}")
     return shown

@@ -27,6 +27,7 @@ class Job(NamedTuple):
     mended: str  # it sets `result`
     result: object
     budget: str = "+60MB"
+    gate: bool = True
 
 
 JOBS = {
@@ -91,7 +92,7 @@ JOBS = {
         def widen(row): return {'text': 'x' * 10_000}
         """,
         "result = len(rows.map(widen))",
-        "result = len(rows.map(widen, cache_file_name='mapped.arrow'))",
+        "result = len(rows.map(widen, cache_file_name='./mapped.arrow'))",
         12_000,
         "+90MB",
     ),
@@ -118,8 +119,8 @@ JOBS = {
     ),
     "sink_parquet": Job(
         """
-        pl.select(n=pl.int_range(3_000_000)).write_parquet('in.parquet')
-        columns = [(pl.col('n') + k).alias(str(k)) for k in range(12)]
+        pl.select(n=pl.int_range(12_000_000, dtype=pl.Int32)).write_parquet('in.parquet')
+        columns = [(pl.col('n') / k).alias(str(k)) for k in range(1, 4)]
         query = pl.scan_parquet('in.parquet').select(columns)
         """,
         "result = len(query.collect())",
@@ -127,7 +128,7 @@ JOBS = {
         query.sink_parquet('out.parquet')
         result = pl.scan_parquet('out.parquet').select(pl.len()).collect().item()
         """,
-        3_000_000,
+        12_000_000,
         "+200MB",
     ),
     "memory_limit": Job(
@@ -142,6 +143,7 @@ JOBS = {
         """,
         [1_000_000],
         "+150MB",
+        gate=False,  # the adapter has advice of its own
     ),
     "max_length": Job(
         """
@@ -188,7 +190,9 @@ def run(name, job, block):
     body = textwrap.indent(textwrap.dedent(block).strip(), "    ")
     setup = textwrap.dedent(job.setup)
     script = Path(f"{name}.py").resolve()
-    script.write_text(f"{IMPORTS}{setup}\nwith memguard.guard({job.budget!r}):\n{body}\n")
+    script.write_text(
+        f"{IMPORTS}{setup}\nwith memguard.guard({job.budget!r}, gate={job.gate}):\n{body}\n"
+    )
     variables = {"memguard": memguard}
     try:
         exec(compile(script.read_text(), str(script), "exec"), variables)
