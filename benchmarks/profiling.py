@@ -115,6 +115,10 @@ def measure(script, tools):
     line_bytes, peak_bytes = truth(script)
     results = {}
     with tempfile.TemporaryDirectory() as folder:
+        # Scalene imports these at its start if they are installed, which is not profiling time.
+        for name in ("tensorflow", "jax", "torch"):
+            if f"import {name}" not in script.read_text():
+                Path(folder, f"{name}.py").write_text("raise ImportError")
         times = {name: [] for name in ("plain", *tools)}
         for _ in range(ROUND_COUNT):
             times["plain"].append(timed([script], folder))

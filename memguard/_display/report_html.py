@@ -123,7 +123,7 @@ def _chart(report: Report) -> str:
         _, x, y = rises[location]
         if all(abs(x - left) > 1.5 * _LABEL_GAP or abs(y - top) > 13 for left, top in labelled):
             labelled.append((x, y))
-            anchor = "end" if x > _LEFT + _LABEL_GAP else "start"
+            anchor = "end" if x > _LEFT + _LABEL_GAP / 2 else "start"
             name = report_words.short(location).rpartition("/")[2]
             parts.append(_text(x - 4, y - 5, name, anchor, _colour_of(marks[location])))
     if shows_budget:

@@ -54,8 +54,8 @@ class _Core:
             after_in_child=self._resume,
         )
 
-    def find_spec(self, *_what: object) -> None:
-        if self._path != sys.path:
+    def find_spec(self, *_what: object, **_options: object) -> None:
+        if sys.path and self._path != sys.path:
             self._path = list(sys.path)
             self._core.set_origins(origins.rules())
         if "numpy" in self._unhooked and "numpy" in sys.modules:

@@ -61,11 +61,18 @@ def _targets() -> tuple[str, ...]:
     global _known
     if sys.path and _known[0] != sys.path:  # it is None while Python shuts down
         path = list(sys.path)
-        folders = [os.path.abspath(each) for each in path if isinstance(each, str) and each]
+        folders = [_absolute(each) for each in path if isinstance(each, str) and each]
         for folder in set(folders) - _installed_by_folder.keys():
             _installed_by_folder[folder] = _installed_in(folder + os.sep)
         _known = path, tuple(each for folder in folders for each in _installed_by_folder[folder])
     return _known[1]
+
+
+def _absolute(folder: str) -> str:
+    try:
+        return os.path.abspath(folder)
+    except OSError:  # the working folder is gone
+        return folder
 
 
 def _installed_in(folder: str) -> list[str]:

@@ -43,6 +43,8 @@ def _start() -> None:
             _follow(pipe_path)
     except Exception:
         pass
+    if getattr(sys.modules.get("sitecustomize"), "__dict__", None) is not globals():
+        return  # another one, further up the path, is running this one
     this = sys.modules.pop("sitecustomize")
     try:
         __import__("sitecustomize")
