@@ -17,6 +17,7 @@
 #define NOTED_CHANGE_BYTES (512 * KIB)
 #define MOVING_CREDIT_BYTES (2 * MIB)
 #define STEADY_CREDIT_BYTES (8 * MIB)
+#define REUSE_FROM_BYTES (64 * KIB)
 #define ALWAYS_NOTED_BYTES (32 * MIB)
 #define BLOCK_COUNT 1021
 #define NOTES_BURST_NS 10000000
@@ -42,7 +43,7 @@ static char buffer[256 * KIB], pipe_path[PATH_BYTES];
 static size_t buffer_bytes, last_note_at;
 static Place place, growth_place;
 static int64_t noted_bytes, claimed_bytes;
-static bool is_growing, is_dozing;
+static bool is_growing, is_dozing, has_freed;
 static int looks_left; /* for the end of the line that grew last */
 static Allowance allowance;
 static const PyThreadState *followed_state, *asker_state;
@@ -142,13 +143,14 @@ void trail_note_request(int64_t size_bytes, Kind kind) {
     if (is_wanted() && (is_affordable || size_bytes >= ALWAYS_NOTED_BYTES)) {
         ledger_measure();
         if (has_moved()) trail_credit_bytes = MOVING_CREDIT_BYTES;
-        if (is_large || has_moved()) {
+        if (is_large || has_moved() || (has_freed && size_bytes >= REUSE_FROM_BYTES)) {
             find_callers_place();
             bool is_block = kind & (KIND_ARRAY | KIND_TENSOR | KIND_POOL);
             asked_bytes = is_large && is_block ? size_bytes : 0;
             note(asked_bytes ? 'a' : is_large ? 'r' : 'w', size_bytes,
                  asked_place_id = id_of(&place));
         }
+        has_freed = false;
         should_wake = is_dozing && size_bytes >= ALWAYS_NOTED_BYTES;
         is_survey_due = survey_is_due(size_bytes);
         charge();
@@ -182,6 +184,9 @@ void trail_note_free(void *block) {
         ledger_measure();
         find_callers_place();
         note('f', blocks[index].size_bytes, blocks[index].place_id);
+        /* Its pages may stay resident and go to the next line that asks, with no growth to see. */
+        has_freed = true;
+        trail_credit_bytes = REUSE_FROM_BYTES - 1;
         charge();
     }
     ledger_unlock();

@@ -96,8 +96,9 @@ class History:
 
     def _add_request_or_free(self, note: Note) -> None:
         self.request_counts[note.place] += bool(note.size_bytes)
-        if note.kind in ("a", "r"):
+        if note.size_bytes and note.kind != "f":
             self._asker, self._asked_bytes = note.place, self._asked_bytes + note.size_bytes
+        if note.kind in ("a", "r"):
             self.request = (note.place, note.size_bytes)
         if note.kind == "a":
             self._askers[note.asker_id] = note.place

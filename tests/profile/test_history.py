@@ -51,6 +51,14 @@ def test_a_fall_is_taken_from_the_right_line(steps, expected):
     assert held_mib(replay(steps)) == expected
 
 
+def test_a_loop_that_keeps_small_results_in_a_freed_arrays_pages_holds_them():
+    steps, used_mib = [*rise(1, 0, 8, "a")], 8
+    for _ in range(50):
+        steps += [("f", 1, used_mib, 8, 1), ("w", 2, used_mib, 2), ("a", 1, used_mib, 8)]
+        steps.append(("w", 1, used_mib := used_mib + 2))
+    assert held_mib(replay(steps)) == {1: pytest.approx(8, abs=6), 2: pytest.approx(100, abs=6)}
+
+
 def test_holdings_always_add_up_to_the_use():
     rng = random.Random(0)
     for _ in range(200):
