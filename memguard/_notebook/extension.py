@@ -87,7 +87,7 @@ class Session:
         self._shell = shell
         self.results: list[object] = []
         self.wrapper = CellWrapper()
-        self._running = (0, "")  # the cell's number and source
+        self._source = ""  # of the cell that is running
         self._cells: deque[tuple[int, str, Guard, int]] = deque(maxlen=_LISTED_CELLS)
         self._is_on = False
         self._budget: Budget | None = None
@@ -161,7 +161,7 @@ class Session:
         return f"{max(1, (budget.bytes - is_for_child * tree_use_bytes()) // MIB)}MiB"
 
     def before_cell(self, info: object = None) -> None:
-        self._running = (self._shell.execution_count, str(getattr(info, "raw_cell", "")))
+        self._source = str(getattr(info, "raw_cell", ""))
         self.results.clear()
         self.wrapper.wraps_next_cell = self._is_on
 
@@ -171,7 +171,7 @@ class Session:
     def _metered(self, guard: Guard, *, reports_quick_cells: bool) -> Meter:
         self._next.guard = guard
         is_live = hasattr(self._shell, "kernel")  # a terminal cannot redraw an output
-        number, source = self._running
+        number, source = len(self._shell.history_manager.input_hist_raw) - 1, self._source
 
         def on_end() -> None:
             kept_bytes = (tree_use_bytes() if guard.stopped else guard.used) - guard.baseline
@@ -211,7 +211,7 @@ class Session:
         return (
             f"{format_bytes(used_bytes)} in use, {format_bytes(limit.headroom_bytes)} free, limit "
             f"{format_bytes(limit.limit_bytes)} ({limit.source})\n{plain_text(table)}\n"
-            "Sizes are estimates. `%memguard release` frees the last two.{self._cells_table()}"
+            f"Sizes are estimates. `%memguard release` frees the last two.{self._cells_table()}"
         )
 
     def _cells_table(self) -> str:
