@@ -3,7 +3,6 @@
 python benchmarks/map_to_disk.py [CORPUS] [examples] [flat] [time]    # by default all three
 """
 
-import os
 import shutil
 import statistics
 import sys
@@ -26,9 +25,10 @@ if float(share): on_disk.die_past(float(share))
 rest()
 """
 WORK = f"""
-import os, sys, time, datasets, numpy as np, on_disk, memguard._store.build, memguard._store.map
+import os, shutil, sys, time, datasets, numpy as np, on_disk
+import memguard._store.build, memguard._store.map
 datasets.disable_progress_bars()
-work, path, way, count = sys.argv[1:]
+work, path, pair_count = sys.argv[1:]
 if work == "tokens":
     import transformers
     tok = transformers.AutoTokenizer.from_pretrained({support.TOKENIZER!r})
@@ -36,18 +36,25 @@ def words(lines): return {{"words": [line.lower().split() for line in lines]}}
 def tokens(lines): return dict(tok(lines, truncation=True, max_length=128))
 def vectors(lines): return {{"v": [np.full(768, len(line), "float32") for line in lines]}}
 def pictures(lines): return {{"v": [np.full((64, 64, 3), len(line), "float32") for line in lines]}}
-function, workers = globals()[work], int(count) if int(count) > 1 else None
+function = globals()[work]
+def ours(workers):
+    return memguard.map_to_disk(function, path, out="out", workers=workers, progress=False)
+def theirs(workers):
+    rows, columns = datasets.Dataset.from_text(path, cache_dir="out"), ["text"]
+    options = dict(input_columns=columns, remove_columns=columns, num_proc=workers)
+    return rows.map(function, batched=True, **options)
+def timed(way, workers):
+    start, cpu_start = time.perf_counter(), sum(os.times()[:4])
+    rows = way(workers)
+    facts = dict(seconds=time.perf_counter() - start, cpu=sum(os.times()[:4]) - cpu_start)
+    written = sum(os.path.getsize(each["filename"]) for each in rows.cache_files)
+    shutil.rmtree("out")
+    return dict(facts, rows=len(rows), written=written)
 report(imports=on_disk.used_bytes())
-start, cpu_start = time.perf_counter(), sum(os.times()[:4])
-if way == "ours":
-    rows = memguard.map_to_disk(function, path, out="out", workers=workers, progress=False)
-else:
-    rows = datasets.Dataset.from_text(path, cache_dir="out")
-    rows = rows.map(
-        function, batched=True, input_columns="text", remove_columns="text", num_proc=workers
-    )
-report(seconds=time.perf_counter() - start, cpu=sum(os.times()[:4]) - cpu_start, rows=len(rows))
-report(written=sum(os.path.getsize(each["filename"]) for each in rows.cache_files))
+if not int(pair_count): report(**timed(ours, None))
+for count, workers in (("1", None), ("2", 2)):
+    pairs = [[timed(way, workers) for way in (ours, theirs)] for _ in range(int(pair_count))]
+    report(**{{count: pairs}})
 """
 
 
@@ -90,21 +97,19 @@ def run_work(folder, *arguments, measure=False):
 
 
 def flat(corpus, folder):
-    for work, size_mib in (("words", 8), ("words", 80), ("pictures", 1.3), ("pictures", 13)):
+    for work, size_mib in (("words", 5), ("words", 50), ("pictures", 1.3), ("pictures", 13)):
         path = repeated(corpus, int(size_mib * MIB), folder / "text.txt")
-        outcome = run_work(folder, work, path, "ours", 1, measure=True)
+        outcome = run_work(folder, work, path, 0, measure=True)
         written = f"{outcome.facts['written'] / MIB:,.0f}"
         yield work, size_mib, written, f"{above_mib(outcome):.0f}"
 
 
 def timing(corpus, folder):
-    for work, size_mib in (("tokens", 10), ("words", 30), ("vectors", 15)):
+    for work, size_mib in (("tokens", 4), ("words", 16), ("vectors", 8)):
         path = repeated(corpus, size_mib * MIB, folder / "text.txt")
-        for count in (1, 2):
-            pairs = [
-                [run_work(folder, work, path, way, count).facts for way in ("ours", "theirs")]
-                for _ in range(int(os.environ.get("PAIRS", 3)))
-            ]
+        facts = run_work(folder, work, path, 3).facts
+        for count in "12":
+            pairs = facts[count]
             assert all(ours["rows"] == theirs["rows"] for ours, theirs in pairs)
             ratios = (
                 f"{statistics.median(ours[key] / theirs[key] for ours, theirs in pairs):.2f}"

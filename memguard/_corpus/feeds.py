@@ -18,7 +18,7 @@ from memguard._corpus.readers.csv_rows import ColumnTypes, CsvRows
 from memguard._corpus.readers.dataset import DatasetReader
 from memguard._corpus.readers.items import Items
 from memguard._corpus.readers.lines import JsonLines, Lines, TextOptions
-from memguard._corpus.readers.members import Member, Members
+from memguard._corpus.readers.members import Member, Members, is_side_name
 from memguard._corpus.readers.npy import NpyReader
 from memguard._corpus.readers.paths import Paths
 from memguard._corpus.source import Source
@@ -87,7 +87,9 @@ def _sources_in(paths: list[str], options: TextOptions, out: str) -> Iterator[Re
         yield from _whole_files(listing)
         return
     else:
-        files = listing.open_files(None)[0]
+        files, side_files = listing.open_files(None)
+        if others := [path for path in side_files if not is_side_name(os.path.basename(path))]:
+            _log.warning("memguard: files such as %s hold no records, and are left out.", others[0])
     texts = [file for file in files if file.format == "text"]
     if texts and (other := next((file for file in files if file.format != "text"), None)):
         raise InputError(

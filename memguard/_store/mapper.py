@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import logging
 import time
+import traceback
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -121,8 +122,8 @@ class Mapper:
                     if is_full or cost[0] > _STEP_OUTPUT_BYTES or cost[1] > _STEP_S:
                         break
         except BaseException as error:
-            # A stop that comes between batches, or as the guard ends, is the last batch's.
-            number = begun_count - 1
+            # Any batch may have swallowed a refused request, and gone on to give wrong rows.
+            number = 0 if guard.stopped or pending_trip() else begun_count - 1
             self._done, self._step_batches = marks[number], 1
             writer.state = self._done.state
             is_disk = error is writer.failure or getattr(error, "errno", None) in DISK_FULL
@@ -130,6 +131,8 @@ class Mapper:
                 raise _Crowded from None
             if not isinstance(error, Exception) or not is_entered or is_disk or pending_trip():
                 raise
+            if number < begun_count - 1:  # one at a time, they will show which it was
+                return give_back(error)
             return self._failed(error, batches[number])
         self._done, self._need_bytes = marks[-1], max(self._need_bytes, guard.peak)
         size_before = self._most_records()
@@ -189,6 +192,7 @@ class Mapper:
             _log.debug("memguard: %d records did not fit; trying fewer.", count)
             return self._pace.did_not_fit(count, batch.input_bytes)
         if count > 1:
+            traceback.clear_frames(error.__traceback__)  # or its variables would fill the budget
             self._suspect = _Suspect(at, at + count, error)
             return None
         if is_short and self._task.crowd > 1:

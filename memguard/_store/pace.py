@@ -8,6 +8,7 @@ from memguard._sizes import MIB
 
 # Beyond these, a larger batch is hardly quicker. Both come on top of what one record takes.
 _AIMED_BYTES, _AIMED_S = 16 * MIB, 5.0
+_MOST_OWN_S = 7.0
 _MOST_INPUT_BYTES = 16 * MIB
 _MOST_GROWTH, _SHRINK_BELOW = 4.0, 0.6
 _FIRST_CAUTION_BATCHES, _MOST_CAUTION_BATCHES = 4, 256
@@ -29,23 +30,26 @@ class Pace:
         self._max_items = max_items
         self.most_records, self.most_bytes = 1.0, 0.0
         self._single: Cost | None = None  # the function's own need
+        self._was_pair_too_much = False
         self._ceiling_records = 0.0
         self._cautious_batches, self._next_caution_batches = 0, _FIRST_CAUTION_BATCHES
 
     def is_costly(self, cost: Cost) -> bool:
-        """Whether its memory alone would keep the next batch from growing."""
-        return cost.record_count == 1 or cost.memory_bytes > self._aimed_bytes(cost)
+        """Whether its memory alone may keep the next batch from growing."""
+        return cost.record_count == 1 or self._records_by_memory(cost) < cost.record_count
 
     def fitted(self, cost: Cost) -> None:
         if cost.record_count == 1:
             self._single = cost
-        single = self._single or cost
+        own_s = min((self._single or cost).seconds, _MOST_OWN_S)
         factor = min(
             _MOST_GROWTH,
-            self._aimed_bytes(cost) / max(cost.memory_bytes, 1),
+            self._records_by_memory(cost) / cost.record_count,
             _AIMED_BYTES / 2 / max(cost.output_bytes, 1),
-            (_AIMED_S + min(single.seconds, 2 * _AIMED_S)) / max(cost.seconds, 1e-6),
+            (_AIMED_S + 2 * own_s) / max(cost.seconds, 1e-6),
         )
+        if cost.record_count > 1:
+            self._was_pair_too_much = cost.record_count == 2 and factor <= _SHRINK_BELOW
         records, size_bytes = cost.record_count * factor, cost.input_bytes * factor
         if factor > 1:  # a batch that the end of its task cut short lowers nothing
             records, size_bytes = max(records, self.most_records), max(size_bytes, self.most_bytes)
@@ -58,12 +62,18 @@ class Pace:
         self.most_bytes = min(size_bytes, _MOST_INPUT_BYTES)
 
     def did_not_fit(self, record_count: int, input_bytes: int) -> None:
+        self._was_pair_too_much = record_count == 2
         if self._cautious_batches <= 0:  # each new failure makes it slower to try that size again
             self._ceiling_records = record_count / 2
             self._cautious_batches = self._next_caution_batches
             self._next_caution_batches = min(2 * self._next_caution_batches, _MOST_CAUTION_BATCHES)
         self.most_records, self.most_bytes = max(record_count / 4, 1), input_bytes / 4
 
-    def _aimed_bytes(self, cost: Cost) -> float:
+    def _records_by_memory(self, cost: Cost) -> float:
         own_bytes = (self._single or cost).memory_bytes
-        return own_bytes + max(min(_AIMED_BYTES, (cost.room_bytes - own_bytes) / 3), MIB / 4)
+        spare_bytes = max(min(_AIMED_BYTES, (cost.room_bytes - own_bytes) / 3), MIB / 4)
+        if cost.record_count > 1:
+            added_bytes = max(cost.memory_bytes - own_bytes, 1)
+            return 1 + (cost.record_count - 1) * spare_bytes / added_bytes
+        # Only a pair can show whether what one record took is taken for each, or once a call.
+        return max(1 + spare_bytes / max(own_bytes, 1), 1 if self._was_pair_too_much else 2)

@@ -124,7 +124,7 @@ class PartWriter:
         for values in arrays:
             step = max(len(values) * 2 * _BATCH_BYTES // max(values.nbytes, 1), 1)
             for at in range(0, len(values), step):
-                batch = pa.RecordBatch.from_struct_array(values.slice(at, step))
+                batch = _batch(values.slice(at, step))
                 start, end = end, self._write(end, batch.serialize())
                 written += (_Written(start, end, state.shape),)
         self.state = state._replace(written=written, waiting=(), waiting_bytes=0)
@@ -145,6 +145,13 @@ def read_rows(path: Path) -> Iterator[Any]:
     """Each record batch of a part's file, as a struct array."""
     with pa.OSFile(str(path)) as file:
         yield from map(_rows, pa.ipc.open_stream(file))
+
+
+def _batch(rows: Any) -> Any:
+    if not rows.type.num_fields:
+        return pa.RecordBatch.from_struct_array(rows)
+    # Given a slice from the start, pyarrow 18's `from_struct_array` keeps the whole columns.
+    return pa.RecordBatch.from_arrays(rows.flatten(), schema=pa.schema(list(rows.type)))
 
 
 def _rows(batch: Any) -> Any:

@@ -26,7 +26,7 @@ from memguard._store.task import Culprit, Outcome, Runner, Task
 
 # With its last batch, a part stays within the promised minute and 64 MiB. Early parts are
 # shorter, so that a build which is killed again and again still gets on.
-_SHORTEST_PART_S, _LONGEST_PART_S, _SHARE_OF_RUN = 0.5, 20.0, 0.25
+_SHORTEST_PART_S, _LONGEST_PART_S, _SHARE_OF_RUN = 0.5, 16.0, 0.25
 _UNSAVED_BYTES, _LEAST_PART_BYTES = 40 * MIB, 4 * MIB
 _FIRST_TASK_RECORDS, _MOST_TASK_GROWTH = 8, 16
 _SHORTEST_TASK_S = 0.1

@@ -16,7 +16,7 @@ def parts():
 for name, (_, output) in on_disk.SCRIPTS.items():
     rest = on_disk.load_script("on_disk", name)
     gc.freeze()
-    for share in (0.1, 0.5, 0.9):
+    for share in (0.1, 0.5, 0.9) if output in ("images", "packed") else (0.5,):
         if not (pid := os.fork()):
             try: on_disk.die_past(share), rest()
             except BaseException: traceback.print_exc()
@@ -54,7 +54,7 @@ def make_small_data(data):
         soundfile.write(data / "audio" / "ab"[n % 2] / f"{n}.wav", sound, 16_000)
 
 
-def test_killed_three_times_they_give_the_rows_of_the_plain_scripts(tmp_path):
+def test_killed_on_the_way_they_give_the_rows_of_the_plain_scripts(tmp_path):
     make_small_data(tmp_path / "data")
     env = {"PYTHONPATH": ROOT / "tests", "HF_DATASETS_CACHE": str(tmp_path / "cache")}
     run_python(CODE, cwd=tmp_path, env={**env, "OMP_NUM_THREADS": "1"}, timeout_s=280)

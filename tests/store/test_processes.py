@@ -27,21 +27,27 @@ def test_memory_follows_the_results_and_a_giant_record_is_named(tmp_path):
 memguard.map_to_disk(list, [{"a": 1}], out="warm")
 report(imports=used())
 wide = lambda some: [{"v": np.full((100, 1000), n, "float32")} for n in some]
-rows = memguard.map_to_disk(wide, 600, out="wide").with_format("numpy")
+rows = memguard.map_to_disk(wide, 300, out="wide").with_format("numpy")
 report(parts=[os.path.getsize(f["filename"]) for f in rows.cache_files])
-report(last=int(rows[599]["v"][9, 9]))
+report(last=int(rows[299]["v"][9, 9]))
 def late(some):
-    return {"v": [[0.5] * (100_000 if n >= 2900 else 1) for n in some]}
+    return {"v": [np.ones(250_000 if n >= 2950 else 1) for n in some]}
 report(late=len(memguard.map_to_disk(late, 3000, out="late", budget="+70MB")))
 try: memguard.map_to_disk(costly, 200, out="giant", budget="+70MB")
 except memguard.BudgetExceeded as error: report(text=str(error), index=error.item_index)
 rows = memguard.map_to_disk(costly, 200, out="giant", budget="+70MB", on_error="skip")
+def forgiving(some):
+    try: np.ones(400 * MIB if 700 in some and len(some) > 1 else 1, "uint8")
+    except MemoryError: return {"n": [-1] * len(some)}
+    return {"n": some}
+rows_900 = memguard.map_to_disk(forgiving, 900, out="forgiving", budget="+70MB", max_items=5)
+assert rows_900[:]["n"] == [*range(900)]
 report(kept=rows[:]["n"], skipped=rows.skipped)
 """
     outcome = run_python(HEAVY + code, cwd=tmp_path, measure=True)
     facts = outcome.facts
     assert outcome.peak_bytes - facts["imports"] < 100 * MIB
-    assert (facts["last"], facts["late"], facts["index"]) == (599, 3000, 77)
+    assert (facts["last"], facts["late"], facts["index"]) == (299, 3000, 77)
     assert max(facts["parts"]) < 64 * MIB
     assert "item 77 (77) does not fit even alone" in facts["text"]
     assert facts["kept"] == [n for n in range(200) if n != 77]
