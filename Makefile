@@ -13,13 +13,15 @@ INSTALL_LEGACY = $(INSTALL) --no-deps --upgrade --target $(@D)/legacy -r tests/l
 VERSION_oldest := 3.10
 VERSION_colab := 3.13
 VERSION_newest := 3.14
+VERSION_lean := 3.14
+EXTRAS = $(if $(filter lean,$*),,[tokenize,notebook])
 
 ifeq ($(ENV),)
 VENV := .venv
 READY := .venv/ready
 RUN := "$(CURDIR)/.venv/bin/python"
 else ifeq ($(VERSION_$(ENV)),)
-$(error ENV is oldest, colab or newest, not "$(ENV)")
+$(error ENV is oldest, colab, newest or lean, not "$(ENV)")
 else
 VENV := $(ENVS)/$(ENV)
 READY := core
@@ -28,6 +30,10 @@ RUN := PYTHONPATH="$(CURDIR)" "$(abspath $(VENV))/bin/python"
 WITHOUT := --without=torch
 GUARD_TESTS := tests/guard \
 	--deselect tests/guard/test_runaways.py::test_line_by_line_dataset_of_transformers_4
+endif
+
+ifeq ($(ENV),lean)
+WITHOUT += $(addprefix --without=,tensorflow transformers datasets sentencepiece sklearn faiss)
 endif
 
 # Without bytecode, each of the tests' many processes would compile its libraries again.
@@ -89,9 +95,9 @@ clean:
 $(ENVS)/%/ready: pyproject.toml tests/legacy-requirements.txt $(wildcard tests/environments/*.txt)
 	python=$$(tests/environments/find_python.sh $(VERSION_$*) $(ENVS)) && \
 		{ test -x $(@D)/bin/python || "$$python" -m venv $(@D); }
-	$(INSTALL) -r tests/environments/$*.txt '.[tokenize,notebook]'
+	$(INSTALL) -r tests/environments/$*.txt '.$(EXTRAS)'
 	$(PIP) uninstall --yes memguard-ram
-	$(INSTALL_LEGACY)
+	$(if $(EXTRAS),$(INSTALL_LEGACY))
 	touch $@
 
 # If they cannot be had, the tests that need them are skipped, which fails in CI.

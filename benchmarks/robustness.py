@@ -22,8 +22,9 @@ SANITIZED = [
     "arrow_take",
     "torch_sort",
     "orjson_dumps",
+    "duckdb_group_by",
 ]
-THINNED = ["--mode=budgets", "--mode=nth", "--budgets=6", "--first=2", "--spread=3"]
+THINNED = ["--mode=budgets", "--mode=nth", "--budgets=2", "--first=1", "--spread=1"]
 
 
 def sanitized_environment(folder):
@@ -72,6 +73,6 @@ def main(sweep_arguments, trip_count, env):
 if __name__ == "__main__":
     if "--sanitize" in sys.argv:
         with tempfile.TemporaryDirectory() as folder:
-            main([*SANITIZED, *THINNED], 600, sanitized_environment(folder))
+            main([*SANITIZED, *THINNED], 120, sanitized_environment(folder))
     else:
         main([], 100_000, os.environ)

@@ -67,11 +67,15 @@ def pytest_collection_modifyitems(config, items):
 
 
 def _imports(item, library):
-    """Looks in the test, its parameters, and the entries that those name in its module's tables."""
+    """Looks in the test, its parameters, and what those name among its module's constants."""
+    if library == "transformers" and "legacy_env" in item.fixturenames:
+        return True
     parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
     tables = [v for name, v in vars(item.module).items() if name.isupper() and isinstance(v, dict)]
     cases = [table.get(key) for table in tables for key in parameters if isinstance(key, str)]
-    code = f"{inspect.getsource(item.function)} {[*parameters, *cases]}"
+    source = inspect.getsource(item.function)
+    named = [vars(item.module).get(name) for name in re.findall(r"\b[A-Z_]+\b", source)]
+    code = f"{source} {[*parameters, *cases, *(each for each in named if isinstance(each, str))]}"
     return bool(re.search(rf"(from |import ([\w. ]+, )*){re.escape(library)}\b", code))
 
 

@@ -13,6 +13,7 @@ class Work(NamedTuple):
     setup: str
     work: str
     budget_mib: int = 200  # above the use after `setup`
+    quick_mib: int = 64  # a runaway's budget in the tests, where filling it is most of the time
 
     def script(self, block):
         """A program that defines `work()` and BUDGET_MIB, then runs `block`."""
@@ -54,7 +55,10 @@ f = lambda n: pl.DataFrame({'row': range(n)}).with_columns(key=pl.col('row') % 1
 """
 LINES = "lines = open(CORPUS, encoding='utf-8').read().splitlines()\n"
 FAST = f"import tokenizers; tok = tokenizers.Tokenizer.from_pretrained({TOKENIZER!r})\n" + LINES
-AUTO = f"import transformers as t; tok = t.AutoTokenizer.from_pretrained({TOKENIZER!r})\n" + LINES
+AUTO = f"""
+import sys; sys.modules["torch"] = None  # which tokenizing does not need, and is slow to load
+import transformers as t; tok = t.AutoTokenizer.from_pretrained({TOKENIZER!r})
+{LINES}"""
 BPE = """
 from tokenizers import Tokenizer, models, trainers
 tok, trainer = Tokenizer(models.BPE()), trainers.BpeTrainer(show_progress=False)
@@ -109,10 +113,12 @@ RUNAWAYS = {
     ),
     "numpy_ones": Work(NUMPY, "np.ones(10**8)"),
     "numpy_filled_later": Work(
-        NUMPY, "blocks = [np.empty(15 * 10**6) for _ in range(6)]\nfor b in blocks: b.fill(1)"
+        NUMPY,
+        "blocks = [np.empty(15 * 10**6) for _ in range(6)]\nfor b in blocks: b.fill(1)",
+        quick_mib=200,
     ),
     "numpy_zeros": Work(NUMPY, "np.zeros(10**8)[:] = 1"),
-    "numpy_imported_inside": Work("", "import numpy as np; np.ones(10**8)"),
+    "numpy_imported_inside": Work("", "import numpy as np; np.ones(10**8)", quick_mib=200),
     "scipy": Work(
         NUMPY + "; from scipy.spatial.distance import pdist", "pdist(np.ones((14_000, 2)))"
     ),
@@ -129,9 +135,9 @@ RUNAWAYS = {
         PANDAS + CSV, "pd.read_csv(io.BytesIO(text), low_memory=False)"
     ),
     "torch_ones": Work("import torch", "torch.ones(2 * 10**8)"),
-    "torch_imported_inside": Work("", "import torch; torch.ones(25 * 10**7)", 500),
+    "torch_imported_inside": Work("", "import torch; torch.ones(25 * 10**7)", 500, 500),
     "arrow_concat": Work(ARROW + "; a = pa.array(np.arange(10**7))", "pa.concat_arrays([a] * 10)"),
-    "arrow_imported_inside": Work("", "import pyarrow as pa; pa.repeat(1, 10**8)"),
+    "arrow_imported_inside": Work("", "import pyarrow as pa; pa.repeat(1, 10**8)", quick_mib=200),
     "arrow_read_csv": Work(ARROW + CSV, "pa.csv.read_csv(io.BytesIO(text))"),
     "arrow_join": Work(ARROW_TABLE, "f(5_000, 'a').join(f(50_000, 'b'), 'key')"),
     "polars_join": Work(POLARS, "f(5_000).join(f(50_000), on='key')"),
@@ -214,6 +220,7 @@ with duckdb.connect() as db: db.execute(f"copy ({rows}) to '{folder.name}/in.jso
 db = duckdb.connect()
 """,
         "db.sql(f\"from '{folder.name}/in.jsonl' order by b\").write_parquet(folder.name + '/out')",
+        150,
         150,
     ),
     "duckdb_group_by": Work(

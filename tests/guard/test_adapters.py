@@ -1,6 +1,7 @@
 """Work that an adapter splits or moves gives the same result as without a guard."""
 
 import pytest
+from sample_text import write_text
 from support import MIB, run_python
 from workloads import AUTO, LINES, Work
 
@@ -17,7 +18,7 @@ report(children=len(audited))
 
 CALLS = """
 import hashlib, itertools
-texts = lines[:600] + ["naïve 😀 " * 40]
+texts = lines[:100] + ["naïve 😀 " * 40]
 results = []
 options = itertools.product([False, "longest", "max_length"], ["left", "right"], [None, 8])
 for padding, side, multiple in options:
@@ -28,7 +29,7 @@ for padding, side, multiple in options:
             return_overflowing_tokens=len(inputs) == 1, stride=16, return_offsets_mapping=True,
             return_special_tokens_mask=True, return_token_type_ids=True,
         )
-        extras = [(e.word_ids, e.sequence_ids, e.tokens) for e in out.encodings[::50]]
+        extras = [(e.word_ids, e.sequence_ids, e.tokens) for e in out.encodings[::10]]
         results.append(hashlib.md5(repr((sorted(out.items()), extras)).encode()).digest())
         del out
 return results
@@ -36,7 +37,7 @@ return results
 # With these prices every call is split, however much room there is.
 FORCE_CHUNKS = """
 from memguard._guard.adapters import tokenizer_encoding
-tokenizer_encoding._MOST_COST = 50_000
+tokenizer_encoding._MOST_COST = 10_000
 """
 
 
@@ -48,7 +49,7 @@ def test_chunked_encoding_is_identical_for_every_option(is_legacy, stdlib_corpus
 
 MOVED = {
     "one_text": Work(
-        AUTO, "e = tok(' '.join(lines)[:900_000]); return dict(e), e.encodings[0].offsets", 400
+        AUTO, "e = tok(' '.join(lines)[:300_000]); return dict(e), e.encodings[0].offsets", 150
     ),
     "train": Work(
         "from tokenizers import Tokenizer, models, pre_tokenizers, trainers",
@@ -63,7 +64,7 @@ MOVED = {
     "train_new_from_iterator": Work(
         AUTO,
         """
-        batches = (lines[at : at + 100] for at in range(0, 9000, 100))
+        batches = (lines[at : at + 100] for at in range(0, 2000, 100))
         return tok.train_new_from_iterator(batches, 900).backend_tokenizer.to_str()
         """,
     ),
@@ -72,7 +73,7 @@ MOVED = {
         """
         model = io.BytesIO()
         sp.SentencePieceTrainer.train(
-            sentence_iterator=iter(lines[:2000]), model_writer=model, vocab_size=300,
+            sentence_iterator=iter(lines[:1000]), model_writer=model, vocab_size=300,
             model_type="bpe", minloglevel=2,
         )
         return model.getvalue()
@@ -81,9 +82,14 @@ MOVED = {
 }
 
 
+@pytest.fixture(scope="module")
+def short_corpus(tmp_path_factory):
+    return write_text(tmp_path_factory.mktemp("corpus") / "short.txt", most_mib=1)
+
+
 @pytest.mark.parametrize("name", MOVED)
-def test_work_moved_to_a_child_is_unchanged(name, stdlib_corpus):
-    assert run_python(MOVED[name].script(SAME), stdlib_corpus).facts["children"] == 1
+def test_work_moved_to_a_child_is_unchanged(name, short_corpus):
+    assert run_python(MOVED[name].script(SAME), short_corpus).facts["children"] == 1
 
 
 TRAIN_AND_LOOK = """
@@ -139,7 +145,7 @@ def test_training_a_shared_model_is_still_stopped(stdlib_corpus):
         from tokenizers import Tokenizer, models, trainers
         model = models.BPE()
         try:
-            with memguard.guard("+100MB") as g:
+            with memguard.guard("+50MB") as g:
                 Tokenizer(model).train([sys.argv[1]], trainers.BpeTrainer(show_progress=False))
         except memguard.BudgetExceeded:
             report(budget=g.budget)

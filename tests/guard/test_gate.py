@@ -33,8 +33,8 @@ def stopped(script, **options):
 @pytest.mark.parametrize(
     "call",
     [
-        "careless.fill(200 * MIB)",
-        "careless.describe(str, 3_000_000)",
+        "careless.fill(60 * MIB)",
+        "careless.describe(str, 1_500_000)",
         "careless.describe(functools.partial(json.dumps, [1.5] * 9, indent=1), 400_000)",
     ],
     ids=["unchecked_allocation", "unchecked_signal", "unchecked_callback"],
@@ -105,7 +105,7 @@ def test_to_json_is_left_to_finish_even_in_the_users_own_handler(is_on_thread):
     stopped(
         f"""
         import pandas as pd
-        frame = pd.DataFrame({{"a": [object()] * 300_000}})
+        frame = pd.DataFrame({{"a": [object()] * 150_000}})
         def run():
             with stops(), guard("+5MB"): frame.to_json(default_handler=lambda _: "x" * 99)
         thread = threading.Thread(target=run)
@@ -118,23 +118,23 @@ PRETEND = "import numpy as np, pandas as pd; np.__version__, pd.__version__ = '2
 
 
 @pytest.mark.parametrize(
-    ("work", "is_refused"),
-    [
-        ("np.ones(4 * 10**7)", True),
-        ("untouched.tobytes()", False),
-        ("pd._libs.join.inner_join(keys, keys, 1)", False),
-    ],
+    ("imports", "expected"),
+    [(PRETEND, [True, False, False]), ("import numpy as np, pandas as pd", [True] * 3)],
+    ids=["unswept", "swept"],
 )
-def test_an_unswept_version_keeps_only_what_it_promises(work, is_refused):
+def test_an_unswept_version_keeps_only_what_it_promises(imports, expected):
     script = f"""
-        keys, untouched = np.zeros(4000, np.intp), np.zeros(2 * 10**7)
-        try:
-            with guard("+50MB"): {work}
-        except BudgetExceeded as error:
-            report(stopped=True, refused=error.requested > 0)
+        {imports}
+        keys, untouched, refused = np.zeros(2500, np.intp), np.zeros(10**7), []
+        join = lambda: pd._libs.join.inner_join(keys, keys, 1)
+        for work in (lambda: np.ones(4 * 10**7), untouched.tobytes, join):
+            try:
+                with guard("+30MB"): work()
+            except BudgetExceeded as error:
+                refused.append(error.requested > 0)
+        report(stopped=True, refused=refused)
     """
-    assert stopped(f"\n        {PRETEND}{script}").facts["refused"] == is_refused
-    assert stopped(f"\n        import numpy as np, pandas as pd{script}").facts["refused"]
+    assert stopped(script).facts["refused"] == expected
 
 
 def test_limits_tells_swept_versions_from_others(tmp_path):
@@ -200,27 +200,25 @@ def test_a_loop_that_swallows_errors_skips_at_most_one_row(size, handler):
     assert outcome.facts["skipped"] <= 1
 
 
-@pytest.mark.parametrize(
-    "function",
-    [
-        "lambda row: kept.append(b'x' * 300_000)",
-        "lambda row: {'b': [0] * 10**9 if row['a'] == 5 else []}",
-        "lambda row: {'b': numpy.ones(50_000)}",
-        "lambda row: {'b': numpy.ones(5_000)}",
-    ],
-    ids=["results_pile_up", "one_request", "rows_in_the_writer", "the_write_itself"],
-)
-def test_datasets_map_leaves_no_temporary_file(function, tmp_path):
+def test_datasets_map_leaves_no_temporary_file(tmp_path):
     stopped(
-        f"""
+        """
+        import sys; sys.modules["torch"] = None  # it is slow to load
         import datasets, numpy, os
-        datasets.Dataset.from_dict({{"a": range(3000)}}).save_to_disk("saved")
+        datasets.Dataset.from_dict({"a": range(3000)}).save_to_disk("saved")
         rows, kept = datasets.load_from_disk("saved"), []
-        rows.select(range(2)).map(lambda row: {{"b": numpy.ones(1)}})  # for its imports
+        rows.select(range(2)).map(lambda row: {"b": numpy.ones(1)})  # for its imports
         before = set(os.listdir("saved"))
-        function = {function}
-        with stops(), guard("+60MB"): rows.map(lambda row: function(row) or {{"b": 0}})
-        assert set(os.listdir("saved")) == before, os.listdir("saved")
+        for name, function in {
+            "results pile up": lambda row: kept.append(b"x" * 300_000),
+            "one request": lambda row: {"b": [0] * 10**9 if row["a"] == 5 else []},
+            "rows in the writer": lambda row: {"b": numpy.ones(50_000)},
+            "the write itself": lambda row: {"b": numpy.ones(5_000)},
+        }.items():
+            with stops(), guard("+60MB"): rows.map(lambda row: function(row) or {"b": 0})
+            assert set(os.listdir("saved")) == before, (name, os.listdir("saved"))
+            kept.clear()
+            memguard._host.release.release_memory()
         """,
         cwd=tmp_path,
     )

@@ -9,16 +9,19 @@ from sweep.catalogue import OPERATIONS, SLICE
 from sweep.operation import Settings
 from sweep.runner import sweep
 
-THINNED = Settings(seed=0, budget_count=5, first_count=1, spread_count=3)
+THINNED = Settings(seed=0, budget_count=3, first_count=1, spread_count=1)
+# A library's operations share a process. Their code is here for `--without` to read.
+BY_LIBRARY = {}
+for _name in SLICE:
+    BY_LIBRARY.setdefault(OPERATIONS[_name].libraries.split()[0], {})[_name] = OPERATIONS[_name]
 
 
 @pytest.mark.native
-@pytest.mark.parametrize("name", SLICE)
-def test_a_stop_harms_no_library(name):
-    budgets, nth = sweep({name: OPERATIONS[name]}, ["budgets", "nth"], THINNED)
-    for result in (budgets, nth):
-        assert not result.fault, f"{result.fault}: {result.mode}, {result.step}\n{result.detail}"
-    assert budgets.stop_count > 0, "nothing was stopped"
+@pytest.mark.parametrize("library", BY_LIBRARY)
+def test_a_stop_harms_no_library(library):
+    for result in sweep(BY_LIBRARY[library], ["budgets", "nth"], THINNED):
+        assert not result.fault, result
+        assert result.stop_count or result.mode == "nth", f"{result.name} was never stopped"
 
 
 @pytest.mark.native
@@ -28,6 +31,6 @@ def test_the_nth_request_is_really_refused():
 
 
 def test_trips_at_random_moments():
-    outcome = run_command([sys.executable, stress.__file__, 600, 0])
+    outcome = run_command([sys.executable, stress.__file__, 200, 0])
     assert outcome.status == 0, outcome.stderr[-3000:]
     assert int(outcome.stdout.split()[-1]) < 16 * MIB

@@ -9,7 +9,7 @@ try:
         work()
 except memguard.BudgetExceeded as error:
     assert (error.budget, error.reason) == (g.budget, "budget"), error
-    time.sleep(0.2)  # a pool would replace its workers by now
+    time.sleep(0.2 * ("multiprocessing" in sys.modules))  # a pool would replace its workers by now
     children = [c for c in psutil.Process().children(True) if c.status() != "zombie"]
     left = [c.cmdline() for c in children if "resource_tracker" not in " ".join(c.cmdline())]
     info = psutil.Process().memory_info()
@@ -23,7 +23,8 @@ report(peak=g.peak, budget=g.budget)
 
 
 def stop(work, corpus, **options):
-    outcome = run_python(work.script(STOP), corpus, **options, measure=True)
+    script = work._replace(budget_mib=work.quick_mib).script(STOP)
+    outcome = run_python(script, corpus, **options, measure=True)
     assert outcome.facts, "it was not stopped"
     return outcome, outcome.peak_bytes - outcome.facts["budget"]
 
@@ -82,7 +83,6 @@ def test_line_by_line_dataset_of_transformers_4(stdlib_corpus, legacy_env):
         "from transformers import AutoTokenizer, LineByLineTextDataset\n"
         "tok = AutoTokenizer.from_pretrained('FacebookAI/roberta-base')",
         "LineByLineTextDataset(tok, CORPUS, block_size=128)",
-        150,
     )
     assert stop(work, stdlib_corpus, env=legacy_env)[1] <= 16 * MIB
 

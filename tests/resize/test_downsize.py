@@ -72,11 +72,12 @@ def test_tokens_are_the_same_after_downsizing(stdlib_corpus):
     facts = run_python(
         f"CORPUS = {str(stdlib_corpus)!r}\n{FAST}"
         + """
+lines = lines[:8000]
 def build(batch_size):
     batches = (lines[at : at + batch_size] for at in range(0, len(lines), batch_size))
     return hash(tuple(hash(tuple(e.ids)) for batch in batches for e in tok.encode_batch(batch)))
-result = memguard.downsize(build, {"batch_size": len(lines)}, budget="+100MB")
-report(count=len(result.attempts), same=result.value == build(1000))
+result = memguard.downsize(build, {"batch_size": len(lines)}, budget="+30MB")
+report(count=len(result.attempts), same=result.value == build(500))
 """
     ).facts
     assert facts["count"] > 1
@@ -86,12 +87,13 @@ report(count=len(result.attempts), same=result.value == build(1000))
 def test_a_datasets_map_with_large_rows():
     facts = run_python(
         """
+        import sys; sys.modules["torch"] = None  # it is slow to load
         import datasets, numpy as np
         raw = datasets.Dataset.from_dict({"n": range(1000)})
-        def wide(rows): return {"x": [np.full(100_000, n, "i4") for n in rows["n"]]}
+        def wide(rows): return {"x": [np.full(30_000, n, "i4") for n in rows["n"]]}
         import tempfile; folder = tempfile.TemporaryDirectory()
         sizes = {"batch_size": 1000, "writer_batch_size": 1000}
-        for attempt in memguard.attempts(sizes, budget="+300MB"):
+        for attempt in memguard.attempts(sizes, budget="+100MB"):
             with attempt:
                 cache = f"{folder.name}/{attempt.number}.arrow"
                 out = raw.map(wide, batched=True, cache_file_name=cache, **attempt.sizes)

@@ -1,7 +1,5 @@
 """The operations, in a file for each field."""
 
-import random
-
 from sweep.catalogue import (
     arrays,
     formats,
@@ -20,8 +18,8 @@ OPERATIONS = {name: each for field in _FIELDS for name, each in field.OPERATIONS
 assert len(OPERATIONS) == sum(len(field.OPERATIONS) for field in _FIELDS), "a name is used twice"
 LIBRARIES = sorted({name for each in OPERATIONS.values() for name in each.libraries.split()})
 
-# What the tests run: operations that are known to be fragile, and a seeded few of the others.
-_FRAGILE = [
+# What the tests run: operations that are known to be fragile, and one for each way to stop.
+SLICE = [
     "cv2_resize",
     "orjson_dumps",
     "duckdb_sort",
@@ -34,6 +32,8 @@ _FRAGILE = [
     "torch_backward",
     "bytes_io_grows",
     "str_grows",
+    "pickle",
+    "numpy_objects",
+    "arrow_large_numbers",
+    "polars_lazy_callback",
 ]
-_OTHERS = sorted({*OPERATIONS} - {*_FRAGILE, *held_out.OPERATIONS})
-SLICE = _FRAGILE + random.Random(0).sample(_OTHERS, 4)
