@@ -65,7 +65,7 @@ tok, trainer = Tokenizer(models.BPE()), trainers.BpeTrainer(show_progress=False)
 """
 CSV = """
 import io
-text = b"a,b,c,d\\n" + b"1,2.5,3,4\\n" * 15_000_000
+text = b"1,2.5,3,4\\n" * 15_000_000
 """
 EAT = """
 def eat(item):
@@ -206,6 +206,7 @@ LAZY_JOIN = "f(5_000).lazy().join(f(50_000).lazy(), on='key')"
 # Engines that are cancelled, or priced first. Their threads run on for a moment.
 ENGINES = {
     "polars_lazy_join": Work(POLARS, LAZY_JOIN + ".collect(engine='streaming')"),
+    "polars_in_memory_join": Work(POLARS, LAZY_JOIN + ".collect(engine='in-memory')"),
     "polars_lazy_group_by": Work(
         "import polars as pl; f = pl.select(key=pl.int_range(15 * 10**6))",
         "f.lazy().group_by('key').len().collect(engine='streaming')",
@@ -236,7 +237,10 @@ db = duckdb.connect()
 
 # One long native call that a plain guard ends only when it returns.
 NEED_ISOLATION = {
-    "polars_in_memory_join": Work(POLARS, LAZY_JOIN + ".collect(engine='in-memory')"),
+    "polars_in_memory_group_by": Work(
+        "import polars as pl; f = pl.select(key=pl.int_range(15 * 10**6).hash())",
+        "f.lazy().group_by('key').len().collect(engine='in-memory')",
+    ),
     "arrow_group_by": Work(
         ARROW + "; table = pa.table({'key': np.arange(15 * 10**6)})",
         "table.group_by('key').aggregate([('key', 'count')])",

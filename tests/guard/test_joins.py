@@ -8,15 +8,17 @@ import pyarrow.acero
 import pytest
 from support import run_python
 
-from memguard._guard.adapters import joins
+from memguard._guard.adapters import joins, lazy_joins
 
 
 @pytest.fixture
 def prices(monkeypatch):
     """What each join asks for when there is no room at all, with keys counted in small slices."""
-    asked, adapters = [], {joins.ArrowJoin(): pyarrow.acero, joins.PolarsJoin(): pl}
+    asked, adapters = [], {joins.ArrowJoin(): pyarrow.acero, lazy_joins.PolarsJoins(): pl}
     monkeypatch.setattr(joins, "room_bytes", lambda: 0)
-    monkeypatch.setattr(joins, "require", asked.append)
+    monkeypatch.setattr(lazy_joins, "room_bytes", lambda wanted_bytes: 0)
+    for module in (joins, lazy_joins):
+        monkeypatch.setattr(module, "require", asked.append)
     monkeypatch.setattr(joins, "_UNPRICED_BELOW_PAIRS", 1)
     monkeypatch.setattr(joins, "_SLICE_ROWS", 150)
     monkeypatch.setattr(joins, "_MOST_KEYS", 30)
@@ -89,3 +91,21 @@ def test_real_joins_that_fit_run_and_a_huge_cross_join_is_refused():
             report(is_refused=error.requested > 700 * MIB)
     """
     assert run_python(script).facts == {"cross": 9_000_000, "shared": 2_250_000, "is_refused": True}
+
+
+def test_a_lazy_join_is_priced_only_as_the_in_memory_engine_would_make_it(prices):
+    frame = pl.DataFrame({"key": [0, 1] * 200, "row": range(400), "other": range(400)})
+    lazy = frame.lazy()
+    joined = lazy.join(lazy, on="key")
+    for query in (joined.sort("row"), joined.select("row", "key")):
+        size_bytes = query.collect(engine="in-memory").estimated_size()
+        assert size_bytes / 2 < prices.pop() <= size_bytes
+    joined.collect(engine="streaming")
+    for query in (
+        joined.head(9),
+        joined.filter(pl.col("row") < 9),
+        lazy.join(lazy, on="key", how="semi"),
+        pl.concat([lazy.head(9), joined.select(frame.columns)], parallel=False).head(9),
+    ):
+        query.collect(engine="in-memory")
+    assert not prices

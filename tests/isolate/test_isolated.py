@@ -68,7 +68,7 @@ def test_a_kill_that_the_kernel_counted_is_a_system_stop(monkeypatch):
     assert caught.value.reason == "system"
 
 
-@pytest.mark.parametrize("name", ["polars_in_memory_join", "pandas_hash_table"])
+@pytest.mark.parametrize("name", ["polars_in_memory_group_by", "pandas_hash_table"])
 def test_native_calls_are_stopped_and_the_line_is_named(name, stdlib_corpus):
     block = """
         import psutil

@@ -23,7 +23,7 @@ ADAPTERS = {
     "pandas": Entry("allocators", "PandasParser", "pandas' CSV parser"),
     "pyarrow": Entry("arrow", "Arrow", "Arrow's large buffers and its CSV reader"),
     "pyarrow.acero": Entry("joins", "ArrowJoin", "joins that multiply rows", needs_core=False),
-    "polars": Entry("joins", "PolarsJoin", "joins that multiply rows", needs_core=False),
+    "polars": Entry("lazy_joins", "PolarsJoins", "joins that multiply rows", needs_core=False),
     "polars.lazyframe": Entry("polars_query", "PolarsQuery", "polars' streaming queries"),
     "duckdb": Entry("duck_db", "DuckDb", "DuckDB's queries"),
     "faiss": Entry("faiss_index", "FaissIndex", "an index that grows", needs_core=False),
