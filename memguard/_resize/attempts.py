@@ -14,6 +14,7 @@ from memguard._guard.guard import Guard
 from memguard._host.budget import Budget, resolve_budget
 from memguard._host.tree import tree_use_bytes
 from memguard._isolate.function import call_in_child
+from memguard._resize import evidence
 from memguard._resize.plan import AttemptRecord, SizeSpec
 from memguard._resize.retry import Retries, give_back, is_retryable
 
@@ -36,20 +37,24 @@ class Attempt(Block):
 
     __module__ = "memguard"
 
-    def __init__(self, retries: Retries, budget: Budget | None) -> None:
+    def __init__(self, retries: Retries, budget: Budget | None, build: object = None) -> None:
         self.sizes = retries.sizes
         self.number = len(retries.records) + 1
         self._retries, self._guard = retries, Guard(budget)
         self._has_ended = self._has_failed = False
+        self._surroundings = build  # or, once entered, the frame that holds the `with`
+        self._outer_lengths: evidence.Lengths = {}
 
     def _open(self, caller: FrameType) -> None:
+        if self._surroundings is None:
+            self._surroundings = caller
+        self._outer_lengths = evidence.outer_lengths(self._surroundings)
         try:
             self._guard._open(caller)
         except BudgetExceeded as error:
             if self.number == 1:
                 raise
-            why = "what the failed attempts left behind fills the budget. Build inside a function."
-            raise self._retries.giving_up(error, why) from error
+            raise self._retries.giving_up(error, self._retries.why_no_room()) from error
 
     @uninterrupted
     def _close(self) -> None:
@@ -64,6 +69,8 @@ class Attempt(Block):
         interruption: BaseException | None,
     ) -> bool:
         guard, stop = self._guard, None
+        surroundings, self._surroundings = self._surroundings, None
+        lengths, left_counts = evidence.stopped_variables(trace) if trace else ({}, ())
         try:
             guard._conclude(error, trace, interruption)
         except BudgetExceeded as raised:
@@ -74,7 +81,14 @@ class Attempt(Block):
         elif is_retryable(failure):
             self._has_failed = True
             give_back(failure)
-            self._retries.failed(failure, guard.peak, guard.seconds, guard.baseline)
+            self._retries.failed(
+                failure,
+                guard.peak,
+                guard.seconds,
+                guard.baseline,
+                progress=evidence.progress(lengths, left_counts, stop.report if stop else None),
+                grown=evidence.grown(self._outer_lengths, evidence.outer_lengths(surroundings)),
+            )
         elif stop:
             raise stop
         return self._has_failed
@@ -112,7 +126,7 @@ def downsize(
     if isolate:
         values.append(_call_isolated(build, retries, budget))
     else:
-        for attempt in _attempts(retries, fixed_budget(budget)):
+        for attempt in _attempts(retries, fixed_budget(budget), build):
             values.clear()  # an attempt that tripped at its very end has left one
             with attempt:
                 values.append(build(**attempt.sizes))
@@ -125,9 +139,9 @@ def fixed_budget(value: int | str | None) -> Budget | None:
     return None if value is None and budget.is_detected else budget
 
 
-def _attempts(retries: Retries, budget: Budget | None) -> Iterator[Attempt]:
+def _attempts(retries: Retries, budget: Budget | None, build: object = None) -> Iterator[Attempt]:
     while True:
-        attempt = Attempt(retries, budget)
+        attempt = Attempt(retries, budget, build)
         yield attempt
         if not attempt._has_ended:
             raise RuntimeError("each attempt must be entered: put `with attempt:` inside the loop")

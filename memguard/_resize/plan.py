@@ -1,8 +1,12 @@
 """Chooses the sizes of the next attempt from what the failed ones measured. It runs nothing.
 
-A refused request says how far over the attempt was, and the size follows that. Steady growth
-says only "too large", and looks the same as a fixed cost. So without a figure the steps widen
-quickly, and the fourth attempt is small enough to tell the two apart.
+A block that has finished is never run again, so a step down cannot be taken back. Each failure
+therefore gives a *ceiling*, above which no size can fit, and the next size is a third of that or
+more. The ceiling is the failed size itself, or less if a refused request says how far over it was.
+
+Steady growth gives no such figure, and looks the same as a fixed cost. So the last two attempts for
+a size leave that rule: one goes by how far the work got, and one is small enough to tell the two
+apart.
 """
 
 from __future__ import annotations
@@ -11,13 +15,16 @@ import math
 import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 SizeSpec = Mapping[str, int | Sequence[int]]
 
-_BLIND_DIVISORS = (4, 64, 2048)  # of the first size, for the second attempt and on
+_STEP = 3
+_MOST_ATTEMPTS = 6  # for one size, unless they gain
+_LAST_DIVISOR = 2048  # of the first size
 _INFORMATIVE_FROM = 1.25  # need over room; below it, the request was just the last of many
-_AIM = 0.6  # of the room, since the refused request is seldom the last
+_AIM = 0.6  # of a ceiling that two figures give, since the refused request is seldom the last
+_AIM_OF_PROGRESS = 0.4  # a later step may copy what was made
 _GAIN_BELOW = 0.8
 
 
@@ -36,6 +43,18 @@ class AttemptRecord:
     used: int = 0
     requested: int = 0
     location: str | None = None
+
+
+class Progress(NamedTuple):
+    """How far a stopped attempt had got, where that could be seen."""
+
+    made_count: int | None = None  # the items in the collection that holds most of the growth
+    left_counts: tuple[int, ...] = ()  # the items that its loops had yet to take
+
+    def count_done(self, size: int) -> int | None:
+        """Of a batch of this size. A loop that has more left than that is over something else."""
+        counts = [size - left for left in self.left_counts if 0 < left < size]
+        return min([*counts, self.made_count or size]) if counts or self.made_count else None
 
 
 def _need_bytes(failure: AttemptRecord) -> int:
@@ -61,11 +80,13 @@ class Plan:
         self.first = {name: c if isinstance(c, int) else c[0] for name, c in self._choices.items()}
         self.sizes = dict(self.first)
         self.failures: list[AttemptRecord] = []
+        self._progress = Progress()  # of the last failure
         self._steps = self._all_steps()
 
-    def after(self, failure: AttemptRecord) -> bool:
+    def after(self, failure: AttemptRecord, progress: Progress | None = None) -> bool:
         """Move to the next sizes. False if there is nothing left worth trying."""
         self.failures.append(failure)
+        self._progress = progress or Progress()
         self.sizes = next(self._steps, {})
         return bool(self.sizes)
 
@@ -89,37 +110,46 @@ class Plan:
                 return
             yield sizes
             failures.append(self.failures[-1])
-            if len(failures) > len(_BLIND_DIVISORS) and not _has_gained(*failures[-2:]):
+            if len(failures) >= _MOST_ATTEMPTS and not _has_gained(*failures[-2:]):
                 return
 
     def _lower(self, name: str, failures: list[AttemptRecord]) -> int:
         size, choices = failures[-1].sizes[name], self._choices[name]
-        step = min(len(failures), len(_BLIND_DIVISORS)) - 1
-        divisor = _measured_divisor(name, failures)
+        attempts_left = _MOST_ATTEMPTS - len(failures)
+        ceiling, aim = _ceiling_and_aim(name, failures)
+        target = math.ceil(ceiling * aim)
+        if attempts_left == 2 and (done_count := self._progress.count_done(size)):
+            target = min(target, math.ceil(done_count * _AIM_OF_PROGRESS))
+        is_last = attempts_left == 1 and not any(map(_has_gained, failures, failures[1:]))
         if isinstance(choices, int):
-            blind = min(size // 4, failures[0].sizes[name] // _BLIND_DIVISORS[step])
-            return max(1, min(size // 2, int(size / divisor)) if divisor else blind)
+            last_resort = failures[0].sizes[name] // _LAST_DIVISOR
+            return max(1, min(target, size - 1, last_resort if is_last else size))
         lower = [choice for choice in choices if choice < size] or [size]
-        if divisor:
-            return next((choice for choice in lower if choice <= size / divisor / _AIM), lower[-1])
-        return lower[(0, (len(lower) - 1) // 2, -1)[step]]
+        possible = [choice for choice in lower if choice <= ceiling] or lower[-1:]
+        if is_last:
+            return possible[-1]
+        # The user has chosen these steps, so none is skipped while there are attempts enough.
+        if len(failures) == 1 or len(possible) <= max(attempts_left, 1):
+            return possible[0]
+        return min(choice for choice in possible if choice * _STEP >= possible[0])
 
 
-def _measured_divisor(name: str, failures: list[AttemptRecord]) -> float | None:
+def _ceiling_and_aim(name: str, failures: list[AttemptRecord]) -> tuple[float, float]:
+    """The largest size that may still fit, and the share of it to try."""
     last, excess = failures[-1], _excess(failures[-1])
+    size = last.sizes[name]
     if excess <= _INFORMATIVE_FROM:
-        return None
-    if len(failures) == 1:
-        # Until a second figure shows otherwise, the cost may follow the square of the size.
-        return max(math.sqrt(excess), min(excess, 4)) / _AIM
+        return size, 1 / _STEP
+    if len(failures) == 1:  # until a second figure shows otherwise, the cost may be a square
+        return size / math.sqrt(excess), 1 / _STEP
     before = failures[-2]
-    shrink = before.sizes[name] / last.sizes[name]
+    shrink = before.sizes[name] / size
     if shrink <= 1 or not _has_gained(before, last):
-        return None
+        return size, 1 / _STEP
     power = math.log(max(before.requested / last.requested, 1)) / math.log(shrink)
     if abs(before.used - last.used) < 0.1 * (last.budget - last.baseline):  # held at any size
         excess = last.requested / max(last.budget - last.used, 1)
-    return float((excess / _AIM) ** (1 / min(max(power, 1), 3)))
+    return size / excess ** (1 / min(max(power, 1), 3)), _AIM
 
 
 def _has_moved_on(before: AttemptRecord, after: AttemptRecord) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,11 +12,14 @@ from memguard._errors import BudgetExceeded, is_arrow_overflow, is_out_of_memory
 from memguard._guard.room import pending_trip
 from memguard._host.release import release_memory
 from memguard._profile import frames
-from memguard._resize.plan import AttemptRecord, Plan, SizeSpec
+from memguard._resize.evidence import holder
+from memguard._resize.plan import AttemptRecord, Plan, Progress, SizeSpec
 from memguard._sizes import format_bytes
 
 _log = logging.getLogger("memguard")
 
+_MOST_NAMED = 3
+_TO_DISK = "write them to disk as they are made, as memguard.map_to_disk does."
 _DATA_CHANGING_WORDS = ("block", "max_len", "seq_len", "sequence_len", "context_len")
 
 
@@ -50,27 +53,51 @@ class Retries:
     def __init__(self, spec: SizeSpec) -> None:
         self._plan = Plan(spec)
         self.records: list[AttemptRecord] = []
+        self._outer_names: list[str] = []  # of collections that failed attempts have added to
 
     @property
     def sizes(self) -> dict[str, int]:
         return dict(self._plan.sizes)
 
-    def failed(self, error: BaseException, peak: int, seconds: float, baseline: int = 0) -> None:
-        """Announce the next sizes, or raise BudgetExceeded if there are none."""
+    def failed(
+        self,
+        error: BaseException,
+        peak: int,
+        seconds: float,
+        baseline: int = 0,
+        *,
+        progress: Progress | None = None,
+        grown: Sequence[tuple[str, int]] = (),
+    ) -> None:
+        """Announce the next sizes, or raise BudgetExceeded if there are none.
+
+        `grown` names collections from outside the block, with the items that it has added to each.
+        """
         stop = error if isinstance(error, BudgetExceeded) else BudgetExceeded()
         first_line = str(error).partition("\n")[0][:200]
         why = first_line if stop is error else f"{type(error).__name__}: {first_line}"
         figures = (baseline, stop.budget, stop.used, stop.requested, stop.location)
         record = AttemptRecord(self.sizes, peak, seconds, why, *figures)
         self.records.append(record)
-        if not self._plan.after(record):
-            raise self.giving_up(error, self._why_futile()) from error
+        news = [(name, count) for name, count in grown if name not in self._outer_names]
+        self._outer_names += [name for name, _ in news]
+        if not self._plan.after(record, progress):
+            raise self.giving_up(error, self._why_futile(stop)) from error
+        is_first = len(self.records) == 1
         _log.warning(
-            "memguard: %s did not fit: %s. Trying %s.",
+            "memguard: %s did not fit: %s. Trying %s.%s",
             spelled(record.sizes),
             why,
             spelled(self.sizes),
+            " It all runs again, and what was added or written so far stays." * is_first,
         )
+        for name, count in news[:_MOST_NAMED]:
+            _log.warning(
+                "memguard: `%s` is from outside the retried code and keeps the %s that the failed "
+                "attempt added, so it may end up with duplicates. Make or clear it inside.",
+                name,
+                f"{count:,} item{'s' * (count > 1)}",
+            )
 
     def finished(self, peak: int, seconds: float) -> None:
         self.records.append(AttemptRecord(self.sizes, peak, seconds))
@@ -96,7 +123,13 @@ class Retries:
         vars(gave_up).update(vars(stop), attempts=tuple(self.records))
         return gave_up
 
-    def _why_futile(self) -> str:
+    def why_no_room(self) -> str:
+        why = "what the failed attempts left behind fills the budget."
+        if not self._outer_names:
+            return f"{why} Build inside a function."
+        return f"{why} Results pile up in `{self._outer_names[0]}`: {_TO_DISK}"
+
+    def _why_futile(self, stop: BudgetExceeded) -> str:
         first, last, names = self.records[0], self.records[-1], " or ".join(self._plan.first)
         if len(self.records) == 1:
             return f"{names} cannot go any lower."
@@ -108,7 +141,7 @@ class Retries:
             )
         if last.requested and first.requested > 2 * last.requested > last.budget - last.baseline:
             return f"even the smallest {names} tried needs more than the budget: raise that."
-        return (
-            f"{names} is not the cause, since lowering it did not help. Look for a fixed cost, or "
-            "for results that pile up: write those to disk as they are made."
-        )
+        why = f"{names} is not the cause, since lowering it did not help."
+        if name := next(iter(self._outer_names), None) or holder(stop.report):
+            return f"{why} The memory is in `{name}`. If results pile up there, {_TO_DISK}"
+        return f"{why} Look for a fixed cost, or for results that pile up: {_TO_DISK}"

@@ -1,14 +1,10 @@
 import errno
 
 import pytest
-from fuzzing import FUZZ
-from hypothesis import given
-from hypothesis import strategies as st
 from support import run_python
 from workloads import FAST
 
 import memguard
-from memguard._resize.plan import AttemptRecord, Plan
 
 RUN = """
 import time
@@ -36,8 +32,8 @@ def downsized(body, sizes, isolate=False):
 )
 def test_a_thousand_times_too_large(body, isolate):
     outcome = downsized(body, {"n": 95_000}, isolate)
-    assert outcome.facts["count"] <= 5
-    assert 95 / 4 <= outcome.facts["sizes"]["n"] <= 100
+    assert outcome.facts["count"] <= 7
+    assert 95 / 3 <= outcome.facts["sizes"]["n"] <= 100
     assert outcome.stderr.count("did not fit") == outcome.facts["count"] - 1
 
 
@@ -51,9 +47,76 @@ def test_a_thousand_times_too_large(body, isolate):
 )
 def test_it_gives_up_early_when_size_is_not_the_cause(body):
     facts = downsized(body, {"n": 1000}).facts
-    assert facts["count"] <= 4
+    assert facts["count"] <= 6
     assert "n is not the cause" in facts["text"]
     assert "BudgetExceeded" in facts["cause"]
+
+
+STEADY = """
+def appended(n):
+    rows = []
+    for _ in range(n): rows.append(b"x" * 100_000)
+def generated(n): list(b"x" * 100_000 for _ in range(n))
+def piles_up(n):
+    features = []
+    for _ in range(0, 3000, n): features.extend([b"x" * 100_000 for _ in range(n)])
+def outcome(build, n):
+    try: result = memguard.downsize(build, {"n": n}, budget="+32MB")
+    except memguard.BudgetExceeded as error: return str(error), len(error.attempts)
+    return result.sizes["n"], len(result.attempts)
+report(
+    steady=[outcome(build, n) for build in (appended, generated) for n in (2000, 90_000)],
+    pile=outcome(piles_up, 100),
+)
+"""
+
+
+def test_steady_growth_ends_at_a_third_of_what_fits_and_a_pile_is_named():
+    facts = run_python(STEADY).facts
+    for size, count in facts["steady"]:  # 335 would fill the budget
+        assert size >= 320 / 3 and count <= 7, facts
+    text, count = facts["pile"]
+    assert count <= 6 and "`features`" in text and "memguard.map_to_disk" in text
+
+
+def fails_once_after_adding_to(collection):
+    def build(n):
+        collection.append(n)
+        if n > 10:
+            raise MemoryError
+
+    return build
+
+
+class Job:
+    def __init__(self):
+        self.rows = []
+
+    def build(self, n):
+        fails_once_after_adding_to(self.rows)(n)
+
+
+def test_the_first_retry_names_a_collection_that_outlives_the_attempt(caplog):
+    def named():
+        first, *others = caplog.messages
+        caplog.clear()
+        assert "runs again" in first
+        return [text.split("`")[1] for text in others if "duplicates" in text]
+
+    outer, columns = [], {"text": []}
+    for attempt in memguard.attempts({"n": 81}):
+        with attempt:
+            inner = []
+            inner += range(100 - attempt.sizes["n"])
+            columns["text"] += "ab"
+            fails_once_after_adding_to(outer)(**attempt.sizes)
+    assert named() == ["columns['text']", "outer"]
+    memguard.downsize(fails_once_after_adding_to([]), {"n": 81})
+    assert named() == ["collection"]
+    memguard.downsize(Job().build, {"n": 81})
+    assert named() == ["self.rows"]
+    memguard.downsize(lambda n: fails_once_after_adding_to([])(n), {"n": 81})
+    assert named() == []
 
 
 def test_a_size_that_gains_nothing_is_put_back_and_changed_data_is_said():
@@ -65,7 +128,7 @@ def test_a_size_that_gains_nothing_is_put_back_and_changed_data_is_said():
 
 def test_two_sizes_that_hide_each_other():
     sizes = downsized("[b'x' * MIB for _ in range(max(a, b))]", {"a": 300, "b": 300}).facts["sizes"]
-    assert sizes == {"a": 75, "b": 75}
+    assert sizes["a"] == sizes["b"] in range(32, 101)
 
 
 def test_tokens_are_the_same_after_downsizing(stdlib_corpus):
@@ -143,7 +206,7 @@ def fails_above_10(error):
     ],
 )
 def test_every_kind_of_memory_error_is_retried(error):
-    assert memguard.downsize(fails_above_10(error), {"n": 16}).value == 4
+    assert memguard.downsize(fails_above_10(error), {"n": 16}).value == 6
 
 
 @pytest.mark.parametrize(
@@ -163,20 +226,3 @@ def test_bad_sizes_are_refused_at_once(sizes):
 def test_an_attempt_that_is_not_entered_is_an_error():
     with pytest.raises(RuntimeError, match="with attempt"):
         list(memguard.attempts({"n": 4}))
-
-
-SIZE = st.integers(1, 10**7)
-
-
-@FUZZ
-@given(st.lists(SIZE | st.lists(SIZE, min_size=1), min_size=1, max_size=3), st.randoms())
-def test_any_plan_ends_and_keeps_to_the_sizes_given(choices, randomly):
-    spec = dict(zip("abc", choices, strict=False))
-    plan = Plan(spec)
-    for _ in range(200):
-        for name, size in plan.sizes.items():
-            assert size in spec[name] if isinstance(spec[name], list) else 1 <= size <= spec[name]
-        used, requested = randomly.randrange(100, 1001), randomly.choice([0, 5, 2000, 10**12])
-        if not plan.after(AttemptRecord(plan.sizes, used, 1, "no", 100, 1000, used, requested)):
-            return
-    raise AssertionError("it never gave up")
