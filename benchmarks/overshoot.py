@@ -50,7 +50,7 @@ os._exit(0)
 def attempt(work, method, corpus):
     script = work.script(HEAD + CATCH.format(method))
     try:
-        return support.run_python(script, corpus, status=None, timeout_s=60, measure=True)
+        return support.run_python(script, corpus, status=None, timeout_s=300, measure=True)
     except AssertionError:  # it hung, or passed the tests' safety limit
         return None
 

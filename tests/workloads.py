@@ -163,6 +163,7 @@ RUNAWAYS = {
     "tf_data_shuffle": Work(
         "import tensorflow as tf; next(iter(tf.data.Dataset.range(9).shuffle(9)))",
         "next(iter(tf.data.Dataset.range(4 * 10**6).shuffle(4 * 10**6)))",
+        quick_mib=120,  # its empty buffer alone takes 92
     ),
 }
 

@@ -18,7 +18,7 @@ from memguard._resize.plan import Progress
 
 # Only these are measured, since the `len` of any other type may run the user's code.
 _COLLECTIONS = (list, dict, set, bytearray, collections.deque)
-_ITERATORS = tuple(type(iter(each)) for each in (range(0), [], ()))
+_ITERATORS = (type(iter(range(0))), type(iter([])), type(iter(())))
 _MOST_MEMBERS = 50  # of a dict or an object that is looked into
 
 Lengths = dict[tuple[str, int], int]  # by a collection's name and id
@@ -45,7 +45,9 @@ def holder(report: Report | None) -> str | None:
         return None
     growth_bytes = report.peak - report.baseline
     sizes = ((each.name, each.bytes) for each in report.variables)
-    return next((name for name, size in sizes if 0.5 * growth_bytes <= size <= 1.5 * growth_bytes), None)
+    return next(
+        (name for name, size in sizes if 0.5 * growth_bytes <= size <= 1.5 * growth_bytes), None
+    )
 
 
 def outer_lengths(surroundings: object) -> Lengths:
@@ -94,7 +96,11 @@ def _members(value: object) -> list[tuple[str, object]]:
     """A dict of columns, or an object of the user's, may hold the collection."""
     form, kind = "[{!r}]", type(value)
     file = getattr(sys.modules.get(kind.__module__), "__file__", None)
-    if kind is SimpleNamespace or kind.__module__ == "__main__" or (file and origins.is_users(file)):
+    if (
+        kind is SimpleNamespace
+        or kind.__module__ == "__main__"
+        or (file and origins.is_users(file))
+    ):
         with suppress(AttributeError):  # it has slots
             form, value = ".{}", object.__getattribute__(value, "__dict__")
     if not issubclass(type(value), dict) or (_length(value) or 0) > _MOST_MEMBERS:

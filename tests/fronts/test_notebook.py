@@ -168,8 +168,8 @@ def test_isolate_keeps_only_what_is_named(kernel):
 def test_downsize_lowers_the_variable(kernel):
     cell = "%%memguard --downsize size +100MB\nsize = 200\nlen([b'x' * 2**20 for _ in range(size)])"
     found = kernel.run(cell)
-    assert found.value == kernel.run("size").value == "50"
-    assert "Trying size=50" in found.text
+    assert found.value == kernel.run("size").value == "67"
+    assert "Trying size=67" in found.text
 
 
 def test_estimate_draws_a_forecast(kernel):

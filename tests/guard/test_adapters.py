@@ -49,7 +49,7 @@ def test_chunked_encoding_is_identical_for_every_option(is_legacy, stdlib_corpus
 
 MOVED = {
     "one_text": Work(
-        AUTO, "e = tok(' '.join(lines)[:300_000]); return dict(e), e.encodings[0].offsets", 150
+        AUTO, "e = tok(' '.join(lines)[:450_000]); return dict(e), e.encodings[0].offsets", 200
     ),
     "train": Work(
         "from tokenizers import Tokenizer, models, pre_tokenizers, trainers",

@@ -116,7 +116,7 @@ def test_duckdb_spills_and_fits_when_asked(tmp_path):
             report(unswept_cause=type(error.__cause__).__name__)
     """
     facts = run_python(script, cwd=tmp_path).facts
-    assert "budget" in facts["text"]
+    assert "memguard.spill(" in facts["text"]
     assert facts["rows"] == [[899_999, 899_999]]
     assert facts["unswept_cause"] != "InterruptException"
 

@@ -203,7 +203,6 @@ def test_a_loop_that_swallows_errors_skips_at_most_one_row(size, handler):
 def test_datasets_map_leaves_no_temporary_file(tmp_path):
     stopped(
         """
-        import sys; sys.modules["torch"] = None  # it is slow to load
         import datasets, numpy, os
         datasets.Dataset.from_dict({"a": range(3000)}).save_to_disk("saved")
         rows, kept = datasets.load_from_disk("saved"), []

@@ -83,6 +83,7 @@ def test_line_by_line_dataset_of_transformers_4(stdlib_corpus, legacy_env):
         "from transformers import AutoTokenizer, LineByLineTextDataset\n"
         "tok = AutoTokenizer.from_pretrained('FacebookAI/roberta-base')",
         "LineByLineTextDataset(tok, CORPUS, block_size=128)",
+        quick_mib=150,
     )
     assert stop(work, stdlib_corpus, env=legacy_env)[1] <= 16 * MIB
 

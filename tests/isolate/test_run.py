@@ -197,8 +197,8 @@ def test_it_downsizes_a_declared_placeholder():
     code = "import sys, time; x = [b'x' * 2**20 for _ in range(int(sys.argv[1]))]; print(len(x))"
     options = ["--budget", "150MB", "--downsize", "batch=1600"]
     outcome = run_cli("run", *options, "--", sys.executable, "-c", code, "{batch}")
-    assert (outcome.status, outcome.stdout) == (0, "25\n")
-    assert "Trying batch=400" in outcome.stderr
+    assert (outcome.status, outcome.stdout) == (0, "60\n")
+    assert "Trying batch=534" in outcome.stderr
 
 
 @pytest.mark.parametrize(

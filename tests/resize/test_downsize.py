@@ -150,7 +150,6 @@ report(count=len(result.attempts), same=result.value == build(500))
 def test_a_datasets_map_with_large_rows():
     facts = run_python(
         """
-        import sys; sys.modules["torch"] = None  # it is slow to load
         import datasets, numpy as np
         raw = datasets.Dataset.from_dict({"n": range(1000)})
         def wide(rows): return {"x": [np.full(30_000, n, "i4") for n in rows["n"]]}

@@ -56,13 +56,17 @@ def test_steady_growth_that_shows_how_far_it_got(largest, ratio, copies, is_by_l
 
 
 @FUZZ
-@given(LARGEST, st.floats(1, 10**4), st.sampled_from([1, 1.5, 2]), st.integers(1, 4), st.floats(0, 0.6))
+@given(
+    LARGEST, st.floats(1, 10**4), st.sampled_from([1, 1.5, 2]), st.integers(1, 4), st.floats(0, 0.6)
+)
 def test_large_requests(largest, ratio, power, request_count, fixed_share):
     def attempt(n):
         fixed = int(fixed_share * ROOM)
         each = int((ROOM - fixed) / request_count * (n / largest) ** power)
         granted_count = (ROOM - fixed) // max(each, 1)
-        return None if granted_count >= request_count else (fixed + granted_count * each, each, None)
+        return (
+            None if granted_count >= request_count else (fixed + granted_count * each, each, None)
+        )
 
     check(int(largest * ratio), attempt, largest)
 

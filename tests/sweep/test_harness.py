@@ -15,7 +15,7 @@ from sweep.operation import Operation, Result, Settings
 from sweep.record import record
 from sweep.runner import sweep
 
-FEW = Settings(budget_count=2, interrupt_count=2, hang_s=60)
+FEW = Settings(budget_count=4, interrupt_count=3, hang_s=60)
 SOUND = Operation("python", "", "[str(n) for n in range(400_000)]")
 
 

@@ -80,10 +80,10 @@ class PolarsJoins(PolarsJoin):
 
     def _frame(self, plan: Any, at: int) -> Any:
         plan.set_node(at)
-        scan = plan.view_current_node()
-        if type(scan).__name__ == "Cache":  # as in a join of a frame with itself
-            return self._frame(plan, scan.input)
-        if type(scan).__name__ != "DataFrameScan" or scan.selection is not None:
-            return None
-        frame = self._polars.DataFrame._from_pydf(scan.df)
-        return frame if scan.projection is None else frame[list(scan.projection)]
+        node, columns = plan.view_current_node(), list(plan.get_schema())
+        frame = None
+        if type(node).__name__ in ("Cache", "SimpleProjection"):  # as in a frame's join with itself
+            frame = self._frame(plan, node.input)
+        elif type(node).__name__ == "DataFrameScan" and node.selection is None:
+            frame = self._polars.DataFrame._from_pydf(node.df)
+        return None if frame is None else frame[columns]
