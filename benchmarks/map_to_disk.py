@@ -97,7 +97,7 @@ def run_work(folder, *arguments, measure=False):
 
 
 def flat(corpus, folder):
-    for work, size_mib in (("words", 5), ("words", 50), ("pictures", 1.3), ("pictures", 13)):
+    for work, size_mib in (("words", 5), ("words", 50), ("pictures", 1.2), ("pictures", 12)):
         path = repeated(corpus, int(size_mib * MIB), folder / "text.txt")
         outcome = run_work(folder, work, path, 0, measure=True)
         written = f"{outcome.facts['written'] / MIB:,.0f}"

@@ -55,12 +55,22 @@ def have_the_same_rows(name, plain, on_disk):
     import datasets
     import numpy as np
 
+    def values(dataset, column):
+        """By way of Arrow, since `datasets` makes an object of each innermost list."""
+        array = dataset.data.column(column).combine_chunks()
+        while hasattr(array, "flatten"):
+            array = array.flatten()
+        return array.to_numpy(zero_copy_only=False).reshape(len(dataset), -1)
+
     output = SCRIPTS[name][1]
-    built = datasets.load_from_disk(f"{on_disk}/{output}").with_format("numpy")
+    built = datasets.load_from_disk(f"{on_disk}/{output}")
+    if output == "embeddings":
+        return np.allclose(values(built, "embedding"), np.load(f"{plain}/{output}.npy"), atol=1e-5)
     if output == "packed":
-        expected = datasets.load_from_disk(f"{plain}/packed").with_format("numpy")[:]
-    elif output == "embeddings":
-        return np.allclose(built[:]["embedding"], np.load(f"{plain}/{output}.npy"), atol=1e-5)
+        expected = {"input_ids": values(datasets.load_from_disk(f"{plain}/packed"), "input_ids")}
     else:
         expected = np.load(f"{plain}/{output}.npz")
-    return all(np.array_equal(built[:][column], expected[column]) for column in expected)
+    return all(
+        np.array_equal(values(built, column), array.reshape(len(array), -1))
+        for column, array in expected.items()
+    )
