@@ -2,7 +2,7 @@
 
 Each script in scripts/profiled marks with `# TOP` the line that holds the most at its peak. How
 much that is comes from a run without any profiler, which reads the kernel's figures before and
-after that line: what the line adds, or its highest rise if the script's peak comes during it.
+after that line or its loop: what that adds, or its highest rise if the peak comes during it.
 
     python benchmarks/profiling.py [NAME ...]      $ROUNDS timed runs of each; 3 by default
 """
@@ -46,7 +46,9 @@ def truth(script):
 
     class Probing(ast.NodeTransformer):
         def visit(self, node):
-            if not isinstance(node, ast.stmt) or node.lineno != top_number(script):
+            is_line = isinstance(node, ast.stmt) and node.lineno == top_number(script)
+            is_its_loop = isinstance(node, ast.For) and node.end_lineno == top_number(script)
+            if not (is_line or is_its_loop):
                 return self.generic_visit(node)
             after = ast.parse("_after()").body
             return [*ast.parse("_before()").body, ast.Try([node], [], [], after)]
@@ -55,9 +57,7 @@ def truth(script):
     outcome = support.run_command([sys.executable, "-c", code])
     visits, last_mark = ast.literal_eval(outcome.stderr.rpartition("TRUTH")[2].strip())
     before, _, after, mark = visits[-1]
-    if len(visits) > 1:  # in a loop that keeps nothing else
-        line_bytes = after - visits[0][0]
-    elif last_mark < mark + 4 * MIB:
+    if last_mark < mark + 4 * MIB:
         line_bytes = mark - before
     else:
         line_bytes = KEPT_BYTES.get(script.stem, after - before)
