@@ -59,7 +59,6 @@ bench: .venv/ready
 	.venv/bin/python benchmarks/map_to_disk.py $(CORPORA)
 	.venv/bin/python benchmarks/forecast_accuracy.py $(CORPORA)
 	.venv/bin/python benchmarks/forecast_startup.py
-	.venv/bin/python benchmarks/forecast_unedited.py
 	.venv/bin/python benchmarks/profiling.py
 	.venv/bin/python benchmarks/robustness.py
 

@@ -6,15 +6,21 @@ model, with its own data, and is run only to report. Each half stores its true p
 
 import importlib.util
 import json
+import os
 import re
 import shutil
 import statistics
+import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import click
 from common import MIB, support, table
+
+from memguard._forecast import estimate, forecaster
+from memguard._forecast.builds import CommandBuild
 
 HALVES = Path(__file__).parent / "scripts"
 LONGEST_RUN_S = 900
@@ -106,10 +112,12 @@ def forecast(half, names, data, max_sample, seed, results):
     options = ["--json", "--seed", seed, *(["--max-sample", max_sample] if max_sample else [])]
     rows = []
     for script in scripts(half, names):
-        outcome = support.run_cli(
-            *("estimate", *declared(script, "Inputs"), *options, "--", sys.executable, script),
+        command = ["estimate", *declared(script, "Inputs"), *options, "--", sys.executable, script]
+        outcome = subprocess.run(
+            [sys.executable, "-m", "memguard", *map(str, command)],
             cwd=prepared_folder(half, script, data),
-            timeout_s=LONGEST_RUN_S,
+            capture_output=True,
+            text=True,
         )
         row = {
             "name": script.stem,
@@ -122,6 +130,26 @@ def forecast(half, names, data, max_sample, seed, results):
         if results:
             print(json.dumps(row), file=results, flush=True)
     print_summary({half: rows})
+
+
+@main.command()
+@takes_a_half
+@click.option("--max-sample", help="As for `memguard estimate`.")
+def record(half, names, data, max_sample):
+    """Print what the model is told, as lines for tests/forecast/recorded_trials.jsonl."""
+    if half == "held_out":
+        raise click.UsageError("the held-out half is run only to report")
+    options = estimate.Options(max_sample=max_sample, progress=False)
+    for script in scripts(half, names):
+        os.chdir(prepared_folder(half, script, data))
+        build = CommandBuild([sys.executable, str(script)])
+        with mock.patch.object(
+            forecaster, "forecast_growth", wraps=forecaster.forecast_growth
+        ) as model:
+            inputs = declared(script, "Inputs")
+            estimate.forecast(lambda *_, build=build: build, inputs, options, is_in_caller=False)
+        row = [script.stem, max_sample, stored_peaks(half)[script.stem], model.call_args[0][0]]
+        print(json.dumps(row, separators=(",", ":")).replace(str(script), "f"), flush=True)
 
 
 @main.command()

@@ -6,6 +6,7 @@ import dataclasses
 import os
 import re
 import shlex
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from memguard._errors import InputError
 from memguard._forecast import recipes
 from memguard._forecast.builds import Build, CommandBuild, FunctionBuild
 from memguard._forecast.estimate import Options, forecast
+from memguard._forecast.next_step import is_by_records, unused_name
 from memguard._forecast.result import Forecast
 from memguard._isolate.command import fill
 from memguard._process.parcel import ChildTraceback
@@ -74,7 +76,7 @@ class _WithCommand(click.Command):
     metavar="NAME=N",
     help="A size to try lower values of: {NAME} in a command, or a keyword of --build.",
 )
-@click.option("--max-sample", metavar="SIZE", help="No trial gets more. Default: 4%.")
+@click.option("--max-sample", metavar="SIZE", help="No trial gets more. Default: up to 25%.")
 @click.option("--time-limit", type=float, default=60, help="Seconds for all trials. Default: 60.")
 @click.option("--scan/--no-scan", default=True, help="--no-scan is quicker, with a wider range.")
 @click.option("--seed", type=int, default=0, help="Of the sampling.")
@@ -184,7 +186,8 @@ def _next_command(
     if result.verdict == "unknown":
         return None
     if given["tokenizer"] and result.verdict != "fits":
-        out = os.path.splitext(os.path.basename(os.path.abspath(files[0])))[0] + ".tokens"
+        stem = os.path.splitext(os.path.basename(os.path.abspath(files[0])))[0]
+        out = unused_name(f"{stem}.tokens")
         options = [
             "--tokenizer",
             given["tokenizer"],
@@ -193,19 +196,34 @@ def _next_command(
         ]
         return shlex.join(["memguard", "tokenize", *files, *options, "--out", out, *budget])
     helpful = {each.name: each.largest_fitting for each in result.settings if each.helps}
-    if result.verdict == "exceeds" and result.shards and not helpful and _is_splittable(files):
-        return shlex.join(["split", "-n", f"l/{result.shards}", files[0], f"{files[0]}.shard-"])
-    if not command:
-        return shlex.join(["memguard", "run", *budget, "--", "python", "YOUR_SCRIPT.py"])
+    if result.verdict == "exceeds" and not helpful:
+        if files and is_by_records(result) and (command or given["build"]):
+            return "memguard map --help  # to build it on disk, a batch at a time"
+        if result.shards and _is_splittable(files):
+            return shlex.join(["split", "-n", f"l/{result.shards}", files[0], f"{files[0]}.shard-"])
+        return None
+    if given["build"]:
+        call = _call_of(given["build"], files or given["size"], {**given["settings"], **helpful})
+        return shlex.join(["memguard", "run", *budget, "--", sys.executable, "-c", call])
+    if not command:  # a recipe, which stands for code that is not known
+        return None
     fixed = {name: value for name, value in given["settings"].items() if name not in helpful}
     inputs = files or [given["size"]]
     parts = [
-        fill([part], {"": each, "out": "OUT", **fixed})[0]
+        fill([part], {"": each, "out": unused_name("out"), **fixed})[0]
         for part in command
         for each in (inputs if "{}" in part else inputs[:1])
     ]
     sizes = [word for name, value in helpful.items() for word in ("--downsize", f"{name}={value}")]
     return shlex.join(["memguard", "run", *budget, *sizes, "--", *parts])
+
+
+def _call_of(reference: str, data: Any, settings: dict[str, Any]) -> str:
+    place, _, name = reference.rpartition(":")
+    found = f"run_path({place!r})" if place.endswith(".py") else f"run_module({place!r})"
+    sample = data if isinstance(data, int) else data[0] if len(data) == 1 else list(data)
+    words = [repr(sample), *(f"{key}={value}" for key, value in settings.items())]
+    return f"import runpy; runpy.{found}[{name!r}]({', '.join(words)})"
 
 
 def _is_splittable(files: Sequence[str]) -> bool:

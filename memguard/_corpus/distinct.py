@@ -1,4 +1,4 @@
-"""Counts distinct words and word pairs, whose growth some builds follow."""
+"""Counts distinct words, word pairs and records, whose growth some builds follow."""
 
 from __future__ import annotations
 
@@ -30,8 +30,8 @@ class _Sketch:
 
 
 def count_distinct(records: Iterable[bytes]) -> list[float]:
-    """Distinct words without their punctuation, words as they stand, and pairs of those."""
-    bare, words, pairs, remaining = _Sketch(), _Sketch(), _Sketch(), iter(records)
+    """Distinct words without punctuation, words as they stand, pairs of those, and records."""
+    (bare, words, pairs, wholes), remaining = (_Sketch() for _ in range(4)), iter(records)
     while batch := list(itertools.islice(remaining, _BATCH_RECORDS)):
         text = b" ".join(batch)
         bare.add(map(zlib.crc32, set(text.translate(_PUNCTUATION_TO_SPACE).split())))
@@ -39,4 +39,5 @@ def count_distinct(records: Iterable[bytes]) -> list[float]:
         hashes = list(map(zlib.crc32, split))
         words.add(hashes)
         pairs.add(map(zlib.crc32, split[1:], hashes))
-    return [bare.count(), words.count(), pairs.count()]
+        wholes.add(map(zlib.crc32, batch))
+    return [sketch.count() for sketch in (bare, words, pairs, wholes)]

@@ -8,6 +8,7 @@ keeps a few long records from skewing a small sample. Pinned records are in ever
 from __future__ import annotations
 
 import bisect
+import functools
 import itertools
 import math
 import operator
@@ -23,6 +24,7 @@ from memguard._corpus.source import OnProgress
 WHOLE_FILES_FROM = 200
 EVERY_FILE_UP_TO = 32
 HEADER, NEEDED, LONGEST = -3.0, -2.0, -1.0  # the keys of pinned records, below every threshold
+_STRETCH_COUNT = 100
 _SHORTEST_RECORD_BYTES = 32  # builds often skip blank and tiny lines
 
 
@@ -101,6 +103,10 @@ class Pool:
         times_mean = heaviest_run(sizes, seen_count) / seen_count / (sum(sizes) / len(sizes))
         return min(1, times_mean * count / self.record_count)
 
+    @functools.cached_property
+    def byte_shares(self) -> list[tuple[float, float]]:
+        return running_shares(self._seen_sizes)
+
     def short_record(self, room_bytes: int, wanted_count: int) -> tuple[int, int]:
         """The rank of the record that fills the room nearest so many times, and that number."""
         if not self.can_repeat:
@@ -133,6 +139,14 @@ class Pool:
         key = self._random.random() if last is None else (last + GOLDEN_STEP) % 1
         self._last_keys[length_class] = key
         return key
+
+
+def running_shares(sizes: Sequence[int]) -> list[tuple[float, float]]:
+    """From the start to the end: a share of the records, and its share of the bytes."""
+    ends = sorted({len(sizes) * n // _STRETCH_COUNT for n in range(_STRETCH_COUNT + 1)})
+    parts = (sum(sizes[start:end]) for start, end in itertools.pairwise(ends))
+    sums = list(itertools.accumulate(parts, initial=0))
+    return [(n / ends[-1], s / sums[-1]) for n, s in zip(ends, sums, strict=True) if sums[-1]]
 
 
 def heaviest_run(sizes: Iterable[int], count: int) -> int:

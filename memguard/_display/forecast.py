@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from memguard._forecast.result import Forecast
 
 _STYLES = {"fits": "bold green", "exceeds": "bold red"}
-_COLUMNS, _ROWS = 50, 6
+_COLUMNS, _ROWS = 50, 5
 
 
 def forecast_report(forecast: Forecast) -> RenderableType:
@@ -41,8 +41,8 @@ def forecast_text(forecast: Forecast) -> str:
 
 
 def _shortened(text: str) -> str:
-    """Lines of code, which start with their share, are kept to one line."""
-    return text[:66] + "..." if text[3:6] == "%  " and len(text) > 69 else text
+    """Lines of code, which are indented, are kept to one line."""
+    return text[:66] + "..." if text.startswith(words.CODE_INDENT) and len(text) > 69 else text
 
 
 def _chart(forecast: Forecast) -> list[Text]:

@@ -6,11 +6,13 @@ import os
 from typing import TYPE_CHECKING
 
 from memguard._profile.frames import is_cell
-from memguard._sizes import format_bytes
+from memguard._sizes import format_bytes, limit_words
 
 if TYPE_CHECKING:
     from memguard._forecast.result import Forecast
 
+CODE_INDENT = "  "
+_SIDES = ("low", "high")
 _GROWTH = {
     "flat": "levels off",
     "slowing": "grows more slowly than the input",
@@ -43,14 +45,20 @@ def details(forecast: Forecast) -> list[tuple[str, str]]:
             f"({len(forecast.trials)} trials on up to {_share(largest / forecast.size)})"
         )
         rows.append(("Memory", text))
+    if (miss := forecast.backtest_miss) is not None:
+        how = "to within 1%" if abs(miss) < 0.01 else f"{abs(miss):.0%} too {_SIDES[miss > 0]}"
+        rows.append(("Backtest", f"The smaller trials foretold the largest one's growth {how}."))
     for line in forecast.lines:
         is_recipe = line.file.endswith("recipe_builds.py")
         name = "cell" if is_cell(line.file) else os.path.basename(line.file)
-        place = "" if is_recipe else f"{name}:{line.number}  "
-        rows.append(("Where", f"{line.share:4.0%}  {place}{line.text}"))
+        place = "" if is_recipe else f"{name}:{line.number}: "
+        rows.append(("Where", f"{place}{line.growth}, {format_bytes(line.bytes)} in all"))
+        rows += [("Where", f"{CODE_INDENT}{line.text}")] * bool(line.text)
     if forecast.verdict in ("tight", "exceeds"):
         rows.append(("What fits", _what_fits(forecast)))
         rows += [("What fits", advice.message) for advice in forecast.settings]
+    if forecast.suggested_limit:
+        rows.append(("Ask for", limit_words(forecast.suggested_limit)))
     codes = {finding.code for finding in forecast.findings}
     repeated = "outlier_line" if "outlier_sets_padding" in codes else None
     rows += [("Findings", each.message) for each in forecast.findings if each.code != repeated]

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from memguard._forecast.model import interpolated
+from memguard._forecast.model.laws import interpolated
 from memguard._forecast.trials.measure import Run
 from memguard._host.budget import Budget
 from memguard._host.mappings import MappingLimit, mapping_limits

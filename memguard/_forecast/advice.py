@@ -3,96 +3,143 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable
 
-from memguard._forecast.model import Growth
+from memguard._forecast.model.growth import Growth, forecast_growth
+from memguard._forecast.model.laws import Span, interpolated
 from memguard._forecast.result import SettingAdvice
+from memguard._forecast.samples import Samples
 from memguard._forecast.series import Series
+from memguard._forecast.trials.measure import Run
 from memguard._sizes import MIB, format_bytes
 
 _LOWER_BY = 4
-_HELPS_BELOW = 0.85  # of the forecast growth
+_MOST_VALUES = 6
+_HELPS_BELOW = 0.85  # of a step's growth
 _NOISE_BYTES = MIB
+_AIMED_SHARE, _ENOUGH_SHARE = 0.93, 0.75  # of the room, for the next value and for the last
+_NEAR_RATIO = 1.3  # between a value that fits and one that does not
+# A setting by any other name, such as a length or a resolution, may decide what the data holds.
+_KEEPS_THE_DATA = re.compile("batch|chunk|worker|proc|thread|job|shard|prefetch", re.IGNORECASE)
 
 
-def fitting_share(high_at: Callable[[float], float], budget_bytes: int) -> float | None:
-    """The largest share whose high figure is within the budget; None if not even a little is."""
+def fitting_share(at: Callable[[float], Span], samples: Samples, budget_bytes: int) -> float:
+    """The largest share whose high figure is within the budget, wherever it is cut. It may be 0."""
+
+    def is_fitting(share: float) -> bool:
+        return at(samples.weightiest_share(share)).high <= budget_bytes
+
     fits, exceeds = 1e-6, 1.0
-    if high_at(fits) > budget_bytes:
-        return None
-    for _ in range(30):
+    if not is_fitting(fits):
+        return 0
+    while exceeds > 1.005 * fits:
         middle = math.sqrt(fits * exceeds)
-        fits, exceeds = (middle, exceeds) if high_at(middle) <= budget_bytes else (fits, middle)
+        fits, exceeds = (middle, exceeds) if is_fitting(middle) else (fits, middle)
     return fits
 
 
+class _NoTrial(Exception):
+    """A trial with a lower value did not finish."""
+
+
 def advise_on(name: str, series: Series, growth: Growth, room_bytes: float) -> SettingAdvice:
-    """Try lower values. `room_bytes` is the budget in a trial's own terms."""
+    """A value is named only after a forecast of its own. `room_bytes` is in a trial's terms."""
     value, top = series.settings[name], series.finished[-1]
-    known = [(value, growth.high_bytes)]
-    lower = value // _LOWER_BY or 1
-    while lower < known[-1][0] and len(known) < 4:
-        outcome = _high_with(name, lower, series, growth)
-        if outcome is None:
-            break
-        known.append((lower, outcome[0]))
-        helps = outcome[0] - growth.base_bytes < _HELPS_BELOW * (
-            growth.high_bytes - growth.base_bytes
-        )
-        # A batch that is larger than the whole sample shows no effect yet.
-        is_saturated = lower >= top.drawn.record_count and "batch" in name
-        if not helps and not is_saturated:
-            before, after = (
-                format_bytes(max(0, b - growth.base_bytes)) for b in (top.peak_bytes, outcome[1])
+    search, why = _Search(name, series, growth, room_bytes), "it is at its lowest"
+    # A batch shows its cost only if it is smaller than the sample.
+    lower = max(min(value, top.drawn.record_count) // _LOWER_BY, 1)
+    try:
+        if lower < value and not _saves(run := search.trial(lower, top), top):
+            before, after = (format_bytes(each.peak_bytes - each.base_bytes) for each in (top, run))
+            text = f"a trial took {after} at {lower}, and {before} at {value}"
+            return SettingAdvice(
+                name, value, False, None, f"Lowering {name} will not help: {text}."
             )
-            figures = f"a trial took {after} at {lower}, and {before} at {value}"
-            text = f"Lowering {name} will not help: {figures}."
-            return SettingAdvice(name, value, False, None, text)
-        if outcome[0] <= room_bytes or not series.has_time_for(0):
-            break
-        guess = _largest_fitting(known, room_bytes) if helps else top.drawn.record_count
-        lower = max(1, min(lower // _LOWER_BY, guess // 2 or lower // _LOWER_BY**2))
-    if len(known) == 1:
-        why = "" if series.has_time_for(0) else " within time_limit (--time-limit)"
-        text = f"No trial with a lower {name} finished{why}."
-        return SettingAdvice(name, value, None, None, text)
-    largest = _largest_fitting(known, room_bytes)
-    if not largest:
+        while lower and lower not in search.highs and len(search.highs) <= _MOST_VALUES:
+            search.forecast(lower)
+            lower = search.next_value()
+    except _NoTrial as error:
+        why = str(error)
+    if largest := max(search.fitting, default=0):
+        text = f"{name} up to {largest:,} fits ({value:,} now)."
+        if not _KEEPS_THE_DATA.search(name):
+            text += " That may change the data, as by truncation."
+        return SettingAdvice(name, value, True, largest, text)
+    if 1 in search.highs:
         text = f"Lowering {name} will not help enough: it would not fit even at 1."
         return SettingAdvice(name, value, False, None, text)
-    return SettingAdvice(
-        name, value, True, largest, f"{name} up to {largest:,} fits ({value:,} now)."
+    return SettingAdvice(name, value, None, None, f"No lower {name} was shown to fit: {why}.")
+
+
+def _saves(run: Run, usual: Run) -> bool:
+    """In any step, since one that is small in a trial may be the largest in the end."""
+    peaks = {step.key: step.peak_bytes for step in run.steps}
+    return any(
+        peaks.get(step.key, 0) < _HELPS_BELOW * step.peak_bytes - _NOISE_BYTES
+        for step in usual.steps
     )
 
 
-def _high_with(name: str, value: int, series: Series, growth: Growth) -> tuple[float, int] | None:
-    """The high figure at this value, and its trial's peak."""
-    top = series.finished[-1]
-    run = series.extra(top.drawn.record_count, f"Trial with {name}={value}", {name: value})
-    if not run.has_finished:
-        return None
-    saved_bytes = top.peak_bytes - run.peak_bytes
-    if saved_bytes < max(_NOISE_BYTES, 0.05 * (top.peak_bytes - growth.base_bytes)):
-        return growth.high_bytes, run.peak_bytes
-    # A saving may be a fixed sum or a share of the growth. A smaller trial tells which.
-    small = min(
-        series.finished, key=lambda each: abs(each.drawn.record_count - top.drawn.record_count / 2)
-    )
-    other = series.extra(small.drawn.record_count, f"Trial with {name}={value}", {name: value})
-    if not other.has_finished:
-        return None
-    beyond_bytes = growth.high_bytes - top.peak_bytes
-    if growth.shape == "flat":
-        rise = (run.peak_bytes - growth.base_bytes) / max(top.peak_bytes - growth.base_bytes, 1)
-    else:
-        rise = (run.peak_bytes - other.peak_bytes) / max(top.peak_bytes - small.peak_bytes, 1)
-    return run.peak_bytes + beyond_bytes * min(max(rise, 0), 1) + _NOISE_BYTES, run.peak_bytes
+class _Search:
+    def __init__(self, name: str, series: Series, growth: Growth, room_bytes: float) -> None:
+        self._name, self._series, self._growth = name, series, growth
+        self._base_bytes = growth.evidence.trials[-1].base_bytes
+        self._room_bytes = room_bytes - self._base_bytes
+        self.highs = {series.settings[name]: growth.at(1).high - self._base_bytes}  # by value
+        self._levelled: set[int] = set()
+        self._runs: dict[tuple[int, int], Run] = {}
 
+    @property
+    def fitting(self) -> list[int]:
+        return sorted(value for value, high in self.highs.items() if high <= self._room_bytes)
 
-def _largest_fitting(known: list[tuple[int, float]], room_bytes: float) -> int:
-    """Along the line through the two lowest values tried. 0 if there is none."""
-    (upper, upper_bytes), (lower, lower_bytes) = known[-2:]
-    slope = (upper_bytes - lower_bytes) / (upper - lower)
-    if slope <= 0:
-        return lower if lower_bytes <= room_bytes else 0
-    return max(0, min(upper - 1, int(lower + (room_bytes - lower_bytes) / slope)))
+    def trial(self, value: int, like: Run) -> Run:
+        count = like.drawn.record_count
+        if (value, count) not in self._runs:
+            run = self._series.extra(count, f"Trial with {self._name}={value}", {self._name: value})
+            if run.is_timed_out:
+                raise _NoTrial("time_limit (--time-limit) was too short")
+            if not run.has_finished:
+                cause = str(run.error or "a lack of memory").strip().splitlines()[-1]
+                raise _NoTrial(f"a trial at {value} failed with {cause}")
+            self._runs[value, count] = run
+        return self._runs[value, count]
+
+    def forecast(self, value: int) -> None:
+        finished, evidence = self._series.finished, self._growth.evidence
+        top_count = finished[-1].drawn.record_count
+        likes = sorted(finished, key=lambda run: abs(run.drawn.record_count / top_count - 0.5))
+        likes = [*(run for run in likes if run is not finished[-1])][:3]
+        runs = [self.trial(value, like) for like in (finished[-1], *likes)]
+        trials = sorted((run.sample for run in runs), key=lambda sample: sample.record_share)
+        growth = forecast_growth(evidence._replace(trials=trials, probes={}))
+        high_bytes = growth.at(1).high + self._growth.probed_bytes - self._base_bytes
+        fitting = self.fitting
+        if growth.shape == "flat" and high_bytes <= self._room_bytes:
+            self._levelled.add(value)
+        elif len(fitting) > 1 and self._levelled >= {*fitting[-2:]} and value <= top_count:
+            # Samples hold too few batches of this size to level off, but two smaller sizes did.
+            expected_bytes = interpolated([(each, self.highs[each]) for each in fitting], value)
+            if runs[0].peak_bytes - self._base_bytes < expected_bytes < high_bytes:
+                high_bytes = expected_bytes
+                self._levelled.add(value)
+        self.highs[value] = high_bytes
+
+    def next_value(self) -> int:
+        """0 once the search is over."""
+        fitting, aimed_bytes = self.fitting, _AIMED_SHARE * self._room_bytes
+        fits = max(fitting, default=0)
+        exceeds = min(value for value in self.highs if value > fits)
+        if fits and (
+            exceeds <= _NEAR_RATIO * fits or self.highs[fits] > _ENOUGH_SHARE * self._room_bytes
+        ):
+            return 0
+        (first, second), highs = fitting[-2:] if fitting[1:] else sorted(self.highs)[:2], self.highs
+        slope = (highs[second] - highs[first]) / (second - first)
+        aimed = first + (aimed_bytes - highs[first]) / slope if slope > 0 else 0
+        if not fits:
+            return max(min(int(aimed), exceeds * 9 // 10), exceeds // _LOWER_BY**2, 1)
+        # A line is far off where the cost curves, so without a good one go half way, in ratio.
+        is_good = fitting[1:] and _NEAR_RATIO * fits < aimed < exceeds / _NEAR_RATIO
+        return int(aimed if is_good else math.sqrt(fits * exceeds))

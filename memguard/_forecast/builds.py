@@ -68,7 +68,7 @@ class FunctionBuild:
     def ignores_its_argument(self) -> bool:
         function = self.function
         if not inspect.isfunction(function) or not function.__code__.co_argcount:
-            return not _takes_an_argument(function, {})
+            return not takes_an_argument(function, {})
         code, name = function.__code__, function.__code__.co_varnames[0]
         loads = [each.argval for each in dis.get_instructions(code) if "LOAD" in each.opname]
         is_loaded = any(name in each if isinstance(each, tuple) else name == each for each in loads)
@@ -131,11 +131,10 @@ def _call_in_trial(
             importlib.import_module(name)
     function = _load(function) if isinstance(function, str) else function
     modules_before = set(sys.modules)
-    if forks := sys.modules.get("_memguard_forks"):
-        forks.before_call(function)
+    sys.modules["_memguard_steps"].before_call(function)
     if sample_path:
         _, (sample,), _ = parcel.receive_call(sample_path)
-    arguments = (sample,) if _takes_an_argument(function, keywords) else ()
+    arguments = (sample,) if takes_an_argument(function, keywords) else ()
     notes.mark("start")
     notes.note("baseline", used=own_use_bytes())
     result = function(*arguments, **keywords)
@@ -145,7 +144,7 @@ def _call_in_trial(
     notes.note("imports", names=[name for name in list(sys.modules) if name not in modules_before])
 
 
-def _takes_an_argument(function: Any, keywords: Mapping[str, object]) -> bool:
+def takes_an_argument(function: Any, keywords: Mapping[str, object]) -> bool:
     """One that takes none opens the input by its own path."""
     if not inspect.isfunction(function):
         return True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from memguard._forecast.clock import Clock
 from memguard._forecast.forecaster import Forecaster, no_forecast
 from memguard._forecast.inputs import samples_of
 from memguard._forecast.joins import forecast_tables
+from memguard._forecast.next_step import next_step
 from memguard._forecast.result import Forecast
 from memguard._forecast.samples import Samples
 from memguard._forecast.series import OnTrial, Series
@@ -70,7 +72,8 @@ def estimate(
     opens the files by their own paths finds the sample there, and need not take an argument.
 
     budget: what the verdict is judged against. It may be more than this machine has.
-    max_sample: no trial gets more than this share ("4%", the default), size or number of items.
+    max_sample: no trial gets more than this share ("4%"), size or number of items. By default
+        samples grow for as long as that pays, up to a quarter of the input.
     settings: sizes passed to `build` as keywords. If it does not fit, lower values are tried.
     time_limit: the seconds that the trials may take, kept to within the time of the first.
     scan: False skips reading whole files, at the price of a wider range.
@@ -87,7 +90,8 @@ def estimate(
     )
     name = getattr(build, "__name__", "the build")
     result = forecast(lambda *_: FunctionBuild(build, name), data, options, is_in_caller=True)
-    return dataclasses.replace(result, next_command=_next_step(result))
+    step = next_step(result, build, data, options.settings, budget, sys._getframe(1))
+    return dataclasses.replace(result, next_command=step)
 
 
 def forecast(
@@ -173,13 +177,3 @@ def _why_not_here(build: Build, options: Options) -> str | None:
         f"trials cannot be kept from changing your files: {why}. If the build may really write "
         "what it writes, pass allow_writes=True (--allow-writes)."
     )
-
-
-def _next_step(result: Forecast) -> str | None:
-    if result.verdict == "unknown":
-        return None
-    if result.verdict != "exceeds":
-        return "with memguard.guard(): ...  # around the real build"
-    if helpful := {each.name: each.largest_fitting for each in result.settings if each.helps}:
-        return f"memguard.downsize(build, {helpful})"
-    return "memguard.map_batches(step, items)  # and write each result to disk"

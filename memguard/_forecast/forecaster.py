@@ -3,30 +3,30 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
-from memguard._corpus.findings import Finding
 from memguard._corpus.scan import Scan
-from memguard._forecast import address_space, advice, batching, corrections, thinned_keys
+from memguard._forecast import address_space, advice, probes, remarks
 from memguard._forecast.builds import Build, FunctionBuild
-from memguard._forecast.file_samples import Files
-from memguard._forecast.fits import Point
-from memguard._forecast.lines import traced_lines
-from memguard._forecast.model import Growth, fit_growth
-from memguard._forecast.outlier import Outlier
+from memguard._forecast.flame_graph import write_flame_graph
+from memguard._forecast.model.growth import Growth, forecast_growth
+from memguard._forecast.model.laws import Span
 from memguard._forecast.result import CurvePoint, Forecast, Trial, Verdict
-from memguard._forecast.samples import Pooled, Samples
+from memguard._forecast.samples import Samples
 from memguard._forecast.series import Series
 from memguard._forecast.trials.measure import Run
 from memguard._forecast.trials.runner import why_not_traced
 from memguard._host.budget import Budget
-from memguard._sizes import MIB, format_bytes
+from memguard._sizes import MIB, format_bytes, suggested_limit_bytes
 
 _CURVE_POINTS = 24
 _WIDEST_RANGE = 30  # high over low
+# Samples stop growing at a trial that is this large, and was this well foretold by the others.
+_SETTLED_FROM_BYTES, _SETTLED_WITHIN = 256 * MIB, 0.03
+_USUAL_PROBES = 2
 
 IGNORED = "the build ignored its sample: it must read the input, by its own path or the one given."
 
@@ -58,7 +58,6 @@ class Forecaster:
 
     def forecast(self) -> Forecast:
         runner = self.series.runner
-        self._findings: list[Finding] = list(self.scan.findings if self.scan else ())
         result = no_forecast(runner.build, runner.samples, self.budget)
         try:
             result = self._with_figures(result, self._growth())
@@ -70,49 +69,33 @@ class Forecaster:
             for run in runs
             if run.has_finished or run.is_stopped
         ]
-        return dataclasses.replace(
-            result,
-            trials=tuple(trials),
-            findings=(*corrections.noticed(runs), *self._findings),
-        )
+        findings = (*remarks.noticed(runs), *result.findings)
+        return dataclasses.replace(result, trials=tuple(trials), findings=findings)
 
     def _whole(self, trial_bytes: float) -> int:
         """A trial's figure, as it would be in the process that runs the real build."""
-        runs = self.series.runs
-        setup_bytes = min((run.setup_peak_bytes for run in runs), default=0)
+        setup_bytes = min((run.setup_peak_bytes for run in self.series.runs), default=0)
         return int(max(trial_bytes, setup_bytes) + self._offset_bytes())
 
     def _offset_bytes(self) -> int:
-        starts = [run.start_bytes for run in self.series.runs if run.start_bytes]
-        if not starts:
+        run = (self.series.finished or self.series.runs)[-1]
+        if self.caller_bytes is not None:
+            return self.caller_bytes - run.start_bytes if run.start_bytes else 0
+        if "loaded" not in run.notes or not run.notes["launch"]["used"]:
             return 0
-        if self.caller_bytes is None:
-            return -self._loader_bytes()
-        return self.caller_bytes - min(starts[1:] or starts)  # the first has not preloaded imports
-
-    def _loader_bytes(self) -> int:
-        """The modules that load a trial. On its own, a build has only those that it imports."""
-        notes = self.series.runs[0].notes
-        if self.caller_bytes is not None or "loaded" not in notes:
-            return 0
-        return int(notes["loaded"]["used"] - (notes["launch"]["used"] or notes["loaded"]["used"]))
+        # On its own, a build has only those of the trial's modules that it imports too.
+        return int(run.notes["launch"]["used"] - run.notes["loaded"]["used"]) * 3 // 4
 
     def _growth(self) -> Growth:
-        series, samples = self.series, self.series.runner.samples
+        series = self.series
         self._start()
-        outlier = None
-        if isinstance(samples, Pooled) and self.scan and samples.pool.has_whole_records:
-            outlier = Outlier(series, samples.pool, self.scan)
-        series.climb()
+        series.climb(self._is_settled)
         for run in series.runs:
             self._raise_failure(run)
         if any(run.has_read_sample is False for run in series.finished):
             raise _Unknown(IGNORED)
-        if outlier:
-            outlier.compare()
         top = series.finished[-1]
-        extra_count = 2 + len(series.settings)
-        series.fill(reserved_s=extra_count * series.seconds_for(top.drawn.record_count))
+        series.fill(reserved_s=_USUAL_PROBES * series.seconds_for(top.drawn.record_count // 2))
         finished = series.finished
         if len(finished) < 3 and series.clock.left_if_needed_s < series.runs[0].repeat_seconds:
             raise _Unknown(series.lack_of_time())
@@ -122,36 +105,21 @@ class Forecaster:
                 "(--time-limit), or use a larger machine."
             )
         self._check_that_size_matters(finished[0], top)
-        points = [
-            Point(r.drawn.byte_share, r.drawn.record_share, r.peak_bytes, *r.held_bytes)
-            for r in finished
-        ]
-        growth = fit_growth(
-            points,
-            lambda: corrections.distinct_share(series),
-            lambda: samples.distinct_curves(top.drawn.record_count, series.form),
+        growth = forecast_growth(evidence := probes.probed(series))
+        if growth.follows_distinct and series.has_time_for(0):  # counting them takes seconds
+            distinct = series.runner.samples.distinct_curves(top.drawn.record_count)
+            growth = forecast_growth(evidence._replace(distinct=distinct))
+        return growth
+
+    def _is_settled(self) -> bool:
+        top = self.series.finished[-1]
+        if top.peak_bytes - top.base_bytes < _SETTLED_FROM_BYTES:
+            return False
+        growth = forecast_growth(probes.evidence_of(self.series))
+        is_foretold = (
+            growth.backtest_miss is not None and abs(growth.backtest_miss) < _SETTLED_WITHIN
         )
-        if not getattr(series.runner.build, "is_recipe", False):
-            if isinstance(samples, Files) and "map" not in top.notes:
-                growth = batching.level_off(growth, series, samples.pool)
-            self._findings += corrections.few_records(growth, top)
-            if isinstance(samples, Files):
-                growth, findings = thinned_keys.allow_for(growth, series, samples)
-                self._findings += findings
-        if outlier:
-            growth, findings = outlier.apply(growth)
-            self._findings[:0] = findings
-        elif isinstance(samples, Files) and not self.scan:
-            growth, finding = corrections.without_scan(growth)
-            self._findings.append(finding)
-        growth = corrections.for_huge_pages(corrections.for_batches(growth, top), series)
-        shared_bytes = self._loader_bytes() / 2  # how many it imports too is not known
-        growth = dataclasses.replace(
-            growth,
-            peak_bytes=growth.peak_bytes + shared_bytes / 2,
-            high_bytes=growth.high_bytes + shared_bytes,
-        )
-        return self._above_stopped_trials(growth)
+        return is_foretold and not any(step.is_unfilled for step in growth.steps)
 
     def _start(self) -> None:
         build, samples = self.series.runner.build, self.series.runner.samples
@@ -205,62 +173,53 @@ class Forecaster:
                 "neither memory nor time changed with the size: the build may ignore it."
             )
 
-    def _above_stopped_trials(self, growth: Growth) -> Growth:
+    def _outlook(self, growth: Growth) -> Callable[[float], Span]:
+        """For the real build's process, and never below a trial that had to be stopped."""
         stopped = [run for run in self.series.runs if run.is_stopped or run.is_timed_out]
-        least_bytes = max((run.peak_bytes for run in stopped), default=0)
-        if any(
-            growth.at(run.drawn.byte_share, growth.high_bytes) < run.peak_bytes for run in stopped
-        ):
-            if self._whole(least_bytes) <= self.budget.bytes:
-                raise _Unknown("a trial took far more memory than the smaller ones foretold.")
-            share = min(run.drawn.byte_share for run in stopped)
-            growth = dataclasses.replace(
-                growth, high_bytes=max(growth.high_bytes, least_bytes / share)
+        surprises = [r for r in stopped if growth.at(r.drawn.byte_share).high < r.peak_bytes]
+        if surprises and self._whole(max(run.peak_bytes for run in stopped)) <= self.budget.bytes:
+            raise _Unknown("a trial took far more memory than the smaller ones foretold.")
+
+        @functools.cache
+        def at(share: float) -> Span:
+            low, middle, high = growth.at(share)
+            for run in surprises:
+                high = max(high, run.peak_bytes * share / run.drawn.byte_share)
+            least_bytes = max(
+                (run.peak_bytes for run in stopped if run.drawn.byte_share <= share), default=0
             )
-        figures = ("low_bytes", "peak_bytes", "high_bytes")
-        raised: dict[str, Any] = {name: max(getattr(growth, name), least_bytes) for name in figures}
-        return dataclasses.replace(growth, **raised)
+            return Span(*(self._whole(max(each, least_bytes)) for each in (low, middle, high)))
+
+        return at
 
     def _with_figures(self, result: Forecast, growth: Growth) -> Forecast:
-        figures = (growth.peak_bytes, growth.low_bytes, growth.high_bytes)
-        peak, low, high = map(self._whole, figures)
-        series = self.series
+        series, at = self.series, self._outlook(growth)
+        low, peak, high = map(int, at(1))
         budget, why_unsure = address_space.room(self.budget, series.runs, high, self.caller_bytes)
-        budget_bytes, why_unsure = budget.bytes, why_unsure or series.why_cut_short
+        why_unsure = why_unsure or series.why_cut_short or remarks.idle_loop(growth, series)
         verdict: Verdict = (
-            "fits" if high <= budget_bytes else "exceeds" if low > budget_bytes else "tight"
+            "fits" if high <= budget.bytes else "exceeds" if low > budget.bytes else "tight"
         )
         if verdict == "fits" and why_unsure:
             raise _Unknown(why_unsure)
         if verdict == "tight" and high > _WIDEST_RANGE * low:
-            raise _Unknown(
-                series.why_cut_short
-                or "no model of growth holds for the trials. Raise max_sample (--max-sample)."
-            )
-
-        def at(whole_bytes: float) -> Callable[[float], int]:
-            return lambda share: self._whole(growth.at(share, whole_bytes))
-
-        first_share = growth.top.byte_share
-        shares = [
-            first_share + (1 - first_share) * k / _CURVE_POINTS for k in range(_CURVE_POINTS + 1)
-        ]
-        curve = [
-            CurvePoint(int(s * result.size), *(at(each)(s) for each in figures)) for s in shares
-        ]
+            raise _Unknown(series.why_cut_short or remarks.why_wide(growth, series))
+        first_share, curve = growth.evidence.trials[-1].byte_share, []
+        for step in reversed(range(_CURVE_POINTS + 1)):
+            span = at(share := 1 - (1 - first_share) * step / _CURVE_POINTS)
+            figures = map(int, (span.middle, span.low, span.high))
+            curve.append(CurvePoint(int(share * result.size), *figures))
         # Before a lower setting's start-up takes the place of this one.
-        lines, flame_graph = traced_lines(series, self.flame_graph)
-        share, settings = None, []
+        flame_graph = self.flame_graph and write_flame_graph(series, self.flame_graph)
+        fitting, settings = 1.0, []
         if verdict != "fits":
-            share = advice.fitting_share(at(growth.high_bytes), budget_bytes)
-            room_bytes = budget_bytes - self._offset_bytes()
+            fitting = advice.fitting_share(at, series.runner.samples, budget.bytes)
+            room_bytes = budget.bytes - self._offset_bytes()
             settings = [
                 advice.advise_on(name, series, growth, room_bytes) for name in series.settings
             ]
-        first = series.finished[0]
-        opened = first.notes.get("open") or first.notes.get("read", {})
-        start_bytes = opened.get("used") or first.start_bytes or first.peak_bytes
-        baseline = min(max(int(start_bytes + self._offset_bytes()), self.caller_bytes or 0), low)
+        start_bytes = series.finished[-1].base_bytes + self._offset_bytes()
+        lines = remarks.lines(growth)
         return dataclasses.replace(
             result,
             verdict=verdict,
@@ -269,12 +228,15 @@ class Forecaster:
             peak=peak,
             low=low,
             high=high,
-            baseline=baseline,
+            baseline=min(max(start_bytes, self.caller_bytes or 0), low),
             growth=growth.shape,
             curve=tuple(curve),
-            fitting_share=1.0 if verdict == "fits" else share,
-            shards=1 if verdict == "fits" else math.ceil(1 / share) if share else None,
+            fitting_share=fitting or None,
+            shards=math.ceil(1 / fitting) if fitting else None,
             settings=tuple(settings),
             lines=lines,
-            flame_graph=flame_graph,
+            findings=tuple(remarks.findings(growth, series, self.scan, high / max(low, 1))),
+            flame_graph=flame_graph or None,
+            suggested_limit=suggested_limit_bytes(high),
+            backtest_miss=growth.backtest_miss,
         )

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from memguard._corpus.layout import measure_tables, open_layout, scan_of
+from memguard._corpus.layout import measure_tables, names_files, open_layout, scan_of
 from memguard._corpus.pool import Pool
 from memguard._corpus.readers.dataset import DatasetReader
 from memguard._corpus.source import Format, OnProgress
@@ -23,15 +23,13 @@ from memguard._forecast.file_samples import Files, FileTables, SampleFolder
 from memguard._forecast.samples import Counts, Items, Samples, check_sequence
 from memguard._sizes import GIB, KIB, MIB, parse_budget
 
-_DEFAULT_SHARE = 0.04
-# Beside other tables that are whole, this costs little more, and less would drown in their noise.
-_JOINED_SHARE = "25%"
+_DEFAULT_SHARE = 0.25  # beyond that, the trials together would cost more than the build
+_MOST_DEFAULT_RECORDS = 1_000_000  # each takes memory and time to draw
 _LEAST_DEFAULT = {"bytes": 16 * KIB, "items": 8}  # or a tiny input would give too few trials
 _MOST_SAMPLE = {"bytes": 128 * MIB, "items": 2_000_000}
-# Of records as large as images, 4% may be too few for a series of trials.
-_LEAST_RECORDS, _AIMED_RECORDS, _AIMED_SHARE = 8, 32, 0.25
+# Of records as large as videos, the ceiling on bytes may leave too few for a series of trials.
+_LEAST_RECORDS, _AIMED_RECORDS = 8, 32
 _MOST_COPIED_BYTES = GIB
-_MOST_FOLDER_NAMES = 1000
 # A table this small is whole in every trial, which is as true to the real run as can be.
 _LOOKUP_SHARE, _LOOKUP_BYTES = 0.02, 64 * KIB
 
@@ -48,7 +46,7 @@ def samples_of(
     progress: bool,
 ) -> Samples:
     draw = _Draw(scratch, max_sample, seed, progress)
-    if _names_files(data):
+    if names_files(data):
         layout = open_layout(data, encoding, format)
         folder = SampleFolder(data, layout)
         parts = [
@@ -89,13 +87,13 @@ class _Draw:
             measure_tables(tables, self.seed, report, scan=scan)
         sizes = [table.total_bytes for table in tables]
         least_bytes = min(max(_LOOKUP_SHARE * sum(sizes), _LOOKUP_BYTES), max(sizes))
-        self._limit = self.max_sample
-        if self._limit is None and sum(size >= least_bytes for size in sizes) > 1:
-            self._limit = _JOINED_SHARE
         pools = []
         for number, table in enumerate(tables):
             if table.total_bytes >= least_bytes:
                 limit_bytes = self._limit_bytes(table, unit)
+                if self.max_sample is None and table.scan:
+                    share = _MOST_DEFAULT_RECORDS / table.scan.lines
+                    limit_bytes = min(limit_bytes, math.ceil(share * table.total_bytes))
                 pool = table.pool(
                     limit_bytes, self.seed, os.path.join(self.scratch, f"pool-{number}")
                 )
@@ -106,19 +104,16 @@ class _Draw:
 
     def most_items(self, table: Table) -> int:
         assert table.scan
-        least = min(_AIMED_RECORDS, int(_AIMED_SHARE * table.scan.lines)) * (
-            self.max_sample is None
-        )
-        return max(_sample_limit(self._limit, table.scan.lines, "items"), least)
+        return _sample_limit(self.max_sample, table.scan.lines, "items")
 
     def _limit_bytes(self, table: Table, unit: str) -> int:
         total_bytes = table.total_bytes
         if not isinstance(table, RecordTable) or not table.scan:
-            return _sample_limit(self._limit, total_bytes, unit)
+            return _sample_limit(self.max_sample, total_bytes, unit)
         # The ceiling is on what is copied, and compressed media take far less than their size.
         gain = total_bytes / max(total_bytes - table.decoded_bytes, 1)
         count, mean_bytes = table.scan.lines, total_bytes / table.scan.lines
-        least_bytes = max(_LEAST_RECORDS, min(_AIMED_RECORDS, _AIMED_SHARE * count)) * mean_bytes
+        least_bytes = max(_LEAST_RECORDS, min(_AIMED_RECORDS, _DEFAULT_SHARE * count)) * mean_bytes
         least_bytes = min(least_bytes, _MOST_COPIED_BYTES * gain)
         most_bytes = int(max(_MOST_SAMPLE["bytes"] * gain, least_bytes))
         if unit == "items":
@@ -127,24 +122,11 @@ class _Draw:
             return min(
                 math.ceil(1.5 * self.most_items(table) * mean_bytes) + spare_bytes, most_bytes
             )
-        limit_bytes = _sample_limit(self._limit, total_bytes, unit, most_bytes)
+        limit_bytes = _sample_limit(self.max_sample, total_bytes, unit, most_bytes)
         return int(max(limit_bytes, least_bytes)) if self.max_sample is None else limit_bytes
 
     def _progress(self, label: str) -> AbstractContextManager[OnProgress | None]:
         return shown_progress(label) if self.is_progress_shown else nullcontext()
-
-
-def _names_files(data: Any) -> bool:
-    """Strings are paths if the first or last names a file, or if each of a few names something."""
-    if isinstance(data, (str, os.PathLike)):
-        return True
-    ends = [data[0], data[-1]] if isinstance(data, (list, tuple)) and data else [None]
-    if all(isinstance(end, os.PathLike) for end in ends):
-        return True
-    if any(isinstance(end, str) and os.path.isfile(end) for end in ends):
-        return True
-    is_few = isinstance(ends[0], str) and len(data) <= _MOST_FOLDER_NAMES
-    return is_few and all(isinstance(each, str) and os.path.exists(each) for each in data)
 
 
 def _sample_limit(value: int | str | None, total: int, unit: str, most: int | None = None) -> int:

@@ -2,8 +2,8 @@
 
 Samples of two tables share few keys, so their join would shrink with the square of the share. With
 one table sampled and the others whole, it shrinks in line. Each table then gives a forecast of the
-same peak. One can be too low, where loading a whole table hides the growth, so the range always
-reaches up to the highest.
+same peak. One can be too low, where loading a whole table hides the growth, so the highest
+answers.
 """
 
 from __future__ import annotations
@@ -64,7 +64,7 @@ def _combined(results: Sequence[tuple[Samples, Forecast]], blank: Forecast) -> F
     # Those that are wholly below another have missed something.
     floor_bytes = max(result.low or 0 for _, result in results)
     agreeing = [result for _, result in results if (result.high or 0) >= floor_bytes]
-    peak_bytes = sum(result.peak or 0 for result in agreeing) // len(agreeing)
+    peak_bytes = max(result.peak or 0 for result in agreeing)
     low_bytes = min(result.low or 0 for result in agreeing)
     verdict: Verdict = "exceeds" if low_bytes > widest.budget else "tight"
     findings = [*blank.findings, *widest.findings]

@@ -34,12 +34,14 @@ class CurvePoint:
 
 @dataclass(frozen=True)
 class HeldBy:
-    """A line of the user's code, and the share of a trial's traced peak that it allocated."""
+    """A line of the user's code, and what it takes of the whole input's peak."""
 
     file: str
     number: int
     text: str
-    share: float
+    share: float  # of the growth above the baseline
+    bytes: int = 0
+    growth: str = ""  # how, in words: "1.5 KiB a record"
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,9 @@ class Forecast:
     next_command: str | None = None
     flame_graph: str | None = None
     seconds: float = 0.0
+    suggested_limit: int | None = None  # the bytes to ask a scheduler for
+    # By what share the trials of up to half its size missed the largest one's growth.
+    backtest_miss: float | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data, as `memguard estimate --json` prints it."""

@@ -11,9 +11,10 @@ import cloudpickle
 
 from memguard._corpus.blocks import GOLDEN_STEP
 from memguard._corpus.distinct import count_distinct
-from memguard._corpus.pool import USUAL, Drawn, Form, Pool
+from memguard._corpus.pool import USUAL, Drawn, Form, Pool, running_shares
 from memguard._corpus.scan import Scan
 from memguard._errors import InputError
+from memguard._forecast.model.laws import interpolated
 from memguard._forecast.result import Unit
 from memguard._resize.batches import item_bytes
 from memguard._sizes import MIB
@@ -51,7 +52,11 @@ class Samples:
         """Like `pairs`, without the tables that are whole."""
         return self.pairs(folder)
 
-    def distinct_curves(self, count: int, form: Form) -> list[list[tuple[float, float]]]:
+    def weightiest_share(self, share: float) -> float:
+        """What a stretch of this share of the input may weigh, where the records are uneven."""
+        return share
+
+    def distinct_curves(self, count: int) -> list[list[tuple[float, float]]]:
         """For each kind of item: (share of the input, distinct items), at rising shares."""
         return []
 
@@ -88,13 +93,16 @@ class Items(Samples):
         self._drawn = list(drawn)
         self.most_count, self.first_count = len(drawn), min(len(drawn), 1000)
         self.can_repeat = bool(self._sizes)
-        self._bytes = sum(self._sizes)
+        self._bytes, self._byte_shares = sum(self._sizes), running_shares(self._sizes)
 
     def measure(self, count: int, form: Form = USUAL) -> Drawn:
         share = count * form.repeats / (self.total - len(self._pinned))
         indexes = self._indexes(count, form)
         byte_share = sum(self._sizes[i] for i in indexes) / self._bytes if self._bytes else share
         return Drawn(count * form.repeats, len(indexes), byte_share or share, share)
+
+    def weightiest_share(self, share: float) -> float:
+        return _weightiest_share(self._byte_shares, share)
 
     def _indexes(self, count: int, form: Form) -> list[int]:
         return sorted(self._drawn[:count] * form.repeats + self._pinned)
@@ -114,7 +122,7 @@ class Items(Samples):
             chosen = [pickle.loads(cloudpickle.dumps(item)) for item in chosen]
         return tuple(chosen) if isinstance(items, tuple) else chosen
 
-    def distinct_curves(self, count: int, form: Form) -> list[list[tuple[float, float]]]:
+    def distinct_curves(self, count: int) -> list[list[tuple[float, float]]]:
         if not self._sizes or not isinstance(self._items[0], str):
             return []
         stride = max(1, self._bytes // _DISTINCT_READ_BYTES)
@@ -139,10 +147,18 @@ class Pooled(Samples):
     def measure(self, count: int, form: Form = USUAL) -> Drawn:
         return self.pool.measure(count, form)
 
-    def distinct_curves(self, count: int, form: Form) -> list[list[tuple[float, float]]]:
-        pool, counts = self.pool, [max(1, count // 8), count]
-        shares = [pool.measure(each, form).byte_share for each in counts]
-        figures = [count_distinct(pool.drawn_records(each, form)) for each in counts]
+    def weightiest_share(self, share: float) -> float:
+        return _weightiest_share(self.pool.byte_shares, share)
+
+    def distinct_curves(self, count: int) -> list[list[tuple[float, float]]]:
+        pool, cheap_share = (
+            self.pool,
+            _DISTINCT_READ_BYTES / 4 / self.pool.measure(count).size_bytes,
+        )
+        count = max(1, int(count * min(cheap_share, 1)))
+        counts = [max(1, count // 8), count]
+        shares = [pool.measure(each).byte_share for each in counts]
+        figures = [count_distinct(pool.drawn_records(each, USUAL)) for each in counts]
         wider = pool.wider_records(_DISTINCT_READ_BYTES)
         if wider and wider[0] > 2 * shares[-1]:
             shares.append(wider[0])
@@ -174,6 +190,17 @@ class Tables(Samples, Generic[_Part]):
             table: min(max(round(share * table.pool.record_count), 1), table.most_count)
             for table in self._pooled
         }
+
+
+def _weightiest_share(running: Sequence[tuple[float, float]], share: float) -> float:
+    """Cut by records, a stretch may have more than its share of bytes, and the other way round."""
+    curves = running, [(y, x) for x, y in running]
+    weights = (
+        interpolated(curve, min(x, 1 - share) + share) - interpolated(curve, min(x, 1 - share))
+        for curve in curves
+        for x, _ in curve
+    )
+    return min(max(weights, default=share), 1)
 
 
 def _curves(

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from memguard._corpus.pool import USUAL, Form
+from memguard._corpus.pool import USUAL
 from memguard._forecast.builds import FunctionBuild
 from memguard._forecast.clock import Clock
 from memguard._forecast.trials.measure import Run
@@ -18,7 +18,7 @@ OnTrial = Callable[[str], object]
 
 _STEP = 4
 _CLEAR_SIGNAL_BYTES = GIB  # a larger trial would tell no more
-_LARGEST_SHARE_OF_TIME = 0.15
+_LARGEST_SHARE_OF_TIME = 0.1
 _FILL_SHARE_OF_TIME = 0.55  # beyond it, more trials between the others are not worth the wait
 _LEAST_TRIAL_S, _LEAST_TIMEOUT_S = 3, 10  # shorter times say more about the machine than the build
 _FIRST_TRIAL_LIMIT_S = 600  # it may have a model to download
@@ -28,7 +28,7 @@ _LATER_TRIALS, _LATER_SAMPLES = 3, 3
 _FEW_MODULES = 30
 _BUSY_BELOW = 0.75  # of a trial's time spent running, and not waiting for a core
 # Shares of the largest trial, by how much they tell.
-_FILL_SHARES = (1 / 2, 1 / 4, 3 / 4, 1 / 16, 1 / 8, 3 / 8, 1 / 32, 7 / 8, 5 / 8, 3 / 16)
+_FILL_SHARES = (1 / 2, 1 / 4, 1 / 8, 3 / 4, 3 / 8)
 
 
 class Series:
@@ -37,7 +37,6 @@ class Series:
     ) -> None:
         self.runner, self.settings, self.clock = runner, settings, clock
         self.runs: list[Run] = []  # with the settings as given
-        self.form, self.most_count = USUAL, runner.samples.most_count
         self.why_cut_short: str | None = None  # if so, the trials are too few to show a fit
         self._on_trial = on_trial
         self._timeout_s: float | None = None  # known after the first trial
@@ -54,14 +53,6 @@ class Series:
         share = count / top.drawn.record_count
         return top.repeat_seconds - top.data_seconds * (1 - share)
 
-    def count_within_largest(self, form: Form) -> int:
-        """How many records, repeated as `form` says, make no larger a sample than any so far."""
-        top = self.finished[-1].drawn
-        count = top.record_count // form.repeats
-        while count and self.runner.samples.measure(count, form).byte_share > top.byte_share:
-            count = count * 9 // 10
-        return count
-
     def has_time_for(self, seconds: float) -> bool:
         return seconds < self.clock.left_s
 
@@ -69,7 +60,7 @@ class Series:
         self, count: int, purpose: str, settings: Mapping[str, int] | None = None, **options: Any
     ) -> Run:
         """A trial that is not one of the series."""
-        options.setdefault("form", self.form)
+        options.setdefault("form", USUAL)
         run = self._timed(count, purpose, {**self.settings, **(settings or {})}, **options)
         if run.is_timed_out:
             self.why_cut_short = self.why_cut_short or self.lack_of_time()
@@ -107,16 +98,10 @@ class Series:
             f"forecast. {self.clock.advice(needed_s)}"
         )
 
-    def restart(self, form: Form, count: int) -> None:
-        """Go on with samples of another form, if the build takes them."""
-        before, self.runs, self.form = (self.runs, self.form), [], form
-        if not self._run(count).has_finished:
-            self.runs, self.form = before
-
-    def climb(self) -> None:
-        """Raise the size until it is at its limit, or the next step would cost too much."""
+    def climb(self, is_settled: Callable[[], bool]) -> None:
+        """Raise the size until it is at its limit, or the next step would not be worth its cost."""
         samples = self.runner.samples
-        most = count = self.most_count
+        most = count = samples.most_count
         while count // _STEP >= samples.first_count or count > most // _STEP >= 1:
             count //= _STEP
         if self._is_each_trial_dear():  # so skip the smallest
@@ -124,8 +109,8 @@ class Series:
         first = self.finished[0]  # which shows if each record is dear, as it is for a model
         by_time = self._wanted_s() / max(first.data_seconds * first.quiet_share, 0.001)
         count = min(count, round(first.drawn.record_count * max(by_time, _STEP**2)))
-        while count > self.finished[-1].drawn.record_count:
-            run = self._run(count)
+        while self._whole_batches(count) > self.finished[-1].drawn.record_count:
+            run = self._run(self._whole_batches(count))
             if run.error:
                 return
             if not run.has_finished:  # step back, and stay there
@@ -133,6 +118,8 @@ class Series:
                     self.why_cut_short = self.lack_of_time()
                 most = count = count // _STEP
                 continue
+            if is_settled():
+                return
             growth = self._affordable_growth(quiet_share=1)
             if growth < 1.5:
                 self._note_if_busy(run, min(self._affordable_growth(run.quiet_share), most / count))
@@ -143,7 +130,7 @@ class Series:
     def fill(self, reserved_s: float) -> None:
         top = self.finished[-1].drawn.record_count
         for share in _FILL_SHARES:
-            count = round(top * share)
+            count = self._whole_batches(round(top * share))
             if count < 1 or any(0.9 < run.drawn.record_count / count < 1.1 for run in self.runs):
                 continue
             spent_s = self.clock.elapsed_s - self.runs[0].saved_seconds
@@ -155,6 +142,14 @@ class Series:
                 return
             if not self._run(count).has_finished and not self.runs[-1].is_stopped:
                 self.runs.pop()  # too few rows for this build, or no time
+
+    def _whole_batches(self, count: int) -> int:
+        """A loop leaves its last batch behind, which must be as full in each trial."""
+        first = self.finished[0]
+        shares = [step.batch_share for step in first.steps if step.batch_share]
+        per_share = first.drawn.record_count / first.drawn.record_share
+        batch_count = max(round(max(shares, default=0) * per_share), 1)
+        return count - count % batch_count or count
 
     def _wanted_s(self) -> float:
         """What the largest trial may spend on its sample, on an idle machine."""
@@ -193,8 +188,8 @@ class Series:
         return float(min(step, min(by_memory, by_time) ** (1 / power)))
 
     def _run(self, count: int) -> Run:
-        share = self.runner.samples.measure(count, self.form).byte_share
-        self.runs.append(self._timed(count, f"Trial on {share:.2%}", self.settings, form=self.form))
+        share = self.runner.samples.measure(count).byte_share
+        self.runs.append(self._timed(count, f"Trial on {share:.2%}", self.settings, form=USUAL))
         return self.runs[-1]
 
     def _timed(self, count: int, purpose: str, settings: Mapping[str, int], **options: Any) -> Run:

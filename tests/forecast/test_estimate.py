@@ -67,9 +67,9 @@ def codes(found):
         ("words", "linear", 0.15),
         ("pad", "linear", 0.15),
         ("arrow", "linear", 0.15),
-        ("stream", "flat", 0.35),
-        ("square", "faster", 0.35),
-        ("pairs", None, 0.5),
+        ("stream", "flat", 0.15),
+        ("square", "faster", 0.15),
+        ("pairs", "slowing", 0.25),
     ],
 )
 def test_forecasts_against_the_whole_build(corpus, name, growth, tolerance):
@@ -80,15 +80,18 @@ def test_forecasts_against_the_whole_build(corpus, name, growth, tolerance):
     found, _ = estimate("news.txt", "--build", f"builds.py:{name}", cwd=corpus.parent)
     assert found["peak"] == pytest.approx(true_bytes, rel=tolerance)
     assert found["low"] <= true_bytes <= found["high"]
-    assert found["growth"] == (growth or found["growth"])
-    assert max(trial["size"] for trial in found["trials"]) <= 0.04 * corpus.stat().st_size
+    assert found["growth"] == growth
+    assert max(trial["size"] for trial in found["trials"]) <= 0.25 * corpus.stat().st_size
     assert found["lines"][0]["file"].endswith("builds.py")
+    assert found["high"] < found["suggested_limit"]
     assert ("outlier_sets_padding" in codes(found)) == (name == "pad")
+    assert ("outlier_line" in codes(found)) == (name == "pad")
+    assert ("wide_character" in codes(found)) == (name in ("split", "pad"))
 
 
 def word_counts(layout):
     randomly = random.Random(0)
-    if layout == "few long lines":  # no sample fills a batch
+    if layout == "few long lines":
         return [int(10 ** randomly.uniform(1.5, 3.6)) for _ in range(4000)]
     counts = [randomly.randrange(8, 40) for _ in range(100_000)]
     counts[5000:5700] = [150] * 700
@@ -101,7 +104,7 @@ def word_counts(layout):
         ("stream_floats", "flat", "few long lines"),
         ("count_words", "linear", "few long lines"),
         ("long_lines_only", "linear", "few long lines"),
-        ("stream_floats", None, "long lines together"),
+        ("stream_floats", "flat", "long lines together"),
         ("stream", "flat", "long lines together"),
     ],
 )
@@ -112,10 +115,9 @@ def test_builds_that_keep_nothing(tmp_path, name, growth, layout):
     command = [sys.executable, "-c", f"import builds; builds.{name}('pages.txt')"]
     true_bytes = run_command(command, cwd=tmp_path, measure=True).peak_bytes
     found, _ = estimate("pages.txt", "--build", f"builds.py:{name}", cwd=tmp_path)
-    assert found["growth"] == (growth or found["growth"])
+    assert found["growth"] == growth
     assert found["peak"] == pytest.approx(true_bytes, rel=0.35)
     assert found["low"] <= true_bytes <= found["high"]
-    assert max(trial["size"] for trial in found["trials"]) <= 0.04 * found["size"]
 
 
 def test_the_tokenize_recipe_says_that_block_size_is_no_help(stdlib_corpus):
@@ -160,13 +162,12 @@ def test_recipes_follow_the_file_type(tmp_path, name, head, row):
 def test_the_report_fits_one_screen_and_keeps_text_as_text(corpus, tmp_path):
     (tmp_path / "[bold]a.txt").symlink_to(corpus)
     options = ["--budget", "40MB", "--flame-graph", "g.html"]
-    options += ["--max-sample", "15%"]
     outcome = run_cli("estimate", "[bold]a.txt", *options, cwd=tmp_path)
     lines = outcome.stdout.splitlines()
     assert (outcome.status, lines[0].split(":")[0]) == (3, "exceeds")
     assert len(lines) <= 24
     assert max(map(len, lines)) <= 80
-    for part in ("[bold]a.txt", "shards", "splitlines()", "4 bytes", "Next"):
+    for part in ("[bold]a.txt", "shards", "splitlines()", "4 bytes", "a record", "--mem=", "Next"):
         assert part in outcome.stdout
     assert "flame" in (tmp_path / "g.html").read_text()
 
@@ -191,20 +192,21 @@ def test_skipping_the_scan_widens_the_range(corpus):
     assert found["high"] > 2 * found["low"]
 
 
-def test_a_sequence_and_the_callers_own_use():
-    facts = run_python(
+def test_a_sequence_the_callers_own_use_and_a_next_step_that_runs():
+    outcome = run_python(
         """
-        import psutil
         held = b"x" * (200 * MIB)
         texts = ["word " * (n % 50) for n in range(200_000)]
         def build(items): return [text.encode() * 10 for text in items]
         f = memguard.estimate(build, texts)
-        with memguard.guard() as g: build(texts)
-        report(peak=f.peak, true=g.peak, baseline=f.baseline, before=g.baseline, text=str(f))
-        """
-    ).facts
-    assert facts["peak"] == pytest.approx(facts["true"], rel=0.1)
-    assert facts["baseline"] == pytest.approx(facts["before"], abs=30 * MIB)
+        exec(f.next_command)
+        report(peak=f.peak, baseline=f.baseline, rows=len(result))
+        """,
+        measure=True,
+    )
+    assert outcome.facts["peak"] == pytest.approx(outcome.peak_bytes, rel=0.1)
+    assert outcome.facts["baseline"] == pytest.approx(255 * MIB, abs=25 * MIB)
+    assert outcome.facts["rows"] == 200_000
 
 
 @pytest.mark.parametrize("form", ["folder", "list"])

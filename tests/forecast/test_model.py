@@ -1,27 +1,121 @@
-"""The growth model, on recorded trials."""
+"""The growth model alone: on trials that were recorded once, and on made-up ones."""
 
+import json
+import random
+import statistics
+from pathlib import Path
+
+import pytest
 from support import MIB
 
-from memguard._forecast.fits import Point
-from memguard._forecast.model import fit_growth
+from memguard._forecast.model.evidence import Evidence, Sample, Step
+from memguard._forecast.model.growth import forecast_growth
 
-PERCENTS = [0.02, 0.13, 0.25, 0.5, 0.8, 1.0, 1.5, 2.0, 2.5, 3.0, 3.5, 4.0]
-
-
-def growth_of(peaks_mib):
-    points = [
-        Point(percent / 100, percent / 100, peak * MIB, peak * MIB)
-        for percent, peak in zip(PERCENTS, peaks_mib, strict=True)
-    ]
-    return fit_growth(points, lambda: 0, list)
+SHARES = (1 / 64, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1)
 
 
-def test_one_arena_among_level_trials_is_no_line_but_stays_in_the_range():
-    growth = growth_of([11.6, 12.1, 12.7, 14, 14.4, 14.4, 14.6, 14.7, 14.8, 15.4, 15.4, 15.4])
-    assert growth.peak_bytes < 16 * MIB
-    assert growth.high_bytes > 45 * MIB
+def loaded(trials, probes, *features):
+    def sample(*fields):
+        return Sample(*fields[:-1], [Step(*step) for step in fields[-1]])
+
+    probes = {name: sample(*probe) for name, probe in probes.items()}
+    return Evidence([sample(*trial) for trial in trials], probes, *features)
 
 
-def test_as_small_a_rise_is_a_line_if_it_is_steady():
-    growth = growth_of([11.6, 12.1, 12.7, 14, *(14.16 + 0.3 * each for each in PERCENTS[4:])])
-    assert 35 * MIB < growth.peak_bytes < 50 * MIB
+@pytest.fixture(scope="module")
+def recorded():
+    """From `benchmarks/forecast_scripts.py record`, on builds of the tuning half."""
+    rows = map(json.loads, Path(__file__).with_name("recorded_trials.jsonl").open())
+    return {
+        (name, max_sample): (forecast_growth(loaded(*evidence)), true_bytes)
+        for name, max_sample, true_bytes, evidence in rows
+    }
+
+
+def test_no_recorded_range_lies_below_the_truth(recorded):
+    assert not [key for key, (growth, true) in recorded.items() if growth.at(1).high < true]
+
+
+@pytest.mark.parametrize("max_sample", [None, "1%"])
+def test_the_recorded_median_error(recorded, max_sample):
+    errors = [abs(g.at(1).middle / t - 1) for key, (g, t) in recorded.items() if max_sample in key]
+    assert len(errors) > 10
+    assert statistics.median(errors) < 0.1
+
+
+@pytest.mark.parametrize("name", ["table_then_rows", "words_then_square", "embed_then_concatenate"])
+def test_a_step_that_is_small_in_samples_is_found(recorded, name):
+    growth, true_bytes = recorded[name, "1%"]
+    assert growth.at(1).middle == pytest.approx(true_bytes, rel=0.15)
+
+
+def test_the_line_that_holds_the_whole_inputs_peak_is_named(recorded):
+    growth, _ = recorded["datasets_pack", "1%"]
+    in_trials = max(growth.evidence.trials[-1].steps, key=lambda step: step.peak_bytes)
+    assert (in_trials.number, growth.holders()[0].number) == (15, 16)  # the map, and the packing
+
+
+def made_up(laws, top_share, noise=lambda: 0, **step_fields):
+    """Each law gives a step's kept and passing bytes at a share."""
+
+    def sample(share):
+        steps, held = [], 0
+        for number, law in enumerate(laws):
+            kept, passing = law(share)
+            before, held = held, held + kept
+            resident = max(before, held) + passing + noise(), held + noise()
+            steps.append(Step(str(number), "f", number, *resident, held, held, **step_fields))
+        return Sample(share, share, 50 * MIB, steps)
+
+    return Evidence([sample(share * top_share) for share in SHARES], {}, 10**6)
+
+
+def true_peak(laws):
+    held = peak = 0
+    for kept, passing in (law(1) for law in laws):
+        peak, held = max(peak, max(held, held + kept) + passing), held + kept
+    return 50 * MIB + peak
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_any_mix_of_plain_steps_is_in_range(seed):
+    randomly = random.Random(seed)
+
+    def random_law():
+        kept, passing = (randomly.uniform(100, 900) * MIB * randomly.getrandbits(1) for _ in "ab")
+        kept_power, passing_power = randomly.choice([0, 1, 1, 2]), randomly.choice([0, 1])
+        return lambda share: (kept * share**kept_power, passing * share**passing_power)
+
+    laws = [random_law() for _ in range(randomly.randint(1, 5))]
+    evidence = made_up(laws, randomly.choice([0.04, 0.25]), lambda: randomly.gauss(0, 70_000))
+    growth = forecast_growth(evidence)
+    low, middle, high = growth.at(1)
+    assert low <= true_peak(laws) <= high
+    assert middle == pytest.approx(true_peak(laws), rel=0.1)
+    assert growth.at(0.5).high <= high + MIB
+
+
+def test_a_table_that_doubles_is_no_square():
+    def table(share):
+        return 2 ** int(share * 5000).bit_length() * MIB // 8, 0
+
+    for top_share in (0.01, 0.013, 0.016, 0.019):
+        assert forecast_growth(made_up([table], top_share)).at(1).middle < 2 * true_peak([table])
+
+
+def test_a_loop_that_ran_once_may_keep_as_much_in_each_lap():
+    laws = [lambda share: (share * MIB, 0), lambda _: (64 * MIB, 0)]
+    assert forecast_growth(made_up(laws, 0.04)).at(1).high < 200 * MIB
+    assert forecast_growth(made_up(laws, 0.04, laps=1)).at(1).high > 25 * 64 * MIB
+
+
+def test_a_missed_backtest_widens_the_range():
+    def spans(factor):
+        laws = [lambda share: (share * 900 * MIB * (factor if share > 0.07 else 1), 0)]
+        growth = forecast_growth(made_up(laws, 0.1))
+        return growth.backtest_miss, growth.at(1).high / growth.at(1).middle
+
+    assert spans(1) == (pytest.approx(0, abs=0.01), pytest.approx(1.1, abs=0.05))
+    miss, width = spans(1.25)
+    assert miss == pytest.approx(-0.2, abs=0.01)
+    assert width > 1.35

@@ -18,6 +18,7 @@ from memguard._forecast.builds import CommandBuild
 from memguard._forecast.clock import Clock
 from memguard._forecast.forecaster import Forecaster
 from memguard._forecast.inputs import samples_of
+from memguard._forecast.model.evidence import Step
 from memguard._forecast.samples import Counts
 from memguard._forecast.series import Series
 from memguard._forecast.trials import surroundings
@@ -223,6 +224,30 @@ def test_a_build_that_fails_only_when_forked_is_run_afresh(home):
     assert not any(run.is_forked for run in runs)
 
 
+def test_steps_are_lines_and_whole_loops_in_the_users_functions(home):
+    code = """\
+        def load():
+            lines = open("in.txt").readlines()
+            return [line * 400 for line in lines]
+        rows, sizes = load(), []
+        for start in range(0, len(rows), 5000):
+            sizes.append(len(load()) * 0)
+            rows.append(b"x" * (8 << 20))
+        try: del rows, missing
+        except NameError: pass
+        while len(sizes) < 30: sizes.append(0)
+    """
+    (run,) = trials(script(code), [3000])
+    steps = {step.number: step for step in run.steps}
+    assert [*steps] == [2, 3, 4, 6, 8, 9, 10, 0]
+    assert steps[3].held_bytes == pytest.approx(37 * MIB, rel=0.05)
+    assert steps[3].laps > 2 < steps[10].laps
+    loop = next(step for step in run.steps if step.batch_share)
+    assert (loop.laps, loop.batch_share) == (1, pytest.approx(0.05, rel=0.01))
+    assert loop.peak_bytes == pytest.approx(74 * MIB, rel=0.05)
+    assert steps[9].held_bytes < loop.held_bytes - 7 * MIB
+
+
 def test_a_slow_start_is_paid_for_once(home):
     found = forecast(script("import time\ntime.sleep(3)\n" + LOAD), "--time-limit", 3)
     assert found["peak"] == pytest.approx(137 * MIB, rel=0.15)
@@ -260,7 +285,9 @@ def test_a_busy_machine_that_keeps_samples_small_never_shows_a_fit():
             clock.now += min(seconds, timeout_s)
             peak_bytes = count * (30_000 if count > 3000 and seconds < timeout_s else 3000)
             drawn, times = runner.samples.measure(count), (seconds, seconds, 0, quiet_share)
-            return Run(drawn, peak_bytes, 0, None, *times, is_timed_out=seconds > timeout_s)
+            steps = [Step("all", "", 0, peak_bytes, 0, 0, 0)]
+            is_late = seconds > timeout_s
+            return Run(drawn, peak_bytes, 0, None, *times, is_timed_out=is_late, steps=steps)
 
         runner.run = run
         with mock.patch("memguard._forecast.clock.time.monotonic", lambda: clock.now):
@@ -335,7 +362,7 @@ def test_allow_writes_lets_real_files_change(home):
     assert forecast(command)["verdict"] == "fits"
     assert not os.path.exists("copy.txt")
     forecast(command, "--allow-writes")
-    assert 0 < os.path.getsize("copy.txt") < os.path.getsize("in.txt") / 20
+    assert 0 < os.path.getsize("copy.txt") < os.path.getsize("in.txt") / 3
 
 
 @pytest.mark.parametrize(

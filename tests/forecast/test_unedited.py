@@ -1,19 +1,34 @@
-"""The quicker scripts in examples/unedited. benchmarks/forecast_unedited.py runs all five."""
+"""The scripts in examples/unedited, forecast as they are."""
+
+import json
+import sys
 
 import pytest
-from unedited import forecast_and_truth
+from support import ROOT, run_cli, run_command
 
 pytestmark = pytest.mark.timeout(900)
 
+SCRIPTS = ROOT / "examples" / "unedited"
+# What make_data.py is asked for, and the paths that the script reads.
+EXAMPLES = {
+    "instruction_tuning": ("instructions", "data/instructions"),
+    "embed_corpus": ("corpus", "data/corpus.txt"),
+    "image_features": ("images", "data/images"),
+    "audio_features": ("audio", "data/audio"),
+    "join_tables": ("tables", "data/events.csv", "data/users.csv"),
+}
 
-def test_audio_features_are_forecast_as_they_are(tmp_path):
-    found, true_bytes = forecast_and_truth(tmp_path, "audio_features")
-    assert found["peak"] == pytest.approx(true_bytes, rel=0.25)
-    assert found["low"] <= true_bytes <= found["high"]
 
-
-def test_a_join_is_in_range(tmp_path):
-    """Trials that Arrow's allocator makes noisy put the peak about a quarter too high."""
-    found, true_bytes = forecast_and_truth(tmp_path, "join_tables")
-    assert found["low"] <= true_bytes <= found["high"]
-    assert found["peak"] == pytest.approx(true_bytes, rel=0.4)
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_an_example_is_forecast_within_a_quarter_and_in_range(tmp_path, name):
+    data, *inputs = EXAMPLES[name]
+    options = {"cwd": tmp_path, "env": {"HF_DATASETS_CACHE": "cache"}, "timeout_s": 400}
+    assert not run_command([sys.executable, SCRIPTS / "make_data.py", data], **options).status
+    command, before = [sys.executable, SCRIPTS / f"{name}.py"], sorted(tmp_path.rglob("*"))
+    outcome = run_cli("estimate", *inputs, "--json", "--time-limit", 120, "--", *command, **options)
+    assert outcome.stdout, outcome.stderr
+    assert sorted(tmp_path.rglob("*")) == before
+    found, real = json.loads(outcome.stdout), run_command(command, measure=True, **options)
+    assert real.status == 0, real.stderr
+    assert found["peak"] == pytest.approx(real.peak_bytes, rel=0.25), found["reason"]
+    assert found["low"] <= real.peak_bytes <= found["high"]

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import collections
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from memguard._corpus.pool import Drawn
+from memguard._forecast.model.evidence import Sample, Step
 
 Note = dict[str, Any]
 
 # These say something of one process. The others, such as "map", hold for the build.
-_OF_ONE_PROCESS = ("launch", "loaded", "start", "baseline", "end", "imports", "exit")
+_OF_ONE_PROCESS = ("launch", "loaded", "start", "baseline", "step", "end", "imports", "exit")
+_NOTES_BYTES = 16 * 1024  # more than a step writes in notes like these
+_LEAST_OBJECT_BYTES = 32  # a number; Python counts its small objects, but not their sizes
 
 
 class Reading(NamedTuple):
@@ -41,12 +45,12 @@ class Run:
     has_read_sample: bool | None = None
     error: BaseException | None = None
     notes: dict[str, Note] = field(default_factory=dict)  # the first of each event
+    base_bytes: int = 0  # when the sample was opened
+    steps: Sequence[Step] = ()  # from then on
 
     @property
-    def held_bytes(self) -> tuple[int, int]:
-        """At the end: the use, and what malloc had handed out."""
-        end = self.notes.get("end", {})
-        return end.get("held") or 0, end.get("allocated") or 0
+    def sample(self) -> Sample:
+        return Sample(self.drawn.byte_share, self.drawn.record_share, self.base_bytes, self.steps)
 
     @property
     def has_finished(self) -> bool:
@@ -78,6 +82,14 @@ def measured(
 
     forks = [n["at"] for n in notes if n["event"] == "root" and n["is_fork"]]
     status = first.get("status", {})
+    base: Note = {}
+    for note in kept:
+        base |= note if note.get("pid") in mains and note["at"] <= opened_at else {}
+    if not opened_at:  # a command that takes a size
+        base = {"used": first.get("launch", {}).get("used")}
+    ends = [n for n in kept if n["event"] == "step" and opened_at < n["at"] <= done_at]
+    ends.append({"at": done_at, "file": "", "number": 0, "laps": None})
+    steps = _steps(drawn, {**base, "at": opened_at}, ends, kept, peak_between)
     return Run(
         drawn,
         peak_bytes=peak_between(opened_at, done_at),
@@ -92,7 +104,53 @@ def measured(
         process_count=1 + sum("ancestors" in note for note in notes),
         is_forked=bool(forks),
         notes=first,
+        base_bytes=base.get("used") or 0,
+        steps=list(steps),
     )
+
+
+def _steps(
+    drawn: Drawn,
+    base: Note,
+    ends: list[Note],
+    notes: list[Note],
+    peak_between: Callable[[float, float], int],
+) -> Iterator[Step]:
+    """`ends` has a note for each step. The last is for what no line of Python accounts for."""
+    base_bytes, visits = base.get("used") or 0, collections.Counter[str]()
+    for start, end in zip([base, *ends], ends, strict=False):
+        visits[place := f"{end['file']}:{end['number']}"] += 1
+        held_bytes: int = end.get("used") or base_bytes
+        grown = {key: end.get(key, 0) - base.get(key, 0) for key in ("counted", "objects", "arrow")}
+        grown = grown if "counted" in end else dict.fromkeys(grown, 0)
+        laps = None if end["laps"] is None else max(end["laps"] - 1, 0)  # the last finds the end
+        during = [note for note in notes if start["at"] < note["at"] <= end["at"]]
+        yield Step(
+            f"{place}:{visits[place]}",
+            end["file"],
+            end.get("grown_on") or end["number"],
+            peak_bytes=max(peak_between(start["at"], end["at"]), held_bytes) - base_bytes,
+            held_bytes=held_bytes - base_bytes,
+            counted_bytes=grown["counted"],
+            live_bytes=grown["counted"] + grown["arrow"] + _LEAST_OBJECT_BYTES * grown["objects"],
+            laps=laps,
+            has_written=end.get("written", 0) - start.get("written", 0) > _NOTES_BYTES,
+            batch_share=_batch_share(drawn, laps, end.get("sizes", ()), during),
+        )
+
+
+def _batch_share(
+    drawn: Drawn, laps: int | None, sizes: Sequence[int], notes: list[Note]
+) -> float | None:
+    """`sizes` are the numbers in a loop's header. `datasets` has said what its batches are."""
+    rows = [size for size in sizes if size * (laps or 0) >= drawn.record_count / 2][:1]
+    shares = [drawn.record_share * size / max(drawn.record_count, 1) for size in rows]
+    for note in notes:
+        if note["event"] == "map":
+            shares.append(drawn.record_share * note["batch_rows"] / max(note["rows"], 1))
+        elif note["event"] == "load":
+            shares.append(drawn.byte_share * note["chunk_bytes"] / drawn.size_bytes)
+    return max(shares, default=None)
 
 
 def _main_pids(notes: list[Note]) -> set[int]:

@@ -32,7 +32,6 @@ from memguard._sizes import format_bytes
 
 _log = logging.getLogger("memguard")
 
-_POLL_S = 0.002  # the high-water mark of the kernel can be most of a MiB too low
 _PROBE_LIMIT_S = 60
 _LACK_OF_MEMORY = re.compile(
     "MemoryError|bad_alloc|allocate memory|memory allocation|out of memory"
@@ -52,7 +51,7 @@ def why_not_traced() -> str | None:
             session.place_sample([], [], [], [])
             session.start([sys.executable, "-I", "-S", "-c", code, path], {}, may_fork=False)
             deadline = time.monotonic() + _PROBE_LIMIT_S
-            while (status := session.wait(_POLL_S)) is None and time.monotonic() < deadline:
+            while (status := session.wait(1)) is None and time.monotonic() < deadline:
                 pass
         finally:
             session.end()
@@ -93,10 +92,10 @@ class Runner:
         timeout_s: float,
         form: Form = USUAL,
         trace: tuple[str, str] | None = None,  # from which event, and into which file
-        has_huge_pages: bool = False,
+        is_as_is: bool = False,
         is_aside: bool = False,  # its start-up is its own, and not to be kept for the next trial
     ) -> Run:
-        order = {"has_huge_pages": has_huge_pages, "trace": trace}
+        order = {"is_as_is": is_as_is, "trace": trace}
         attempt = functools.partial(self._attempt, count, settings, form, order, timeout_s)
         run = attempt(self.may_fork and not is_aside)
         is_bad = "bad_fork" in run.notes
@@ -198,7 +197,6 @@ class Runner:
             self.cap,
             on_reading=on_reading,
             timeout_s=timeout_s - (time.time() - began_at),
-            longest_poll_s=_POLL_S,
         )
         require(0)
         drawn = self.samples.measure(count, form)

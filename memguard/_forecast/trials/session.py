@@ -23,6 +23,7 @@ from memguard._process.child import Child
 from memguard._sizes import PLACEHOLDER_LENGTH_FROM
 
 _ENDING_WAIT_S = 10
+_QUICK_POLL_S, _SLOW_POLL_S, _POLLS_A_TRIAL = 0.002, 0.02, 100
 
 
 class Session:
@@ -48,7 +49,7 @@ class Session:
         self._status: int | None = None
         self._orders: int | None = None
         self._read_bytes = 0
-        self._forked_at = 0.0
+        self._forked_at = self._news_at = 0.0
         self._is_held = False  # a fork waits, or a small trial would be over before any reading
 
     def place_sample(
@@ -104,7 +105,9 @@ class Session:
             self._orders = os.open(self._control("orders"), os.O_RDWR)
         self._child = Child(
             command,
-            env=surroundings.environment(self.own_folder, json.dumps(plan)),
+            env=surroundings.environment(
+                self.own_folder, json.dumps(plan), is_as_is=bool(order.get("is_as_is"))
+            ),
             sinks=(len, self.errors.append),
             has_stdin=False,
         )
@@ -143,7 +146,7 @@ class Session:
 
     def wait(self, timeout_s: float) -> int | None:
         assert self._child
-        status = self._child.wait(timeout_s) if self._status is None else None
+        status = self._child.wait(min(timeout_s, self._poll_s())) if self._status is None else None
         self._read_notes()
         if self._status is None:
             self._status = status
@@ -192,6 +195,13 @@ class Session:
         shutil.rmtree(self.sample_folder)
         os.mkdir(self.sample_folder)
 
+    def _poll_s(self) -> float:
+        """The kernel's high-water mark catches a spike, but only of one process, and to within most
+        of a MiB. So readings are frequent where there are workers, and while a trial is small."""
+        if self.readings and len(self.readings[-1].files_bytes) > 1:
+            return _QUICK_POLL_S
+        return min(max((time.time() - self._news_at) / _POLLS_A_TRIAL, _QUICK_POLL_S), _SLOW_POLL_S)
+
     def _control(self, name: str) -> str:
         return os.path.join(self.folder, "control", name)
 
@@ -202,6 +212,7 @@ class Session:
         for line in lines:
             self._read_bytes += len(line) + 1
             self.notes.append(note := json.loads(line))
+            self._news_at = note["at"] if note["event"] in ("root", "read") else self._news_at
             if note["event"] == "root":
                 self.pid, self._meter = note["pid"], TreeMeter(note["pid"])
                 self._forked_at = note["at"] if note.get("is_snapshot") else self._forked_at

@@ -13,6 +13,16 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 _MOST_INPUT_IDS = 20_000
 # It is imported apart from memguard, which would make it slow to start.
 _TRACER = f"import sys; sys.path.append({_HERE!a}); from tracer.main import main; main()"
+# The allocators of Arrow, polars and DuckDB keep freed memory for a second or so. That is nothing
+# to the whole build, but it is all of a trial, which would count each copy that was ever made.
+_NO_DECAY = "dirty_decay_ms:0,muzzy_decay_ms:0"
+_PROMPT_RELEASE = {
+    "MIMALLOC_PURGE_DELAY": "0",
+    **dict.fromkeys(
+        ("MALLOC_CONF", "JE_ARROW_MALLOC_CONF", "_RJEM_MALLOC_CONF", "DUCKDB_JE_MALLOC_CONF"),
+        _NO_DECAY,
+    ),
+}
 
 
 def tracer_command(plan_path: str) -> list[str]:
@@ -30,10 +40,11 @@ def for_tracer(path: str) -> str:
     return os.fsencode(path).decode(errors="surrogateescape")
 
 
-def environment(own_folder: str, plan: str) -> dict[str, str]:
+def environment(own_folder: str, plan: str, *, is_as_is: bool) -> dict[str, str]:
     search_path = [os.path.join(_HERE, "site"), os.environ.get("PYTHONPATH")]
     temporary = ("TMPDIR", "TMP", "TEMP", "XDG_STATE_HOME")
     return {
+        **({} if is_as_is else _PROMPT_RELEASE),
         **os.environ,
         **dict.fromkeys(temporary, os.path.join(own_folder, "tmp")),
         "HF_DATASETS_CACHE": os.path.join(own_folder, "datasets"),

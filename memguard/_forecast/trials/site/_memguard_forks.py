@@ -1,6 +1,6 @@
 """Pays for a build's start-up once: trials are forked from a process that has been through it.
 
-Until the build first looks at its sample, the process stops now and then between two lines of the
+Until the build first looks at its sample, the process stops now and then between two steps of the
 user's code, and forks. The child goes on with the trial. The parent stays behind as the snapshot,
 in place of any earlier one, and forks again for each later trial. No snapshot is taken while there
 is anything that a fork would lose or that trials would share: a thread, a child, a pipe, a device.
@@ -13,7 +13,6 @@ import os
 import sys
 import time
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
 notes: Any = importlib.import_module("_memguard_notes")
@@ -21,92 +20,37 @@ process: Any = importlib.import_module("_memguard_inheritance")
 
 _REQUESTS = "/memguard-tracer/"
 _LEAST_GAIN_S, _LEAST_GAIN_SHARE = 0.1, 0.05  # of the time so far, for a snapshot to be worth it
-_MOST_EVENTS = 5_000_000  # being watched slows a long loop
-_LIBRARY_FOLDERS = (os.path.dirname(os.__file__), __file__.rpartition("/_forecast/")[0], "<frozen")
 _IDLE_THREADS = ("jemalloc_bg_thd\n",)  # without it, jemalloc purges as it allocates
 _PR_SET_CHILD_SUBREAPER = 36
 
 _plan: dict[str, Any] = {}
-_build_files: set[str] = set()
-_pid = _contact = _event_count = 0
 _started_at = _tried_at = time.monotonic()
-_is_watching = _shares_pages = False
+_shares_pages = False
 
 
-def start(plan: dict[str, Any]) -> None:
-    global _pid, _contact, _is_watching
-    if _ask("is_root"):
-        _plan.update(plan)
-        _pid, _contact, _is_watching = os.getpid(), os.open(plan["contact"], os.O_RDONLY), True
-        os.register_at_fork(before=_own_all_pages)
-        notes.around_imports = unwatched
-        sys.settrace(_on_call)
+def start(plan: dict[str, Any]) -> bool:
+    """Whether this process may take snapshots."""
+    _plan.update(plan)
+    os.register_at_fork(before=_own_all_pages)
+    return _ask("is_root")
 
 
-@contextlib.contextmanager
-def unwatched() -> Iterator[None]:
-    """For an import, which has no place to fork and would only be slowed."""
-    was_watched = sys.gettrace() is _on_call
-    if was_watched:
-        sys.settrace(None)
-    try:
-        yield
-    finally:
-        if was_watched and _is_watching and sys.gettrace() is None:
-            sys.settrace(_on_call)
-
-
-def before_call(build: Any) -> None:
-    """The build is the user's code wherever it is installed."""
-    _build_files.add(getattr(getattr(build, "__code__", None), "co_filename", ""))
-    _checkpoint()
-
-
-def _checkpoint() -> None:
+def checkpoint() -> None:
     """Take a snapshot here, if it is safe and saves time."""
     global _tried_at
     now = time.monotonic()
     is_worth_it = now - _tried_at > max(_LEAST_GAIN_S, _LEAST_GAIN_SHARE * (now - _started_at))
-    if _still_watching() and is_worth_it:
-        with unwatched(), warnings.catch_warnings():
+    if is_worth_it and not notes.has_begun and not notes.has_contact():
+        with notes.around_imports(), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about forking with threads, which is checked here
+            notes.is_forking_a_trial = True
             try:
                 _fork_trials(process.Inheritance())
             except (process.Unsafe, OSError, RuntimeError) as error:
                 notes.note("no_fork", reason=str(error))
+            finally:
+                notes.is_forking_a_trial = False
         _tried_at = time.monotonic()
-
-
-def _still_watching() -> bool:
-    global _is_watching
-    if _is_watching and (
-        os.getpid() != _pid or _event_count > _MOST_EVENTS or os.fstat(_contact).st_size
-    ):
-        _is_watching = False
-    if not _is_watching and sys.gettrace() is _on_call:
-        sys.settrace(None)
-    return _is_watching
-
-
-def _on_call(frame: Any, _event: str, _value: object) -> Any:
-    global _event_count
-    _event_count += 1
-    if not _event_count % 256:
-        _still_watching()
-    file = frame.f_code.co_filename
-    is_library = file.startswith(_LIBRARY_FOLDERS) or "-packages/" in file
-    if is_library and file not in _build_files and frame.f_globals.get("__name__") != "__main__":
-        return None
-    # Python 3.10 copies the variables of a function that is watched, and so keeps them alive.
-    return _on_line if sys.version_info >= (3, 11) or frame.f_code.co_name == "<module>" else None
-
-
-def _on_line(_frame: Any, event: str, _value: object) -> Any:
-    global _event_count
-    _event_count += 10
-    if event == "line":
-        _checkpoint()
-    return _on_line if _is_watching else None
 
 
 def _ask(request: str) -> bool:
@@ -115,12 +59,10 @@ def _ask(request: str) -> bool:
 
 def _fork_trials(inherited: Any) -> None:
     """Returns in each trial, and never in the snapshot."""
-    global _is_watching
     notes.note_memory("fork")
     process.stop_openmp()
     if _fork("save", inherited):
         return
-    _is_watching = False
     try:
         while True:
             with contextlib.suppress(ChildProcessError):
@@ -134,6 +76,7 @@ def _fork_trials(inherited: Any) -> None:
                 with open(_plan["orders"], "rb", buffering=0) as orders:
                     orders.readline()  # an empty one, once it is being measured
                 notes.begin_trial(order)
+                notes.end_start_up()
                 return
     except BaseException as error:  # the snapshot must not go on with the build
         notes.note("bad_fork", reason=repr(error))
@@ -142,7 +85,7 @@ def _fork_trials(inherited: Any) -> None:
 
 def _fork(request: str, inherited: Any) -> bool:
     """True in the child, once the tracer has taken it for the trial."""
-    global _pid, _shares_pages
+    global _shares_pages
     gate, opener = os.pipe()
     shared_before, _shares_pages = _shares_pages, False
     try:
@@ -164,9 +107,9 @@ def _fork(request: str, inherited: Any) -> bool:
     finally:
         os.close(gate)
         os.close(opener)
-    _pid, _shares_pages = os.getpid(), True
+    _shares_pages = True
     notes.become_main()
-    notes.libc().prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    notes.heap.libc().prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     try:
         inherited.restore()
     except OSError as error:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-notes: Any = importlib.import_module("_memguard_notes")
+heap: Any = importlib.import_module("_memguard_heap")
 
 _MOST_SHARED_BYTES = 1 << 16
 _PAGE_BYTES, _PAGES_AT_ONCE = os.sysconf("SC_PAGE_SIZE"), 8192
@@ -108,7 +108,7 @@ def copy_shared_pages() -> bool:
 
 def _populate(pid: int, pattern: bytes, advice: int) -> bool:
     """Have this process touch the pages of that kind that `pid` has. False if it cannot."""
-    madvise, word = notes.libc().madvise, sys.modules["ctypes"].c_size_t
+    madvise, word = heap.libc().madvise, sys.modules["ctypes"].c_size_t
     wanted = "rw" if advice == _POPULATE_WRITE else "r"
     with contextlib.suppress(OSError), open(f"/proc/{pid}/pagemap", "rb", buffering=0) as pagemap:
         for row in _mappings(pid):

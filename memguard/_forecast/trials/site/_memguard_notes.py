@@ -2,7 +2,8 @@
 
 A small sample's cost is soon over, and hides in memory that start-up has freed. So when the sample
 is first opened the allocator is trimmed and the kernel's high-water mark reset, and the mark is
-read again at the end. Huge pages are off, or Arrow's use would grow in steps of 2 MiB.
+read again after each step. Huge pages are off, or Arrow's use would grow 2 MiB at a time. One trial
+runs "as is", with the allocator and huge pages left alone, to show what those add.
 """
 
 import atexit
@@ -17,21 +18,26 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+heap: Any = importlib.import_module("_memguard_heap")
+
 _PR_SET_THP_DISABLE = 41
 
 _plan: dict[str, Any] = {}
-_descriptor = -1
+_descriptor = _contact = -1
 _main_pid = 0  # workers are forked with all of this, and their ends are not the build's
 _paths: dict[str, tuple[str, ...]] = {}  # of the input and of the sample
 _marked: set[str] = set()
 _tracer: Any = None
+has_begun = False  # the start-up is over, and no trial will be forked from here on
+is_forking_a_trial = False
 around_imports: Callable[[], Any] = contextlib.nullcontext
 
 
 def start(plan: dict[str, Any], first_status: str) -> None:
-    global _descriptor
+    global _descriptor, _contact
     _plan.update(plan)
     _descriptor = os.open(plan["notes"], os.O_WRONLY | os.O_APPEND)
+    _contact = os.open(plan["contact"], os.O_RDONLY)
     become_main()
     note("launch", used=_memory_in(first_status).get("used"))
     _watch_imports()
@@ -52,14 +58,29 @@ def begin_trial(order: dict[str, Any]) -> None:
     _plan.update(order)
     with open(_plan["paths"]) as file:
         _paths.update({k: tuple(p + os.sep for p in v) for k, v in json.load(file).items()})
-    os.environ["MEMGUARD_TRIAL"] = json.dumps(_plan)
+    os.environ["MEMGUARD_TRIAL"] = json.dumps({**_plan, "is_helper": True})
     with contextlib.suppress(Exception):
-        libc().prctl(_PR_SET_THP_DISABLE, not order["has_huge_pages"], 0, 0, 0)
+        heap.libc().prctl(_PR_SET_THP_DISABLE, not order["is_as_is"], 0, 0, 0)
     if order["trace"]:
         # On its own threads, the tokenizer's memory belongs to no Python line.
         os.environ["TOKENIZERS_PARALLELISM"] = "false"
         if order["trace"][0] in _marked:
             _start_tracing()
+
+
+def has_contact() -> bool:
+    """Whether the build has looked at its sample."""
+    with contextlib.suppress(OSError):
+        return "open" in _marked or os.fstat(_contact).st_size > 0
+    return True
+
+
+def end_start_up() -> None:
+    """Not sooner, since a trial that runs as is may be forked from any point before."""
+    global has_begun
+    if not has_begun and not _plan["is_as_is"]:
+        heap.map_blocks_apart()
+    has_begun = True
 
 
 def note(event: str, **fields: Any) -> None:
@@ -71,16 +92,26 @@ def note(event: str, **fields: Any) -> None:
 def note_memory(event: str) -> None:
     """The peak so far, and the use without what has been freed."""
     before = _memory()
-    _trim()
-    note(event, **{**before, "used": _memory().get("used")})
+    heap.trim()
+    note(event, **{**before, "used": _memory().get("used")}, **heap.counts())
+
+
+def note_step(fields: dict[str, Any]) -> None:
+    note("step", **fields, **_memory(), **heap.counts())
+    if not has_begun and has_contact():  # native code has opened the sample
+        end_start_up()
+        heap.fill_object_holes()
+    _restart_high_water()
 
 
 def mark(event: str) -> None:
     """Begin a phase, whose peak is measured apart from what came before."""
     _marked.add(event)
+    if has_contact():
+        end_start_up()
+    heap.fill_object_holes()
     note_memory(event)
-    with contextlib.suppress(OSError), open("/proc/self/clear_refs", "w") as file:
-        file.write("5")
+    _restart_high_water()
     if _plan["trace"] and _plan["trace"][0] == event:
         _start_tracing()
 
@@ -89,9 +120,7 @@ def finish() -> None:
     global _tracer
     if os.getpid() != _main_pid:
         return
-    before = _memory()
-    _trim()
-    note("end", **before, held=_memory().get("used"), allocated=_allocated_bytes())
+    note("end", **_memory())
     atexit.unregister(finish)
     gc.freeze()  # or the last collections take longer than a small trial
     if _tracer:
@@ -99,27 +128,9 @@ def finish() -> None:
         tracer.stop()
 
 
-@functools.cache
-def libc() -> Any:
-    return importlib.import_module("ctypes").CDLL(None)
-
-
-def _trim() -> None:
-    with contextlib.suppress(Exception):
-        libc().malloc_trim(0)
-
-
-def _allocated_bytes() -> int:
-    """What glibc's malloc has handed out. Unlike the use, it is blind to fragmentation."""
-    with contextlib.suppress(Exception):
-        ctypes = importlib.import_module("ctypes")
-        call = ctypes.CDLL(None).mallinfo2
-        call.restype = type(
-            "Info", (ctypes.Structure,), {"_fields_": [("at", ctypes.c_size_t * 10)]}
-        )
-        figures = call().at
-        return int(figures[4] + figures[7])  # hblkhd and uordblks
-    return 0
+def _restart_high_water() -> None:
+    with contextlib.suppress(OSError), open("/proc/self/clear_refs", "w") as file:
+        file.write("5")
 
 
 def _memory() -> dict[str, int]:

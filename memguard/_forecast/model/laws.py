@@ -1,0 +1,210 @@
+"""Carries one measured figure from the trials to any share of the input.
+
+Each law of growth is a sum of features of the input. All are fitted by least squares, and each is
+believed by how well it fits and how common it is. The forecast is the middle of that belief, and
+the range its two ends.
+"""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from memguard._forecast.model.evidence import Curve
+from memguard._sizes import KIB
+
+Feature = Callable[[float, float], float]  # of a sample's share of the bytes, and of the records
+Kind = Literal["flat", "records", "bytes", "distinct", "rows by distinct", "square"]
+FASTER: tuple[Kind, ...] = ("rows by distinct", "square")
+RESIDENT_NOISE_BYTES = 150 * KIB  # of one sample's trials; the kernel counts pages in batches
+EXACT_NOISE_BYTES = KIB  # of malloc's own count, which has the interpreter's needs in it
+
+# Costs are on the scale of chi-squared: 2 more make a law e times less likely.
+_COSTS: dict[Kind, float] = {
+    "flat": 0,
+    "bytes": 0,
+    "records": 1,
+    "distinct": 0,  # offered only where repeated records have shown it
+    "rows by distinct": 5,
+    "square": 4,
+}
+_TERM_COST = 3  # for a second feature
+_SKIP_COST = 2.5  # for each small trial left out, in which a cache or a batch was still filling
+_FASTER_NEEDS = 20  # less misfit than any slower law: a table that has just doubled gains less
+_ONSET_COST = 7  # against that, for each trial that the slower law leaves out
+_NOISE_SHARE = 0.02  # between samples of one size
+_TABLE_NOISE_SHARE = 0.08  # distinct items are kept in tables, which grow by doubling
+_TAIL = 0.05  # of the belief, beyond each end of the range
+_SIGMAS = ((-1.73, 1 / 6), (0.0, 2 / 3), (1.73, 1 / 6))  # three points that stand for a normal
+_POWERS = (0.3, 0.45, 0.6, 0.75, 0.9)  # of distinct items that were not counted
+# As a sample grows tenfold, the power of a distinct count falls by up to a third.
+_BENDS = (0.0, 0.07, 0.18)
+
+
+class Span(NamedTuple):
+    low: float
+    middle: float
+    high: float
+
+
+class Point(NamedTuple):
+    byte_share: float
+    record_share: float
+    size_bytes: float
+
+
+class _Law(NamedTuple):
+    kind: Kind
+    features: tuple[Feature, ...]
+    cost: float = 0
+    skipped_count: int = 0
+
+
+class _Fit(NamedTuple):
+    law: _Law
+    misfit: float
+    spare_count: int  # points beyond the law's parameters
+    scales: list[float]  # of the constant, and of each feature
+    basis: list[list[float]]  # mixes of those, with independent errors of one sigma
+
+    def at(self, *shares: float) -> tuple[float, float]:
+        """The figure, and its error."""
+        values = [1.0, *(feature(*shares) for feature in self.law.features)]
+        return _dot(self.scales, values), math.hypot(*(_dot(row, values) for row in self.basis))
+
+
+class Course:
+    """What is believed of one figure. `distinct` is None if repeated records do not lower it."""
+
+    def __init__(
+        self, points: Sequence[Point], distinct: Sequence[Curve] | None, *, is_exact: bool
+    ) -> None:
+        noise_bytes = EXACT_NOISE_BYTES if is_exact else RESIDENT_NOISE_BYTES
+        noise_share = _NOISE_SHARE if distinct is None else _TABLE_NOISE_SHARE
+        least_bytes = min(point.size_bytes for point in points)
+        grown = (point.size_bytes - least_bytes for point in points)
+        weights = [1 / math.hypot(noise_bytes, noise_share * each) for each in grown]
+        fits = [fit for law in _laws(points, distinct) if (fit := _fit(law, points, weights))]
+        # Where even the best law misses by more than the usual noise, so may all.
+        judged = [fit for fit in fits if fit.spare_count >= max(len(points) - 3, 1)]
+        self._noise = max(min(fit.misfit / fit.spare_count for fit in judged), 1)
+
+        def score(fit: _Fit, skip_cost: float) -> float:
+            return fit.misfit / self._noise + fit.law.cost + skip_cost * fit.law.skipped_count
+
+        # Resident memory may rise out of what was freed before, which looks like a square too.
+        onset_cost = 2 * _FASTER_NEEDS if is_exact else _ONSET_COST
+        slower = [fit for fit in fits if fit.law.kind not in FASTER]
+        needed = min(score(fit, onset_cost) for fit in slower) - _FASTER_NEEDS
+        faster = [f for f in fits if f.law.kind in FASTER and f.misfit / self._noise < needed]
+        scores = [(score(f, onset_cost if faster else _SKIP_COST), f) for f in slower + faster]
+        best = min(each for each, _ in scores)
+        beliefs = [(math.exp((best - each) / 2), fit) for each, fit in scores]
+        self._beliefs = [pair for pair in beliefs if pair[0] > _TAIL / 20]
+        kinds = {fit.law.kind for _, fit in self._beliefs}
+        self.kind: Kind = max(
+            sorted(kinds), key=lambda kind: sum(b for b, f in self._beliefs if f.law.kind == kind)
+        )
+
+    def at(self, share: float, record_share: float | None = None) -> Span:
+        outcomes = []
+        for belief, fit in self._beliefs:
+            size_bytes, error_bytes = fit.at(share, record_share or share)
+            error_bytes *= math.sqrt(self._noise)
+            outcomes += [(size_bytes + z * error_bytes, belief * part) for z, part in _SIGMAS]
+        outcomes.sort()
+        totals = list(itertools.accumulate(belief for _, belief in outcomes))
+        places = (bisect.bisect(totals, part * totals[-1]) for part in (_TAIL, 0.5, 1 - _TAIL))
+        return Span(*(outcomes[place][0] for place in places))
+
+
+def interpolated(curve: Curve, x: float) -> float:
+    """On the straight line through the two nearest points."""
+    index = min(max(bisect.bisect(curve, (x, math.inf)), 1), len(curve) - 1)
+    (x0, y0), (x1, y1) = curve[index - 1], curve[index]
+    return y1 if x0 == x1 else y0 + (y1 - y0) * (x - x0) / (x1 - x0)
+
+
+def _laws(points: Sequence[Point], distinct: Sequence[Curve] | None) -> Iterator[_Law]:
+    top_share = points[-1].byte_share
+    lines: dict[Kind, Feature] = {"bytes": lambda b, _: b, "records": lambda _, r: r}
+    for skipped_count in range(len(points) - 1):
+        # A level needs trials of clearly different sizes, or a slow line would pass for one.
+        if not skipped_count or points[skipped_count].record_share < 0.6 * points[-1].record_share:
+            yield _Law("flat", (), _COSTS["flat"], skipped_count)
+        for kind, line in lines.items():
+            yield _Law(kind, (line,), _COSTS[kind], skipped_count)
+    for line in lines.values():
+        yield from _family("square", [_times(line, line)], line)
+    powers = [_bending(power, bend, top_share) for power in _POWERS for bend in _BENDS]
+    items = [*map(_counted, distinct or ())]
+    yield from _family("rows by distinct", [_times(lines["records"], f) for f in powers], None)
+    if distinct is not None:
+        yield from _family("distinct", items, lines["bytes"])
+        yield from _family("distinct", powers, lines["bytes"], _TERM_COST * bool(items))
+
+
+def _family(
+    kind: Kind, features: Sequence[Feature], line: Feature | None, cost: float = 0
+) -> Iterator[_Law]:
+    """Its members share one belief. Each may come with a straight line."""
+    for feature in features:
+        own_cost = cost + _COSTS[kind] + math.log(len(features))
+        yield _Law(kind, (feature,), own_cost)
+        if line:
+            yield _Law(kind, (feature, line), own_cost + _TERM_COST)
+
+
+def _times(first: Feature, second: Feature) -> Feature:
+    return lambda *shares: first(*shares) * second(*shares)
+
+
+def _bending(power: float, bend: float, top_share: float) -> Feature:
+    def feature(byte_share: float, _record_share: float) -> float:
+        span = math.log(byte_share / top_share)
+        return math.exp(power * (-math.expm1(-bend * span) / bend if bend and span > 0 else span))
+
+    return feature
+
+
+def _counted(curve: Curve) -> Feature:
+    logs = [(math.log(share), math.log(max(count, 1))) for share, count in curve]
+    return lambda byte_share, _: math.exp(interpolated(logs, math.log(byte_share)))
+
+
+def _fit(law: _Law, points: Sequence[Point], weights: Sequence[float]) -> _Fit | None:
+    """Weighted least squares, by Gram-Schmidt. None unless a point is spare and all terms grow."""
+    points, weights = points[law.skipped_count :], weights[law.skipped_count :]
+    count = len(law.features) + 1
+    if len(points) <= count:
+        return None
+    rest = [point.size_bytes * weight for point, weight in zip(points, weights, strict=True)]
+    columns: list[list[float]] = []
+    basis: list[list[float]] = []
+    scales = [0.0] * count
+    for index, feature in enumerate((lambda *_: 1.0, *law.features)):
+        column = [feature(*point[:2]) * w for point, w in zip(points, weights, strict=True)]
+        mix, length = [float(at == index) for at in range(count)], math.hypot(*column)
+        for earlier, earlier_mix in zip(columns, basis, strict=True):
+            overlap = _dot(column, earlier)
+            column, mix = _plus(column, earlier, -overlap), _plus(mix, earlier_mix, -overlap)
+        if (own_length := math.hypot(*column)) <= 1e-6 * length:  # it is a copy of another
+            return None
+        columns.append([value / own_length for value in column])
+        basis.append([value / own_length for value in mix])
+        part = _dot(rest, columns[-1])
+        rest, scales = _plus(rest, columns[-1], -part), _plus(scales, basis[-1], part)
+    if min(scales[1:], default=0) < 0:
+        return None
+    return _Fit(law, _dot(rest, rest), len(points) - count, scales, basis)
+
+
+def _dot(first: Sequence[float], second: Sequence[float]) -> float:
+    return sum(a * b for a, b in zip(first, second, strict=True))
+
+
+def _plus(first: Sequence[float], second: Sequence[float], factor: float) -> list[float]:
+    return [a + factor * b for a, b in zip(first, second, strict=True)]

@@ -1,0 +1,74 @@
+"""Makes the allocators treat a small sample as they would the whole input, and reads their counts.
+
+The whole input's blocks are so large that glibc maps each one apart, and returns it when it is
+freed. A sample's would stay in the heap, where they hide in holes and then linger.
+"""
+
+import contextlib
+import functools
+import importlib
+import os
+import sys
+from typing import Any
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # mallopt(3)
+_MAPPED_FROM_BYTES = 128 << 10  # glibc's own first value, which it raises as blocks are freed
+_OBJECT_SIZES = range(16, 513, 16)  # of pymalloc's classes
+_FILL_STEP_BYTES, _MOST_FILLED_BYTES = 4096, 8 << 20
+
+
+@functools.cache
+def libc() -> Any:
+    return importlib.import_module("ctypes").CDLL(None)
+
+
+def trim() -> None:
+    with contextlib.suppress(Exception):
+        libc().malloc_trim(0)
+
+
+def map_blocks_apart() -> None:
+    with contextlib.suppress(Exception):
+        for option in (_M_MMAP_THRESHOLD, _M_TRIM_THRESHOLD):
+            libc().mallopt(option, _MAPPED_FROM_BYTES)
+
+
+def fill_object_holes() -> None:
+    """Imports leave a MiB or two free among Python's small objects: all that a sample may need."""
+    with contextlib.suppress(Exception), open("/proc/self/statm", "rb", buffering=0) as statm:
+        allocate, filled_bytes = importlib.import_module("ctypes").pythonapi.PyObject_Malloc, 0
+        word = sys.modules["ctypes"].c_size_t
+        for size in _OBJECT_SIZES:
+            before = resident_pages(statm.fileno())
+            while filled_bytes < _MOST_FILLED_BYTES and resident_pages(statm.fileno()) <= before:
+                for _ in range(_FILL_STEP_BYTES // size):
+                    allocate(word(size))
+                filled_bytes += _FILL_STEP_BYTES
+
+
+def resident_pages(statm_descriptor: int) -> int:
+    """Without those of mapped files."""
+    _, resident, shared, *_ = os.pread(statm_descriptor, 128, 0).split()
+    return int(resident) - int(shared)
+
+
+@functools.cache
+def _mallinfo() -> Any:
+    ctypes = importlib.import_module("ctypes")
+    call = ctypes.CDLL(None).mallinfo2
+    call.restype = type("Info", (ctypes.Structure,), {"_fields_": [("at", ctypes.c_size_t * 10)]})
+    return call
+
+
+def counts() -> dict[str, int]:
+    """What is handed out. Unlike resident pages, it is exact, and leaves out what was freed.
+    With it, what the process has written to files."""
+    found = {"counted": 0, "objects": sys.getallocatedblocks(), "arrow": 0}
+    with contextlib.suppress(Exception):
+        figures = _mallinfo()().at
+        found["counted"] = figures[4] + figures[7]  # hblkhd and uordblks
+    with contextlib.suppress(Exception):
+        found["arrow"] = sys.modules["pyarrow"].total_allocated_bytes()
+    with contextlib.suppress(OSError, IndexError), open("/proc/self/io") as file:
+        found["written"] = int(file.read().split("\nwrite_bytes:")[1].split()[0])
+    return found

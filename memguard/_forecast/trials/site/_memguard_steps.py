@@ -1,0 +1,216 @@
+"""Divides a trial into steps, and notes the memory at the end of each.
+
+A step is one line of the user's code, or one whole loop. Calls to the user's own functions are
+followed, unless a loop makes them. So every trial of a build has the same few steps, whatever the
+size of its sample, and each step's cost can be carried to the whole input by itself.
+"""
+
+import collections
+import contextlib
+import dis
+import importlib
+import itertools
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+notes: Any = importlib.import_module("_memguard_notes")
+heap: Any = importlib.import_module("_memguard_heap")
+
+_LIBRARY_FOLDERS = (os.path.dirname(os.__file__), __file__.rpartition("/_forecast/")[0], "<frozen")
+_RESUMABLE = 0x20 | 0x80 | 0x200  # the flags of generators and coroutines
+_COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>")  # functions, before Python 3.12
+_MOST_STEPS = 500  # then no more calls are followed
+_ENOUGH_LAPS = 9  # to tell a loop that runs often from one that hardly does
+_WEIGHED_FIRST, _WEIGHED_EVERY = 300, 47  # of a loop's lines; a prime keeps out of step with it
+
+between_steps: Callable[[], object] = int
+_build_files: set[str] = set()
+_followed: set[tuple[object, object]] = set()  # each function, and the line that called it
+_stack: list["_Frame"] = []
+_step_count = 0
+_is_on = _is_in_loop = False
+
+
+class _Frame:
+    """A running function of the user's, and the step that it is in."""
+
+    def __init__(self, frame: Any) -> None:
+        self.frame, self.loops = frame, _loop_lines(frame.f_code)
+        self.first = self.last = frame.f_lineno or 1  # the step's lines
+        self.laps: int | None = None  # how often a loop came to its first line
+        self.grown_pages: collections.Counter[int] = collections.Counter()  # by line
+        self._events = self._weighed_line = self._pages = 0
+        self._statm = -1
+        # Only now, when no copy of the variables can keep a large one alive.
+        self._arguments = {k: v for k, v in frame.f_locals.items() if type(v) is int}
+
+    def on_event(self, frame: Any, event: str, _value: object) -> Any:
+        number = frame.f_lineno
+        if event == "return":
+            self.end_step()
+            _stack.pop()
+        elif event == "line" and number and not self.first <= number <= self.last:
+            self.end_step()
+            between_steps()
+            self._begin_step(number)
+        elif _is_in_loop and event == "line":
+            self.laps = (self.laps or 0) + (number == self.first)
+            self._events += 1
+            if (
+                self._weighed_line
+                or self._events < _WEIGHED_FIRST
+                or not self._events % _WEIGHED_EVERY
+            ):
+                self._weigh(number)
+        elif event == "line" and number in self.loops:  # the function starts on the loop's line
+            self._begin_step(number)
+        return self.on_event if _is_on else None
+
+    def on_comprehension(self, frame: Any, event: str, _value: object) -> Any:
+        self.laps = (self.laps or 0) + (event == "line" and frame.f_lineno == self.first)
+        frame.f_trace_lines = self.laps < _ENOUGH_LAPS
+        return self.on_comprehension
+
+    def end_step(self) -> None:
+        global _step_count, _is_in_loop
+        if self._statm >= 0:
+            with contextlib.suppress(OSError):
+                os.close(self._statm)
+        fields = {"file": self.frame.f_code.co_filename, "number": self.first, "laps": self.laps}
+        if self.grown_pages:
+            fields["grown_on"] = self.grown_pages.most_common(1)[0][0]
+        if self.laps is not None and self.laps < _ENOUGH_LAPS:
+            fields["sizes"] = self._named_sizes()
+        self._statm, self._weighed_line, self._events, self.laps = -1, 0, 0, None
+        self.grown_pages.clear()
+        _step_count, _is_in_loop = _step_count + 1, False
+        notes.note_step(fields)
+
+    def _begin_step(self, number: int) -> None:
+        global _is_in_loop
+        self.first, self.last = self.loops.get(number, (number, number))
+        if number in self.loops:
+            self.laps, _is_in_loop = 1, True
+        if self.last > self.first:
+            with contextlib.suppress(OSError):
+                self._statm = os.open("/proc/self/statm", os.O_RDONLY)
+
+    def _weigh(self, number: int) -> None:
+        """Finds the line of a loop that takes the memory, from a few of its laps."""
+        try:
+            pages = heap.resident_pages(self._statm) if self._statm >= 0 else 0
+        except (OSError, ValueError):  # the build has closed the descriptor
+            self._statm, pages = -1, self._pages
+        is_early = self._events <= _WEIGHED_FIRST
+        if self._weighed_line and pages != self._pages:
+            weight = 1 if is_early else _WEIGHED_EVERY
+            self.grown_pages[self._weighed_line] += (pages - self._pages) * weight
+        self._weighed_line = number if is_early or not self._weighed_line else 0
+        self._pages = pages
+
+    def _named_sizes(self) -> list[int]:
+        """The numbers in the first lines of the step, one of which may be its batch's size."""
+        code = self.frame.f_code
+        values: list[Any] = []
+        lines = _line_by_offset(code)
+        for step in dis.get_instructions(code):
+            if not self.first <= lines.get(step.offset, 0) <= self.last:
+                continue
+            if step.opname == "FOR_ITER" or (values and step.opname.startswith("POP_JUMP")):
+                break
+            if step.opname in ("LOAD_CONST", "LOAD_SMALL_INT"):
+                values.append(step.argval)
+            elif step.opname == "LOAD_ATTR" and values:  # as in `args.batch_size`
+                with contextlib.suppress(AttributeError, TypeError):
+                    values.append(object.__getattribute__(values[-1], "__dict__").get(step.argval))
+            elif step.opname.startswith("LOAD_") and isinstance(step.argval, (str, tuple)):
+                for name in [step.argval] if isinstance(step.argval, str) else step.argval:
+                    values.append(self._arguments.get(name, self.frame.f_globals.get(name)))
+        return [value for value in values if type(value) is int and 1 < value < 1 << 40]
+
+
+def start() -> None:
+    global _is_on
+    _is_on, notes.around_imports = True, unwatched
+    os.register_at_fork(after_in_child=_stop_in_worker)
+    sys.settrace(_on_call)
+
+
+def before_call(build: Any) -> None:
+    """The build is the user's code wherever it is installed, and what calls it is not."""
+    file = getattr(getattr(build, "__code__", None), "co_filename", "")
+    if not file.startswith(_LIBRARY_FOLDERS[1]) or file.endswith("recipe_builds.py"):
+        _build_files.add(file)
+    while _stack:
+        _stack.pop().frame.f_trace = None
+    between_steps()
+
+
+@contextlib.contextmanager
+def unwatched() -> Iterator[None]:
+    """For an import, which has no steps and would only be slowed."""
+    was_watched = sys.gettrace() is _on_call
+    if was_watched:
+        sys.settrace(None)
+    try:
+        yield
+    finally:
+        if was_watched and _is_on and sys.gettrace() is None:
+            sys.settrace(_on_call)
+
+
+def _stop_in_worker() -> None:
+    global _is_on
+    if not notes.is_forking_a_trial:
+        _is_on = False
+        if sys.gettrace() is _on_call:
+            sys.settrace(None)
+
+
+def _on_call(frame: Any, _event: str, _value: object) -> Any:
+    if _is_in_loop:
+        return None
+    code = frame.f_code
+    file = code.co_filename
+    is_library = file.startswith(_LIBRARY_FOLDERS) or "-packages/" in file
+    if is_library and file not in _build_files and frame.f_globals.get("__name__") != "__main__":
+        return None
+    caller = _stack[-1] if _stack else None
+    is_direct = caller is None or frame.f_back is caller.frame
+    if caller and code.co_name in _COMPREHENSIONS:
+        return caller.on_comprehension if is_direct else None
+    call = (code, caller and (caller.frame.f_code, caller.first))
+    if code.co_flags & _RESUMABLE or call in _followed or _step_count > _MOST_STEPS:
+        return None
+    _followed.add(call)
+    # Before the sample is read, a library calls a `main`. Afterwards it calls back for each batch.
+    if not is_direct and code.co_name != "<module>" and notes.has_contact():
+        return None
+    if caller:
+        caller.end_step()
+    _stack.append(_Frame(frame))
+    return _stack[-1].on_event
+
+
+def _line_by_offset(code: Any) -> dict[int, int]:
+    spans = ((range(start, end, 2), line) for start, end, line in code.co_lines() if line)
+    return {offset: line for offsets, line in spans for offset in offsets}
+
+
+def _loop_lines(code: Any) -> dict[int, tuple[int, int]]:
+    """For each line in a loop, the first and the last line of the outermost."""
+    steps: Any = dis.get_instructions(code)
+    if sys.version_info >= (3, 12):  # handlers stand at the end there, and jump back too
+        steps = itertools.takewhile(lambda step: step.opname != "PUSH_EXC_INFO", steps)
+    lines = _line_by_offset(code)
+    loops: dict[int, tuple[int, int]] = {}
+    for step in steps:
+        if "JUMP" in step.opname and step.argval < step.offset:
+            inside = [lines[at] for at in range(step.argval, step.offset + 2, 2) if at in lines]
+            inside += [number for line in inside for number in loops.get(line, ())]
+            if inside:
+                span = min(inside), max(inside)
+                loops.update(dict.fromkeys(range(span[0], span[1] + 1), span))
+    return loops

@@ -1,0 +1,92 @@
+"""What a forecast advises is followed, and must then fit, as seen from outside."""
+
+import json
+import random
+import shlex
+import sys
+
+import pytest
+from support import MIB, run_cli, run_command
+
+
+def estimate(folder, code, budget_mib, *options, words=()):
+    (folder / "prep.py").write_text(code)
+    command = ["--", sys.executable, "prep.py", *words]
+    options = ["--json", "--budget", f"{budget_mib}MB", "--time-limit", 180, *options, *command]
+    outcome = run_cli("estimate", "in.txt", *options, cwd=folder)
+    assert outcome.stdout, outcome.stderr
+    return json.loads(outcome.stdout)
+
+
+def peak_mib(folder, *words):
+    outcome = run_command([sys.executable, "prep.py", *words], cwd=folder, measure=True)
+    assert outcome.status == 0, outcome.stderr
+    return outcome.peak_bytes / MIB
+
+
+def test_the_share_of_a_one_hot_table_fits(tmp_path):
+    randomly = random.Random(0)
+    labels = [f"label{int(16_000 ** randomly.random())}\n" for _ in range(40_000)]
+    (tmp_path / "in.txt").write_text("".join(labels))
+    code = """
+labels = open("in.txt").readlines()
+columns = dict.fromkeys(labels)
+table = b"x" * (len(labels) * len(columns))
+"""
+    found = estimate(tmp_path, code, 150)
+    assert found["low"] <= peak_mib(tmp_path) * MIB <= found["high"]
+    assert (found["growth"], found["lines"][0]["number"]) == ("faster", 4)
+    (tmp_path / "in.txt").write_text("".join(labels[: int(found["fitting_share"] * len(labels))]))
+    assert 75 < peak_mib(tmp_path) <= 150
+
+
+def test_every_shard_of_a_sorted_file_fits(tmp_path):
+    randomly = random.Random(0)
+    lengths = sorted(int(randomly.lognormvariate(3, 1)) for _ in range(100_000))
+    (tmp_path / "in.txt").write_text("".join("x" * length + "\n" for length in lengths))
+    found = estimate(tmp_path, "rows = [b'x' * (2000 + len(n)) for n in open('in.txt')]", 100)
+    assert found["next_command"].startswith("memguard map")
+    assert run_cli(*shlex.split(found["next_command"], comments=True)[1:]).status == 0
+    run_command(["split", "-n", f"l/{found['shards']}", "in.txt", "part-"], cwd=tmp_path)
+    (tmp_path / "part-aa").replace(tmp_path / "in.txt")  # the one with the most records
+    assert 50 < peak_mib(tmp_path) <= 100
+
+
+BATCHES = """
+import sys
+lines, size = open("in.txt").readlines(), int(sys.argv[1])
+for start in range(0, len(lines), size):
+    print(len(b"x" * (len(lines[start : start + size]) * 400_000)))
+"""
+MASKS = """
+import sys
+size = int(sys.argv[1])
+masks = [b"x" * (size * size // 16) for _ in open("in.txt")]
+"""
+
+
+@pytest.mark.parametrize(
+    ("code", "line_count", "name", "value", "largest"),
+    [(BATCHES, 1024, "batch", 512, 245), (MASKS, 1024, "max_len", 4096, 1230)],
+    ids=["batches", "masks"],
+)
+def test_a_setting_fits_and_is_not_far_too_low(tmp_path, code, line_count, name, value, largest):
+    (tmp_path / "in.txt").write_text("some words\n" * line_count)
+    found = estimate(tmp_path, code, 100, "--setting", f"{name}={value}", words=[f"{{{name}}}"])
+    (advice,) = found["settings"]
+    assert advice["largest_fitting"] >= largest / 2, advice
+    assert peak_mib(tmp_path, advice["largest_fitting"]) <= 100 < peak_mib(tmp_path, largest + 30)
+    assert ("truncation" in advice["message"]) == (name == "max_len")
+
+
+@pytest.mark.parametrize("end", ["len(words)", "len(words) - 8191"], ids=["padded", "dropped"])
+def test_packs_that_no_sample_fills_never_fit(tmp_path, end):
+    (tmp_path / "in.txt").write_text("some more words here\n" * 40_000)
+    code = f"""
+words = open("in.txt").read().split()
+masks = [b"x" * (8192 * 8192 + start * 0) for start in range(0, {end}, 8192)]
+"""
+    found = estimate(tmp_path, code, 1000, "--max-sample", "4%")
+    assert found["verdict"] != "fits"
+    assert max(trial["size"] for trial in found["trials"]) <= 0.04 * found["size"]
+    assert "--max-sample" in (found["reason"] or found["findings"][0]["message"])
