@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import os
 import re
 import shlex
@@ -220,10 +221,14 @@ def _next_command(
 
 def _call_of(reference: str, data: Any, settings: dict[str, Any]) -> str:
     place, _, name = reference.rpartition(":")
-    found = f"run_path({place!r})" if place.endswith(".py") else f"run_module({place!r})"
+    run = "run_path" if place.endswith(".py") else "run_module"
+    found = f"{run}({json.dumps(place, ensure_ascii=False)})[{json.dumps(name)}]"  # the shell has '
     sample = data if isinstance(data, int) else data[0] if len(data) == 1 else list(data)
-    words = [repr(sample), *(f"{key}={value}" for key, value in settings.items())]
-    return f"import runpy; runpy.{found}[{name!r}]({', '.join(words)})"
+    words = [
+        json.dumps(sample, ensure_ascii=False),
+        *(f"{key}={value}" for key, value in settings.items()),
+    ]
+    return f"import runpy; runpy.{found}({', '.join(words)})"
 
 
 def _is_splittable(files: Sequence[str]) -> bool:

@@ -149,7 +149,8 @@ class Series:
         shares = [step.batch_share for step in first.steps if step.batch_share]
         per_share = first.drawn.record_count / first.drawn.record_share
         batch_count = max(round(max(shares, default=0) * per_share), 1)
-        return count - count % batch_count or count
+        has_room = self.runner.samples.most_count >= 3 * batch_count  # or the largest would shrink
+        return (count - count % batch_count or count) if has_room else count
 
     def _wanted_s(self) -> float:
         """What the largest trial may spend on its sample, on an idle machine."""

@@ -239,7 +239,7 @@ def test_steps_are_lines_and_whole_loops_in_the_users_functions(home):
     """
     (run,) = trials(script(code), [3000])
     steps = {step.number: step for step in run.steps}
-    assert [*steps] == [2, 3, 4, 6, 8, 9, 10, 0]
+    assert [*steps] == [2, 3, 4, 7, 8, 9, 10, 0]  # the loop goes by the line that kept the most
     assert steps[3].held_bytes == pytest.approx(37 * MIB, rel=0.05)
     assert steps[3].laps > 2 < steps[10].laps
     loop = next(step for step in run.steps if step.batch_share)

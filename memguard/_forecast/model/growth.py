@@ -20,6 +20,7 @@ _FEWEST_TRIALS = 4
 # between the largest sample and the input. Buffers, tables and allocators grow in steps.
 _SPREAD, _SPREAD_A_DECADE = 0.05, 0.04
 _LEAST_SPREAD_BYTES = 2 * MIB
+_OWN_BYTES = 5 * MIB  # what a trial's hooks and their modules may have added
 _CLEAR_BYTES = 4 * MIB  # a smaller growth is mostly noise
 # What Arrow, polars and DuckDB keep after it is freed, as fitted on the tuning builds: it grew
 # with the fourth root of the input, and was up to three times what that foretold.
@@ -63,7 +64,7 @@ class Growth:
             top.base_bytes + max(each * factor, least_bytes)
             for each, factor in zip((low, middle, high), factors, strict=True)
         )
-        return Span(low - _LEAST_SPREAD_BYTES, middle, high + _LEAST_SPREAD_BYTES)
+        return Span(low - _OWN_BYTES, middle, high + _LEAST_SPREAD_BYTES)
 
     @property
     def shape(self) -> str:
