@@ -18,7 +18,7 @@ from memguard._resize.plan import Progress
 
 # Only these are measured, since the `len` of any other type may run the user's code.
 _COLLECTIONS = (list, dict, set, bytearray, collections.deque)
-_ITERATORS = (type(iter(range(0))), type(iter([])), type(iter(())))
+_ITERATORS: tuple[type, ...] = (type(iter(range(0))), type(iter([])), type(iter(())))
 _MOST_MEMBERS = 50  # of a dict or an object that is looked into
 
 Lengths = dict[tuple[str, int], int]  # by a collection's name and id
