@@ -104,7 +104,8 @@ def word_counts(layout):
         ("stream_floats", "flat", "few long lines"),
         ("count_words", "linear", "few long lines"),
         ("long_lines_only", "linear", "few long lines"),
-        ("stream_floats", "flat", "long lines together"),
+        # Its heaviest batch grows with the sample, until that holds a whole batch of long lines.
+        ("stream_floats", "linear", "long lines together"),
         ("stream", "flat", "long lines together"),
     ],
 )
