@@ -7,7 +7,7 @@ import tempfile
 from memguard._forecast.inputs import samples_of
 
 
-def open_samples(tmp_path, data, max_sample=None, seed=0):
+def open_samples(tmp_path, data, max_sample="4%", seed=0):
     scratch = tempfile.mkdtemp(dir=tmp_path, prefix=".scratch")
     options = {"scan": True, "encoding": None, "format": None, "progress": False}
     return samples_of(data, scratch, max_sample=max_sample, seed=seed, **options)
@@ -18,7 +18,7 @@ def make(tmp_path, samples, count=None, **options):
     return samples.make(samples.most_count if count is None else count, folder, **options)
 
 
-def largest_sample(tmp_path, data, max_sample=None):
+def largest_sample(tmp_path, data, max_sample="4%"):
     return make(tmp_path, open_samples(tmp_path, data, max_sample))
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from memguard._corpus.pool import USUAL
 from memguard._forecast.builds import FunctionBuild
 from memguard._forecast.clock import Clock
+from memguard._forecast.model.laws import FITTED_SPAN
 from memguard._forecast.trials.measure import Run
 from memguard._forecast.trials.runner import Runner
 from memguard._sizes import GIB, MIB
@@ -136,9 +137,9 @@ class Series:
             spent_s = self.clock.elapsed_s - self.runs[0].saved_seconds
             wanted_s = self.seconds_for(count) + reserved_s
             is_worth_it = spent_s + wanted_s < max(_FILL_SHARE_OF_TIME * self.clock.limit_s, 10)
-            if len(self.finished) >= _FEWEST_TRIALS and not (
-                is_worth_it and self.has_time_for(wanted_s)
-            ):
+            late_count = sum(FITTED_SPAN * run.drawn.record_count > top for run in self.finished)
+            is_wanted = (is_worth_it or late_count < 3) and self.has_time_for(wanted_s)
+            if len(self.finished) >= _FEWEST_TRIALS and not is_wanted:
                 return
             if not self._run(count).has_finished and not self.runs[-1].is_stopped:
                 self.runs.pop()  # too few rows for this build, or no time

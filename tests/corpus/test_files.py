@@ -15,13 +15,17 @@ import pandas as pd
 import pytest
 import soundfile
 from PIL import Image
-from sampling import is_spread, largest_sample, make, names_under, open_samples
+from sampling import is_spread, make, names_under, open_samples
 
 import memguard
 from memguard._corpus.pool import Form
 from memguard._corpus.readers import media
 
 CLASSES = {"cat": 150, "dog": 148, "okapi": 2}
+
+
+def largest_sample(tmp_path, data, max_sample="16%"):
+    return make(tmp_path, open_samples(tmp_path, data, max_sample))
 
 
 def write_image(path, side=None):
@@ -258,9 +262,9 @@ def test_links_and_names_that_lead_outside_are_left_out(tmp_path):
         link = zipfile.ZipInfo("link")
         link.external_attr = 0o120777 << 16
         zipped.writestr(link, str(tmp_path))
-    with tarfile.open(largest_sample(tmp_path, tmp_path / "a.tar")) as sample:
+    with tarfile.open(largest_sample(tmp_path, tmp_path / "a.tar", None)) as sample:
         assert sample.getnames() == good
-    with zipfile.ZipFile(largest_sample(tmp_path, tmp_path / "a.zip")) as sample:
+    with zipfile.ZipFile(largest_sample(tmp_path, tmp_path / "a.zip", None)) as sample:
         assert sample.namelist() == good
     assert [each.code for each in memguard.scan(tmp_path / "a.zip").findings] == ["unsafe_members"]
     assert not list(tmp_path.rglob("*.txt"))

@@ -238,7 +238,7 @@ def test_different_tables_are_sampled_one_at_a_time(tmp_path):
         tmp_path / "in" / "users.csv", index=False
     )
     pq.write_table(TABLE.slice(0, 50), tmp_path / "in" / "lookup.parquet")
-    samples = open_samples(tmp_path, tmp_path / "in")
+    samples = open_samples(tmp_path, tmp_path / "in", None)
 
     def shares(sample):
         assert pq.read_table(sample / "lookup.parquet").num_rows == 50

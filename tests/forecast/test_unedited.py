@@ -25,10 +25,11 @@ def test_an_example_is_forecast_within_a_quarter_and_in_range(tmp_path, name):
     options = {"cwd": tmp_path, "env": {"HF_DATASETS_CACHE": "cache"}, "timeout_s": 400}
     assert not run_command([sys.executable, SCRIPTS / "make_data.py", data], **options).status
     command, before = [sys.executable, SCRIPTS / f"{name}.py"], sorted(tmp_path.rglob("*"))
-    outcome = run_cli("estimate", *inputs, "--json", "--time-limit", 120, "--", *command, **options)
+    limits = ["--budget", "100MB", "--time-limit", 90]
+    outcome = run_cli("-v", "estimate", *inputs, "--json", *limits, "--", *command, **options)
     assert outcome.stdout, outcome.stderr
     assert sorted(tmp_path.rglob("*")) == before
     found, real = json.loads(outcome.stdout), run_command(command, measure=True, **options)
     assert real.status == 0, real.stderr
-    assert found["peak"] == pytest.approx(real.peak_bytes, rel=0.25), found["reason"]
+    assert found["peak"] == pytest.approx(real.peak_bytes, rel=0.25), outcome.stderr
     assert found["low"] <= real.peak_bytes <= found["high"]

@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from memguard._forecast.model.evidence import Evidence, Probe, Sample, Step
-from memguard._forecast.model.laws import FASTER, Kind, Span, interpolated
+from memguard._forecast.model.laws import FASTER, FITTED_SPAN, Kind, Span, interpolated
 from memguard._forecast.model.steps import StepForecast, step_forecasts, summed
 from memguard._sizes import MIB
 
 Doubt = Literal["unfilled", "distinct", "repeated", "mirrored", "faster", "backtest", "faint"]
 
-_FITTED_SPAN = 9  # trials under a ninth of the largest show start-up more than growth
 _FEWEST_TRIALS = 4
 # What samples of any size leave open, as shares of the growth: in all, and for each power of ten
 # between the largest sample and the input. Buffers, tables and allocators grow in steps.
@@ -189,7 +188,7 @@ def forecast_growth(evidence: Evidence) -> Growth:
 
 def _late(evidence: Evidence) -> Evidence:
     trials = evidence.trials
-    count = sum(each.record_share * _FITTED_SPAN > trials[-1].record_share for each in trials)
+    count = sum(each.record_share * FITTED_SPAN > trials[-1].record_share for each in trials)
     trials = trials[-max(count, _FEWEST_TRIALS) :]
     # Those that filled no batch are left out too, if enough others did.
     batch_share = max((step.batch_share or 0 for step in trials[-1].steps), default=0)

@@ -21,6 +21,7 @@ Kind = Literal["flat", "records", "bytes", "distinct", "rows by distinct", "squa
 FASTER: tuple[Kind, ...] = ("rows by distinct", "square")
 RESIDENT_NOISE_BYTES = 150 * KIB  # of one sample's trials; the kernel counts pages in batches
 EXACT_NOISE_BYTES = KIB  # of malloc's own count, which has the interpreter's needs in it
+FITTED_SPAN = 9  # trials under a ninth of the largest show start-up more than growth
 
 # Costs are on the scale of chi-squared: 2 more make a law e times less likely.
 _COSTS: dict[Kind, float] = {
@@ -101,6 +102,11 @@ class Course:
         needed = min(score(fit, onset_cost) for fit in slower) - _FASTER_NEEDS
         faster = [f for f in fits if f.law.kind in FASTER and f.misfit / self._noise < needed]
         scores = [(score(f, onset_cost if faster else _SKIP_COST), f) for f in slower + faster]
+        if sum(FITTED_SPAN * each.record_share > points[-1].record_share for each in points) < 3:
+            # One or two large trials can suggest a faster law, and cannot show it.
+            scores = [(score(fit, _SKIP_COST), fit) for fit in slower]
+            doubted = min(scores, key=lambda pair: pair[0])[0] + _TERM_COST
+            scores += [(doubted, fit) for fit in sorted(faster, key=lambda f: f.misfit)[:1]]
         best = min(each for each, _ in scores)
         beliefs = [(math.exp((best - each) / 2), fit) for each, fit in scores]
         self._beliefs = [pair for pair in beliefs if pair[0] > _TAIL / 20]
