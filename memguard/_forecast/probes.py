@@ -48,6 +48,7 @@ def probed(series: Series) -> Evidence:
     start_s = max(run.saved_seconds for run in finished)
     is_aside = start_s < _DEAR_START_SHARE * series.clock.limit_s
     probe("as_is", "with the allocators as they are", count, is_as_is=True, is_aside=is_aside)
+    evidence = evidence._replace(is_lingering_unseen=not is_aside or "as_is" not in probes)
     repeats = min(max(_REPEATS, round(1 / top.drawn.record_share)), count // _LEAST_GROUPS)
     if samples.can_repeat and repeats > 1:
         form, some = Form(repeats=repeats), count // repeats

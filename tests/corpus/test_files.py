@@ -24,7 +24,7 @@ from memguard._corpus.readers import media
 CLASSES = {"cat": 150, "dog": 148, "okapi": 2}
 
 
-def largest_sample(tmp_path, data, max_sample="16%"):
+def largest_sample(tmp_path, data, max_sample="13%"):
     return make(tmp_path, open_samples(tmp_path, data, max_sample))
 
 

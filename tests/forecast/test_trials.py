@@ -236,12 +236,16 @@ def test_steps_are_lines_and_whole_loops_in_the_users_functions(home):
         try: del rows, missing
         except NameError: pass
         while len(sizes) < 30: sizes.append(0)
+        for size in sizes:
+            break
+        for size in []: pass
     """
     (run,) = trials(script(code), [3000])
     steps = {step.number: step for step in run.steps}
-    assert [*steps] == [2, 3, 4, 7, 8, 9, 10, 0]  # the loop goes by the line that kept the most
+    assert [*steps][:7] == [2, 3, 4, 7, 8, 9, 10]  # the loop goes by the line that kept the most
     assert steps[3].held_bytes == pytest.approx(37 * MIB, rel=0.05)
     assert steps[3].laps > 2 < steps[10].laps
+    assert [step.laps for step in run.steps[-3:-1]] == [1, 0]
     loop = next(step for step in run.steps if step.batch_share)
     assert (loop.laps, loop.batch_share) == (1, pytest.approx(0.05, rel=0.01))
     assert loop.peak_bytes == pytest.approx(74 * MIB, rel=0.05)

@@ -44,3 +44,4 @@ class Evidence(NamedTuple):
     longer_record: float = 1  # the input's longest record over the samples'
     is_scanned: bool = True
     has_huge_pages: bool = False  # whether the real run may get them
+    is_lingering_unseen: bool = False  # no trial ran with every allocator as it is

@@ -149,9 +149,12 @@ class Growth:
 
     def _with_allocators(self, step: StepForecast, share: float) -> Span:
         """Trials return freed memory at once, and have no huge pages. Real runs differ in both."""
+        span = step.peak(share)
+        if self.evidence.is_lingering_unseen:  # so all that the step frees may be there twice
+            span = span._replace(high=span.high + max(span.middle - step.held(share).middle, 0))
         if not (probe := self.evidence.probes.get("as_is")):
-            return step.peak(share)
-        span, times = step.peak(share), max(share / probe.byte_share, 1)
+            return span
+        times = max(share / probe.byte_share, 1)
         lingering_bytes = step.lingering_bytes * times**_LINGERING_POWER
         # More than any allocator keeps for reuse is a heap full of holes, which go on piling up.
         holes_bytes = (step.lingering_bytes - _MOST_REUSED_BYTES) * times

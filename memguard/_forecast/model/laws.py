@@ -89,6 +89,8 @@ class Course:
         grown = (point.size_bytes - least_bytes for point in points)
         weights = [1 / math.hypot(noise_bytes, noise_share * each) for each in grown]
         fits = [fit for law in _laws(points, distinct) if (fit := _fit(law, points, weights))]
+        secants = [f for f in fits if not f.spare_count and f.law.kind in ("bytes", "records")]
+        fits = [fit for fit in fits if fit.spare_count]
         # Where even the best law misses by more than the usual noise, so may all.
         judged = [fit for fit in fits if fit.spare_count >= max(len(points) - 3, 1)]
         self._noise = max(min(fit.misfit / fit.spare_count for fit in judged), 1)
@@ -102,11 +104,15 @@ class Course:
         needed = min(score(fit, onset_cost) for fit in slower) - _FASTER_NEEDS
         faster = [f for f in fits if f.law.kind in FASTER and f.misfit / self._noise < needed]
         scores = [(score(f, onset_cost if faster else _SKIP_COST), f) for f in slower + faster]
-        if sum(FITTED_SPAN * each.record_share > points[-1].record_share for each in points) < 3:
-            # One or two large trials can suggest a faster law, and cannot show it.
+        late_count = sum(FITTED_SPAN * p.record_share > points[-1].record_share for p in points)
+        if late_count < (3 if is_exact else 4):  # so few can suggest a faster law, but not show it
             scores = [(score(fit, _SKIP_COST), fit) for fit in slower]
-            doubted = min(scores, key=lambda pair: pair[0])[0] + _TERM_COST
-            scores += [(doubted, fit) for fit in sorted(faster, key=lambda f: f.misfit)[:1]]
+            least = min(each for each, _ in scores)
+            # If they bend, the rate between the largest two is the best guide that there is.
+            if min(fit.misfit for fit in slower if not fit.law.skipped_count) > _FASTER_NEEDS:
+                least -= _TERM_COST
+                scores += [(least + fit.law.cost, fit) for fit in secants]
+            scores += [(least + _TERM_COST, f) for f in sorted(faster, key=lambda f: f.misfit)[:1]]
         best = min(each for each, _ in scores)
         beliefs = [(math.exp((best - each) / 2), fit) for each, fit in scores]
         self._beliefs = [pair for pair in beliefs if pair[0] > _TAIL / 20]
@@ -182,10 +188,10 @@ def _counted(curve: Curve) -> Feature:
 
 
 def _fit(law: _Law, points: Sequence[Point], weights: Sequence[float]) -> _Fit | None:
-    """Weighted least squares, by Gram-Schmidt. None unless a point is spare and all terms grow."""
+    """Weighted least squares, by Gram-Schmidt. None if points are too few or a term shrinks."""
     points, weights = points[law.skipped_count :], weights[law.skipped_count :]
     count = len(law.features) + 1
-    if len(points) <= count:
+    if len(points) < count:
         return None
     rest = [point.size_bytes * weight for point, weight in zip(points, weights, strict=True)]
     columns: list[list[float]] = []

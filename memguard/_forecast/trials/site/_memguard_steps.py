@@ -78,6 +78,8 @@ class _Frame:
         if self._statm >= 0:
             with contextlib.suppress(OSError):
                 os.close(self._statm)
+        if self.laps == 1 and self._events:  # it left from its first lap
+            self.laps = 2
         fields = {"file": self.frame.f_code.co_filename, "number": self.first, "laps": self.laps}
         if self.grown_pages:
             fields["grown_on"] = self.grown_pages.most_common(1)[0][0]
