@@ -94,7 +94,7 @@ def word_counts(layout):
     if layout == "few long lines":
         return [int(10 ** randomly.uniform(1.5, 3.6)) for _ in range(4000)]
     counts = [randomly.randrange(8, 40) for _ in range(100_000)]
-    counts[5000:5700] = [150] * 700
+    counts[4800:5500] = [150] * 700  # a batch falls wholly on these, as a forecast must assume
     return counts
 
 
@@ -104,8 +104,7 @@ def word_counts(layout):
         ("stream_floats", "flat", "few long lines"),
         ("count_words", "linear", "few long lines"),
         ("long_lines_only", "linear", "few long lines"),
-        # Its heaviest batch grows with the sample, until that holds a whole batch of long lines.
-        ("stream_floats", "flat or linear", "long lines together"),
+        ("stream_floats", "flat", "long lines together"),
         ("stream", "flat", "long lines together"),
     ],
 )
@@ -116,13 +115,13 @@ def test_builds_that_keep_nothing(tmp_path, name, growth, layout):
     command = [sys.executable, "-c", f"import builds; builds.{name}('pages.txt')"]
     true_bytes = run_command(command, cwd=tmp_path, measure=True).peak_bytes
     found, _ = estimate("pages.txt", "--build", f"builds.py:{name}", cwd=tmp_path)
-    assert found["growth"] in growth.split(" or ")
+    assert found["growth"] == growth
     assert found["peak"] == pytest.approx(true_bytes, rel=0.35)
     assert found["low"] <= true_bytes <= found["high"]
 
 
 def test_the_tokenize_recipe_says_that_block_size_is_no_help(stdlib_corpus):
-    options = ["--budget", "300MB", "--time-limit", 180]  # a lower setting needs its own start-up
+    options = ["--budget", "300MB", "--max-sample", "4%", "--time-limit", 180]
     found, outcome = estimate(stdlib_corpus, "--tokenizer", TOKENIZER, *options)
     assert (found["verdict"], outcome.status) == ("exceeds", 3)
     assert "will not help" in found["settings"][0]["message"]

@@ -237,7 +237,7 @@ def test_steps_are_lines_and_whole_loops_in_the_users_functions(home):
         except NameError: pass
         while len(sizes) < 30: sizes.append(0)
         for size in sizes:
-            break
+            if not size: break
         for size in []: pass
     """
     (run,) = trials(script(code), [3000])

@@ -41,7 +41,7 @@ with tempfile.TemporaryDirectory() as scratch:
     given = {name.split("/")[0] for name in json.loads(pairs)}
     pairs = [(os.path.abspath(name), f"{session.sample_folder}/{name}") for name in given]
     session.place_sample(pairs, pairs, [], json.loads(writable))
-    order = {"has_huge_pages": False, "trace": None}
+    order = {"is_as_is": False, "trace": None}
     session.start(command, order, may_fork=False)
     while (status := session.wait(0.01)) is None:
         pass

@@ -19,7 +19,7 @@ class Step(NamedTuple):
     peak_bytes: int  # resident, at any time in the step, with its workers
     held_bytes: int  # resident in the main process, at its end
     counted_bytes: int  # handed out by malloc, at its end
-    live_bytes: int  # the least that all allocators which can be asked have handed out
+    live_bytes: int  # the least that all allocators have handed out; if one cannot tell, resident
     laps: int | None = None  # of a loop
     batch_share: float | None = None  # of the input, for one batch, if that is known
     has_written: bool = False  # to a file

@@ -10,7 +10,7 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 
-from memguard._forecast.model.evidence import Evidence, Probe
+from memguard._forecast.model.evidence import Curve, Evidence, Probe
 from memguard._forecast.model.laws import RESIDENT_NOISE_BYTES, Course, Point, Span, interpolated
 
 _CLEAR_BYTES = 3 * RESIDENT_NOISE_BYTES
@@ -42,7 +42,8 @@ class Figure:
         self.kind = self.course.kind
         once, twice = (self.course.at(n * top.byte_share, n * top.record_share) for n in (1, 2))
         self._level_bytes = min(max(2 * once.middle - twice.middle, 0), max(self.top_bytes, 0))
-        self._batch_extra = self._for_heaviest_batch(batch_count)
+        self._heavier = _heavier_ratio(evidence.heavier_batches, batch_count)
+        self._batch_extra = self._for_heaviest_batch()
 
     @property
     def is_padded(self) -> bool:
@@ -64,6 +65,12 @@ class Figure:
         own_bytes = max(self.top_bytes, 0) * (factor - 1)
         return Span(low, middle + own_bytes, high + 2 * own_bytes)
 
+    def as_one_batch(self, share: float) -> Span:
+        """Larger samples hold heavier batches, which looks like a line but ends at the heaviest."""
+        low, middle, high = self.at(share)
+        middle = min(middle, max(self.top_bytes, 0) * self._heavier)
+        return Span(min(low, middle, self.top_bytes), middle, high)
+
     def _usual_bytes(self, probe: Probe) -> float:
         """What an unchanged sample of as many records takes."""
         if probe not in self._probed:
@@ -74,16 +81,8 @@ class Figure:
     def _saved_bytes(self, probe: Probe) -> float:
         return self._usual_bytes(probe) - self._probed.get(probe, 0)
 
-    def _for_heaviest_batch(self, batch_count: float | None) -> Span:
+    def _for_heaviest_batch(self) -> Span:
         """A level may be one batch, whose cost follows its length, or a cost that none raises."""
-        curve = self._evidence.heavier_batches
-        if not curve:
-            return Span(0, 0, 0)
-        ratios = [ratio for _, ratio in curve]
-        ratio = statistics.median(ratios)
-        if batch_count and len(curve) > 1:
-            logs = [(math.log(count), each) for count, each in curve]
-            ratio = min(max(interpolated(logs, math.log(batch_count)), min(ratios)), max(ratios))
         following_bytes = most_bytes = self._level_bytes
         if "shortened" in self._probed:
             probe = self._evidence.probes["shortened"]
@@ -94,4 +93,13 @@ class Figure:
             following_bytes = most_bytes = min(max(following_bytes, 0), self._level_bytes)
         else:
             following_bytes /= 2
-        return Span(0, following_bytes * (ratio - 1), most_bytes * (max(ratios) - 1))
+        heaviest = max((ratio for _, ratio in self._evidence.heavier_batches), default=1)
+        return Span(0, following_bytes * (self._heavier - 1), most_bytes * (heaviest - 1))
+
+
+def _heavier_ratio(curve: Curve, batch_count: float | None) -> float:
+    ratios = [ratio for _, ratio in curve] or [1]
+    if not batch_count or len(curve) < 2:
+        return statistics.median(ratios)
+    logs = [(math.log(count), ratio) for count, ratio in curve]
+    return min(max(interpolated(logs, math.log(batch_count)), min(ratios)), max(ratios))

@@ -70,7 +70,7 @@ class _Walk:
 
     def forecasts(self) -> Iterator[StepForecast]:
         samples = [*self._evidence.trials, *map(self._evidence.probes.__getitem__, self._probes)]
-        before = counted_before = apart = [0.0] * len(samples)
+        before = counted_before = live_before = apart = [0.0] * len(samples)
         parts: list[Outlook] = []
         top_bytes = max(step.peak_bytes for step in samples[self._top].steps)
         level = self._figure(before)
@@ -83,10 +83,13 @@ class _Walk:
             kept, counted_kept = _less(after, before), _less(counted, counted_before)
             is_rising = kept[self._top] >= 0
             passing = _less(peaks, after if is_rising else before)
-            counted_before = list(counted)
+            live: Row = [each.live_bytes for each in steps]
+            live_kept = _less(live, live_before)
+            counted_before, live_before = list(counted), list(live)
             if not (self._shows(kept) or self._shows(passing) or self._shows(counted_kept, True)):
                 continue
             is_unfilled = self._note_laps(steps)
+            is_streaming = self._is_streaming(steps, _less(peaks, before), live_kept)
             kept_figure, kept_outlook = self._signed(kept, is_exact=False)
             exact_figure, exact_outlook = self._signed(counted_kept, is_exact=True)
             own: tuple[Row, Outlook] | None = None
@@ -96,11 +99,14 @@ class _Walk:
                 own = kept, kept_outlook
             elif is_rising and (is_unfilled or self._has_few_laps(step)):
                 own = kept, self._kept_by_laps(kept_figure, step, is_unfilled)
+            elif is_rising and is_streaming:
+                own = kept, kept_figure.as_one_batch
             if own:
                 apart, parts = _added(apart, own[0]), [*parts, own[1]]
             held_before, level = held, self._figure(_less(after, apart))
             held, passing_figure = _sum_of([level.at, *parts]), self._figure(passing)
             extra = self._unfilled(passing_figure, step) if is_unfilled else passing_figure.at
+            extra = passing_figure.as_one_batch if is_streaming else extra
             peak = _sum_of([held if is_rising else held_before, _at_least_zero(extra)])
             if step.laps is None and 0 < kept[self._top] < passing[self._top]:
                 peak = _with_room_for_a_copy(peak, held, kept_outlook)
@@ -147,6 +153,12 @@ class _Walk:
             self._batch_count = count if count >= _LEAST_BATCH else self._batch_count
             return False
         return step.laps != steps[0].laps or _FEW_LAPS * (step.batch_share or 0) > self._top_share
+
+    def _is_streaming(self, steps: Sequence[Step], risen: Row, live_kept: Row) -> bool:
+        """Whether it is a loop over full batches that keeps next to nothing of them."""
+        laps, top = steps[self._top].laps or 0, self._top
+        is_batched = _FEW_LAPS < laps < self._evidence.record_count * self._top_share / _LEAST_BATCH
+        return is_batched and live_kept[top] - live_kept[0] < (risen[top] - risen[0]) / 10
 
     def _has_few_laps(self, step: Step) -> bool:
         """The loop that opens the sample goes through files, of which the input has as many."""

@@ -123,6 +123,7 @@ def _steps(
         held_bytes: int = end.get("used") or base_bytes
         grown = {key: end.get(key, 0) - base.get(key, 0) for key in ("counted", "objects", "arrow")}
         grown = grown if "counted" in end else dict.fromkeys(grown, 0)
+        live_bytes = grown["counted"] + grown["arrow"] + _LEAST_OBJECT_BYTES * grown["objects"]
         laps = None if end["laps"] is None else max(end["laps"] - 1, 0)  # the last finds the end
         during = [note for note in notes if start["at"] < note["at"] <= end["at"]]
         yield Step(
@@ -132,7 +133,7 @@ def _steps(
             peak_bytes=max(peak_between(start["at"], end["at"]), held_bytes) - base_bytes,
             held_bytes=held_bytes - base_bytes,
             counted_bytes=grown["counted"],
-            live_bytes=grown["counted"] + grown["arrow"] + _LEAST_OBJECT_BYTES * grown["objects"],
+            live_bytes=held_bytes - base_bytes if end.get("is_partial") else live_bytes,
             laps=laps,
             has_written=end.get("written", 0) - start.get("written", 0) > _NOTES_BYTES,
             batch_share=_batch_share(drawn, laps, end.get("sizes", ()), during),

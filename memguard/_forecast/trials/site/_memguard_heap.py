@@ -13,6 +13,7 @@ from typing import Any
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # mallopt(3)
 _MAPPED_FROM_BYTES = 128 << 10  # glibc's own first value, which it raises as blocks are freed
+_UNCOUNTED_LIBRARIES = ("polars", "duckdb")  # their allocators cannot be asked
 _OBJECT_SIZES = range(16, 513, 16)  # of pymalloc's classes
 _FILL_STEP_BYTES, _MOST_FILLED_BYTES = 4096, 8 << 20
 
@@ -71,4 +72,5 @@ def counts() -> dict[str, int]:
         found["arrow"] = sys.modules["pyarrow"].total_allocated_bytes()
     with contextlib.suppress(OSError, IndexError), open("/proc/self/io") as file:
         found["written"] = int(file.read().split("\nwrite_bytes:")[1].split()[0])
+    found["is_partial"] = any(name in sys.modules for name in _UNCOUNTED_LIBRARIES)
     return found
