@@ -110,6 +110,7 @@ class Series:
         first = self.finished[0]  # which shows if each record is dear, as it is for a model
         by_time = self._wanted_s() / max(first.data_seconds * first.quiet_share, 0.001)
         count = min(count, round(first.drawn.record_count * max(by_time, _STEP**2)))
+        count = max(count, min(most, _STEP * first.drawn.record_count))
         while self._whole_batches(count) > self.finished[-1].drawn.record_count:
             run = self._run(self._whole_batches(count))
             if run.error:

@@ -67,7 +67,7 @@ masks = [b"x" * (size * size // 16) for _ in open("in.txt")]
 
 @pytest.mark.parametrize(
     ("code", "line_count", "name", "value", "largest"),
-    [(BATCHES, 1024, "batch", 512, 245), (MASKS, 1024, "max_len", 4096, 1230)],
+    [(BATCHES, 1024, "batch", 512, 245), (MASKS, 1024, "max_len", 4096, 1260)],
     ids=["batches", "masks"],
 )
 def test_a_setting_fits_and_is_not_far_too_low(tmp_path, code, line_count, name, value, largest):

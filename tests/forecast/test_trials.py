@@ -302,6 +302,18 @@ def test_a_busy_machine_that_keeps_samples_small_never_shows_a_fit():
     assert "busy" in verdict(0.1).reason
 
 
+@pytest.mark.parametrize("total", [20, 64, 65, 290, 1024, 1160, 4100])
+def test_samples_grow_from_a_single_record_whatever_their_number(total):
+    runner = SimpleNamespace(build=CommandBuild(["build"]), cap=Budget(2000 * MIB, ""))
+    runner.samples = Counts(total, total // 4)
+    runner.samples.first_count = 1
+    runner.run = lambda count, *_, **__: Run(runner.samples.measure(count), count, 0, None, 0, 0)
+    series = Series(runner, {}, Clock(60), len)
+    series.warm_up(shares_callers_imports=False)
+    series.climb(lambda: False)
+    assert series.finished[-1].drawn.record_count == total // 4
+
+
 def test_progress_shows_the_time_left(home):
     command = script("import time\nopen('in.txt').read(), time.sleep(0.2)")
     env = {"TERM": "xterm", "FORCE_COLOR": "1"}

@@ -28,6 +28,7 @@ Row = Sequence[float]  # one figure in each trial, and then in each probe
 
 _LARGEST_BUFFER_BYTES = 48 * MIB  # NumPy writes through 16 MiB, and Parquet by pages and groups
 _FEW_LAPS = 2  # a loop with no more than these has not shown what a full batch costs
+_BENT_POWER = 0.75
 _LEAST_BATCH = 8  # records a lap; a loop with fewer takes them one by one
 
 
@@ -158,7 +159,12 @@ class _Walk:
         """Whether it is a loop over full batches that keeps next to nothing of them."""
         laps, top = steps[self._top].laps or 0, self._top
         is_batched = _FEW_LAPS < laps < self._evidence.record_count * self._top_share / _LEAST_BATCH
-        return is_batched and live_kept[top] - live_kept[0] < (risen[top] - risen[0]) / 10
+        # What piles up and is freed within the step would have grown as much as the samples did.
+        times = self._top_share / self._evidence.trials[0].record_share
+        is_bent = risen[top] < risen[0] * times**_BENT_POWER
+        return (
+            is_batched and is_bent and live_kept[top] - live_kept[0] < (risen[top] - risen[0]) / 10
+        )
 
     def _has_few_laps(self, step: Step) -> bool:
         """The loop that opens the sample goes through files, of which the input has as many."""

@@ -22,7 +22,7 @@ _LIBRARY_FOLDERS = (os.path.dirname(os.__file__), __file__.rpartition("/_forecas
 _RESUMABLE = 0x20 | 0x80 | 0x200  # the flags of generators and coroutines
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>")  # functions, before Python 3.12
 _MOST_STEPS = 500  # then no more calls are followed
-_ENOUGH_LAPS = 9  # to tell a loop that runs often from one that hardly does
+_ENOUGH_LAPS = 9  # with as many, a loop's laps tell the size of its batches
 _WEIGHED_FIRST, _WEIGHED_EVERY = 300, 47  # of a loop's lines; a prime keeps out of step with it
 
 between_steps: Callable[[], object] = int
@@ -70,7 +70,6 @@ class _Frame:
 
     def on_comprehension(self, frame: Any, event: str, _value: object) -> Any:
         self.laps = (self.laps or 0) + (event == "line" and frame.f_lineno == self.first)
-        frame.f_trace_lines = self.laps < _ENOUGH_LAPS
         return self.on_comprehension
 
     def end_step(self) -> None:
