@@ -20,16 +20,17 @@ if sys.platform == "linux":
 
     def read(path: str) -> bytes:
         """The content of a file that answers at once; empty if it cannot be read."""
-        descriptor = _libc.open(os.fsencode(path), os.O_RDONLY | os.O_CLOEXEC)
-        if descriptor < 0:
-            return b""
+        opened: list[int] = []
         try:
+            # Opened and stored in one call: a Ctrl-C between the two would leave it open.
+            opened.extend(map(_libc.open, [os.fsencode(path)], [os.O_RDONLY | os.O_CLOEXEC]))
             chunk, content = _Chunk(), b""
-            while (count := _libc.read(descriptor, chunk, _CHUNK_BYTES)) > 0:
+            while (count := _libc.read(opened[0], chunk, _CHUNK_BYTES)) > 0:
                 content += ctypes.string_at(chunk, count)
             return content
         finally:
-            _libc.close(descriptor)
+            if opened and opened[0] >= 0:
+                _libc.close(opened[0])
 
 else:
 
