@@ -159,6 +159,7 @@ class _Walk:
         """Whether it is a loop over full batches that keeps next to nothing of them."""
         laps, top = steps[self._top].laps or 0, self._top
         is_batched = _FEW_LAPS < laps < self._evidence.record_count * self._top_share / _LEAST_BATCH
+        is_batched &= laps > 2 * (steps[0].laps or laps)  # and not over workers, files or columns
         # What piles up and is freed within the step would have grown as much as the samples did.
         times = self._top_share / self._evidence.trials[0].record_share
         is_bent = risen[top] < risen[0] * times**_BENT_POWER
