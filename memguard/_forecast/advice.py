@@ -110,7 +110,7 @@ class _Search:
         finished, evidence = self._series.finished, self._growth.evidence
         top_count = finished[-1].drawn.record_count
         likes = sorted(finished, key=lambda run: abs(run.drawn.record_count / top_count - 0.5))
-        likes = [*(run for run in likes if run is not finished[-1])][:3]
+        likes = [run for run in likes if run is not finished[-1]][:3]
         runs = [self.trial(value, like) for like in (finished[-1], *likes)]
         trials = sorted((run.sample for run in runs), key=lambda sample: sample.record_share)
         growth = forecast_growth(evidence._replace(trials=trials, probes={}))
