@@ -6,10 +6,7 @@ import errno
 import importlib
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Literal
-
-if TYPE_CHECKING:
-    from memguard._profile.report import Report
+from typing import Any, Literal
 
 Reason = Literal["budget", "system"]
 
@@ -20,7 +17,8 @@ class BudgetExceeded(MemoryError):
     `budget`, `used` and `requested` are bytes; `requested` is 0 when no single request was
     refused. `reason` is "budget", or "system" when the machine or cgroup was about to run out.
     `source` says where the budget came from, and `location` names the user's line, where known.
-    `attempts` lists what `downsize` tried before it gave up. `report` says what used the memory.
+    `attempts` lists what `downsize` tried before it gave up. `report` is the `Report` of what
+    used the memory, or None.
     """
 
     __module__ = "memguard"
@@ -36,7 +34,7 @@ class BudgetExceeded(MemoryError):
         source: str = "",
         location: str | None = None,
         attempts: tuple[Any, ...] = (),
-        report: Report | None = None,
+        report: Any = None,
     ) -> None:
         super().__init__(message)
         self.budget = budget

@@ -13,7 +13,7 @@ from memguard._display.terminal import plain_text, printable, rows, safe_text
 from memguard._sizes import format_bytes
 
 if TYPE_CHECKING:
-    from memguard._forecast.result import Forecast
+    from memguard._display.results import Forecast
 
 _STYLES = {"fits": "bold green", "exceeds": "bold red"}
 _COLUMNS, _ROWS = 50, 5

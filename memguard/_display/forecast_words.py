@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from memguard._profile.frames import is_cell
+from memguard._places import is_cell
 from memguard._sizes import format_bytes, limit_words
 
 if TYPE_CHECKING:
-    from memguard._forecast.result import Forecast
+    from memguard._display.results import Forecast
 
 CODE_INDENT = "  "
 _SIDES = ("low", "high")

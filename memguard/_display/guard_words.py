@@ -5,12 +5,10 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING
 
-from memguard._profile.death import is_likely_of_memory
 from memguard._sizes import format_bytes
 
 if TYPE_CHECKING:
-    from memguard._guard.guard import Guard
-    from memguard._profile.record import Record
+    from memguard._display.results import Guard, Record
 
 
 def summary(guard: Guard) -> str:
@@ -29,7 +27,7 @@ def death(record: Record) -> str:
         f"  Line          {record.location or 'not known'}",
         f"  Command       {record.command}",
     ]
-    if is_likely_of_memory(record):
+    if record.is_likely_of_memory:
         lines.append("Memory is the likely cause: run that step with memguard.isolated.")
     else:
         lines.append("That is well within its budget, so a crash or a restart is more likely.")

@@ -11,8 +11,7 @@ from memguard._display.report_html import fragment
 from memguard._sizes import format_bytes
 
 if TYPE_CHECKING:
-    from memguard._forecast.result import Forecast
-    from memguard._guard.guard import Guard
+    from memguard._display.results import Forecast, Guard
 
 _VERDICT_COLOURS = {"fits": "#2da44e", "exceeds": BUDGET_COLOUR}
 _UNSURE_COLOUR = "#bf8700"

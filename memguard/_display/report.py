@@ -14,7 +14,7 @@ from memguard._display.terminal import plain_text, rows, safe_text, stderr
 from memguard._sizes import format_bytes
 
 if TYPE_CHECKING:
-    from memguard._profile.report import Report
+    from memguard._display.results import Report
 
 _BARS, _ASCII_BARS = " ▁▂▃▄▅▆▇█", " ..::||##"
 _CHART_COLUMNS, _CHART_ROWS = 60, 4

@@ -10,7 +10,7 @@ from memguard._display import report_words
 from memguard._sizes import format_bytes
 
 if TYPE_CHECKING:
-    from memguard._profile.report import Report
+    from memguard._display.results import Report
 
 # Each has 3:1 contrast on white and on near black. Text takes the page's own colour.
 _COLOURS = ("#2f88d8", "#d9730d", "#2a9d63", "#a371f7", "#d6559a", "#1b9aaa", "#a68a00")
@@ -48,7 +48,7 @@ def fragment(report: Report, *, has_advice: bool = True) -> str:
     for title, entries in report_words.sections(report):
         parts.append(f'<div style="font-weight:600;margin-top:.8em">{escape(title)}</div>')
         parts += [_row(entry, report.peak) for entry in entries]
-    for text in [*report.advice * has_advice, report_words.limit(report)]:
+    for text in [*(report.advice if has_advice else ()), report_words.limit(report)]:
         parts.append(f'<div style="margin-top:.8em">{_prose(text)}</div>')
     # Without these classes, a notebook sets a line with two dollar signs as mathematics.
     return (

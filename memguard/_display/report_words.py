@@ -6,11 +6,11 @@ import os
 from string import ascii_lowercase
 from typing import TYPE_CHECKING, NamedTuple
 
-from memguard._profile import words
+from memguard._places import cell_name, place_of
 from memguard._sizes import MIB, format_bytes, limit_words
 
 if TYPE_CHECKING:
-    from memguard._profile.report import Report
+    from memguard._display.results import Report
 
 _SHOWN_FROM_SHARE = 0.01
 _LONGEST_PATH = 28
@@ -41,13 +41,17 @@ def limit(report: Report) -> str:
 
 def short(location: str) -> str:
     """'prep.py:25', or 'cell In[3]:2'."""
-    file, number = words.place_of(location)
+    file, number = place_of(location)
     try:
         name = min(file, os.path.relpath(file), key=len)
     except (OSError, ValueError):  # the working folder is gone, or on another drive
         name = file
     name = name if len(name) <= _LONGEST_PATH else os.path.basename(name)
-    return f"{words.cell_name(file) or name}:{number}"
+    return f"{cell_name(file) or name}:{number}"
+
+
+def in_workers(count: int) -> str:
+    return f" in {count} worker{'s' * (count > 1)}" if count else ""
 
 
 def marks(report: Report) -> dict[str, str]:
@@ -60,7 +64,7 @@ def sections(report: Report) -> list[tuple[str, list[Entry]]]:
     lines: tuple[list[Entry], list[Entry]] = ([], [])
     for line in (line for line in report.lines if line.bytes >= least_bytes):
         location = f"{line.file}:{line.number}"
-        name = short(location) + words.in_workers(line.workers)
+        name = short(location) + in_workers(line.workers)
         lines[bool(line.workers)].append(Entry(line.bytes, name, line.text, letters[location]))
     other_workers_bytes = report.workers - sum(line.bytes for line in report.lines if line.workers)
     other_workers_bytes = min(max(other_workers_bytes, 0), report.unexplained)
@@ -68,11 +72,11 @@ def sections(report: Report) -> list[tuple[str, list[Entry]]]:
     lines[0].append(Entry(report.unexplained - other_workers_bytes, "unexplained"))
     lines[1].append(Entry(other_workers_bytes, "unexplained"))
     passing = [
-        Entry(size_bytes, short(location), words.place_of(location).text, letters[location])
+        Entry(size_bytes, short(location), place_of(location).text, letters[location])
         for location, size_bytes in _passing(report).items()
     ]
     variables = [
-        Entry(each.bytes, each.name, each.kind + words.in_workers(each.workers))
+        Entry(each.bytes, each.name, each.kind + in_workers(each.workers))
         for each in report.variables
     ]
     found = [

@@ -13,7 +13,7 @@ from memguard._forecast.model.growth import Doubt, Growth, Holder
 from memguard._forecast.result import HeldBy
 from memguard._forecast.series import Series
 from memguard._forecast.trials.measure import Run
-from memguard._profile.frames import Place, is_cell
+from memguard._places import Place, is_cell
 from memguard._sizes import format_bytes
 
 _MOST_LINES, _LEAST_LINE_SHARE = 3, 0.05

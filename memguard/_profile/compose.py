@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
+from memguard._places import Place
 from memguard._profile import origins
-from memguard._profile.frames import Place
 from memguard._profile.history import History, Moment
 from memguard._profile.holdings import Holder
 from memguard._profile.notes import Variable

@@ -4,18 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 
-from memguard._profile import compose, words
+from memguard._places import place_of
+from memguard._profile import compose
 from memguard._profile.diagnosis import Evidence, diagnosed
 from memguard._profile.record import Record
 from memguard._profile.report import Line, Reading, Report, from_dict
 from memguard._profile.source import Sources
 from memguard._sizes import MIB
-
-_MEMORY_IS_LIKELY_FROM = 0.9  # of the budget
-
-
-def is_likely_of_memory(record: Record) -> bool:
-    return record.used >= _MEMORY_IS_LIKELY_FROM * record.budget
 
 
 def last_report(record: Record) -> Report | None:
@@ -44,9 +39,9 @@ def last_report(record: Record) -> Report | None:
             lines=compose.largest([*others, line]),
             timeline=[*report.timeline, last],
         )
-    if not is_likely_of_memory(record):
+    if not record.is_likely_of_memory:
         return report
     if not line and report.location:
-        line = Line(*words.place_of(report.location), "", 0)
+        line = Line(*place_of(report.location), "", 0)
     evidence = Evidence(line, is_budget_relative=True, is_killed=True)
     return diagnosed(dataclasses.replace(report, stopped=True), evidence, Sources())

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
-from memguard._profile.frames import Place
+from memguard._places import Place
 from memguard._profile.remedies import REMEDIES, remedies_for
 from memguard._profile.report import Kind, Line, Report
 from memguard._profile.source import Sources, Statement, is_one_batch

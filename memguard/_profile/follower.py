@@ -11,9 +11,9 @@ from typing import NamedTuple, TypeVar
 
 from memguard._host.scratch import scratch_folder
 from memguard._host.usage import process_use
+from memguard._places import Place
 from memguard._profile import compose, notes, origins
 from memguard._profile.diagnosis import Evidence, diagnosed
-from memguard._profile.frames import Place
 from memguard._profile.history import History, Moment
 from memguard._profile.holdings import Holder
 from memguard._profile.notes import Variable

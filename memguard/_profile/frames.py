@@ -2,38 +2,18 @@
 
 from __future__ import annotations
 
-import linecache
-import re
 import sys
 import threading
 import traceback
 from types import FrameType, TracebackType
-from typing import NamedTuple
 
 from memguard._errors import error_chain
+from memguard._places import Place as Place
 from memguard._profile.origins import is_installed as is_installed
 from memguard._profile.origins import is_ours as is_ours
 from memguard._profile.origins import is_standard as is_standard
 from memguard._profile.origins import is_users as is_users
 from memguard._profile.survey import stack as stack
-
-_CELL_FILE = re.compile(r"ipykernel_\d+.\d+\.py$|ipython-input-")
-
-
-class Place(NamedTuple):
-    file: str
-    number: int
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.number}"
-
-    @property
-    def text(self) -> str:
-        return linecache.getline(self.file, self.number).strip()
-
-
-def is_cell(file: str) -> bool:
-    return bool(_CELL_FILE.search(file))
 
 
 def module_of(frame: FrameType) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
-from memguard._profile.frames import Place
+from memguard._places import Place
 from memguard._profile.holdings import Holder, Holdings
 from memguard._profile.notes import Note, Variable
 from memguard._profile.timeline import Timeline

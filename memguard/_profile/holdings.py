@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from memguard._profile.frames import Place
+from memguard._places import Place
 from memguard._sizes import MIB
 
 _MATCHED_FROM_BYTES = 4 * MIB

@@ -17,7 +17,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from memguard._profile.frames import Place
+from memguard._places import Place
 
 
 class Variable(NamedTuple):

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from memguard._profile.frames import Place
+from memguard._places import Place
 
 if sys.platform != "win32":
     import fcntl
@@ -29,6 +29,7 @@ PLACE_OFFSET, PLACE_WIDTH = USED_OFFSET + _USED_WIDTH + len(_PLACE_HEAD), 1024  
 _LONGEST_TEXT = 300
 _MOST_KEPT = 20
 _UNWRITTEN_FOR_S = 60
+_MEMORY_IS_LIKELY_FROM = 0.9  # of the budget
 
 
 class Record(NamedTuple):
@@ -42,6 +43,10 @@ class Record(NamedTuple):
     path: str
     report: dict[str, Any] | None = None  # as it was a moment before
     grown_at: Place | None = None  # the line that took the use to `used`
+
+    @property
+    def is_likely_of_memory(self) -> bool:
+        return self.used >= _MEMORY_IS_LIKELY_FROM * self.budget
 
 
 SUMMARY_FIELDS = Record._fields[:8]

@@ -6,7 +6,7 @@ import re
 import sys
 from typing import NamedTuple
 
-from memguard._profile.frames import is_cell
+from memguard._places import is_cell
 from memguard._profile.report import Line
 from memguard._profile.source import Statement
 

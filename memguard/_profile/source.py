@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from memguard._profile.frames import Place
+from memguard._places import Place
 
 _LONGEST_SOURCE = 300_000  # parsing takes about a hundred times as much memory
 _ADDING_METHODS = ("append", "appendleft", "extend", "add", "update", "setdefault", "insert")

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-import sys
 
-from memguard._profile.frames import Place, is_cell
+from memguard._display.report_words import in_workers
+from memguard._places import Place, cell_name, place_of
 from memguard._profile.notes import Variable
 from memguard._profile.report import Report
 from memguard._sizes import MIB, format_bytes
@@ -20,23 +20,6 @@ def describe(place: Place) -> str:
     text = place.text if len(place.text) <= 100 else place.text[:97] + "..."
     label = f"{cell_name(place.file) or place.file}, line {place.number}"
     return _CONTROL_CHARACTERS.sub(" ", f"{label}: {text}" if text else label)
-
-
-def cell_name(file: str) -> str | None:
-    get_ipython = getattr(sys.modules.get("IPython"), "get_ipython", None)
-    cells = getattr(getattr(get_ipython and get_ipython(), "compile", None), "_filename_map", {})
-    if file in cells:
-        return f"cell In[{cells[file]}]"
-    return "cell" if is_cell(file) else None  # IPython 7 keeps no numbers
-
-
-def place_of(location: str) -> Place:
-    file, _, number = location.rpartition(":")
-    return Place(file, int(number))
-
-
-def in_workers(count: int) -> str:
-    return f" in {count} worker{'s' * (count > 1)}" if count else ""
 
 
 def named(variables: list[Variable]) -> str:

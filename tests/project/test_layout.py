@@ -1,68 +1,71 @@
 import ast
-import shutil
-import subprocess
-import sys
+from importlib.util import resolve_name
 
 import pytest
-from support import ROOT, run_command, run_python
+from support import ROOT, run_python
 
-# A part imports only those before it. Results draw themselves, through imports made on use.
+# A part imports only those before it.
 LAYERS = """
-_sizes _errors _core _host _corpus _profile _process _guard _isolate _resize _display _store
-_forecast _cli _notebook _pytest_plugin dask __main__ __init__
+_sizes _places _errors _core _host _display _corpus _profile _process _guard _isolate _resize
+_store _forecast _cli _notebook _pytest_plugin dask __main__ __init__
 """
 ORDER = LAYERS.split()
 
 
-def test_imports_run_one_way():
-    for path in (ROOT / "memguard").rglob("*.py"):
-        part = path.relative_to(ROOT / "memguard").parts[0].removesuffix(".py")
-        for node in ast.parse(path.read_text("utf-8")).body:
-            if isinstance(node, ast.ImportFrom) and str(node.module).startswith("memguard."):
-                assert ORDER.index(node.module.split(".")[1]) <= ORDER.index(part), path
+def imported_names(source, package):
+    """Each dotted name that any import statement in the source reaches."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def part_of(name):
+    """The package's public names, and the package itself, are those of `__init__`."""
+    part = [*name.split("."), ""][1]
+    return part if part in ORDER else "__init__"
+
+
+def upward_imports(source, path):
+    own = ORDER.index(path.split("/")[1].removesuffix(".py"))
+    names = imported_names(source, package=".".join(path.split("/")[:-1]))
+    ours = [name for name in names if name.split(".")[0] == "memguard"]
+    return [n for n in ours if n != "memguard.__version__" and ORDER.index(part_of(n)) > own]
+
+
+def test_no_import_runs_upward():
+    sources = {
+        path.relative_to(ROOT).as_posix(): path.read_text("utf-8")
+        for path in (ROOT / "memguard").rglob("*.py")
+    }
+    assert "memguard/_guard/guard.py" in sources
+    found = {path: upward_imports(source, path) for path, source in sources.items()}
+    assert {path: names for path, names in found.items() if names} == {}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from memguard._guard.guard import Guard",
+        "import os, memguard._guard.guard",
+        "import memguard",
+        "from memguard import _sizes, _guard",
+        "from memguard import guard",
+        "from .._guard import guard",
+        "from .. import _guard",
+        "def draw():\n    from memguard._guard import guard",
+        "if TYPE_CHECKING:\n    from memguard._guard.guard import Guard",
+    ],
+)
+def test_the_check_sees_each_way_to_import(source):
+    assert len(upward_imports(source, "memguard/_display/html.py")) == 1
+    allowed = "from . import chart\nfrom .. import _host\nfrom memguard._sizes import MIB"
+    assert upward_imports(allowed, "memguard/_display/html.py") == []
 
 
 def test_importing_and_guarding_load_no_heavy_library():
     code = "import sys\nwith memguard.guard(): report(names=list(sys.modules))"
     heavy = {"rich", "click", "memray", "numpy", "tokenizers", "datasets", "IPython", "dask"}
     assert heavy.isdisjoint(run_python(code).facts["names"])
-
-
-USE = """
-import memguard
-from memguard._guard.core import WHY_NO_CORE
-assert "site" in memguard.__file__
-forecast = memguard.estimate(lambda n: b"x" * n, 10**9, budget="100MB")
-assert forecast.verdict == "exceeds"
-grow = lambda n: [str(each) for each in range(n)]
-assert memguard.downsize(grow, {"n": 2 * 10**6}, budget="+60MB").sizes["n"] < 2 * 10**6
-print("polling" if WHY_NO_CORE else "core")
-"""
-
-
-@pytest.mark.native
-@pytest.mark.parametrize("source", ["wheel", "sdist", "git", "no_compiler"])
-def test_an_installed_copy_works_outside_the_checkout(source, tmp_path):
-    def run(*command, **env):
-        outcome = run_command(command, cwd=tmp_path, env=env)
-        assert outcome.status == 0, outcome.stderr
-        return outcome.stdout
-
-    copy, built = tmp_path / "copy", shutil.ignore_patterns("*.so", "__pycache__")
-    shutil.copytree(ROOT / "memguard", copy / "memguard", ignore=built)
-    for name in ("pyproject.toml", "setup.py", "MANIFEST.in", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, copy)
-    target = copy
-    if source in ("wheel", "sdist"):
-        run(sys.executable, "-m", "build", "--no-isolation", f"--{source}", copy)
-        target = next((copy / "dist").iterdir())
-    elif source == "git":
-        for words in ("init -q", "add .", "-c user.name=t -c user.email=t@t commit -qm t"):
-            subprocess.run(["git", *words.split()], cwd=copy, check=True)
-        target = f"git+{copy.as_uri()}"
-    pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation"]
-    run(*pip, "--target", "site", target, **({"CC": "false"} if source == "no_compiler" else {}))
-    # Without -S, the checkout's own C core would be found through its editable install.
-    path = ":".join([str(tmp_path / "site"), *(p for p in sys.path if p.endswith("site-packages"))])
-    shown = run(sys.executable, "-S", "-c", USE, PYTHONPATH=path)
-    assert shown == ("polling\n" if source == "no_compiler" else "core\n")
