@@ -1,134 +1,196 @@
-"""`map_to_disk`: the examples' memory, memory as the data grows, and time beside `datasets.map`.
+"""`map_to_disk` and `tokenize_file`: their memory, and their time beside `datasets.map`.
 
-python benchmarks/map_to_disk.py [CORPUS] [examples] [flat] [time]    # by default all three
+python benchmarks/map_to_disk.py [CORPUS] [PIECE...]    # by default all pieces
+
+A piece is `examples`, `flat`, `time` or `tokenize`, or one row of the first three, such as
+`examples:audio_features`, `flat:words` or `time:tokens`.
 """
 
+import functools
+import gc
+import itertools
+import multiprocessing
+import os
+import runpy
 import shutil
 import statistics
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from common import MIB, ROOT, corpora, repeated, support, table
 
+import map_work  # isort: skip
 import on_disk  # isort: skip
 
-ENV = {"PYTHONPATH": ROOT / "tests"}
-SCRIPT = """
+ROUNDS = 3
+# The 4,000 lines of make_data.py give 6 MiB of embeddings, far less than one batch takes to make.
+EMBEDDED_LINES = 24_000
+KILLED_AT_SHARES = (0.25, 0.5, 0.75)
+FLAT_SIZES_MIB = {"words": 5, "pictures": 1.2, "tokenize_file": 2}  # and ten times that
+EXAMPLE = """
 import sys, on_disk
 kind, name, share = sys.argv[1:]
 rest = on_disk.load_script(kind, name)
 report(bare=on_disk.used_bytes())
-if kind == "on_disk": import memguard._store.build, memguard._store.map
+if kind == "on_disk": import memguard._store.mapping
 report(imports=on_disk.used_bytes())
 if float(share): on_disk.die_past(float(share))
 rest()
 """
-WORK = f"""
-import os, shutil, sys, time, datasets, numpy as np, on_disk
-import memguard._store.build, memguard._store.map
-datasets.disable_progress_bars()
-work, path, pair_count = sys.argv[1:]
-if work == "tokens":
-    import transformers
-    tok = transformers.AutoTokenizer.from_pretrained({support.TOKENIZER!r})
-def words(lines): return {{"words": [line.lower().split() for line in lines]}}
-def tokens(lines): return dict(tok(lines, truncation=True, max_length=128))
-def vectors(lines): return {{"v": [np.full(768, len(line), "float32") for line in lines]}}
-def pictures(lines): return {{"v": [np.full((64, 64, 3), len(line), "float32") for line in lines]}}
-function = globals()[work]
-def ours(workers):
-    return memguard.map_to_disk(function, path, out="out", workers=workers, progress=False)
-def theirs(workers):
-    rows, columns = datasets.Dataset.from_text(path, cache_dir="out"), ["text"]
-    options = dict(input_columns=columns, remove_columns=columns, num_proc=workers)
-    return rows.map(function, batched=True, **options)
-def timed(way, workers):
-    start, cpu_start = time.perf_counter(), sum(os.times()[:4])
-    rows = way(workers)
-    facts = dict(seconds=time.perf_counter() - start, cpu=sum(os.times()[:4]) - cpu_start)
-    written = sum(os.path.getsize(each["filename"]) for each in rows.cache_files)
-    shutil.rmtree("out")
-    return dict(facts, rows=len(rows), written=written)
+FLAT = """
+import os, sys, map_work, on_disk
+name, path = sys.argv[1:]
+if name == "tokenize_file": map_work.load_tokenizer()
 report(imports=on_disk.used_bytes())
-if not int(pair_count): report(**timed(ours, None))
-for count, workers in (("1", None), ("2", 2)):
-    pairs = [[timed(way, workers) for way in (ours, theirs)] for _ in range(int(pair_count))]
-    report(**{{count: pairs}})
+if name == "tokenize_file": rows = map_work.by_tokenize_file(path, "out")
+else: rows = memguard.map_to_disk(getattr(map_work, name), path, out="out")
+report(written=sum(os.path.getsize(each["filename"]) for each in rows.cache_files))
 """
+
+
+def measured(code, folder, *arguments, status=0):
+    path = os.pathsep.join(str(ROOT / name) for name in ("tests", "benchmarks"))
+    env = {"PYTHONPATH": path, "HF_DATASETS_CACHE": str(folder / "cache")}
+    options = {"cwd": folder, "env": env, "measure": True, "timeout_s": 1800}
+    return support.run_python(code, *arguments, status=status, **options)
 
 
 def above_mib(outcome, floor="imports"):
     return (outcome.peak_bytes - outcome.facts[floor]) / MIB
 
 
-def examples(folder):
-    options = {"cwd": folder, "timeout_s": 1800}
-    env = {**ENV, "HF_DATASETS_CACHE": str(folder / "cache")}
-
-    def run(kind, name, share=0):
-        status = -9 if share else 0
-        return support.run_python(
-            SCRIPT, kind, name, share, status=status, env=env, measure=True, **options
-        )
-
-    for name, (data, _) in on_disk.SCRIPTS.items():
-        make = [sys.executable, on_disk.EXAMPLES / "unedited" / "make_data.py", data]
-        assert support.run_command(make, **options).status == 0
-        plain = run("unedited", name)
-        (folder / "out").rename(folder / "plain")
-        runs = [run("on_disk", name, share) for share in (0.25, 0.5, 0.75, 0)]
-        is_same = on_disk.have_the_same_rows(name, folder / "plain", folder / "out")
-        ours, bare = (max(above_mib(each, floor) for each in runs) for floor in ("imports", "bare"))
-        figures = (f"{each:.0f}" for each in (above_mib(plain), ours, bare))
-        yield name, *figures, f"{ours / above_mib(plain):.2f}", "yes" if is_same else "NO"
-        for each in ("plain", "out", "data"):
-            shutil.rmtree(folder / each)
+def make_example_data(name, folder):
+    script = on_disk.EXAMPLES / "unedited" / "make_data.py"
+    made = support.run_command([sys.executable, script, on_disk.SCRIPTS[name][0]], cwd=folder)
+    assert made.status == 0, made.stderr
+    if name == "embed_corpus":
+        lines = itertools.islice(runpy.run_path(script)["sentences"](2, 4, 20), EMBEDDED_LINES)
+        (folder / "data" / "corpus.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
-def run_work(folder, *arguments, measure=False):
-    env = {**ENV, "TOKENIZERS_PARALLELISM": "false"}
-    try:
-        return support.run_python(
-            WORK, *arguments, cwd=folder, env=env, measure=measure, timeout_s=1800
-        )
-    finally:
-        shutil.rmtree(folder / "out", ignore_errors=True)
+def example_rows(name, _corpus, folder):
+    make_example_data(name, folder)
+    plain_mib = above_mib(measured(EXAMPLE, folder, "unedited", name, 0))
+    (folder / "out").rename(folder / "plain")
+    runs = [
+        measured(EXAMPLE, folder, "on_disk", name, share, status=-9 if share else 0)
+        for share in (*KILLED_AT_SHARES, 0)
+    ]
+    is_same = on_disk.have_the_same_rows(name, folder / "plain", folder / "out")
+    ours_mib, bare_mib = (max(above_mib(r, floor) for r in runs) for floor in ("imports", "bare"))
+    figures = (f"{each:.0f}" for each in (plain_mib, ours_mib, bare_mib))
+    yield name, *figures, f"{ours_mib / plain_mib:.2f}", "yes" if is_same else "NO"
 
 
-def flat(corpus, folder):
-    for work, size_mib in (("words", 5), ("words", 50), ("pictures", 1.2), ("pictures", 12)):
+def flat_rows(name, corpus, folder):
+    for size_mib in (FLAT_SIZES_MIB[name], 10 * FLAT_SIZES_MIB[name]):
         path = repeated(corpus, int(size_mib * MIB), folder / "text.txt")
-        outcome = run_work(folder, work, path, 0, measure=True)
-        written = f"{outcome.facts['written'] / MIB:,.0f}"
-        yield work, size_mib, written, f"{above_mib(outcome):.0f}"
+        outcome = measured(FLAT, folder, name, path)
+        shutil.rmtree(folder / "out")
+        yield name, size_mib, f"{outcome.facts['written'] / MIB:,.0f}", f"{above_mib(outcome):.0f}"
 
 
-def timing(corpus, folder):
-    for work, size_mib in (("tokens", 4), ("words", 16), ("vectors", 8)):
-        path = repeated(corpus, size_mib * MIB, folder / "text.txt")
-        facts = run_work(folder, work, path, 3).facts
-        for count in "12":
-            pairs = facts[count]
-            assert all(ours["rows"] == theirs["rows"] for ours, theirs in pairs)
-            ratios = (
-                f"{statistics.median(ours[key] / theirs[key] for ours, theirs in pairs):.2f}"
-                for key in ("seconds", "cpu")
-            )
-            seconds = f"{statistics.median(ours['seconds'] for ours, _ in pairs):.1f}"
-            yield work, size_mib, count, seconds, *ratios
+def timed(way, out, is_one_thread):
+    """Its seconds and its number of rows. Each run is a fork, so none warms a cache for another."""
+    forks = multiprocessing.get_context("fork")
+    answers = forks.SimpleQueue()
+
+    def run():
+        os.environ["TOKENIZERS_PARALLELISM"] = str(not is_one_thread)
+        gc.collect()  # or a collection that the imports have made due would fall to one side
+        started_at = time.perf_counter()
+        row_count = len(way(str(out)))
+        answers.put((time.perf_counter() - started_at, row_count))
+
+    out.mkdir()
+    process = forks.Process(target=run)
+    process.start()
+    process.join()
+    assert process.exitcode == 0
+    shutil.rmtree(out)
+    os.sync()  # what one run left unwritten must not slow the next
+    return answers.get()
+
+
+def compared(ways, folder, *, is_one_thread):
+    """The first way's median seconds, and its median ratio to each other way, with the range."""
+    rounds = [[timed(way, folder / "out", is_one_thread) for way in ways] for _ in range(ROUNDS)]
+    assert len({row_count for runs in rounds for _, row_count in runs}) == 1
+    yield f"{statistics.median(runs[0][0] for runs in rounds):.2f}"
+    for other in range(1, len(ways)):
+        ratios = [runs[0][0] / runs[other][0] for runs in rounds]
+        yield f"{statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})"
+
+
+def time_rows(name, corpus, folder):
+    work = map_work.TIMED[name]
+    if work.function is map_work.tokens:
+        map_work.load_tokenizer()
+    text = repeated(corpus, int(work.size_mib * MIB), folder / "text.txt")
+    data, cells = map_work.input_of(work.form, text), []
+    for workers in (None, 2):
+        sides = (map_work.by_memguard, map_work.by_datasets)
+        ways = [functools.partial(side, work, data, workers=workers) for side in sides]
+        cells += compared(ways, folder, is_one_thread=True)
+    yield name, work.size_mib, *cells
+
+
+def tokenize_rows(name, corpus, folder):
+    map_work.load_tokenizer()
+    work = map_work.Work(map_work.ids, "text", 6)
+    path = str(repeated(corpus, int(work.size_mib * MIB), folder / "text.txt"))
+    ways = [
+        functools.partial(map_work.by_tokenize_file, path),
+        functools.partial(map_work.by_datasets, work, path),
+        functools.partial(map_work.by_the_tokenizer_alone, path),
+    ]
+    yield name, work.size_mib, *compared(ways, folder, is_one_thread=False)
+
+
+# For each piece: its title, its header, the names of its rows, and what measures one.
+PIECES = {
+    "examples": (
+        "The examples, in MiB above imports and model",
+        ["Script", "Plain", "On disk", "With its own imports", "Share", "Same rows"],
+        on_disk.SCRIPTS,
+        example_rows,
+    ),
+    "flat": (
+        "Memory as the data grows",
+        ["Work", "Input, MiB", "Output, MiB", "MiB above imports"],
+        FLAT_SIZES_MIB,
+        flat_rows,
+    ),
+    "time": (
+        "`map_to_disk` over `datasets.map`",
+        ["Work", "Input, MiB", "One process, s", "Ratio", "Two processes, s", "Ratio"],
+        map_work.TIMED,
+        time_rows,
+    ),
+    "tokenize": (
+        "`tokenize_file`",
+        ["Tokenizer", "Input, MiB", "Seconds", "Over `datasets.map`", "Over the tokenizer alone"],
+        [support.TOKENIZER],
+        tokenize_rows,
+    ),
+}
+
+
+def rows_of(measure, names, corpus):
+    for name in names:
+        with tempfile.TemporaryDirectory() as folder:
+            yield from measure(name, corpus, Path(folder))
 
 
 if __name__ == "__main__":
-    wanted = {"examples", "flat", "time"} & set(sys.argv) or {"examples", "flat", "time"}
-    with tempfile.TemporaryDirectory() as name:
-        folder, corpus = Path(name), corpora(name)[0]
-        if "examples" in wanted:
-            header = ["Script", "Plain", "On disk", "With its own imports", "Share", "Same rows"]
-            table("MiB above imports and model", header, examples(folder))
-        if "flat" in wanted:
-            header = ["Work", "Input, MiB", "Output, MiB", "MiB above imports"]
-            table("Memory as the data grows", header, flat(corpus, folder))
-        if "time" in wanted:
-            header = ["Work", "Input, MiB", "Processes", "Seconds", "Ratio", "Ratio of CPU time"]
-            table("Beside `datasets.map`", header, timing(corpus, folder))
+    wanted = {word for word in sys.argv[1:] if not os.path.isfile(word)} or set(PIECES)
+    known = {*PIECES, *(f"{piece}:{name}" for piece in PIECES for name in PIECES[piece][2])}
+    if unknown := wanted - known:
+        sys.exit(f"{min(unknown)} is no file, and none of {', '.join(sorted(known))}")
+    with tempfile.TemporaryDirectory() as scratch:
+        corpus = corpora(scratch)[0]
+        for piece, (title, header, names, measure) in PIECES.items():
+            if chosen := [name for name in names if {piece, f"{piece}:{name}"} & wanted]:
+                table(title, header, rows_of(measure, chosen, corpus))

@@ -116,7 +116,7 @@ def _results(
 ) -> Iterator[_Result]:
     pace, done_count = _Pace(), 0
     while batch := queue.take(pace.limit_bytes):
-        size_bytes, guard = sum(size for _, size in batch), Guard(budget)
+        size_bytes, guard = sum(size for _, size in batch), Guard(budget, is_reported=False)
         results = []  # a list, so that the result can be yielded without a name that holds it
         try:
             with guard:

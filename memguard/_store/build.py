@@ -1,4 +1,4 @@
-"""A build from start to end: open what is finished, or else make the missing parts and publish."""
+"""The build of one dataset: it opens what is finished, or else makes the missing parts."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import itertools
 import logging
 import time
 from collections.abc import Callable, Iterable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import Any
 
 import datasets
@@ -18,11 +18,11 @@ from memguard._store.cluster import Cluster
 from memguard._store.finishing import check_packable, final_parts
 from memguard._store.folder import Finished, Folder
 from memguard._store.here import Here
-from memguard._store.mapper import DISK_FULL
 from memguard._store.options import Options
 from memguard._store.part import Part
 from memguard._store.schedule import Schedule
 from memguard._store.shape import Shape
+from memguard._store.skipped import Skipped
 from memguard._store.task import Job, Runner
 from memguard._store.workers import Workers
 
@@ -32,7 +32,10 @@ _log = logging.getLogger("memguard")
 
 
 class Build:
-    """Subclasses may check the input, offer parts of an older format, or refuse the result."""
+    """Call `make`, then `publish` if that says so, then `opened`.
+
+    Subclasses may check the input, offer parts of an older format, or refuse the result.
+    """
 
     label = "Mapping"
 
@@ -47,25 +50,44 @@ class Build:
         self.feed, self.folder, self.pack, self._options = feed, folder, pack, options
         self._job = Job(function, folder.path, options.max_items, options.on_error == "skip")
         self.has_run_here = False  # whether the function may have been called in this process
+        self._parts: list[Part] = []
+        self._skipped: list[Skipped] = []
+        self._finished: Finished | None = None
 
-    def run(self) -> Any:
-        """The dataset."""
-        try:
-            if not (finished := self._finished()):
-                with self.folder.claimed(overwrite=self._options.overwrite):
-                    finished = self._finished() or self._built()  # by the run that had the lock
-        except OSError as error:
-            if error.errno not in DISK_FULL:
-                raise
-            fix = "The finished parts are kept: free some space and run it again to resume"
-            raise OSError(error.errno, f"the disk is full at {self.folder.out}. {fix}") from None
-        if finished.skipped:
+    def make(self, locks: ExitStack) -> bool:
+        """Make the parts that are missing. False if the dataset is there already.
+
+        The folder's lock is left in `locks`, and must be held until the parts are published.
+        """
+        if self._find_finished():
+            return False
+        locks.enter_context(self.folder.claimed(overwrite=self._options.overwrite))
+        if self._find_finished():  # by the run that had the lock
+            return False
+        self._make_parts()
+        return True
+
+    def publish(self) -> None:
+        self.folder.publish(self._parts, self._skipped)
+        if not self._find_finished():
+            out = self.folder.out
+            raise InputError(f"files in {out} were removed during the build: run it again")
+
+    def opened(self) -> Any:
+        """Not by `load_from_disk`, which takes a path with "::" for a chain of URLs."""
+        assert self._finished
+        paths, dropped_count, skipped = self._finished
+        if skipped:
             _log.warning(
                 "memguard: %s of the records were skipped, and the result's `skipped` lists them. "
                 "The first is %s: %s",
-                *(f"{len(finished.skipped):,}", *finished.skipped[0][1:]),
+                *(f"{len(skipped):,}", skipped[0].place, skipped[0].reason),
             )
-        return _opened(finished, self.folder.fingerprint)
+        tables = [datasets.table.MemoryMappedTable.from_file(str(path)) for path in paths]
+        table = datasets.table.concat_tables(tables)
+        dataset = datasets.Dataset(table, fingerprint=self.folder.fingerprint)
+        dataset.tokens_dropped, dataset.skipped = dropped_count, skipped
+        return dataset
 
     def check_input(self) -> None:
         """Called once the records are counted, before anything is built."""
@@ -80,11 +102,12 @@ class Build:
         if self.pack:
             check_packable(shape)
 
-    def _finished(self) -> Finished | None:
-        finished = self.folder.finished()
-        return None if finished and finished.skipped and not self._job.is_skipping else finished
+    def _find_finished(self) -> bool:
+        """One with skipped records counts only while skipping is allowed."""
+        self._finished = found = self.folder.finished()
+        return found is not None and (self._job.is_skipping or not found.skipped)
 
-    def _built(self) -> Finished:
+    def _make_parts(self) -> None:
         feed, folder = self.feed, self.folder
         with self._options.shown("Counting", "files") as report:
             feed.count(report)
@@ -111,10 +134,7 @@ class Build:
         with self._options.shown("Finishing", "parts") as report:
             parts = final_parts(folder, schedule.parts, self.pack, report)
         self.check_result(parts)
-        folder.publish(parts, skipped)
-        if not (finished := folder.finished()):
-            raise InputError(f"files in {folder.out} were removed during the build: run it again")
-        return finished
+        self._parts, self._skipped = parts, skipped
 
     def _fill(self, schedule: Schedule) -> None:
         options, started_at, resumed_count = self._options, time.monotonic(), schedule.done_count
@@ -137,11 +157,3 @@ class Build:
                 report(done_count, self.feed.total, label)
 
             schedule.run(runner, on_progress, is_here=self.has_run_here)
-
-
-def _opened(finished: Finished, fingerprint: str) -> Any:
-    """Not by `load_from_disk`, which takes a path with "::" for a chain of URLs."""
-    tables = [datasets.table.MemoryMappedTable.from_file(str(path)) for path in finished.paths]
-    dataset = datasets.Dataset(datasets.table.concat_tables(tables), fingerprint=fingerprint)
-    dataset.tokens_dropped, dataset.skipped = finished.dropped_count, finished.skipped
-    return dataset

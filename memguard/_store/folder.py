@@ -28,6 +28,7 @@ from memguard._store.skipped import Skipped
 
 FORMAT_VERSION = 2
 CLUTTER = {".DS_Store", ".ipynb_checkpoints", "lost+found", LOCK_NAME}
+OVERWRITE_HINT = "Choose another out, or pass overwrite=True (--overwrite)"
 _OWN_FOLDER = re.compile(r"memguard-[0-9a-f]{16}")
 _OWN_FILE = re.compile(r"(part-\d+|packed|empty)(-\d+)?\.(arrow|json)|[0-9a-f]{16}\.tmp")
 
@@ -190,9 +191,7 @@ class Folder:
         what = "other files"
         if theirs.name in names:
             what = f"a dataset that differs in {self._differences(theirs)}"
-        raise InputError(
-            f"{self.out} holds {what}. Choose another out, or pass overwrite=True (--overwrite)"
-        )
+        raise InputError(f"{self.out} holds {what}. {OVERWRITE_HINT}")
 
     def _is_published(self) -> bool:
         return read_json(self.out / "state.json").get("_fingerprint") == self.fingerprint

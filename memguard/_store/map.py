@@ -2,24 +2,12 @@
 
 from __future__ import annotations
 
-import os
-import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, Literal
 
-from memguard._corpus.feeds import open_feed
-from memguard._corpus.readers.lines import TextOptions
 from memguard._corpus.source import PathLike
-from memguard._errors import MemguardWarning, import_extra
-from memguard._store.identity.function import (
-    Identity,
-    function_identity,
-    input_identity,
-    note_effects,
-)
+from memguard._errors import import_extra
 from memguard._store.options import Options, check_count, out_folder, text_options
-from memguard._store.splits import for_each_split
 
 
 def map_to_disk(
@@ -70,50 +58,6 @@ def map_to_disk(
     text = text_options(encoding, errors, options)
     block_size = None if pack is None else check_count("pack", pack)
     import_extra("datasets", "map_to_disk")
+    from memguard._store.mapping import build_mapped
 
-    def build(data: Any, out: Path) -> Any:
-        return _build(function, data, out, options, text, block_size, fingerprint)
-
-    return for_each_split(build, data, out_folder(out), overwrite=overwrite)
-
-
-def _build(
-    function: Callable[[list[Any]], Any],
-    data: Any,
-    out: Path,
-    options: Options,
-    text: TextOptions,
-    pack: int | None,
-    fingerprint: str | None,
-) -> Any:
-    from memguard._store.build import Build
-    from memguard._store.folder import FORMAT_VERSION, Folder
-
-    feed = open_feed(data, text, os.fspath(out), is_shared=options.client is not None)
-    with options.shown("Reading") as report:
-        given = input_identity(feed, report)
-    is_named = fingerprint is not None
-    work = Identity(f"named {fingerprint}", {}, set()) if is_named else function_identity(function)
-    settings = {
-        "version": FORMAT_VERSION,
-        "function": work.digest,
-        "input": given.digest,
-        "pack": pack,
-        "encoding": text.encoding,
-        "errors": text.errors,
-    }
-    folder = Folder(out, settings, work.variables)
-    if (opaque := work.opaque | given.opaque) and folder.path.exists():
-        warnings.warn(
-            f"the earlier work in {out} is taken to be of the same function and input, though what "
-            f"is in {', '.join(sorted(opaque))} cannot be compared. If that has changed, pass a "
-            "new fingerprint=",
-            MemguardWarning,
-            stacklevel=5,
-        )
-    build = Build(function, feed, folder, options, pack)
-    try:
-        return build.run()
-    finally:
-        if build.has_run_here and not is_named:
-            note_effects(function, work)
+    return build_mapped(function, data, out_folder(out), options, text, block_size, fingerprint)

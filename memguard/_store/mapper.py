@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import logging
 import time
 import traceback
@@ -22,13 +21,12 @@ from memguard._sizes import MIB
 from memguard._store.batches import Batch, batches_of
 from memguard._store.blame import reason_of
 from memguard._store.pace import Cost, Pace
-from memguard._store.part import PartWriter
+from memguard._store.part import DISK_FULL, PartWriter
 from memguard._store.results import WrongResult, rows_in
 from memguard._store.shape import TypeConflict
 from memguard._store.skipped import Skipped
 from memguard._store.task import Culprit, Job, Outcome, Task
 
-DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _STEP_S, _STEP_INPUT_BYTES = 0.4, 4 * MIB
 _STEP_OUTPUT_BYTES = 12 * MIB  # a batch that gives more is too large to be repeated as it is
 _TRIM_FROM_BYTES = MIB
@@ -106,7 +104,7 @@ class Mapper:
     def _step(self, writer: PartWriter) -> None:
         """Some batches under one guard, since entering it takes longer than a quick batch does."""
         batches, marks, begun_count = self._next_batches(), [self._done], 1
-        guard, is_entered, costliest = Guard(self._budget), False, (0, 0.0)
+        guard, is_entered, costliest = Guard(self._budget, is_reported=False), False, (0, 0.0)
         try:
             with guard:
                 is_entered = True

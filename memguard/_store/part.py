@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +17,7 @@ from memguard._store.results import Rows
 from memguard._store.shape import Shape, cast
 from memguard._store.skipped import Skipped
 
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # An open dataset holds a few KiB for each record batch, so small results are written together.
 _BATCH_BYTES = 4 * MIB
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
@@ -135,10 +138,18 @@ class PartWriter:
             view = memoryview(data)
             while view:
                 view = view[self._file.write(view) :]
+            _start_writeback(self._file.fileno(), offset, len(data))
         except OSError as error:
             self.failure = error
             raise
         return offset + len(data)
+
+
+def _start_writeback(descriptor: int, offset: int, size_bytes: int) -> None:
+    """Linux takes this advice as a call to start writing, so the fsync finds little left to do."""
+    if size_bytes >= MIB and hasattr(os, "posix_fadvise"):
+        with suppress(OSError):
+            os.posix_fadvise(descriptor, offset, size_bytes, os.POSIX_FADV_DONTNEED)
 
 
 def read_rows(path: Path) -> Iterator[Any]:

@@ -139,8 +139,8 @@ def _of_lists(values: list[Any], int_type: str) -> Any:
     mask = _gaps(values)
     present = values if mask is None else [each for each in values if each is not None]
     lengths = [*map(len, values)] if mask is None else [len(() if v is None else v) for v in values]
-    if _can_be_joined(present):
-        return lists_of(_of_array(np.concatenate(present), is_ours=True), lengths, mask)
+    if (joined := _joined_arrays(present)) is not None:
+        return lists_of(_of_array(joined, is_ours=True), lengths, mask)
     has_ints = type(next((each[0] for each in present if len(each)), None)) is int
     for code in "Iq" if has_ints else "":  # far quicker than Arrow, and the first the quickest
         flat = array_of(code)
@@ -175,9 +175,12 @@ def _gaps(values: list[Any]) -> Any:
     return pa.array(gaps) if any(gaps) else None
 
 
-def _can_be_joined(values: list[Any]) -> bool:
-    are_arrays = all(isinstance(each, np.ndarray) for each in values)
-    return are_arrays and len({(each.dtype, each.shape[1:]) for each in values}) == 1
+def _joined_arrays(values: list[Any]) -> Any:
+    """None unless all are arrays of one type, which differ only in their first length."""
+    if set(map(type, values)) == {np.ndarray}:
+        with suppress(TypeError, ValueError):
+            return np.concatenate(values, dtype=values[0].dtype, casting="no")
+    return None
 
 
 def _of_array(array: Any, *, is_ours: bool = False) -> Any:

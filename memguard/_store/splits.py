@@ -1,39 +1,78 @@
-"""A `DatasetDict` is built split by split, into the layout that `save_to_disk` gives one."""
+"""Runs the builds of one call: a single one, or one for each split of a `DatasetDict`.
+
+Splits get the layout of `save_to_disk`. None is published until all are made, so a run that is
+cut short never leaves the splits of two functions side by side in a folder that opens.
+"""
 
 from __future__ import annotations
 
 import os
-import sys
-from collections.abc import Callable
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import datasets
+
 from memguard._corpus.feeds import opened_if_saved
 from memguard._errors import InputError
+from memguard._store.build import Build
+from memguard._store.folder import CLUTTER, OVERWRITE_HINT, read_json, write_json
+from memguard._store.part import DISK_FULL
 
 
-def for_each_split(
-    build: Callable[[Any, Path], Any], data: Any, out: Path, *, overwrite: bool
-) -> Any:
-    """Any other input is built as it is."""
-    from memguard._store.folder import CLUTTER, read_json, write_json
+class Splits:
+    def __init__(self, data: Any, out: Path, *, overwrite: bool) -> None:
+        data = opened_if_saved(data)
+        self._out, self._index = out, out / "dataset_dict.json"
+        self._names: list[Any] = []
+        self.inputs_and_outs = [(data, out)]
+        if isinstance(data, datasets.DatasetDict):
+            self._names = list(data)
+            self._check_folder(overwrite)
+            self.inputs_and_outs = [(data[name], out / str(name)) for name in data]
+        for records, _ in self.inputs_and_outs:
+            _check_lies_outside(records, out)
 
-    data, datasets = opened_if_saved(data), sys.modules["datasets"]
-    if not isinstance(data, datasets.DatasetDict):
-        return build(data, out)
-    names = [str(name) for name in data]
-    if not names or any(name in ("", ".", "..") or os.sep in name for name in names):
-        raise InputError(f"the splits {names} cannot each name a folder: rename them")
-    index = out / "dataset_dict.json"
-    present = set(os.listdir(out)) - CLUTTER if out.is_dir() else set()
-    others = present - {*names, *[index.name] * (read_json(index).get("splits") == names)}
-    if out.is_file() or (others and not overwrite):
-        raise InputError(
-            f"{out} holds other files. Choose another out, or pass overwrite=True (--overwrite)"
-        )
-    if "state.json" in others:  # it would open in place of the splits
-        raise InputError(f"{out} holds a single dataset, not splits: choose another out")
-    built = datasets.DatasetDict({name: build(data[name], out / str(name)) for name in data})
-    if read_json(index).get("splits") != names:
-        write_json(index, {"splits": names}, out / names[0])
-    return built
+    def run(self, builds: Sequence[Build]) -> Any:
+        """`builds` are those for `inputs_and_outs`. Returns the dataset, or the splits."""
+        try:
+            with ExitStack() as locks:
+                in_order = sorted(builds, key=lambda build: build.folder.out)  # of their locks
+                if made := [build for build in in_order if build.make(locks)]:
+                    self._publish(made)
+                names = [*map(str, self._names)]
+                if names and read_json(self._index).get("splits") != names:
+                    write_json(self._index, {"splits": names}, builds[0].folder.path)
+                opened = [build.opened() for build in builds]
+        except OSError as error:
+            if error.errno not in DISK_FULL:
+                raise
+            fix = "The finished parts are kept: free some space and run it again to resume"
+            raise OSError(error.errno, f"the disk is full at {self._out}. {fix}") from None
+        return datasets.DatasetDict(zip(self._names, opened, strict=True)) if names else opened[0]
+
+    def _publish(self, builds: Sequence[Build]) -> None:
+        if self._names:
+            self._index.unlink(missing_ok=True)
+        for build in builds:
+            build.publish()
+
+    def _check_folder(self, overwrite: bool) -> None:
+        out, names = self._out, [*map(str, self._names)]
+        if not names or any(name in ("", ".", "..") or os.sep in name for name in names):
+            raise InputError(f"the splits {names} cannot each name a folder: rename them")
+        others = set(os.listdir(out)) - CLUTTER - set(names) if out.is_dir() else set()
+        if read_json(self._index).get("splits") == names:
+            others.remove(self._index.name)
+        if out.is_file() or (others and not overwrite):
+            raise InputError(f"{out} holds other files. {OVERWRITE_HINT}")
+        if "state.json" in others:  # it would open in place of the splits
+            raise InputError(f"{out} holds a single dataset, not splits: choose another out")
+
+
+def _check_lies_outside(records: Any, out: Path) -> None:
+    """Even with `overwrite`: the input would be lost, and a second run would map the result."""
+    files = records.cache_files if isinstance(records, datasets.Dataset) else ()
+    if any(Path(each["filename"]).resolve().is_relative_to(out.resolve()) for each in files):
+        raise InputError(f"{out} holds the input's own files: choose another out")

@@ -9,21 +9,27 @@ from __future__ import annotations
 import collections
 import copyreg
 import functools
-import hashlib
 import io
 import itertools
 import logging
+import operator
 import re
+import sys
 import weakref
 from collections.abc import Iterable, MutableMapping
 from contextlib import suppress
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
+import xxhash
+
+from memguard._errors import InputError
 from memguard._store.identity import code, libraries
 
 _PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})
 _RUN_ITEMS, _SHORT_CHARS = 256, 4096
+_MOST_RUN_MEMBERS, _MOST_RUN_CHARS = 1 << 16, 1 << 20  # in a run that is hashed as one text
+_DEEPEST_CALLS = 5000  # a model's layers nest far beyond what Python's usual limit lets us follow
 # A larger dict is a lookup table, such as a vocabulary that comes in a new order each time.
 _MOST_ORDERED_ITEMS = 1000
 _NO_STATE = (io.IOBase, logging.Logger, weakref.ref, weakref.WeakKeyDictionary, weakref.WeakSet)
@@ -31,19 +37,44 @@ _NO_STATE_MODULES = ("_thread", "threading", "_abc", "_contextvars", "multiproce
 _CLASS_CLUTTER = re.compile(r"__(module|doc|dict|weakref|slotnames|firstlineno|annotat\w*)__")
 
 
-class Digest:
+class Identity(NamedTuple):
+    digest: str
+    variables: dict[str, str]  # those that the user's functions read, each with its own hash
+    opaque: set[str]  # types whose content could not be seen
+
+
+def identity_of(value: Any) -> Identity:
+    digest, usual_limit = _Digest(), sys.getrecursionlimit()
+    sys.setrecursionlimit(max(usual_limit, _DEEPEST_CALLS))
+    try:
+        digest.add(value)
+    except RecursionError:
+        raise InputError(
+            "the function or the input holds objects that nest too deeply to be compared between "
+            "runs. For a function, pass fingerprint='some name' to stand for it"
+        ) from None
+    finally:
+        sys.setrecursionlimit(usual_limit)
+    return Identity(digest.hex(), digest.variables, digest.opaque)
+
+
+def new_hash() -> Any:
+    """It only has to tell honest changes apart, and SHA-256 takes seconds for each gigabyte."""
+    return xxhash.xxh3_128()
+
+
+class _Digest:
     def __init__(self) -> None:
-        self._hash = hashlib.sha256()
-        self._seen: MutableMapping[
-            int, tuple[int, object]
-        ] = {}  # held, so that no id is used again
+        self._hash = new_hash()
+        # By id, each object's number in turn. The object is held, so that no other gets its id.
+        self._seen: MutableMapping[int, tuple[int, object]] = {}
         self._open: list[int] = []  # the containers being read, which may hold themselves
-        self._library_depth = 0
-        self.variables: dict[str, str] = {}  # of the user's functions, each with its own hash
-        self.opaque: set[str] = set()  # types whose content could not be seen
+        self._library_depth = 0  # inside a library's object, the order of a dict does not count
+        self.variables: dict[str, str] = {}
+        self.opaque: set[str] = set()
 
     def hex(self) -> str:
-        return self._hash.hexdigest()
+        return str(self._hash.hexdigest())
 
     def add_bytes(self, data: Any) -> None:
         self._hash.update(b"%d:" % memoryview(data).nbytes)
@@ -52,8 +83,10 @@ class Digest:
     def add(self, value: Any) -> None:
         kind = type(value)
         if kind in (str, bytes) and len(value) > _SHORT_CHARS:
-            for start in range(0, len(value), 1 << 20):
-                self._note(value[start : start + (1 << 20)])
+            self._note((kind.__name__, len(value)))
+            for start in range(0, len(value), _MOST_RUN_CHARS):
+                piece = value[start : start + _MOST_RUN_CHARS]
+                self.add_bytes(piece.encode(errors="surrogatepass") if kind is str else piece)
         elif kind in _PLAIN:
             self._note(hex(value) if kind is int and value.bit_length() > 4000 else value)
         elif kind in (list, tuple, dict, set, frozenset):
@@ -67,14 +100,24 @@ class Digest:
     def add_all(self, values: Iterable[Any]) -> None:
         remaining = iter(values)
         while run := list(itertools.islice(remaining, _RUN_ITEMS)):
-            kinds = set(map(type, run))
-            if kinds <= _PLAIN and (kinds != {str} or sum(map(len, run)) < 1 << 20):
+            if self._is_told_by_repr(run):
                 with suppress(ValueError):  # an int of too many digits
                     self._note(run)
                     continue
             for value in run:
                 self.add(value)
         self._note("end")
+
+    def _is_told_by_repr(self, run: list[Any]) -> bool:
+        """True of small plain values and flat containers of them, such as a table's rows."""
+        kinds = set(map(type, run))
+        if kinds <= {list, tuple} or (kinds == {dict} and not self._library_depth):
+            if sum(map(len, run)) > _MOST_RUN_MEMBERS or max(map(len, run)) > _MOST_ORDERED_ITEMS:
+                return False
+            values = map(dict.values, run) if dict in kinds else ()
+            run = [*itertools.chain(*run, *values)]
+            kinds = set(map(type, run))
+        return kinds <= _PLAIN and sum(map(operator.length_hint, run)) < _MOST_RUN_CHARS
 
     def _note(self, value: object) -> None:
         self._hash.update(f"{value!r};".encode())
@@ -104,7 +147,7 @@ class Digest:
         """Objects may have no order of their own, so their content decides."""
         if type(member) in _PLAIN or (type(member) is tuple and set(map(type, member)) <= _PLAIN):
             return repr(member)
-        alone = Digest()
+        alone = _Digest()
         alone._seen, alone._open = collections.ChainMap({}, self._seen), list(self._open)
         alone.add(member)
         return alone.hex()
@@ -154,11 +197,11 @@ class Digest:
         return self.add({k: v for k, v in vars(function).items() if not k.startswith("__")})
 
     def _add_variable(self, name: str, value: Any, attributes: list[str]) -> None:
-        outer, self._hash = self._hash, hashlib.sha256()
+        outer, self._hash = self._hash, new_hash()
         try:
             modules = [value] if isinstance(value, ModuleType) else []
             self.add(value.__name__ if modules else value)
-            for module in modules:  # of the user's own, what the code names
+            for module in modules:  # of the user's own modules, the members that the code names
                 members = {} if code.is_library_module(module) else vars(module)
                 for member in (members[each] for each in attributes if each in members):
                     if not isinstance(member, ModuleType):

@@ -11,7 +11,8 @@ from memguard._sizes import MIB
 
 _SLAB_BYTES = 4 * MIB
 # A transformers tokenizer sets these anew at each call, or only remembers in them.
-_TOKENIZER_SCRATCH = ("_tokenizer", "cache", "deprecation_warnings", "_in_target_context_manager")
+_TOKENIZER_SCRATCH = {"_tokenizer", "cache", "deprecation_warnings", "_in_target_context_manager"}
+_COPIES_OF_BACKEND = {"_vocab", "_merges"}  # what transformers 5 made the Rust tokenizer from
 
 
 class _Sink(Protocol):
@@ -85,10 +86,12 @@ def _add_dataset(dataset: Any, sink: _Sink) -> None:
 
 
 def _add_tokenizer(tokenizer: Any, sink: _Sink) -> None:
-    sink.add({k: v for k, v in vars(tokenizer).items() if k not in _TOKENIZER_SCRATCH})
-    sink.add(type(tokenizer))
-    if hasattr(backend := vars(tokenizer).get("_tokenizer"), "to_str"):
+    left_out, backend = _TOKENIZER_SCRATCH, vars(tokenizer).get("_tokenizer")
+    if backend is not None and hasattr(backend, "to_str"):
+        left_out = left_out | _COPIES_OF_BACKEND
         sink.add(_without_call_options(backend.to_str()))
+    sink.add({k: v for k, v in vars(tokenizer).items() if k not in left_out})
+    sink.add(type(tokenizer))
 
 
 def _without_call_options(text: str) -> str:

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import hashlib
 import logging
 from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
 
 from memguard._corpus.feed import Feed
-from memguard._corpus.readers.lines import StreamedLines
+from memguard._corpus.readers.lines import StreamedLines, TextOptions
+from memguard._corpus.source import OnProgress
 from memguard._errors import InputError
 from memguard._store.build import Build
-from memguard._store.folder import Folder
+from memguard._store.folder import FORMAT_VERSION, Folder
+from memguard._store.identity.inputs import files_digest, input_identity
 from memguard._store.options import Options
 from memguard._store.part import Part
 from memguard._store.tokenizing.chat import is_chat
@@ -24,16 +29,13 @@ class TokenBuild(Build):
     label = "Tokenizing"
 
     def __init__(
-        self,
-        function: Tokenizing,
-        feed: Feed,
-        folder: Folder,
-        options: Options,
-        block_size: int,
-        is_packed: bool,
+        self, function: Tokenizing, feed: Feed, out: Path, options: Options, text: TextOptions
     ) -> None:
-        super().__init__(function, feed, folder, options, block_size if is_packed else None)
-        self._function, self._block_size = function, block_size
+        with options.shown("Reading") as report:
+            folder = Folder(out, _settings(function, feed, text, report), {})
+        pack = function.block_size if function.is_packed else None
+        super().__init__(function, feed, folder, options, pack)
+        self._function = function
 
     def check_input(self) -> None:
         if (field := self._function.field) is None or not (some := first_records(self.feed)):
@@ -56,5 +58,28 @@ class TokenBuild(Build):
         if (dropped_count := sum(part.dropped_count for part in parts)) and not self.pack:
             _log.warning(
                 "memguard: truncation to %d dropped %s tokens. Packing keeps them.",
-                *(self._block_size, f"{dropped_count:,}"),
+                *(self._function.block_size, f"{dropped_count:,}"),
             )
+
+
+def _settings(
+    function: Tokenizing, feed: Feed, text: TextOptions, on_progress: OnProgress
+) -> dict[str, Any]:
+    """For lines of text they are just as in format 1, so that its builds keep their names."""
+    if function.field is None:
+        version, content = 1, files_digest(feed, hashlib.sha256(), on_progress)
+    else:
+        version, content = FORMAT_VERSION, input_identity(feed, on_progress).digest
+    settings = {
+        "version": version,
+        "input": content,
+        "tokenizer": function.encoder.digest(),
+        "block_size": function.block_size,
+        "pack": function.is_packed,
+        "encoding": text.encoding,
+        "errors": text.errors,
+    }
+    if function.field is None:
+        return settings
+    template = hashlib.sha256(function.chat.identity.encode()).hexdigest()
+    return {**settings, "field": function.field, "template": template}

@@ -22,24 +22,26 @@ _LONG_TEXT_CHARS = 64 * KIB
 
 
 class Tokenizing:
-    """With `block_size` None nothing is cut off, and a long text may take several rows."""
+    """Text that `is_packed` later is not truncated, and a long one may take several rows."""
 
     def __init__(
-        self, encoder: Encoder, block_size: int | None, field: str | None, chat: Chat
+        self, encoder: Encoder, block_size: int, is_packed: bool, field: str | None, chat: Chat
     ) -> None:
-        self._encoder, self._block_size, self.field, self.chat = encoder, block_size, field, chat
+        self.encoder, self.block_size, self.is_packed = encoder, block_size, is_packed
+        self.field, self.chat = field, chat
 
     def __call__(self, records: list[Any]) -> Iterator[Rows]:
         values = records if self.field is None else map(self._value_of, records)
-        for is_messages, run in itertools.groupby(filter(_has_content, values), is_chat):
-            texts = (self.chat.text_of(each) if is_chat(each) else each for each in run)
-            # A chat template writes the special tokens itself.
-            ends = ([], []) if is_messages else (self._encoder.prefix, self._encoder.suffix)
-            for is_long, some in itertools.groupby(texts, _is_long):
-                if not is_long:
-                    yield self._rows(self._encoder.encode(list(some)), *ends)
-                for text in some if is_long else ():
-                    yield from self._long_rows([text] if isinstance(text, str) else text, *ends)
+        ends = self.encoder.prefix, self.encoder.suffix
+        for kind, run in itertools.groupby(filter(None, values), type):
+            if issubclass(kind, str):
+                yield from self._text_rows(itertools.filterfalse(str.isspace, run), *ends)
+            elif kind is LinePieces:
+                for pieces in run:
+                    if not all(map(str.isspace, pieces)):
+                        yield from self._long_rows(pieces, *ends)
+            else:  # a chat template writes the special tokens itself
+                yield from self._text_rows(map(self.chat.text_of, run), [], [])
 
     def _value_of(self, record: Any) -> Any:
         if not isinstance(record, Mapping) or self.field not in record:
@@ -55,46 +57,46 @@ class Tokenizing:
             "messages that each have a 'role'"
         )
 
-    def _rows(
-        self, id_lists: Iterable[list[int]], prefix: list[int], suffix: list[int], dropped: int = 0
-    ) -> Rows:
-        flat, lengths = array("I"), []
-        for ids in id_lists:
-            kept = self._truncated(ids, len(prefix) + len(suffix))
-            dropped += len(ids) - len(kept)
-            flat.fromlist(prefix + kept + suffix)
-            lengths.append(len(prefix) + len(kept) + len(suffix))
-        lists = lists_of(pa.array(np.frombuffer(flat, "int32")), lengths)
-        return Rows(pa.StructArray.from_arrays([lists], ["input_ids"]), dropped_count=dropped)
-
-    def _long_rows(
+    def _text_rows(
         self, texts: Iterable[str], prefix: list[int], suffix: list[int]
     ) -> Iterator[Rows]:
-        if self._block_size is None:
-            for ids in self._encoder.encode_long(texts):
+        for is_long, run in itertools.groupby(texts, lambda text: len(text) >= _LONG_TEXT_CHARS):
+            if is_long:
+                for text in run:
+                    yield from self._long_rows([text], prefix, suffix)
+            else:
+                yield self._rows(self.encoder.encode(list(run)), prefix, suffix)
+
+    def _long_rows(
+        self, pieces: Iterable[str], prefix: list[int], suffix: list[int]
+    ) -> Iterator[Rows]:
+        if self.is_packed:
+            for ids in self.encoder.encode_long(pieces):
                 yield self._rows([ids], prefix, [])
                 prefix = []
             yield self._rows([[]], [], suffix)
             return
         row: list[int] = []
-        total_count = 0
-        for ids in self._encoder.encode_long(texts):
-            row = self._truncated(row + ids, len(prefix) + len(suffix))
+        kept, total_count = self._kept(len(prefix) + len(suffix)), 0
+        for ids in self.encoder.encode_long(pieces):
+            row = (row + ids)[kept]
             total_count += len(ids)
-        yield self._rows([row], prefix, suffix, total_count - len(row))
+        yield self._rows([row], prefix, suffix)._replace(dropped_count=total_count - len(row))
 
-    def _truncated(self, ids: list[int], special_count: int) -> list[int]:
-        if self._block_size is None or len(ids) + special_count <= self._block_size:
-            return ids
-        kept_count = self._block_size - special_count
-        return ids[-kept_count:] if self._encoder.keeps_end else ids[:kept_count]
+    def _rows(self, id_lists: Iterable[list[int]], prefix: list[int], suffix: list[int]) -> Rows:
+        special_count = len(prefix) + len(suffix)
+        flat, ends, kept, total_count = array("I"), [0], self._kept(special_count), 0
+        for ids in id_lists:
+            flat.fromlist(prefix + ids[kept] + suffix)
+            ends.append(len(flat))
+            total_count += len(ids) + special_count
+        lists = lists_of(pa.array(np.frombuffer(flat, "int32")), np.diff(ends))
+        rows = pa.StructArray.from_arrays([lists], ["input_ids"])
+        return Rows(rows, dropped_count=total_count - len(flat))
 
-
-def _has_content(value: Any) -> bool:
-    if isinstance(value, LinePieces):
-        return not all(piece.isspace() for piece in value)
-    return bool(value) and not (isinstance(value, str) and value.isspace())
-
-
-def _is_long(text: Any) -> bool:
-    return not isinstance(text, str) or len(text) >= _LONG_TEXT_CHARS
+    def _kept(self, special_count: int) -> slice:
+        """The ids of a text that truncation leaves."""
+        if self.is_packed:
+            return slice(None)
+        count = self.block_size - special_count
+        return slice(-count, None) if self.encoder.keeps_end else slice(count)

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
 import operator
 import os
-from pathlib import Path
 from typing import Any, Literal
 
 from memguard._corpus.feeds import open_feed
 from memguard._corpus.source import PathLike
 from memguard._errors import InputError, import_extra
 from memguard._sizes import PLACEHOLDER_LENGTH_FROM
-from memguard._store.identity.function import input_identity
 from memguard._store.loading import load_tokenizer
 from memguard._store.options import Options, out_folder, text_options
-from memguard._store.splits import for_each_split
 from memguard._store.tokenizing.chat import Chat
 from memguard._store.tokenizing.encoder import Encoder
 from memguard._store.tokenizing.fields import lines_or_refusal
@@ -69,7 +65,7 @@ def tokenize_file(
     is_shared = client is not None
     lines = None if field is not None else lines_or_refusal(path, text, str(folder), is_shared)
     import_extra("datasets", "tokenize_file")
-    from memguard._store.folder import FORMAT_VERSION, Folder
+    from memguard._store.splits import Splits
     from memguard._store.tokenizing.build import TokenBuild
     from memguard._store.tokenizing.rows import Tokenizing
 
@@ -78,31 +74,12 @@ def tokenize_file(
     encoder, chat = Encoder(tokenizer), Chat(None if lines else tokenizer, chat_template)
     if not pack and block_size <= len(encoder.prefix) + len(encoder.suffix):
         raise InputError(f"block_size={block_size} leaves no room beside the special tokens")
-    function = Tokenizing(encoder, None if pack else int(block_size), field, chat)
-
-    def build(data: Any, out: Path) -> Any:
-        feed = lines or open_feed(data, text, str(out), is_shared=is_shared)
-        with options.shown("Reading") as report:
-            content = feed.content_digest(report) if lines else input_identity(feed, report).digest
-        # For lines these are just as in format 1, so that its builds are found by their names.
-        settings = {
-            "version": 1 if lines else FORMAT_VERSION,
-            "input": content,
-            "tokenizer": encoder.digest(),
-            "block_size": int(block_size),
-            "pack": pack,
-            "encoding": encoding,
-            "errors": errors,
-        }
-        if not lines:
-            settings["field"] = field
-            settings["template"] = hashlib.sha256(chat.identity.encode()).hexdigest()
-        folder = Folder(out, settings, {})
-        return TokenBuild(function, feed, folder, options, int(block_size), pack).run()
-
-    return (
-        build(path, folder) if lines else for_each_split(build, path, folder, overwrite=overwrite)
-    )
+    function = Tokenizing(encoder, int(block_size), pack, field, chat)
+    splits, builds = Splits(lines or path, folder, overwrite=overwrite), []
+    for records, split_out in splits.inputs_and_outs:
+        feed = lines or open_feed(records, text, str(split_out), is_shared=is_shared)
+        builds.append(TokenBuild(function, feed, split_out, options, text))
+    return splits.run(builds)
 
 
 def _check_block_size(block_size: int) -> None:
