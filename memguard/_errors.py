@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
+from memguard._places import ipython_shell
+
 Reason = Literal["budget", "system"]
 
 
@@ -53,7 +55,9 @@ class BudgetExceeded(MemoryError):
 
     def _render_traceback_(self) -> list[str]:
         """What IPython shows in place of a traceback. The message names the user's line."""
-        return f"\x1b[31mBudgetExceeded\x1b[0m: {self}".splitlines()
+        is_plain = str(getattr(ipython_shell(), "colors", "")).lower() == "nocolor"
+        name = "BudgetExceeded" if is_plain else "\x1b[31mBudgetExceeded\x1b[0m"
+        return f"{name}: {self}".splitlines()
 
 
 class ChildFailed(RuntimeError):
@@ -117,7 +121,7 @@ _ARROW_OVERFLOW_SIGNS = (
     ("ArrowCapacityError", ""),
     ("OverflowError", "There was an overflow with type"),  # how datasets rewords the two
 )
-_ERROR_LINE = re.compile(r"^(?:\[rank\d+\]: )?([\w.]+)(?:: (.*))?$", re.MULTILINE)
+_ERROR_LINE = r"(?m)^(?:\[rank\d+\]: )?([\w.]+)(?:: (.*))?$"
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -142,7 +146,7 @@ def size_error_line(output: str) -> str | None:
     Text has no ancestry, so a subclass is known by the end of its name.
     """
     last_traceback = output.replace("\r", "").rpartition("Traceback (most recent call last):")[2]
-    for match in _ERROR_LINE.finditer(last_traceback):
+    for match in re.finditer(_ERROR_LINE, last_traceback):
         for name, text in (*_OUT_OF_MEMORY_SIGNS, *_ARROW_OVERFLOW_SIGNS):
             if match[1].endswith(name) and text in (match[2] or ""):
                 return match[0]

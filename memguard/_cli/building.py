@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from memguard._cli import common
-from memguard._display.terminal import safe_text, stdout
+from memguard._display.terminal import printable, show
 from memguard._errors import import_extra
 
 _MOST_LISTED = 20
@@ -73,4 +73,4 @@ def print_result(result: Any, out: str, *, has_tokens: bool) -> None:
         lines.append("Rename the folder for datasets.load_from_disk, which takes '::' for a URL.")
     else:
         lines.append(f"Open it with datasets.load_from_disk({out!r})")
-    stdout().print(safe_text("\n".join(lines), keep_lines=True), soft_wrap=True)
+    show(printable("\n".join(lines), keep_lines=True))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -52,4 +51,6 @@ def examples(*commands: str) -> str:
 
 def print_json(fields: Mapping[str, Any], *, schema: int = 1) -> None:
     """Print one JSON object. `schema` rises only when a field is removed or changes meaning."""
+    import json
+
     click.echo(json.dumps({"schema": schema, **fields}, indent=2, default=str, allow_nan=False))

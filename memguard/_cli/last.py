@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import sys
+
 import click
 
 from memguard._cli import common
-from memguard._cli.run import report_option
+from memguard._cli.reports import report_option
 from memguard._display.guard_words import death
-from memguard._display.report import renderable
-from memguard._display.terminal import safe_text, show, stdout
+from memguard._display.report import show_report
+from memguard._display.terminal import printable, show
 from memguard._profile import record
 from memguard._profile.death import last_report
 
@@ -35,9 +37,8 @@ def last(clear: bool, report_path: str | None, as_json: bool) -> None:
         common.print_json({**newest, **shared, "report": fields, "records": summaries})
     else:
         text = death(records[0]) if records else "No guarded process has died here."
-        console = stdout()
-        console.print(safe_text(text, keep_lines=True), soft_wrap=True)
+        show(printable(text, keep_lines=True))
         if report and report.lines:
-            show("", renderable(report, console.width, is_ascii=console.options.ascii_only))
+            show_report(report, sys.stdout)
     for each in records if clear else ():
         record.forget(each.path)

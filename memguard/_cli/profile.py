@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import click
 
 from memguard._cli import common
-from memguard._cli.run import Reporting, report_option, run_and_report, sizes_option
+from memguard._cli.reports import Reporting, report_option
+from memguard._cli.run import run_and_report, sizes_option
 
 
 @click.command(

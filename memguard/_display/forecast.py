@@ -5,50 +5,56 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING
 
-from rich.console import Group, RenderableType
-from rich.text import Text
-
 from memguard._display import forecast_words as words
-from memguard._display.terminal import plain_text, printable, rows, safe_text
+from memguard._display.terminal import (
+    PIPE_COLUMNS,
+    columns_of,
+    paragraph,
+    rows,
+    shortened,
+    styled,
+    takes_unicode,
+    unstyled,
+)
 from memguard._sizes import format_bytes
 
 if TYPE_CHECKING:
     from memguard._display.results import Forecast
 
 _STYLES = {"fits": "bold green", "exceeds": "bold red"}
-_COLUMNS, _ROWS = 50, 5
+_COLUMNS, _ROWS, _CODE_COLUMNS = 50, 5, 69
 
 
-def forecast_report(forecast: Forecast) -> RenderableType:
+def forecast_report(forecast: Forecast, columns: int | None = None) -> str:
+    """By default within stdout's width."""
+    columns = columns or columns_of(sys.stdout)
     size = f" ({words.amount(forecast, forecast.size)})" if forecast.unit == "bytes" else ""
-    parts: list[RenderableType] = [
-        safe_text(words.headline(forecast), _STYLES.get(forecast.verdict, "bold yellow")),
-        safe_text(f"for {forecast.subject}{size}"),
+    parts = [
+        paragraph(words.headline(forecast), columns, _STYLES.get(forecast.verdict, "bold yellow")),
+        paragraph(f"for {forecast.subject}{size}", columns),
     ]
     if forecast.curve:
         parts += ["", *_chart(forecast)]
-    details = [(label, _shortened(text)) for label, text in words.details(forecast)]
+    details = [(label, _one_line_if_code(text)) for label, text in words.details(forecast)]
+    if forecast.next_command:  # styled, which keeps it on one line so that it can be pasted
+        details.append(("Next", styled(forecast.next_command, "")))
     if details:
-        parts += ["", rows(*details)]
-    if forecast.next_command:  # on one line whatever its length, so that it can be pasted
-        command = printable(forecast.next_command)
-        parts.append(Text(f"Next       {command}", no_wrap=True, overflow="ignore"))
-    return Group(*parts)
+        parts += ["", rows(*details, columns=columns)]
+    return "\n".join(parts)
 
 
 def forecast_text(forecast: Forecast) -> str:
-    return plain_text(forecast_report(forecast))
+    return unstyled(forecast_report(forecast, PIPE_COLUMNS))
 
 
-def _shortened(text: str) -> str:
-    """Lines of code, which are indented, are kept to one line."""
-    return text[:66] + "..." if text.startswith(words.CODE_INDENT) and len(text) > 69 else text
+def _one_line_if_code(text: str) -> str:
+    return shortened(text, _CODE_COLUMNS) if text.startswith(words.CODE_INDENT) else text
 
 
-def _chart(forecast: Forecast) -> list[Text]:
+def _chart(forecast: Forecast) -> list[str]:
     """Trials, the curve and its range against the size, with the budget if it is near."""
-    can_draw = (getattr(sys.stdout, "encoding", None) or "utf").lower().startswith("utf")
-    trial_mark, curve_mark, range_mark, budget_mark = "o*.-" if not can_draw else "●•·─"
+    marks = "●•·─" if takes_unicode(sys.stdout) else "o*.-"
+    trial_mark, curve_mark, range_mark, budget_mark = tuple(marks)
     high_bytes = forecast.curve[-1].high
     top_bytes = max(high_bytes, forecast.budget) if forecast.budget < 3 * high_bytes else high_bytes
     grid = [[" "] * _COLUMNS for _ in range(_ROWS)]
@@ -78,4 +84,4 @@ def _chart(forecast: Forecast) -> list[Text]:
     ]
     legend = f"{trial_mark} trials  {curve_mark} forecast  {range_mark} range"
     lines.append(f"{'':11}{legend}{'whole input':>{_COLUMNS - len(legend)}}")
-    return [Text(line.rstrip()) for line in lines]
+    return [line.rstrip() for line in lines]

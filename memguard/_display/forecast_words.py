@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from memguard._display.results import Forecast
 
 CODE_INDENT = "  "
-_SIDES = ("low", "high")
 _GROWTH = {
     "flat": "levels off",
     "slowing": "grows more slowly than the input",
@@ -46,8 +45,10 @@ def details(forecast: Forecast) -> list[tuple[str, str]]:
         )
         rows.append(("Memory", text))
     if (miss := forecast.backtest_miss) is not None:
-        how = "to within 1%" if abs(miss) < 0.01 else f"{abs(miss):.0%} too {_SIDES[miss > 0]}"
-        rows.append(("Backtest", f"The smaller trials foretold the largest one's growth {how}."))
+        verb, by = "overestimated" if miss > 0 else "underestimated", f"by {abs(miss):.0%}"
+        if abs(miss) < 0.01:
+            verb, by = "predicted", "to within 1%"
+        rows.append(("Backtest", f"The smaller trials {verb} the largest one's growth {by}."))
     for line in forecast.lines:
         is_recipe = line.file.endswith("recipe_builds.py")
         name = "cell" if is_cell(line.file) else os.path.basename(line.file)

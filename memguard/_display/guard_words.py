@@ -19,10 +19,10 @@ def summary(guard: Guard) -> str:
     )
 
 
-def death(record: Record) -> str:
+def death(record: Record, subject: str = "A guarded process") -> str:
     when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(record.time))
     lines = [
-        f"A guarded process died (pid {record.pid} on {record.host}).",
+        f"{subject} died (pid {record.pid} on {record.host}).",
         f"  Last reading  {format_bytes(record.used)} of {format_bytes(record.budget)}, at {when}",
         f"  Line          {record.location or 'not known'}",
         f"  Command       {record.command}",

@@ -7,14 +7,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from html import escape
 from typing import Any
 
-from rich.live import Live
-from rich.progress_bar import ProgressBar
-from rich.table import Table
-
-from memguard._display.terminal import printable, safe_text, stderr
+from memguard._display.terminal import is_terminal, printable, show
+from memguard._places import ipython_shell
 from memguard._sizes import format_bytes
 
 _BAR_AFTER_S = 0.5
@@ -31,13 +27,10 @@ class Progress:
 
     def __init__(self, label: str, unit: str) -> None:
         self._label, self._unit = label, unit
-        self._console = stderr()
-        get_ipython = getattr(sys.modules.get("IPython"), "get_ipython", None)
-        self._is_in_kernel = hasattr(get_ipython and get_ipython(), "kernel")
-        is_terminal = self._console.is_terminal and not self._console.is_dumb_terminal
-        self._has_bar = self._is_in_kernel or is_terminal
+        self._is_in_kernel = hasattr(ipython_shell(), "kernel")
+        self._has_bar = self._is_in_kernel or is_terminal(sys.stderr)
         self._output: Any = None  # the handle of a notebook's output
-        self._live: Live | None = None
+        self._bar: Any = None  # a terminal's
         self._next_draw_at = time.monotonic() + (_BAR_AFTER_S if self._has_bar else _LINE_AFTER_S)
         self._first: tuple[float, float] | None = None  # time and amount; resumed work starts late
 
@@ -54,15 +47,17 @@ class Progress:
         elif self._has_bar:
             self._draw_bar(done, total, figures)
         else:
-            self._console.print(f"{printable(self._label)}: {figures}", soft_wrap=True)
+            show(f"{printable(self._label)}: {figures}", stream=sys.stderr)
 
     def close(self) -> None:
-        if self._live is not None:
-            self._live.stop()
+        if self._bar is not None:
+            self._bar.close()
         if self._output is not None:
             self._output.update({"text/plain": "", "text/html": ""}, raw=True)
 
     def _draw_in_notebook(self, done: float, total: float | None, figures: str) -> None:
+        from html import escape
+
         from IPython.display import display
 
         text = f"{self._label}: {figures}"
@@ -89,15 +84,10 @@ class Progress:
         return text
 
     def _draw_bar(self, done: float, total: float | None, figures: str) -> None:
-        row = Table.grid(padding=(0, 1))
-        row.add_column(no_wrap=True, max_width=max(10, self._console.width - len(figures) - 23))
-        row.add_row(safe_text(self._label), ProgressBar(total, done, width=20), figures)
-        if self._live is None:
-            self._live = Live(
-                console=self._console, auto_refresh=False, transient=True, redirect_stdout=False
-            )
-            self._live.start()
-        self._live.update(row, refresh=True)
+        from memguard._display.bar import Bar
+
+        self._bar = self._bar or Bar()
+        self._bar.draw(self._label, done, total, figures)
 
 
 @contextmanager

@@ -38,7 +38,7 @@ def page(report: Report) -> str:
 
 def fragment(report: Report, *, has_advice: bool = True) -> str:
     colour = _RED if report.stopped else "inherit"
-    facts = [f"{report.seconds:.1f} s", f"budget {format_bytes(report.budget)}"]
+    facts = [report_words.duration(report.seconds), f"budget {format_bytes(report.budget)}"]
     parts = [
         f'<div style="font-weight:600;font-size:1.15em;color:{colour}">'
         f"{_prose(report_words.headline(report))}</div>",
@@ -48,7 +48,7 @@ def fragment(report: Report, *, has_advice: bool = True) -> str:
     for title, entries in report_words.sections(report):
         parts.append(f'<div style="font-weight:600;margin-top:.8em">{escape(title)}</div>')
         parts += [_row(entry, report.peak) for entry in entries]
-    for text in [*(report.advice if has_advice else ()), report_words.limit(report)]:
+    for text in report_words.closing(report, has_advice=has_advice):
         parts.append(f'<div style="margin-top:.8em">{_prose(text)}</div>')
     # Without these classes, a notebook sets a line with two dollar signs as mathematics.
     return (
@@ -81,7 +81,7 @@ def _row(entry: report_words.Entry, peak_bytes: int) -> str:
 
 def _chart(report: Report) -> str:
     """Each rise has the colour of its line, and the larger ones its name."""
-    if len(report.timeline) < 2 or not report.peak:
+    if not report_words.has_chart(report):
         return ""
     shows_budget = 0 < report.budget < 2 * report.peak
     top_bytes = max(report.peak, report.budget * shows_budget)
@@ -103,7 +103,7 @@ def _chart(report: Report) -> str:
         f'<path d="M{_LEFT} {_TOP}V{_BOTTOM}H{_RIGHT}" fill="none" stroke="{_GREY}"/>',
         _text(_LEFT - 6, _TOP + 4, format_bytes(top_bytes), "end"),
         _text(_LEFT - 6, _BOTTOM + 4, "0", "end"),
-        _text(_RIGHT, _BOTTOM + 16, f"{seconds:.1f} s", "end"),
+        _text(_RIGHT, _BOTTOM + 16, report_words.duration(seconds), "end"),
     ]
     rises: dict[str, tuple[float, float, float]] = {}  # each line's highest, and where that ends
     for location, group in groupby(pairwise(points), key=lambda pair: pair[1][2]):

@@ -6,7 +6,7 @@ import os
 from string import ascii_lowercase
 from typing import TYPE_CHECKING, NamedTuple
 
-from memguard._places import cell_name, place_of
+from memguard._places import cell_name, in_workers, place_of
 from memguard._sizes import MIB, format_bytes, limit_words
 
 if TYPE_CHECKING:
@@ -24,19 +24,34 @@ class Entry(NamedTuple):
 
 
 def headline(report: Report) -> str:
-    peak = f"{'Stopped at' if report.stopped else 'Peak'} {format_bytes(report.peak)}"
-    where = f" at {short(report.location)}" if report.location else ""
-    where = where.replace(" at ", " on ", 1) if report.stopped else where
+    if not report.peak:
+        return "It ended before its memory could be read."
+    start, word = ("Stopped at", "on") if report.stopped else ("Peak", "at")
+    where = f" {word} {short(report.location)}" if report.location else ""
     asked = f", asking for {format_bytes(report.requested)} more" if report.requested else ""
-    top = report.variables[0] if report.variables else None
-    is_most = top and 2 * top.bytes > report.peak - report.baseline > 0
-    holder = f"; `{top.name}` holds most of it" if top and is_most else ""
-    return f"{peak}{where}{asked}{holder}."
+    return f"{start} {format_bytes(report.peak)}{where}{asked}{_most_of_it(report)}."
 
 
-def limit(report: Report) -> str:
-    ask = "It needs more than it got. Ask for at least" if report.stopped else "Ask for"
-    return f"{ask} {limit_words(report.suggested_limit)}."
+def _most_of_it(report: Report) -> str:
+    """The variable that holds most of the growth, and its line if the peak came on another."""
+    half_bytes = max((report.peak - report.baseline) / 2, MIB)
+    # A much larger one is from before the block.
+    names = [each.name for each in report.variables if half_bytes < each.bytes < 3 * half_bytes]
+    lines = [f"{each.file}:{each.number}" for each in report.lines[:1] if each.bytes > half_bytes]
+    origin = "".join(f" from {short(each)}" for each in lines if each != report.location)
+    if names:
+        return f"; `{names[0]}` holds most of it{',' * bool(origin)}{origin}"
+    return origin and f"; most of it is{origin}"
+
+
+def closing(report: Report, *, has_advice: bool = True) -> list[str]:
+    """The advice, and the limit to ask for."""
+    ask = (
+        "It failed, perhaps before its real peak. Ask for at least" if report.failed else "Ask for"
+    )
+    ask = "It needs more than it got. Ask for at least" if report.stopped else ask
+    limit = [f"{ask} {limit_words(report.suggested_limit)}."] if report.peak else []
+    return [*report.advice, *limit] if has_advice else limit
 
 
 def short(location: str) -> str:
@@ -50,8 +65,14 @@ def short(location: str) -> str:
     return f"{cell_name(file) or name}:{number}"
 
 
-def in_workers(count: int) -> str:
-    return f" in {count} worker{'s' * (count > 1)}" if count else ""
+def has_chart(report: Report) -> bool:
+    return len(report.timeline) > 2 and report.peak - report.baseline >= MIB
+
+
+def duration(seconds: float) -> str:
+    if seconds < 600:
+        return f"{seconds:.1f} s" if seconds < 100 else f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
 def marks(report: Report) -> dict[str, str]:
@@ -80,7 +101,7 @@ def sections(report: Report) -> list[tuple[str, list[Entry]]]:
         for each in report.variables
     ]
     found = [
-        ("Lines that hold the peak", lines[0] if report.lines or report.baseline else []),
+        ("Lines that hold the peak", lines[0] if report.lines else []),
         (f"Worker processes, {format_bytes(report.workers)}", lines[1]),
         ("Other lines, by their highest rise", passing),
         ("Largest variables (estimates)", variables),
@@ -100,14 +121,19 @@ def _holding(report: Report) -> dict[str, None]:
 
 def _passing(report: Report) -> dict[str, int]:
     """The lines that took much at some other time than the peak's."""
+    held: dict[str | None, int] = {}  # in the order in which they last grew
     highest: dict[str, int] = {}
-    location, from_bytes, before_bytes = None, report.baseline, report.baseline
+    before_bytes = report.baseline
     for each in report.timeline:
-        if each.location and each.location != location:
-            location, from_bytes = each.location, before_bytes
-        from_bytes, before_bytes = min(from_bytes, each.bytes), each.bytes
-        if each.location:
-            highest[each.location] = max(highest.get(each.location, 0), each.bytes - from_bytes)
+        change_bytes, before_bytes = each.bytes - before_bytes, each.bytes
+        if change_bytes > 0:
+            held[each.location] = held.pop(each.location, 0) + change_bytes
+            if each.location:
+                highest[each.location] = max(highest.get(each.location, 0), held[each.location])
+        while change_bytes < 0 and held:  # a fall is taken from those that grew last
+            location, size_bytes = held.popitem()
+            change_bytes += size_bytes
+            held.update({location: change_bytes} if change_bytes > 0 else {})
     holding, least_bytes = _holding(report), 10 * _least_bytes(report)
     found = [
         (at, size) for at, size in highest.items() if at not in holding and size >= least_bytes

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterable
 from types import FrameType
 
@@ -40,13 +39,12 @@ def at_present(terms: Terms, usage: Usage) -> Report:
 
 def at_stop(scope: Scope, verdict: Verdict, raised_at: Place | None, is_refused: bool) -> Report:
     usage, history, sources = scope.usage, scope.usage.account.history(), Sources()
-    history.kept_bytes.clear()  # the stopped frames were surveyed
+    history.unsurveyed.clear()  # the stopped frames were surveyed
     report = _report(scope.terms, usage, history, history.peak, usage.peak_bytes, sources)
     place = _culprit(report, history, verdict, raised_at) or scope.owner.place
     budget = scope.terms.budget
     is_large = verdict.requested_bytes >= LARGE_REQUEST_FROM_BYTES
-    report = dataclasses.replace(
-        report,
+    report = report._replace(
         location=str(place) if place else None,
         stopped=True,
         requested=verdict.requested_bytes * is_large,

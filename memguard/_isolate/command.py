@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
+import linecache
 import os
 import re
-import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
+from itertools import takewhile
 
 from memguard._isolate.stand_in import StandIn
 from memguard._process.child import Child
 from memguard._process.supervise import Ending, child_budget, supervise
 from memguard._profile.follower import Follower
+from memguard._profile.origins import GENERATED_FILE
 
-# For such as the `tee` of `> >(tee log)`, which ends just after the command does.
+# For a helper that ends just after the command does, such as the `tee` of `> >(tee log)`.
 _LINGER_S = 2.0
 _PYTHON = re.compile(r"python[0-9.]*t?")
 
@@ -32,18 +33,23 @@ def run_command(
     *,
     streams: Mapping[int, int] | None = None,
     is_only_run: bool = False,
-    follows_all: bool = False,
+    wants_report: bool = False,
 ) -> Ending:
-    """A Python program is followed unseen. `follows_all` finds one behind any other command too,
-    at the price of two variables in that command's environment."""
+    """A Python program is followed unseen, so that a stop for memory has a report.
+
+    With `wants_report` any ending has one, and a Python behind another command is followed too, at
+    the price of two variables in that command's environment.
+    """
     resolved, inheritance = child_budget(budget), stand_in.inheritance
     with closing(Follower()) as follower:
-        if follows_all or _is_python(command[0]):
-            environment = follower.environment(inheritance.environment, is_unseen=not follows_all)
+        if (wants_report or _is_python(command[0])) and follower.pipe.open():
+            environment = follower.pipe.environment(
+                inheritance.environment, is_unseen=not wants_report
+            )
             inheritance = inheritance._replace(environment=environment)
 
         def on_reading(used_bytes: int) -> None:
-            stand_in.on_reading(used_bytes)
+            stand_in.lend_terminal()
             follower.on_reading(used_bytes)
 
         child = Child(command, streams=streams, inheritance=inheritance, on_stop=stand_in.on_stop)
@@ -54,17 +60,31 @@ def run_command(
             ending = supervise(child, resolved, on_reading=on_reading, linger_s=_LINGER_S)
         finally:
             stand_in.follow(None)
+    if not (wants_report or ending.is_of_memory):
+        return ending
+    _remember_inline_code(command)
     report = follower.report(ending.budget.bytes, is_stopped=ending.is_of_memory)
-    return dataclasses.replace(ending, report=report)
+    report = report._replace(failed=bool(ending.status) and not ending.is_of_memory)
+    return ending._replace(report=report)
+
+
+def _remember_inline_code(command: Sequence[str]) -> None:
+    """So that the lines of `python -c CODE` have their text."""
+    options = list(takewhile(lambda word: word.startswith("-"), command[1:]))
+    if options[-1:] == ["-c"] and _PYTHON.fullmatch(os.path.basename(command[0])):
+        lines = "".join(command[len(options) + 1 :][:1]).splitlines(keepends=True)
+        linecache.cache[GENERATED_FILE] = (0, None, lines, GENERATED_FILE)
 
 
 def _is_python(program: str) -> bool:
     """By its name, or by its first line."""
-    names = [program]
-    path = shutil.which(program)
-    with suppress(OSError):
-        if path and os.path.isfile(path):
-            with open(path, "rb") as file:
-                first_line = os.fsdecode(file.readline(256))
-            names += first_line.split()[:3] if first_line.startswith("#!") else []
-    return any(_PYTHON.fullmatch(os.path.basename(name)) for name in names)
+    if _PYTHON.fullmatch(os.path.basename(program)):
+        return True
+    import shutil
+
+    path, first_line = shutil.which(program), ""
+    if path and os.path.isfile(path):
+        with suppress(OSError), open(path, "rb") as file:
+            first_line = os.fsdecode(file.readline(256))
+    words = first_line.split()[:3] if first_line.startswith("#!") else []
+    return any(_PYTHON.fullmatch(os.path.basename(word)) for word in words)

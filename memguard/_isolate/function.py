@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import re
 import sys
@@ -59,8 +58,8 @@ def call_in_child(
         stop_budget = _LateBudget(budget, folder)
         send_call(function, args, kwargs, folder)
         descriptors = descriptors_named_in([*sys.argv, *args, *kwargs.values()])
-        if follower.open_pipe():
-            os.symlink(follower.pipe_path, os.path.join(folder, worker.TRAIL_LINK))
+        if follower.pipe.open():
+            os.symlink(follower.pipe.path, os.path.join(folder, worker.TRAIL_LINK))
 
         def on_reading(used_bytes: int) -> Budget | None:
             follower.on_reading(used_bytes)
@@ -80,7 +79,7 @@ def call_in_child(
         place = _last_place(folder)
     report = follower.report(ending.budget.bytes, is_stopped=ending.is_of_memory, last_place=place)
     name = getattr(function, "__name__", "the call")
-    raise dataclasses.replace(ending, report=report).error(f"{name} (isolated)")
+    raise ending._replace(report=report).error(f"{name} (isolated)")
 
 
 class _LateBudget:

@@ -56,7 +56,7 @@ class StandIn:
 
     def on_stop(self, number: int) -> None:
         """Be suspended in the same way, which is how the shell learns of it."""
-        if number in (signal.SIGTTIN, signal.SIGTTOU) and self._lend_terminal():
+        if number in (signal.SIGTTIN, signal.SIGTTOU) and self.lend_terminal():
             return
         is_catchable = number != signal.SIGSTOP
         if is_catchable:
@@ -65,10 +65,7 @@ class StandIn:
         if is_catchable:
             signal.signal(number, self._pass_on)
 
-    def on_reading(self, _used_bytes: int) -> None:
-        self._lend_terminal()
-
-    def _lend_terminal(self) -> bool:
+    def lend_terminal(self) -> bool:
         """A command such as `timeout` founds a process group. Alone, it would have led this one.
 
         True if such a group has the terminal now.

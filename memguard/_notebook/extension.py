@@ -1,83 +1,30 @@
-"""`%load_ext memguard`: the magics, and their arguments."""
+"""`%load_ext memguard`: the magics, and the state that they keep in a shell."""
 
 from __future__ import annotations
 
-import argparse
-import re
-import shlex
 import sys
 import threading
 from collections import deque
-from typing import Any, NoReturn
+from typing import Any
 
 from IPython.core.error import UsageError
 
 from memguard._display import guard_words
-from memguard._display.terminal import plain_text, printable, rows
+from memguard._display.terminal import printable
 from memguard._guard.guard import Guard
 from memguard._host.budget import Budget
-from memguard._host.limits import detect_limit
 from memguard._host.tree import tree_use_bytes
-from memguard._notebook import holdings, modes
+from memguard._notebook import arguments, holdings, modes
 from memguard._notebook.meter import Meter
 from memguard._notebook.rewriting import CellWrapper, mark_cell
+from memguard._notebook.status import GuardedCell, status
 from memguard._profile import record
 from memguard._profile.death import last_report
 from memguard._resize.attempts import fixed_budget
-from memguard._sizes import MIB, format_bytes, parse_budget
+from memguard._sizes import MIB, format_bytes
 
 _ROOM_TO_CLEAN_UP_BYTES = 16 * MIB
-_LISTED_VARIABLES, _LISTED_CELLS = 8, 15
-_HELP = "See %memguard?"
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message}. {_HELP}")
-
-
-def _names(text: str) -> list[str]:
-    names = [name for name in text.split(",") if name]
-    if not all(name.isidentifier() for name in names):
-        raise UsageError(f"{text!r} is not a variable's name. Put a budget before the options")
-    return names
-
-
-def _parse(line: str) -> argparse.Namespace:
-    parser = _Parser(prog="%%memguard", add_help=False, allow_abbrev=False)
-    parser.add_argument("size", nargs="*")
-    parser.add_argument("--budget")
-    parser.add_argument("--estimate")
-    for flag in ("--isolate", "--trace", "--warn", "--no-gate", "--keep-frames"):
-        parser.add_argument(flag, action="store_true")
-    for flag in ("--keep", "--downsize"):
-        parser.add_argument(flag, nargs="+", action="extend", default=[])
-    try:
-        options = parser.parse_intermixed_args(shlex.split(line, comments=True))
-    except ValueError as error:
-        parser.error(str(error))
-    for flag in ("keep", "downsize"):  # a budget may follow the names
-        words = getattr(options, flag)
-        options.size += [word for word in words if re.match(r"[+.\d]|(colab|kaggle)$", word)]
-        setattr(
-            options, flag, [n for word in words if word not in options.size for n in _names(word)]
-        )
-    options.budget = _checked_budget(options.budget or " ".join(options.size))
-    if options.keep and not options.isolate:
-        parser.error("--keep goes with --isolate; other cells keep all their variables")
-    if options.estimate and (options.isolate or options.downsize):
-        parser.error("--estimate runs the cell on samples only, so it goes alone")
-    is_tuned = options.trace or options.warn or options.no_gate or options.keep_frames
-    if is_tuned and (options.estimate or options.isolate or options.downsize):
-        parser.error("--trace, --warn, --no-gate and --keep-frames are for a plain guarded cell")
-    return options
-
-
-def _checked_budget(text: str) -> str | None:
-    try:
-        return parse_budget(text).text if text else None
-    except ValueError as error:
-        raise UsageError(str(error)) from None
+_LISTED_CELLS = 15
 
 
 class Session:
@@ -88,7 +35,7 @@ class Session:
         self.results: list[object] = []
         self.wrapper = CellWrapper()
         self._source = ""  # of the cell that is running
-        self._cells: deque[tuple[int, str, Guard, int]] = deque(maxlen=_LISTED_CELLS)
+        self._cells: deque[GuardedCell] = deque(maxlen=_LISTED_CELLS)
         self._is_on = False
         self._budget: Budget | None = None
         self._next = threading.local()  # subshells run cells on other threads
@@ -110,7 +57,7 @@ class Session:
         """
         if cell is None:
             return self._line_magic(line)
-        options, shell = _parse(line), self._shell
+        options, shell = arguments.parse(line), self._shell
         code = modes.cell_code(shell, cell, leaves_kernel=bool(options.isolate or options.estimate))
         if options.estimate:
             budget = options.budget or self._notebooks_budget_text()
@@ -125,7 +72,7 @@ class Session:
             return code.run(shell.user_ns)
 
     def cell(self, line: str) -> Meter:
-        options = _parse(self._shell.var_expand(line))
+        options = arguments.parse(self._shell.var_expand(line))
         guard = Guard(
             options.budget or self._notebooks_budget(),
             action="warn" if options.warn else "raise",
@@ -175,15 +122,14 @@ class Session:
 
         def on_end() -> None:
             kept_bytes = (tree_use_bytes() if guard.stopped else guard.used) - guard.baseline
-            code = (line for line in source.splitlines() if line.strip()[:1] not in ("", "#", "%"))
-            self._cells.append((number, next(code, "")[:40], guard, kept_bytes))
+            self._cells.append(GuardedCell(number, source, guard.peak, kept_bytes, guard.stopped))
 
         return Meter(guard, on_end, is_live=is_live, reports_quick_cells=reports_quick_cells)
 
     def _line_magic(self, line: str) -> None:
         word, _, rest = line.partition("#")[0].strip().partition(" ")
         if word == "on":
-            self._budget, self._is_on = fixed_budget(_checked_budget(rest.strip())), True
+            self._budget, self._is_on = fixed_budget(arguments.checked_budget(rest.strip())), True
             budget = format_bytes(self._budget.bytes) if self._budget else "what is free"
             print(f"memguard: every cell is now guarded, at {budget}.")
         elif word == "off" and not rest:
@@ -193,40 +139,11 @@ class Session:
             holdings.release(self._shell)
             print(f"memguard: released {format_bytes(max(0, before_bytes - tree_use_bytes()))}.")
         elif not word:
-            print(self._status())
+            print(status(self._shell, self._cells))
         else:
             raise UsageError(
                 f"%memguard takes on, off or release, not {line!r}. For a cell: %%memguard"
             )
-
-    def _status(self) -> str:
-        used_bytes, limit = tree_use_bytes(), detect_limit()
-        variables, shown_bytes, traceback_bytes = holdings.survey(self._shell)
-        listed = variables[:_LISTED_VARIABLES]
-        table = rows(
-            *((f"{format_bytes(each.bytes):>9}", each.name, each.kind) for each in listed),
-            (f"{format_bytes(shown_bytes):>9}", "Out", "results that were shown"),
-            (f"{format_bytes(traceback_bytes):>9}", "tracebacks", "variables of failed code"),
-        )
-        return (
-            f"{format_bytes(used_bytes)} in use, {format_bytes(limit.headroom_bytes)} free, limit "
-            f"{format_bytes(limit.limit_bytes)} ({limit.source})\n{plain_text(table)}\n"
-            f"Sizes are estimates. `%memguard release` frees the last two.{self._cells_table()}"
-        )
-
-    def _cells_table(self) -> str:
-        listed = [
-            (
-                f"In[{number}]",
-                f"{format_bytes(guard.peak):>9}",
-                f"{format_bytes(kept_bytes):>9}",
-                "stopped" * guard.stopped,
-                first_line,
-            )
-            for number, first_line, guard, kept_bytes in self._cells
-        ]
-        head = ("Cell", f"{'Peak':>9}", f"{'Kept':>9}", "", "")
-        return f"\n\n{plain_text(rows(head, *listed))}" if listed else ""
 
 
 def load_ipython_extension(shell: Any) -> None:
@@ -237,7 +154,8 @@ def load_ipython_extension(shell: Any) -> None:
     shell.ast_transformers.append(session.wrapper)
     shell.events.register("pre_run_cell", session.before_cell)
     if unseen := record.take_unseen():
-        print(printable(f"memguard: {guard_words.death(unseen)}", keep_lines=True))
+        text = guard_words.death(unseen, "Earlier, another guarded process")
+        print(printable(f"memguard: {text}", keep_lines=True))
         if (report := last_report(unseen)) and report.lines:
             print(f"\n{report!r}")
 

@@ -21,7 +21,7 @@ def survey(shell: Any) -> tuple[list[Variable], int, int]:
     """The largest variables, then what only Out and only tracebacks hold."""
     taken: set[object] = {id(shell), id(shell.user_ns)}
     own = {name: v for name, v in shell.user_ns.items() if name not in shell.user_ns_hidden}
-    variables = [Variable(*each) for each in largest([own], taken=taken)]
+    variables = [Variable(*each) for each in largest([own], taken=taken) if each[1]]
     shown = list(shell.user_ns.get("Out", {}).values())
     frames = {frame for trace in _tracebacks(shell) for frame, _ in traceback.walk_tb(trace)}
     held = [value for frame in frames for value in _locals(frame)]

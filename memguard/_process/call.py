@@ -19,7 +19,7 @@ _BOOT = (
     "sys.path[:], arguments = json.loads(sys.argv[1]);"
     f"from {worker.__name__} import serve; serve(*arguments)"
 )
-# A fresh module, so that no name of the caller's script is taken.
+# In a namespace of its own, so that `__main__` stays free for the names of the caller's script.
 _BOOT = f"exec({_BOOT!r}, {{}})"
 
 

@@ -103,8 +103,8 @@ class Child:
         self.pid, parent_pid = map(int, numbers)
         self._meter = TreeMeter(self._process.pid, uncounted={self._process.pid, parent_pid})
 
-    def used_bytes(self, line_bytes: int) -> int:
-        return self._meter.read(line_bytes).used_bytes
+    def used_bytes(self, threshold_bytes: int) -> int:
+        return self._meter.read(threshold_bytes).used_bytes
 
     def wait(self, timeout_s: float) -> int | None:
         """The command's status, negative for a signal, or None if it is still running."""

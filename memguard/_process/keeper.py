@@ -7,16 +7,16 @@ dies. It takes two: only a member of the process group can tell which signals ca
 group, and only an outsider survives a SIGKILL to it.
 
 The orders pipe brings a plan, and then one byte for each signal to pass on. The news pipe takes
-lines of a word and numbers. All signals are blocked from the start. To stay small, this imports
-nothing of memguard.
+lines of a word and numbers. All signals are blocked from the start. To start quickly, this imports
+nothing of memguard, nor `signal`, whose enums take 10 ms.
 """
 
+import _signal as signal  # type: ignore[import-not-found]
 import ctypes
 import errno
 import marshal
 import os
 import select
-import signal
 import sys
 import time
 
@@ -43,7 +43,7 @@ def _keep(orders: int, news: int) -> None:
         plan = marshal.load(pipe)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
-    has_left, leaving = os.pipe()
+    has_left, leaving = os.pipe()  # it closes once the keeper has left the process group
     if parent_pid := os.fork():
         os.setsid()
         _close_all_but()

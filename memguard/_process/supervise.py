@@ -7,8 +7,7 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from memguard._errors import BudgetExceeded, ChildFailed
 from memguard._host.budget import Budget, margin_bytes, resolve_budget
@@ -22,14 +21,13 @@ from memguard._sizes import MIB, format_bytes
 Kind = Literal["exit", "budget", "system", "oom_kill", "crash", "signal", "timeout"]
 
 _CRASH_SIGNALS = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE")
-_LONGEST_POLL_S = 0.02
+_LONGEST_POLL_S, _LONGEST_HEADROOM_POLL_S = 0.02, 0.5
 _LAST_WORDS_POLL_S, _LONGEST_LAST_WORDS_S = 0.001, 2.0
 _LAST_WORDS_BYTES = 4 * MIB
 _INTERRUPT_GRACE_S = 3.0
 
 
-@dataclass(frozen=True)
-class Ending:
+class Ending(NamedTuple):
     kind: Kind
     status: int  # negative for a signal
     peak_bytes: int
@@ -78,9 +76,9 @@ class Ending:
         return f"{text} at {format_bytes(self.peak_bytes)}, within its budget"
 
 
-def child_budget(value: object, baseline_bytes: int = 0) -> Budget:
-    """A budget for a child's tree alone, which uses `baseline_bytes` already."""
-    return resolve_budget(value, used_bytes=baseline_bytes, limit=detect_limit())
+def child_budget(value: object, basethreshold_bytes: int = 0) -> Budget:
+    """A budget for a child's tree alone, which uses `basethreshold_bytes` already."""
+    return resolve_budget(value, used_bytes=basethreshold_bytes, limit=detect_limit())
 
 
 def supervise(
@@ -102,19 +100,18 @@ def supervise(
     kind: Kind | None = None
     status: int | None = None
     try:
-        kills_before, own_bytes = oom_kill_count(), tree_use_bytes()
-        line_bytes = budget.bytes - margin_bytes(budget.bytes, 0)
+        kills_before, headroom = oom_kill_count(), _Headroom()
+        threshold_bytes = budget.bytes - margin_bytes(budget.bytes, 0)
         while kind is None:
-            used_bytes = child.used_bytes(line_bytes)
+            used_bytes = child.used_bytes(threshold_bytes)
             peak_bytes = max(peak_bytes, used_bytes)
             if on_reading and (new_budget := on_reading(used_bytes)):
                 budget = new_budget
-                line_bytes = budget.bytes - margin_bytes(budget.bytes, used_bytes)
-            free_bytes = detect_limit(used_bytes=own_bytes + used_bytes).headroom_bytes
-            room_bytes = min(line_bytes - used_bytes, free_bytes)
+                threshold_bytes = budget.bytes - margin_bytes(budget.bytes, used_bytes)
+            room_bytes = min(threshold_bytes - used_bytes, headroom.bytes_beside(used_bytes))
             pause_s = poll_interval_s(room_bytes, longest_poll_s)
             if room_bytes <= 0:
-                kind = "budget" if used_bytes >= line_bytes else "system"
+                kind = "budget" if used_bytes >= threshold_bytes else "system"
                 _stop(child, last_words_signal, used_bytes + _LAST_WORDS_BYTES)
             elif time.monotonic() - started_at > timeout_s:
                 kind = "timeout"
@@ -135,6 +132,24 @@ def supervise(
     status = -9 if status is None else status
     kind = kind or _kind_of(status, kills_before)
     return Ending(kind, status, peak_bytes, time.monotonic() - started_at, budget, leftover_count)
+
+
+class _Headroom:
+    """What the system can still give. The limits are read as often as that could run out."""
+
+    def __init__(self) -> None:
+        self._own_bytes = tree_use_bytes()
+        self._most_child_bytes = 0
+        self._due_at = 0.0
+
+    def bytes_beside(self, child_bytes: int) -> int:
+        if time.monotonic() >= self._due_at or child_bytes >= self._most_child_bytes:
+            free_bytes = detect_limit(used_bytes=self._own_bytes + child_bytes).headroom_bytes
+            self._most_child_bytes = child_bytes + free_bytes
+            # Half of it, so that the next reading is not put off beyond the whole.
+            pause_s = poll_interval_s(free_bytes / 2, _LONGEST_HEADROOM_POLL_S)
+            self._due_at = time.monotonic() + pause_s
+        return self._most_child_bytes - child_bytes
 
 
 def _stop(child: Child, last_words_signal: int | None, most_bytes: int) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
@@ -19,8 +20,10 @@ from memguard._sizes import MIB
 _MOST_LISTED = 10
 _LISTED_FROM_BYTES = MIB
 _LONGEST_TEXT = 200
-_ASSIGNMENT = re.compile(r"([\w.]+) = ")
+_ASSIGNMENT = r"([\w.]+) = "
 _NAMED_FROM_BYTES = 4 * MIB
+_LATER_WINS_FROM = 0.8  # of the earlier size; below that, the variable has shrunk since the peak
+_MOST_OVER_HELD = 1.15  # what estimates of the variables may add up to
 _MOST_BYTES_A_NOTED_REQUEST = 16 * MIB  # the hooks make a note at least this often
 
 _Sized = TypeVar("_Sized", Line, Variable)
@@ -32,6 +35,7 @@ def largest(found: Iterable[_Sized]) -> list[_Sized]:
 
 def line_at(place: Place, history: History, size_bytes: int) -> Line:
     library = origins.library_of(history.library_file(place))
+    place = history.in_its_file(place)
     return Line(*place, place.text[:_LONGEST_TEXT], size_bytes, library)
 
 
@@ -52,7 +56,8 @@ def within(lines: list[Line], growth_bytes: int) -> list[Line]:
     return [line for line in scaled if line.bytes >= _LISTED_FROM_BYTES]
 
 
-def is_unhooked(place: Place | None, history: History) -> bool:
+def is_unhooked(place: Place, history: History) -> bool:
+    """True if the line holds more than the requests that the hooks saw there can account for."""
     noted_bytes = history.request_counts[place] * _MOST_BYTES_A_NOTED_REQUEST
     return history.peak.held.get(place, 0) > noted_bytes and history.request[0] != place
 
@@ -62,28 +67,36 @@ def variables_of(
 ) -> list[Variable]:
     """Those surveyed at the moment or later, and those that only the source can name.
 
-    A value that is made just before its function returns, or before a native call that never does,
-    is seen by no survey. Its name is the one that its line assigns to.
+    No survey sees a value that is made just before its function returns, or into a native object.
+    Such a value has the name that its line assigns to, and the bytes that its line has kept.
     """
-    found = {each.name: each for each in moment.variables}
-    for each in later:
-        if each.name not in found or each.bytes > 0.8 * found[each.name].bytes:
+    surveyed = [*moment.variables, *later]
+    opaque = {each.name: each.kind for each in surveyed if not each.bytes}
+    found: dict[str, Variable] = {}
+    for each in (each for each in surveyed if each.bytes):
+        if each.name not in found or each.bytes > _LATER_WINS_FROM * found[each.name].bytes:
             found[each.name] = each
-    room_bytes = 1.15 * sum(moment.held.values()) - sum(each.bytes for each in found.values())
-    for line in lines_of(moment, history):
-        place = Place(line.file, line.number)
-        size_bytes = min(line.bytes, history.kept_bytes[place])
-        if _NAMED_FROM_BYTES <= size_bytes <= room_bytes:
-            name = _assigned_on(place, sources)
-            if name and name not in found:
-                found[name] = Variable(name, size_bytes, f"made on line {line.number}")
-                room_bytes -= size_bytes
+    held_bytes = sum(moment.held.values())
+    room_bytes = _MOST_OVER_HELD * held_bytes - sum(each.bytes for each in found.values())
+    for place, line_bytes in Counter(moment.held).most_common(_MOST_LISTED):
+        size_bytes = min(line_bytes, history.left_bytes[place])
+        is_unseen = place in history.unsurveyed
+        if place is None or size_bytes < _NAMED_FROM_BYTES or not (is_unseen or opaque):
+            continue
+        name = _assigned_on(history.in_its_file(place), sources)
+        if name is None or not (is_unseen or name in opaque):
+            continue
+        added_bytes = size_bytes - (found[name].bytes if name in found else 0)
+        if size_bytes / 2 < added_bytes <= room_bytes:
+            kind = ", ".join(filter(None, [opaque.get(name), f"made on line {place.number}"]))
+            found[name] = Variable(name, size_bytes, kind)
+            room_bytes -= added_bytes
     return largest(found.values())
 
 
 def _assigned_on(place: Place, sources: Sources | None) -> str | None:
     if sources is None:
-        return match[1] if (match := _ASSIGNMENT.match(place.text)) else None
+        return match[1] if (match := re.match(_ASSIGNMENT, place.text)) else None
     statement = sources.statement(place)
     return None if statement.is_in_loop else statement.assigned
 

@@ -2,46 +2,50 @@
 
 from __future__ import annotations
 
-import dataclasses
-
 from memguard._places import place_of
 from memguard._profile import compose
 from memguard._profile.diagnosis import Evidence, diagnosed
 from memguard._profile.record import Record
 from memguard._profile.report import Line, Reading, Report, from_dict
 from memguard._profile.source import Sources
-from memguard._sizes import MIB
+from memguard._sizes import MIB, format_bytes
+
+_REMARKED_FROM_SHARE = 0.1  # of the last reading
 
 
 def last_report(record: Record) -> Report | None:
-    """None for a record without one, as those of version 0.1.0 are.
-
-    The watchdog goes on noting the use and the line while a native call keeps Python from
-    renewing the report. What was added in that time goes to that line.
-    """
+    """None for a record without one, as those of version 0.1.0 are."""
     try:
-        report = from_dict(record.report) if record.report else None
+        stored = from_dict(record.report) if record.report else None
     except (KeyError, TypeError):
-        report = None
-    if report is None:
+        stored = None
+    if stored is None:
         return None
-    line = None
-    if (place := record.grown_at) and (added_bytes := record.used - report.peak) >= MIB:
-        line = next((each for each in report.lines if each[:2] == place), None)
-        others = [each for each in report.lines if each is not line]
-        line = line or Line(*place, place.text, 0)
-        line = line._replace(bytes=line.bytes + added_bytes)
-        last = Reading(report.seconds, record.used, str(place))
-        report = dataclasses.replace(
-            report,
-            peak=record.used,
-            location=str(place),
-            lines=compose.largest([*others, line]),
-            timeline=[*report.timeline, last],
-        )
-    if not record.is_likely_of_memory:
+    report = _brought_up_to_date(stored, record)._replace(failed=True)
+    if record.is_likely_of_memory:
+        line = Line(*place_of(report.location), "", 0) if report.location else None
+        line = next((each for each in report.lines if line and each[:2] == line[:2]), line)
+        evidence = Evidence(line, is_budget_relative=True, is_killed=True)
+        report = diagnosed(report._replace(stopped=True), evidence, Sources())
+    if record.used - stored.peak < _REMARKED_FROM_SHARE * record.used:
         return report
-    if not line and report.location:
-        line = Line(*place_of(report.location), "", 0)
-    evidence = Evidence(line, is_budget_relative=True, is_killed=True)
-    return diagnosed(dataclasses.replace(report, stopped=True), evidence, Sources())
+    rest = "is put down to the line that grew last" if record.grown_at else "is unexplained"
+    remark = (
+        f"Lines and variables were last counted at {format_bytes(stored.peak)}. The rest {rest}."
+    )
+    return report._replace(advice=[*report.advice, remark])
+
+
+def _brought_up_to_date(report: Report, record: Record) -> Report:
+    """The watchdog renews the use and its line more often than Python can renew the report."""
+    place, added_bytes = record.grown_at, record.used - report.peak
+    if added_bytes < MIB:
+        return report._replace(peak=max(report.peak, record.used))
+    last = Reading(report.seconds, record.used, place and str(place))
+    report = report._replace(peak=record.used, timeline=[*report.timeline, last])
+    if not place:
+        return report
+    lines = {line[:2]: line for line in report.lines}
+    line = lines.get(place) or Line(*place, place.text, 0)
+    lines[place] = line._replace(bytes=line.bytes + added_bytes)
+    return report._replace(location=str(place), lines=compose.largest(lines.values()))

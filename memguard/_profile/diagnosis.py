@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-import dataclasses
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
 from memguard._places import Place
-from memguard._profile.remedies import REMEDIES, remedies_for
+from memguard._profile.notes import Variable
+from memguard._profile.remedies import PILE_REMEDIES, REMEDIES, remedies_for
 from memguard._profile.report import Kind, Line, Report
-from memguard._profile.source import Sources, Statement, is_one_batch
+from memguard._profile.source import Sources
+from memguard._profile.statement import Statement
 from memguard._sizes import MIB, format_bytes
 
 _MUCH = 0.4  # of the growth
-_SUSPECT_FROM = 0.2
+_SUSPECT_FROM = 0.2  # of the need: a line that holds this much is searched for known calls
 LARGE_REQUEST_FROM_BYTES = 2 * MIB  # a smaller one is just the last of many
 _RAN_OVER_FROM_BYTES = 16 * MIB  # a stop between bytecodes comes sooner
 _MOST_REMEDIES = 2
+_ONE_BATCH = r"(?i)(range\()?\w*(batch|chunk)(_?size)?\b(\[.*\])?\)?"
+_CACHE_TYPE = "_lru_cache_wrapper"
 _LAZY_CALLS = frozenset({"zeros", "empty", "zeros_like", "empty_like", "recv", "bytes"})
 
 
@@ -69,10 +73,10 @@ def diagnosed(report: Report, evidence: Evidence, sources: Sources) -> Report:
     remedies = [REMEDIES[key].advice for key in dict.fromkeys(keys)][:_MOST_REMEDIES]
     remedies = [evidence.advice] if evidence.advice else remedies
     if finding is None:
-        return dataclasses.replace(report, advice=remedies)
+        return report._replace(advice=remedies)
     is_replaced = remedies and finding.kind in ("large_request", "heavy_batch", "native_call")
     first = finding.measured if is_replaced else f"{finding.measured} {finding.step}"
-    return dataclasses.replace(report, kind=finding.kind, advice=[first, *remedies])
+    return report._replace(kind=finding.kind, advice=[first, *remedies])
 
 
 def _workers(case: _Case) -> _Finding | None:
@@ -81,7 +85,8 @@ def _workers(case: _Case) -> _Finding | None:
     return _Finding(
         "workers",
         f"Worker processes took {format_bytes(case.report.workers)}.",
-        "Start fewer of them (num_proc, num_workers, max_workers), or give each less at a time.",
+        "Start fewer of them (num_proc, num_workers, max_workers, n_jobs), or give each "
+        "less at a time.",
     )
 
 
@@ -98,31 +103,42 @@ def _held_from_before(case: _Case) -> _Finding | None:
     return _Finding("held_from_before", f"{measured}.", step)
 
 
-def _pile(case: _Case) -> str | None:
-    """The name of what results are collected in, or '' if it has none."""
+def _is_one_batch(expression: str) -> bool:
+    """`batch` and `range(batch_size)` are, and `batches` is not."""
+    return bool(re.fullmatch(_ONE_BATCH, expression))
+
+
+def _pile(case: _Case) -> Variable | None:
+    """What results are collected in. Its name is '' if it has none."""
     if case.growth_bytes < _MUCH * case.need_bytes:
         return None
-    added_to = case.top.added_to_nearby | case.stop.added_to_nearby
+    top, added_to = case.top, case.top.added_to_in_source | case.stop.added_to_in_source
     for each in case.report.variables:
         is_the_growth = _MUCH * case.growth_bytes <= each.bytes <= 1.5 * case.growth_bytes
-        if is_the_growth and each.name in added_to and " of " in each.kind:
-            return each.name
-    if case.top.adds_to and 2 * case.report.requested < case.need_bytes + case.growth_bytes // 4:
-        is_repeated = case.top.is_in_loop or "[" not in case.top.text.partition("=")[0]
-        return case.top.adds_to if is_repeated else None
-    if case.top.collects_over and not is_one_batch(case.top.collects_over):
-        return case.top.assigned or ""
+        can_grow = " of " in each.kind or _type_of(each) in PILE_REMEDIES
+        if is_the_growth and can_grow and (each.name in added_to or _type_of(each) == _CACHE_TYPE):
+            return each
+    # A request as large as all that came before is one value, not the next of many.
+    if top.adds_to and case.report.requested < 1.25 * case.growth_bytes:
+        is_repeated = top.is_in_loop or "[" not in top.text.partition("=")[0]
+        return Variable(top.adds_to, 0) if is_repeated else None
+    if top.collects_over and not _is_one_batch(top.collects_over):
+        return Variable(top.assigned or "", 0)
     return None
 
 
+def _type_of(variable: Variable) -> str:
+    return variable.kind.partition(" ")[0].rstrip(",")
+
+
 def _piling_up(case: _Case) -> _Finding | None:
-    if (name := _pile(case)) is None or is_one_batch(name):
+    if (pile := _pile(case)) is None or _is_one_batch(pile.name):
         return None
+    name = f"`{pile.name}`" if pile.name else "one collection"
     return _Finding(
         "piling_up",
-        f"Results pile up in {f'`{name}`' if name else 'one collection'}, so smaller batches would "
-        "not help.",
-        "Write them to disk as they are made, as memguard.map_to_disk does.",
+        f"Results pile up in {name}, so smaller batches would not help.",
+        PILE_REMEDIES.get(_type_of(pile), PILE_REMEDIES["list"]),
     )
 
 
@@ -146,9 +162,9 @@ def _large_request(case: _Case) -> _Finding | None:
     is_sized_read = "read" in case.stop.calls and "read()" not in case.stop.text
     if case.evidence.is_refused and (is_sized_read or case.stop.calls & _LAZY_CALLS):
         step += " If most of it would never be touched, use guard(gate=False)."
-    return _Finding(
-        "large_request", f"One request for {format_bytes(size_bytes)} did not fit.", step
-    )
+    ending = ", and was stopped as it was being filled." if case.evidence.is_killed else "."
+    measured = f"One request for {format_bytes(size_bytes)} did not fit{ending}"
+    return _Finding("large_request", measured, step)
 
 
 def _native_call(case: _Case) -> _Finding | None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 import threading
-import traceback
+from collections.abc import Iterator
+from contextlib import suppress
 from types import FrameType, TracebackType
 
 from memguard._errors import error_chain
@@ -37,7 +38,7 @@ def place_in_stack(frame: FrameType | None) -> Place | None:
 
 
 def place_in_traceback(trace: TracebackType | None) -> Place | None:
-    places = [Place(frame.f_code.co_filename, number) for frame, number in traceback.walk_tb(trace)]
+    places = [Place(frame.f_code.co_filename, number) for frame, number in _walk(trace)]
     return next((place for place in reversed(places) if is_users(place.file) and place[1]), None)
 
 
@@ -45,7 +46,7 @@ def frames_of(error: BaseException | None, spare: BaseException | None = None) -
     """Those that an error has come through, except for `spare`'s, innermost first."""
     spared = {id(old) for old in error_chain(spare)}
     links = [link for link in error_chain(error) if id(link) not in spared]
-    found = [frame for link in links for frame, _ in traceback.walk_tb(link.__traceback__)]
+    found = [frame for link in links for frame, _ in _walk(link.__traceback__)]
     return list(dict.fromkeys(found))[::-1]
 
 
@@ -63,7 +64,13 @@ def without_our_tail(trace: TracebackType | None) -> TracebackType | None:
 
 def clear_frames(error: BaseException | None, spare: BaseException | None = None) -> None:
     """Drop the variables that an error's tracebacks keep alive, except those of `spare`."""
-    spared = {id(old) for old in error_chain(spare)}
-    for link in error_chain(error):
-        if id(link) not in spared:
-            traceback.clear_frames(link.__traceback__)
+    for frame in frames_of(error, spare):
+        with suppress(RuntimeError):  # it is still running
+            frame.clear()
+
+
+def _walk(trace: TracebackType | None) -> Iterator[tuple[FrameType, int]]:
+    """As `traceback.walk_tb`, which a guard should not have to import."""
+    while trace is not None:
+        yield trace.tb_frame, trace.tb_lineno
+        trace = trace.tb_next

@@ -65,6 +65,7 @@ class Holdings:
             self._falling_bytes = 0
 
     def _take_spare(self, most_bytes: int) -> int:
+        """Takes freed arrays' pages from the lines that made them, and returns how much."""
         left_bytes = most_bytes
         for holder in reversed(list(self._spare)):
             self._spare[holder] = min(self._spare[holder], self._held.get(holder, 0))
@@ -81,6 +82,7 @@ class Holdings:
         left_bytes = self._falling_bytes
         if not left_bytes:
             return taken
+        # First the lines that match it, then the newest, and only last what large arrays hold.
         newest_first = list(reversed(self._held))
         loose = {each: max(self._held[each] - self._arrays[each], 0) for each in newest_first}
         matched = self._match([(each, size) for each, size in loose.items() if size >= MIB])
@@ -92,7 +94,7 @@ class Holdings:
         return taken
 
     def _match(self, loose: list[tuple[Holder, int]]) -> list[Holder]:
-        """The neighbours, newest first, whose holdings come nearest to the fall, if near enough."""
+        """The run of lines whose holdings add up nearest to the fall, if that is near enough."""
         fall_bytes, loose = self._falling_bytes, loose[:_MOST_MATCHED_LINES]
         if fall_bytes < _MATCHED_FROM_BYTES or not loose:
             return []

@@ -4,7 +4,7 @@ Every note starts with its kind, the pid, the monotonic time in ns, and the proc
 
     s  a followed process has started
     o  the use of the other processes in the tree
-    v  variables: a name, its bytes and what it is, for each
+    v  a survey: the file that copied code came from, and each variable's name, bytes and kind
     w  the use has changed           r  a large request           e  a block or program has ended
     a  a large request whose freeing will be noted                f  that is about to be freed
 
@@ -40,21 +40,23 @@ class Note(NamedTuple):
     place: Place | None = None
     library_file: str = ""
     variables: tuple[Variable, ...] = ()
+    copied_from: str = ""
 
 
 def parse(text: bytes | bytearray) -> Iterator[Note]:
     for row in text.split(b"\n"):
         try:
             yield _note(*row.decode(errors="surrogatepass").split("\t"))
-        except (ValueError, TypeError):  # empty, or from a torn read of a stack
+        except (ValueError, TypeError, IndexError):  # empty, or from a torn read of a stack
             continue
 
 
 def _note(kind: str, pid: str, time_ns: str, used: str, *rest: str) -> Note:
     start = (kind, int(pid), int(time_ns) / 1e9, int(used))
     if kind == "v":
-        triples = zip(rest[::3], map(int, rest[1::3]), rest[2::3], strict=False)
-        return Note(*start, variables=tuple(Variable(*each) for each in triples))
+        triples = zip(rest[1::3], map(int, rest[2::3]), rest[3::3], strict=False)
+        variables = tuple(Variable(*each) for each in triples)
+        return Note(*start, variables=variables, copied_from=rest[0])
     if kind in ("s", "o"):
         return Note(*start, size_bytes=int(rest[0] or 0))
     peak, size, asker_id, number, file, library_file = rest

@@ -14,6 +14,7 @@ _SITE_FOLDER, _DIST_FOLDER = f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-pa
 _INSTALL_FOLDERS = (_SITE_FOLDER, _DIST_FOLDER)
 _MOST_ENTRIES = 3000  # a folder on the path may be the user's data
 GENERATED_FILE = "<string>"  # `python -c`, but also the methods that dataclasses write
+COPIED_FILE = "<dynamic-code>"  # cloudpickle's name for the file of a function that it has copied
 
 _installed_by_folder: dict[str, list[str]] = {}
 _known: tuple[list[str], tuple[str, ...]] = ([], ())  # sys.path, and what is installed along it

@@ -11,10 +11,7 @@ import os
 import sys
 import time
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, NamedTuple
-
-import psutil
 
 from memguard._places import Place
 
@@ -65,17 +62,21 @@ class RecordFile:
 
     def __init__(self) -> None:
         self._path = os.path.join(folder(), f"{os.getpid()}-{os.urandom(4).hex()}.json")
-        self._length = 0
-        self.descriptor = -1
+        self._tail_bytes = 0
+        self._opened: list[int] = []
+
+    @property
+    def descriptor(self) -> int:
+        return self._opened[0] if self._opened else -1
 
     def open(self) -> None:
         with suppress(OSError):
-            self.descriptor = self._create()
+            self._create()
             if sys.platform != "win32":
                 fcntl.flock(self.descriptor, fcntl.LOCK_EX)
         if not RecordFile._has_pruned:
             RecordFile._has_pruned = True
-            for old in dead_records()[_MOST_KEPT:]:
+            for old in dead_records()[_MOST_KEPT:] if len(_paths()) > _MOST_KEPT + 1 else ():
                 forget(old.path)
 
     def write(self, used_bytes: int, budget_bytes: int, location: str | None, report: str) -> None:
@@ -87,41 +88,49 @@ class RecordFile:
             "budget": budget_bytes,
             "location": location and location[-_LONGEST_TEXT:],
         }
-        content = _HEAD + b"%*d" % (_USED_WIDTH, used_bytes) + _PLACE_HEAD + b" " * PLACE_WIDTH
-        content += f'", "report": {report}, {json.dumps(fields)[1:]}'.encode()
-        self._length = max(self._length, len(content))
+        head = _HEAD + b"%*d" % (_USED_WIDTH, used_bytes) + _PLACE_HEAD
+        tail = f'", "report": {report}, {json.dumps(fields)[1:]}'.encode().ljust(self._tail_bytes)
+        # After the first time the place is left alone, since it is the watchdog's.
+        parts = {0: head, PLACE_OFFSET + PLACE_WIDTH: tail}
+        parts = parts if self._tail_bytes else {0: head + b" " * PLACE_WIDTH + tail}
         with suppress(OSError):
-            os.lseek(self.descriptor, 0, os.SEEK_SET)
-            os.write(self.descriptor, content.ljust(self._length))
+            for offset, content in parts.items():
+                os.lseek(self.descriptor, offset, os.SEEK_SET)
+                os.write(self.descriptor, content)
+            self._tail_bytes = len(tail)
 
     def close(self, *, remove: bool) -> None:
         """If interrupted, it may be called again."""
         if remove and sys.platform != "win32":
             forget(self._path)  # while it is still locked, so that no one takes it for a death
         with suppress(OSError):
-            descriptor, self.descriptor = self.descriptor, -1
-            os.close(descriptor)
+            # Taken off the list and closed in one call, which no Ctrl-C can come into.
+            list(map(os.close, map(self._opened.pop, [0] * len(self._opened))))
         if remove and sys.platform == "win32":
             forget(self._path)
 
-    def _create(self) -> int:
+    def _create(self) -> None:
         if not os.path.isabs(self._path):
             raise FileNotFoundError("this user has no home folder")
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-        try:
-            return os.open(self._path, flags, 0o600)
-        except FileNotFoundError:
+        if not os.path.isdir(folder()):
             os.makedirs(folder(), mode=0o700, exist_ok=True)
-            return os.open(self._path, flags, 0o600)
+        # Opened and stored in one call: a Ctrl-C between the two would leave it open.
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        self._opened.extend(map(os.open, [self._path], [flags], [0o600]))
+
+
+def _paths() -> list[str]:
+    try:
+        names = os.listdir(folder())
+    except OSError:
+        return []
+    return [os.path.join(folder(), n) for n in names if "-" in n and n.endswith(".json")]
 
 
 def dead_records() -> list[Record]:
     """The records of guarded processes that died, newest first."""
-    try:
-        paths = list(Path(folder()).glob("*-*.json"))
-    except OSError:
-        return []
-    return sorted(filter(None, map(_read_if_dead, paths)), reverse=True, key=lambda each: each.time)
+    records = filter(None, map(_read_if_dead, _paths()))
+    return sorted(records, reverse=True, key=lambda each: each.time)
 
 
 def take_unseen() -> Record | None:
@@ -139,21 +148,25 @@ def forget(path: str) -> None:
         os.unlink(path)
 
 
-def _read_if_dead(path: Path) -> Record | None:
-    with suppress(OSError, ValueError, KeyError, TypeError), path.open("rb") as file:
+def _read_if_dead(path: str) -> Record | None:
+    with suppress(OSError, ValueError, KeyError, TypeError), open(path, "rb") as file:
         status = os.fstat(file.fileno())
         if not status.st_size:  # just made, or made on a full disk
             if time.time() - status.st_mtime > _UNWRITTEN_FOR_S:
-                forget(str(path))
+                forget(path)
             return None
         if sys.platform != "win32":
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         fields = json.load(file)
-        is_alive = sys.platform == "win32" and psutil.pid_exists(fields["pid"])
-        if fields["version"] == _VERSION and not is_alive and path.exists():
+        if sys.platform == "win32":  # it has no locks
+            import psutil
+
+            if psutil.pid_exists(fields["pid"]):
+                return None
+        if fields["version"] == _VERSION and os.path.exists(path):
             known = {name: fields[name] for name in SUMMARY_FIELDS[1:-1]}
             known.update(report=fields.get("report"), grown_at=_place_in(fields.get("grown_at")))
-            return Record(time=status.st_mtime, path=str(path), **known)
+            return Record(time=status.st_mtime, path=path, **known)
     return None
 
 

@@ -1,4 +1,4 @@
-"""The one table of remedies for well-known calls. Each has a test in which it finishes the job."""
+"""Remedies for well-known calls and collections. Each has a test in which it finishes the job."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from memguard._places import is_cell
 from memguard._profile.report import Line
-from memguard._profile.source import Statement
+from memguard._profile.statement import Statement
 
 
 class Remedy(NamedTuple):
@@ -25,6 +25,8 @@ class Remedy(NamedTuple):
 
 
 _IN_MEMORY = r"from_(dict|list|pandas|polars)\(|keep_in_memory=True"
+_OPENS_TEXT = r"\bopen\((?![^\n]*[\"'][rwax]\+?b\+?[\"'])|\bread_text\("
+_ONLY_BINARY = rf"(?s)\A(?!.*({_OPENS_TEXT})).*\b(open|read_bytes)\("
 
 REMEDIES = {
     "chunksize": Remedy(
@@ -59,6 +61,12 @@ REMEDIES = {
         r"\.(toarray|todense)\(",
         "A dense copy takes rows x columns. Keep the matrix sparse, and make a slice of rows dense "
         "at a time.",
+    ),
+    "sparse_output": Remedy(
+        "sklearn",
+        r"\b(fit_)?transform\(",
+        "One-hot columns take rows x labels, nearly all zeros. Leave sparse_output=True.",
+        in_source=r"OneHotEncoder\(.*sparse_output=False",
     ),
     "join_keys": Remedy(
         "pandas polars pyarrow",
@@ -115,12 +123,29 @@ REMEDIES = {
         "placeholder. Pass truncation=True and a real max_length, such as 512. That cuts rows.",
         unless=r"truncation=True.*max_length=\d{1,4}\b|max_length=\d{1,4}\b.*truncation=True",
     ),
+    "fetch_rows": Remedy(
+        "",
+        r"\.fetchall\(",
+        "fetchall() holds every row. Loop over the cursor, which reads one at a time.",
+        in_source=r"\bsqlite3\b",
+    ),
+    "iterparse": Remedy(
+        "",
+        r"\b(etree|ET|ElementTree)\.(parse|fromstring)\(",
+        "The whole XML tree is built at once. Use iterparse, and clear() each finished record.",
+    ),
+    "read_blocks": Remedy(
+        "",
+        r"\.read(_bytes)?\(\)",
+        "The whole file is read at once. Read it in blocks, with read(1 << 20), or use mmap.",
+        in_source=_ONLY_BINARY,
+    ),
     "read_lines": Remedy(
         "",
         r"\.(read|readlines|read_text)\(\)",
         "The whole file is read at once. Go through it with `for line in file`.",
         unless=r"\[.* for ",
-        in_source=r"\bopen\(|\bread_text\(",
+        in_source=_OPENS_TEXT,
     ),
     "fill_in_place": Remedy(
         "",
@@ -130,9 +155,28 @@ REMEDIES = {
     ),
 }
 
+_TO_A_FILE = "Write to a file instead of a buffer in memory."
+# For results that pile up, by the type of what they pile up in. That of a list serves for others.
+PILE_REMEDIES = {
+    "list": "Write them to disk as they are made, as memguard.map_to_disk does.",
+    "set": "If it is to find duplicates, keep a short hash of each item instead of the item.",
+    "_lru_cache_wrapper": "Bound that cache, as with functools.lru_cache(maxsize=32).",
+    "BytesIO": _TO_A_FILE,
+    "StringIO": _TO_A_FILE,
+    "bytearray": _TO_A_FILE,
+}
+
 
 def remedies_for(line: Line, statement: Statement) -> list[str]:
-    """The keys of those that apply."""
+    """The keys of those that apply, to the line itself or to the `map` that runs it."""
+    keys = _matching(line, statement)
+    if statement.mapped_by:
+        call = statement._replace(text=statement.mapped_by)
+        keys += _matching(line._replace(library="datasets"), call)
+    return keys
+
+
+def _matching(line: Line, statement: Statement) -> list[str]:
     return [
         key
         for key, remedy in REMEDIES.items()

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
-import json
 import os
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
 from memguard._profile.notes import Variable
@@ -36,30 +34,49 @@ class Reading(NamedTuple):
     location: str | None  # the line on which the use rose to this
 
 
-@dataclasses.dataclass(frozen=True, repr=False)
+# Not a dataclass: each guard loads this, and importing dataclasses takes 10 ms.
 class Report:
     """What used the memory. Sizes are bytes, and lists come largest first.
 
     `location` is the user's line at the peak or the stop. `baseline` is the use at the start, and
     `workers` what other processes added to the peak. After a stop, `requested` is the request that
     did not fit, `kind` the kind of failure if one was measured, and `advice` what to do about it.
+    `failed` marks a program that died or gave an error status, so that its peak may be too low.
     """
 
     __module__ = "memguard"
 
-    peak: int
-    location: str | None = None
-    lines: list[Line] = dataclasses.field(default_factory=list)
-    variables: list[Variable] = dataclasses.field(default_factory=list)
-    baseline: int = 0
-    workers: int = 0
-    budget: int = 0
-    seconds: float = 0.0
-    stopped: bool = False
-    requested: int = 0
-    kind: Kind | None = None
-    advice: list[str] = dataclasses.field(default_factory=list)
-    timeline: list[Reading] = dataclasses.field(default_factory=list)
+    def __init__(
+        self,
+        peak: int,
+        *,
+        location: str | None = None,
+        lines: Iterable[Line] = (),
+        variables: Iterable[Variable] = (),
+        baseline: int = 0,
+        workers: int = 0,
+        budget: int = 0,
+        seconds: float = 0.0,
+        stopped: bool = False,
+        failed: bool = False,
+        requested: int = 0,
+        kind: Kind | None = None,
+        advice: Iterable[str] = (),
+        timeline: Iterable[Reading] = (),
+    ) -> None:
+        self.peak, self.location = peak, location
+        self.lines, self.variables = list(lines), list(variables)
+        self.baseline, self.workers = baseline, workers
+        self.budget, self.seconds = budget, seconds
+        self.stopped, self.failed, self.requested = stopped, failed, requested
+        self.kind, self.advice = kind, list(advice)
+        self.timeline = list(timeline)
+
+    def _replace(self, **changes: Any) -> Report:
+        return Report(**{**vars(self), **changes})
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Report) and vars(self) == vars(other)
 
     @property
     def unexplained(self) -> int:
@@ -79,13 +96,18 @@ class Report:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it as JSON, or as one HTML page that needs no network, as the name's end says."""
-        from memguard._display.report_html import page
-
-        suffix = Path(path).suffix.lower()
-        if suffix not in SUFFIXES:
+        if (suffix := os.path.splitext(path)[1].lower()) not in SUFFIXES:
             raise ValueError(f"{os.fspath(path)!r} names no format: end it with .html or .json")
-        text = json.dumps(self.to_dict(), indent=2) + "\n" if suffix == ".json" else page(self)
-        Path(path).write_text(text, encoding="utf-8", errors="backslashreplace")
+        if suffix == ".json":
+            import json
+
+            text = json.dumps(self.to_dict(), indent=2) + "\n"
+        else:
+            from memguard._display.report_html import page
+
+            text = page(self)
+        with open(path, "w", encoding="utf-8", errors="backslashreplace") as file:
+            file.write(text)
 
     def __repr__(self) -> str:
         from memguard._display.report import as_text
@@ -99,7 +121,7 @@ class Report:
 
 
 def from_dict(fields: dict[str, Any]) -> Report:
-    known = {each.name: fields[each.name] for each in dataclasses.fields(Report)}
+    known = {name: fields[name] for name in vars(Report(0)) if name in fields}
     for name, kind in (("lines", Line), ("variables", Variable), ("timeline", Reading)):
         known[name] = [kind(**each) for each in fields[name]]
     return Report(**known)

@@ -21,10 +21,12 @@ if TYPE_CHECKING:
 CONTAINERS = (list, tuple, dict, set, frozenset, deque)
 
 _SAMPLE_COUNT, _INNER_SAMPLE_COUNT, _INNER_WHOLE_COUNT = 256, 5, 12
-_DEEPEST = 12
+_DEEPEST, _LONGEST_STRIDE = 12, 500
+_MIXING_PRIME = 157  # 256 over the golden ratio: the start of a mixed sample is a fair one too
 _GOLDEN_RATIO = 0.6180339887  # its multiples spread evenly, and miss any period in the data
 _PROBED_FROM_BYTES, _PROBE_COUNT = 8 << 20, 48
-_PAGE_IS_PRESENT, _PAGE_IS_A_FILES = 1 << 63, 1 << 61
+_PAGE_IS_PRESENT, _PAGE_IS_OF_A_FILE = 1 << 63, 1 << 61
+_FLAGS_OF_PYTHON_CLASSES = 1 << 9 | 1 << 10  # HEAPTYPE and BASETYPE
 _ENCODED_TOKEN_BYTES = 96  # Rust's Encoding has seven vectors, one of them of strings
 
 _FUNCTION = type(lambda: 0)
@@ -37,6 +39,7 @@ _TRUSTED_SIZES = frozenset({"builtins", "array", "_io", "collections"})
 _bases_of = type.__dict__["__mro__"].__get__
 _members_of = type.__dict__["__dict__"].__get__
 _module_of = type.__dict__["__module__"].__get__
+_flags_of = type.__dict__["__flags__"].__get__
 name_of = type.__dict__["__name__"].__get__
 
 
@@ -62,9 +65,10 @@ class Sizer:
     def __init__(self, taken: set[object]) -> None:
         self._taken = taken
         self._visits_left = 0
+        self.has_met_opaque = False  # in the last value: a native object of unknown size
 
     def size_bytes(self, value: object, most_visits: int) -> int:
-        self._visits_left = most_visits
+        self._visits_left, self.has_met_opaque = most_visits, False
         return int(self._size(value, _DEEPEST, False))
 
     def _size(self, value: Any, depth: int, is_sampled: bool) -> float:
@@ -75,7 +79,7 @@ class Sizer:
         self._visits_left -= 4
         if issubclass(kind, _SHARED) or not depth:
             return 0
-        own_bytes = None
+        own_bytes, is_opaque = None, False
         for base in _bases_of(kind):
             library = str(_module_of(base)).partition(".")[0]
             if library in _MACHINERY:
@@ -86,11 +90,16 @@ class Sizer:
             if own_bytes is None and library in _TRUSTED_SIZES:
                 method = _members_of(base).get("__sizeof__")
                 own_bytes = method(value) + 16 if method and type(method) is not _FUNCTION else None
+            is_opaque = is_opaque or (library not in _TRUSTED_SIZES and _is_native(base))
+        self.has_met_opaque |= is_opaque
         members, count = _some_members(value, is_sampled)
         return (own_bytes or 0) + self._members_size(members, count, depth, is_sampled)
 
     def _members_size(self, members: list[Any], count: int, depth: int, is_sampled: bool) -> float:
         is_partial = len(members) < count
+        # One sample gets half of the visits, so that a second container of the value has its turn.
+        spared_visits = self._visits_left // 2 if is_partial and not is_sampled else 0
+        self._visits_left -= spared_visits
         is_sampled = is_sampled or is_partial
         shares = _shares(members) if is_sampled else [1.0] * len(members)
         total_bytes, done_count = 0.0, 0
@@ -105,6 +114,7 @@ class Sizer:
                 total_bytes, done_count = total_bytes + size_bytes, done_count + 1
             if is_cut_short:
                 break
+        self._visits_left += spared_visits
         are_alike = is_partial or count > _INNER_WHOLE_COUNT * 4
         return total_bytes * count / done_count if are_alike and done_count else total_bytes
 
@@ -116,7 +126,9 @@ class Sizer:
         if size_bytes < _PROBED_FROM_BYTES:
             return size_bytes
         flags = _page_flags([address + at for at in _spread(size_bytes, _PROBE_COUNT)])
-        held = [flag & (_PAGE_IS_PRESENT | _PAGE_IS_A_FILES) == _PAGE_IS_PRESENT for flag in flags]
+        held = [
+            flag & (_PAGE_IS_PRESENT | _PAGE_IS_OF_A_FILE) == _PAGE_IS_PRESENT for flag in flags
+        ]
         return size_bytes * sum(held) / len(held) if held else size_bytes
 
     def _array(self, kind: Any, array: Any) -> tuple[float, list[Any]]:
@@ -165,6 +177,11 @@ class Sizer:
     def _polars(self, _kind: Any, frame: Any) -> tuple[float, list[Any]]:
         return frame.estimated_size(), []
 
+    def _pixels(self, _kind: Any, core: Any) -> tuple[float, list[Any]]:
+        """Pillow's. It gives a pixel of several bands 4 bytes."""
+        pixel_bytes = 1 if core.mode in ("1", "L", "P") else 2 if ";16" in core.mode else 4
+        return core.size[0] * core.size[1] * pixel_bytes, []
+
     def _encoding(self, _kind: Any, encoding: Any) -> tuple[float, list[Any]]:
         return len(encoding) * _ENCODED_TOKEN_BYTES, []
 
@@ -184,7 +201,14 @@ _READERS = {
         for name in ("PyDataFrame", "PySeries")
     },
     ("tokenizers", "Encoding"): Sizer._encoding,
+    ("builtins", "ImagingCore"): Sizer._pixels,
 }
+
+
+def _is_native(kind: type) -> bool:
+    """A class written in Python is on the heap, can be subclassed, and has no built-in __new__."""
+    has_own_new = type(_members_of(kind).get("__new__")) is type(len)
+    return has_own_new or bool(~_flags_of(kind) & _FLAGS_OF_PYTHON_CLASSES)
 
 
 def _spread(count: int, most_count: int) -> list[int]:
@@ -208,11 +232,13 @@ def _some_members(value: Any, is_sampled: bool) -> tuple[list[Any], int]:
     if kind in (list, tuple):
         return [kind.__getitem__(value, at) for at in _spread(count, most_count)], count
     # The others can only be walked, so the sample comes from a stretch of bounded length.
-    stride = min(count // most_count, 500)
+    stride = min(count // most_count, _LONGEST_STRIDE)
+    walk = dict.items(value) if kind is dict else kind.__iter__(value)
+    walked = list(islice(walk, 0, stride * most_count, stride))
+    mixed = [walked[at * _MIXING_PRIME % len(walked)] for at in range(len(walked))]
     if kind is dict:
-        pairs = islice(dict.items(value), 0, stride * most_count, stride)
-        return [part for pair in pairs for part in pair], 2 * count
-    return list(islice(kind.__iter__(value), 0, stride * most_count, stride)), count
+        return [part for pair in mixed for part in pair], 2 * count
+    return mixed, count
 
 
 def _shares(members: list[Any]) -> list[float]:
@@ -226,7 +252,7 @@ def _shares(members: list[Any]) -> list[float]:
 
 
 def _is_in_a_file(address: int) -> bool:
-    return any(flag & _PAGE_IS_A_FILES or not flag >> 62 for flag in _page_flags([address]))
+    return any(flag & _PAGE_IS_OF_A_FILE or not flag >> 62 for flag in _page_flags([address]))
 
 
 def _page_flags(addresses: list[int]) -> list[int]:

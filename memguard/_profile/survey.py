@@ -23,11 +23,11 @@ if TYPE_CHECKING:
 _MOST_LISTED, _LISTED_FROM_BYTES = 10, 1 << 18
 _MOST_NAMES = 2000
 _LONGEST_NAME = 60
-# For a look in passing, and for one at the end. The time is the thread's own.
-_QUICK, _THOROUGH = (1500, 0.02), (12_000, 0.25)
-_IS_A_FUNCTIONS = 1  # CO_OPTIMIZED
+# Visits for each variable and CPU seconds in all: for a look in passing, and for one at the end.
+_QUICK, _THOROUGH = (2400, 0.02), (20_000, 0.25)
+_CO_OPTIMIZED = 1  # the flag of a function's code
 _NOTEBOOK_NAMES = frozenset({"In", "Out", "_ih", "_oh", "_dh", "exit", "quit"})
-# The first would compile the survey, and the second may hold the lock of a value that it sizes.
+# No survey is made below these: torch would compile it, and polars may hold a value's lock.
 _NOT_TO_BE_PAUSED = ("torch._dynamo", "polars.")
 
 
@@ -67,23 +67,30 @@ def in_passing(frame: FrameType) -> bytes | None:
         modules = [str(each.f_globals.get("__name__")) for each in frames]
         if any(module.startswith(_NOT_TO_BE_PAUSED) for module in modules):
             return None
-        return as_note(largest(namespaces(frames), is_quick=True))
+        return _as_note(largest(namespaces(frames), is_quick=True), _copied_from(frames))
     except Exception as error:  # such as too deep a stack; the program must not see it
-        if _is_a_handlers(error):
+        if _is_from_a_signal_handler(error):
             raise
         return None
 
 
-def as_note(variables: Iterable[Found]) -> bytes:
-    text = "\t".join(f"{name}\t{size_bytes}\t{kind}" for name, size_bytes, kind in variables)
-    return text.encode(errors="replace")
+def _as_note(variables: Iterable[Found], copied_from: str = "") -> bytes:
+    fields = (f"{name}\t{size_bytes}\t{kind}" for name, size_bytes, kind in variables)
+    return "\t".join([copied_from, *fields]).encode(errors="replace")
+
+
+def _copied_from(frames: Iterable[FrameType]) -> str:
+    """cloudpickle drops a function's file name, as on its way to joblib, but keeps `__file__`."""
+    copies = (each for each in frames if each.f_code.co_filename == origins.COPIED_FILE)
+    file = next((each.f_globals.get("__file__") for each in copies), None)
+    return file if type(file) is str and file.isprintable() and origins.is_users(file) else ""
 
 
 def namespaces(frames: Iterable[FrameType]) -> list[Mapping[str, object]]:
     """Those of the user's frames, outermost first. `frames` are innermost first."""
     users = [each for each in frames if origins.is_users(each.f_code.co_filename)][:50][::-1]
     modules = {id(each.f_globals): each.f_globals for each in users}
-    functions = [each for each in users if each.f_code.co_flags & _IS_A_FUNCTIONS]
+    functions = [each for each in users if each.f_code.co_flags & _CO_OPTIMIZED]
     return [*modules.values(), *map(_frame_locals, functions)]
 
 
@@ -94,7 +101,10 @@ def largest(
     taken: set[object] | None = None,
     most_count: int | None = _MOST_LISTED,
 ) -> list[Found]:
-    """A value with several names goes by the outermost. The innermost are sized first."""
+    """A value with several names goes by the outermost. The innermost are sized first.
+
+    After the largest come, with 0 bytes, some that hold native objects which cannot be seen into.
+    """
     most_visits, most_s = _QUICK if is_quick else _THOROUGH
     ends_at = time.thread_time() + most_s
     named: dict[int, tuple[str, object, str]] = {}
@@ -102,19 +112,21 @@ def largest(
         named.setdefault(id(value), (name, value, remark))
     taken = set() if taken is None else taken
     taken.update(named, map(id, spaces))
-    sizer, found = sizing.Sizer(taken), []
+    sizer, found, opaque = sizing.Sizer(taken), [], []
     for name, value, remark in reversed(named.values()):
         try:
             size_bytes = sizer.size_bytes(value, most_visits)
         except Exception as error:  # half made, changed by another thread, or of a new version
-            if _is_a_handlers(error):
+            if _is_from_a_signal_handler(error):
                 raise
             continue
         if size_bytes >= _LISTED_FROM_BYTES:
             found.append((name[:_LONGEST_NAME], size_bytes, _kind_of(value) + remark))
+        if sizer.has_met_opaque:
+            opaque.append((name[:_LONGEST_NAME], 0, _kind_of(value) + remark))
         if time.thread_time() > ends_at:
             break
-    return sorted(found, key=lambda each: -each[1])[:most_count]
+    return sorted(found, key=lambda each: -each[1])[:most_count] + opaque[:_MOST_LISTED]
 
 
 def _variables(spaces: list[Mapping[str, object]]) -> Iterator[tuple[str, object, str]]:
@@ -150,7 +162,7 @@ def _kind_of(value: object) -> str:
     return name if count is None else f"{name} of {count:,}"
 
 
-def _is_a_handlers(error: Exception) -> bool:
+def _is_from_a_signal_handler(error: Exception) -> bool:
     """A signal's handler may run in the middle of a survey, and its error is the program's."""
     handlers = [_signal.getsignal(number) for number in range(1, _signal.NSIG)]
     codes = [getattr(getattr(each, "func", each), "__code__", None) for each in handlers]
@@ -171,4 +183,4 @@ def at_exit(_frame: FrameType) -> bytes:
         frames.insert(0, trace.tb_frame)
         trace = trace.tb_next
     main = getattr(sys.modules.get("__main__"), "__dict__", {})
-    return as_note(largest([main, *namespaces(frames)], is_quick=True))
+    return _as_note(largest([main, *namespaces(frames)], is_quick=True))

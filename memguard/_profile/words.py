@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 
-from memguard._display.report_words import in_workers
-from memguard._places import Place, cell_name, place_of
+from memguard._places import Place, cell_name, in_workers, place_of
 from memguard._profile.notes import Variable
 from memguard._profile.report import Report
 from memguard._sizes import MIB, format_bytes
@@ -13,13 +12,13 @@ from memguard._sizes import MIB, format_bytes
 _MOST_SHOWN = 3
 _SHOWN_FROM_SHARE = 0.1
 _UNEXPLAINED_FROM_BYTES = 16 * MIB
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_CONTROL_CHARACTERS = r"[\x00-\x1f\x7f-\x9f]"
 
 
 def describe(place: Place) -> str:
     text = place.text if len(place.text) <= 100 else place.text[:97] + "..."
     label = f"{cell_name(place.file) or place.file}, line {place.number}"
-    return _CONTROL_CHARACTERS.sub(" ", f"{label}: {text}" if text else label)
+    return re.sub(_CONTROL_CHARACTERS, " ", f"{label}: {text}" if text else label)
 
 
 def named(variables: list[Variable]) -> str:

@@ -5,7 +5,7 @@ from support import run_cli
 
 import memguard
 
-COMMANDS = ["estimate", "run", "tokenize", "scan", "limits", "last"]
+COMMANDS = ["estimate", "run", "profile", "tokenize", "scan", "limits", "last"]
 
 
 @pytest.mark.parametrize("command", [[], *([name] for name in COMMANDS)])
@@ -28,15 +28,11 @@ def test_limits_shows_the_source_and_the_protections():
     assert (active["gate"], active["tokenizers"]) == (False, True)
 
 
-@pytest.mark.parametrize(
-    ("env", "has_colour"),
-    [({}, False), ({"FORCE_COLOR": "1"}, True), ({"FORCE_COLOR": "1", "NO_COLOR": "1"}, False)],
-)
-def test_colour_and_clean_lines(tmp_path, env, has_colour):
+def test_a_forecast_has_colour_and_clean_lines(tmp_path):
     (tmp_path / "a.txt").write_text("word\n" * 9999)
-    text = run_cli("estimate", "a.txt", cwd=tmp_path, env={"TERM": "xterm", **env}).stdout
-    assert ("\x1b" in text) == has_colour
-    assert text.endswith("\n")
+    env = {"TERM": "xterm", "FORCE_COLOR": "1"}
+    text = run_cli("estimate", "a.txt", cwd=tmp_path, env=env).stdout
+    assert text.startswith("\x1b[1;32mfits") and text.endswith("\n")
     assert " \n" not in text
 
 

@@ -5,6 +5,9 @@ import stat
 import pytest
 from support import MIB, run_cli, run_python
 
+import memguard
+from memguard._profile.report import Line
+
 DIE = """
 import os, time
 with memguard.guard("+300MB"):
@@ -46,6 +49,19 @@ def test_last_has_the_lines_also_of_a_native_call_that_never_returned(folder):
     assert lines == [("rows ", 12), ("table", 6)]
     assert "table" in [each["name"] for each in found["variables"]]
     assert "Lines that hold the peak" in run_cli("last").stdout
+
+
+@pytest.mark.parametrize("grown_at", ["", b"7:a.py".hex()])
+def test_last_never_asks_for_less_than_the_last_reading(folder, grown_at):
+    folder.mkdir()
+    early = memguard.Report(40 * MIB, lines=[Line("a.py", 3, "rows = ...", 30 * MIB)])
+    fields = {"version": 1, "pid": 1, "host": "h", "command": "c", "location": None}
+    fields |= {"used": 900 * MIB, "budget": 4000 * MIB, "grown_at": grown_at}
+    (folder / "1-0.json").write_text(json.dumps({**fields, "report": early.to_dict()}))
+    text = " ".join(run_cli("last").stdout.split())
+    for part in ("Peak 900 MiB", "last counted at 40.0 MiB", "at least --mem=1152M"):
+        assert part in text
+    assert ("860 MiB a a.py:7" in text) == bool(grown_at)
 
 
 def test_a_live_process_is_no_death_and_a_clean_exit_leaves_nothing(folder):

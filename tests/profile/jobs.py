@@ -4,6 +4,7 @@ Run as a script, it prints for each what its stop advised, and what the mended j
 libraries are imported once, and each run is a fork, so that none finds memory that another kept.
 """
 
+import gc
 import json
 import os
 import sys
@@ -15,7 +16,9 @@ from typing import NamedTuple
 import memguard
 
 IMPORTS = """\
+import functools, hashlib, io, sqlite3, xml.etree.ElementTree as ET
 import datasets, duckdb, numpy as np, pandas as pd, polars as pl, scipy.sparse
+from sklearn.preprocessing import OneHotEncoder
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 """
@@ -64,6 +67,12 @@ JOBS = {
         "result = matrix.toarray().sum()",
         "result = sum(matrix[at : at + 100].toarray().sum() for at in range(0, 6000, 100))",
         6000,
+    ),
+    "sparse_output": Job(
+        "ids = (np.arange(10_000) % 2000).reshape(-1, 1)",
+        "result = OneHotEncoder(sparse_output=False).fit_transform(ids).sum()",
+        "result = OneHotEncoder(sparse_output=True).fit_transform(ids).sum()",
+        10_000,
     ),
     "join_keys": Job(
         """
@@ -156,6 +165,30 @@ JOBS = {
         "result = len(tokenizer(lines, padding=True, truncation=True, max_length=512).input_ids)",
         200,
     ),
+    "fetch_rows": Job(
+        """
+        numbers = 'WITH n(i) AS (VALUES(1) UNION ALL SELECT i + 1 FROM n LIMIT 9000)'
+        cursor = sqlite3.connect(':memory:').execute(f'{numbers} SELECT zeroblob(10000) FROM n')
+        """,
+        "result = len(cursor.fetchall())",
+        "result = sum(1 for row in cursor)",
+        9000,
+    ),
+    "iterparse": Job(
+        "open('in.xml', 'w').writelines(['<r>', *['<t>' + 'x' * 9000 + '</t>'] * 10_000, '</r>'])",
+        "result = len(ET.parse('in.xml').getroot())",
+        "result = sum(each.clear() or each.tag == 't' for _, each in ET.iterparse('in.xml'))",
+        10_000,
+    ),
+    "read_blocks": Job(
+        "open('in.bin', 'wb').truncate(100 << 20)",
+        "with open('in.bin', 'rb') as file:\n    result = len(file.read())",
+        """
+        with open('in.bin', 'rb') as file:
+            result = sum(map(len, iter(lambda: file.read(1 << 20), b'')))
+        """,
+        100 << 20,
+    ),
     "read_lines": Job(
         "open('in.txt', 'w').writelines(['word ' * 200 + '\\n'] * 70_000)",
         "result = len(open('in.txt').read().splitlines())",
@@ -172,7 +205,25 @@ JOBS = {
         """,
         22_500_000,
     ),
-    "piling_up": Job(
+    "set": Job(
+        "seen, texts = set(), (str(n % 9000) + 'x' * 10_000 for n in range(10_000))",
+        "for text in texts:\n    seen.add(text)",
+        "result = len({hashlib.blake2b(text.encode(), digest_size=16).digest() for text in texts})",
+        9000,
+    ),
+    "_lru_cache_wrapper": Job(
+        "def embed(n): return b'x' * 10_000 + bytes(n % 2)",
+        "cached = functools.cache(embed)\nresult = sum(map(len, map(cached, range(10_000))))",
+        "result = sum(map(len, map(functools.lru_cache(maxsize=32)(embed), range(10_000))))",
+        100_005_000,
+    ),
+    "BytesIO": Job(
+        "chunk, buffer = b'x' * 1_000_000, io.BytesIO()",
+        "for _ in range(100):\n    buffer.write(chunk)",
+        "with open('out.bin', 'wb') as out:\n    result = sum(map(out.write, [chunk] * 100))",
+        100_000_000,
+    ),
+    "list": Job(
         "def encode(numbers): return [{'text': str(n % 10) * 10_000} for n in numbers]",
         """
         rows = []
@@ -215,6 +266,7 @@ def in_a_fork(name, job, block):
 
 if __name__ == "__main__":
     exec(IMPORTS)
+    gc.freeze()  # or each stop would walk all that was imported
     for name in sys.argv[1:] or JOBS:
         in_a_fork(f"failing_{name}", JOBS[name], JOBS[name].failing)
         in_a_fork(f"mended_{name}", JOBS[name], JOBS[name].mended)

@@ -87,6 +87,79 @@ def test_workers_are_apart_from_the_main_process(tmp_path, method):
     assert 115 * MIB < found["workers"] < 180 * MIB
 
 
+@pytest.mark.native
+def test_a_function_that_joblib_has_copied_keeps_its_file(tmp_path):
+    code = """
+        import time
+        from joblib.externals import loky
+        def work():
+            block = b"x" * (90 << 20)
+            time.sleep(0.3)
+        loky.get_reusable_executor(1).submit(work).result()
+    """
+    top = profile(tmp_path, code, "run")[0]["lines"][0]
+    assert (top["file"], top["text"]) == (str(tmp_path / "prep.py"), 'block = b"x" * (90 << 20)')
+
+
+@pytest.mark.native
+def test_a_native_object_has_the_bytes_of_the_line_that_made_it(tmp_path):
+    code = """
+        import sqlite3
+        rows = "WITH n(i) AS (VALUES(1) UNION ALL SELECT i + 1 FROM n LIMIT 20000) SELECT"
+        db = sqlite3.connect(":memory:").execute(f"CREATE TABLE t AS {rows} zeroblob(4000) FROM n")
+        labels = b"x" * (20 << 20)
+    """
+    found, outcome = profile(tmp_path, code, "profile")
+    assert [(e["name"], e["bytes"]) for e in found["variables"]] == [
+        ("db", near(80)),
+        ("labels", near(20)),
+    ]
+    assert "at prep.py:4; `db` holds most of it, from prep.py:3" in outcome.stderr
+
+
+@pytest.mark.native
+def test_what_a_loop_makes_and_then_appends_piles_up(tmp_path):
+    code = """
+        import mmap
+        pages = []
+        for _ in range(500):
+            page = mmap.mmap(-1, 1 << 20, mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
+            pages.append(page)
+    """
+    _, outcome = profile(tmp_path, code, "run", "--budget", "100MB", status=125)
+    assert "pile up in `pages`" in outcome.stderr
+
+
+def test_a_program_that_fails_gets_a_lower_bound_and_inline_code_its_text():
+    code = "import time\nrows = b'x' * (60 << 20); time.sleep(0.2)\nraise SystemExit(3)"
+    outcome = run_cli("profile", "--", sys.executable, "-u", "-c", code)
+    assert outcome.status == 3
+    assert "Ask for at least" in outcome.stderr and "rows = b'x'" in outcome.stderr
+
+
+def test_a_script_without_python_before_it_is_told_so(tmp_path):
+    (tmp_path / "prep.py").touch()
+    outcome = run_cli("profile", "prep.py", cwd=tmp_path)
+    assert (outcome.status, "Write `python prep.py`" in outcome.stderr) == (127, True)
+
+
+def test_only_a_report_is_written_over(tmp_path):
+    (tmp_path / "data.json").write_text('{"schema": 1}')
+    memguard.Report(MIB).save(tmp_path / "r.json")
+    memguard.Report(MIB).save(tmp_path / "r.html")
+    for name, status in {"data.json": 2, "r.json": 0, "r.html": 0}.items():
+        before = (tmp_path / name).read_bytes()
+        assert run_cli("run", "--report", name, "true", cwd=tmp_path).status == status
+        assert ((tmp_path / name).read_bytes() == before) == bool(status)
+
+
+def test_profiling_loads_no_slow_module():
+    outcome = run_command([sys.executable, "-X", "importtime", "-m", "memguard", "profile", "true"])
+    loaded = {line.rpartition("| ")[2].strip() for line in outcome.stderr.splitlines()}
+    assert "memguard._display.report" in loaded
+    assert not loaded & {"rich", "tempfile", "memguard._guard"}
+
+
 def test_without_the_core_a_thread_finds_the_lines(tmp_path):
     code = """
         import time

@@ -3,8 +3,8 @@ import random
 import pytest
 from support import MIB
 
+from memguard._places import Place
 from memguard._profile import notes
-from memguard._profile.frames import Place
 from memguard._profile.history import History
 
 
@@ -76,5 +76,5 @@ def test_holdings_always_add_up_to_the_use():
 
 def test_damaged_notes_are_skipped():
     good = b"w\t1\t5\t9\t0\t0\t0\t3\ta.py\t"
-    text = b"\n".join([good[:7], b"\xff" + good, good, b"v\t1\t5\t9\tx\tmany\tlist", b""])
+    text = b"\n".join([good[:7], b"\xff" + good, good, b"v\t1\t5\t9\t\tx\tmany\tlist", b""])
     assert [note.place for note in notes.parse(text)] == [Place("a.py", 3)]

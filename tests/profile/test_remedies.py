@@ -5,16 +5,17 @@ from pathlib import Path
 import pytest
 from support import run_command
 
-from memguard._profile.remedies import REMEDIES
+from memguard._profile.remedies import PILE_REMEDIES, REMEDIES
 
 pytestmark = pytest.mark.native
 
 SCRIPT = Path(__file__).with_name("jobs.py")
 JOBS = runpy.run_path(str(SCRIPT))["JOBS"]
+ADVICE = {**{key: remedy.advice for key, remedy in REMEDIES.items()}, **PILE_REMEDIES}
 
 
 def test_every_remedy_has_a_job():
-    assert REMEDIES.keys() <= JOBS.keys()
+    assert {ADVICE[name] for name in JOBS} == {*ADVICE.values()}
 
 
 def test_each_stop_names_its_remedy_and_that_finishes_the_job(tmp_path):
@@ -24,8 +25,8 @@ def test_each_stop_names_its_remedy_and_that_finishes_the_job(tmp_path):
     wrong = {}
     for name, job in JOBS.items():
         stop, result = str(facts.get(f"failing_{name}")), facts.get(f"mended_{name}")
-        advised = [key for key, remedy in REMEDIES.items() if remedy.advice in stop]
-        if advised[:1] != [name][: name in REMEDIES] or ("map_to_disk" not in stop and not advised):
+        first_for_a_call = [key for key in REMEDIES if ADVICE[key] in stop][:1]
+        if ADVICE[name] not in stop or first_for_a_call != [name] * (name in REMEDIES):
             wrong[f"failing_{name}"] = stop
         if result != job.result:
             wrong[f"mended_{name}"] = result

@@ -37,8 +37,7 @@ def near(mib):
 
 @pytest.mark.native
 def test_lines_and_variables_are_those_of_the_peak():
-    facts = facts_of(
-        """
+    code = """
         import numpy as np
         with memguard.guard() as g:
             dropped = b"x" * (70 * MIB)
@@ -49,15 +48,17 @@ def test_lines_and_variables_are_those_of_the_peak():
             view, alias = array[:10], rows
         found = g.report()
         report(held=held(found), named=named(found), unexplained=found.unexplained / MIB)
-        report(same=found.peak == g.peak, at=found.location)
+        report(peak=found.peak, at=found.location)
         report(labels=[reading.location for reading in found.timeline])
-        """
-    )
+    """
+    outcome = run_python(HELPERS + dedent(code), measure=True)
+    facts = outcome.facts
     rows = "rows = [str(n) * 140 for n in range(10**6, 10**6 + 90_000)]"
     assert facts["held"] == {rows: near(90), "array = array + 1": near(50)}
     assert (facts["named"]["rows"], facts["named"]["array"]) == (near(90), near(50))
     assert not {"view", "alias", "dropped"} & facts["named"].keys()
-    assert facts["same"] and facts["unexplained"] < 10
+    assert facts["peak"] == pytest.approx(outcome.peak_bytes, rel=0.1)
+    assert facts["unexplained"] < 10
     assert facts["at"] in facts["labels"] and len(set(facts["labels"])) >= 5
 
 
@@ -206,6 +207,17 @@ def test_a_trace_has_the_lines_that_memray_cannot_see():
     )
     assert facts["top"][0] == ["wide = pc.binary_repeat(texts, 50)", near(95)]
     assert facts["top"][1] == ['small = b"x" * (20 * MIB)', near(20)]
+
+
+def test_a_loop_of_several_lines_at_another_time_than_the_peak_is_listed():
+    rises = [Reading(n, (n + 1) * MIB, f"a.py:{1 + n % 2}") for n in range(80)]
+    timeline = [*rises, Reading(80, MIB, None), Reading(81, 100 * MIB, "a.py:5")]
+    report = memguard.Report(100 * MIB, lines=[Line("a.py", 5, "", 99 * MIB)], timeline=timeline)
+    others = str(report).partition("Other lines")[2]
+    assert re.findall(r"(\S+) MiB +\w +(a.py:\d)", others) == [
+        ("40.0", "a.py:1"),
+        ("40.0", "a.py:2"),
+    ]
 
 
 def test_every_form_keeps_the_users_text_as_text(tmp_path):

@@ -8,8 +8,9 @@ from support import MIB
 from memguard._profile.survey import largest
 
 
-def sizes(**variables):
-    return {name: size_bytes / MIB for name, size_bytes, _ in largest([variables])}
+def sizes(*, is_quick=False, **variables):
+    found = largest([variables], is_quick=is_quick)
+    return {name: size_bytes / MIB for name, size_bytes, _ in found if size_bytes}
 
 
 class Holder:
@@ -27,6 +28,10 @@ MAKERS = {
     "set": lambda: {f"key {n}" * 9 for n in range(30_000)},
     "deque": lambda: collections.deque(bytes(300) for _ in range(20_000)),
     "one object": lambda: [b"x" * rng.randint(MIB, MIB)] * 100_000,
+    "two containers of the same records": lambda: Holder(
+        (rows := [Holder(str(n) * 30) for n in range(20_000)], dict(enumerate(rows)))
+    ),
+    "dict whose values grow": lambda: {n: "x" * (n // 20) for n in range(20_000)},
     "attribute": lambda: Holder([Holder(str(n) * 30) for n in range(20_000)]),
 }
 
@@ -39,7 +44,8 @@ def test_estimates_are_near_what_was_allocated(name):
         true_mib = tracemalloc.get_traced_memory()[0] / MIB
     finally:
         tracemalloc.stop()
-    assert sizes(value=value)["value"] == pytest.approx(true_mib, rel=0.2)
+    for is_quick in (False, True):
+        assert sizes(value=value, is_quick=is_quick)["value"] == pytest.approx(true_mib, rel=0.2)
 
 
 def test_arrays_and_tables_count_what_is_in_memory_once(tmp_path):
@@ -47,6 +53,7 @@ def test_arrays_and_tables_count_what_is_in_memory_once(tmp_path):
     import pandas as pd
     import polars as pl
     import pyarrow as pa
+    from PIL import Image
 
     count = 2 * MIB
     table = pa.table({"n": pa.repeat(1, count)})
@@ -62,9 +69,10 @@ def test_arrays_and_tables_count_what_is_in_memory_once(tmp_path):
         table=table,
         mapped_table=pa.ipc.open_file(pa.memory_map(str(tmp_path / "t.arrow"))).read_all(),
         polars=pl.DataFrame({"a": np.ones(count)}),
+        images=[Image.new("RGB", (1024, 1024), "red") for _ in range(4)],
         lazy=pl.LazyFrame({"a": [1]}).map_batches(pytest.fail),
     )
-    expected = dict.fromkeys(("slice_of_unnamed", "frame", "table", "polars"), 16)
+    expected = dict.fromkeys(("slice_of_unnamed", "frame", "table", "polars", "images"), 16)
     assert found == pytest.approx(expected, rel=0.1)
 
 

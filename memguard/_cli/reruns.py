@@ -1,0 +1,65 @@
+"""`--downsize`: runs a command again with smaller sizes until it fits."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Sequence
+
+import click
+
+from memguard._errors import BudgetExceeded, size_error_line
+from memguard._isolate.command import fill, run_command
+from memguard._isolate.reruns import Inputs, Outputs
+from memguard._isolate.stand_in import StandIn
+from memguard._process.supervise import Ending
+from memguard._resize.retry import Retries
+
+_log = logging.getLogger("memguard")
+
+_SIZE = re.compile(r"([\w-]+)=([1-9][0-9]*(?:,[1-9][0-9]*)*)", re.ASCII)
+
+
+def run_downsized(
+    command: Sequence[str], budget: str | None, sizes: Sequence[str], *, wants_report: bool
+) -> Ending:
+    retries, stand_in = Retries(_parse_sizes(sizes, command)), StandIn()
+    inputs = Inputs(stand_in.inheritance.descriptors)
+    while True:
+        with Outputs() as outputs:
+            stand_in.on_resize = outputs.copy_window_size
+            filled = fill(command, retries.sizes)
+            ending = run_command(
+                filled, budget, stand_in, streams=outputs.streams, wants_report=wants_report
+            )
+            stand_in.on_resize = None
+        if ending.kind == "exit" and not ending.status:
+            retries.finished(ending.peak_bytes, ending.seconds)
+            return ending
+        error = ending.error(command[0])
+        if ending.kind == "exit" and (line := size_error_line(outputs.last_errors)):
+            error = MemoryError(line)
+        if not isinstance(error, MemoryError):
+            return ending
+        if spent := inputs.rewind():
+            raise BudgetExceeded(
+                f"{str(error).splitlines()[0]}\nIt is not run again, since it has read from "
+                f"{spent}, a pipe that cannot give the same data twice. Save that to a file "
+                "first, or put the pipe inside the command: sh -c '... | ...'",
+                report=ending.report,
+            )
+        retries.failed(error, ending.peak_bytes, ending.seconds)
+        if outputs.has_grown_stdout:
+            _log.warning("what that attempt wrote to stdout stays in the file, before the next's.")
+
+
+def _parse_sizes(texts: Sequence[str], command: Sequence[str]) -> dict[str, int | list[int]]:
+    sizes: dict[str, int | list[int]] = {}
+    for text in texts:
+        if not (match := _SIZE.fullmatch(text)):
+            raise click.UsageError(f"--downsize {text!r}: write batch=4096, or block=512,256,128")
+        if not any(f"{{{match[1]}}}" in part for part in command):
+            raise click.UsageError(f"--downsize {text!r}: put {{{match[1]}}} in the command")
+        values = [int(value) for value in match[2].split(",")]
+        sizes[match[1]] = values if len(values) > 1 else values[0]
+    return sizes

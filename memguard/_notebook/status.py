@@ -1,0 +1,58 @@
+"""What `%memguard` prints: the use, what holds it, and each guarded cell's peak."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from memguard._display.terminal import PIPE_COLUMNS, rows, shortened
+from memguard._host.limits import detect_limit
+from memguard._host.tree import tree_use_bytes
+from memguard._notebook import holdings
+from memguard._sizes import MIB, format_bytes
+
+_LISTED_VARIABLES, _CODE_COLUMNS = 8, 40
+
+
+class GuardedCell(NamedTuple):
+    number: int
+    source: str
+    peak_bytes: int
+    kept_bytes: int  # negative if it freed more than it took
+    is_stopped: bool
+
+
+def status(shell: Any, cells: Sequence[GuardedCell]) -> str:
+    used_bytes, limit = tree_use_bytes(), detect_limit()
+    variables, shown_bytes, traceback_bytes = holdings.survey(shell)
+    holders = rows(
+        *((_size(each.bytes), each.name, each.kind) for each in variables[:_LISTED_VARIABLES]),
+        (_size(shown_bytes), "Out", "results that were shown"),
+        (_size(traceback_bytes), "tracebacks", "variables of failed code"),
+        columns=PIPE_COLUMNS,
+    )
+    parts = [
+        f"{format_bytes(used_bytes)} in use, {format_bytes(limit.headroom_bytes)} free, limit "
+        f"{format_bytes(limit.limit_bytes)} ({limit.source})",
+        holders,
+        "Sizes are estimates. `%memguard release` frees the last two.",
+    ]
+    if cells:
+        head = ("Cell", f"{'Peak':>9}", f"{'Kept':>9}", "", "")
+        parts += ["", rows(head, *map(_row, cells), columns=PIPE_COLUMNS)]
+    return "\n".join(parts)
+
+
+def _row(cell: GuardedCell) -> tuple[str, ...]:
+    code = (line for line in cell.source.splitlines() if line.strip()[:1] not in ("", "#", "%"))
+    return (
+        f"In[{cell.number}]",
+        _size(cell.peak_bytes),
+        _size(cell.kept_bytes if abs(cell.kept_bytes) >= MIB else 0),
+        "stopped" * cell.is_stopped,
+        shortened(next(code, ""), _CODE_COLUMNS),
+    )
+
+
+def _size(size_bytes: int) -> str:
+    return f"{format_bytes(size_bytes):>9}"

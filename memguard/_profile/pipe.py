@@ -1,0 +1,71 @@
+"""The named pipe through which followed processes send their notes, and how they learn of it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import suppress
+
+from memguard._profile import notes
+from memguard._sizes import MIB
+
+_SITE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
+_PIPE_BYTES = MIB
+
+
+class NotePipe:
+    """`path` is empty until it is open, and where there are no named pipes or no place for one."""
+
+    def __init__(self) -> None:
+        self.path = ""
+        self._descriptor: int | None = None
+        self._unfinished = b""
+
+    def open(self) -> bool:
+        if sys.platform != "linux":
+            return False
+        import fcntl
+
+        # mkfifo never takes an existing name, so tempfile, a slow import, is not needed.
+        for folder in filter(None, (os.environ.get("TMPDIR"), "/tmp", "/var/tmp", "/dev/shm")):
+            with suppress(OSError):
+                path = os.path.abspath(f"{folder}/memguard-{os.urandom(8).hex()}")
+                os.mkfifo(path, 0o600)
+                self.path = path
+                break
+        with suppress(OSError):
+            self._descriptor = os.open(self.path, os.O_RDWR | os.O_NONBLOCK)
+            fcntl.fcntl(self._descriptor, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        return self._descriptor is not None
+
+    def environment(self, entries: list[bytes], *, is_unseen: bool) -> list[bytes]:
+        """`entries`, plus the variables that make each Python below send its notes here.
+
+        If `is_unseen`, such a Python takes them out of `os.environ` again.
+        """
+        paths = [each.partition(b"=")[2] for each in entries if each.startswith(b"PYTHONPATH=")]
+        ours = [
+            b"PYTHONPATH=" + b":".join([os.fsencode(_SITE), *filter(None, paths[:1])]),
+            b"MEMGUARD_FOLLOW=" + os.fsencode(self.path),
+            *[b"MEMGUARD_FOLLOW_UNSEEN=1"] * is_unseen,
+        ]
+        replaced = (b"PYTHONPATH=", b"MEMGUARD_FOLLOW")
+        return [each for each in entries if not each.startswith(replaced)] + ours
+
+    def read(self) -> list[notes.Note]:
+        """Those that have come since the last call."""
+        if self._descriptor is None:
+            return []
+        try:
+            text = self._unfinished + os.read(self._descriptor, _PIPE_BYTES)
+        except BlockingIOError:
+            return []
+        whole, _, self._unfinished = text.rpartition(b"\n")
+        return list(notes.parse(whole))
+
+    def close(self) -> None:
+        with suppress(OSError):
+            os.unlink(self.path)
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)

@@ -1,0 +1,98 @@
+"""The report of a tree of followed processes, from each one's history."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple, TypeVar
+
+from memguard._places import Place, place_of
+from memguard._profile import compose
+from memguard._profile.diagnosis import Evidence, diagnosed
+from memguard._profile.history import History, Moment
+from memguard._profile.notes import Variable
+from memguard._profile.report import Line, Reading, Report
+from memguard._profile.source import Sources
+
+_MOST_OVER_GROWTH = 1.5  # a worker's variable that is larger than this was inherited
+
+_Sized = TypeVar("_Sized", Line, Variable)
+
+
+class Part(NamedTuple):
+    """One process at the tree's peak."""
+
+    history: History
+    moment: Moment
+    is_worker: bool
+
+
+def explained(totals: Report, parts: list[Part], last_place: Place | None) -> Report:
+    """`totals` with lines, variables and, after a stop, advice."""
+    sources = Sources()
+    own = [part.moment.own_bytes for part in parts if not part.is_worker]
+    report = totals._replace(
+        location=str(last_place) if last_place else None,
+        lines=compose.within(_summed(map(_lines, parts)), totals.peak),
+        variables=_variables(parts, sources),
+        workers=max(totals.peak - sum(own), 0) if own else 0,
+    )
+    evidence = Evidence(is_killed=True)
+    # The process that has grown the most tells where the peak came.
+    if leader := max(parts, key=_growth_bytes, default=None):
+        history, moment, is_worker = leader
+        is_waiting = not is_worker and 2 * report.workers > report.peak  # for workers with no lines
+        report = report._replace(timeline=[_located(each, history) for each in report.timeline])
+        if place := (history.latest_place if is_waiting else None) or moment.place or last_place:
+            held_bytes, (asker, asked_bytes) = moment.held.get(place, 0), history.request
+            is_unserved = report.stopped and asker == place and asked_bytes > held_bytes
+            location = str(history.in_its_file(place))
+            report = report._replace(location=location, requested=asked_bytes * is_unserved)
+            evidence = evidence._replace(
+                line=compose.line_at(place, history, held_bytes),
+                is_unhooked=compose.is_unhooked(place, history),
+            )
+    return diagnosed(report, evidence, sources) if report.stopped else report
+
+
+def _growth_bytes(part: Part) -> int:
+    return sum(size_bytes for holder, size_bytes in part.moment.held.items() if holder)
+
+
+def _located(reading: Reading, history: History) -> Reading:
+    if not reading.location:
+        return reading
+    return reading._replace(location=str(history.in_its_file(place_of(reading.location))))
+
+
+def _lines(part: Part) -> list[Line]:
+    lines = compose.lines_of(part.moment, part.history)
+    return [line._replace(workers=int(part.is_worker)) for line in lines]
+
+
+def _variables(parts: list[Part], sources: Sources) -> list[Variable]:
+    """The main process comes first."""
+    groups: list[list[Variable]] = []
+    for history, moment, is_worker in parts:
+        later = history.variables
+        if is_worker:  # a fork also has its parent's variables, which it did not make
+            inherited = {each.name for group in groups[:1] for each in group if not each.workers}
+            most_bytes = _MOST_OVER_GROWTH * sum(moment.held.values())
+            at_peak, later = (
+                tuple(v for v in found if v.name not in inherited and v.bytes <= most_bytes)
+                for found in (moment.variables, later)
+            )
+            moment = moment._replace(variables=at_peak)
+        named = compose.variables_of(moment, later, history, sources)
+        groups.append([each._replace(workers=int(is_worker)) for each in named])
+    return _summed(groups)
+
+
+def _summed(groups: Iterable[list[_Sized]]) -> list[_Sized]:
+    """What is the same line or name in several workers becomes one entry."""
+    sums: dict[object, _Sized] = {}
+    for each in (each for group in groups for each in group):
+        key = (each[:2] if isinstance(each, Line) else each[0], bool(each.workers))
+        if old := sums.get(key):
+            each = old._replace(bytes=old.bytes + each.bytes, workers=old.workers + each.workers)
+        sums[key] = each
+    return compose.largest(sums.values())
