@@ -122,5 +122,11 @@ def park_at_polars(thread_ids: bytes, /) -> int:
 def cancel_polars(call_count: int, /) -> None:
     """Fail the calls into polars that are under way, if there are just this many."""
 
-def summarize_chunk(chunk: bytes, longest: int, /) -> tuple[int, bool, bool, int, int, int]:
-    """See _corpus/summary.py."""
+def summarize_bytes(text: bytes, is_portable: bool = False, /) -> tuple[int, ...]:
+    """The fields of `Summary` in _corpus/summary.py. `is_portable` goes without AVX2."""
+
+def summarize_stretch(descriptor: int, offset: int, size_bytes: int, /) -> tuple[int, ...]:
+    """The same of a part of a file. Both let other threads run."""
+
+def hash_words(text: bytes, bare: int, words: int, pairs: int, /) -> tuple[bytes, bytes, bytes]:
+    """The hashes below each of the three bounds, as 32-bit numbers: see _corpus/distinct.py."""

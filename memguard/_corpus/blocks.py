@@ -56,7 +56,7 @@ def read_blocks(
 def can_seek(source: Source) -> bool:
     """Whether records can be found from the middle of the file."""
     is_quoted = source.format == "csv" and b'"' in source.head
-    return not source.compression and source.unit_bytes == 1 and not is_quoted
+    return source.can_seek and not is_quoted
 
 
 def seek_blocks(source: Source, cut: Cut, share: float, seed: int) -> Iterator[Block]:

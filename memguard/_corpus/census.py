@@ -7,7 +7,8 @@ from array import array
 from collections.abc import Sequence
 
 from memguard._corpus.findings import Finding
-from memguard._corpus.readers.base import Reader, with_progress
+from memguard._corpus.progress import with_progress
+from memguard._corpus.readers.base import Reader
 from memguard._corpus.scan import Scan, combined
 from memguard._corpus.source import OnProgress
 from memguard._errors import InputError

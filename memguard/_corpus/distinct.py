@@ -5,10 +5,13 @@ from __future__ import annotations
 import itertools
 import string
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+from memguard._corpus.native import core
 
 _MOST_KEPT = 30_000  # the count is then within about 1%
 _BATCH_RECORDS = 500
+_HASH_COUNT = 1 << 32
 _PUNCTUATION_TO_SPACE = bytes.maketrans(string.punctuation.encode(), b" " * 32)
 
 
@@ -17,27 +20,42 @@ class _Sketch:
 
     def __init__(self) -> None:
         self._hashes: set[int] = set()
-        self._bound = 1 << 32
+        self.bound = _HASH_COUNT
 
-    def add(self, hashes: Iterable[int]) -> None:
-        self._hashes.update(filter(self._bound.__gt__, hashes))
+    def add(self, hashes_below_bound: Iterable[int]) -> None:
+        self._hashes.update(hashes_below_bound)
         while len(self._hashes) > _MOST_KEPT:
-            self._bound //= 2
-            self._hashes = set(filter(self._bound.__gt__, self._hashes))
+            self.bound //= 2
+            self._hashes = set(_below(self.bound, self._hashes))
 
     def count(self) -> float:
-        return len(self._hashes) * (1 << 32) / self._bound
+        return len(self._hashes) * _HASH_COUNT / self.bound
 
 
 def count_distinct(records: Iterable[bytes]) -> list[float]:
     """Distinct words without punctuation, words as they stand, pairs of those, and records."""
-    (bare, words, pairs, wholes), remaining = (_Sketch() for _ in range(4)), iter(records)
+    of_words, of_records, remaining = [_Sketch() for _ in range(3)], _Sketch(), iter(records)
+    hash_words = _hash_words_in_c if core else hash_words_in_python
     while batch := list(itertools.islice(remaining, _BATCH_RECORDS)):
-        text = b" ".join(batch)
-        bare.add(map(zlib.crc32, set(text.translate(_PUNCTUATION_TO_SPACE).split())))
-        split = text.split()
-        hashes = list(map(zlib.crc32, split))
-        words.add(hashes)
-        pairs.add(map(zlib.crc32, split[1:], hashes))
-        wholes.add(map(zlib.crc32, batch))
-    return [sketch.count() for sketch in (bare, words, pairs, wholes)]
+        hashes = hash_words(b" ".join(batch), [sketch.bound for sketch in of_words])
+        for sketch, some in zip(of_words, hashes, strict=True):
+            sketch.add(some)
+        of_records.add(_below(of_records.bound, map(zlib.crc32, batch)))
+    return [sketch.count() for sketch in (*of_words, of_records)]
+
+
+def hash_words_in_python(text: bytes, bounds: Sequence[int]) -> list[Iterable[int]]:
+    """Of the words without punctuation, the words and their pairs, the hashes below each bound."""
+    bare, words = set(text.translate(_PUNCTUATION_TO_SPACE).split()), text.split()
+    hashes = list(map(zlib.crc32, words))
+    return [
+        *map(_below, bounds, (map(zlib.crc32, bare), hashes, map(zlib.crc32, words[1:], hashes)))
+    ]
+
+
+def _hash_words_in_c(text: bytes, bounds: Sequence[int]) -> list[Iterable[int]]:
+    return [memoryview(packed).cast("I") for packed in core.hash_words(text, *bounds)]
+
+
+def _below(bound: int, hashes: Iterable[int]) -> Iterable[int]:
+    return filter(bound.__gt__, hashes)

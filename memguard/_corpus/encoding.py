@@ -17,6 +17,8 @@ _MARKS = (
     (codecs.BOM_UTF8, "utf-8"),
 )
 _EVIDENCE_BYTES = 64 * 1024
+# By its first byte in UTF-8, the bytes that a character makes a `str` keep for each of its own.
+CHAR_BYTES = bytes(4 if byte >= 0xF0 else 2 if byte >= 0xC4 else 1 for byte in range(256))
 
 
 def checked_name(encoding: str) -> str:

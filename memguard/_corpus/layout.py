@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from memguard._corpus.formats import BY_ENDING, open_file
+from memguard._corpus.progress import with_progress
 from memguard._corpus.readers import media
 from memguard._corpus.readers.base import Reader
 from memguard._corpus.readers.files import FilesReader
@@ -61,14 +62,8 @@ def scan(
 def measure_tables(
     tables: Sequence[Table], seed: int, on_progress: OnProgress | None, *, scan: bool = True
 ) -> None:
-    sizes = [table.stored_bytes for table in tables]
-    for number, table in enumerate(tables):
-
-        def report(done: float, total: float, number: int = number) -> None:
-            if on_progress:
-                on_progress(sum(sizes[:number]) + done, sum(sizes) - sizes[number] + total)
-
-        table.measure(seed, on_progress and report, scan=scan)
+    for table, report in with_progress(tables, on_progress):
+        table.measure(seed, report, scan=scan)
 
 
 def scan_of(tables: Sequence[Table]) -> Scan | None:

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 
 from memguard._corpus.census import Census
 from memguard._corpus.pool import LONGEST, NEEDED, USUAL, WHOLE_FILES_FROM, Form, Pool
-from memguard._corpus.readers.base import Place, Reader, between, holds_real_groups, with_progress
+from memguard._corpus.progress import with_progress
+from memguard._corpus.readers.base import Place, Reader, between, holds_real_groups
 from memguard._corpus.source import OnProgress
 
 _OUTLIER_TIMES_MEAN = 1.5  # below that, the heaviest record is like any other

@@ -65,11 +65,16 @@ class Source:
     def unit_bytes(self) -> int:
         return {"utf-16": 2, "utf-32": 4}.get((self.codec or "")[:6], 1)
 
+    @property
+    def can_seek(self) -> bool:
+        """Whether an offset in what `chunks` gives is one in the file."""
+        return not self.compression and self.unit_bytes == 1
+
     def chunks(self, on_progress: OnProgress | None = None, offset: int = 0) -> Iterator[bytes]:
         """The content after its mark, never cut inside a UTF-8 character or a CRLF.
 
-        UTF-16 and UTF-32 come as UTF-8, so that callers can look for ASCII bytes. Only a file
-        that is not compressed takes an `offset`.
+        UTF-16 and UTF-32 come as UTF-8, so that callers can look for ASCII bytes. Only a source
+        that `can_seek` takes an `offset`.
         """
         with _opened(self.path, self.compression) as (file, content):
             content.read(len(self.mark))
@@ -161,7 +166,7 @@ def open_text(path: str, codec: str | None = None, format: Format | None = None)
 def holds_json_array(source: Source) -> bool:
     """Rather than an array on each of several lines, which is JSONL."""
     first, _, rest = source.head.lstrip().partition(b"\n")
-    return first.startswith(b"[") and not (rest.strip() and _is_json(first))
+    return first.startswith(b"[") and not (rest.strip() and is_json(first))
 
 
 def regular_size(path: str) -> int:
@@ -188,16 +193,16 @@ def _format_of(path: str) -> Format:
 
 def refuse_json_document(source: Source) -> None:
     lines = source.head.strip().splitlines() or [b""]
-    if len(lines) > 1 and lines[0].startswith((b"[", b"{")) and not _is_json(lines[0]):
+    if len(lines) > 1 and lines[0].startswith((b"[", b"{")) and not is_json(lines[0]):
         raise NotText(
             f"{source.path}: this is JSON spread over several lines, and no array. Write its "
             "records as an array or one a line, for instance with `jq -c '.data[]'` or `jq -c .`"
         )
-    if {b"[", b"{"} & {line.strip() for line in lines[1:4]} and not _is_json(lines[0]):
+    if {b"[", b"{"} & {line.strip() for line in lines[1:4]} and not is_json(lines[0]):
         raise NotText(f"{source.path}: a comment or other text stands before the JSON. Delete it")
 
 
-def _is_json(line: bytes) -> bool:
+def is_json(line: bytes) -> bool:
     try:
         json.loads(line.decode(errors="replace"))
     except (ValueError, RecursionError):
@@ -228,13 +233,19 @@ def _opened(path: str, packing: str | None) -> Iterator[tuple[Any, Any]]:
         ) from None
 
 
+def read_whole_characters(content: Any, size_bytes: int) -> bytes:
+    """So many bytes, and up to three more that finish a UTF-8 character or a CRLF."""
+    data: bytes = content.read(size_bytes)
+    if data.endswith(b"\r") and content.peek(1)[:1] == b"\n":
+        data += content.read(1)
+    for _ in range(3):
+        if data[-1:] >= b"\x80" and b"\x80" <= content.peek(1)[:1] <= b"\xbf":
+            data += content.read(1)
+    return data
+
+
 def _whole(content: Any) -> Iterator[bytes]:
-    while chunk := content.read(CHUNK_BYTES):
-        if chunk.endswith(b"\r") and content.peek(1)[:1] == b"\n":
-            chunk += content.read(1)
-        for _ in range(3):
-            if chunk[-1] >= 0x80 and b"\x80" <= content.peek(1)[:1] <= b"\xbf":
-                chunk += content.read(1)
+    while chunk := read_whole_characters(content, CHUNK_BYTES):
         yield chunk
 
 

@@ -1,51 +1,67 @@
-"""What one chunk of bytes holds, from the C core where there is one."""
+"""What a piece of text holds: its lines, and whether it is UTF-8."""
 
 from __future__ import annotations
 
-import os
-from contextlib import suppress
 from typing import NamedTuple
+
+from memguard._corpus.native import core
 
 
 class Summary(NamedTuple):
-    newline_count: int
-    has_return: bool
+    """A line ends at LF, CRLF or CR, and its length leaves the ending out."""
+
+    size_bytes: int
+    ended_count: int  # of lines
+    first_bytes: int  # before the first ending, or all of the text
+    last_bytes: int  # after the last ending, or all of the text
+    longest_bytes: int  # of the lines that end
+    longest_index: int  # the first of that length
+    highest_byte: int  # 0 if the text is ASCII
+    is_utf8: bool
     has_nul: bool
-    highest_lead: int  # of the UTF-8 characters: 0 for ASCII, and -1 if it is not UTF-8
-    longest_bytes: int  # of the lines between two newlines, if above the figure that was given
-    longest_at: int  # where that line starts, or -1
 
 
-def summarize_in_python(chunk: bytes, longest: int, /) -> tuple[int, bool, bool, int, int, int]:
-    longest_at, newline = -1, chunk.find(b"\n")
-    while newline >= 0:  # only a longer line matters, so look that far ahead, and back from there
-        line = newline + 1
-        newline = chunk.rfind(b"\n", line, line + longest + 1)
-        if newline < 0 and (newline := chunk.find(b"\n", line)) >= 0:
-            longest, longest_at = newline - line, line
-    highest_lead = 0
-    if not chunk.isascii():
-        try:
-            chunk.decode()
-            highest_lead = next(lead for lead in range(0xF4, 0xC1, -1) if lead in chunk)
-        except UnicodeDecodeError:
-            highest_lead = -1
-    return chunk.count(b"\n"), b"\r" in chunk, 0 in chunk, highest_lead, longest, longest_at
+def summarize(text: bytes) -> Summary:
+    return Summary(*core.summarize_bytes(text)) if core else summarize_in_python(text)
 
 
-_summarize = summarize_in_python
-if os.environ.get("MEMGUARD_NO_CORE", "") in ("", "0"):
-    with suppress(ImportError):
-        from memguard._core import summarize_chunk
-
-        _summarize = summarize_chunk
+def line_end_count(text: bytes) -> int:
+    return summarize(text).ended_count if core else _with_line_feeds(text).count(b"\n")
 
 
-def summarize(chunk: bytes, longest_bytes: int) -> Summary:
-    return Summary(*_summarize(chunk, longest_bytes))
+def summarize_in_python(text: bytes) -> Summary:
+    lines = _with_line_feeds(text)
+    longest_bytes = longest_at = start = 0
+    while True:
+        # Only a longer line matters, so skip to the last ending within that length, if any.
+        end = lines.rfind(b"\n", start, start + longest_bytes + 1)
+        if end < 0:
+            if (end := lines.find(b"\n", start)) < 0:
+                break
+            longest_bytes, longest_at = end - start, start
+        start = end + 1
+    is_ascii, longest_index = text.isascii(), lines.count(b"\n", 0, longest_at)
+    return Summary(
+        size_bytes=len(text),
+        ended_count=longest_index + lines.count(b"\n", longest_at),
+        first_bytes=lines.find(b"\n") if start else len(lines),
+        last_bytes=len(lines) - start,
+        longest_bytes=longest_bytes,
+        longest_index=longest_index,
+        highest_byte=0 if is_ascii else next(n for n in range(0xFF, 0, -1) if n in text),
+        is_utf8=is_ascii or first_invalid_offset(text) is None,
+        has_nul=0 in text,
+    )
 
 
-def line_end_count(chunk: bytes) -> int:
-    summary = summarize(chunk, len(chunk))
-    lone_returns = chunk.count(b"\r") - chunk.count(b"\r\n") if summary.has_return else 0
-    return summary.newline_count + lone_returns
+def first_invalid_offset(text: bytes) -> int | None:
+    """Where the text stops being UTF-8."""
+    try:
+        text.decode()
+    except UnicodeDecodeError as error:
+        return error.start
+    return None
+
+
+def _with_line_feeds(text: bytes) -> bytes:
+    return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text

@@ -201,8 +201,10 @@ PyObject *call_shielded(PyObject *module, PyObject *const *arguments, Py_ssize_t
 PyObject *close_block(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 PyObject *leave_block(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 
-/* lines.c */
-PyObject *summarize_chunk(PyObject *module, PyObject *arguments);
+/* lines.c and words.c */
+PyObject *summarize_bytes(PyObject *module, PyObject *arguments);
+PyObject *summarize_stretch(PyObject *module, PyObject *arguments);
+PyObject *hash_words(PyObject *module, PyObject *arguments);
 
 /* patch.c. `library` is a shell pattern for the path of a loaded library. */
 typedef struct {

@@ -170,7 +170,9 @@ static PyMethodDef functions[] = {
     {"know_polars", know_polars, METH_VARARGS, NULL},
     {"park_at_polars", park_at_polars, METH_VARARGS, NULL},
     {"cancel_polars", cancel_polars, METH_VARARGS, NULL},
-    {"summarize_chunk", summarize_chunk, METH_VARARGS, NULL},
+    {"summarize_bytes", summarize_bytes, METH_VARARGS, NULL},
+    {"summarize_stretch", summarize_stretch, METH_VARARGS, NULL},
+    {"hash_words", hash_words, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -1,8 +1,11 @@
 import bz2
 import gzip
+import itertools
 import json
 import lzma
 import os
+import threading
+from codecs import BOM_UTF8
 
 import pytest
 import zstandard
@@ -12,7 +15,7 @@ from hypothesis import strategies as st
 from support import MIB, run_cli, run_python
 
 import memguard
-from memguard._corpus import source, summary
+from memguard._corpus import native, source, stretches, summary, text_scan
 
 TEXT = "first line\n\nthe café's naïve façade is the longest\nlast"
 PACKERS = {
@@ -138,16 +141,69 @@ def test_any_chunking_counts_as_splitlines_does(tmp_path_factory, text, encoding
     assert found.char_bytes == (4 if "😀" in text else 2 if "中" in text else 1)
 
 
+# Each edge of each range of bytes that UTF-8 tells apart.
+EDGE_BYTES = (
+    b"\0\n\ra\x7f\x80\x8f\x90\x9f\xa0\xbf\xc0\xc1\xc2\xdf\xe0\xe1\xed\xef\xf0\xf1\xf4\xf5\xff"
+)
+PIECES = st.one_of(
+    st.text(max_size=4).map(str.encode),
+    st.sampled_from([b"\n", b"\r", b"\r\n"]),
+    st.integers(0, 200).map(b"a".__mul__),
+)
+TEXTS = st.lists(PIECES).map(b"".join)
+DAMAGE = st.lists(st.sampled_from(EDGE_BYTES), max_size=4).map(bytes)
+
+
+def check_summaries(text):
+    expected = summary.summarize_in_python(text)
+    assert native.core.summarize_bytes(text) == expected
+    assert native.core.summarize_bytes(text, True) == expected
+
+
 @pytest.mark.native
 @FUZZ
-@given(
-    st.lists(
-        st.binary(max_size=4) | st.text().map(str.encode) | st.just(b"\n") | st.just(b"a" * 40)
-    ),
-    st.integers(-1, 50),
-)
-def test_the_c_summary_agrees_with_pythons(parts, longest):
-    from memguard._core import summarize_chunk
+@given(TEXTS, DAMAGE, TEXTS, st.sampled_from([0, 64, 4096, 128 << 10]), st.integers(0, 4))
+def test_the_vector_portable_and_python_summaries_agree(before, damage, after, edge, shift):
+    """The damage lies across the edge of a block, a run of blocks or the buffer."""
+    check_summaries(before.rjust(edge - shift, b"a") + damage + after)
 
-    chunk = b"".join(parts)
-    assert summarize_chunk(chunk, longest) == summary.summarize_in_python(chunk, longest)
+
+@pytest.mark.native
+def test_the_summaries_agree_on_every_kind_of_character():
+    for three in itertools.product(EDGE_BYTES[3:], repeat=3):
+        for last in (b"", b"\x80"):
+            check_summaries(b"a" * 62 + bytes(three) + last)
+
+
+@pytest.mark.native
+@FUZZ
+@given(st.lists(PIECES | DAMAGE, min_size=1), st.sampled_from([b"", BOM_UTF8]), st.integers(4, 99))
+def test_stretches_on_several_cores_find_what_chunks_do(tmp_path_factory, pieces, mark, size_bytes):
+    path = tmp_path_factory.getbasetemp() / f"{os.getpid()}.txt"
+    path.write_bytes(content := mark + b"".join(pieces) + b"a")
+    opened = source.Source(str(path), len(content), None, mark, "utf-8", "text")
+    expected = text_scan.scan_sources([opened])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stretches, "STRETCH_BYTES", size_bytes)
+        patch.setattr(text_scan, "_CHECKED_CHUNKS", 0)
+        assert text_scan.scan_sources([opened]) == expected
+
+
+@pytest.mark.native
+def test_a_large_file_is_scanned_where_no_thread_can_start(tmp_path, monkeypatch):
+    def refuse(_):
+        asked.append(True)
+        raise RuntimeError("can't start new thread")
+
+    asked = []
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert scanned(tmp_path, b"a line\n" * (3 * MIB)).lines == 3 * MIB
+    assert asked
+
+
+@pytest.mark.parametrize("last_bytes", [100, 300_000, 3_000_000])
+def test_a_last_record_that_is_cut_short_is_refused_at_any_length(tmp_path, last_bytes):
+    content = b'{"a": 1}\n' * 29_120 + json.dumps({"text": "x" * last_bytes}).encode()
+    assert scanned(tmp_path, content, "a.jsonl").lines == 29_121
+    with pytest.raises(memguard.InputError, match=r"truncated .* line 29,121"):
+        scanned(tmp_path, content[:-3], "a.jsonl")

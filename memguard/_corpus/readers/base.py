@@ -175,21 +175,5 @@ def slabs(indexes: Sequence[int], slab_rows: int) -> Iterator[tuple[int, list[in
             position += len(some)
 
 
-def with_progress(
-    readers: Sequence[Reader], on_progress: OnProgress | None
-) -> Iterator[tuple[Reader, OnProgress]]:
-    """Each reader, with a callback that turns its own progress into bytes of them all."""
-    total_bytes, done_bytes = sum(each.stored_bytes for each in readers), 0
-
-    def report(done: float, total: float) -> None:
-        if on_progress:
-            on_progress(done_bytes + reader.stored_bytes * done / total, total_bytes)
-
-    for reader in readers:
-        yield reader, report
-        report(1, 1)
-        done_bytes += reader.stored_bytes
-
-
 def ignore_progress(_done: float, _total: float) -> None:
     pass

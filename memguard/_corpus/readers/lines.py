@@ -37,7 +37,6 @@ class TextRecords(RecordSource):
     def __init__(self, source: Source, options: TextOptions) -> None:
         self.source, self._options = source, options
         self.path, self.paths, self.format = source.path, [source.path], source.format
-        self._can_seek = not source.compression and source.unit_bytes == 1
         self._starts, self._offsets = array("q", [0]), array("q", [0])
 
     def start_for(self, index: int) -> int:
@@ -57,7 +56,7 @@ class TextRecords(RecordSource):
         return scan.lines
 
     def _note_start(self, index: int, offset: int) -> None:
-        if self._can_seek:
+        if self.source.can_seek:
             self._starts.append(index)
             self._offsets.append(offset)
 
@@ -78,7 +77,7 @@ class Lines(TextRecords):
 
     def count_records(self) -> int:
         line_count, ended_count, offset = self._settle_codec(), 0, 0
-        for block in whole_lines(self.source.chunks(), CHUNK_BYTES) if self._can_seek else ():
+        for block in whole_lines(self.source.chunks(), CHUNK_BYTES) if self.source.can_seek else ():
             ended_count, offset = ended_count + line_end_count(block), offset + len(block)
             if block.endswith((b"\n", b"\r")):
                 self._note_start(ended_count, offset)

@@ -1,0 +1,45 @@
+"""Summarizes a large plain file on several cores, stretch by stretch."""
+
+from __future__ import annotations
+
+import collections
+import os
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from memguard._corpus.native import core
+from memguard._corpus.source import Source, read_whole_characters
+from memguard._corpus.summary import Summary
+from memguard._sizes import MIB
+
+STRETCH_BYTES = 8 * MIB
+_MOST_THREADS = 4  # more would only wait for memory or the disk
+
+
+def summarize_stretches(source: Source, most_bytes: int) -> Iterator[Summary]:
+    """In order, from the start of the content to about `most_bytes`.
+
+    It may stop anywhere before that, or give nothing: the caller reads the rest in chunks.
+    """
+    if not core or not source.can_seek or most_bytes < STRETCH_BYTES:
+        return
+    thread_count = min(len(os.sched_getaffinity(0)), _MOST_THREADS)
+    waiting = collections.deque[Future[Summary]]()
+    with open(source.path, "rb") as file, ThreadPoolExecutor(thread_count) as threads:
+        start = len(source.mark)
+        for last in range(start + STRETCH_BYTES - 1, start + most_bytes, STRETCH_BYTES):
+            file.seek(last)
+            end = last + len(read_whole_characters(file, 1))
+            try:
+                waiting.append(threads.submit(_summarize, file.fileno(), start, end - start))
+            except RuntimeError:  # no thread can be started, as under a limit on processes
+                break
+            start = end
+            if len(waiting) > 2 * thread_count:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+
+
+def _summarize(descriptor: int, offset: int, size_bytes: int) -> Summary:
+    return Summary(*core.summarize_stretch(descriptor, offset, size_bytes))

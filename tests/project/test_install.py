@@ -1,0 +1,128 @@
+"""memguard as pip installs it: from a wheel, the sdist or a git URL, and into Colab's packages."""
+
+import json
+import re
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+import tokenizers
+from support import ROOT, run_command
+
+from memguard._cli.main import _memguard
+
+ENVIRONMENTS = ROOT / "tests" / "environments"
+NO_COMPILER = {"CC": "false"}
+JOB = """
+import sys
+def lengths(lines):
+    return [{"length": len(line)} for line in lines]
+if __name__ == "__main__":
+    kept = [str(n) for n in range(int(sys.argv[1]))]
+"""
+
+
+def run(*command, status=0, **options):
+    outcome = run_command(command, **options)
+    assert outcome.status == status, f"{command}\n{outcome.stdout}\n{outcome.stderr}"
+    return outcome
+
+
+@pytest.fixture(autouse=True)
+def without_the_checkout(monkeypatch):
+    for name in ("PYTHONPATH", "MEMGUARD_NO_CORE"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A git repository of the project, without anything that was built in the checkout."""
+    copy, built = tmp_path / "project", shutil.ignore_patterns("*.so", "__pycache__")
+    shutil.copytree(ROOT / "memguard", copy / "memguard", ignore=built)
+    for name in ("pyproject.toml", "setup.py", "MANIFEST.in", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, copy)
+    for words in ("init -q", "add .", "-c user.name=t -c user.email=t@t commit -qm t"):
+        run("git", *words.split(), cwd=copy)
+    return copy
+
+
+def empty_venv(python, folder):
+    """Returns its site-packages."""
+    run(python, "-m", "venv", "--without-pip", folder)
+    return next(folder.glob("lib/*/site-packages"))
+
+
+def installed(target, venv, env=None):
+    """Installs into a new venv that borrows the tests' libraries. Returns the package's files."""
+    site = empty_venv(sys.executable, venv)
+    (site / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    options = ["--no-deps", "--no-build-isolation", "--no-compile", "--no-cache-dir", "--no-index"]
+    run(
+        venv / "bin/python", "-m", "pip", "install", "--ignore-installed", *options, target, env=env
+    )
+    files = (path for path in (site / "memguard").rglob("*") if path.is_file())
+    return {str(path.relative_to(site)): path.read_bytes() for path in files}
+
+
+def check_every_command(venv, folder, *, has_core):
+    folder.mkdir()
+    (folder / "job.py").write_text(JOB)
+    (folder / "a.txt").write_text("".join(f"line {n} of text\n" for n in range(3000)))
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0, "line": 1}, "?"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    python, unused = venv / "bin/python", set(_memguard.list_commands(None))
+
+    def memguard(words, status=0):
+        unused.discard(words.split()[0])
+        arguments = [python if word == "python" else word for word in words.split()]
+        env = {"XDG_STATE_HOME": str(folder / "state")}
+        return run(venv / "bin/memguard", *arguments, status=status, cwd=folder, env=env)
+
+    def answer(words):
+        return json.loads(memguard(f"{words} --json").stdout)
+
+    assert answer("scan a.txt")["lines"] == 3000
+    assert answer("estimate a.txt --budget 2GB")["verdict"] == "fits"
+    assert ("was not built" not in memguard("limits").stdout) == has_core
+    assert "job.py:6" in memguard("profile -- python job.py 2000000").stderr
+    memguard("run --budget 100MB -- python job.py 20000000", status=125)
+    assert "job.py" in memguard("last").stdout
+    assert "3,000" in memguard("map job.py:lengths a.txt --out mapped").stdout
+    tokenize = "tokenize a.txt --tokenizer tokenizer.json --block-size 8 --out tokens"
+    assert "12,000" in memguard(tokenize).stdout
+    assert not unused
+
+
+@pytest.mark.native
+def test_every_way_to_install_gives_every_command_with_or_without_a_compiler(project, tmp_path):
+    # The wheel is built from the sdist, so one compilation shows that both are complete.
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, project)
+    (wheel,), (sdist,) = tmp_path.glob("*.whl"), tmp_path.glob("*.tar.gz")
+    files = installed(wheel, tmp_path / "wheel")
+    del files[f"memguard/_core{sysconfig.get_config_var('EXT_SUFFIX')}"]
+    assert installed(sdist, tmp_path / "sdist", NO_COMPILER) == files
+    assert installed(f"git+{project.as_uri()}", tmp_path / "git", NO_COMPILER) == files
+    tracked = run("git", "ls-files", "memguard", ":!memguard/_native", cwd=project).stdout.split()
+    assert set(tracked) <= set(files)
+    check_every_command(tmp_path / "wheel", tmp_path / "with", has_core=True)
+    check_every_command(tmp_path / "git", tmp_path / "without", has_core=False)
+
+
+def test_installing_into_colab_changes_none_of_its_packages(project, tmp_path):
+    """pip plans the install. It knows a package by its metadata, so Colab's need no content."""
+    python = run(ENVIRONMENTS / "find_python.sh", "3.13", Path(sys.prefix)).stdout.strip()
+    site = empty_venv(python, tmp_path / "colab")
+    pins = dict(re.findall(r"(?m)^(\w+)==([\d.]*\d)", (ENVIRONMENTS / "colab.txt").read_text()))
+    assert pins["rich"] == "13.9.4"
+    for name, version in pins.items():
+        (folder := site / f"{name}-{version}.dist-info").mkdir()
+        (folder / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}")
+    pip = [sys.executable, "-m", "pip", "--python", tmp_path / "colab/bin/python", "--quiet"]
+    target = f"{project}[disk,tokenize,files,media,notebook,dask]"
+    plan = json.loads(run(*pip, "install", "--dry-run", "--report", "-", target).stdout)
+    added = {each["metadata"]["name"].lower() for each in plan["install"]}
+    assert {"memguard-ram", "memray", "h5py"} <= added
+    assert added.isdisjoint(pins)
