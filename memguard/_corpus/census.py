@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from memguard._corpus.findings import Finding
 from memguard._corpus.progress import with_progress
@@ -14,6 +14,7 @@ from memguard._corpus.source import OnProgress
 from memguard._errors import InputError
 
 _MOST_CANDIDATES = 1_000_000
+_SLICE_CANDIDATES = 64
 
 
 class Census:
@@ -26,8 +27,7 @@ class Census:
         self.indexes, self.sizes, self.stride = array("q"), array("q"), 1
         self.heaviest = (0, 0)  # its bytes and its index
         self.needed: dict[int, int] = {}  # by index, the bytes of records that readers pin
-        self._random, self._stratum_start = random.Random(seed), 0
-        self._next = 0
+        self._random = random.Random(seed)
         scans = []
         for reader, report in with_progress(readers, on_progress):
             with reader.reading():
@@ -74,21 +74,18 @@ class Census:
         )
 
     def _add_candidates(self, sizes: list[int], start: int) -> None:
-        """Each lies at random in its stride, so that no period in the data can bias them."""
-        end = start + len(sizes)
-        if self.stride == 1:
-            self.indexes.extend(range(start, end))
-            self.sizes.extend(sizes)
-            self._stratum_start = self._next = end
-        while self._next < end:
-            self.indexes.append(self._next)
-            self.sizes.append(sizes[self._next - start])
-            self._stratum_start += self.stride
-            self._next = self._stratum_start + int(self._random.random() * self.stride)
-        if len(self.indexes) > _MOST_CANDIDATES:
-            chosen = array(
-                "q", (at + self._random.getrandbits(1) for at in range(0, len(self.indexes) - 1, 2))
-            )
-            self.indexes = array("q", map(self.indexes.__getitem__, chosen))
-            self.sizes = array("q", map(self.sizes.__getitem__, chosen))
-            self.stride *= 2
+        for some in self._one_in(self.stride, len(sizes)):
+            self.indexes.fromlist([*range(start, start + len(sizes))[some]])
+            self.sizes.fromlist(sizes[some])
+        if len(self.sizes) > _MOST_CANDIDATES:
+            indexes, halved_sizes = array("q"), array("q")
+            for some in self._one_in(2, len(self.sizes)):
+                indexes += self.indexes[some]
+                halved_sizes += self.sizes[some]
+            self.indexes, self.sizes, self.stride = indexes, halved_sizes, 2 * self.stride
+
+    def _one_in(self, stride: int, count: int) -> Iterator[slice]:
+        """Slices, for speed. Each starts at random, so that no period in the data biases them."""
+        step = stride * _SLICE_CANDIDATES
+        for start in range(0, count, step):
+            yield slice(start + int(self._random.random() * stride), start + step, stride)

@@ -13,16 +13,16 @@ from typing import Any
 from memguard._corpus.feed import Feed
 from memguard._corpus.formats import open_file
 from memguard._corpus.layout import Listing, names_files
+from memguard._corpus.names import is_side_name, unnumbered
 from memguard._corpus.readers.base import Reader, RecordSource
 from memguard._corpus.readers.csv_rows import ColumnTypes, CsvRows
 from memguard._corpus.readers.dataset import DatasetReader
 from memguard._corpus.readers.items import Items
 from memguard._corpus.readers.lines import JsonLines, Lines, TextOptions
-from memguard._corpus.readers.members import Member, Members, is_side_name
+from memguard._corpus.readers.members import Member, Members
 from memguard._corpus.readers.npy import NpyReader
 from memguard._corpus.readers.paths import Paths
 from memguard._corpus.source import Source
-from memguard._corpus.tables import unnumbered
 from memguard._errors import InputError, import_extra
 
 _log = logging.getLogger("memguard")

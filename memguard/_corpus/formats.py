@@ -3,16 +3,11 @@
 from __future__ import annotations
 
 import os
+from importlib import import_module
+from typing import Any
 
-from memguard._corpus.readers.arrow import ArrowReader
+from memguard._corpus.names import stem_and_ending
 from memguard._corpus.readers.base import Reader
-from memguard._corpus.readers.hdf5 import Hdf5Reader
-from memguard._corpus.readers.json_array import JsonArrayReader
-from memguard._corpus.readers.members import stem_and_ending
-from memguard._corpus.readers.npy import NpyReader
-from memguard._corpus.readers.parquet import ParquetReader
-from memguard._corpus.readers.tar import TarReader
-from memguard._corpus.readers.zip import ZipReader
 from memguard._corpus.source import (
     Format,
     NotText,
@@ -29,12 +24,15 @@ BY_ENDING: dict[str, Format] = {
     "parquet": "parquet", "pq": "parquet", "arrow": "arrow", "arrows": "arrow", "feather": "arrow",
     "npy": "npy", "h5": "hdf5", "hdf5": "hdf5", "tar": "tar", "tgz": "tar", "zip": "zip",
 }  # fmt: skip
-_READERS: dict[Format, type[Reader]] = {
-    "parquet": ParquetReader,
-    "arrow": ArrowReader,
-    "npy": NpyReader,
-    "hdf5": Hdf5Reader,
-    "zip": ZipReader,
+# Each is imported on use: together they would take a fifth of the time of a large scan of text.
+_READERS: dict[Format, str] = {
+    "json": "json_array.JsonArrayReader",
+    "parquet": "parquet.ParquetReader",
+    "arrow": "arrow.ArrowReader",
+    "npy": "npy.NpyReader",
+    "hdf5": "hdf5.Hdf5Reader",
+    "tar": "tar.TarReader",
+    "zip": "zip.ZipReader",
 }
 # These are zip archives too, but their members are not records.
 _DOCUMENTS = {
@@ -55,15 +53,21 @@ def open_file(path: str, encoding: str | None, text_format: Format | None) -> So
         source = open_text(path, encoding, text_format)
         if source.format == "jsonl":
             if not text_format and holds_json_array(source):
-                return JsonArrayReader(source)
+                return _reader("json", source)
             refuse_json_document(source)
         return source
     if format == "tar":
-        return TarReader(path, packing)
+        return _reader(format, path, packing)
     if format == "zip" and ending in _DOCUMENTS:
         raise NotText(
             "{}: this is {}, which cannot be sampled. {}".format(path, *_DOCUMENTS[ending])
         )
     if packing:
         raise InputError(f"{path}: this is {format} inside {packing}. Unpack it first")
-    return _READERS[format](path)
+    return _reader(format, path)
+
+
+def _reader(format: Format, *arguments: Any) -> Reader:
+    module, name = _READERS[format].split(".")
+    reader: Reader = getattr(import_module(f"memguard._corpus.readers.{module}"), name)(*arguments)
+    return reader

@@ -12,11 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from memguard._corpus.formats import BY_ENDING, open_file
+from memguard._corpus.names import is_side_name, stem_and_ending
 from memguard._corpus.progress import with_progress
 from memguard._corpus.readers import media
 from memguard._corpus.readers.base import Reader
-from memguard._corpus.readers.files import FilesReader
-from memguard._corpus.readers.members import is_side_name, stem_and_ending
 from memguard._corpus.scan import Scan, combined
 from memguard._corpus.source import Format, NotText, OnProgress, PathLike, Source, regular_size
 from memguard._corpus.tables import RecordTable, Table, group_tables
@@ -90,6 +89,8 @@ def open_layout(
         return Layout(given, top, group_tables([file], needs_every_file=False))
     listing = Listing(paths, encoding)
     if listing.are_whole_files and not text_format:
+        from memguard._corpus.readers.files import FilesReader  # on use, as in formats.py
+
         root = given[0] if len(given) == 1 else top
         reader = FilesReader(root, lambda: _with_companions(paths), listing.total_bytes)
         return Layout(given, top, [RecordTable([reader])])

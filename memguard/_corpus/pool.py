@@ -23,8 +23,10 @@ from memguard._corpus.source import OnProgress
 
 WHOLE_FILES_FROM = 200
 EVERY_FILE_UP_TO = 32
+KEY_STEP = 1e-15  # between the records of one file, where files are drawn whole
 HEADER, NEEDED, LONGEST = -3.0, -2.0, -1.0  # the keys of pinned records, below every threshold
 _STRETCH_COUNT = 100
+_REMEMBERED_SIZES = 20_000
 _SHORTEST_RECORD_BYTES = 32  # builds often skip blank and tiny lines
 
 
@@ -60,8 +62,7 @@ class Pool:
         self.record_count = 0.0  # of the whole input; estimated where only a part is read
         self.pinned_bytes, self._pinned_count = {HEADER: 0, NEEDED: 0, LONGEST: 0}, 0
         self.longest_drawn_bytes = 0
-        self._random = random.Random(seed)
-        self._last_keys: dict[int, float] = {}
+        self._dealer = KeyDealer(seed)
         self._keys = array("d")
         # In the input's order, drawn or not: the size of one record in so many.
         self._seen_sizes, self._seen_stride = array("q"), 1
@@ -129,16 +130,33 @@ class Pool:
     def _rank(self, sizes: Sequence[int]) -> list[int]:
         """Sort the keys, given their records' sizes. Returns where each stood before."""
         order = sorted(range(len(self._keys)), key=self._keys.__getitem__)
-        self._running_bytes = array("q", itertools.accumulate((sizes[i] for i in order), initial=0))
-        self._keys = array("d", (self._keys[index] for index in order))
+        ranked_sizes = map(sizes.__getitem__, order)
+        self._running_bytes = array("q", itertools.accumulate(ranked_sizes, initial=0))
+        self._keys = array("d", map(self._keys.__getitem__, order))
         return order
 
-    def _next_key(self, size_bytes: int) -> float:
-        length_class = int(2 * math.log2(size_bytes))
-        last = self._last_keys.get(length_class)
-        key = self._random.random() if last is None else (last + GOLDEN_STEP) % 1
-        self._last_keys[length_class] = key
-        return key
+
+class KeyDealer:
+    """Deals keys that spread evenly over 0..1 within each class of size, two to a doubling."""
+
+    def __init__(self, seed: int) -> None:
+        self._random = random.Random(seed)
+        self._series_by_class: dict[int, Iterator[float]] = {}
+        self._series_for = functools.lru_cache(_REMEMBERED_SIZES)(self._find_series)
+
+    def deal(self, sizes: Iterable[int]) -> Iterator[float]:
+        """A key for each record. There are millions, so no line of Python runs for each."""
+        return map((1.0).__rmod__, map(next, map(self._series_for, sizes)))
+
+    def _find_series(self, size_bytes: int) -> Iterator[float]:
+        size_class = int(2 * math.log2(max(size_bytes, 1)))
+        if size_class not in self._series_by_class:
+            self._series_by_class[size_class] = itertools.count(self._random.random(), GOLDEN_STEP)
+        return self._series_by_class[size_class]
+
+
+def places_below(bound: float, keys: Iterable[float]) -> Iterator[int]:
+    return itertools.compress(itertools.count(), map(float(bound).__gt__, keys))
 
 
 def running_shares(sizes: Sequence[int]) -> list[tuple[float, float]]:

@@ -8,13 +8,21 @@ from array import array
 from collections.abc import Iterator, Sequence
 
 from memguard._corpus.census import Census
-from memguard._corpus.pool import LONGEST, NEEDED, USUAL, WHOLE_FILES_FROM, Form, Pool
+from memguard._corpus.pool import (
+    KEY_STEP,
+    LONGEST,
+    NEEDED,
+    USUAL,
+    WHOLE_FILES_FROM,
+    Form,
+    Pool,
+    places_below,
+)
 from memguard._corpus.progress import with_progress
 from memguard._corpus.readers.base import Place, Reader, between, holds_real_groups
 from memguard._corpus.source import OnProgress
 
 _OUTLIER_TIMES_MEAN = 1.5  # below that, the heaviest record is like any other
-_KEY_STEP = 1e-15  # between the records of one file, where files are drawn whole
 
 
 class RecordPool(Pool):
@@ -92,13 +100,12 @@ class RecordPool(Pool):
         most_bytes = max(self._limit_bytes / 4, 2 * self.total_bytes / self.record_count)
         # Twice the share that is needed, and a few records more, since a draw may come out small.
         below = 2 * self._limit_bytes / max(sum(census.sizes), 1) + 20 / len(census.sizes)
-        for index, size_bytes, key in zip(
-            census.indexes, census.sizes, self._deal_keys(), strict=True
-        ):
-            if key < below and size_bytes <= most_bytes and index not in self._pinned:
-                indexes.append(index)
-                sizes.append(size_bytes)
-                self._keys.append(key)
+        keys = array("d", self._deal_keys())
+        for at in places_below(below, keys):
+            if census.sizes[at] <= most_bytes and census.indexes[at] not in self._pinned:
+                indexes.append(census.indexes[at])
+                sizes.append(census.sizes[at])
+                self._keys.append(keys[at])
         order = self._rank(sizes)[: max(self.most_count(USUAL._replace(has_longest=False)), 0)]
         self._indexes = array("q", map(indexes.__getitem__, order))
         del self._running_bytes[len(order) + 1 :]
@@ -108,12 +115,11 @@ class RecordPool(Pool):
 
     def _deal_keys(self) -> Iterator[float]:
         if not self._draws_whole_files:
-            yield from map(self._next_key, self._census.sizes)
-            return
-        heaviest = self._file_bytes.index(max(self._file_bytes))
-        for number, (start, end) in enumerate(itertools.pairwise(self._census.starts)):
-            key = 0 if number == heaviest else self._next_key(self._file_bytes[number] or 1)
-            yield from (key + row * _KEY_STEP for row in range(end - start))
+            return self._dealer.deal(self._census.sizes)
+        file_keys = [*self._dealer.deal(self._file_bytes)]
+        file_keys[self._file_bytes.index(max(self._file_bytes))] = 0
+        spans = zip(file_keys, itertools.pairwise(self._census.starts), strict=True)
+        return (key + row * KEY_STEP for key, (start, end) in spans for row in range(end - start))
 
     def _sample(self, count: int, form: Form) -> list[int]:
         left_out = None if form.has_longest else self._longest

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from memguard._corpus import compression, encoding
+from memguard._corpus.names import stem_and_ending
 from memguard._errors import InputError
 from memguard._sizes import KIB
 
@@ -25,11 +26,10 @@ OnProgress = Callable[[float, float], object]
 
 CHUNK_BYTES = 256 * KIB  # small enough to stay in the processor's cache
 
-_FORMATS: dict[str, Format] = {
-    **dict.fromkeys((".csv", ".tsv", ".tab", ".psv"), "csv"),
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
+_TEXT_FORMATS: dict[str, Format] = {
+    **dict.fromkeys(("csv", "tsv", "tab", "psv"), "csv"),
+    **dict.fromkeys(("jsonl", "ndjson", "json"), "jsonl"),
 }
-_COMPRESSED_ENDINGS = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
 _MAGIC: dict[Format, bytes] = {
     "parquet": rb"PAR1[\x00-\x1f]",
     "arrow": rb"ARROW1\x00|\xff\xff\xff\xff",
@@ -160,7 +160,8 @@ def open_text(path: str, codec: str | None = None, format: Format | None = None)
             f"{path}: this is binary data, in no format that memguard reads by records. Give a "
             "folder of such files, or forecast by a count: memguard.estimate(build, n)"
         )
-    return Source(path, regular_size(path), packing, mark, codec, format or _format_of(path))
+    format = format or _TEXT_FORMATS.get(stem_and_ending(path)[1], "text")
+    return Source(path, regular_size(path), packing, mark, codec, format)
 
 
 def holds_json_array(source: Source) -> bool:
@@ -182,13 +183,6 @@ def regular_size(path: str) -> int:
             "Save it to a file first"
         )
     return status.st_size
-
-
-def _format_of(path: str) -> Format:
-    stem, ending = os.path.splitext(path.lower())
-    return _FORMATS.get(
-        os.path.splitext(stem)[1] if ending in _COMPRESSED_ENDINGS else ending, "text"
-    )
 
 
 def refuse_json_document(source: Source) -> None:

@@ -7,17 +7,18 @@ import os
 import re
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from memguard._corpus import records
-from memguard._corpus.census import Census
-from memguard._corpus.pool import Pool
+from memguard._corpus.names import unnumbered
 from memguard._corpus.readers.base import Reader
 from memguard._corpus.readers.npy import NpyReader
-from memguard._corpus.record_pool import RecordPool
 from memguard._corpus.scan import Scan
 from memguard._corpus.source import OnProgress, Source
-from memguard._corpus.text_pool import TextPool, estimated_bytes
-from memguard._corpus.text_scan import scan_sources
+from memguard._corpus.text_scan import estimated_bytes, scan_sources
+
+if TYPE_CHECKING:  # Pools and the census are imported on use, since a scan of text needs neither.
+    from memguard._corpus.pool import Pool
 
 _MOST_TABLES = 16  # of one format; more are shards whose columns vary
 _SNIFFED_LINES = 50
@@ -51,6 +52,8 @@ class TextTable(Table):
         self.total_bytes = self.scan.bytes if self.scan else sum(map(estimated_bytes, self.sources))
 
     def pool(self, limit_bytes: int, seed: int, scratch_path: str) -> Pool:
+        from memguard._corpus.text_pool import TextPool
+
         return TextPool(self.sources, self.scan, limit_bytes, seed, scratch_path)
 
 
@@ -64,11 +67,15 @@ class RecordTable(Table):
         self.stored_bytes = sum(reader.stored_bytes for reader in readers)
 
     def measure(self, seed: int, on_progress: OnProgress | None, *, scan: bool = True) -> None:
+        from memguard._corpus.census import Census
+
         self._census = Census(self._readers, seed, on_progress)
         self.scan, self.total_bytes = self._census.scan, self._census.scan.bytes
         self.decoded_bytes = sum(reader.decoded_bytes for reader in self._readers)
 
     def pool(self, limit_bytes: int, seed: int, scratch_path: str) -> Pool:
+        from memguard._corpus.record_pool import RecordPool
+
         return RecordPool(
             self._census, limit_bytes, seed, scratch_path, needs_every_file=self._needs_every_file
         )
@@ -108,10 +115,6 @@ def _with_arrays_joined(files: Sequence[Source | Reader]) -> list[Source | Reade
         else:
             joined.append(file)
     return joined
-
-
-def unnumbered(path: str) -> str:
-    return re.sub(r"\d+", "", path)
 
 
 def _schema(file: Source | Reader) -> Hashable:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import pickle
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import ExitStack
 
 from memguard._corpus import compression, records
@@ -16,16 +16,19 @@ from memguard._corpus.blocks import Block, Cut, can_seek, read_blocks, seek_bloc
 from memguard._corpus.pool import (
     EVERY_FILE_UP_TO,
     HEADER,
+    KEY_STEP,
     LONGEST,
     NEEDED,
     USUAL,
     WHOLE_FILES_FROM,
     Form,
     Pool,
+    places_below,
 )
 from memguard._corpus.readers.base import Place
 from memguard._corpus.scan import Scan
 from memguard._corpus.source import OnProgress, Source
+from memguard._corpus.text_scan import estimated_bytes
 from memguard._sizes import MIB
 
 _MOST_SPLIT_BYTES = 256 * MIB  # of a larger input, only so much is split into records
@@ -57,7 +60,7 @@ class TextPool(Pool):
         with open(self._path, "wb") as file:
             for index, source in enumerate(self.sources):
                 is_whole = len(self.sources) >= WHOLE_FILES_FROM
-                file_key = self._next_key(source.stored_bytes) if is_whole else None
+                file_key = next(self._dealer.deal([source.stored_bytes])) if is_whole else None
                 for number, block in enumerate(self._blocks(source, read_share, on_progress)):
                     seen_count += len(block.records)
                     seen_bytes += len(source.stored_form(b"".join(block.records)))
@@ -68,6 +71,7 @@ class TextPool(Pool):
         self.record_count = seen_count * self.total_bytes / max(seen_bytes, 1)
         if self._scan and self.cut == "lines" and self._scan.format != "csv":
             self.record_count = self._scan.lines
+        self.longest_drawn_bytes = max(self._sizes, default=0)
         self._rank(self._sizes)
 
     def write(self, count: int, place: Place, form: Form = USUAL) -> None:
@@ -153,29 +157,43 @@ class TextPool(Pool):
         is_needed = is_first and 1 < len(self.sources) <= EVERY_FILE_UP_TO
         if is_needed and (first := sum(key == HEADER for key in fixed.values())) not in fixed:
             fixed[first] = NEEDED
-        kept = []
-        for index, record in enumerate(block.records):
-            if index in fixed:
-                kept += self._pinned(source, fixed[index], record)
-            elif block.is_drawn:
-                key = (
-                    self._next_key(len(record))
-                    if file_key is None
-                    else file_key + len(self._keys) * 1e-15
-                )
-                if key < below and len(record) < self._limit_bytes / 4:
-                    kept.append((key, source.stored_form(record)))
-                    self._keys.append(key)
-                    self._sizes.append(len(kept[-1][1]))
-                    self.longest_drawn_bytes = max(self.longest_drawn_bytes, self._sizes[-1])
-        return kept
+        kept = {
+            at: pair
+            for at, key in fixed.items()
+            if at < len(block.records) and (pair := self._pinned(source, key, block.records[at]))
+        }
+        if block.is_drawn:
+            kept |= self._drawn(source, block.records, fixed, below, file_key)
+        return [kept[at] for at in sorted(kept)]
 
-    def _pinned(self, source: Source, key: float, record: bytes) -> list[tuple[float, bytes]]:
+    def _drawn(
+        self,
+        source: Source,
+        some: list[bytes],
+        pinned: Container[int],
+        below: float,
+        file_key: float | None,
+    ) -> dict[int, tuple[float, bytes]]:
+        """By their places, the records whose keys are `below`, with the keys."""
+        if file_key is None:
+            keys = [*self._dealer.deal(map(len, some))]
+        else:
+            keys = [file_key + (len(self._keys) + at) * KEY_STEP for at in range(len(some))]
+        drawn = {
+            at: (keys[at], source.stored_form(some[at]))
+            for at in places_below(below, keys)
+            if at not in pinned and len(some[at]) < self._limit_bytes / 4
+        }
+        self._keys.extend(key for key, _ in drawn.values())
+        self._sizes.extend(len(record) for _, record in drawn.values())
+        return drawn
+
+    def _pinned(self, source: Source, key: float, record: bytes) -> tuple[float, bytes] | None:
         """A line of text that is too long for a sample is cut down around its widest character."""
         most_bytes = int(self._limit_bytes * (0.4 if key == LONGEST else 0.1)) // source.unit_bytes
         if key != HEADER and len(record) > most_bytes:
             if source.format != "text":
-                return []
+                return None
             body = record.rstrip(b"\r\n")
             start = max(0, min(body.find(max(body)), len(body) - most_bytes))
             part = body[start : start + most_bytes]
@@ -189,19 +207,7 @@ class TextPool(Pool):
         record = source.stored_form(record)
         self.pinned_bytes[key] += len(record)
         self._pinned_count += key != HEADER
-        return [(key, record)]
-
-
-def estimated_bytes(source: Source) -> int:
-    """The size of the content, going by how the start of a compressed file unpacks."""
-    if not source.compression:
-        return source.stored_bytes
-    read, content_bytes = [0.0], 0
-    for chunk in source.chunks(lambda done, _: read.append(done)):
-        if content_bytes > 16 * MIB:
-            return int(content_bytes * source.stored_bytes / read[-1])
-        content_bytes += len(source.stored_form(chunk))
-    return content_bytes
+        return key, record
 
 
 def _head_blocks(blocks: Iterator[Block], size_bytes: float) -> Iterator[Block]:

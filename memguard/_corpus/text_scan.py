@@ -14,12 +14,25 @@ from memguard._corpus.source import CHUNK_BYTES, OnProgress, Source, is_json
 from memguard._corpus.stretches import summarize_stretches
 from memguard._corpus.summary import Summary, first_invalid_offset, line_end_count, summarize
 from memguard._errors import InputError
+from memguard._sizes import MIB
 
 _CHECKED_CHUNKS = 4  # at the end of a JSONL file, whose last record may be cut short
 
 
 def scan_sources(sources: Sequence[Source], on_progress: OnProgress | None = None) -> Scan:
     return combined([_scan(*each) for each in with_progress(sources, on_progress)])
+
+
+def estimated_bytes(source: Source) -> int:
+    """The size of the content, going by how the start of a compressed file unpacks."""
+    if not source.compression:
+        return source.stored_bytes
+    read, content_bytes = [0.0], 0
+    for chunk in source.chunks(lambda done, _: read.append(done)):
+        if content_bytes > 16 * MIB:
+            return int(content_bytes * source.stored_bytes / read[-1])
+        content_bytes += len(source.stored_form(chunk))
+    return content_bytes
 
 
 def _scan(source: Source, on_progress: OnProgress) -> Scan:

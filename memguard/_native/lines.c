@@ -5,55 +5,78 @@
 #include <unistd.h>
 
 enum { BUFFER_BYTES = 128 * KIB /* stays in the cache between the read and the scan */ };
+enum { PADDING = ' ' };
 
-/* The compiler turns these into whatever vector instructions every processor of its target has. */
-typedef unsigned char Lanes __attribute__((vector_size(16), aligned(1), may_alias));
-typedef uint64_t Words __attribute__((vector_size(16)));
-enum { LANE_COUNT = sizeof(Lanes) };
+/* A line's length leaves its ending out. A break is a byte of an ending: an LF or a CR. */
+typedef struct {
+    Kernel *kernel;
+    Tally tally;
+    int64_t size_bytes;
+    int64_t open_bytes;                   /* after the last break */
+    int64_t first_bytes;                  /* before the first break, or -1 while there is none */
+    int64_t longest_bytes, longest_index; /* of the lines that have ended */
+} Scan;
 
-static inline Lanes load(const unsigned char *at) { return *(const Lanes *)at; }
+typedef const unsigned char *Position;
 
-/* One bit for each lane that a comparison has set. The product adds up a word's eight bytes. */
-static inline uint64_t bits_of(Lanes matches) {
-    Words bits = (Words)(matches & (Lanes){1, 2, 4, 8, 16, 32, 64, 128, 1, 2, 4, 8, 16, 32, 64, 128});
-    return bits[0] * 0x0101010101010101 >> 56 | bits[1] * 0x0101010101010101 >> 56 << 8;
+static Position first_break(Position at, Position end, bool has_return) {
+    if (!has_return) return memchr(at, '\n', (size_t)(end - at));
+    while (at < end && *at != '\n' && *at != '\r') at++;
+    return at < end ? at : NULL;
 }
 
-/* The lanes at which the text stops being UTF-8, going by the three bytes before each. */
-static inline Lanes faults_at(const unsigned char *at) {
-    Lanes bytes = load(at), before = load(at - 1);
-    Lanes is_due = (Lanes)((before >= 0xC0) | (load(at - 2) >= 0xE0) | (load(at - 3) >= 0xF0));
-    return (is_due ^ (Lanes)((bytes & 0xC0) == 0x80)) |
-           (Lanes)(((bytes & 0xFE) == 0xC0) | (bytes > 0xF4) |
-                   ((before == 0xE0) & (bytes < 0xA0)) | ((before == 0xED) & (bytes > 0x9F)) |
-                   ((before == 0xF0) & (bytes < 0x90)) | ((before == 0xF4) & (bytes > 0x8F)));
+static Position last_break(Position at, Position end, bool has_return) {
+    Position feed = memrchr(at, '\n', (size_t)(end - at)), from = feed ? feed : at;
+    Position later_return = has_return ? memrchr(from, '\r', (size_t)(end - from)) : NULL;
+    return later_return ? later_return : feed;
 }
 
-static void add_blocks(Tally *tally, const unsigned char *at, const unsigned char *end) {
-    Lines lines = tally->lines;
-    Lanes highest = {0}, nuls = {0}, faults = {0};
-    for (; at < end; at += SCAN_BLOCK_BYTES) {
-        uint64_t feeds = 0, returns = 0;
-        Lanes any = load(at - 1); /* a character may be cut short just before the block */
-#pragma GCC unroll 4
-        for (int lane = 0; lane < SCAN_BLOCK_BYTES; lane += LANE_COUNT) {
-            Lanes bytes = load(at + lane), is_higher = (Lanes)(bytes > highest);
-            feeds |= bits_of((Lanes)(bytes == '\n')) << lane;
-            returns |= bits_of((Lanes)(bytes == '\r')) << lane;
-            highest = (bytes & is_higher) | (highest & ~is_higher);
-            nuls |= (Lanes)(bytes == 0);
-            any |= bytes;
+/* Of the bytes from `at` to just before `end`. */
+static int64_t count_endings(Kernel *kernel, Position at, Position end) {
+    Tally tally = {0};
+    Position rest = end - (end - at) % SCAN_BLOCK_BYTES;
+    kernel(&tally, at, rest);
+    for (; rest < end; rest++)
+        tally.ending_count += *rest == '\r' || (*rest == '\n' && rest[-1] != '\r');
+    return tally.ending_count;
+}
+
+/* Measures the lines that end in this buffer. Returns the end of one that is the longest so far. */
+static Position measure_lines(Scan *scan, Position at, Position end) {
+    bool has_return = scan->tally.has_return;
+    Position longest_end = NULL;
+    while (true) {
+        /* Only a longer line matters, so skip to the last break within that length, if any. */
+        int64_t reach_bytes = scan->open_bytes ? 0 : MIN(scan->longest_bytes + 1, end - at);
+        Position found = scan->first_bytes < 0 ? NULL : last_break(at, at + reach_bytes, has_return);
+        if (!found) {
+            if (!(found = first_break(at, end, has_return))) break;
+            int64_t line_bytes = scan->open_bytes + (found - at);
+            if (scan->first_bytes < 0) scan->first_bytes = line_bytes;
+            if (line_bytes > scan->longest_bytes) {
+                scan->longest_bytes = line_bytes;
+                longest_end = found;
+            }
+            scan->open_bytes = 0;
         }
-        add_block(&lines, feeds, returns);
-        if (bits_of((Lanes)(any >= 0x80)))
-            for (int lane = 0; lane < SCAN_BLOCK_BYTES; lane += LANE_COUNT)
-                faults |= faults_at(at + lane);
+        at = found + 1;
     }
-    for (int lane = 0; lane < LANE_COUNT; lane++)
-        tally->highest_byte = MAX(tally->highest_byte, highest[lane]);
-    tally->has_nul |= bits_of(nuls) != 0;
-    tally->is_malformed |= bits_of(faults) != 0;
-    tally->lines = lines;
+    scan->open_bytes += end - at;
+    return longest_end;
+}
+
+/* The buffer is padded to whole blocks. */
+static void add_buffer(Scan *scan, Position buffer, int64_t size_bytes, int64_t padding_bytes) {
+    int64_t ended_before = scan->tally.ending_count;
+    scan->kernel(&scan->tally, buffer, buffer + size_bytes + padding_bytes);
+    scan->size_bytes += size_bytes;
+    if (scan->tally.ending_count == ended_before && buffer[0] != '\n') {
+        scan->open_bytes += size_bytes;
+        return;
+    }
+    Position longest_end = measure_lines(scan, buffer, buffer + size_bytes);
+    if (longest_end)
+        scan->longest_index = ended_before + count_endings(scan->kernel, buffer, longest_end);
 }
 
 /* Text to scan: `left_bytes` of memory at `bytes`, or else of a file from `offset`. */
@@ -79,45 +102,42 @@ static int64_t fill(Input *input, unsigned char *buffer) {
     return read_bytes;
 }
 
-/* Returns the text's size, or -1 and sets errno. `buffer` has a spare block before it. */
-static int64_t tally_input(Input input, Kernel *kernel, unsigned char *buffer, Tally *tally) {
-    int64_t size_bytes = 0, read_bytes;
-    memset(buffer - SCAN_LOOKBEHIND_BYTES, 1, SCAN_LOOKBEHIND_BYTES);
+/* Returns false, and sets errno, if a read fails. `buffer` has a spare block before it. */
+static bool add_input(Scan *scan, Input input, unsigned char *buffer) {
+    unsigned char *lookbehind = buffer - SCAN_LOOKBEHIND_BYTES;
+    int64_t read_bytes;
+    memset(lookbehind, PADDING, SCAN_LOOKBEHIND_BYTES);
     while ((read_bytes = fill(&input, buffer)) == BUFFER_BYTES) {
-        kernel(tally, buffer, buffer + BUFFER_BYTES);
-        memcpy(buffer - SCAN_LOOKBEHIND_BYTES, buffer + BUFFER_BYTES - SCAN_LOOKBEHIND_BYTES,
-               SCAN_LOOKBEHIND_BYTES);
-        size_bytes += read_bytes;
+        add_buffer(scan, buffer, BUFFER_BYTES, 0);
+        memcpy(lookbehind, lookbehind + BUFFER_BYTES, SCAN_LOOKBEHIND_BYTES);
     }
-    if (read_bytes < 0) return -1;
-    /* Padding of at least one byte shows a last character that is cut short. The byte 1 is ASCII,
-       and neither a NUL nor the end of a line. */
+    if (read_bytes < 0) return false;
+    /* Padding of at least one byte shows a last character that is cut short. */
     int64_t padding_bytes = SCAN_BLOCK_BYTES - read_bytes % SCAN_BLOCK_BYTES;
-    memset(buffer + read_bytes, 1, padding_bytes);
-    kernel(tally, buffer, buffer + read_bytes + padding_bytes);
-    return size_bytes + read_bytes;
+    memset(buffer + read_bytes, PADDING, padding_bytes);
+    add_buffer(scan, buffer, read_bytes, padding_bytes);
+    return true;
 }
 
 static PyObject *summary_of(Input input, bool is_portable) {
-    Kernel *kernel = !is_portable && avx2_kernel() ? avx2_kernel() : add_blocks;
+    Kernel *fastest = is_portable ? NULL : avx2_kernel();
+    Scan scan = {.kernel = fastest ? fastest : tally_portably, .first_bytes = -1};
     unsigned char *memory = aligned_alloc(SCAN_BLOCK_BYTES, SCAN_BLOCK_BYTES + BUFFER_BYTES);
     if (!memory) return PyErr_NoMemory();
-    Tally tally = {0};
-    int64_t size_bytes;
+    bool is_read;
     Py_BEGIN_ALLOW_THREADS
-    size_bytes = tally_input(input, kernel, memory + SCAN_BLOCK_BYTES, &tally);
+    is_read = add_input(&scan, input, memory + SCAN_BLOCK_BYTES);
     Py_END_ALLOW_THREADS
-    if (size_bytes < 0) PyErr_SetFromErrno(PyExc_OSError);
+    if (!is_read) PyErr_SetFromErrno(PyExc_OSError);
     free(memory);
-    if (size_bytes < 0) return NULL;
-    Lines lines = tally.lines;
-    long long last_bytes = size_bytes - lines.line_offset;
-    int highest = tally.highest_byte;
-    return Py_BuildValue("LLLLLLiNN", (long long)size_bytes, (long long)lines.ended_count,
-                         lines.ended_count ? (long long)lines.first_bytes : last_bytes, last_bytes,
-                         (long long)lines.longest_bytes, (long long)lines.longest_index,
-                         highest >= 0x80 ? highest : 0, PyBool_FromLong(!tally.is_malformed),
-                         PyBool_FromLong(tally.has_nul));
+    if (!is_read) return NULL;
+    Tally tally = scan.tally;
+    return Py_BuildValue("LLLLLLiNN", (long long)scan.size_bytes, (long long)tally.ending_count,
+                         (long long)(scan.first_bytes < 0 ? scan.size_bytes : scan.first_bytes),
+                         (long long)scan.open_bytes, (long long)scan.longest_bytes,
+                         (long long)scan.longest_index,
+                         tally.highest_byte < 0x80 ? 0 : tally.highest_byte,
+                         PyBool_FromLong(!tally.is_malformed), PyBool_FromLong(tally.has_nul));
 }
 
 PyObject *summarize_bytes(PyObject *Py_UNUSED(module), PyObject *arguments) {

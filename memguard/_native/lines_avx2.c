@@ -5,10 +5,10 @@
 #ifdef __x86_64__
 #include <immintrin.h>
 
-#define AVX2 __attribute__((target("avx2,bmi,bmi2,popcnt")))
+#define AVX2 __attribute__((target("avx2")))
 #define ALL(byte) _mm256_set1_epi8((char)(byte))
 
-enum { LANE_COUNT = sizeof(__m256i), RUN_BYTES = 4096 /* stays in the cache for a second look */ };
+enum { LANE_COUNT = sizeof(__m256i) };
 
 /* UTF-8 is checked as in Keiser and Lemire, "Validating UTF-8 in less than one instruction per
    byte". Each bit is one way in which two bytes in a row can be wrong. Three tables say which of
@@ -63,6 +63,7 @@ AVX2 static inline __m256i look_up(const unsigned char table[16], __m256i bytes)
 
 AVX2 static bool is_malformed(const unsigned char *at, const unsigned char *end) {
     __m256i faults = ALL(0);
+#pragma GCC unroll 2
     for (; at < end; at += LANE_COUNT) {
         __m256i first = load(at - 1);
         __m256i ways = look_up(BY_FIRST_HIGH, _mm256_srli_epi16(first, 4)) &
@@ -76,23 +77,43 @@ AVX2 static bool is_malformed(const unsigned char *at, const unsigned char *end)
     return !_mm256_testz_si256(faults, faults);
 }
 
-AVX2 static inline uint64_t places_of(char byte, __m256i low, __m256i high) {
-    return (uint32_t)_mm256_movemask_epi8(_mm256_cmpeq_epi8(low, ALL(byte))) |
-           (uint64_t)_mm256_movemask_epi8(_mm256_cmpeq_epi8(high, ALL(byte))) << LANE_COUNT;
+AVX2 static inline __m256i equal(__m256i bytes, char byte) {
+    return _mm256_cmpeq_epi8(bytes, ALL(byte)); /* -1 in each lane where it is */
 }
 
-AVX2 static void add_blocks(Tally *tally, const unsigned char *at, const unsigned char *end) {
-    Lines lines = tally->lines;
+AVX2 static inline int64_t sum_of(__m256i counts) {
+    __m256i sums = _mm256_sad_epu8(counts, ALL(0));
+    return sums[0] + sums[1] + sums[2] + sums[3];
+}
+
+/* A CRLF counts at its CR. */
+AVX2 static __m256i count_endings(const unsigned char *at, const unsigned char *end) {
+    __m256i counts = ALL(0);
+    for (; at < end; at += LANE_COUNT) {
+        __m256i lone_feeds = equal(load(at), '\n') & ~equal(load(at - 1), '\r');
+        counts = _mm256_sub_epi8(counts, lone_feeds | equal(load(at), '\r'));
+    }
+    return counts;
+}
+
+/* Each run gets one quick look, and a closer one only for a CR or for what is not ASCII. */
+AVX2 static void tally_in_avx2(Tally *tally, const unsigned char *at, const unsigned char *end) {
     __m256i highest = ALL(tally->highest_byte), lowest = ALL(0xFF);
     while (at < end) {
-        const unsigned char *run = at, *run_end = at + MIN(end - at, RUN_BYTES);
-        __m256i run_highest = ALL(run[-1]); /* a character may be cut short just before the run */
-        for (; at < run_end; at += SCAN_BLOCK_BYTES) {
-            __m256i low = load(at), high = load(at + LANE_COUNT);
-            add_block(&lines, places_of('\n', low, high), places_of('\r', low, high));
-            run_highest = _mm256_max_epu8(run_highest, _mm256_max_epu8(low, high));
-            lowest = _mm256_min_epu8(lowest, _mm256_min_epu8(low, high));
+        const unsigned char *run = at, *run_end = at + MIN(end - at, SCAN_RUN_BYTES);
+        /* A character or a CRLF may begin just before the run. */
+        __m256i run_highest = ALL(run[-1]), returns = equal(run_highest, '\r'), feeds = ALL(0);
+#pragma GCC unroll 2
+        for (; at < run_end; at += LANE_COUNT) {
+            __m256i bytes = load(at);
+            feeds = _mm256_sub_epi8(feeds, equal(bytes, '\n'));
+            returns |= equal(bytes, '\r');
+            run_highest = _mm256_max_epu8(run_highest, bytes);
+            lowest = _mm256_min_epu8(lowest, bytes);
         }
+        bool has_return = _mm256_movemask_epi8(returns);
+        tally->has_return |= has_return;
+        tally->ending_count += sum_of(has_return ? count_endings(run, run_end) : feeds);
         if (_mm256_movemask_epi8(run_highest)) tally->is_malformed |= is_malformed(run, run_end);
         highest = _mm256_max_epu8(highest, run_highest);
     }
@@ -100,13 +121,10 @@ AVX2 static void add_blocks(Tally *tally, const unsigned char *at, const unsigne
     _mm256_storeu_si256((__m256i *)lanes, highest);
     for (int lane = 0; lane < LANE_COUNT; lane++)
         tally->highest_byte = MAX(tally->highest_byte, lanes[lane]);
-    tally->has_nul |= places_of(0, lowest, lowest) != 0;
-    tally->lines = lines;
+    tally->has_nul |= _mm256_movemask_epi8(equal(lowest, 0)) != 0;
 }
 
-Kernel *avx2_kernel(void) {
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2") ? add_blocks : NULL;
-}
+Kernel *avx2_kernel(void) { return __builtin_cpu_supports("avx2") ? tally_in_avx2 : NULL; }
 #else
 Kernel *avx2_kernel(void) { return NULL; }
 #endif

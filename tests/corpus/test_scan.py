@@ -162,7 +162,7 @@ def check_summaries(text):
 
 @pytest.mark.native
 @FUZZ
-@given(TEXTS, DAMAGE, TEXTS, st.sampled_from([0, 64, 4096, 128 << 10]), st.integers(0, 4))
+@given(TEXTS, DAMAGE, TEXTS, st.sampled_from([0, 64, 63 * 64, 128 << 10]), st.integers(0, 4))
 def test_the_vector_portable_and_python_summaries_agree(before, damage, after, edge, shift):
     """The damage lies across the edge of a block, a run of blocks or the buffer."""
     check_summaries(before.rjust(edge - shift, b"a") + damage + after)

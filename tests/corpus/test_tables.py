@@ -19,6 +19,7 @@ from fuzzing import FUZZ
 from hypothesis import given
 from hypothesis import strategies as st
 from sampling import is_spread, largest_sample, make, names_under, open_samples
+from support import ROOT, run_python
 
 import memguard
 from memguard._corpus import census, source
@@ -363,3 +364,16 @@ def test_hdf5_keeps_its_groups_filters_links_and_lookup_tables(tmp_path):
         assert (file.attrs["made"], ids.attrs["unit"].dtype) == ("here", "float16")
         assert (len(file["classes"]), file["version"][()]) == (2, 3)
         assert np.concatenate(file["train/tokens"][:]).tolist() == [1, 2]
+
+
+def test_sampling_a_table_does_not_import_pandas(tmp_path):
+    labels = pa.array(["cat", None] * (COUNT // 2)).dictionary_encode()
+    pq.write_table(TABLE.append_column("label", labels), tmp_path / "a.parquet")
+    code = f"""
+    import sys
+    sys.path.append({str(ROOT / "tests")!r})
+    import sampling
+    sampling.largest_sample(".", "a.parquet")
+    report(has_pandas="pandas" in sys.modules)
+    """
+    assert run_python(code, cwd=tmp_path).facts == {"has_pandas": False}

@@ -14,26 +14,29 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any, Literal, NamedTuple
 
+from memguard._corpus.names import is_side_name
 from memguard._corpus.readers import media
 from memguard._corpus.readers.base import SLAB_BYTES, Chunk, Place, Reader, ignore_progress
-from memguard._corpus.readers.members import Member, Members, is_side_name
+from memguard._corpus.readers.members import Member, Members
 from memguard._corpus.readers.metadata import SideFile
 from memguard._corpus.readers.spool import Spool
 from memguard._corpus.source import OnProgress
 from memguard._sizes import GIB, format_bytes
 
 MOST_EXPANSION, ALWAYS_ALLOWED_BYTES = 200, GIB
-_OUTSIDE = re.compile(r"^[/\\]|^[A-Za-z]:|(^|[/\\])\.\.([/\\]|$)")
+_LEADS_OUTSIDE = re.compile(r"(?s)[/\\]|[A-Za-z]:|(.*[/\\])?\.\.([/\\]|$)")
 _PACKED_NAMES = 1024
 _PROBED_BYTES = 4 * SLAB_BYTES  # of a member; the header of a longer video may lie beyond
+
+Kind = Literal["file", "folder", "other"]
 
 
 class Entry(NamedTuple):
     name: str
     size_bytes: int
-    kind: Literal["file", "folder", "other"]
-    header: Any  # the library's own
-    open: Callable[[], IO[bytes]]  # valid until the next entry
+    kind: Kind
+    header: Any  # what `write_members` needs of it
+    open: Callable[[], Any]  # its content, to be read once and before the next entry
 
 
 class Stored(NamedTuple):
@@ -84,18 +87,18 @@ class ArchiveReader(Reader):
         self, read: Callable[[Entry], Any]
     ) -> Iterator[tuple[str, list[tuple[Entry, Any]]]]:
         """Runs of members with one stem, such as a.jpg, a.txt and a.mask.png."""
-        key, members = "", list[tuple[Entry, Any]]()
+        key, members, names = "", list[tuple[Entry, Any]](), set[str]()
         for entry in self._safe_entries(ignore_progress):
             base, stem = posixpath.basename(entry.name), posixpath.splitext(entry.name)[0]
             if entry.kind == "folder" or base.startswith(".") or is_side_name(base):
                 continue
             shorter, longer = sorted((key, stem), key=len)
-            is_repeated = any(each.name == entry.name for each, _ in members)
-            if members and (is_repeated or not f"{longer}.".startswith(f"{shorter}.")):
+            if members and (entry.name in names or not f"{longer}.".startswith(f"{shorter}.")):
                 yield key, members
-                members = []
+                members, names = [], set()
             key = shorter if members else stem
             members.append((entry, read(entry)))
+            names.add(entry.name)
         if members:
             yield key, members
 
@@ -154,7 +157,7 @@ class ArchiveReader(Reader):
             if (total_bytes := total_bytes + entry.size_bytes) > most_bytes:
                 cause = f"it expands to over {format_bytes(most_bytes)}, the most for its size"
                 raise self.refusal(cause, "If you trust it, unpack it and give the folder")
-            if entry.kind == "other" or _OUTSIDE.search(entry.name):
+            if entry.kind == "other" or _OUTSIDE.match(entry.name):
                 self.findings.setdefault(
                     "unsafe_members",
                     f"{self.path} holds links, devices or names that lead outside it, such as "

@@ -8,14 +8,12 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from memguard._corpus.readers.arrow_sizes import RowSizes
+from memguard._corpus.readers.arrow_sizes import RowSizes, take
 from memguard._corpus.readers.base import (
     Chunk,
     Groups,
     Reader,
-    between,
     ignore_progress,
-    positions,
 )
 from memguard._corpus.source import OnProgress
 from memguard._errors import import_extra
@@ -31,6 +29,7 @@ class ArrowRows(Reader):
     def __init__(self, path: str) -> None:
         super().__init__(path)
         self.arrow = import_extra("pyarrow", f"a {self.title}")
+        self._numpy = import_extra("numpy", f"a {self.title}")
         self._groups = Groups()
 
     def batches(self, on_progress: OnProgress, start: int = 0) -> Iterator[tuple[int, Any]]:
@@ -130,7 +129,8 @@ class ArrowRows(Reader):
         return field.with_type(kind)
 
     def _kept_batches(self, indexes: Sequence[int]) -> Iterator[Any]:
-        return self._chosen(self._mapped(self._kept_path), positions(indexes, self._kept))
+        positions = self._numpy.searchsorted(self._kept, self._numpy.fromiter(indexes, "int64"))
+        return self._chosen(self._mapped(self._kept_path), positions)
 
     def _mapped(self, path: str) -> Any:
         return self.arrow.ipc.open_stream(self.arrow.memory_map(path))
@@ -141,13 +141,13 @@ class ArrowRows(Reader):
                 writer.write_batch(batch)
 
     def _chosen(self, batches: Iterable[Any], indexes: Sequence[int]) -> Iterator[Any]:
-        start = 0
+        left, start = self._numpy.asarray(indexes, "int64"), 0
         for batch in batches:
-            if not indexes or start > indexes[-1]:
+            if not len(left):
                 return
-            here = between(indexes, start, start + batch.num_rows)
+            here, left = self._numpy.split(left, [left.searchsorted(start + batch.num_rows)])
             for first in range(0, len(here), SLICE_ROWS):
-                yield batch.take(here[first : first + SLICE_ROWS])
+                yield take(batch, here[first : first + SLICE_ROWS] - start)
             start += batch.num_rows
 
     def _texts_in(self, values: Any) -> Iterator[bytes]:

@@ -13,6 +13,13 @@ from memguard._errors import import_extra
 _OFFSET_BYTES = 4
 
 
+def take(values: Any, indexes: Any) -> Any:
+    """`indexes` is a NumPy array of int64, which pyarrow would convert only after importing pandas."""
+    arrow = import_extra("pyarrow", "Arrow data")
+    buffers = [None, arrow.py_buffer(indexes)]
+    return values.take(arrow.Array.from_buffers(arrow.int64(), len(indexes), buffers))
+
+
 class RowSizes:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
@@ -59,14 +66,23 @@ class RowSizes:
         return numpy.full(len(values), width_bytes, "int64")
 
     def _numbers(self, values: Any) -> Any:
-        return values.fill_null(0).to_numpy().astype("int64")
+        """With 0 for a null. pyarrow's own conversions would import pandas, which takes seconds."""
+        numpy, values = self._numpy, values.cast(self._arrow.int64())
+        span = slice(values.offset, values.offset + len(values))
+        validity, data = values.buffers()
+        numbers = numpy.frombuffer(data or b"", "int64", span.stop)[span]
+        if not values.null_count:
+            return numbers
+        return (
+            numbers * numpy.unpackbits(numpy.frombuffer(validity, "uint8"), bitorder="little")[span]
+        )
 
     def _of_dictionary(self, values: Any) -> Any:
         """As the values that the codes stand for, since most uses of them make those."""
         if values.null_count == len(values):
             return self._numpy.ones(len(values), "int64")
         used, which = self._numpy.unique(self._numbers(values.indices), return_inverse=True)
-        return self._of_values(values.dictionary.take(used))[which]
+        return self._of_values(take(values.dictionary, used))[which]
 
     def _of_blobs(self, values: Any) -> Any:
         sizes = self._numbers(self._compute.binary_length(values)) + _OFFSET_BYTES
@@ -80,7 +96,7 @@ class RowSizes:
     def _of_named_files(self, values: Any) -> Any:
         """`datasets` stores an image or a sound as its bytes, or else as a path."""
         sizes = self._numpy.zeros(len(values), "int64")
-        for index in self._numpy.flatnonzero(values.field("bytes").is_null()):
+        for index in self._numbers(values.field("bytes").is_null()).nonzero()[0]:
             path = values.field("path")[index].as_py()
             kind = isinstance(path, str) and os.path.isfile(path) and media.kind_by_name(path)
             if kind:

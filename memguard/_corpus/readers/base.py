@@ -148,8 +148,8 @@ class Groups:
         rows = by_weight if by_weight > _UNEVEN_FROM * rows else rows
         if holds_real_groups(kept_count, rows):
             return [min(rows, len(indexes) - start) for start in range(0, len(indexes), rows)]
-        real_groups = itertools.groupby(indexes, lambda index: bisect.bisect(self._ends, index))
-        return [sum(1 for _ in group) for _, group in real_groups]
+        edges = (bisect.bisect_left(indexes, end) for end in self._ends)
+        return [end - start for start, end in itertools.pairwise(edges) if end > start]
 
 
 def holds_real_groups(sample_size: int, group_size: int) -> bool:
@@ -163,7 +163,7 @@ def positions(indexes: Sequence[int], kept: Sequence[int]) -> list[int]:
 def between(indexes: Sequence[int], start: int, end: int) -> list[int]:
     """Those from `start` to just before `end`, counted from `start`."""
     some = indexes[bisect.bisect_left(indexes, start) : bisect.bisect_left(indexes, end)]
-    return [index - start for index in some]
+    return [index - start for index in some] if start else list(some)
 
 
 def slabs(indexes: Sequence[int], slab_rows: int) -> Iterator[tuple[int, list[int]]]:

@@ -14,34 +14,22 @@ import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from memguard._corpus.names import is_side_name, stem_and_ending
+
 _DESCRIBING = (
     *("csv", "tsv", "jsonl", "json", "parquet", "txt", "md", "yaml", "yml", "xml"),
     *("names", "py", "html", "pkl", "npy", "mat"),
-)
-_SIDE_NAME = re.compile(
-    r"(?i)(readme|licen[cs]e)(\..*)?|metadata\.(csv|jsonl|parquet)|dataset_(infos?|dict)\.json"
-    r"|state\.json|_(success|committed_.*|started_.*|(common_)?metadata)"
 )
 _MOST_COMPANION_FOLDERS = 4  # as in images/, masks/ and labels/; more are classes that count alike
 _MOST_PARTS, _LEAST_FOLDERS = 8, 16  # of folders that each hold one example under the same names
 _ALWAYS_PINNED_FOLDERS = 100
 _BATCH_RECORDS = 1000
+_CACHE_KIB = 16 * 1024
 
 
 class Member(NamedTuple):
     name: str  # with slashes
     size_bytes: int  # decoded
-
-
-def is_side_name(name: str) -> bool:
-    return bool(_SIDE_NAME.fullmatch(name))
-
-
-def stem_and_ending(base: str) -> tuple[str, str]:
-    stem, ending = posixpath.splitext(base)
-    if ending.lower() in (".gz", ".bz2", ".xz", ".zst"):
-        stem, ending = posixpath.splitext(stem)
-    return stem, ending[1:].lower()
 
 
 class Members:
@@ -50,6 +38,7 @@ class Members:
     def __init__(self, members: Iterable[Member], *, is_ordered: bool) -> None:
         self._db = db = sqlite3.connect("", check_same_thread=False)
         weakref.finalize(self, db.close)
+        db.executescript(f"PRAGMA journal_mode = OFF; PRAGMA cache_size = -{_CACHE_KIB}")
         db.execute("CREATE TABLE m (n INTEGER PRIMARY KEY, name, folder, stem, ending, size, side)")
         db.executemany("INSERT INTO m VALUES (?,?,?,?,?,?,?)", map(_row, enumerate(members)))
         db.create_function("last_number", 1, _last_number)

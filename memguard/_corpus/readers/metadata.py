@@ -13,9 +13,10 @@ from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 from memguard._corpus import compression, records
+from memguard._corpus.names import stem_and_ending
 from memguard._corpus.readers.base import ignore_progress
 from memguard._corpus.readers.json_array import JsonArrayReader
-from memguard._corpus.readers.members import Members, stem_and_ending
+from memguard._corpus.readers.members import Members
 from memguard._corpus.readers.parquet import ParquetReader
 from memguard._corpus.source import Source, holds_json_array, open_text
 from memguard._errors import InputError

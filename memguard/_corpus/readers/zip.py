@@ -8,9 +8,9 @@ import struct
 import zipfile
 from collections.abc import Iterable, Iterator
 from types import SimpleNamespace
-from typing import IO, Any, Literal
+from typing import IO, Any
 
-from memguard._corpus.readers.archive import ArchiveReader, Entry, Stored
+from memguard._corpus.readers.archive import ArchiveReader, Entry, Kind, Stored
 from memguard._corpus.source import OnProgress
 from memguard._sizes import KIB, MIB
 
@@ -35,7 +35,7 @@ class ZipReader(ArchiveReader):
             while directory.tell() < end:
                 header = self._next_header(directory)
                 header.header_offset += shift
-                kind: Literal["file", "folder", "other"] = "file"
+                kind: Kind = "file"
                 if header.filename.endswith("/"):
                     kind = "folder"
                 elif stat.S_ISLNK(header.external_attr >> 16):
