@@ -1,9 +1,14 @@
-"""Takes samples of an input as a forecast would, without running any trial."""
+"""Samples of an input as a forecast takes them, and its records as a build gets them."""
 
 import itertools
 import os
 import tempfile
+from contextlib import suppress
 
+from memguard._corpus.feed import Cursor
+from memguard._corpus.feeds import open_feed
+from memguard._corpus.readers.base import UnreadableRecord, ignore_progress
+from memguard._corpus.readers.lines import TextOptions
 from memguard._forecast.inputs import samples_of
 
 
@@ -20,6 +25,16 @@ def make(tmp_path, samples, count=None, **options):
 
 def largest_sample(tmp_path, data, max_sample="4%"):
     return make(tmp_path, open_samples(tmp_path, data, max_sample))
+
+
+def records_of(data, *, skips=False):
+    feed, found = open_feed(data, TextOptions(is_lenient=skips), out=""), []
+    feed.count(ignore_progress)
+    for chunk, start, stop in Cursor(feed).spans(0, feed.total):
+        for at in range(start, stop):
+            with suppress(*[UnreadableRecord] * skips):
+                found += chunk.load(at, at + 1)
+    return found
 
 
 def names_under(folder):

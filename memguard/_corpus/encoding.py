@@ -47,7 +47,7 @@ def is_damaged_utf8(chunk: bytes) -> bool:
     """Whether bytes that fail as UTF-8 are mostly that, with some stray ones."""
     text = chunk.decode(errors="replace")
     bad_count = text.count("\ufffd")
-    return len(text) - len(text.encode("ascii", "ignore")) - bad_count > bad_count
+    return len(text) - len(text.encode("ascii", "ignore")) - bad_count >= bad_count
 
 
 def guess_legacy(chunk: bytes) -> str:

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import bisect
-import hashlib
 import itertools
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from memguard._corpus.readers.base import Chunk, RecordSource
-from memguard._corpus.source import OnProgress, regular_size
+from memguard._corpus.source import OnProgress
 from memguard._errors import InputError
-from memguard._sizes import MIB
 
 
 class Span(NamedTuple):
@@ -39,21 +37,6 @@ class Feed:
     def is_in_files(self) -> bool:
         """Whether a copy of it holds no records. A mapped dataset is copied as its paths."""
         return all(s.held is None or getattr(s.held, "cache_files", None) for s in self.sources)
-
-    def content_digest(self, on_progress: OnProgress) -> str:
-        """Of the files' bytes. A file that was downloaded again still counts as the same."""
-        sources = [source for source in self.sources if source.held is None]
-        total_bytes = sum(regular_size(path) for each in sources for path in each.paths)
-        digest, done_bytes = hashlib.sha256(), 0
-        for source in sources:
-            with source.reading():
-                for path in source.paths:
-                    digest.update(b"%d\n" % regular_size(path))
-                    with open(path, "rb") as file:
-                        while data := file.read(MIB):
-                            digest.update(data)
-                            on_progress(done_bytes := done_bytes + len(data), total_bytes)
-        return digest.hexdigest()
 
     def count(self, on_progress: OnProgress) -> None:
         self._starts = [0]

@@ -6,14 +6,18 @@ import itertools
 import logging
 import operator
 import os
+import re
 import sys
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from memguard._corpus.feed import Feed
 from memguard._corpus.formats import open_file
-from memguard._corpus.layout import Listing, names_files
-from memguard._corpus.names import is_side_name, unnumbered
+from memguard._corpus.layout import Listing, is_media_name, names_files
+from memguard._corpus.names import is_side_name, stem_and_ending, unnumbered
+from memguard._corpus.partitions import partitions_of
+from memguard._corpus.readers.arrow_rows import ArrowRows
 from memguard._corpus.readers.base import Reader, RecordSource
 from memguard._corpus.readers.csv_rows import ColumnTypes, CsvRows
 from memguard._corpus.readers.dataset import DatasetReader
@@ -23,11 +27,14 @@ from memguard._corpus.readers.members import Member, Members
 from memguard._corpus.readers.npy import NpyReader
 from memguard._corpus.readers.paths import Paths
 from memguard._corpus.source import Source
-from memguard._errors import InputError, import_extra
+from memguard._errors import InputError, MemguardWarning, import_extra
 
 _log = logging.getLogger("memguard")
 
 _FILES_IN_A_RUN = 256
+_FEW_NAMES = 1000
+_DATA_FILE_NAME = re.compile(r"[^\s:]+\.(txt|[ct]sv|jsonl?|parquet|arrow|npy|tar)(\.\w{2,3})?")
+_SPLIT_NAME = re.compile(r"(?<![a-z])(train|test|val|valid|validation|dev|eval)(?![a-z])")
 
 
 def open_feed(data: Any, options: TextOptions, out: str, *, is_shared: bool = False) -> Feed:
@@ -52,6 +59,7 @@ def open_feed(data: Any, options: TextOptions, out: str, *, is_shared: bool = Fa
         )
     if not len(data):
         raise InputError("the input is empty, so there is nothing to build")
+    _warn_of_missing_files(data)
     return Feed([Items(data)])
 
 
@@ -81,15 +89,19 @@ def opened_if_saved(data: Any) -> Any:
 
 
 def _sources_in(paths: list[str], options: TextOptions, out: str) -> Iterator[RecordSource]:
-    if len(paths) == 1 and not os.path.isdir(paths[0]):
+    is_one_file = len(paths) == 1 and not os.path.isdir(paths[0])
+    if is_one_file and not is_media_name(paths[0]):
         files = [open_file(paths[0], options.encoding, None)]
     elif (listing := Listing(paths, options.encoding, without=out)).are_whole_files:
         yield from _whole_files(listing)
         return
     else:
         files, side_files = listing.open_files(None)
-        if others := [path for path in side_files if not is_side_name(os.path.basename(path))]:
-            _log.warning("memguard: files such as %s hold no records, and are left out.", others[0])
+        _tell_of_left_out(side_files, files)
+        tables = [file for file in files if isinstance(file, ArrowRows)]
+        partitions = partitions_of([table.path for table in tables], paths)
+        for table, partition in zip(tables, partitions, strict=True):
+            table.partition = partition
     texts = [file for file in files if file.format == "text"]
     if texts and (other := next((file for file in files if file.format != "text"), None)):
         raise InputError(
@@ -106,10 +118,34 @@ def _sources_in(paths: list[str], options: TextOptions, out: str) -> Iterator[Re
             yield (JsonLines if file.format == "jsonl" else Lines)(file, options)
 
 
+def _tell_of_left_out(side_files: list[str], files: Sequence[Source | Reader]) -> None:
+    """A README goes without saying, but metadata.jsonl among other JSONL files may be data."""
+    endings = {stem_and_ending(file.path)[1] for file in files}
+    for path in side_files:
+        if not is_side_name(os.path.basename(path)) or stem_and_ending(path)[1] in endings:
+            _log.warning(
+                "memguard: files such as %s are taken to hold no records, and are left out.", path
+            )
+            return
+
+
+def _warn_of_missing_files(items: Any) -> None:
+    """A few names of data files that all lead nowhere are more often a mistake than records."""
+    if not isinstance(items, (list, tuple)) or len(items) > _FEW_NAMES:
+        return
+    if all(isinstance(item, str) and _DATA_FILE_NAME.fullmatch(item) for item in items):
+        warnings.warn(
+            f"{items[0]}: no such file, so the list's strings are themselves the records. If you "
+            "meant files, check the paths and the working folder.",
+            MemguardWarning,
+            stacklevel=4,
+        )
+
+
 def _with_columns_joined(files: Sequence[Source | Reader]) -> Sequence[Source | Reader]:
-    """Arrays of one length are the columns of a table, unless they are numbered as shards are."""
+    """Arrays of one length are the columns of a table, unless named as shards or splits are."""
     arrays = [file for file in files if isinstance(file, NpyReader)]
-    names = {unnumbered(os.path.basename(array.path)) for array in arrays}
+    names = {_SPLIT_NAME.sub("", unnumbered(os.path.basename(each.path))) for each in arrays}
     if len(names) < len(files) or len({array.row_count for array in arrays}) > 1:
         return files
     for other in arrays[1:]:

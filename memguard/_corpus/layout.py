@@ -181,9 +181,13 @@ class Listing:
         return ending not in self._others and not is_code
 
 
+def is_media_name(path: str) -> bool:
+    return bool(media.kind_by_name(path)) or path.lower().endswith(".pdf")
+
+
 def _is_other(path: str, ending: str, encoding: str | None) -> bool:
     """Whether it is in no format that has records. One whose ending promises some is damaged."""
-    if ending in media.ENDINGS or ending == "pdf":
+    if is_media_name(path):
         return True
     if ending in BY_ENDING or ending in _TEXT_ENDINGS:
         return False

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from memguard._corpus.names import stem_and_ending
 from memguard._errors import InputError
 from memguard._sizes import KIB, MIB, format_bytes
 
@@ -15,6 +16,7 @@ LONGEST_RECORD_BYTES = 64 * MIB
 _PIECE_BYTES = 2 * KIB
 _SEPARATORS = (b",", b"\t", b";", b"|")
 _SNIFFED_ROWS = 200
+_ONE_WORD = re.compile(rb'"?\w+"?[\r\n]')
 
 
 class Table(NamedTuple):
@@ -46,15 +48,25 @@ def split_pieces(block: bytes) -> list[bytes]:
     return re.findall(pattern, block)
 
 
-def split_rows(block: bytes, separator: bytes) -> list[bytes]:
-    """A quote opens only at the start of a field, as csv and pandas have it."""
-    if b'"' not in block:
+def split_rows(block: bytes, separator: bytes | None) -> list[bytes]:
+    """A quote opens only at a field's start, as in csv and pandas, and never with None."""
+    if separator is None or b'"' not in block:
         return block.splitlines(keepends=True)
     quoted = rb'(?<![^%s\r\n])"[^"]*(?:""[^"]*)*(?:"|\Z)' % re.escape(separator)
     return re.findall(rb'(?!\Z)(?:[^"\r\n]+|%s|")*(?:\r\n|\n|\r|\Z)' % quoted, block)
 
 
-def whole_rows(chunks: Iterable[bytes], separator: bytes, path: str) -> Iterator[list[bytes]]:
+def misquoted_rows(rows: list[bytes], separator: bytes) -> Iterator[int]:
+    """The places of the rows with a field whose opening quote is not closed at the field's end."""
+    between = re.escape(separator)
+    field = rb'(?:"[^"]*(?:""[^"]*)*"|(?!")[^%s\r\n]*)' % between
+    is_sound = re.compile(rb"%s(?:%s%s)* *[\r\n]*" % (field, between, field)).fullmatch
+    return (at for at, row in enumerate(rows) if b'"' in row and not is_sound(row))
+
+
+def whole_rows(
+    chunks: Iterable[bytes], separator: bytes | None, path: str
+) -> Iterator[list[bytes]]:
     """Lists of whole rows. A block's last row waits for the next, since it may go on."""
     pending, retry_at_bytes = b"", 0
     for chunk in chunks:
@@ -75,9 +87,10 @@ def too_long(path: str, fix: str) -> InputError:
 
 def sniff_table(head: bytes, path: str) -> Table:
     """The separator that gives the most rows one width, and the first row to fill that width."""
-    if declared := re.match(rb"sep=(.)\r?[\r\n]", head):  # Excel's way to say it
+    if declared := re.match(rb"sep=([\t -!#-~])\r?[\r\n]", head):  # Excel's way to say it
         return Table(declared[1], 1)
-    best, best_score = Table(b"\t" if ".tsv" in path.lower() else b",", 0), (0.0, False, 0)
+    usual = b"\t" if stem_and_ending(path)[1] in ("tsv", "tab") else b","
+    best, best_score = Table(usual, 0), (0.0, False, 0)
     for separator in _SEPARATORS:
         rows = [_fields(row, separator) for row in split_rows(head, separator)[:_SNIFFED_ROWS]]
         widths = collections.Counter(len(row) for row in rows if any(row) and len(row) > 1)
@@ -92,8 +105,10 @@ def sniff_table(head: bytes, path: str) -> Table:
             for r, n in zip(rows, filled, strict=True)
         )
         title_rows = next((index for index, found in enumerate(is_header) if found), 0)
+        # A word directly above rows with an unusual separator names a single column of text.
+        is_one_column = title_rows == 1 and separator != usual and _ONE_WORD.match(head)
         score = (round(share, 1), separator != b",", width)  # decimal commas are regular too
-        if share > 0.5 and score > best_score:
+        if share > 0.5 and not is_one_column and score > best_score:
             best, best_score = Table(separator, title_rows), score
     return best
 

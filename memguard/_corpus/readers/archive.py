@@ -10,6 +10,7 @@ import os
 import posixpath
 import re
 import shutil
+import warnings
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any, Literal, NamedTuple
@@ -21,6 +22,7 @@ from memguard._corpus.readers.members import Member, Members
 from memguard._corpus.readers.metadata import SideFile
 from memguard._corpus.readers.spool import Spool
 from memguard._corpus.source import OnProgress
+from memguard._errors import MemguardWarning
 from memguard._sizes import GIB, format_bytes
 
 MOST_EXPANSION, ALWAYS_ALLOWED_BYTES = 200, GIB
@@ -71,6 +73,8 @@ class ArchiveReader(Reader):
         while some := list(itertools.islice(names, _PACKED_NAMES)):
             self._packed_names.append(zlib.compress(json.dumps(some).encode(), 1))
             count += len(some)
+        for message in self.findings.values():
+            warnings.warn(message, MemguardWarning, stacklevel=2)
         return count
 
     def records(self, start: int) -> Iterator[Chunk]:
@@ -157,11 +161,11 @@ class ArchiveReader(Reader):
             if (total_bytes := total_bytes + entry.size_bytes) > most_bytes:
                 cause = f"it expands to over {format_bytes(most_bytes)}, the most for its size"
                 raise self.refusal(cause, "If you trust it, unpack it and give the folder")
-            if entry.kind == "other" or _OUTSIDE.match(entry.name):
+            if entry.kind == "other" or _LEADS_OUTSIDE.match(entry.name):
                 self.findings.setdefault(
                     "unsafe_members",
                     f"{self.path} holds links, devices or names that lead outside it, such as "
-                    f"{entry.name!r}. Samples leave them out.",
+                    f"{entry.name!r}. They are left out.",
                 )
             else:
                 yield entry

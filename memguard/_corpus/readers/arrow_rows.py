@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from memguard._corpus.partitions import Partition
 from memguard._corpus.readers.arrow_sizes import RowSizes, take
 from memguard._corpus.readers.base import (
     Chunk,
@@ -25,12 +26,14 @@ class ArrowRows(Reader):
     """Kept rows lie in a mapped file, so a sample of any size takes little memory to write."""
 
     arrow_schema: Any
+    schema: frozenset[str]
 
     def __init__(self, path: str) -> None:
         super().__init__(path)
         self.arrow = import_extra("pyarrow", f"a {self.title}")
         self._numpy = import_extra("numpy", f"a {self.title}")
         self._groups = Groups()
+        self.partition: Partition = {}  # added to each loaded row
 
     def batches(self, on_progress: OnProgress, start: int = 0) -> Iterator[tuple[int, Any]]:
         """Small batches, each with the number of its row group or stored batch."""
@@ -46,7 +49,12 @@ class ArrowRows(Reader):
 
     def load_rows(self, batch: Any, first: int, start: int, stop: int) -> list[Any]:
         """Some rows of a batch, whose first has the index `first`."""
-        return list(batch.slice(start, stop - start).to_pylist())
+        rows: list[Any] = batch.slice(start, stop - start).to_pylist()
+        extra = {key: value for key, value in self.partition.items() if key not in self.schema}
+        return [row | extra for row in rows] if extra else rows
+
+    def told_names(self) -> list[str]:
+        return [f"{key}={value!r}" for key, value in self.partition.items()]
 
     def compacted(self, batch: Any) -> Any:
         """The same rows, without anything large that they only refer to."""

@@ -14,7 +14,7 @@ _OFFSET_BYTES = 4
 
 
 def take(values: Any, indexes: Any) -> Any:
-    """`indexes` is a NumPy array of int64, which pyarrow would convert only after importing pandas."""
+    """`indexes` are int64 in NumPy. To convert them itself, pyarrow would import pandas."""
     arrow = import_extra("pyarrow", "Arrow data")
     buffers = [None, arrow.py_buffer(indexes)]
     return values.take(arrow.Array.from_buffers(arrow.int64(), len(indexes), buffers))
@@ -73,9 +73,8 @@ class RowSizes:
         numbers = numpy.frombuffer(data or b"", "int64", span.stop)[span]
         if not values.null_count:
             return numbers
-        return (
-            numbers * numpy.unpackbits(numpy.frombuffer(validity, "uint8"), bitorder="little")[span]
-        )
+        is_valid = numpy.unpackbits(numpy.frombuffer(validity, "uint8"), bitorder="little")
+        return numbers * is_valid[span]
 
     def _of_dictionary(self, values: Any) -> Any:
         """As the values that the codes stand for, since most uses of them make those."""

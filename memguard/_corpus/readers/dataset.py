@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -33,7 +34,8 @@ class DatasetReader(ArrowRows):
     def load_rows(self, batch: Any, first: int, start: int, stop: int) -> list[Any]:
         """As the dataset itself gives them: decoded, formatted or transformed."""
         columns = self._formatted[first + start : first + stop]
-        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        rows = zip(*columns.values(), strict=True)
+        return [*map(dict, map(zip, itertools.repeat(list(columns)), rows))]
 
     def place_of(self, index: int) -> str:
         return f"row {index} of {self.path}"

@@ -41,7 +41,7 @@ class Items(RecordSource):
     def _load(self, first: int, start: int, stop: int) -> list[Any]:
         items, span = self.held, slice(first + start, first + stop)
         if hasattr(items, "iloc"):  # pandas
-            some = items.iloc[span].astype(object)
+            some = _with_index_columns(items.iloc[span]).astype(object)
             some = some.where(some.notna(), None)  # or a missing text would be a float
             return list(some.to_dict("records") if some.ndim > 1 else some)
         if convert := next((n for n in ("to_dicts", "to_pylist") if hasattr(items, n)), None):
@@ -49,6 +49,14 @@ class Items(RecordSource):
         # A function may pop keys, and a batch that did not fit is loaded again.
         some = map(items.__getitem__, range(span.start, span.stop))
         return [dict(item) if type(item) is dict else item for item in some]
+
+
+def _with_index_columns(frame: Any) -> Any:
+    """A named index holds data, as after `set_index` or `groupby`."""
+    if frame.ndim == 1:
+        return frame
+    names = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    return frame.reset_index(names) if names else frame
 
 
 def _weight(item: Any, depth: int = 2) -> int:

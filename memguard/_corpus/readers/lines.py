@@ -6,6 +6,7 @@ import bisect
 import codecs
 import dataclasses
 import functools
+import itertools
 import json
 import re
 import warnings
@@ -22,13 +23,14 @@ from memguard._corpus.text_scan import scan_sources
 from memguard._errors import InputError, MemguardWarning
 
 _ENCODING_FIX = "Name its encoding, or pass errors='replace' (--errors replace)"
-_LINE_END = re.compile(rb"\r\n|\n|\r|\Z")
+_decode_json = json.JSONDecoder().raw_decode
+_LINE_END = re.compile(rb"\r\n|\n|\r")
 
 
 class TextOptions(NamedTuple):
     encoding: str | None = None
     errors: str = "strict"
-    is_lenient: bool = False  # bad bytes fail their own record, and not the whole file
+    is_lenient: bool = False  # bad bytes or a cut-off end fail one record, and not the whole file
 
 
 class TextRecords(RecordSource):
@@ -44,7 +46,9 @@ class TextRecords(RecordSource):
 
     def _settle_codec(self) -> int:
         """Returns the number of lines."""
-        scan = scan_sources([self.source])
+        # As text, a last record that is cut short is not refused here, and fails alone later.
+        as_text = dataclasses.replace(self.source, format="text")
+        scan = scan_sources([as_text if self._options.is_lenient else self.source])
         for finding in scan.findings:
             if finding.code == "encoding_guessed":
                 warnings.warn(finding.message, MemguardWarning, stacklevel=2)
@@ -87,10 +91,8 @@ class Lines(TextRecords):
         blocks = whole_lines(self._chunks_from(start), CHUNK_BYTES)
         for block in blocks:
             if not block.endswith((b"\n", b"\r")) and (more := next(blocks, b"")):
-                rest = [block + more]
-                spool = Spool(_long_line(rest, blocks))
+                spool, block = _spooled_line(itertools.chain([block, more], blocks))
                 yield Chunk([spool.size_bytes], functools.partial(self._load_long, spool))
-                block = rest[0]
             if lines := block.splitlines():
                 yield Chunk([*map(len, lines)], functools.partial(self._load, lines))
 
@@ -127,23 +129,33 @@ class JsonLines(Lines):
     def _load(self, lines: list[bytes], start: int, stop: int) -> list[Any]:
         texts = super()._load(lines, start, stop)
         try:
-            return [json.loads(text) for text in texts if text and not text.isspace()]
+            return [_json_value(text) for text in texts if text and not text.isspace()]
         except (ValueError, RecursionError) as error:
             why = getattr(error, "msg", error)
             raise UnreadableRecord(f"it is not valid JSON ({why}). Mend or delete it") from None
+
+
+def _json_value(text: str) -> Any:
+    """As `json.loads`, whose look for white space at both ends takes longer than a small record."""
+    try:
+        value, end = _decode_json(text)
+        if end == len(text):
+            return value
+    except ValueError:
+        pass
+    return json.loads(text)
 
 
 def _undecodable(codec: str) -> UnreadableRecord:
     return UnreadableRecord(f"it is not valid {codec}. {_ENCODING_FIX}")
 
 
-def _long_line(rest: list[bytes], blocks: Iterator[bytes]) -> Iterator[bytes]:
-    """The line that starts in `rest[0]`. Afterwards that holds what follows the line."""
-    while rest[0]:
-        end = _LINE_END.search(rest[0])
-        assert end
-        yield rest[0][: end.start()]
-        if end[0]:
-            rest[0] = rest[0][end.end() :]
-            return
-        rest[0] = next(blocks, b"")
+def _spooled_line(blocks: Iterator[bytes]) -> tuple[Spool, bytes]:
+    """The first line, and what follows it in the block where it ends."""
+    spool = Spool()
+    for block in blocks:
+        ending = _LINE_END.search(block)
+        spool.write(block[: ending.start()] if ending else block)
+        if ending:
+            return spool, block[ending.end() :]
+    return spool, b""

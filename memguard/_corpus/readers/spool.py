@@ -13,11 +13,14 @@ _PIECE_BYTES = 256 * KIB
 
 
 class Spool:
-    def __init__(self, pieces: Iterable[bytes]) -> None:
+    def __init__(self, pieces: Iterable[bytes] = ()) -> None:
         with scratch_folder() as folder:
             self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self.size_bytes = sum(map(self._file.write, pieces))
+
+    def write(self, piece: bytes) -> None:
+        self.size_bytes += self._file.write(piece)
 
     def pieces(self) -> Iterator[bytes]:
         for start in range(0, self.size_bytes, _PIECE_BYTES):
