@@ -105,7 +105,9 @@ class TextPool(Pool):
     def _is_in(self, key: float, count: int, form: Form) -> bool:
         if form.only_rank is not None:
             return key == self._keys[form.only_rank]
-        return key <= self._keys[count - 1] and (form.has_longest or key != LONGEST)
+        if key < 0:
+            return form.has_longest or key != LONGEST
+        return count > 0 and key <= self._keys[count - 1]
 
     def _stored(self) -> Iterator[tuple[int, list[tuple[float, bytes]]]]:
         with open(self._path, "rb") as file:

@@ -186,7 +186,7 @@ class ArchiveReader(Reader):
 
 
 def _content(entry: Entry) -> bytes | Spool:
-    file = entry.open()
+    file: IO[bytes] = entry.open()
     if entry.size_bytes <= SLAB_BYTES:
         return file.read()
     return Spool(iter(lambda: file.read(SLAB_BYTES), b""))
