@@ -133,6 +133,7 @@ def time_rows(name, corpus, folder):
     for workers in (None, 2):
         sides = (map_work.by_memguard, map_work.by_datasets)
         ways = [functools.partial(side, work, data, workers=workers) for side in sides]
+        ways += [] if workers else [functools.partial(map_work.by_the_function_alone, work, text)]
         cells += compared(ways, folder, is_one_thread=True)
     yield name, work.size_mib, *cells
 
@@ -165,7 +166,7 @@ PIECES = {
     ),
     "time": (
         "`map_to_disk` over `datasets.map`",
-        ["Work", "Input, MiB", "One process, s", "Ratio", "Two processes, s", "Ratio"],
+        ["Work", "MiB", "One process, s", "Ratio", "Over the function alone", "Two, s", "Ratio"],
         map_work.TIMED,
         time_rows,
     ),

@@ -101,6 +101,14 @@ def by_datasets(work, data, out, workers=None):
     return data.map(work.function, batched=True, cache_file_name=cache, **options)
 
 
+def by_the_function_alone(work, text_path, _out):
+    """On lines of text in batches of 1,000, with its results dropped. Returns a range of rows."""
+    lines = text_path.read_text("utf-8").split("\n")[:-1]
+    for start in range(0, len(lines), 1000):
+        work.function(lines[start : start + 1000])
+    return range(len(lines))
+
+
 def by_tokenize_file(path, out):
     return memguard.tokenize_file(path, tokenizer, block_size=BLOCK_SIZE, out=out, progress=False)
 

@@ -8,7 +8,7 @@ model = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2", device="cp
 
 
 def embed(sentences):
-    return {"embedding": model.encode(sentences, batch_size=8, normalize_embeddings=True)}
+    return {"embedding": model.encode(sentences, batch_size=64, normalize_embeddings=True)}
 
 
 memguard.map_to_disk(embed, "data/corpus.txt", out="out/embeddings")

@@ -18,7 +18,7 @@ from memguard._store.map import map_to_disk
     "map",
     epilog=common.examples(
         "memguard map prep.py:encode shards/ --out features",
-        "memguard map prep.py:resize images/ --out pixels --workers auto --on-error skip",
+        "memguard map prep.py:resize jpgs/ --out rgb --workers auto --on-error skip",
     ),
 )
 @click.argument("function")
@@ -41,5 +41,8 @@ def map_command(
             regular_size(str(path))
     loaded = load_function(function)
     with building.client_of(scheduler) as client:
-        result = map_to_disk(loaded, paths, client=client, **options)
+        try:
+            result = map_to_disk(loaded, paths, client=client, **options)
+        except SystemExit as leaving:  # the function's, and status 0 would say that all is done
+            raise SystemExit(leaving.code or 1) from None
     building.print_result(result, options["out"], has_tokens=options["pack"] is not None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -121,6 +122,12 @@ def downsize(
     """
     if not callable(build):
         raise TypeError(f"downsize takes a function to call, not {type(build).__name__}")
+    checks = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+    if any(check(build) for check in checks):
+        raise TypeError(
+            f"{getattr(build, '__name__', build)!r} runs only after its call has returned, so "
+            "downsize cannot guard it: consume it inside `for attempt in memguard.attempts(...)`"
+        )
     retries = Retries(sizes)
     values: list[_Value] = []
     if isolate:

@@ -7,6 +7,7 @@ import logging
 import reprlib
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import GeneratorType
 from typing import Any, TypeVar
 
 from memguard._errors import BudgetExceeded
@@ -120,7 +121,7 @@ def _results(
         results = []  # a list, so that the result can be yielded without a name that holds it
         try:
             with guard:
-                results.append(function([item for item, _ in batch]))
+                results.append(_run_to_its_end(function([item for item, _ in batch])))
         except Exception as error:
             if not is_retryable(error):
                 raise
@@ -136,6 +137,11 @@ def _results(
         done_count += len(batch)
         del batch
         yield results.pop()
+
+
+def _run_to_its_end(result: Any) -> Any:
+    """Or a generator would do its work in the consumer, where nothing guards it."""
+    return iter(list(result)) if isinstance(result, (GeneratorType, map)) else result
 
 
 def _does_not_fit(item: object, index: int, error: Exception, guard: Guard) -> BudgetExceeded:

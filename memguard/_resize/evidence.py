@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import operator
+import re
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
@@ -13,6 +14,7 @@ from types import FrameType, FunctionType, MethodType, SimpleNamespace, Tracebac
 from typing import cast
 
 from memguard._profile import origins, survey
+from memguard._profile.notes import Variable
 from memguard._profile.report import Report
 from memguard._resize.plan import Progress
 
@@ -36,18 +38,29 @@ def stopped_variables(trace: TracebackType | None) -> tuple[dict[str, int], tupl
 def progress(
     lengths: Mapping[str, int], left_counts: tuple[int, ...], report: Report | None
 ) -> Progress:
-    return Progress(lengths.get(holder(report) or ""), left_counts)
+    variable = holder(report)
+    return Progress(lengths.get(variable.name) if variable else None, left_counts)
 
 
-def holder(report: Report | None) -> str | None:
+def progress_in(report: Report | None) -> Progress:
+    """For an attempt in another process, whose report describes a collection as "list of 1,200".
+
+    That was some time before the stop, so the count is scaled up to all of the growth.
+    """
+    variable = holder(report)
+    if not report or not variable or not (found := re.match(r"\w+ of ([\d,]*\d)", variable.kind)):
+        return Progress()
+    count = int(found[1].replace(",", ""))
+    return Progress(count * (report.peak - report.baseline) // max(variable.bytes, 1))
+
+
+def holder(report: Report | None) -> Variable | None:
     """The variable that holds most of what a stopped attempt took."""
     if not report:
         return None
     growth_bytes = report.peak - report.baseline
-    sizes = ((each.name, each.bytes) for each in report.variables)
-    return next(
-        (name for name, size in sizes if 0.5 * growth_bytes <= size <= 1.5 * growth_bytes), None
-    )
+    fitting = (v for v in report.variables if 0.5 * growth_bytes <= v.bytes <= 1.5 * growth_bytes)
+    return next(fitting, None)
 
 
 def outer_lengths(surroundings: object) -> Lengths:

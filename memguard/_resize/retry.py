@@ -12,7 +12,7 @@ from memguard._errors import BudgetExceeded, is_arrow_overflow, is_out_of_memory
 from memguard._guard.room import pending_trip
 from memguard._host.release import release_memory
 from memguard._profile import frames
-from memguard._resize.evidence import holder
+from memguard._resize.evidence import holder, progress_in
 from memguard._resize.plan import AttemptRecord, Plan, Progress, SizeSpec
 from memguard._sizes import format_bytes
 
@@ -81,7 +81,7 @@ class Retries:
         self.records.append(record)
         news = [(name, count) for name, count in grown if name not in self._outer_names]
         self._outer_names += [name for name, _ in news]
-        if not self._plan.after(record, progress):
+        if not self._plan.after(record, progress or progress_in(stop.report)):
             raise self.giving_up(error, self._why_futile(stop)) from error
         is_first = len(self.records) == 1
         _log.warning(
@@ -142,6 +142,7 @@ class Retries:
         if last.requested and first.requested > 2 * last.requested > last.budget - last.baseline:
             return f"even the smallest {names} tried needs more than the budget: raise that."
         why = f"{names} is not the cause, since lowering it did not help."
-        if name := next(iter(self._outer_names), None) or holder(stop.report):
+        variable = holder(stop.report)
+        if name := next(iter(self._outer_names), variable.name if variable else None):
             return f"{why} The memory is in `{name}`. If results pile up there, {_TO_DISK}"
         return f"{why} Look for a fixed cost, or for results that pile up: {_TO_DISK}"

@@ -1,6 +1,8 @@
-"""Words the failure of a record."""
+"""Words the failure of a record, or of the input."""
 
 from __future__ import annotations
+
+import os
 
 from memguard._corpus.feed import Feed
 from memguard._corpus.readers.base import UnreadableRecord
@@ -16,6 +18,15 @@ def reason_of(error: BaseException) -> str:
     text = str(error).strip().partition("\n")[0][:500]
     is_ours = isinstance(error, (InputError, BudgetExceeded, ChildFailed))
     return text if is_ours else f"{type(error).__name__}: {text}".removesuffix(": ")
+
+
+def input_changed(path: str) -> InputError:
+    if os.path.isabs(path) or os.path.exists(path):
+        return InputError(f"{path} changed during the build: run it again")
+    return InputError(
+        f"{path} changed or went missing during the build. If the function changes the working "
+        "folder, give the input's absolute path"
+    )
 
 
 def blamed(error: BaseException, culprit: Culprit, feed: Feed) -> Exception:

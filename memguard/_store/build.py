@@ -14,6 +14,7 @@ import datasets
 from memguard._corpus.feed import Feed
 from memguard._errors import InputError, RecordFailed
 from memguard._sizes import format_bytes
+from memguard._store.blame import input_changed
 from memguard._store.cluster import Cluster
 from memguard._store.finishing import check_packable, final_parts
 from memguard._store.folder import Finished, Folder
@@ -50,6 +51,7 @@ class Build:
         self.feed, self.folder, self.pack, self._options = feed, folder, pack, options
         self._job = Job(function, folder.path, options.max_items, options.on_error == "skip")
         self.has_run_here = False  # whether the function may have been called in this process
+        self.was_one_pass = True
         self._parts: list[Part] = []
         self._skipped: list[Skipped] = []
         self._finished: Finished | None = None
@@ -119,12 +121,16 @@ class Build:
             _log.info(f"memguard: resuming, with {schedule.done_count:,} of {feed.total:,} done.")
         try:
             self._fill(schedule)
+        except SystemExit:
+            _log.warning("memguard: sys.exit was called, so %s is unfinished.", folder.out)
+            raise
         finally:
             folder.remove_temporary_files()
+        self.was_one_pass = schedule.is_one_pass
         if path := feed.changed_path():
             for part in schedule.parts:  # it may be a file that any record's work has read
                 folder.retire(part)
-            raise InputError(f"{path} changed during the build: run it again")
+            raise input_changed(path)
         skipped = sorted(each for part in schedule.parts for each in part.skipped)
         if skipped and not any(part.row_count for part in schedule.parts):
             for part in schedule.parts:

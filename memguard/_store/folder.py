@@ -13,7 +13,6 @@ import json
 import logging
 import os
 import re
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -31,6 +30,8 @@ CLUTTER = {".DS_Store", ".ipynb_checkpoints", "lost+found", LOCK_NAME}
 OVERWRITE_HINT = "Choose another out, or pass overwrite=True (--overwrite)"
 _OWN_FOLDER = re.compile(r"memguard-[0-9a-f]{16}")
 _OWN_FILE = re.compile(r"(part-\d+|packed|empty)(-\d+)?\.(arrow|json)|[0-9a-f]{16}\.tmp")
+# With those, what a build's folder may hold. `datasets` keeps the results of a `map` there too.
+_OWN_EXTRA = re.compile(r"(build|manifest)\.json|cache-\w+\.arrow")
 
 _log = logging.getLogger("memguard")
 
@@ -58,11 +59,10 @@ class Folder:
             raise InputError(f"{self.out} was written by a later memguard: upgrade this one")
         if not all(map(self.receipt, manifest["files"])):
             return None
+        is_format_1 = manifest["version"] == 1
         return Finished(
             [self.path / f"{name}.arrow" for name in manifest["files"]],
-            manifest["counts"]["tokens_dropped"]
-            if manifest["version"] == 1
-            else manifest["dropped"],
+            manifest["counts"]["tokens_dropped"] if is_format_1 else manifest["dropped"],
             [Skipped(*each) for each in manifest.get("skipped", ())],
         )
 
@@ -166,7 +166,7 @@ class Folder:
         write_json(self.out / "state.json", state, self.path)
         write_json(self.path / "manifest.json", manifest, self.path)
         for other in self._other_builds():
-            shutil.rmtree(other, ignore_errors=True)
+            _remove_build(other)
         kept = {part.name for part in parts}
         for path in self.path.iterdir():
             if _OWN_FILE.fullmatch(path.name) and path.stem not in kept:
@@ -185,9 +185,15 @@ class Folder:
         names = set(os.listdir(self.out)) - CLUTTER if self.out.exists() else set()
         others = {name for name in names if not _OWN_FOLDER.fullmatch(name)}
         is_half_published = others == {"dataset_info.json"} and self.path.name in names
+        state = read_json(self.out / "state.json")
+        if "state.json" in names and "_data_files" not in state:
+            raise InputError(
+                f"{self.out} holds a state.json that is no dataset's, and a dataset needs that "
+                "name: move the file, or choose another out"
+            )
         if not others or overwrite or self._is_published() or is_half_published:
             return
-        theirs = self.out / f"memguard-{read_json(self.out / 'state.json').get('_fingerprint')}"
+        theirs = self.out / f"memguard-{state.get('_fingerprint')}"
         what = "other files"
         if theirs.name in names:
             what = f"a dataset that differs in {self._differences(theirs)}"
@@ -213,6 +219,15 @@ class Folder:
         ]
         cause = f" (through {', '.join(variables[:5])})" if variables else ""
         return "its " + " and ".join(name + cause * (name == "function") for name in names)
+
+
+def _remove_build(folder: Path) -> None:
+    """Files that the user has put there stay, and the folder with them."""
+    with suppress(OSError):
+        for path in () if folder.is_symlink() else folder.iterdir():
+            if _OWN_FILE.fullmatch(path.name) or _OWN_EXTRA.fullmatch(path.name):
+                path.unlink()
+        folder.rmdir()
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -76,7 +76,7 @@ class Mapper:
             self._feed, self._cursor = feed, Cursor(feed)
         self._task, self._budget = task, budget
         self._suspect: _Suspect | None = None
-        self._need_bytes, started_at = 0, time.monotonic()
+        self._need_bytes, self._has_repeated, started_at = 0, False, time.monotonic()
         outcome = Outcome()
         with PartWriter(self._job.folder, task.shape) as writer:
             self._done = _Mark(task.start, writer.state, ())
@@ -99,47 +99,53 @@ class Mapper:
             if stop > task.start:
                 part = replace(writer.finish(task.start, stop), skipped=skipped)
                 outcome = outcome._replace(part=part)
-        return outcome._replace(seconds=time.monotonic() - started_at, need_bytes=self._need_bytes)
+        return outcome._replace(
+            seconds=time.monotonic() - started_at,
+            need_bytes=self._need_bytes,
+            has_repeated=self._has_repeated,
+        )
 
     def _step(self, writer: PartWriter) -> None:
         """Some batches under one guard, since entering it takes longer than a quick batch does."""
-        batches, marks, begun_count = self._next_batches(), [self._done], 1
-        guard, is_entered, costliest = Guard(self._budget, is_reported=False), False, (0, 0.0)
+        batches, guard = self._next_batches(), Guard(self._budget, is_reported=False)
+        marks = [self._done]  # before the first batch, and after each that has returned
+        begun_count = most_output_bytes = 0
+        longest_s = 0.0
         try:
             with guard:
-                is_entered = True
                 for batch in batches:
                     begun_count = len(marks)
                     before_bytes, started_at = writer.size_bytes, time.monotonic()
                     self._call(batch, writer)
                     at = marks[-1].at + batch.record_count
                     marks.append(marks[0]._replace(at=at, state=writer.state))
-                    cost = writer.size_bytes - before_bytes, time.monotonic() - started_at
-                    costliest = max(cost[0], costliest[0]), max(cost[1], costliest[1])
+                    most_output_bytes = max(most_output_bytes, writer.size_bytes - before_bytes)
+                    longest_s = max(longest_s, time.monotonic() - started_at)
                     is_full = writer.size_bytes >= self._task.most_bytes
-                    if is_full or cost[0] > _STEP_OUTPUT_BYTES or cost[1] > _STEP_S:
+                    if is_full or most_output_bytes > _STEP_OUTPUT_BYTES or longest_s > _STEP_S:
                         break
         except BaseException as error:
-            # Any batch may have swallowed a refused request, and gone on to give wrong rows.
-            number = 0 if guard.stopped or pending_trip() else begun_count - 1
-            self._done, self._step_batches = marks[number], 1
+            # After a stop none is trusted: any may have swallowed a refusal, and given wrong rows.
+            kept_count = 0 if guard.stopped or pending_trip() else max(begun_count - 1, 0)
+            self._done, self._step_batches, self._has_repeated = marks[kept_count], 1, True
             writer.state = self._done.state
-            is_disk = error is writer.failure or getattr(error, "errno", None) in DISK_FULL
-            if not is_entered and self._task.crowd > 1 and isinstance(error, BudgetExceeded):
+            if not begun_count and self._task.crowd > 1 and isinstance(error, BudgetExceeded):
                 raise _Crowded from None
-            if not isinstance(error, Exception) or not is_entered or is_disk or pending_trip():
+            is_disk = error is writer.failure or getattr(error, "errno", None) in DISK_FULL
+            if not isinstance(error, Exception) or not begun_count or is_disk or pending_trip():
                 raise
-            if number < begun_count - 1:  # one at a time, they will show which it was
+            if kept_count < begun_count - 1:  # one at a time, they will show which it was
                 return give_back(error)
-            return self._failed(error, batches[number])
+            return self._failed(error, batches[kept_count])
         self._done, self._need_bytes = marks[-1], max(self._need_bytes, guard.peak)
-        size_before = self._most_records()
-        self._learn(guard, batches[0], *costliest)
+        records_before = self._most_records()
+        self._learn(guard, batches[0], most_output_bytes, longest_s)
         if not self._suspect:
             self._sound_records = min(2 * self._sound_records, self._job.max_items)
         elif self._done.at >= self._suspect.stop:
             self._acquit(self._suspect)
-        is_steady = 0.8 < self._most_records() / size_before < 1.25 and not self._suspect
+        # While the size of a batch still changes, each is measured under a guard of its own.
+        is_steady = 0.8 < self._most_records() / records_before < 1.25 and not self._suspect
         fitting = _STEP_S * (len(marks) - 1) / max(guard.seconds, 1e-6)
         self._step_batches = max(int(min(4 * self._step_batches, fitting)), 1) if is_steady else 1
 

@@ -19,6 +19,14 @@ from memguard._store.identity.inputs import input_identity
 from memguard._store.options import Options
 from memguard._store.splits import Splits
 
+_COLLECTIONS = (list, dict, set)
+_GENERATORS = {
+    ("random", "Random"),
+    ("numpy", "Generator"),
+    ("numpy", "RandomState"),
+    ("torch", "Generator"),
+}
+
 
 def build_mapped(
     function: Callable[[list[Any]], Any],
@@ -31,7 +39,11 @@ def build_mapped(
 ) -> Any:
     splits, builds = Splits(data, out, overwrite=options.overwrite), []
     is_named = fingerprint is not None
-    work = Identity(f"named {fingerprint}", {}, set()) if is_named else function_identity(function)
+    work = (
+        Identity(f"named {fingerprint}", {}, {}, set()) if is_named else function_identity(function)
+    )
+    if options.workers not in (None, 1) or options.client is not None:
+        _warn_of_copied_generators(work)
     for records, split_out in splits.inputs_and_outs:
         feed = open_feed(records, text, os.fspath(split_out), is_shared=options.client is not None)
         with options.shown("Reading") as report:
@@ -45,17 +57,47 @@ def build_mapped(
             "errors": text.errors,
         }
         folder = Folder(split_out, settings, work.variables)
-        if (opaque := work.opaque | given.opaque) and folder.path.exists():
-            warnings.warn(
-                f"the earlier work in {split_out} is taken to be of the same function and input, "
-                f"though what is in {', '.join(sorted(opaque))} cannot be compared. If that has "
-                "changed, pass a new fingerprint=",
-                MemguardWarning,
-                stacklevel=3,
-            )
+        if folder.path.exists():
+            _warn_of_opaque_state(work.opaque | given.opaque, split_out)
         builds.append(Build(function, feed, folder, options, pack))
     try:
-        return splits.run(builds)
+        result = splits.run(builds)
     finally:
-        if not is_named and any(build.has_run_here for build in builds):
-            note_effects(function, work)
+        has_run = not is_named and any(build.has_run_here for build in builds)
+        changed = note_effects(function, work) if has_run else []
+    if not all(build.was_one_pass for build in builds):
+        _warn_of_kept_state(
+            [name for name in changed if issubclass(work.types[name], _COLLECTIONS)]
+        )
+    return result
+
+
+def _warn_of_opaque_state(types: set[str], out: Path) -> None:
+    if types:
+        _warn(
+            f"the earlier work in {out} is taken to be of the same function and input, though what "
+            f"is in {', '.join(sorted(types))} cannot be compared. If that has changed, pass a new "
+            "fingerprint="
+        )
+
+
+def _warn_of_copied_generators(work: Identity) -> None:
+    for name, kind in work.types.items():
+        if (kind.__module__.partition(".")[0], kind.__name__) in _GENERATORS:
+            _warn(
+                f"each worker gets a copy of the random generator `{name}`, so they all draw the "
+                "same numbers. Make one inside the function, seeded by the record"
+            )
+
+
+def _warn_of_kept_state(names: list[str]) -> None:
+    for name in names[:1]:
+        _warn(
+            f"the function changes `{name}` as it runs, and this run has resumed or has passed it "
+            "some records twice. A cache comes to no harm. If rows depend on it, as in removing "
+            "duplicates, they may be wrong: do that step on the finished dataset"
+        )
+
+
+def _warn(text: str) -> None:
+    warnings.warn(text, MemguardWarning, stacklevel=5)  # at the call of `map_to_disk`

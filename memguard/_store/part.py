@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import errno
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -20,6 +21,7 @@ from memguard._store.skipped import Skipped
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # An open dataset holds a few KiB for each record batch, so small results are written together.
 _BATCH_BYTES = 4 * MIB
+_MOST_WAITING_RESULTS, _MOST_WIDENING = 1000, 8
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
@@ -36,6 +38,8 @@ class Part:
 
 
 class _Written(NamedTuple):
+    """A record batch: its place in the file, and the shape that the rows had by then."""
+
     start: int
     end: int
     shape: Shape
@@ -84,7 +88,8 @@ class PartWriter:
             row_count=state.row_count + len(values),
             dropped_count=state.dropped_count + rows.dropped_count,
         )
-        if self.state.waiting_bytes >= _BATCH_BYTES or len(self.state.waiting) >= 1000:
+        state = self.state
+        if state.waiting_bytes >= _BATCH_BYTES or len(state.waiting) >= _MOST_WAITING_RESULTS:
             self._flush()
 
     def finish(self, start: int, stop: int, *, is_empty_kept: bool = False) -> Part:
@@ -92,7 +97,7 @@ class PartWriter:
         self._flush()
         state, shape = self.state, self.state.shape
         part = Part(start, stop, "", 0, state.row_count, state.dropped_count, (), shape)
-        if any(each.shape.schema != shape.schema for each in state.written[:1]):
+        if state.written and state.written[0].shape.schema != shape.schema:  # it has widened
             with PartWriter(self._path.parent, shape) as again:
                 for each in state.written:
                     self._file.seek(each.start)
@@ -120,16 +125,10 @@ class PartWriter:
         state, end = self.state, self._end
         if not state.waiting:
             return
-        arrays = [cast(each, state.shape.row_type) for each in state.waiting]
-        if len(arrays) > 1 and state.waiting_bytes < 3 * _BATCH_BYTES:
-            arrays = [pa.concat_arrays(arrays)]
         end, written = end or self._write(0, state.shape.schema.serialize()), state.written
-        for values in arrays:
-            step = max(len(values) * 2 * _BATCH_BYTES // max(values.nbytes, 1), 1)
-            for at in range(0, len(values), step):
-                batch = _batch(values.slice(at, step))
-                start, end = end, self._write(end, batch.serialize())
-                written += (_Written(start, end, state.shape),)
+        for rows in _evened(_cast_in_slices(state.waiting, state.shape.row_type)):
+            start, end = end, self._write(end, _batch(rows).serialize())
+            written += (_Written(start, end, state.shape),)
         self.state = state._replace(written=written, waiting=(), waiting_bytes=0)
 
     def _write(self, offset: int, data: Any) -> int:
@@ -143,6 +142,26 @@ class PartWriter:
             self.failure = error
             raise
         return offset + len(data)
+
+
+def _cast_in_slices(arrays: Iterable[Any], kind: Any) -> Iterator[Any]:
+    """Each of about a record batch's size at most, also where bytes become 64-bit numbers."""
+    for values in arrays:
+        most_bytes = _BATCH_BYTES if values.type == kind else _BATCH_BYTES // _MOST_WIDENING
+        step = math.ceil(len(values) * most_bytes / max(values.nbytes, 1))
+        yield from (cast(values.slice(at, step), kind) for at in range(0, len(values), step))
+
+
+def _evened(slices: Iterable[Any]) -> Iterator[Any]:
+    """Small ones are joined, up to a record batch's size."""
+    held, held_bytes = [], 0
+    for values in slices:
+        held.append(values)
+        if (held_bytes := held_bytes + values.nbytes) >= _BATCH_BYTES:
+            yield pa.concat_arrays(held) if len(held) > 1 else values
+            held, held_bytes = [], 0
+    if held:
+        yield pa.concat_arrays(held) if len(held) > 1 else held[0]
 
 
 def _start_writeback(descriptor: int, offset: int, size_bytes: int) -> None:

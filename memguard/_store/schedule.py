@@ -15,9 +15,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from memguard._corpus.feed import Feed
-from memguard._errors import InputError
 from memguard._sizes import MIB
-from memguard._store.blame import blamed, reason_of
+from memguard._store.blame import blamed, input_changed, reason_of
 from memguard._store.folder import Folder
 from memguard._store.part import Part
 from memguard._store.shape import Shape, TypeConflict
@@ -61,6 +60,7 @@ class Schedule:
                 self._shape, at = self._shape.joined(part.shape), part.stop
         self._add_gap(at, feed.total)
         self.done_count = sum(part.stop - part.start for part in self.parts)
+        self.is_one_pass = not self.parts  # this run has passed each record once, from the first
         self._started_at = time.monotonic()
         self._task_records, self._records_per_s = _FIRST_TASK_RECORDS, 0.0
         self._most_crowd = math.inf  # lowered when memory runs short
@@ -97,6 +97,7 @@ class Schedule:
 
     def _settle(self, task: Task, outcome: Outcome) -> None:
         at = task.start
+        self.is_one_pass &= not outcome.has_repeated
         if outcome.part and self._keep(outcome.part):
             at = outcome.part.stop
             self._records_per_s = (at - task.start) / max(outcome.seconds, 1e-3)
@@ -119,7 +120,7 @@ class Schedule:
 
     def _keep(self, part: Part) -> bool:
         if path := self._feed.changed_path(part.start, part.stop):
-            raise InputError(f"{path} changed during the build: run it again")
+            raise input_changed(path)
         try:
             shape = self._shape.joined(part.shape)
         except TypeConflict:  # with a part made meanwhile; a second try will name the record

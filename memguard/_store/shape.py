@@ -127,29 +127,44 @@ def _joined(earlier: Any, later: Any, path: str, extremes: dict[str, tuple[int, 
         return earlier
     if types.is_null(earlier):
         return later
-    both, (least, most) = (earlier, later), extremes.get(path, (0, 0))
+    both = (earlier, later)
     if all(types.is_integer(each) or types.is_floating(each) for each in both):
-        widest = np.promote_types(*(each.to_pandas_dtype() for each in both))
-        if widest.kind != "f" or all(map(types.is_floating, both)):
-            return pa.from_numpy_dtype(widest)
-        if any(map(types.is_floating, both)):
-            if max(-least, most) <= _EXACT_IN_FLOAT:
-                return pa.float64()
-        elif most < 1 << 63:
-            return pa.int64()
-        elif least >= 0:
-            return pa.uint64()
-        raise TypeConflict(
-            f"{path!r} holds integers from {least} to {most}, and no type holds those exactly "
-            f"beside both {earlier} and {later}. Return them as text"
-        )
+        return _joined_numbers(earlier, later, path, *extremes.get(path, (0, 0)))
     if all(map(types.is_decimal128, both)):
         scale = max(each.scale for each in both)
-        if scale + max(each.precision - each.scale for each in both) <= 38:
-            return pa.decimal128(scale + max(each.precision - each.scale for each in both), scale)
+        if (precision := scale + max(each.precision - each.scale for each in both)) <= 38:
+            return pa.decimal128(precision, scale)
+    if all(map(types.is_duration, both)):
+        return pa.duration(_finer_unit(earlier, later))
+    if all(map(types.is_timestamp, both)) and (earlier.tz is None) == (later.tz is None):
+        zone = earlier.tz if earlier.tz == later.tz else "UTC"
+        return pa.timestamp(_finer_unit(earlier, later), zone)
     raise TypeConflict(
         f"{path!r} is {later} here, and {earlier} in other rows. Return one kind of value there"
     )
+
+
+def _joined_numbers(earlier: Any, later: Any, path: str, least: int, most: int) -> Any:
+    """`least` and `most` are of the column's integers."""
+    widest = np.promote_types(earlier.to_pandas_dtype(), later.to_pandas_dtype())
+    are_floats = [*map(pa.types.is_floating, (earlier, later))]
+    if widest.kind != "f" or all(are_floats):
+        return pa.from_numpy_dtype(widest)
+    if any(are_floats):
+        if max(-least, most) <= _EXACT_IN_FLOAT:
+            return pa.float64()
+    elif most < 1 << 63:  # uint64 beside a signed type, for which NumPy offers only floats
+        return pa.int64()
+    elif least >= 0:
+        return pa.uint64()
+    raise TypeConflict(
+        f"{path!r} holds integers from {least} to {most}, and no type holds those exactly "
+        f"beside both {earlier} and {later}. Return them as text"
+    )
+
+
+def _finer_unit(earlier: Any, later: Any) -> str:
+    return str(max(earlier.unit, later.unit, key=("s", "ms", "us", "ns").index))
 
 
 def _extremes(values: Any, path: str) -> Iterator[tuple[str, tuple[int, int]]]:

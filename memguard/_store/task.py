@@ -52,6 +52,7 @@ class Outcome(NamedTuple):
     trouble: Literal["crowded", "died", "killed"] | None = None
     seconds: float = 0.0
     need_bytes: int = 0  # the most that the process used
+    has_repeated: bool = False  # whether the function got some record more than once
 
 
 class Runner(Protocol):

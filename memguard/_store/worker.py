@@ -6,8 +6,6 @@ running may hang in it. A fresh process is safe from that, and must load everyth
 
 from __future__ import annotations
 
-import ctypes
-import gc
 import os
 import pickle
 import signal
@@ -17,7 +15,6 @@ import traceback
 import warnings
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
-from pathlib import Path
 from typing import Any
 
 import psutil
@@ -30,20 +27,14 @@ from memguard._host.tree import end_processes
 from memguard._host.usage import own_use_bytes
 from memguard._process.call import own_sinks, send_call, start_worker
 from memguard._process.parcel import receive_error
+from memguard._store.forking import settle_fork
 from memguard._store.mapper import Mapper
 from memguard._store.shipping import with_error_packed
 from memguard._store.task import Job, Outcome, Task
 
 READY = "ready"
-_PR_SET_PDEATHSIG = 1
 _HUNG_AFTER_S, _IDLE_BELOW_SHARE = 5.0, 0.03
 _PROGRESS_EVERY_S = 0.1
-_NEVER_FORKED = ("tensorflow", "jax")
-
-
-def can_fork() -> bool:
-    has_gpu = b"/libcuda.so" in procfs.read("/proc/self/maps")
-    return sys.platform == "linux" and not has_gpu and sys.modules.keys().isdisjoint(_NEVER_FORKED)
 
 
 class Worker:
@@ -109,7 +100,7 @@ class Forked(Worker):
         try:
             for each in (self, *others):
                 each.connection.close()
-            _settle_fork(parent_pid)
+            settle_fork(parent_pid)
             _serve(self._their_end, job, feed, own_use_bytes())
         except BaseException:
             traceback.print_exc()
@@ -141,19 +132,6 @@ class Forked(Worker):
             os.kill(self.pid, signal.SIGKILL)
             return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
         return -signal.SIGKILL
-
-
-def _settle_fork(parent_pid: int) -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-    if os.getppid() != parent_pid:
-        os._exit(1)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    gc.freeze()  # a collection would write to every shared page, and so copy it
-    with suppress(OSError):  # if the kernel must kill, let it be this process and not the caller
-        Path("/proc/self/oom_score_adj").write_text("1000")
-    os.environ["TOKENIZERS_PARALLELISM"] = "false"
-    if torch := sys.modules.get("torch"):
-        torch.set_num_threads(1)  # OpenMP's threads are gone, and it would wait for them
 
 
 def _serve_fresh(descriptor: int, job: Job, feed: Feed | None) -> None:

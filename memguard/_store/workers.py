@@ -18,9 +18,10 @@ from memguard._host.release import release_memory
 from memguard._host.tree import TreeMeter, poll_interval_s
 from memguard._host.usage import process_use
 from memguard._sizes import MIB, format_bytes
+from memguard._store.forking import can_fork
 from memguard._store.shipping import Sender, with_error_unpacked
 from memguard._store.task import Job, Outcome, Task
-from memguard._store.worker import READY, Forked, Fresh, Worker, can_fork
+from memguard._store.worker import READY, Forked, Fresh, Worker
 
 _LONGEST_POLL_S = 0.1
 _SHARED_OUT = 0.9  # of the room, since a fork's own guard cannot see the pages that it copies

@@ -2,14 +2,14 @@ import itertools
 
 import pytest
 from fuzzing import FUZZ
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import MIB, run_python
 
 import memguard
 
 
-@FUZZ
+@settings(FUZZ, max_examples=FUZZ.max_examples // 10)  # each batch enters a guard
 @given(st.lists(st.text(max_size=50), max_size=60), st.integers(1, 20))
 def test_every_item_comes_once_and_in_order(items, most):
     def copy(batch):
@@ -27,6 +27,18 @@ def test_items_are_read_lazily():
     source = itertools.count()
     first = next(memguard.map_batches(list, source))
     assert next(source) <= len(first) + 1
+
+
+def test_a_generator_does_its_work_under_the_guard():
+    def doubled(batch):
+        for n in batch:
+            if len(batch) > 2:
+                raise MemoryError
+            yield 2 * n
+
+    assert [*itertools.chain(*memguard.map_batches(doubled, range(5)))] == [0, 2, 4, 6, 8]
+    with pytest.raises(TypeError, match="cannot guard it"):
+        memguard.downsize(doubled, {"batch": 1})
 
 
 def test_batches_shrink_at_an_outlier_and_grow_again():

@@ -79,6 +79,13 @@ def test_steady_growth_ends_at_a_third_of_what_fits_and_a_pile_is_named():
     assert count <= 6 and "`features`" in text and "memguard.map_to_disk" in text
 
 
+@pytest.mark.native
+def test_an_isolated_attempt_shows_how_far_it_got_too():
+    body = "rows = []\n    for _ in range(n): rows.append(b'x' * 100_000)"
+    facts = downsized(body, {"n": 300_000}, isolate=True).facts
+    assert facts["sizes"]["n"] >= 1000 / 3 and facts["count"] <= 7  # 1,048 would fill the budget
+
+
 def fails_once_after_adding_to(collection):
     def build(n):
         collection.append(n)
@@ -135,11 +142,11 @@ def test_tokens_are_the_same_after_downsizing(stdlib_corpus):
     facts = run_python(
         f"CORPUS = {str(stdlib_corpus)!r}\n{FAST}"
         + """
-lines = lines[:8000]
+lines = lines[:4000]
 def build(batch_size):
     batches = (lines[at : at + batch_size] for at in range(0, len(lines), batch_size))
     return hash(tuple(hash(tuple(e.ids)) for batch in batches for e in tok.encode_batch(batch)))
-result = memguard.downsize(build, {"batch_size": len(lines)}, budget="+30MB")
+result = memguard.downsize(build, {"batch_size": len(lines)}, budget="+20MB")
 report(count=len(result.attempts), same=result.value == build(500))
 """
     ).facts

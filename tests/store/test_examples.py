@@ -8,7 +8,7 @@ from support import ROOT, run_python
 
 # The libraries and the model are loaded once, and each run that is killed is a fork.
 CODE = """
-import gc, os, pathlib, traceback, on_disk, memguard._store.build, memguard._store.map
+import gc, os, pathlib, traceback, on_disk, memguard._store.mapping
 from memguard._store import schedule
 schedule._SHORTEST_PART_S = schedule._LONGEST_PART_S = 0
 def parts():

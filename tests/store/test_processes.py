@@ -5,6 +5,7 @@ import re
 import signal
 import threading
 
+import numpy as np
 import pytest
 from support import MIB, run_cli, run_python
 
@@ -16,7 +17,7 @@ def used():
     info = psutil.Process().memory_info()
     return info.rss - info.shared
 def costly(some):
-    scratch = [np.ones(400 * MIB if n == 77 else MIB * (1 + 3 * (n > 150)), "uint8") for n in some]
+    scratch = [np.ones(400 * MIB if n == 77 else MIB * (1 + 3 * (n > 85)), "uint8") for n in some]
     return {"n": some}
 """
 
@@ -27,21 +28,23 @@ def test_memory_follows_the_results_and_a_giant_record_is_named(tmp_path):
 memguard.map_to_disk(list, [{"a": 1}], out="warm")
 report(imports=used())
 wide = lambda some: [{"v": np.full((100, 1000), n, "float32")} for n in some]
+widening = lambda some: [{"v": np.zeros(100_000, "uint8" if n < 120 else "float64")} for n in some]
+assert len(memguard.map_to_disk(widening, 121, out="widening")) == 121
 rows = memguard.map_to_disk(wide, 300, out="wide").with_format("numpy")
 report(parts=[os.path.getsize(f["filename"]) for f in rows.cache_files])
 report(last=int(rows[299]["v"][9, 9]))
 def late(some):
     return {"v": [np.ones(250_000 if n >= 2950 else 1) for n in some]}
 report(late=len(memguard.map_to_disk(late, 3000, out="late", budget="+70MB")))
-try: memguard.map_to_disk(costly, 200, out="giant", budget="+70MB")
+try: memguard.map_to_disk(costly, 110, out="giant", budget="+70MB")
 except memguard.BudgetExceeded as error: report(text=str(error), index=error.item_index)
-rows = memguard.map_to_disk(costly, 200, out="giant", budget="+70MB", on_error="skip")
+rows = memguard.map_to_disk(costly, 110, out="giant", budget="+70MB", on_error="skip")
 def forgiving(some):
-    try: np.ones(400 * MIB if 700 in some and len(some) > 1 else 1, "uint8")
+    try: np.ones(400 * MIB if 150 in some and len(some) > 1 else 1, "uint8")
     except MemoryError: return {"n": [-1] * len(some)}
     return {"n": some}
-rows_900 = memguard.map_to_disk(forgiving, 900, out="forgiving", budget="+70MB", max_items=5)
-assert rows_900[:]["n"] == [*range(900)]
+forgiven = memguard.map_to_disk(forgiving, 200, out="forgiving", budget="+70MB", max_items=5)
+assert forgiven[:]["n"] == [*range(200)]
 report(kept=rows[:]["n"], skipped=rows.skipped)
 """
     outcome = run_python(HEAVY + code, cwd=tmp_path, measure=True)
@@ -50,7 +53,7 @@ report(kept=rows[:]["n"], skipped=rows.skipped)
     assert (facts["last"], facts["late"], facts["index"]) == (299, 3000, 77)
     assert max(facts["parts"]) < 64 * MIB
     assert "item 77 (77) does not fit even alone" in facts["text"]
-    assert facts["kept"] == [n for n in range(200) if n != 77]
+    assert facts["kept"] == [n for n in range(110) if n != 77]
     assert [each[0] for each in facts["skipped"]] == [77]
 
 
@@ -58,12 +61,12 @@ report(kept=rows[:]["n"], skipped=rows.skipped)
 def test_workers_share_the_budget(tmp_path):
     code = """
 def hungry(some):
-    np.ones((130 if 40 in some else 60) * MIB, "uint8")
+    np.ones((130 if 16 in some else 60) * MIB, "uint8")
     return {"n": some, "pid": [os.getpid()] * len(some)}
 report(imports=used())
 for name, workers in (("many", 4), ("auto", "auto")):
-    rows = memguard.map_to_disk(hungry, 60, out=name, budget="+200MB", workers=workers)
-    assert rows[:]["n"] == [*range(60)] and os.getpid() not in rows[:]["pid"]
+    rows = memguard.map_to_disk(hungry, 24, out=name, budget="+200MB", workers=workers)
+    assert rows[:]["n"] == [*range(24)] and os.getpid() not in rows[:]["pid"]
 rows = memguard.map_to_disk(costly, 90, out="giant", budget="+200MB", workers=2, on_error="skip")
 report(skipped=rows.skipped, count=len(rows), left=len(psutil.Process().children()))
 """
@@ -97,6 +100,28 @@ def test_workers_keep_the_order_and_name_what_fails_or_crashes(tmp_path):
     assert rows[:]["n"] == [n for n in range(99) if n not in (40, 70)]
 
 
+def test_workers_share_neither_a_files_offset_nor_random_numbers(tmp_path):
+    (tmp_path / "side").write_bytes(bytes(range(200)))
+    generator = np.random.default_rng(0)
+
+    def read_on(some):
+        """Each worker reads on from where the caller stood."""
+        return [
+            {"pid": os.getpid(), "byte": side.read(1)[0], "drawn": np.random.rand()} for _ in some
+        ]
+
+    with open(tmp_path / "side", "rb", buffering=0) as side:
+        side.seek(7)
+        rows = memguard.map_to_disk(read_on, 60, out=tmp_path / "a", workers=2).to_pandas()
+        assert side.tell() == 7
+    assert rows.groupby("pid")["byte"].min().tolist() == [7, 7]
+    assert rows["drawn"].is_unique
+    with pytest.warns(memguard.MemguardWarning, match="copy of the random generator `generator`"):
+        memguard.map_to_disk(
+            lambda some: {"v": generator.random(len(some))}, 1, out=tmp_path / "b", workers=2
+        )
+
+
 def test_fresh_processes_take_over_from_a_fork_that_hangs(tmp_path, monkeypatch):
     def needs_a_thread(some):
         import sys
@@ -112,7 +137,8 @@ def test_fresh_processes_take_over_from_a_fork_that_hangs(tmp_path, monkeypatch)
 
 
 PREP = """
-import os, signal, time
+import os, signal, sys, time
+def leave(lines): sys.exit()
 def measure(lines):
     with open("calls.log", "a") as log:
         log.writelines(f"{line}\\n" for line in lines)
@@ -139,6 +165,8 @@ def test_the_command_resumes_after_a_kill_with_other_workers(tmp_path):
     done = run_cli(*words, "--on-error", "skip", cwd=tmp_path)
     assert "3,000 rows, 1 records skipped.\n  line 3,001 of in.txt" in done.stdout
     assert datasets.load_from_disk(str(tmp_path / "out"))[:]["n"] == [*range(3000)]
+    left = run_cli("map", "prep.py:leave", "in.txt", "--out", "left", cwd=tmp_path)
+    assert (left.status, "left is unfinished" in left.stderr) == (1, True)
     assert run_cli("map", "prep.py:absent", *words[2:], cwd=tmp_path).status == 2
 
 

@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 import types
+from pathlib import Path
 
 import pytest
 from support import run_command
@@ -101,6 +102,59 @@ def test_changes_are_never_mixed_and_nothing_is_replaced_unasked(tmp_path, caplo
     assert (out / "notes.txt").read_text() == "mine"
 
 
+def test_overwriting_spares_what_is_not_a_datasets(tmp_path):
+    first = memguard.map_to_disk(Doubling(), 2, out=tmp_path)
+    mine = Path(first.cache_files[0]["filename"]).with_name("notes.txt")
+    mine.write_text("mine")
+    for data in (first, tmp_path):
+        with pytest.raises(memguard.InputError, match="the input's own files"):
+            memguard.map_to_disk(list, data, out=tmp_path, overwrite=True)
+    memguard.map_to_disk(Doubling(), 3, out=tmp_path, overwrite=True)
+    assert list(mine.parent.iterdir()) == [mine]
+    (tmp_path / "state.json").write_text('{"step": 5}')
+    with pytest.raises(memguard.InputError, match=r"state\.json that is no dataset's"):
+        memguard.map_to_disk(Doubling(), 4, out=tmp_path, overwrite=True)
+    assert (tmp_path / "state.json").read_text() == '{"step": 5}'
+
+
+def test_splits_are_replaced_all_together_or_not_at_all(tmp_path):
+    import datasets
+
+    def build(scale):
+        def divided(rows):
+            return {"n": [12 // (row["n"] + scale) for row in rows]}
+
+        memguard.map_to_disk(divided, splits, out=tmp_path, overwrite=True)
+
+    def saved():
+        return {name: rows[0]["n"] for name, rows in datasets.load_from_disk(str(tmp_path)).items()}
+
+    numbers = {"a": 1, "b": 0, "c": 3}
+    splits = datasets.DatasetDict(
+        {name: datasets.Dataset.from_dict({"n": [n]}) for name, n in numbers.items()}
+    )
+    build(1)
+    with pytest.raises(memguard.RecordFailed):
+        build(0)
+    assert saved() == {"a": 6, "b": 12, "c": 3}
+    build(3)
+    assert saved() == {"a": 3, "b": 4, "c": 2}
+
+
+def test_a_function_that_remembers_records_is_warned_of_a_second_pass(tmp_path, recwarn):
+    seen = set()
+
+    def distinct(some):
+        new = [n for n in some if n not in seen and not seen.add(n)]
+        return {"n": [1 / (n - 13) for n in new]}
+
+    memguard.map_to_disk(distinct, 12, out=tmp_path / "a")
+    assert not [each for each in recwarn if each.category is memguard.MemguardWarning]
+    with pytest.warns(memguard.MemguardWarning, match="changes `seen`") as caught:
+        memguard.map_to_disk(distinct, 20, out=tmp_path / "b", on_error="skip")
+    assert caught[0].filename == __file__
+
+
 def test_an_input_that_changes_meanwhile_gives_no_dataset(tmp_path):
     (path := tmp_path / "a.txt").write_text("a\nb\n")
 
@@ -173,7 +227,7 @@ class Settings:
     size: int = 128
     @property
     def half(self): return self.size // 2
-SETTINGS, LOOP = Settings(), []
+SETTINGS, LOOP = Settings(), [[("p", "q")] * 300, [{"k": 5.5}] * 300, "long" * 2000]
 LOOP.append(LOOP)
 def make(offset):
     def work(words, extra):
@@ -185,6 +239,7 @@ function = functools.partial(make(11), extra="e")
 EDITS = [
     ('"the"', '"an"'), ("a+", "b+"), ("6.0)", "1.0, 7.0)"), ("cut=7", "cut=8"), ('"on"', '"by"'),
     ("128", "64"), ("// 2", "// 3"), ("make(11)", "make(12)"), ('="e"', '="f"'), ("not in", "in"),
+    ('"q"', '"r"'), ("5.5", "6.5"), ('"k"', '"j"'), ('"long"', '"lung"'),
 ]  # fmt: skip
 
 
@@ -204,16 +259,62 @@ def test_a_function_is_known_by_all_that_it_reaches_and_nothing_else():
         assert shown.stdout.strip() == same
 
 
-def test_the_users_own_modules_count(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("use", "counts"),
+    [
+        ("own.SIZE", True),
+        ("own.inner.SIZE", True),
+        ("helper(own)", True),
+        ("helper(own.inner)", True),
+        ("getattr(own, 'SI' + 'ZE')", True),
+        ("own.OTHER", False),
+        ("__import__('own_settings').SIZE", True),
+        ("frame.query('a > @SIZE')", True),
+        ("db.sql(QUERY)", True),
+        ("globals()['SIZE']", True),
+        ("row['SIZE']", False),
+        ("sys.argv[1]", True),
+    ],
+)
+def test_a_value_counts_however_it_is_reached(use, counts, tmp_path, monkeypatch):
+    def own_module(**members):
+        module = types.ModuleType("own")
+        vars(module).update(members, __file__=str(tmp_path / "own.py"))
+        return module
+
     monkeypatch.syspath_prepend(tmp_path)
-    inner, outer = set(), set()
+    digests = set()
     for size in (1, 2):
         (tmp_path / "own_settings.py").write_text(f"SIZE = {size}")
-        inner.add(digest_of("def function(): import own_settings"))
-        module = types.ModuleType("own")
-        vars(module).update(__file__=str(tmp_path / "own.py"), SIZE=size)
-        outer.add(function_identity(eval("lambda: own.SIZE", {"own": module})).digest)
-    assert len(inner) == len(outer) == 2
+        monkeypatch.setattr("sys.argv", ["script.py", str(size)])
+        own = own_module(SIZE=size, OTHER=0, inner=own_module(SIZE=size))
+        names = {"own": own, "sys": sys, "SIZE": size, "QUERY": "select a from SIZE"}
+        digests.add(function_identity(eval(f"lambda: {use}", names)).digest)
+    assert len(digests) == 1 + counts
+
+
+def test_a_module_that_the_function_imports_counts(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    digests = set()
+    for size in (1, 2):
+        (tmp_path / "own_settings.py").write_text(f"SIZE = {size}")
+        digests.add(digest_of("def function(): import own_settings"))
+    assert len(digests) == 2
+
+
+def test_the_files_of_a_datasets_images_are_part_of_the_input(tmp_path):
+    import datasets
+    from PIL import Image
+
+    def shades(rows):
+        return {"shade": [row["i"].getpixel((0, 0)) for row in rows]}
+
+    images = datasets.Dataset.from_dict({"i": [str(tmp_path / "a.png")]})
+    images = images.cast_column("i", datasets.Image())
+    for shade in (1, 2):
+        Image.new("L", (1, 1), shade).save(tmp_path / "a.png")
+        rows = memguard.map_to_disk(shades, images, out=tmp_path / "out", overwrite=True)
+        assert rows[0]["shade"] == shade
 
 
 def test_what_cannot_be_compared_is_said(tmp_path):

@@ -2,9 +2,11 @@
 
 import datetime
 import random
+import uuid
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -32,6 +34,8 @@ def stored(build, values, **options):
 
 GRID = np.arange(24, dtype="float32").reshape(2, 3, 4)
 DAY = datetime.datetime(2020, 1, 2, 3)
+EAST, WEST = (DAY.replace(tzinfo=datetime.timezone(datetime.timedelta(hours=n))) for n in (5, -3))
+NANOS = pd.Timestamp("2020-01-02 03:00:00.123456789")
 VALUES = {
     "none_first": ([None, None, "a"], None),
     "int_then_float": ([1, 2, 2.5], [1.0, 2.0, 2.5]),
@@ -52,9 +56,12 @@ VALUES = {
     ),
     "nested_arrays": ([{"a": [GRID.T]}] * 3, [{"a": [GRID.T.tolist()]}] * 3),
     "dtypes": ([np.uint8([1]), np.float16([0.5]), [2**40]], [[1.0], [0.5], [2.0**40]]),
+    "narrow_dtypes": ([np.uint8([1]), np.int8([-1]), np.float16([0.5])], [[1.0], [-1.0], [0.5]]),
     "scalars": ([np.float32(0.5), np.array(2), 3], [0.5, 2.0, 3.0]),
     "text_arrays": ([np.array(["a", "bc"])] * 3, [["a", "bc"]] * 3),
     "paths": ([Path("a"), "b"], ["a", "b"]),
+    "pandas_gaps": (["a", pd.NA, pd.NaT], ["a", None, None]),
+    "uuids": ([uuid.UUID(int=1)], [str(uuid.UUID(int=1))]),
     "others": ([{"on": DAY, "raw": b"\0", "is": True}] * 2, None),
 }
 
@@ -66,6 +73,14 @@ def test_values_come_back_unchanged(build, kind, max_items):
     assert repr(stored(build, values, max_items=max_items)) == repr(expected or values)
 
 
+@pytest.mark.parametrize("max_items", [1, 1000])
+@pytest.mark.parametrize(
+    "values", [[EAST, EAST, WEST], [DAY, DAY, NANOS], [DAY - DAY, DAY - DAY, NANOS - DAY]]
+)
+def test_times_keep_their_instant_however_they_are_batched(build, values, max_items):
+    assert stored(build, values, max_items=max_items) == values
+
+
 @pytest.mark.parametrize(
     "values",
     [
@@ -75,6 +90,8 @@ def test_values_come_back_unchanged(build, kind, max_items):
         [0.5, 0.5, 0.5, True],
         ["a", "b", "c", b"d"],
         [DAY.date()] * 3 + [DAY],
+        [DAY] * 3 + [EAST],
+        [DAY.time()] * 3 + [EAST.timetz()],
         [2**60 + 1, 1, 2, 0.5],
         [0, -1, 2, 2**63],
     ],
@@ -102,16 +119,22 @@ def in_one_buffer(some, buffer=np.zeros((9, 1), int)):  # noqa: B008
     return {"v": buffer[: len(some)]}
 
 
-def as_frame(some):
-    import pandas
+def yielding_one_buffer(some):
+    row = {"v": np.zeros(1, int)}
+    for n in some:
+        row["v"][0] = n
+        yield row
 
-    return pandas.DataFrame({"v": [[n] for n in some]}, index=some)
+
+def as_frame(some):
+    return pd.DataFrame({"v": [[n] for n in some]}, index=some)
 
 
 @pytest.mark.parametrize(
     "function",
     [
         in_one_buffer,
+        yielding_one_buffer,
         as_frame,
         lambda some: ({"v": (n,)} for n in some),
         lambda some: pa.table({"v": pa.array([[n] for n in some], pa.large_list(pa.int8()))}),
@@ -119,6 +142,13 @@ def as_frame(some):
 )
 def test_forms_of_a_result(build, function):
     assert build(function).to_dict() == {"v": [[n] for n in range(5)]}
+
+
+def test_no_column_of_a_frame_is_lost(build):
+    rows = build(lambda some: pd.DataFrame({"id": some, "v": 1}).groupby("id").sum(), 2)
+    assert rows.to_dict() == {"id": [0, 1], "v": [1, 1]}
+    with pytest.raises(memguard.InputError, match="two columns named 'v'"):
+        build(lambda some: pa.table([some, some], ["v", "v"]), overwrite=True)
 
 
 def test_any_number_of_rows(build):
@@ -152,6 +182,21 @@ def test_images_stay_images(build):
 
     dataset = build(lambda some: [{"i": Image.new("L", (2, 3), n), "n": [n]} for n in some])
     assert np.asarray(dataset[4]["i"]).tolist() == [[4, 4]] * 3
+
+
+def test_an_image_may_be_yielded_from_an_open_file_and_one_that_cannot_be_is_named(build, tmp_path):
+    from PIL import Image
+
+    def opened(some):
+        for _ in some:
+            with Image.open(tmp_path / "a.png") as image:
+                yield {"i": image}
+
+    Image.new("L", (2, 1), 7).save(tmp_path / "a.png")
+    assert np.asarray(build(opened)[4]["i"]).tolist() == [[7, 7]]
+    for value in (Image.new("HSV", (1, 1)), [Image.new("L", (1, 1))]):
+        with pytest.raises(memguard.InputError, match=r"item 0 .*'v' cannot be stored: .*image"):
+            stored(build, [value], overwrite=True)
 
 
 def test_packing_runs_across_records(build):

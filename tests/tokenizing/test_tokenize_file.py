@@ -3,12 +3,9 @@ import itertools
 import json
 import os
 import random
-import subprocess
-import sys
-import time
 
 import pytest
-from support import MIB, TOKENIZER, run_cli, run_python
+from support import MIB, ROOT, TOKENIZER, run_cli, run_python
 
 import memguard
 
@@ -63,12 +60,21 @@ def test_packing_fills_every_block(build, lines, tokenizer):
 RUNS = ["-" * 70_001, "1234567" * 10_000, "a " + "ha" * 35_000 + " b", "語を読む。" * 14_000]
 
 
-@pytest.mark.parametrize("name", [TOKENIZER, "google-bert/bert-base-uncased", "google-t5/t5-small"])
-def test_a_giant_line_gives_the_same_ids(build, stdlib_corpus, name):
+@pytest.mark.parametrize(
+    ("name", "prose_chars"),
+    [
+        (TOKENIZER, 600_000),  # such a line is read in pieces too
+        ("google-bert/bert-base-uncased", 70_000),
+        ("google-t5/t5-small", 70_000),
+        ("FacebookAI/xlm-roberta-base", 70_000),
+    ],
+)
+def test_a_giant_line_gives_the_same_ids(build, stdlib_corpus, name, prose_chars):
     import tokenizers
 
     backend = tokenizers.Tokenizer.from_pretrained(name)
-    line = " ".join(stdlib_corpus.read_text("utf-8").split())[:600_000] + "語を読む。" * 9000
+    prose = stdlib_corpus.read_text("utf-8")[:prose_chars]
+    line = " ".join(prose.split()) + "語を読む。" * 9000
     build.path.write_text("\n".join(["short", line, " " * 600_000, *RUNS, "end"]), "utf-8")
     expected = [each.ids for each in backend.encode_batch(["short", line, *RUNS, "end"])]
     assert ids(build(backend, block_size=10**6)) == expected
@@ -131,6 +137,8 @@ def test_a_field_of_text_or_of_messages(chats, tokenizer, tmp_path, monkeypatch)
         build(chats, "n")
     with pytest.raises(memguard.InputError, match="no chat template"):
         build(chats, "messages")
+    with pytest.raises(memguard.InputError, match="not the name of its file"):
+        build(chats, "messages", chat_template="messages.jinja")
     monkeypatch.setattr(tokenizer, "chat_template", TEMPLATE)
     options = {"truncation": True, "max_length": 20, "return_dict": True}
     expected = tokenizer.apply_chat_template(CHATS, **options)["input_ids"]
@@ -194,48 +202,43 @@ def test_a_damaged_part_is_rebuilt(build, tmp_path):
     assert ids(build()) == first
 
 
-def test_a_killed_build_is_not_a_dataset_and_resumes(stdlib_corpus, tokenizer, tmp_path):
+KILLED_COMMAND = """
+import on_disk, runpy
+from memguard._store import schedule
+schedule._SHORTEST_PART_S = schedule._LONGEST_PART_S = 0
+on_disk.die_past(0.5)
+runpy.run_module("memguard", run_name="__main__")
+"""
+
+
+def test_a_killed_build_is_not_a_dataset_and_resumes(build, lines, tokenizer, tmp_path):
     import datasets
 
-    out = tmp_path / "out"
-    arguments = [
-        "tokenize",
-        stdlib_corpus,
-        "--tokenizer",
-        TOKENIZER,
-        "--block-size",
-        "32",
-        "--out",
-        out,
-    ]
-    process = subprocess.Popen([sys.executable, "-m", "memguard", *arguments])
-    while not list(out.rglob("part-00000.json")):
-        assert process.poll() is None
-        time.sleep(0.01)
-    process.kill()
-    process.wait()
+    out, saved = tmp_path / "out", tmp_path / "tokenizer.json"
+    tokenizer.backend_tokenizer.save(str(saved))
+    arguments = ["tokenize", build.path, "--tokenizer", saved, "--block-size", 32, "--out", out]
+    run_python(KILLED_COMMAND, *arguments, status=-9, env={"PYTHONPATH": ROOT / "tests"})
     with pytest.raises(FileNotFoundError):
         datasets.load_from_disk(str(out))
     first_part = next(out.rglob("part-00000.arrow"))
     written_at = first_part.stat().st_mtime_ns
     assert run_cli(*arguments).status == 0
     assert first_part.stat().st_mtime_ns == written_at
-    lines = stdlib_corpus.read_text("utf-8").split("\n")[:-1]
-    expected = tokenizer(lines[::50], truncation=True, max_length=32)["input_ids"]
-    assert ids(datasets.load_from_disk(str(out)))[::50] == expected
+    expected = tokenizer(lines, truncation=True, max_length=32)["input_ids"]
+    assert ids(datasets.load_from_disk(str(out))) == expected
 
 
 def test_a_full_disk_loses_nothing_and_memory_stays_small(stdlib_corpus, tmp_path):
+    (tmp_path / "text.txt").write_text(stdlib_corpus.read_text("utf-8")[: 2 * MIB], "utf-8")
     outcome = run_python(
         f"""
         import datasets, psutil, resource, tokenizers
         tok = tokenizers.Tokenizer.from_pretrained({TOKENIZER!r})
         info = psutil.Process().memory_info()
-        path = {str(stdlib_corpus)!r}
         def build(size, **more):
-            return memguard.tokenize_file(path, tok, block_size=size, out="out", **more)
+            return memguard.tokenize_file("text.txt", tok, block_size=size, out="out", **more)
         count = len(build(8))
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, resource.RLIM_INFINITY))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, resource.RLIM_INFINITY))
         try: build(128, overwrite=True)
         except OSError as error:
             report(text=str(error), kept=len(datasets.load_from_disk("out")) == count)
@@ -246,7 +249,7 @@ def test_a_full_disk_loses_nothing_and_memory_stays_small(stdlib_corpus, tmp_pat
     )
     assert "disk is full" in outcome.facts["text"]
     assert outcome.facts["kept"]
-    assert outcome.peak_bytes - outcome.facts["imports"] < 150 * MIB
+    assert outcome.peak_bytes - outcome.facts["imports"] < 80 * MIB
 
 
 def test_under_transformers_4_with_a_slow_tokenizer(build, legacy_env, tmp_path):
@@ -259,5 +262,5 @@ def test_under_transformers_4_with_a_slow_tokenizer(build, legacy_env, tmp_path)
         assert rows[:]["input_ids"] == tok(lines, truncation=True, max_length=32)["input_ids"]
         """,
         cwd=tmp_path,
-        env=legacy_env,
+        env={**legacy_env, "USE_TORCH": "0", "USE_TF": "0"},
     )

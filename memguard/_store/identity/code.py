@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dis
+import itertools
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
@@ -12,6 +14,12 @@ from types import CodeType, ModuleType
 
 _OWN_HOME = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 _LIBRARY_HOMES = tuple(os.path.join(each, "") for each in (sysconfig.get_path("stdlib"), _OWN_HOME))
+_GLOBAL_LOADS, _ATTRIBUTE_LOADS = ("LOAD_GLOBAL", "LOAD_NAME"), ("LOAD_ATTR", "LOAD_METHOD")
+# Python's own, and the calls in which pandas, DuckDB and polars read the caller's variables.
+_LOOKING_UP_BY_TEXT = frozenset(
+    ("eval", "exec", "globals", "import_module", "__import__", "query", "sql", "execute")
+)
+_MOST_READ_CHARS = 20_000
 
 
 def essence(code: CodeType) -> tuple[object, ...]:
@@ -21,23 +29,48 @@ def essence(code: CodeType) -> tuple[object, ...]:
     return code.co_code, table, counts, code.co_consts, code.co_names, code.co_varnames
 
 
-def instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    """Its own, and those of the functions and comprehensions in it."""
-    yield from dis.get_instructions(code)
+class Names:
+    """Those that a function's code uses, with the functions and comprehensions in it."""
+
+    def __init__(self, code: CodeType) -> None:
+        self._steps = steps = list(_instructions(code))
+        self.globals = [step.argval for step in steps if step.opname in _GLOBAL_LOADS]
+        self.attributes = [step.argval for step in steps if step.opname in _ATTRIBUTE_LOADS]
+
+    def is_used_whole(self, name: str) -> bool:
+        """Whether it does more with that value than to name members of it."""
+        return any(
+            step.opname in (*_GLOBAL_LOADS, *_ATTRIBUTE_LOADS, "LOAD_DEREF")
+            and step.argval == name
+            and (after.opname not in _ATTRIBUTE_LOADS or after.argval == "__dict__")
+            for step, after in itertools.pairwise(self._steps)
+        )
+
+    def imported(self, package: str | None) -> Iterator[str]:
+        """All that its imports may name, since `from a import b` does not say what b is."""
+        homes: list[str] = []
+        for step in self._steps:
+            if step.opname == "IMPORT_NAME":
+                beside = [f"{package}.{step.argval}".rstrip(".")] if package else []
+                yield from (homes := [step.argval, *beside])
+            elif step.opname == "IMPORT_FROM":
+                yield from (f"{home}.{step.argval}" for home in homes)
+
+    def looked_up(self, variables: Iterable[object]) -> list[str]:
+        """What it may find by text, as in `df.query("a > @LIMIT")`: the words in its strings."""
+        if _LOOKING_UP_BY_TEXT.isdisjoint((*self.globals, *self.attributes)):
+            return []
+        constants = (step.argval for step in self._steps if step.opname == "LOAD_CONST")
+        texts = (each[:_MOST_READ_CHARS] for each in (*constants, *variables) if type(each) is str)
+        dotted = {word for text in texts for word in re.findall(r"[^\W\d][\w.]*", text)}
+        return sorted({*dotted, *(word.partition(".")[0] for word in dotted)})
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from (step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from instructions(constant)
-
-
-def imported_names(steps: Iterable[dis.Instruction], package: str | None) -> Iterator[str]:
-    """All that its import statements may name, since `from a import b` does not say what b is."""
-    homes: list[str] = []
-    for step in steps:
-        if step.opname == "IMPORT_NAME":
-            beside = [f"{package}.{step.argval}".rstrip(".")] if package else []
-            yield from (homes := [step.argval, *beside])
-        elif step.opname == "IMPORT_FROM":
-            yield from (f"{home}.{step.argval}" for home in homes)
+            yield from _instructions(constant)
 
 
 def is_library_file(path: str) -> bool:

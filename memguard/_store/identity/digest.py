@@ -40,6 +40,7 @@ _CLASS_CLUTTER = re.compile(r"__(module|doc|dict|weakref|slotnames|firstlineno|a
 class Identity(NamedTuple):
     digest: str
     variables: dict[str, str]  # those that the user's functions read, each with its own hash
+    types: dict[str, type]  # of those variables
     opaque: set[str]  # types whose content could not be seen
 
 
@@ -55,7 +56,7 @@ def identity_of(value: Any) -> Identity:
         ) from None
     finally:
         sys.setrecursionlimit(usual_limit)
-    return Identity(digest.hex(), digest.variables, digest.opaque)
+    return Identity(digest.hex(), digest.variables, digest.types, digest.opaque)
 
 
 def new_hash() -> Any:
@@ -71,6 +72,7 @@ class _Digest:
         self._open: list[int] = []  # the containers being read, which may hold themselves
         self._library_depth = 0  # inside a library's object, the order of a dict does not count
         self.variables: dict[str, str] = {}
+        self.types: dict[str, type] = {}
         self.opaque: set[str] = set()
 
     def hex(self) -> str:
@@ -162,7 +164,8 @@ class _Digest:
             owner = None if libraries.is_global_generator(value.__self__) else value.__self__
             self.add((value.__name__, getattr(value, "__func__", None), owner))
         elif isinstance(value, ModuleType):
-            self.add((value.__name__, code.users_source(value.__name__)))
+            members = {} if code.is_library_module(value) else vars(value)
+            self.add((value.__name__, {k: v for k, v in members.items() if k[:2] != "__"}))
         elif isinstance(value, type):
             self._add_class(value)
         elif isinstance(value, (staticmethod, classmethod, functools._lru_cache_wrapper)):
@@ -185,33 +188,47 @@ class _Digest:
                 variables[name] = cell.cell_contents
         if is_library:
             return self.add(variables)
-        steps = list(code.instructions(function.__code__))
-        for step in steps:
-            if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval in function.__globals__:
-                variables.setdefault(step.argval, function.__globals__[step.argval])
-        for name in code.imported_names(steps, function.__globals__.get("__package__")):
+        names, space = code.Names(function.__code__), function.__globals__
+        variables = {**{name: space[name] for name in names.globals if name in space}, **variables}
+        words = names.looked_up(variables.values())
+        variables = {**{word: space[word] for word in words if word in space}, **variables}
+        for name in (*names.imported(space.get("__package__")), *words):
             self.add(code.users_source(name))
-        attributes = [s.argval for s in steps if s.opname in ("LOAD_ATTR", "LOAD_METHOD")]
         for name, value in variables.items():
-            self._add_variable(name, value, attributes)
+            self._add_variable(name, value, names)
         return self.add({k: v for k, v in vars(function).items() if not k.startswith("__")})
 
-    def _add_variable(self, name: str, value: Any, attributes: list[str]) -> None:
+    def _add_variable(self, name: str, value: Any, names: code.Names) -> None:
         outer, self._hash = self._hash, new_hash()
         try:
-            modules = [value] if isinstance(value, ModuleType) else []
-            self.add(value.__name__ if modules else value)
-            for module in modules:  # of the user's own modules, the members that the code names
-                members = {} if code.is_library_module(module) else vars(module)
-                for member in (members[each] for each in attributes if each in members):
-                    if not isinstance(member, ModuleType):
-                        self.add(member)
-                    elif member not in modules:
-                        modules.append(member)
+            if isinstance(value, ModuleType):
+                self._add_members(name, value, names, set())
+            else:
+                self.add(value)
         finally:
             own, self._hash = self.hex(), outer
         self.variables.setdefault(name, own[:16])
+        self.types.setdefault(name, type(value))
         self._note((name, own))
+
+    def _add_members(
+        self, name: str, module: ModuleType, names: code.Names, visited: set[ModuleType]
+    ) -> None:
+        """Of a module of the user's: those that the code names, or all if it hands it on."""
+        self._note(module.__name__)
+        if module is sys and "argv" in names.attributes:
+            self.add(sys.argv)
+        if module in visited or code.is_library_module(module):
+            return
+        visited.add(module)
+        members = vars(module)
+        if names.is_used_whole(name):
+            self.add(module)
+        for key in (each for each in names.attributes if each in members):
+            if isinstance(members[key], ModuleType):
+                self._add_members(key, members[key], names, visited)
+            else:
+                self.add(members[key])
 
     def _add_class(self, kind: type) -> None:
         self._note(kind.__name__)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import Any
 
 from memguard._errors import InputError
@@ -17,7 +16,13 @@ def function_identity(function: Any) -> Identity:
     return _before_by_after.get(found.digest, found)
 
 
-def note_effects(function: Any, before: Identity) -> None:
-    """Call it once the function has run in this process."""
-    with suppress(InputError, MemoryError):  # it must not hide how the run itself ended
-        _before_by_after[identity_of(function).digest] = before
+def note_effects(function: Any, before: Identity) -> list[str]:
+    """Call it once the function has run in this process. Returns the variables that it changed."""
+    try:
+        after = identity_of(function)
+    except (InputError, MemoryError):  # it must not hide how the run itself ended
+        return []
+    _before_by_after[after.digest] = before
+    return [
+        name for name, digest in before.variables.items() if after.variables.get(name) != digest
+    ]

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import json
+import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any, Protocol
 
 from memguard._sizes import MIB
@@ -83,6 +87,25 @@ def _add_dataset(dataset: Any, sink: _Sink) -> None:
     sink.add((repr(dataset.features), dataset.format))
     for table in (dataset.data, dataset._indices):
         sink.add(table.table if table is not None else None)
+    for column in dataset.data.columns:
+        for path in itertools.chain.from_iterable(map(_media_paths, column.chunks)):
+            with suppress(OSError), open(path, "rb") as file:  # the function will meet that
+                for data in iter(functools.partial(file.read, _SLAB_BYTES), b""):
+                    sink.add_bytes(data)
+
+
+def _media_paths(values: Any) -> Iterator[str]:
+    """`datasets` holds an image or a sound as its bytes, or else only as the path of its file."""
+    values = getattr(values, "storage", values)
+    if hasattr(values.type, "value_field"):  # a list of any layout
+        yield from _media_paths(values.flatten())
+    elif sys.modules["pyarrow"].types.is_struct(values.type):
+        fields = dict(zip((each.name for each in values.type), values.flatten(), strict=True))
+        if fields.keys() == {"bytes", "path"}:
+            paths = fields["path"].filter(fields["bytes"].is_null()).to_pylist()
+            yield from (path for path in paths if isinstance(path, str) and os.path.isfile(path))
+        else:
+            yield from itertools.chain.from_iterable(map(_media_paths, fields.values()))
 
 
 def _add_tokenizer(tokenizer: Any, sink: _Sink) -> None:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from memguard._errors import InputError
+
+_USES_MESSAGES = re.compile(r"\{[{%].*\bmessages\b", re.DOTALL)
 
 
 def is_chat(value: Any) -> bool:
@@ -16,6 +19,13 @@ class Chat:
     def __init__(self, tokenizer: Any, template: str | None) -> None:
         """`tokenizer` is None where no field is read, so that workers are not sent it."""
         self._tokenizer, self._template = tokenizer, template
+        own = getattr(tokenizer, "chat_template", None)
+        is_name = isinstance(own, dict) and template in own
+        if template is not None and not is_name and not _USES_MESSAGES.search(str(template)):
+            raise InputError(
+                f"the chat template {str(template)[:60]!r} never uses `messages`. Give the "
+                "template's text, not the name of its file"
+            )
 
     @property
     def identity(self) -> str:
