@@ -22,7 +22,9 @@
 #define BLOCK_COUNT 1021
 #define NOTES_BURST_NS 10000000
 #define LONGEST_NOTE_NS 200000 /* more than that is a wait for a core */
+#define FRUITLESS_COST_FACTOR 5 /* so a loop of temporaries gets a fifth of the allowance */
 #define LOOKS_AFTER_RISE 50
+#define REQUESTS_AFTER_RISE 16
 #define QUICKEST_LOOK_S 0.002
 #define BUSY_LOOK_S 0.01
 #define IDLE_LOOK_S 0.15 /* waking costs more than reading */
@@ -41,10 +43,15 @@ static _Thread_local unsigned asked_place_id;
 /* The rest is used with the ledger locked. */
 static char buffer[256 * KIB], pipe_path[PATH_BYTES];
 static size_t buffer_bytes, last_note_at;
-static Place place, growth_place;
-static int64_t noted_bytes, claimed_bytes;
-static bool is_growing, is_dozing, has_freed;
-static int looks_left; /* for the end of the line that grew last */
+static Place place, growth_place, helpers_place;
+static int64_t helpers_up_to_bytes; /* the use that other threads' requests can explain */
+static int64_t noted_bytes;         /* the use at the last note */
+static int64_t claimed_bytes;       /* the same, with that note's request if it was a large one */
+static bool is_growing;             /* the last note was of a rise */
+static bool is_dozing;              /* the watchdog is in one of its long sleeps */
+static bool has_freed;              /* a followed block was freed since the last request */
+static int looks_left;    /* after a rise, so many readings look for the end of its line */
+static int requests_left; /* and so many requests are noted even with no change to be seen */
 static Allowance allowance;
 static const PyThreadState *followed_state, *asker_state;
 static clockid_t asker_clock;
@@ -92,13 +99,29 @@ static unsigned id_of(const Place *found) {
     return hash;
 }
 
+static const PyThreadState *home_state(void) {
+    return ledger.innermost ? ledger.innermost->state : followed_state;
+}
+
 /* The thread that last asked for memory, if it is still at work. Else the guard's, or the main. */
 static void find_likely_place(void) {
     int64_t cpu_ns = asker_state ? clock_ns(asker_clock) : 0;
     stack_find(cpu_ns > asker_cpu_ns + LONGEST_NOTE_NS ? asker_state : NULL, &place);
     asker_cpu_ns = cpu_ns;
-    if (!place.number)
-        stack_find(ledger.innermost ? ledger.innermost->state : followed_state, &place);
+    if (!place.number) stack_find(home_state(), &place);
+}
+
+/* A pool's threads have moved on, or wait, by the time that the watchdog sees what they took. So
+   as far as their requests explain the growth, it goes to the line of the last that was noted. */
+static void count_helpers_request(int64_t size_bytes, bool is_noted) {
+    const PyThreadState *state = PyGILState_GetThisThreadState();
+    if (!state || state == home_state()) {
+        helpers_up_to_bytes = helpers_place.number = 0;
+        return;
+    }
+    if (is_noted) helpers_place = place;
+    int64_t earlier_bytes = MIN(MAX(helpers_up_to_bytes - ledger.own_bytes, 0), ALWAYS_NOTED_BYTES);
+    helpers_up_to_bytes = ledger.own_bytes + earlier_bytes + size_bytes + MOVING_CREDIT_BYTES;
 }
 
 static void find_callers_place(void) {
@@ -120,6 +143,7 @@ static void note(char kind, int64_t size_bytes, unsigned place_id) {
              (long long)size_bytes, place_id, place.number, place.file, place.library_file);
     trail_emit(kind, details);
     is_growing = ledger.own_bytes > noted_bytes + NOTED_CHANGE_BYTES / 2;
+    if (is_growing) requests_left = REQUESTS_AFTER_RISE;
     if (place.number && (is_growing || kind == 'a' || kind == 'r')) {
         growth_place = place;
         looks_left = LOOKS_AFTER_RISE;
@@ -129,21 +153,29 @@ static void note(char kind, int64_t size_bytes, unsigned place_id) {
     ledger.mark_bytes = 0;
 }
 
-static void charge(void) {
-    allowance.left_ns -= MIN(clock_ns(CLOCK_MONOTONIC) - allowance.at_ns, LONGEST_NOTE_NS);
+/* Take the time since `allowance_is_left` off the allowance. */
+static void charge(bool has_found_change) {
+    int64_t spent_ns = MIN(clock_ns(CLOCK_MONOTONIC) - allowance.at_ns, LONGEST_NOTE_NS);
+    allowance.left_ns -= spent_ns * (has_found_change ? 1 : FRUITLESS_COST_FACTOR);
 }
 
 void trail_note_request(int64_t size_bytes, Kind kind) {
     if (gate_hook_depth) return;
     int saved_errno = errno;
     bool is_large = size_bytes >= BLOCK_FROM_BYTES, should_wake = false, is_survey_due = false;
+    bool is_noted = false;
     ledger_lock();
     trail_credit_bytes = is_wanted() ? STEADY_CREDIT_BYTES : UNLIMITED;
     bool is_affordable = allowance_is_left(&allowance, NOTES_BURST_NS);
     if (is_wanted() && (is_affordable || size_bytes >= ALWAYS_NOTED_BYTES)) {
         ledger_measure();
-        if (has_moved()) trail_credit_bytes = MOVING_CREDIT_BYTES;
-        if (is_large || has_moved() || (has_freed && size_bytes >= REUSE_FROM_BYTES)) {
+        /* The watchdog may have noted the growth already, so has_moved() alone would miss it. */
+        bool is_after_rise = requests_left > 0, is_changing = has_moved() || is_after_rise;
+        requests_left -= is_after_rise;
+        if (is_changing) trail_credit_bytes = MOVING_CREDIT_BYTES;
+        is_noted = is_large || has_moved() || (is_after_rise && size_bytes >= NOTED_CHANGE_BYTES) ||
+                   (has_freed && size_bytes >= REUSE_FROM_BYTES);
+        if (is_noted) {
             find_callers_place();
             bool is_block = kind & (KIND_ARRAY | KIND_TENSOR | KIND_POOL);
             asked_bytes = is_large && is_block ? size_bytes : 0;
@@ -153,8 +185,9 @@ void trail_note_request(int64_t size_bytes, Kind kind) {
         has_freed = false;
         should_wake = is_dozing && size_bytes >= ALWAYS_NOTED_BYTES;
         is_survey_due = survey_is_due(size_bytes);
-        charge();
+        charge(is_changing);
     }
+    count_helpers_request(size_bytes, is_noted);
     ledger_unlock();
     if (should_wake) watchdog_wake();
     if (is_survey_due) survey_queue();
@@ -182,12 +215,13 @@ void trail_note_free(void *block) {
     if (atomic_compare_exchange_strong(&blocks[index].start, &block, NULL) && is_wanted()) {
         allowance_is_left(&allowance, NOTES_BURST_NS);
         ledger_measure();
+        bool is_changing = has_moved() || requests_left > 0;
         find_callers_place();
         note('f', blocks[index].size_bytes, blocks[index].place_id);
         /* Its pages may stay resident and go to the next line that asks, with no growth to see. */
         has_freed = true;
         trail_credit_bytes = REUSE_FROM_BYTES - 1;
-        charge();
+        charge(is_changing);
     }
     ledger_unlock();
     errno = saved_errno;
@@ -203,7 +237,10 @@ double trail_look(void) {
     looked_at_ns = now_ns, cpu_at_look_ns = cpu_ns, looked_bytes = ledger.own_bytes;
     /* After a rise, further notes tell that it has ended, and what its line held on being left. */
     if (is_wanted() && (has_moved() || is_growing || looks_left > 0)) {
-        find_likely_place();
+        bool has_risen = has_moved() && ledger.own_bytes > noted_bytes;
+        if (has_risen && helpers_place.number && ledger.own_bytes <= helpers_up_to_bytes)
+            place = helpers_place;
+        else find_likely_place();
         bool has_left = looks_left-- > 0 && id_of(&place) != id_of(&growth_place);
         if (has_moved() || is_growing || has_left) note('w', 0, 0);
         if (has_left && !is_growing) {
@@ -224,6 +261,7 @@ void trail_begin(void) {
         buffer_bytes = last_note_at = 0;
         noted_bytes = ledger.own_bytes;
         ledger.mark_bytes = claimed_bytes = growth_place.number = looks_left = 0;
+        helpers_up_to_bytes = helpers_place.number = requests_left = 0;
         asker_state = NULL;
         is_growing = false;
         survey_begin();
