@@ -17,7 +17,7 @@ class Slot:
 
     def close(self) -> None: ...
     def answer(self, has_raised: bool, /) -> None:
-        """The thread has heard the gate's alert. Raising settles its refusals: it is not stuck."""
+        """The thread has heard the gate's alert. If it has raised, its refusals are forgotten."""
 
     def take_peak(self) -> int:
         """The highest use of this process alone since the last call, in bytes."""
@@ -41,6 +41,9 @@ def wait(heard_count: int, timeout_s: float, /) -> int:
     """Sleep until there is news or `wake` is called. Returns the next call's `heard_count`."""
 
 def wake() -> None: ...
+def set_alarm(alarm_bytes: int, awaits_child: bool, /) -> None:
+    """End one `wait` when the use reaches this size, or if asked, when there is a child process."""
+
 def record_to(descriptor: int, used_offset: int, place_offset: int, place_width: int, /) -> None:
     """Have the watchdog keep the use, as 20 characters, and the line that last grew in a file."""
 

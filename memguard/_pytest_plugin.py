@@ -34,6 +34,7 @@ def pytest_runtest_call(item: Any) -> None:
     marker, default = item.get_closest_marker("memguard"), item.config.getoption("memguard")
     if marker is None and default is None:
         return
+    from memguard._errors import BudgetExceeded
     from memguard._guard.guard import guard
 
     arguments, options = (marker.args, dict(marker.kwargs)) if marker else ((), {})
@@ -44,7 +45,12 @@ def pytest_runtest_call(item: Any) -> None:
     def runtest() -> None:
         __tracebackhide__ = True
         del item.runtest
-        with guarded:
-            item.runtest()
+        try:
+            with guarded:
+                item.runtest()
+        except BudgetExceeded:
+            # For a unittest.TestCase, pytest would show the refusal that unittest has caught.
+            vars(item).pop("_excinfo", None)
+            raise
 
     item.runtest = runtest

@@ -23,11 +23,11 @@ _LEAST_LIMIT_STEP_BYTES = 128 * MIB
 _UNIT_BYTES = {"": 1, "k": KIB, "m": MIB, "g": GIB, "t": TIB}
 _LARGEST_BYTES = 1 << 60
 _EXAMPLES = "'12.7GB', '512MB', '80%', '+500MB', 'colab' or 'kaggle'"
-_SIZE = re.compile(
+_SIZE = (
     r"(?P<number>[0-9]{1,20}(?:[.,][0-9]{1,20})?|\.[0-9]{1,20})\s*"
     r"(?P<unit>%|[kmgt](?:i?b|i)?|b|bytes?)?"
 )
-_THOUSANDS = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
+_THOUSANDS = r"[1-9][0-9]{0,2},[0-9]{3}"
 
 
 class BudgetSpec(NamedTuple):
@@ -110,14 +110,16 @@ def _whole_bytes(value: object) -> int:
 
 def _amount(text: str, quoted: str) -> tuple[float, bool]:
     """The bytes, or the share and True, that `text` stands for."""
-    match = _SIZE.fullmatch(text.lower()) if text.isascii() or _has_odd_spaces(text) else None
-    if match is None:
+    match = re.fullmatch(_SIZE, text.lower())
+    # Text from a web page may hold no-break spaces. Nothing else may be other than ASCII.
+    if match is None or not "".join(text.split()).isascii():
         raise ValueError(f"{quoted!r} is not a size: write one such as {_EXAMPLES}")
     number, unit = match["number"], match["unit"]
+    may_be_thousands = "," in number and re.fullmatch(_THOUSANDS, number)
     if unit is None:
-        plain = number.replace(",", "" if _THOUSANDS.fullmatch(number) else ".")
+        plain = number.replace(",", "" if may_be_thousands else ".")
         raise ValueError(f"{quoted!r} has no unit: write '{plain}GB', '{plain}MB' or '{plain}B'")
-    if _THOUSANDS.fullmatch(number):
+    if may_be_thousands:
         unit = text[match.start("unit") :]
         whole, decimal = number.replace(",", "") + unit, number.replace(",", ".") + unit
         raise ValueError(f"{quoted!r} could mean two things: write '{whole}' or '{decimal}'")
@@ -130,8 +132,3 @@ def _amount(text: str, quoted: str) -> tuple[float, bool]:
     if not 0 < size_bytes <= _LARGEST_BYTES:
         raise ValueError(f"{quoted!r} is not a possible size: write one such as {_EXAMPLES}")
     return size_bytes, False
-
-
-def _has_odd_spaces(text: str) -> bool:
-    """True if only no-break spaces and the like, as pasted from a web page, are not ASCII."""
-    return "".join(text.split()).isascii()

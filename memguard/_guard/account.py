@@ -1,4 +1,4 @@
-"""One guard's share of the trail."""
+"""The notes of the trail that were made while one guard was open."""
 
 from __future__ import annotations
 
@@ -21,8 +21,12 @@ class Account:
     """
 
     def __init__(self, at_entry: TreeUse, threshold_bytes: int) -> None:
-        others_bytes = at_entry.used_bytes - at_entry.root_bytes
-        self._start = (time.monotonic(), at_entry.root_bytes, others_bytes, threshold_bytes)
+        self._start = (
+            time.monotonic(),
+            at_entry.root_bytes,
+            at_entry.others_bytes,
+            threshold_bytes,
+        )
         self._kept = (b"", bytearray())  # a pickled history, and the notes since
         self.last_variables: Sequence[notes.Variable] = ()  # at the block's end
         self.survey_count = 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 import sys
+from collections.abc import Mapping
 
 from memguard._guard import message, reporting
 from memguard._guard.scope import Scope, Stop, open_scopes
@@ -14,7 +15,11 @@ from memguard._profile.report import Report
 
 
 def settle(
-    scope: Scope, stop: Stop, error: BaseException | None, keeps_frames: bool | None
+    scope: Scope,
+    stop: Stop,
+    error: BaseException | None,
+    keeps_frames: bool,
+    arguments: Mapping[str, object],
 ) -> tuple[Report, list[str]]:
     """The report, and what there is to say of memory that stays."""
     spare = scope.owner.handled_error
@@ -29,12 +34,12 @@ def settle(
     with watch().lock:
         outers = [outer for outer in open_scopes if outer.is_around(scope)]
         held_bytes = watch().gauge.read(outers).used_bytes - scope.usage.at_entry.used_bytes
-        for outer in outers:  # this guard has answered for the peak
+        for outer in outers:  # the peak has had its stop, so it must not trip them too
             outer.usage.unjudged_peak_bytes = 0
     scope.usage.account.last_variables = variables = pickle.loads(surveyed)
     report = reporting.at_stop(scope, stop.verdict, raised_at, is_refused=stop.is_refused)
     if held_bytes < message.STILL_HELD_FROM_BYTES:
         return report, []
     if not keeps_frames:
-        variables = reporting.variables_in(frames.stack(sys._getframe(1)))
+        variables = reporting.variables_in(frames.stack(sys._getframe(1)), arguments)
     return report, [message.still_held(held_bytes, variables, report)]

@@ -15,7 +15,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Self = TypeVar("_Self", bound="Block")
 
 uninterrupted_code: set[CodeType] = set()
-_entered: set[Block] = set()  # a block that its user has dropped must keep its lifelines
+_entered: set[Block] = set()  # a weak reference calls back only while it is itself alive
 
 
 def uninterrupted(function: _Function) -> _Function:
@@ -27,7 +27,8 @@ def uninterrupted(function: _Function) -> _Function:
 class _Exit:
     """An `__exit__` that is written in C, and that runs even if Python drops it uncalled.
 
-    From 3.12, Ctrl-C can land where a `with` does not yet, or no longer, protect its body.
+    From 3.12, Ctrl-C can land where a `with` does not yet, or no longer, protect its body. Python
+    then frees the bound `__exit__` that it had looked up, so that serves as a lifeline.
     """
 
     def __get__(self, block: Block | None, _owner: object = None) -> Callable[..., Any]:
@@ -63,7 +64,7 @@ class Block:
         raise NotImplementedError
 
     def close_with(self, lifeline: object) -> None:
-        """Close the block, with no word, if `lifeline` ends first."""
+        """Close the block, raising nothing, if `lifeline` is freed while it is open."""
         self._lifelines += (weakref.ref(lifeline, functools.partial(core.close, self)),)
 
     @uninterrupted

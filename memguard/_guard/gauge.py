@@ -9,11 +9,11 @@ import time
 from memguard._guard.core import core
 from memguard._guard.scope import Scope
 from memguard._guard.trail import Trail
-from memguard._guard.usage import others_bytes
 from memguard._host.limits import Limit, detect_limit
 from memguard._host.tree import TreeMeter, TreeUse
 
-_LIMIT_KEPT_S = 0.005  # it is most of the cost of a reading, and others' use changes slowly
+_LIMIT_KEPT_S = 0.005  # reading the limit is slow, and other programs' use changes slowly
+_UNLIMITED_BYTES = 1 << 61  # as in the C core, whose sums must not overflow
 
 
 class Gauge:
@@ -25,7 +25,7 @@ class Gauge:
         self.tree = TreeUse(0, 0)
         self.limit = Limit(0, "", 0)
         self.system_threshold_bytes = 0  # where the machine or cgroup is about to run out
-        self._fatal_bytes = 0
+        self._fatal_bytes = 0  # where the kernel must kill
         self._limit_read_at = 0.0
 
     def read(self, scopes: list[Scope]) -> TreeUse:
@@ -37,10 +37,10 @@ class Gauge:
         if not scopes or is_near or time.monotonic() - self._limit_read_at > _LIMIT_KEPT_S:
             self.limit = detect_limit(used_bytes=tree.used_bytes)
             self.system_threshold_bytes = tree.used_bytes + self.limit.headroom_bytes
-            self._fatal_bytes = min(tree.used_bytes + self.limit.fatal_bytes, 1 << 61)
+            self._fatal_bytes = min(tree.used_bytes + self.limit.fatal_bytes, _UNLIMITED_BYTES)
             self._limit_read_at = time.monotonic()
         pids = array.array("i", self.meter.states()).tobytes()
-        core.publish(others_bytes(tree), self.system_threshold_bytes, self._fatal_bytes, pids)
+        core.publish(tree.others_bytes, self.system_threshold_bytes, self._fatal_bytes, pids)
         self.trail.share(tree)
         for scope in scopes:
             scope.usage.add(tree, scope.slot.take_peak())
@@ -48,7 +48,7 @@ class Gauge:
 
     @property
     def is_death_near(self) -> bool:
-        """Whether half of the reserve that the system's threshold keeps is gone."""
+        """Whether the use is halfway from the system's threshold to where the kernel must kill."""
         return 2 * self.tree.used_bytes > self.system_threshold_bytes + self._fatal_bytes
 
     def threshold_bytes(self, scope: Scope) -> int:

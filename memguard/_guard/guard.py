@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import os
 import sys
 import warnings
 from collections.abc import Callable
 from types import FrameType, TracebackType
-from typing import Any, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from memguard._errors import BudgetExceeded, MemguardWarning
 from memguard._guard import aftermath, message, outcome, reporting
@@ -26,15 +25,17 @@ from memguard._guard.watch import watch
 from memguard._host.budget import Budget, margin_bytes, resolve_budget
 from memguard._host.release import release_memory
 from memguard._profile import frames
-from memguard._profile.attribution import Line
 from memguard._profile.report import Report
-from memguard._profile.trace import Trace, with_the_untraced
 from memguard._sizes import MIB, parse_budget
+
+if TYPE_CHECKING:
+    from memguard._profile.attribution import Line
+    from memguard._profile.trace import Trace
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 Action = Literal["raise", "warn"]
 
-_SURVEYED_FROM_BYTES = 2 * MIB  # a block that has kept less than this is not slowed for it
+_SURVEYED_FROM_BYTES = 2 * MIB  # sizing variables is slow, so a small block goes without
 
 
 class Guard(Block):
@@ -46,6 +47,11 @@ class Guard(Block):
     __module__ = "memguard"
 
     def __init__(self, budget: int | str | Budget | None = None, **options: Any) -> None:
+        """`options` are those of `guard`, and two for memguard's own use.
+
+        is_reported: False if no one will ask for the report of a block that was not stopped.
+        arguments: those of the guarded call, by name. They may still hold memory after a stop.
+        """
         self._budget, self._options = budget, options
         self._scope: Scope | None = None  # from entry until the block's outcome is settled
         self._terms: Terms | None = None
@@ -113,6 +119,8 @@ class Guard(Block):
 
     def __call__(self, function: _Function) -> _Function:
         """Guard each call of `function` with a new guard like this one."""
+        import inspect  # slow to load, so a `with` does without
+
         if isinstance(function, (staticmethod, classmethod)):
             return type(function)(self(function.__func__))
         if getattr(function, "__globals__", {}).get("__name__") == "contextlib":
@@ -129,9 +137,12 @@ class Guard(Block):
                 "returned, so a decorator cannot guard it: put `with memguard.guard():` inside it"
             )
 
+        names = inspect.getargs(function.__code__).args if inspect.isfunction(function) else []
+
         @functools.wraps(function)
         def guarded(*arguments: Any, **keywords: Any) -> Any:
-            with Guard(self._budget, **self._options):
+            named = dict(zip(names, arguments, strict=False), **keywords)
+            with Guard(self._budget, **self._options, arguments=named):
                 return function(*arguments, **keywords)
 
         return guarded  # type: ignore[return-value]
@@ -158,6 +169,8 @@ class Guard(Block):
         _warn_once_without_core()
         self.close_with(thread_life())
         if self._options.get("trace"):
+            from memguard._profile.trace import Trace  # slow to load
+
             self._trace = Trace.start()
         gauge = watch().gauge
         with watch().lock:
@@ -180,7 +193,8 @@ class Guard(Block):
         budget = resolve_budget(self._budget, used_bytes=tree.used_bytes, limit=gauge.limit)
         margin = margin_bytes(budget.bytes, tree.used_bytes)
         for outer in (scope.terms for scope in (scopes_here() if budget.is_detected else ())):
-            # What is free drifts. Without this, a bare retry loop in a bare guard would never trip.
+            # What is free drifts, so two default budgets differ a little. The inner guard must
+            # not get the higher, or the outer would trip first and a retry loop could not retry.
             if outer.budget.is_detected and outer.threshold_bytes < budget.bytes - margin:
                 budget, margin = budget._replace(bytes=outer.budget.bytes), outer.margin_bytes
         is_stopping = options.get("action", "raise") == "raise"
@@ -196,6 +210,8 @@ class Guard(Block):
         if self._scope:
             watch().remove(self._scope)
         if self._trace and self._trace.pid == os.getpid():
+            from memguard._profile.trace import with_the_untraced
+
             self.top_lines, self._trace = self._trace.finish(), None
             if self._terms and self._usage:
                 noted = reporting.at_peak(self._terms, self._usage).lines
@@ -211,43 +227,47 @@ class Guard(Block):
     ) -> None:
         __tracebackhide__ = True
         scope, self._scope = self._scope, None
-        if scope and scope.stop and self._answers_for(scope, scope.stop, error, interruption):
-            raise self._stop_error(scope, scope.stop, error, trace) from outcome.cause(error)
+        arguments = self._options.pop("arguments", {})
+        if scope and scope.stop and self._is_ended_by_trip(scope, scope.stop, error, interruption):
+            raise self._stop_error(scope, scope.stop, error, arguments).with_traceback(
+                frames.without_our_tail(trace)
+            ) from outcome.cause(error)
         if interruption and (pending_trip() or not isinstance(interruption, Trip)):
             raise interruption
         kept_bytes = scope.usage.latest.used_bytes - self.baseline if scope else 0
-        if scope and kept_bytes >= _SURVEYED_FROM_BYTES and not sys.is_finalizing():
+        is_reported = self._options.get("is_reported", True) and not sys.is_finalizing()
+        if scope and is_reported and kept_bytes >= _SURVEYED_FROM_BYTES:
             here = frames.stack(sys._getframe())
             scope.usage.account.last_variables = reporting.variables_in(here, is_quick=True)
         if scope and scope.soft:
             scope.soft.finish(scope.usage.peak_bytes)
 
-    def _answers_for(
+    def _is_ended_by_trip(
         self,
         scope: Scope,
         stop: Stop,
         error: BaseException | None,
         interruption: BaseException | None,
     ) -> bool:
-        """Whether this guard's trip is what ends the block."""
-        gives_way = outcome.gives_way(error, scope, stop)
+        """False if Ctrl-C, an exit, or the trip of an outer guard takes precedence."""
+        is_replaceable = outcome.is_replaceable(error, scope, stop)
         if ctrl_c := outcome.ctrl_c_in(interruption, scope) or outcome.ctrl_c_in(error, scope):
             if ctrl_c is error:
                 return False
             raise ctrl_c
         is_outer_trip = any(outer.stop and outer.is_around(scope) for outer in list(open_scopes))
-        # An interruption may be the trip itself, or torch's news of a worker that we have ended.
-        return gives_way and not is_outer_trip and not isinstance(interruption, SystemExit)
+        # Any other interruption is part of the stop: the trip, or torch's error for a lost worker.
+        return is_replaceable and not is_outer_trip and not isinstance(interruption, SystemExit)
 
     def _stop_error(
-        self, scope: Scope, stop: Stop, error: BaseException | None, trace: TracebackType | None
+        self, scope: Scope, stop: Stop, error: BaseException | None, arguments: dict[str, object]
     ) -> BudgetExceeded:
-        report, remarks = aftermath.settle(scope, stop, error, self._options.get("keep_frames"))
+        keeps_frames = bool(self._options.get("keep_frames"))
+        report, remarks = aftermath.settle(scope, stop, error, keeps_frames, arguments)
         self._stop_report = report
         if scope.soft:
             scope.soft.finish(scope.usage.peak_bytes)
-        stop_error = message.stop_error(scope, stop.verdict, report, remarks)
-        return stop_error.with_traceback(frames.without_our_tail(trace))
+        return message.stop_error(scope, stop.verdict, report, remarks)
 
 
 @overload

@@ -1,7 +1,7 @@
 """Puts the gate and the adapters in while a guard is open, and takes them out after.
 
-Each step is noted before it is taken and struck off after it is undone, so `remove` is complete
-wherever either was interrupted.
+Ctrl-C may interrupt either. So each step is recorded before it is taken and forgotten only after it
+is undone, and a later `remove` finishes the job.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Takes a reading, and gives a verdict to each guard that has earned one."""
+"""Takes a reading, and trips or warns each guard that is over its threshold."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def judge(scopes: list[Scope], gauge: Gauge) -> None:
     for scope in scopes:
         count, refused_bytes, used_bytes = scope.slot.refusals()
         if count and not scope.stop:
-            scope.trip(verdict(scope, gauge, used_bytes, refused_bytes), is_told=True)
+            scope.trip(verdict(scope, gauge, used_bytes, refused_bytes), is_refused=True)
     if _overruns(scopes, gauge):
         release_memory(collect=False)  # what allocators keep for reuse is no reason to trip
         used_bytes = gauge.read(scopes).used_bytes

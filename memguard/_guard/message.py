@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from memguard._errors import BudgetExceeded
 from memguard._guard.scope import Scope, Verdict
-from memguard._guard.usage import others_bytes
 from memguard._host.limits import OVERRULE_HINT
 from memguard._profile import words
 from memguard._profile.diagnosis import LARGE_REQUEST_FROM_BYTES
@@ -54,11 +53,10 @@ def still_held(held_bytes: int, variables: list[Variable], report: Report) -> st
 
 
 def _about_workers(scope: Scope) -> list[str]:
-    usage = scope.usage
     if scope.stop and scope.stop.ended_workers_bytes:
         held = format_bytes(scope.stop.ended_workers_bytes)
         return [f"Worker processes held {held} and were ended, so their pool must be made anew."]
-    added_bytes = others_bytes(usage.latest) - others_bytes(usage.at_entry)
+    added_bytes = scope.usage.others_growth_bytes
     if added_bytes < STILL_HELD_FROM_BYTES:
         return []
     return [f"Child processes that were left running have taken {format_bytes(added_bytes)}."]

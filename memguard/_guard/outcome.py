@@ -1,9 +1,8 @@
-"""Whether what has left a tripped block is the trip, and what should be raised in its place."""
+"""Decides what a tripped block raises, given the error that has reached its edge."""
 
 from __future__ import annotations
 
 import dis
-import traceback
 
 from memguard._errors import error_chain
 from memguard._guard.delivery import Trip
@@ -19,7 +18,7 @@ def ctrl_c_in(error: BaseException | None, scope: Scope) -> KeyboardInterrupt | 
     return None
 
 
-def gives_way(error: BaseException | None, scope: Scope, stop: Stop) -> bool:
+def is_replaceable(error: BaseException | None, scope: Scope, stop: Stop) -> bool:
     """Whether BudgetExceeded should replace this error. It also takes back our cancellations."""
     task, other_cancel_count = scope.owner.task, 0
     for _ in range(stop.cancel_count if hasattr(task, "uncancel") else 0):
@@ -34,12 +33,14 @@ def gives_way(error: BaseException | None, scope: Scope, stop: Stop) -> bool:
 
 
 def cause(error: BaseException | None) -> BaseException | None:
-    """Only an error that is more than the trip itself is worth showing."""
-    return None if isinstance(error, KeyboardInterrupt) or type(error) is MemoryError else error
+    """A library's own error is worth showing, but not its traceback, which BudgetExceeded has."""
+    if error is None or isinstance(error, KeyboardInterrupt) or type(error) is MemoryError:
+        return None
+    return error.with_traceback(None)
 
 
 def _is_trip(error: KeyboardInterrupt) -> bool:
-    """Also one that a handler has caught and then raised anew, as a plain KeyboardInterrupt."""
+    """True also of a plain KeyboardInterrupt that a handler has raised in place of a Trip."""
     if isinstance(error, Trip):
         return True
     if not isinstance(error.__context__, Trip) or not error.__context__.__traceback__:
@@ -47,7 +48,7 @@ def _is_trip(error: KeyboardInterrupt) -> bool:
     trace = error.__traceback__
     while trace and trace.tb_next:
         trace = trace.tb_next
-    catcher = next(traceback.walk_tb(error.__context__.__traceback__))[0]
+    catcher = error.__context__.__traceback__.tb_frame
     return (
         trace is not None
         and trace.tb_frame is catcher

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import sys
 import threading
 from types import CodeType, FrameType
@@ -12,7 +11,8 @@ from memguard._guard.os_threads import os_threads
 from memguard._profile import frames
 
 _ENTERING_NAMES = ("__enter__", "__aenter__")
-_SUSPENDABLE_FLAGS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+# As in `inspect`, which is slow to load.
+_CO_GENERATOR, _CO_COROUTINE, _CO_ASYNC_GENERATOR = 0x20, 0x80, 0x200
 
 _per_thread = os_threads._local()
 
@@ -21,7 +21,7 @@ class Owner(NamedTuple):
     thread_id: int
     task: Any
     greenlet_id: int
-    holder: tuple[int, CodeType]  # a frame's id and code; the frame itself would keep its variables
+    holder: tuple[int, CodeType]  # the frame with the `with`, by id so as not to keep it alive
     handled_error: BaseException | None  # the one that was being handled at entry
     place: frames.Place | None
 
@@ -42,11 +42,11 @@ class Owner(NamedTuple):
         return self.thread_id == threading.main_thread().ident
 
     def is_consumer_here(self) -> bool:
-        """With the holder off the stack: whether the running code is guarded all the same.
+        """While the frame with the `with` is suspended: whether the running code is guarded.
 
-        It is not if a scheduler, such as asyncio's, trio's or gevent's, has switched away.
+        A generator's consumer is. Code that asyncio, trio or gevent has switched to is not.
         """
-        if self.holder[1].co_flags & inspect.CO_COROUTINE:
+        if self.holder[1].co_flags & _CO_COROUTINE:
             return False
         return self.greenlet_id in (0, _greenlet_id())
 
@@ -87,6 +87,6 @@ def thread_life() -> object:
 
 def _is_relay(frame: FrameType) -> bool:
     """Whether the frame enters the guard for its caller, as contextlib and its generators do."""
-    if frame.f_code.co_flags & _SUSPENDABLE_FLAGS:
+    if frame.f_code.co_flags & (_CO_GENERATOR | _CO_ASYNC_GENERATOR):
         return frame.f_back is not None and frames.module_of(frame.f_back) == "contextlib"
     return frames.module_of(frame) == "contextlib" or frame.f_code.co_name in _ENTERING_NAMES

@@ -14,6 +14,19 @@ _GRACE_S = 0.5
 _GRACE_GROWTH_BYTES = 4 * MIB
 _MOST_REFUSALS_IN_CLEAN_UP = 2  # the first, and one of a handler's own
 _WORKERS_GROWTH_BYTES = 16 * MIB
+_LEAST_UNHEEDED_BYTES = 32 * MIB  # temporaries of this size come and go without waking the poller
+_USUAL_SLEEP_S, _LONGEST_SLEEP_S, _SLEEP_OVER_COST = 0.05, 1.0, 1000
+
+
+def unheeded_growth_bytes(room_bytes: int) -> int:
+    """How far the use may rise before the poller reads it again. Adapters go by its last figure."""
+    return min(room_bytes, max(room_bytes // 2, _LEAST_UNHEEDED_BYTES))
+
+
+def longest_sleep_s(age_s: float, tick_cost_s: float) -> float:
+    """A young guard is read often, so that a short block gets a timeline. An old one costs 0.1%."""
+    affordable_s = min(age_s / 4, _SLEEP_OVER_COST * tick_cost_s)
+    return min(max(_USUAL_SLEEP_S, affordable_s), _LONGEST_SLEEP_S)
 
 
 class Standing(NamedTuple):
@@ -87,7 +100,7 @@ def moment(now: Situation) -> Moment:
     """Like Ctrl-C, a trip comes once and leaves handlers to finish, unless it is being ignored."""
     if now.refusal_count > _MOST_REFUSALS_IN_CLEAN_UP:
         return Moment.NOW
-    if now.is_growing:  # if a handler is only waiting, the growth is another thread's
+    if now.is_growing:  # but a handler that only waits is not the one that grows
         return Moment.SOON if now.is_cleaning_up and now.is_waiting else Moment.NOW
     patience = Moment.SOON if now.refusal_count or now.is_ignored else Moment.LATER
     if now.is_cleaning_up:
@@ -100,5 +113,5 @@ def moment(now: Situation) -> Moment:
 
 
 def holds_the_excess(held_bytes: int, growth_bytes: int, held_since_trip_bytes: int) -> bool:
-    """Whether some workers are the cause of a trip, or would carry on where it has left off."""
+    """Whether a pool of workers holds most of the block's growth, or has grown since the trip."""
     return 2 * held_bytes > growth_bytes or held_since_trip_bytes > _WORKERS_GROWTH_BYTES

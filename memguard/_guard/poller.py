@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-import logging
+import sys
 from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
 from memguard._guard.core import core
 from memguard._guard.lock import Lock
@@ -12,13 +14,13 @@ from memguard._guard.os_threads import os_threads
 _FIRST_PAUSE_S, _PAUSE_AFTER_FAULT_S = 0.002, 0.01
 _LONGEST_WAIT_S = 1.0
 
-_log = logging.getLogger("memguard")
-
 
 class Poller:
     """Calls `tick` under `lock`, after the pause that it last returned or when there is news.
 
     It uses plain locks only: an interrupt can leave the classes of `threading` half changed.
+    Nothing on this thread may import: that is slow beside a busy block, and a fork meanwhile would
+    inherit the module's lock.
     """
 
     def __init__(self, tick: Callable[[], float], lock: Lock) -> None:
@@ -58,7 +60,15 @@ class Poller:
                         pause_s = self._tick() if self._is_wanted else 0
                 except Exception:  # for instance, out of descriptors; the guard must go on
                     pause_s = _PAUSE_AFTER_FAULT_S
-                    if _log.getEffectiveLevel() <= logging.DEBUG:  # `debug` alone takes a lock
-                        _log.debug("a reading failed", exc_info=True)
+                    _log_fault()
                 for waiter in waiters:
                     waiter.release()
+
+
+def _log_fault() -> None:
+    """At the debug level. `getLogger` and `debug` take a lock that the block may hold."""
+    with suppress(AttributeError):  # logging is not imported, or not yet whole
+        logging: Any = sys.modules.get("logging")
+        logger = logging.root.manager.loggerDict.get("memguard", logging.root)
+        if logger.getEffectiveLevel() <= logging.DEBUG:
+            logger.debug("memguard: a reading failed", exc_info=True)

@@ -16,10 +16,15 @@ from memguard._sizes import MIB
 _EVERY_S = 0.1
 _QUICK_DISK_S = 0.0005
 _NEW_REPORT_FROM_BYTES = 8 * MIB
-_PAUSE_OVER_REPORT_COST = 100
+# Making a report holds the GIL. Time that is not spent on one is saved up, to a limit.
+_PAUSE_OVER_REPORT_COST, _MOST_SAVED_S = 400, 2.0
+# A process that grows fast is the one that dies, so such growth is reported whatever it costs.
+_URGENT_GROWTH_SHARE, _LEAST_URGENT_GROWTH_BYTES = 0.5, 32 * MIB
 
 
 class Recorder:
+    """One for the process, used under the watch's lock."""
+
     def __init__(self) -> None:
         self._file: RecordFile | None = None
         self._written_at = 0.0
@@ -27,6 +32,7 @@ class Recorder:
         self._report = ""  # as JSON
         self._reported = (0, 0)  # the use and the count of surveys that it was made at
         self._next_report_at = 0.0
+        self.urgent_from_bytes = 0  # the use at which `update` should be called at once
 
     @property
     def is_quick(self) -> bool:
@@ -35,7 +41,8 @@ class Recorder:
 
     def update(self, scope: Scope, used_bytes: int) -> None:
         started_at, is_new = time.monotonic(), self._file is None
-        if not is_new and started_at - self._written_at < _EVERY_S:
+        is_urgent = used_bytes >= self.urgent_from_bytes
+        if not (is_new or is_urgent) and started_at - self._written_at < _EVERY_S:
             return
         place = frames.place_in_stack(frames.frame_of(scope.owner.thread_id))
         if self._file is None:
@@ -43,8 +50,11 @@ class Recorder:
             self._file.open()
             empty = Report(used_bytes, baseline=used_bytes, budget=scope.terms.budget.bytes)
             self._report, self._reported = json.dumps(empty.to_dict()), (used_bytes, 0)
-        elif started_at >= self._next_report_at:
+        elif started_at >= self._next_report_at or is_urgent:
             self._renew_report(scope, used_bytes)
+        if is_new or is_urgent:
+            growth_bytes = max(int(_URGENT_GROWTH_SHARE * used_bytes), _LEAST_URGENT_GROWTH_BYTES)
+            self.urgent_from_bytes = used_bytes + growth_bytes
         self._file.write(used_bytes, scope.terms.budget.bytes, place and str(place), self._report)
         self._written_at = time.monotonic()
         if is_new:
@@ -59,11 +69,13 @@ class Recorder:
         if has_moved or survey_count != self._reported[1]:
             self._report = json.dumps(reporting.at_present(scope.terms, scope.usage).to_dict())
             self._reported = (used_bytes, survey_count)
-            cost_s = time.thread_time() - started_s
-            self._next_report_at = time.monotonic() + _PAUSE_OVER_REPORT_COST * cost_s
+            pause_s = _PAUSE_OVER_REPORT_COST * (time.thread_time() - started_s)
+            now = time.monotonic()
+            saved_s = min(max(now - self._next_report_at, 0), _MOST_SAVED_S)
+            self._next_report_at = now - saved_s + pause_s
 
     def close(self, *, remove: bool) -> None:
-        """Take the file from the watchdog first, which writes to it too."""
+        """The watchdog writes to the file too, so stop that first."""
         if self._file:
             self._file.close(remove=remove)
             self._file = None

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from types import FrameType
 
 from memguard._guard.scope import Scope, Terms, Verdict
-from memguard._guard.usage import Usage, others_bytes
+from memguard._guard.usage import Usage
 from memguard._profile import compose, survey
 from memguard._profile.diagnosis import LARGE_REQUEST_FROM_BYTES, Evidence, diagnosed
 from memguard._profile.frames import Place
@@ -19,9 +19,11 @@ from memguard._sizes import MIB
 _RAN_OVER_FROM_BYTES = 8 * MIB
 
 
-def variables_in(frames: Iterable[FrameType], *, is_quick: bool = False) -> list[Variable]:
+def variables_in(
+    frames: Iterable[FrameType], *others: Mapping[str, object], is_quick: bool = False
+) -> list[Variable]:
     """`frames` are this thread's or have ended, and come innermost first."""
-    found = survey.largest(survey.namespaces(frames), is_quick=is_quick)
+    found = survey.largest([*survey.namespaces(frames), *others], is_quick=is_quick)
     return [Variable(*each) for each in found]
 
 
@@ -90,7 +92,7 @@ def _report(
         lines=compose.within(compose.lines_of(moment, history), used_bytes - baseline_bytes),
         variables=compose.variables_of(moment, usage.account.last_variables, history, sources),
         baseline=baseline_bytes,
-        workers=max(moment.others_bytes - others_bytes(usage.at_entry), 0),
+        workers=max(moment.others_bytes - usage.at_entry.others_bytes, 0),
         budget=terms.budget.bytes,
         seconds=usage.seconds,
         timeline=[each._replace(bytes=min(each.bytes, usage.peak_bytes)) for each in timeline],

@@ -6,6 +6,7 @@ import math
 import sys
 
 from memguard._guard import delivery
+from memguard._guard.core import core
 from memguard._guard.edges import uninterrupted
 from memguard._guard.judge import judge, verdict
 from memguard._guard.scope import Scope, scopes_here
@@ -48,6 +49,7 @@ def require(size_bytes: int) -> None:
                 if used_bytes + size_bytes > gauge.threshold_bytes(lowest):
                     lowest.trip(verdict(lowest, gauge, used_bytes, size_bytes))
     if (scope := pending_trip()) and (stop := scope.stop):
+        core.wake()  # the poller follows the trip up, in case it is swallowed
         delivery.raise_trip(scope, stop, sys._getframe())
 
 

@@ -7,7 +7,6 @@ import itertools
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from memguard._errors import Reason
@@ -53,25 +52,27 @@ class Verdict(NamedTuple):
     place: Place | None
 
 
-@dataclass
 class Stop:
     """How far the stopping of a tripped block has got."""
 
-    verdict: Verdict
-    own_bytes: int  # this process's use at the trip, or when a trip was last raised
-    told_at: float | None = None  # when the block last had a trip or a refusal, or was cleaning up
-    is_refused: bool = False  # the gate has refused the request in the verdict
-    is_delivered: bool = False  # as BudgetExceeded, where no edge of the guard was on the stack
-    report: Report | None = None  # for such a delivery, which may take several tries
-    is_reporting: bool = False  # offers wait meanwhile, or their handlers would take all the time
+    is_delivered: bool = False  # as BudgetExceeded, to the consumer of a generator with the guard
+    report: Report | None = None  # kept for that delivery, which may take several tries
+    is_reporting: bool = False  # no trip is offered meanwhile, or the report would never finish
     is_ignored: bool = False  # the block has been told, and has gone on growing
     is_desperate: bool = False  # the kernel is about to kill the process
-    last_seen_at: tuple[int, int] | None = None  # a frame's id and offset
+    last_seen_at: tuple[int, int] | None = None  # a frame's id and offset, to tell if it waits
     cancel_count: int = 0  # of its asyncio task
     is_cancel_queued: bool = False
     workers_at_trip_bytes: dict[int, int] | None = None  # by group, once children were looked at
     ended_workers_bytes: int = 0
     advice: str | None = None  # from an adapter that has cancelled its library's work
+
+    def __init__(self, verdict: Verdict, own_bytes: int, *, is_refused: bool) -> None:
+        self.verdict = verdict
+        self.own_bytes = own_bytes  # this process's use at the trip, or when one was last raised
+        self.is_refused = is_refused  # the gate has refused the request in the verdict
+        # When the block last had a trip or a refusal raised in it, or was seen cleaning up.
+        self.told_at = time.monotonic() if is_refused else None
 
 
 class SoftLimit:
@@ -100,7 +101,7 @@ class SoftLimit:
 
 
 class Scope:
-    """Its own thread and the poller share it. It changes phase only under the watch's lock."""
+    """Shared by the block's thread and the poller. Its phase changes under the watch's lock."""
 
     def __init__(self, terms: Terms, owner: Owner, usage: Usage, soft: SoftLimit | None) -> None:
         self.terms, self.owner, self.usage, self.soft = terms, owner, usage, soft
@@ -123,7 +124,7 @@ class Scope:
         self.slot.open(self.terms.is_gated)
 
     def leave(self) -> bool:
-        """Whether the block was open until now."""
+        """Start to close. Returns whether the block was open until now."""
         was_open = self.is_open
         self.phase = Phase.CLOSED if self.phase is Phase.CLOSED else Phase.LEAVING
         return was_open
@@ -134,9 +135,8 @@ class Scope:
         self.usage.end()
         open_scopes.pop(self, None)
 
-    def trip(self, verdict: Verdict, *, is_told: bool = False) -> None:
-        told_at = time.monotonic() if is_told else None
-        self.stop = Stop(verdict, self.usage.latest.root_bytes, told_at, is_refused=is_told)
+    def trip(self, verdict: Verdict, *, is_refused: bool = False) -> None:
+        self.stop = Stop(verdict, self.usage.latest.root_bytes, is_refused=is_refused)
 
     def note_trip_raised(self) -> None:
         if stop := self.stop:

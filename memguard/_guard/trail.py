@@ -1,4 +1,8 @@
-"""Hands the core's notes, and those that only Python can make, to the open guards."""
+"""Hands the trail's notes to the open guards: see _native/trail.c.
+
+Python adds those that the core cannot make: of the children's use, and of lines where the core
+cannot read stacks.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +12,6 @@ from itertools import islice
 from memguard._guard.core import core
 from memguard._guard.edges import uninterrupted
 from memguard._guard.scope import Scope, open_scopes
-from memguard._guard.usage import others_bytes
 from memguard._host.tree import TreeUse
 from memguard._profile import follow, frames, origins, survey
 from memguard._sizes import MIB
@@ -38,8 +41,8 @@ class Trail:
         text, scopes = core.take_notes(), list(islice(open_scopes.copy(), _MOST_ACCOUNTS))
         if not core.READS_STACKS:
             text = self._own_note(tree, scopes)
-        if abs(others_bytes(tree) - self._others_bytes) >= _NOTED_CHANGE_BYTES:
-            self._others_bytes = others_bytes(tree)
+        if abs(tree.others_bytes - self._others_bytes) >= _NOTED_CHANGE_BYTES:
+            self._others_bytes = tree.others_bytes
             text += follow.written_note("o", tree.root_bytes, b"%d" % self._others_bytes)
         for scope in scopes if text else ():
             scope.usage.account.add(text)

@@ -26,9 +26,14 @@ class Usage:
     def seconds(self) -> float:
         return (self._ended_at or time.monotonic()) - self._started_at
 
+    @property
+    def others_growth_bytes(self) -> int:
+        """How much more the descendants use than at entry."""
+        return self.latest.others_bytes - self.at_entry.others_bytes
+
     def add(self, tree: TreeUse, own_peak_bytes: int) -> None:
         """`own_peak_bytes` is the most that this process alone has used since the last reading."""
-        least_others_bytes = min(others_bytes(tree), others_bytes(self.latest))
+        least_others_bytes = min(tree.others_bytes, self.latest.others_bytes)
         highest_bytes = max(tree.used_bytes, own_peak_bytes + least_others_bytes)
         self.unjudged_peak_bytes = max(self.unjudged_peak_bytes, highest_bytes)
         self.peak_bytes = max(self.peak_bytes, highest_bytes)
@@ -37,8 +42,3 @@ class Usage:
 
     def end(self) -> None:
         self._ended_at = self._ended_at or time.monotonic()
-
-
-def others_bytes(tree: TreeUse) -> int:
-    """What the descendants add to this process's own use."""
-    return tree.used_bytes - tree.root_bytes

@@ -8,7 +8,7 @@ import sys
 import time
 from types import FrameType
 
-from memguard._guard import delivery, hooks
+from memguard._guard import delivery, hooks, policy
 from memguard._guard.children import births
 from memguard._guard.children.ending import end_children
 from memguard._guard.core import WHY_NO_CORE, core
@@ -19,11 +19,10 @@ from memguard._guard.lock import Lock
 from memguard._guard.poller import Poller
 from memguard._guard.recorder import Recorder
 from memguard._guard.scope import Scope, open_scopes, scopes_here
+from memguard._host.family import has_children
 from memguard._host.tree import poll_interval_s
 
-_LONE_PROCESS_POLL_S = 0.01  # the watchdog is quicker, so this only has to find new children
-# Far from every threshold, the pause grows with the guard's age, to keep the cost of readings low.
-_USUAL_POLL_S, _LONGEST_POLL_S, _PAUSE_OVER_COST = 0.05, 1.0, 1000
+_SHORTEST_LONE_SLEEP_S = 0.01
 _OFFER_EVERY_S = 0.002
 
 
@@ -56,7 +55,7 @@ class Watch:
 
     def remove(self, scope: Scope) -> None:
         """Judge the block a last time, and close it. If interrupted, it may be called again."""
-        if sys.is_finalizing():  # the poller may have been halted with the lock in its hands
+        if sys.is_finalizing():  # Python may have halted the poller while it held the lock
             return scope.close()
         with self.lock:
             try:
@@ -75,7 +74,7 @@ class Watch:
             poller.await_tick()
 
     def forget(self) -> None:
-        """In a forked child, which has neither the threads nor a claim to the record."""
+        """In a forked child: the threads are gone, and the record on disk is the parent's."""
         for scope in list(open_scopes):
             scope.stop = scope.soft = None
             scope.close()
@@ -85,7 +84,7 @@ class Watch:
         self._settle()
 
     def _settle(self) -> Poller | None:
-        """Take down what the open guards no longer need. Returns a poller that was stopped."""
+        """Take down what no open guard needs. If that stops the poller, it is returned to join."""
         if not any(scope.stop for scope in open_scopes):
             hooks.end_interruptions()
         delivery.settle()
@@ -104,7 +103,7 @@ class Watch:
     def _tick(self) -> float:
         started_s, scopes = time.thread_time(), list(open_scopes)
         if not scopes:  # the last one's closing was interrupted, and is about to go on
-            return _USUAL_POLL_S
+            return _SHORTEST_LONE_SLEEP_S
         judge(scopes, self.gauge)
         births.adopt(self.gauge.meter.states())
         tripped = [scope for scope in scopes if scope.stop]
@@ -118,26 +117,36 @@ class Watch:
         hooks.renew()
         tightest = min(scopes, key=self.gauge.threshold_bytes)
         self._recorder.update(tightest, self.gauge.tree.used_bytes)
-        return _OFFER_EVERY_S if tripped else self._pause_s(scopes, time.thread_time() - started_s)
+        if tripped:
+            return _OFFER_EVERY_S
+        return self._plan_sleep(scopes, time.thread_time() - started_s)
 
-    def _pause_s(self, scopes: list[Scope], cost_s: float) -> float:
-        gauge = self.gauge
+    def _plan_sleep(self, scopes: list[Scope], tick_cost_s: float) -> float:
+        """Set the core's alarm, and return how long the poller may sleep if that does not sound."""
+        gauge, used_bytes = self.gauge, self.gauge.tree.used_bytes
         thresholds = [gauge.threshold_bytes(scope) for scope in scopes if not scope.was_warned]
         thresholds += [s.soft.size_bytes for s in scopes if s.soft and s.soft.is_waiting]
-        affordable_s = min(scopes[-1].usage.seconds / 4, _PAUSE_OVER_COST * cost_s)
-        longest_s = min(max(_USUAL_POLL_S, affordable_s), _LONGEST_POLL_S)
-        room_bytes = min(thresholds, default=sys.maxsize) - gauge.tree.used_bytes
-        pause_s = poll_interval_s(room_bytes, longest_s)
-        is_alone = gauge.tree.process_count == 1 and not WHY_NO_CORE
-        return max(pause_s, _LONE_PROCESS_POLL_S) if is_alone else pause_s
+        room_bytes = min(thresholds, default=sys.maxsize) - used_bytes
+        is_alone = not WHY_NO_CORE and gauge.tree.process_count == 1 and not has_children()
+        alarm_bytes = used_bytes + policy.unheeded_growth_bytes(room_bytes)
+        core.set_alarm(min(alarm_bytes, self._recorder.urgent_from_bytes), is_alone)
+        longest_s = policy.longest_sleep_s(scopes[-1].usage.seconds, tick_cost_s)
+        if not is_alone:
+            return poll_interval_s(room_bytes, longest_s)
+        # The watchdog sees all but other programs, which may use up the system's limit.
+        system_room_bytes = gauge.system_threshold_bytes - used_bytes
+        return max(poll_interval_s(system_room_bytes, longest_s), _SHORTEST_LONE_SLEEP_S)
 
 
 _watch = Watch()
 
 
 def watch() -> Watch:
-    """A forked child gets a new one. It may ask before its fork handlers have run, since Python
-    first ends the parent's other threads there, and their guards with them."""
+    """This process's watch. A forked child gets a new one.
+
+    A fork handler alone would be too late: Python first clears the parent's other threads in the
+    child, which closes their guards.
+    """
     global _watch
     if _watch.pid != os.getpid():
         parents, _watch = _watch, Watch()

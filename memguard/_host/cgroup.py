@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from typing import NamedTuple
 
 from memguard._host import procfs
@@ -104,4 +103,6 @@ def _parts(path: str) -> list[str]:
 
 
 def _unescaped(path: str) -> str:
-    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), path)
+    """The kernel writes a space in a path as a backslash and three octal digits."""
+    first, *escaped = path.split("\\")
+    return first + "".join(chr(int(part[:3], 8)) + part[3:] for part in escaped)

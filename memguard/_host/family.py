@@ -6,18 +6,29 @@ import os
 import sys
 import time
 from collections.abc import Iterable
-
-import psutil
+from typing import NamedTuple
 
 from memguard._host import procfs
-from memguard._host.usage import HAS_PAGE_KINDS, ProcessState, process_state
+from memguard._host.usage import HAS_PAGE_KINDS, ProcessState, all_pids, process_state
 
 # Trying a pid costs about as much as one entry of a full listing.
 _MOST_PIDS_TO_TRY = 512
 # A full listing catches what the pid counter hides (a sandbox may fake it), at this cost.
 _LISTING_SHARE_OF_TIME = 0.005
 _LISTING_EVERY_S = 0.5
-_LISTING_WITHOUT_COUNTER_EVERY_S = 0.02
+# With no pid counter, listings are the only way to find a child.
+_SOLE_LISTING_SHARE_OF_TIME = 0.05
+_SOLE_LISTING_EVERY_S = 0.02
+
+
+class Process(NamedTuple):
+    pid: int
+    start_time: float
+
+    def is_alive(self) -> bool:
+        """False too if it has ended and not been reaped, or if another has its pid by now."""
+        state = process_state(self.pid)
+        return state is not None and state.start_time == self.start_time and not state.is_zombie
 
 
 class Family:
@@ -45,13 +56,14 @@ class Family:
         return members
 
     def _strangers(self) -> dict[int, ProcessState]:
+        """The processes that may have started since the last call. Pids are given out in order."""
         before, newest = self._newest_pid, _newest_pid()
         self._newest_pid = newest
         if self._root_pid == os.getpid() and len(self._members) == 1 and not has_children():
             self._unborn_pids, self._listed_at = [], time.monotonic()
             return {}
         if newest is None:
-            is_due = self._is_listing_due(_LISTING_WITHOUT_COUNTER_EVERY_S, 0.05)
+            is_due = self._is_listing_due(_SOLE_LISTING_EVERY_S, _SOLE_LISTING_SHARE_OF_TIME)
             return self._list_all() if is_due else {}
         if before is None or not 0 <= newest - before <= _MOST_PIDS_TO_TRY:
             self._unborn_pids = [newest]
@@ -70,7 +82,7 @@ class Family:
 
     def _list_all(self) -> dict[int, ProcessState]:
         started_s = time.thread_time()
-        found = self._states(psutil.pids())
+        found = self._states(all_pids())
         self._listing_cost_s = time.thread_time() - started_s
         self._listed_at = time.monotonic()
         return found
@@ -96,6 +108,7 @@ def _newest_pid() -> int | None:
 
 
 def has_children() -> bool:
+    """True also where that cannot be told without listing every process."""
     if sys.platform != "linux":
         return True
     try:

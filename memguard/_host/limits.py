@@ -10,8 +10,6 @@ import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import psutil
-
 from memguard._host import declared, procfs
 from memguard._host.cgroup import Group, find_groups
 from memguard._host.declared import Claim
@@ -23,7 +21,6 @@ _RESERVE_BYTES, _RESERVE_SHARE, _LARGEST_RESERVE_BYTES = 32 * MIB, 0.01, 256 * M
 # Colab is reported to kill at about 12 of its 12.7 GiB.
 _COLAB_RESERVE_BYTES = 700 * MIB
 _REDISCOVER_EVERY_S = 5
-_ZFS_FIGURE = re.compile(rb"^(size|c_min) +\d+ +(\d+)$", re.MULTILINE)
 
 # For each error that comes from a detected limit.
 OVERRULE_HINT = f"If that limit is wrong, set ${declared.VARIABLE} to the real one, or to none."
@@ -34,7 +31,7 @@ class Limit(NamedTuple):
     source: str  # where that limit comes from
     headroom_bytes: int  # what can still be had, under all limits
     headroom_source: str = ""  # the limit that leaves the least
-    fatal_bytes: int = sys.maxsize  # taking more than this, the kernel must kill; never too low
+    fatal_bytes: int = sys.maxsize  # the kernel must kill a process that takes this much more
     doubted: tuple[Claim, ...] = ()  # limits that were seen and are not believed
 
 
@@ -89,7 +86,10 @@ def detect_limit(
 
 
 def _judged(claim: Claim, used_bytes: int, has_cgroup: bool) -> Claim:
-    """A runaway gains nothing by jumping past a claim: its budget was capped when it began."""
+    """The claim, with a doubt if it cannot be the real limit.
+
+    Doubting a claim that has been passed frees no runaway: its budget was capped on entry.
+    """
     if has_cgroup and not claim.doubt:
         return claim._replace(doubt="the cgroup's limit is the one that is enforced")
     if used_bytes > claim.limit_bytes and not claim.doubt:
@@ -127,16 +127,24 @@ def _machine(root: str) -> _Machine:
     total_bytes = procfs.field(meminfo, b"MemTotal:")
     available_bytes = procfs.field(meminfo, b"MemAvailable:")
     if total_bytes is None or available_bytes is None:
+        import psutil  # slow to load, and needed only where there is no /proc
+
         memory = psutil.virtual_memory()
         return _Machine(memory.total, memory.available, sys.maxsize, sys.maxsize)
-    # ZFS gives its cache back on demand, yet MemAvailable leaves it out.
-    zfs = dict(_ZFS_FIGURE.findall(procfs.read(f"{root}/proc/spl/kstat/zfs/arcstats")))
-    zfs_bytes = max(0, int(zfs.get(b"size", 0)) - int(zfs.get(b"c_min", 0)))
+    zfs_bytes = _zfs_cache_bytes(root)
     kinds = (b"MemFree:", b"Active(file):", b"Inactive(file):", b"SReclaimable:")
     most_bytes = max(available_bytes, sum(procfs.field(meminfo, kind) or 0 for kind in kinds))
     swap_bytes = procfs.field(meminfo, b"SwapFree:") or 0
     available_bytes = min(available_bytes + zfs_bytes, total_bytes)
     return _Machine(total_bytes, available_bytes, most_bytes + zfs_bytes, swap_bytes)
+
+
+def _zfs_cache_bytes(root: str) -> int:
+    """ZFS gives its cache back on demand, down to a minimum, yet MemAvailable leaves it out."""
+    if not (text := procfs.read(f"{root}/proc/spl/kstat/zfs/arcstats")):
+        return 0
+    figures = dict(re.findall(rb"\n(size|c_min) +\d+ +(\d+)", text))
+    return max(0, int(figures.get(b"size", 0)) - int(figures.get(b"c_min", 0)))
 
 
 def _place(environ: Mapping[str, str]) -> str:

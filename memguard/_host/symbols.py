@@ -11,9 +11,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 _ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
-_FILE_HEADER = struct.Struct(
-    "<6s34xQ12xH"
-)  # its kind, where the sections are listed, and their count
+_FILE_HEADER = struct.Struct("<6s34xQ12xH")  # magic, and the offset and count of the sections
 _SECTION = struct.Struct("<4xI16xQQI20x")  # kind, offset, size, and the section of its names
 _SYMBOL = struct.Struct("<I4xQ8x")  # where its name starts, and its address in the library
 _SYMBOL_TABLE = 2

@@ -1,33 +1,36 @@
 """What a process and its descendants use together, with shared pages counted once.
 
-Summing each process's pages is cheap, but counts a fork's pages twice. Proportional shares are
-exact, but slow. So the meter sums, takes off a discount from the last exact reading, and keeps
-track of how wrong that discount may have become: copying a shared page costs a page fault and
-adds nothing to the sum. Busy workers can take hundreds of MiB during one exact reading, so it is
-left out or cut short once the sum is past the line by more than it can have counted twice.
+Summing each process's pages is cheap, but counts a fork's pages twice. An *exact reading*, of
+proportional shares, is slow. So the meter sums, and takes off each process's *discount*: what it
+shared at the last exact reading. It also keeps the *doubt*, a bound on how wrong the discounts have
+become. Copying a shared page adds nothing to the sum, for instance, but shows as a page fault. The
+next exact reading is due when the doubt could matter.
+
+Busy workers can take hundreds of MiB during one exact reading, so it is left out or cut short once
+the sum is past the threshold by more than it can have counted twice.
 """
 
 from __future__ import annotations
 
 import mmap
 import os
+import signal
 import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import psutil
-
-from memguard._host.family import Family
+from memguard._host.family import Family, Process
 from memguard._host.usage import (
     ProcessState,
     ProcessUse,
     bytes_owed_by_others,
-    process_state,
     process_use,
 )
 from memguard._sizes import GIB, MIB
+
+if TYPE_CHECKING:
+    import psutil
 
 _FASTEST_GROWTH_BYTES_PER_S = 8 * GIB  # filling huge pages was measured at 7.5 GB/s
 _SHORTEST_POLL_S = 0.001
@@ -37,7 +40,7 @@ _VFORK_MOST_FAULTS = 64
 _POLL_WITHIN_EXACT_S = 0.002
 _TOLERATED_DOUBT_BYTES = 4 * MIB
 # Pause after an exact reading, as a multiple of its cost.
-_PAUSE_NEAR_LINE, _PAUSE_FAR_FROM_LINE = 1, 20
+_PAUSE_NEAR_THRESHOLD, _PAUSE_FAR_FROM_THRESHOLD = 1, 20
 
 
 class TreeUse(NamedTuple):
@@ -46,18 +49,21 @@ class TreeUse(NamedTuple):
     root_bytes: int = 0  # the first process's pages, shared ones in full
     process_count: int = 1
 
+    @property
+    def others_bytes(self) -> int:
+        """What the descendants add to the first process's use."""
+        return self.used_bytes - self.root_bytes
 
-@dataclass
+
 class _Member:
-    state: ProcessState
-    use: ProcessUse
-    discount_bytes: int = 0
+    def __init__(self, state: ProcessState, use: ProcessUse, discount_bytes: int = 0) -> None:
+        self.state, self.use, self.discount_bytes = state, use, discount_bytes
 
 
 class TreeMeter:
     """Measures one tree again and again. For one thread at a time.
 
-    The `uncounted` processes hold the tree together, and are otherwise no part of it.
+    The `uncounted` processes are left out, but their descendants are not.
     """
 
     def __init__(self, pid: int, uncounted: Collection[int] = ()) -> None:
@@ -70,11 +76,11 @@ class TreeMeter:
         self._exact_at = 0.0
         self._exact_cost_s = 0.0
 
-    def read(self, line_bytes: int | None = None) -> TreeUse:
-        """The use now. A result at or past `line_bytes` is no mistake of double counting."""
+    def read(self, threshold_bytes: int | None = None) -> TreeUse:
+        """The use now. It reaches `threshold_bytes` only if it does with no page counted twice."""
         self._poll()
-        if self._doubt_bytes and self._is_exact_reading_due(line_bytes):
-            self._measure_sharing(line_bytes)
+        if self._doubt_bytes and self._is_exact_reading_due(threshold_bytes):
+            self._measure_sharing(threshold_bytes)
         members = self._members
         root_bytes = members[self._pid].use.used_bytes if self._pid in members else 0
         rss_bytes = sum(member.use.rss_bytes for member in members.values())
@@ -84,16 +90,10 @@ class TreeMeter:
         """The descendants at the last reading, by pid."""
         return {pid: member.state for pid, member in self._members.items() if pid != self._pid}
 
-    def descendants(self) -> list[psutil.Process]:
+    def descendants(self) -> list[Process]:
         """The descendants now, with those that have lost their parent since they were seen."""
         self._poll()
-        processes = []
-        for pid, state in self.states().items():
-            with suppress(psutil.Error):
-                process = psutil.Process(pid)
-                if (now := process_state(pid)) and now.start_time == state.start_time:
-                    processes.append(process)
-        return processes
+        return [Process(pid, state.start_time) for pid, state in self.states().items()]
 
     def _used_bytes(self) -> int:
         unsure_bytes = min(self._moved_bytes, self._repeatable_shmem_bytes())
@@ -104,6 +104,7 @@ class TreeMeter:
         return sum(max(0, m.use.used_bytes - m.discount_bytes) for m in self._members.values())
 
     def _repeatable_shmem_bytes(self) -> int:
+        """The most shared memory that the sum can have counted more than once."""
         return sum(sorted(member.use.shmem_bytes for member in self._members.values())[:-1])
 
     def _poll(self) -> None:
@@ -150,25 +151,27 @@ class TreeMeter:
         sharers = forks | parents | {pid for pid, m in alive.items() if m.use.shmem_bytes > MIB}
         return sharers if len(sharers) > 1 else set()
 
-    def _is_exact_reading_due(self, line_bytes: int | None) -> bool:
+    def _is_exact_reading_due(self, threshold_bytes: int | None) -> bool:
         used_bytes = self._used_bytes()
-        if line_bytes is not None and used_bytes >= line_bytes:
-            return not self._is_surely_past(line_bytes)
+        if threshold_bytes is not None and used_bytes >= threshold_bytes:
+            return not self._is_surely_past(threshold_bytes)
         if self._doubt_bytes < _TOLERATED_DOUBT_BYTES:
             return False
         summed_bytes = sum(member.use.used_bytes for member in self._members.values())
         most_bytes = min(summed_bytes, used_bytes + self._doubt_bytes)
-        is_near = line_bytes is not None and most_bytes >= line_bytes
-        pause_s = self._exact_cost_s * (_PAUSE_NEAR_LINE if is_near else _PAUSE_FAR_FROM_LINE)
+        is_near = threshold_bytes is not None and most_bytes >= threshold_bytes
+        pause_s = self._exact_cost_s * (
+            _PAUSE_NEAR_THRESHOLD if is_near else _PAUSE_FAR_FROM_THRESHOLD
+        )
         return time.monotonic() - self._exact_at >= pause_s
 
-    def _is_surely_past(self, line_bytes: int | None) -> bool:
+    def _is_surely_past(self, threshold_bytes: int | None) -> bool:
         least_bytes = (
             self._discounted_bytes() - self._doubled_bytes - self._repeatable_shmem_bytes()
         )
-        return line_bytes is not None and least_bytes >= line_bytes
+        return threshold_bytes is not None and least_bytes >= threshold_bytes
 
-    def _measure_sharing(self, line_bytes: int | None) -> None:
+    def _measure_sharing(self, threshold_bytes: int | None) -> None:
         started_s = polled_s = time.thread_time()
         before, sharers = dict(self._members), self._sharers()
         settled = (self._doubt_bytes, self._doubled_bytes, self._moved_bytes)
@@ -178,7 +181,7 @@ class TreeMeter:
             if time.thread_time() - polled_s > _POLL_WITHIN_EXACT_S:
                 self._poll()
                 polled_s = time.thread_time()
-                if self._is_surely_past(line_bytes):
+                if self._is_surely_past(threshold_bytes):
                     return
         self._poll()  # one that ended meanwhile has left its share to the others
         for pid in before.keys() & self._members.keys():
@@ -199,11 +202,11 @@ def tree_use_bytes() -> int:
     return TreeMeter(os.getpid()).read().used_bytes
 
 
-def end_processes(processes: Iterable[psutil.Process]) -> None:
+def end_processes(processes: Iterable[Process | psutil.Process]) -> None:
     """Kill them without reaping, so that whoever started one still learns how it ended."""
     for process in processes:
-        with suppress(psutil.Error):
-            process.kill()
+        with suppress(OSError):  # on Windows there is no SIGKILL, and any other signal kills
+            os.kill(process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
 
 
 def poll_interval_s(headroom_bytes: float, longest_s: float) -> float:

@@ -5,9 +5,7 @@ from __future__ import annotations
 import mmap
 import os
 import re
-from typing import NamedTuple
-
-import psutil
+from typing import TYPE_CHECKING, NamedTuple
 
 from memguard._host import procfs
 from memguard._sizes import KIB, MIB
@@ -15,9 +13,11 @@ from memguard._sizes import KIB, MIB
 # False on macOS and Windows, and in sandboxes whose /proc does not tell kinds of page apart.
 HAS_PAGE_KINDS = "RssAnon" in procfs.status_bytes()
 
+if TYPE_CHECKING or not HAS_PAGE_KINDS:  # loading it takes longer than a guard's whole start
+    import psutil
+
 _FLAG_FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC
 _UNKNOWN_FAULT_COUNT = 1 << 62  # a low one would mark a fork as a vfork
-_ANONYMOUS_LINE = re.compile(rb"\nAnonymous: +(\d+) kB")
 _RECOUNT_AFTER_BYTES = MIB
 _MOST_COUNTS_KEPT = 1024
 _counts: dict[int, tuple[int, int]] = {}  # by pid: the RSS, and the anonymous bytes at that RSS
@@ -35,6 +35,7 @@ class ProcessState(NamedTuple):
     is_fork: bool = False
     fault_count: int = 0
     rss_bytes: int = 0
+    is_zombie: bool = False
 
 
 def own_use_bytes() -> int:
@@ -60,7 +61,7 @@ def _anonymous_bytes(pid: int, rss_bytes: int) -> int:
     """gVisor tells files apart only mapping by mapping, which takes milliseconds to read."""
     counted_at_bytes, anonymous_bytes = _counts.get(pid, (0, 0))
     if not counted_at_bytes or abs(rss_bytes - counted_at_bytes) >= _RECOUNT_AFTER_BYTES:
-        sizes_kib = _ANONYMOUS_LINE.findall(procfs.read(_path(pid, "smaps")))
+        sizes_kib = re.findall(rb"\nAnonymous: +(\d+) kB", procfs.read(_path(pid, "smaps")))
         if not sizes_kib:
             return rss_bytes
         if len(_counts) >= _MOST_COUNTS_KEPT:
@@ -79,16 +80,25 @@ def process_state(pid: int) -> ProcessState | None:
             return None
         is_fork = bool(int(columns[6]) & _FLAG_FORKED_WITHOUT_EXEC)
         rss_bytes = int(columns[21]) * mmap.PAGESIZE
-        return ProcessState(int(columns[1]), int(columns[19]), is_fork, int(columns[7]), rss_bytes)
+        parent_pid, fault_count, start_time = int(columns[1]), int(columns[7]), int(columns[19])
+        is_zombie = columns[0] == b"Z"
+        return ProcessState(parent_pid, start_time, is_fork, fault_count, rss_bytes, is_zombie)
     try:
         process = psutil.Process(pid)
         parent_pid, rss_bytes = process.ppid(), process.memory_info().rss
         is_fork = _has_same_start(pid, parent_pid)
+        is_zombie = process.status() == psutil.STATUS_ZOMBIE
         return ProcessState(
-            parent_pid, process.create_time(), is_fork, _UNKNOWN_FAULT_COUNT, rss_bytes
+            parent_pid, process.create_time(), is_fork, _UNKNOWN_FAULT_COUNT, rss_bytes, is_zombie
         )
     except psutil.Error:
         return None
+
+
+def all_pids() -> list[int]:
+    if HAS_PAGE_KINDS:
+        return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+    return psutil.pids()
 
 
 def _has_same_start(pid: int, other_pid: int) -> bool:
@@ -114,6 +124,17 @@ def bytes_owed_by_others(pid: int) -> int | None:
     anon_bytes = procfs.field(rollup, b"Anonymous:") or 0
     shmem_share_bytes = procfs.field(rollup, b"Pss_Shmem:") or 0
     return anon_bytes - anon_share_bytes + max(0, use.shmem_bytes - shmem_share_bytes)
+
+
+def private_bytes(pid: int) -> int:
+    """The pages that no other process maps. It is as slow as `bytes_owed_by_others`."""
+    if HAS_PAGE_KINDS:
+        text = procfs.read_slow(_path(pid, "smaps_rollup")) or procfs.read_slow(_path(pid, "smaps"))
+        return KIB * sum(map(int, re.findall(rb"\nPrivate_\w+: +(\d+) kB", text)))
+    try:
+        return psutil.Process(pid).memory_full_info().uss
+    except psutil.Error:
+        return 0
 
 
 def _path(pid: int, name: str) -> str:

@@ -15,7 +15,7 @@
 #define BLOCK_FROM_BYTES (4 * MIB) /* the trail follows these one by one */
 #define PID_COUNT 256
 #define PATH_BYTES 1024
-#define TIME_OVER_COST 60 /* notes, and surveys, each get this small a part of the time */
+#define TIME_OVER_COST 60 /* notes may take one part in this many of the time, and so may surveys */
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
@@ -45,10 +45,11 @@ typedef struct Slot {
     unsigned generation;        /* the ledger's while it is open, else 0 */
     bool is_gated;              /* requests of its thread may be refused */
     bool is_stopping;           /* it raises, rather than warns */
-    bool was_over, was_told_stuck;
+    bool was_over;              /* at the watchdog's last reading */
+    bool was_told_stuck;        /* of the notice on stderr; also set once it has raised */
     pthread_t thread;
     const PyThreadState *state;        /* its thread's, which may have ended: only for stack_find */
-    int shield_depth;                  /* its thread's, in the block */
+    int shield_depth;                  /* its thread's gate_shield_depth in the block */
     const char *task_start, *task_end; /* the coroutine of the asyncio task that entered */
     Boundary boundary;
     int64_t threshold_bytes, margin_bytes;
@@ -69,6 +70,8 @@ typedef struct {
     int64_t fatal_bytes;            /* where the kernel must kill */
     int64_t claimed_bytes;          /* own_bytes, if the last request is touched in full */
     int64_t mark_bytes;             /* what the high-water mark has shown since the last note */
+    int64_t alarm_bytes;            /* where the poller is to be woken, once */
+    bool awaits_child;              /* it is to be woken too when a child process appears */
     int pids[PID_COUNT], pid_count; /* the descendants; the count is 0 if they do not all fit */
 } Ledger;
 
@@ -90,6 +93,7 @@ extern PyTypeObject SlotType;
 void untouched_add(void *block, size_t size_bytes);
 void untouched_remove(void *block);
 void untouched_clear(void);
+int64_t absent_bytes(const char *block, size_t size_bytes);
 int64_t untouched_bytes(int64_t spare_bytes);
 
 /* watchdog.c */
@@ -98,7 +102,7 @@ void watchdog_stop(void);
 void watchdog_forget(void);
 void watchdog_record_to(int descriptor, int used_offset, int place_offset, int place_width);
 void watchdog_wake(void);
-void watchers_wake(void);
+void poller_wake(void);
 unsigned poller_wait(unsigned heard_count, double timeout_s);
 
 /* callers.c */

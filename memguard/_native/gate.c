@@ -10,7 +10,8 @@
  *
  * Each request is taken off a credit, which is never more than the room below the lowest threshold.
  * Frees are not counted, so the credit runs out early. Only then does the gate measure, and before
- * it acts it has the allocators return what they hold and measures again.
+ * it acts it has the allocators return what they hold and measures again. A request that malloc
+ * would serve from pages that it holds is let through without that, as it adds nothing to the use.
  *
  * A refusal is the last resort, since a MemoryError can arise in the middle of any operation and
  * `except Exception` swallows it. The first request past the threshold only alerts the thread,
@@ -34,7 +35,9 @@
 #define ALERT_TURN_COUNT 20000 /* enough to see a handler through that logs a traceback */
 #define RECENT_PATH_COUNT 6
 #define SMALL_KINDS (KIND_ARENA | KIND_SMALL_OBJECT)
-#define GIL_HANDOVER_US 6000   /* a thread that waits for the GIL asks for it after 5 ms */
+#define MALLOC_KINDS (KIND_OBJECT | KIND_ARRAY)
+#define MOST_REUSED_BYTES (32 * MIB) /* glibc maps each larger block anew */
+#define GIL_HANDOVER_US 6000         /* a thread that waits for the GIL asks for it after 5 ms */
 
 _Atomic int64_t gate_credit_bytes = UNLIMITED;
 _Thread_local int gate_shield_depth; /* inside a guard's own code, or a library's import */
@@ -84,7 +87,8 @@ int64_t gate_realloc_cost(void *block, size_t size_bytes) {
     return MAX(new_bytes - old_bytes, is_copied ? old_bytes : 0);
 }
 
-/* A running coroutine links a part of itself into its thread's chain of handled exceptions. */
+/* asyncio cannot be asked from inside an allocator. But while a coroutine runs, its thread's chain
+   of handled exceptions has an item that lies inside the coroutine's object. */
 static bool is_task_running(const Slot *slot, const PyThreadState *state) {
     if (!slot->task_start) return true;
     for (_PyErr_StackItem *item = state->exc_info; item; item = item->previous_item)
@@ -108,15 +112,15 @@ Slot *gate_callers_slot(Kind kind) {
     return lowest;
 }
 
-/* Whether the use passes `limit_bytes` once this request is touched, and with a large one, the
-   large blocks that were granted before it. */
+/* Whether the use passes `limit_bytes` once this request is touched. For a large request, blocks
+   that were granted earlier and are still untouched count too. */
 static bool passes(int64_t limit_bytes, int64_t used_bytes, int64_t cost_bytes, Kind kind) {
     int64_t room_bytes = limit_bytes - used_bytes - cost_bytes;
     bool is_large = cost_bytes >= LARGE_FROM_BYTES && kind != KIND_ARENA;
     return room_bytes < 0 || (is_large && untouched_bytes(room_bytes) > room_bytes);
 }
 
-/* The slot that the request would take past its threshold, if any. */
+/* The caller's slot, if the request would take it past its threshold. */
 static Slot *overrun_slot(int64_t used_bytes, int64_t cost_bytes, Kind kind) {
     Slot *slot = gate_callers_slot(kind);
     if (!slot || !passes(slot_threshold(slot), used_bytes, cost_bytes, kind)) return NULL;
@@ -127,6 +131,7 @@ static Slot *overrun_slot(int64_t used_bytes, int64_t cost_bytes, Kind kind) {
     return is_spared ? NULL : slot;
 }
 
+/* The grace is the few MiB that an alerted thread may take before it answers. */
 static bool is_past_grace(const Slot *slot, int64_t used_bytes, int64_t cost_bytes, Kind kind) {
     int64_t start_bytes = slot->alerted_at_bytes ? slot->alerted_at_bytes : used_bytes;
     int64_t grace_bytes = MAX(slot->margin_bytes * 2 / 3, LEAST_GRACE_BYTES);
@@ -145,7 +150,8 @@ static void renew_credit(int64_t used_bytes) {
 /* Only the main thread can be made to look at once. Another is reached by the poller, so it waits
    until that has asked for the GIL, and then hands the GIL over at its next chance. */
 static void alert(void) {
-    watchers_wake();
+    poller_wake();
+    watchdog_wake();
     if (!prod_main_thread(ALERT_TURN_COUNT) && PyGILState_Check()) usleep(GIL_HANDOVER_US);
 }
 
@@ -184,13 +190,37 @@ static int64_t use_after_trim(void) {
     return ledger_measure();
 }
 
+/* What a request would add to the use, found by making it and freeing it untouched. Call it locked.
+   Otherwise a loop of temporaries would have its pages trimmed and faulted in on every turn. */
+static int64_t fresh_bytes(int64_t cost_bytes, Kind kind) {
+    if (!(kind & MALLOC_KINDS) || cost_bytes < LARGE_FROM_BYTES || cost_bytes > MOST_REUSED_BYTES)
+        return cost_bytes;
+    ledger_unlock(); /* a profiler's hook on malloc may wait for a thread that is in the gate */
+    char *block = malloc((size_t)cost_bytes);
+    ledger_lock();
+    int64_t missing_bytes = block ? absent_bytes(block, (size_t)cost_bytes) : cost_bytes;
+    ledger_unlock();
+    free(block);
+    ledger_lock();
+    return missing_bytes;
+}
+
+/* The decision for a request that the credit does not cover. The ledger is unlocked on the way, and
+   a slot may close meanwhile, so it is looked up again after each such step. */
 static bool admits_measured(int64_t cost_bytes, Kind kind) {
     ledger_lock();
     if (cost_bytes >= MOST_CREDIT_BYTES) ledger_recheck_others();
     int64_t used_bytes = ledger_measure();
     Slot *slot = overrun_slot(used_bytes, cost_bytes, kind);
+    if (slot && used_bytes < slot_threshold(slot) && used_bytes + cost_bytes < ledger.fatal_bytes) {
+        int64_t added_bytes = fresh_bytes(cost_bytes, kind);
+        /* A large request is still judged as one, so that untouched blocks count. */
+        added_bytes = MAX(added_bytes, MIN(cost_bytes, LARGE_FROM_BYTES));
+        if (!(slot = overrun_slot(used_bytes, added_bytes, kind))) cost_bytes = added_bytes;
+    }
     bool is_news = false, is_refused = false;
     if (slot) {
+        /* It is admitted with an alert, unless it is past the grace and may be refused. */
         bool is_crossing = !slot->alerted_at_bytes && used_bytes < slot_threshold(slot) + MIB;
         bool is_due = kind && is_past_grace(slot, used_bytes, cost_bytes, kind);
         bool survives = (is_due || kind & SMALL_KINDS) && gate_callers_survive(slot, kind);

@@ -1,32 +1,26 @@
 /* Cancels the DuckDB query that a tripped block is running, as its connection's `interrupt` would.
  *
- * Ctrl-C only makes the caller walk away: DuckDB's own threads finish the query and keep its memory.
- * Nor does Python know which connection is at work, and DuckDB looks for tables in its caller's
- * frame, so its methods cannot be wrapped. But every query's caller works on it in short turns,
- * through one function of the connection, and that is hooked.
+ * Ctrl-C only makes the caller walk away: DuckDB's own threads finish the query and keep its
+ * memory. Nor does Python know which connection is at work, and DuckDB looks for tables in its
+ * caller's frame, so its methods cannot be wrapped. But every query's caller works on it in short
+ * turns, through one function of the connection, and that is hooked.
  */
 #include "core.h"
 
 #define LIBRARY "*/*duckdb.[ac]*.so" /* abi3 or cpython-311-... */
 #define CONNECTION "_ZN6duckdb13ClientContext"
 #define TURN CONNECTION "19ExecuteTaskInternalERNS_17ClientContextLockERNS_15BaseQueryResultE"
-#define SIGNALS_WAIT_S 1 /* for a cancelled query to end, which frees its memory */
+#define SIGNALS_WAIT_NS 1000000000 /* for a cancelled query to end, which frees its memory */
 
 static uintptr_t (*take_turn)(void *, void *, void *, uintptr_t);
 static void (*interrupt)(void *);
 static int (*check_signals)(void);
 static Site turn_site, signals_site;
-static _Atomic double cancelled_at_s;
+static _Atomic int64_t cancelled_at_ns;
 static _Thread_local bool has_had_turn;
 
-static double now_s(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
-
-/* The query's error is like a refusal: handlers finish, and if it is swallowed a trip follows. Call
-   it locked, which keeps the connection alive. */
+/* The query's error counts as a refusal, so that a trip follows if it is swallowed. Call it locked,
+   which keeps the connection alive. */
 static void cancel_if_wanted(Slot *slot) {
     if (!slot->is_cancel_wanted || !slot->connection) return;
     interrupt(slot->connection);
@@ -57,7 +51,8 @@ static uintptr_t noted_turn(void *connection, void *lock, void *result, uintptr_
 
 /* A trip between two turns would leave the query running, so it waits for the query's own error. */
 static int deferring_check_signals(void) {
-    bool is_deferred = has_had_turn && now_s() - cancelled_at_s < SIGNALS_WAIT_S;
+    bool is_deferred =
+        has_had_turn && clock_ns(CLOCK_MONOTONIC) - cancelled_at_ns < SIGNALS_WAIT_NS;
     has_had_turn = false;
     return is_deferred ? 0 : check_signals();
 }
@@ -84,7 +79,7 @@ PyObject *cancel_duckdb(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Slot *slot;
     int is_wanted;
     if (!PyArg_ParseTuple(arguments, "O!p", &SlotType, &slot, &is_wanted)) return NULL;
-    if (is_wanted) cancelled_at_s = now_s();
+    if (is_wanted) cancelled_at_ns = clock_ns(CLOCK_MONOTONIC);
     ledger_lock();
     slot->is_cancel_wanted = is_wanted;
     cancel_if_wanted(slot);

@@ -33,7 +33,7 @@ static void *gated_calloc(void *context, size_t count, size_t item_bytes) {
     return admits(count * item_bytes) ? raw.calloc(context, count, item_bytes) : NULL;
 }
 
-/* A block that shrinks is never refused, since callers count on that, nor is one that may. */
+/* Callers count on shrinking to succeed, so a block is refused only if it is known to grow. */
 static void *gated_realloc(void *context, void *block, size_t size_bytes) {
     bool is_small = size_bytes < (size_t)EXACT_REALLOC_FROM_BYTES;
     if (is_on && (is_small || header_bytes == UNKNOWN_HEADER)) {

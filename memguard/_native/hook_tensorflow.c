@@ -10,9 +10,9 @@
     "6TensorESaIS5_EEPb"
 #define SITE_CAPACITY 2048
 
-/* An absl::Status without a message is one word: its code, shifted, and a low bit that tells it from
-   a pointer. Builds differ in that bit, so it is taken from a success. They differ too in whether the
-   word comes back in a register or through a hidden first argument. */
+/* An absl::Status without a message is one word: its code, shifted, and a low bit that tells it
+   from a pointer. Builds differ in that bit, so it is taken from a success. They differ too in
+   whether the word comes back in a register or through a hidden first argument. */
 #define STATUS_TAG_BIT ((uintptr_t)1)
 #define STATUS_RESOURCE_EXHAUSTED ((uintptr_t)8 << 2)
 

@@ -4,8 +4,9 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#define NEW_LEDGER(number) \
-    {.generation = number, .system_threshold_bytes = UNLIMITED, .fatal_bytes = UNLIMITED}
+#define NEW_LEDGER(number)                                                                        \
+    {.generation = number, .system_threshold_bytes = UNLIMITED, .fatal_bytes = UNLIMITED,         \
+     .alarm_bytes = UNLIMITED}
 
 Ledger ledger = NEW_LEDGER(1);
 
@@ -63,7 +64,8 @@ static bool is_past_a_threshold(int64_t used_bytes) {
     return false;
 }
 
-/* Read the use of the tree now, and bring each slot's peak up to date. Call it locked. */
+/* Read the use of the tree now, bring each slot's peak up to date, and sound the alarm if it is
+   due. Call it locked. */
 int64_t ledger_measure(void) {
     const char *status = read_status("/proc/self/status");
     if (!*status) return ledger.own_bytes + ledger.others_bytes; /* out of descriptors */
@@ -82,5 +84,9 @@ int64_t ledger_measure(void) {
     file_before_bytes = file_bytes;
     for EACH_SLOT(slot) slot->own_peak_bytes = MAX(slot->own_peak_bytes, peak_bytes);
     if (is_past_a_threshold(ledger.own_bytes + ledger.others_bytes)) ledger_recheck_others();
+    if (peak_bytes + ledger.others_bytes >= ledger.alarm_bytes) {
+        ledger.alarm_bytes = UNLIMITED;
+        poller_wake();
+    }
     return ledger.own_bytes + ledger.others_bytes;
 }

@@ -34,6 +34,10 @@ static PyObject *stop(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
     watchdog_record_to(-1, 0, 0, 0);
     Py_END_ALLOW_THREADS
     untouched_clear();
+    ledger_lock();
+    ledger.alarm_bytes = UNLIMITED;
+    ledger.awaits_child = false;
+    ledger_unlock();
     gate_credit_bytes = UNLIMITED;
     Py_RETURN_NONE;
 }
@@ -54,7 +58,19 @@ static PyObject *wait_for_news(PyObject *Py_UNUSED(module), PyObject *arguments)
 }
 
 static PyObject *wake(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
-    watchers_wake();
+    poller_wake();
+    watchdog_wake();
+    Py_RETURN_NONE;
+}
+
+static PyObject *set_alarm(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    long long alarm_bytes;
+    int awaits_child;
+    if (!PyArg_ParseTuple(arguments, "Lp", &alarm_bytes, &awaits_child)) return NULL;
+    ledger_lock();
+    ledger.alarm_bytes = alarm_bytes;
+    ledger.awaits_child = awaits_child;
+    ledger_unlock();
     Py_RETURN_NONE;
 }
 
@@ -151,6 +167,7 @@ static PyMethodDef functions[] = {
     {"frame_locals", frame_locals, METH_O, NULL},
     {"wait", wait_for_news, METH_VARARGS, NULL},
     {"wake", wake, METH_NOARGS, NULL},
+    {"set_alarm", set_alarm, METH_VARARGS, NULL},
     {"record_to", record_to, METH_VARARGS, NULL},
     {"shielded", FASTCALL(call_shielded), NULL},
     {"close", FASTCALL(close_block), NULL},

@@ -46,7 +46,7 @@ PyObject *call_untraced(PyObject *function, PyObject *frame) {
     return result;
 }
 
-/* The listener returns whether to be called again at the next place, and so it is if it raises. */
+/* The listener is called again at the next place, unless it returns False. */
 static int ask_listener(PyFrameObject *frame) {
     PyObject *answer = call_untraced(listener, (PyObject *)frame);
     asked_frame = frame;

@@ -27,7 +27,7 @@ void survey_begin(void) {
     wants_second_look = false;
 }
 
-/* A line that grew has been left. Call it locked. */
+/* The program has moved on from a line that grew, so its value has a name now. Call it locked. */
 void survey_look_again(void) {
     settled_bytes = MIN(settled_bytes, ledger.own_bytes);
     if (ledger.own_bytes - settled_bytes < LEAST_STEP_BYTES) return;

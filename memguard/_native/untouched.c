@@ -39,7 +39,8 @@ void untouched_remove(void *block) {
 
 void untouched_clear(void) { block_end = 0; }
 
-static int64_t absent_bytes(const char *block, size_t size_bytes) {
+/* How much of a block is not resident; 0 if it is not mapped. Call it locked. */
+int64_t absent_bytes(const char *block, size_t size_bytes) {
     static unsigned char is_resident[16 * KIB];
     size_t page_bytes = (size_t)sysconf(_SC_PAGESIZE), absent_count = 0;
     uintptr_t page = ((uintptr_t)block + page_bytes - 1) / page_bytes;

@@ -1,10 +1,12 @@
-/* A thread that measures whoever holds the GIL, and wakes the Python poller at a threshold. */
+/* A thread that measures the process even while the GIL is held, so that the Python poller, which
+   takes the GIL from the block, can sleep until there is something to decide. */
 #include "core.h"
 
 #include <errno.h>
 #include <linux/futex.h>
 #include <signal.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define FASTEST_GROWTH_BYTES_PER_S 8e9 /* filling huge pages was measured at 7.5 GB/s */
@@ -32,10 +34,7 @@ static unsigned await(atomic_uint *bell, unsigned heard_count, double timeout_s)
 
 void watchdog_wake(void) { ring(&watchdog_bell); }
 
-void watchers_wake(void) {
-    ring(&poller_bell);
-    ring(&watchdog_bell);
-}
+void poller_wake(void) { ring(&poller_bell); }
 
 unsigned poller_wait(unsigned heard_count, double timeout_s) {
     return await(&poller_bell, heard_count, timeout_s);
@@ -75,17 +74,21 @@ static void record(int64_t used_bytes, const char *place) {
     pthread_mutex_unlock(&record_mutex);
 }
 
+static bool has_children(void) {
+    siginfo_t unused;
+    return !waitid(P_ALL, 0, &unused, WEXITED | WNOHANG | WNOWAIT); /* reaps nothing */
+}
+
 /* One reading. Returns the pause before the next. */
 static double look(void) {
     static char place[PATH_BYTES + 16];
-    bool is_stuck = false, is_news = false;
+    bool is_stuck = false;
     ledger_lock();
     int64_t used_bytes = ledger_measure(), room_bytes = UNLIMITED;
     for EACH_SLOT(slot) {
         bool is_over = used_bytes >= slot_threshold(slot);
         if (!is_over || !slot->was_over)
             slot->own_at_threshold_bytes = slot_threshold(slot) - ledger.others_bytes;
-        is_news |= is_over && !slot->was_over;
         slot->was_over = is_over;
         if (!slot->is_stopping) continue;
         room_bytes = MIN(room_bytes, slot_threshold(slot) - used_bytes);
@@ -94,11 +97,15 @@ static double look(void) {
             is_stuck = slot->was_told_stuck = true;
     }
     if (room_bytes < gate_credit_bytes) gate_credit_bytes = MAX(room_bytes, 0);
+    room_bytes = MIN(room_bytes, ledger.alarm_bytes - used_bytes);
+    if (ledger.awaits_child && has_children()) {
+        ledger.awaits_child = false;
+        poller_wake();
+    }
     double longest_s = trail_look();
     const Place *grown = trail_growth_place();
     snprintf(place, grown->number ? sizeof place : 1, "%d:%s", grown->number, grown->file);
     ledger_unlock();
-    if (is_news) ring(&poller_bell);
     if (is_stuck) tell_stuck(used_bytes);
     record(used_bytes, place);
     return MIN(MAX((double)room_bytes / FASTEST_GROWTH_BYTES_PER_S, SHORTEST_SLEEP_S), longest_s);

@@ -78,7 +78,8 @@ def variables_of(
             found[each.name] = each
     held_bytes = sum(moment.held.values())
     room_bytes = _MOST_OVER_HELD * held_bytes - sum(each.bytes for each in found.values())
-    for place, line_bytes in Counter(moment.held).most_common(_MOST_LISTED):
+    # `most_common(n)` would import heapq, and this runs on the guard's poller.
+    for place, line_bytes in Counter(moment.held).most_common()[:_MOST_LISTED]:
         size_bytes = min(line_bytes, history.left_bytes[place])
         is_unseen = place in history.unsurveyed
         if place is None or size_bytes < _NAMED_FROM_BYTES or not (is_unseen or opaque):

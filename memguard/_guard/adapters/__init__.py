@@ -4,23 +4,28 @@ from __future__ import annotations
 
 import functools
 import re
+import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, NamedTuple
 
 from memguard._guard.scope import Scope
+from memguard._profile import frames
 
 
 class Entry(NamedTuple):
+    """Where to find the adapter for a module, once that module is imported."""
+
     module: str
     name: str
-    work: str
+    work: str  # what it stops, in words that follow "cannot stop"
     needs_core: bool = True
 
 
 ADAPTERS = {
     "numpy": Entry("allocators", "NumPy", "NumPy's arrays"),
     "torch": Entry("allocators", "Torch", "torch's tensors on the CPU"),
-    "pandas": Entry("allocators", "PandasParser", "pandas' CSV parser"),
+    "pandas": Entry("pandas_csv", "PandasCsv", "pandas' CSV parser"),
     "pyarrow": Entry("arrow", "Arrow", "Arrow's large buffers and its CSV reader"),
     "pyarrow.acero": Entry("joins", "ArrowJoin", "joins that multiply rows", needs_core=False),
     "polars": Entry("lazy_joins", "PolarsJoins", "joins that multiply rows", needs_core=False),
@@ -40,6 +45,12 @@ class LibraryChanged(Exception):
 
 def minor_version(library: Any) -> tuple[int, ...]:
     return tuple(int(part) for part in re.findall(r"\d+", library.__version__)[:2])
+
+
+def wrapped_caller() -> FrameType:
+    """For a wrapper: the frame that has called the library's function."""
+    stack = frames.stack(sys._getframe())
+    return next(frame for frame in stack if not frames.is_ours(frame.f_code.co_filename))
 
 
 class Adapter:

@@ -12,7 +12,9 @@ from memguard._guard.core import core
 _NUMPY_VERSIONS = ((1, 22), (3, 0))  # from the first with handlers, up to the next ABI
 
 
-class _Hooked(Adapter):
+class Hooked(Adapter):
+    """Keeps one of the C core's hooks in."""
+
     hook_name: str
 
     def install(self, library: Any) -> None:
@@ -24,17 +26,14 @@ class _Hooked(Adapter):
 
     def remove(self) -> None:
         core.hook(self.hook_name, False)
+        super().remove()
 
 
-class Torch(_Hooked):
+class Torch(Hooked):
     hook_name = "torch"
 
 
-class PandasParser(_Hooked):
-    hook_name = "pandas"
-
-
-class NumPy(_Hooked):
+class NumPy(Hooked):
     hook_name = "numpy"
 
     def install(self, library: Any) -> None:

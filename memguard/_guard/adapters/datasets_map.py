@@ -10,9 +10,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from memguard._guard.adapters import Adapter
+from memguard._guard.adapters import Adapter, wrapped_caller
 from memguard._guard.room import pending_trip
-from memguard._profile import frames
 
 
 class DatasetsMap(Adapter):
@@ -22,10 +21,7 @@ class DatasetsMap(Adapter):
 
 
 def _finalize(original: Callable[..., Any], writer: Any, *arguments: Any, **options: Any) -> Any:
-    caller = next(
-        f for f in frames.stack(sys._getframe()) if not frames.is_ours(f.f_code.co_filename)
-    )
-    trace = sys.exc_info()[2]
+    caller, trace = wrapped_caller(), sys.exc_info()[2]
     is_maps_clean_up = trace and trace.tb_frame is caller and caller.f_code.co_name == "_map_single"
     if is_maps_clean_up and pending_trip():
         writer.current_examples, writer.current_rows = [], []

@@ -12,9 +12,8 @@ from memguard._host.budget import resolve_budget
 from memguard._host.release import release_memory
 from memguard._host.tree import tree_use_bytes
 
-_SHARE_OF_ROOM = (
-    0.75  # a sort's peak was up to a tenth over DuckDB's limit, and results come on top
-)
+# A sort's peak was up to a tenth over DuckDB's limit, and results come on top.
+_SHARE_OF_ROOM = 0.75
 _UNITS = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB")
 
 

@@ -21,7 +21,7 @@ _SAMPLE_ROWS = 1000
 _SLICE_ROWS = _MOST_KEYS = 1 << 16  # these bound the memory that counting takes
 _SAMPLE_MAY_MISS_BY = 2
 _LEFT, _RIGHT = "left rows", "right rows"
-_OFFSET_BYTES = 4  # a string's or list's content may be shared with the input, but not its place
+_OFFSET_BYTES = 4  # a joined string may share its content with the input, but needs an offset
 
 
 class _Join(NamedTuple):
@@ -35,7 +35,7 @@ class _Engine(Adapter):
         raise NotImplementedError
 
     def key_rows(self, table: Any, keys: list[str], rows: slice | list[int], side: str) -> Any:
-        """Keys that are not null, renamed by position, with a count of 1 for `side` and else 0."""
+        """These rows' keys, less nulls, and two columns of counts: 1 for `side`, and 0."""
         raise NotImplementedError
 
     def summed(self, tables: list[Any]) -> Any:
@@ -76,7 +76,7 @@ class _Engine(Adapter):
             if share * pairs * join.row_bytes * _SAMPLE_MAY_MISS_BY < room:
                 return 0
             pairs = self._pairs(join, *map(_slices, join.sides))
-        # Rows that match once may be the input's own.
+        # Rows that match only once may share the input's memory.
         least_bytes = int((pairs - sum(sizes)) * join.row_bytes)
         return least_bytes if least_bytes > room else 0
 

@@ -15,8 +15,8 @@ from memguard._sizes import KIB, MIB
 # text where every byte is a token takes up to 450. Its alignments alone take 32.
 _MOST_COST, _LEAST_COST = 500, 32
 _ITEM_BYTES = 1000  # an Encoding of no tokens
-_MOST_TOKEN_BYTES, _LEAST_TOKEN_BYTES = 130, 72  # for one position, by the allocator
-_BARE_TOKEN_BYTES = 64  # its seven fields, with no text
+_MOST_TOKEN_BYTES, _LEAST_TOKEN_BYTES = 130, 72  # for one position; allocators differ
+_BARE_TOKEN_BYTES = 64  # a token's seven fields, with no text
 _REUSED_BYTES = 24 * MIB  # results may fill gaps in pages that are already in use
 _UNCHECKED_BYTES = 2 * MIB  # a call that costs less is not worth a measurement
 _CHUNK_FROM_BYTES = 8 * MIB
@@ -107,7 +107,7 @@ class _Price:
 
 
 def _refuse_by_count(encode: Callable[[slice], Any], sizes: Sequence[int], price: _Price) -> None:
-    """While a call looks too large, count its tokens and keep none, until that proves it.
+    """Encode chunks only to count their tokens, until the result is seen to fit or not to.
 
     Filling the budget instead would scatter the tokenizer's word cache among the results, and the
     pages that it is on could not be given back.

@@ -1,4 +1,4 @@
-"""Notes for whom each child process was started. One that is not known to be a block's is not.
+"""Notes for which block each child process was started. A child of unknown origin is no block's.
 
 A child is a block's *own* if the block's code starts it directly, as with `subprocess.run` or
 `Pool()`. It only *serves* the block if a library, or a thread or task of the block's, starts it: an
@@ -93,7 +93,7 @@ STARTING_MODULES = (
 
 
 def _start_thread(start: Callable[..., None], thread: threading.Thread) -> None:
-    vars(thread)[_THREAD_MARK] = _served_here()
+    vars(thread)[_THREAD_MARK] = served_here()
     start(thread)
 
 
@@ -118,7 +118,7 @@ def _note(pid: int) -> None:
     )
     is_direct = starter is None or frames.is_users(starter.f_code.co_filename)
     owned_by = _serials(scopes_here() if is_direct else ())
-    _births[pid] = Birth(state.start_time, owned_by, _served_here(), _group_of(starter))
+    _births[pid] = Birth(state.start_time, owned_by, served_here(), _group_of(starter))
 
 
 def _group_of(starter: FrameType | None) -> int:
@@ -139,7 +139,8 @@ def _serials(scopes: Iterable[Scope]) -> frozenset[int]:
     return frozenset(scope.serial for scope in scopes)
 
 
-def _served_here() -> frozenset[int]:
+def served_here() -> frozenset[int]:
+    """The guards, by serial, whose blocks are running this code or started its thread or task."""
     inherited = vars(threading.current_thread()).get(_THREAD_MARK, ())
     return _serials(scopes_here()).union(inherited, _context_serials.get())
 

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import time
-from contextlib import suppress
-
-import psutil
 
 from memguard._guard import policy
 from memguard._guard.children import births, pools
 from memguard._guard.gauge import Gauge
 from memguard._guard.scope import Scope
-from memguard._guard.usage import others_bytes
+from memguard._host.family import Process
 from memguard._host.tree import end_processes
-from memguard._host.usage import process_use
+from memguard._host.usage import private_bytes, process_use
 
 _DEATH_TIMEOUT_S = 2.0
 _TOLERATED_DOUBT_SHARE = 0.25
@@ -30,8 +27,8 @@ def end_children(scope: Scope, gauge: Gauge) -> None:
     if gauge.tree.process_count == 1 or not (is_first or is_over):
         return
     processes = {process.pid: process for process in gauge.meter.descendants()}
-    doomed: list[psutil.Process] = []
-    groups: dict[int, list[psutil.Process]] = {}
+    doomed: list[Process] = []
+    groups: dict[int, list[Process]] = {}
     for pid, birth in births.known(gauge.meter.states()).items():
         if pid in processes and is_first and scope.serial in birth.owned_by:
             doomed.append(processes[pid])
@@ -47,38 +44,27 @@ def end_children(scope: Scope, gauge: Gauge) -> None:
         if policy.holds_the_excess(held_bytes, growth_bytes, held_bytes - before_bytes):
             stop.ended_workers_bytes += held_bytes
             doomed += workers
-    _end([process for process in doomed if _is_alive(process)])
+    _end([process for process in doomed if process.is_alive()])
 
 
-def _held_bytes(workers: list[psutil.Process], all_pids: list[int], scope: Scope) -> int:
+def _held_bytes(workers: list[Process], all_pids: list[int], scope: Scope) -> int:
     """What these workers add to the use. The kernel is slow to tell, so bounds are tried first."""
-    added_bytes = others_bytes(scope.usage.latest) - others_bytes(scope.usage.at_entry)
+    added_bytes = scope.usage.others_growth_bytes
     used_bytes = {pid: process_use(pid).used_bytes for pid in all_pids}
     theirs_bytes = sum(used_bytes[worker.pid] for worker in workers)
     most_bytes = max(0, min(added_bytes, theirs_bytes))
     least_bytes = added_bytes - (sum(used_bytes.values()) - theirs_bytes)
     if most_bytes - least_bytes <= _TOLERATED_DOUBT_SHARE * most_bytes:
         return min(most_bytes, max(0, least_bytes))
-    private_bytes = 0
-    for worker in workers:
-        with suppress(psutil.Error):
-            private_bytes += worker.memory_full_info().uss
-    return min(most_bytes, private_bytes)
+    return min(most_bytes, sum(private_bytes(worker.pid) for worker in workers))
 
 
-def _end(processes: list[psutil.Process]) -> None:
+def _end(processes: list[Process]) -> None:
     queues = pools.abandon_pools({process.pid for process in processes}) if processes else []
     end_processes(processes)
     # Their memory must be back, and their SIGCHLD delivered, before the block ends.
     deadline = time.monotonic() + _DEATH_TIMEOUT_S
-    while any(map(_is_alive, processes)) and time.monotonic() < deadline:
+    while any(map(Process.is_alive, processes)) and time.monotonic() < deadline:
         time.sleep(0.001)
     for inqueue, outqueue in queues:
         pools.unblock(inqueue, outqueue)
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False

@@ -57,7 +57,10 @@ def offer() -> None:
 
 
 def _on_signal(number: int, frame: FrameType | None) -> None:
-    """Native code may call a handler in the middle of its work. A prod comes between bytecodes."""
+    """Native code may run a signal's handler in the middle of its work, where raising is unsafe.
+
+    So a trip that cannot be raised here is left to a prod, which comes only between bytecodes.
+    """
     global _unheard_since
     try:
         if not any(scope.stop for scope in list(open_scopes)):

@@ -19,7 +19,7 @@ from memguard._profile import frames
 JUMPS = {*dis.hasjrel, *dis.hasjabs}
 
 _OUR_MACHINERY = ("memguard._guard", "memguard._profile", "memguard._host")
-# They run between a guard's entry and exit when a fixture or a cell holds it, and cannot recover.
+# These run inside a guard that a fixture or a cell holds, and a trip in them would end the session.
 _HARNESSES = ("_pytest", "pluggy", "pygments", "xdist", "execnet", "ipykernel", "IPython", "zmq")
 # Their state outlives the block, and an exception at a random place leaves it locked or half made.
 _DELICATE_PACKAGES = frozenset(
@@ -33,21 +33,22 @@ _DELICATE_METHODS = ("__enter__", "__exit__", "__aenter__", "__aexit__")
 
 def moment_at(scope: Scope, stop: Stop, frame: FrameType, handled: BaseException | None) -> Moment:
     """`frame` is the innermost of the block's thread, and `handled` the error that it handles."""
-    stack, has_edge = scope.owner.block_stack(frame)
+    stack, is_inside_with = scope.owner.block_stack(frame)
     if _is_held_back(stack, stop):
         return Moment.LATER
-    if not has_edge and not (scope.owner.is_consumer_here() and any(map(_is_users, stack))):
+    if not is_inside_with and not (scope.owner.is_consumer_here() and any(map(_is_users, stack))):
         return Moment.LATER
     if _is_ours(stack):
         return Moment.SOON
     situation = _situation(scope, stop, frame, handled)
-    if stop.is_delivered and not has_edge and not (situation.is_growing or stop.is_ignored):
+    if stop.is_delivered and not is_inside_with and not (situation.is_growing or stop.is_ignored):
         return Moment.LATER
     if situation.is_cleaning_up and stop.told_at:
         stop.told_at = time.monotonic()
     stop.is_ignored |= situation.is_growing and stop.told_at is not None
     moment = policy.moment(situation)
-    may_wake = situation.is_waiting and has_edge  # without an edge, the wait may be a scheduler's
+    # Delicate code that only waits can take a trip, unless it is a scheduler between two tasks.
+    may_wake = situation.is_waiting and is_inside_with
     is_unsafe = (_is_delicate(frame) and not may_wake) or _skips_handlers(frame, handled)
     return Moment.SOON if moment is Moment.NOW and is_unsafe else moment
 
@@ -91,6 +92,7 @@ def _situation(
 
 
 def _is_held_back(stack: list[FrameType], stop: Stop) -> bool:
+    """Whether the block is in a call that must finish first, such as a finalizer or an import."""
     for frame in stack:
         name = frame.f_code.co_name
         if name == "__del__" or (frames.module_of(frame), name) in CRASHES_ON_CTRL_C:
@@ -106,7 +108,7 @@ def _is_ours(stack: list[FrameType]) -> bool:
 
 
 def _innermost_module(stack: list[FrameType]) -> str:
-    """The standard library works for whoever has called it."""
+    """The standard library's frames are skipped, since they work for their caller."""
     callers = (frame for frame in stack if not frames.is_standard(frame.f_code.co_filename))
     return frames.module_of(next(callers, stack[0]))
 
@@ -121,7 +123,7 @@ def _is_delicate(frame: FrameType) -> bool:
 
 
 def _may_block(frame: FrameType) -> bool:
-    """A loop's jump and a function's start are seen again and again by code that is running."""
+    """False at a loop's jump and a function's start, where running code is seen repeatedly too."""
     is_starting = frame.f_lasti < 0 or dis.opname[_opcode(frame)] == "RESUME"
     return not is_starting and _opcode(frame) not in JUMPS
 

@@ -90,8 +90,8 @@ def _send_exception(scope: Scope, stop: Stop, frame: FrameType) -> None:
         return
     if WHY_NO_CORE and not _lands_in_block(frame):
         return
-    has_edge = scope.owner.block_stack(frame)[1]
-    kind = Trip if has_edge else _as_class(delivered_error(scope, stop))
+    is_inside_with = scope.owner.block_stack(frame)[1]
+    kind = Trip if is_inside_with else _as_class(delivered_error(scope, stop))
     # Nothing in this statement lets go of the GIL, so the thread is still where it was seen.
     if frame.f_lasti == offset:
         _set_async_exception(thread_id, kind)
@@ -100,10 +100,10 @@ def _send_exception(scope: Scope, stop: Stop, frame: FrameType) -> None:
 
 
 def _lands_in_block(frame: FrameType) -> bool:
-    """Python looks for a pending exception after a call, at a loop's end and at a function's start.
+    """Whether an exception that is sent now will be raised before the block's `__exit__` starts.
 
-    From any other place, the next look could be at the start of `__exit__`, which is Python
-    code without the C core.
+    Python looks for one after a call, at a loop's end and at a function's start. Without the C
+    core `__exit__` is such a function, and an exception there would leave the guard open.
     """
     here = frame.f_lasti
     instructions = list(dis.get_instructions(frame.f_code))

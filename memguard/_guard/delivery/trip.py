@@ -33,7 +33,7 @@ def raise_trip(scope: Scope, stop: Stop, frame: FrameType) -> NoReturn:
 
 
 def delivered_error(scope: Scope, stop: Stop) -> BudgetExceeded:
-    """For code that has no edge of the guard on its stack to convert a Trip."""
+    """For a generator's consumer. A Trip would not pass the `with` there, so it would stay one."""
     try:
         stop.is_reporting = True
         stop.report = stop.report or reporting.at_stop(scope, stop.verdict, None, stop.is_refused)
@@ -47,7 +47,7 @@ def delivered_error(scope: Scope, stop: Stop) -> BudgetExceeded:
 
 @uninterrupted
 def raise_if_due(frame: FrameType, *, is_between_bytecodes: bool) -> bool:
-    """Otherwise, returns whether to look again at the next chance."""
+    """Raise a trip that is due in `frame`. Otherwise, return whether to look again at once."""
     is_soon = False
     for scope in scopes_here():
         if not (stop := scope.stop) or stop.is_reporting:
