@@ -179,7 +179,7 @@ def main(count, seed):
     for index, way in enumerate(ways):
         way((count + index) // len(ways), randomly)
         check_nothing_is_left()
-    print("descriptors left:", psutil.Process().num_fds() - descriptors)
+    assert psutil.Process().num_fds() == descriptors, psutil.Process().open_files()
     print(private_bytes() - before_bytes)
 
 

@@ -32,6 +32,14 @@ def grow(count=600):
         rows.append(b"x" * MIB)
         time.sleep(0.0005)
     return rows
+def kernels_bytes(name):
+    return 1024 * int(open("/proc/self/status").read().split(name + ":")[1].split()[0])
+@contextlib.contextmanager
+def rises_less_than(size_mib):
+    with open("/proc/self/clear_refs", "w") as file: file.write("5")  # resets VmHWM
+    before = kernels_bytes("VmRSS")
+    yield
+    assert (rise_mib := (kernels_bytes("VmHWM") - before) / MIB) < size_mib, rise_mib
 @contextlib.contextmanager
 def stops():
     try:
@@ -212,6 +220,16 @@ ENGINES = {
         "import polars as pl; f = pl.select(key=pl.int_range(15 * 10**6))",
         "f.lazy().group_by('key').len().collect(engine='streaming')",
         100,
+    ),
+    "pandas_read_csv_on_threads": Work(
+        PANDAS
+        + """, tempfile
+file = tempfile.NamedTemporaryFile(dir="/var/tmp", suffix=".csv")
+for _ in range(15): file.write(b"1,2.5,3,4\\n" * 10**6)
+file.flush()
+""",
+        "pd.read_csv(file.name)",
+        quick_mib=150,
     ),
     "duckdb_sort_json_into_parquet": Work(
         """

@@ -17,13 +17,14 @@ report(children=len(audited))
 """
 
 CALLS = """
-import hashlib, itertools
-texts = lines[:100] + ["naïve 😀 " * 40]
+texts = lines[: TEXT_COUNT - 1] + ["naïve 😀 " * 40]
 results = []
+chunk_counts.clear()
 options = itertools.product([False, "longest", "max_length"], ["left", "right"], [None, 8])
 for padding, side, multiple in options:
     tok.padding_side = side
     for inputs in [(texts,), (texts, texts[::-1])]:
+        chunk_counts.append(0)
         out = tok(
             *inputs, padding=padding, truncation=True, max_length=256, pad_to_multiple_of=multiple,
             return_overflowing_tokens=len(inputs) == 1, stride=16, return_offsets_mapping=True,
@@ -34,17 +35,23 @@ for padding, side, multiple in options:
         del out
 return results
 """
-# With these prices every call is split, however much room there is.
-FORCE_CHUNKS = """
+COUNT_CHUNKS = """
+import hashlib, itertools, tokenizers
 from memguard._guard.adapters import tokenizer_encoding
-tokenizer_encoding._MOST_COST = 10_000
+tokenizer_encoding._MOST_COST = 30_000  # at this price each call is split, though it would fit
+TEXT_COUNT, chunk_counts, encode_batch = 50, [], tokenizers.Tokenizer.encode_batch
+def counted(tokenizer, items, *arguments, **options):
+    chunk_counts[-1] += len(items) < TEXT_COUNT
+    return encode_batch(tokenizer, items, *arguments, **options)
+tokenizers.Tokenizer.encode_batch = counted
 """
 
 
 @pytest.mark.parametrize("is_legacy", [False, True])
 def test_chunked_encoding_is_identical_for_every_option(is_legacy, stdlib_corpus, legacy_env):
-    script = Work(AUTO + FORCE_CHUNKS, CALLS, 400).script(SAME)
-    run_python(script, stdlib_corpus, env=legacy_env if is_legacy else {})
+    script = Work(AUTO + COUNT_CHUNKS, CALLS, 100).script(SAME + "report(chunks=chunk_counts)")
+    facts = run_python(script, stdlib_corpus, env=legacy_env if is_legacy else {}).facts
+    assert len(facts["chunks"]) == 24 and min(facts["chunks"]) >= 2
 
 
 MOVED = {
@@ -143,12 +150,12 @@ def test_training_a_shared_model_is_still_stopped(stdlib_corpus):
     script = """
         import sys
         from tokenizers import Tokenizer, models, trainers
-        model = models.BPE()
+        model, budget = models.BPE(), 80 * MIB
         try:
-            with memguard.guard("+50MB") as g:
+            with memguard.guard(budget):
                 Tokenizer(model).train([sys.argv[1]], trainers.BpeTrainer(show_progress=False))
         except memguard.BudgetExceeded:
-            report(budget=g.budget)
+            report(budget=budget)
     """
     outcome = run_python(script, stdlib_corpus, measure=True)
     assert outcome.peak_bytes < outcome.facts["budget"] + 16 * MIB

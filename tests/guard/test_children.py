@@ -123,6 +123,23 @@ def test_workers_from_before_the_block_are_named_and_not_ended():
     assert facts["alive"]
 
 
+@pytest.mark.native
+def test_a_child_that_native_code_starts_wakes_a_sleeping_poller():
+    """The poller is made to sleep for good, so only the watchdog can have seen the child."""
+    run(
+        """
+        from memguard._guard import watch
+        plan = watch.Watch._plan_sleep
+        def plan_for_long(self, *arguments):
+            return plan(self, *arguments) + 999 * (self.gauge.tree.process_count == 1)
+        watch.Watch._plan_sleep = plan_for_long
+        with stops(), guard("+100MB"):
+            time.sleep(0.1)
+            os.system(subprocess.list2cmdline(EATER))
+        """
+    )
+
+
 @pytest.mark.parametrize(
     "work",
     [

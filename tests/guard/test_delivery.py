@@ -4,6 +4,7 @@ import pytest
 from support import run_python
 from workloads import GROW
 
+NO_OTHER_PLUGINS = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "COLUMNS": "200"}
 CASES = {
     "swallowed_trip_is_raised_at_exit": """
         with stops(), guard("+50MB", gate=GATE):
@@ -41,8 +42,7 @@ CASES = {
     """,
     "on_another_thread": """
         def run():
-            with stops(), guard("+50MB", gate=GATE) as g: grow()
-            report(late=g.peak > g.budget + 100 * MIB)
+            with rises_less_than(150), stops(), guard("+50MB", gate=GATE): grow()
         thread = threading.Thread(target=run); thread.start(); thread.join()
     """,
     "only_the_thread_that_entered": """
@@ -103,10 +103,9 @@ CASES = {
             report(stopped="already exceeded" in str(error))
     """,
     "in_a_handler_that_keeps_growing": """
-        with stops(), guard("+50MB", gate=GATE) as g:
+        with rises_less_than(150), stops(), guard("+50MB", gate=GATE):
             try: grow()
             except BaseException: grow()
-        report(late=g.peak > g.budget + 100 * MIB)
     """,
     "once_while_another_thread_grows": """
         done, other = [], threading.Thread(target=grow, args=(200,))
@@ -147,14 +146,17 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("gate", [True, False])
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    ("name", "gate"),
+    [(name, gate) for name in CASES for gate in (True, False) if gate or "GATE" in CASES[name]],
+)
 def test_a_trip_arrives(name, gate):
     script = f"{GROW}\nGATE = {gate}\nif True:{CASES[name]}"
     outcome = run_python(script, timeout_s=50)
     assert outcome.facts["stopped"]
     assert not outcome.facts.get("late")
     assert "Exception ignored" not in outcome.stderr
+    assert "Exception in thread" not in outcome.stderr
 
 
 def test_ctrl_c_stays_ctrl_c():
@@ -181,9 +183,26 @@ def test_a_pytest_fixture_can_hold_a_guard(tmp_path):
         "def test_large(limited): rows = [str(n) for n in range(10**7)]\n"
         "def test_small(limited): pass\n"
     )
-    outcome = run_python("import pytest; pytest.main(['-q', 'test_it.py'])", cwd=tmp_path)
+    script = "import pytest; pytest.main(['-q', 'test_it.py'])"
+    outcome = run_python(script, cwd=tmp_path, env=NO_OTHER_PLUGINS)
     assert "1 failed, 1 passed" in outcome.stdout
     assert "BudgetExceeded" in outcome.stdout
+
+
+@pytest.mark.native
+def test_the_pytest_plugin_names_the_budget_where_unittest_has_caught_the_refusal(tmp_path):
+    (tmp_path / "test_it.py").write_text(
+        "import pytest, unittest\n"
+        "class Case(unittest.TestCase):\n"
+        "    @pytest.mark.memguard('+50MB')\n"
+        "    def test_large(self): [0] * 10**8\n"
+        "    @pytest.mark.memguard('+50MB')\n"
+        "    def test_wrong(self): self.fail('its own')\n"
+    )
+    script = "import pytest; pytest.main(['-q', '-p', 'memguard._pytest_plugin', 'test_it.py'])"
+    shown = run_python(script, cwd=tmp_path, env=NO_OTHER_PLUGINS).stdout
+    assert "test_large - memguard.BudgetExceeded" in shown
+    assert "test_wrong - AssertionError: its own" in shown
 
 
 def test_a_forked_child_has_no_guard_and_can_make_its_own():

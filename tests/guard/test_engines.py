@@ -14,10 +14,10 @@ expected, results, is_done = small(), [], threading.Event()
 def on_a_thread(work):
     thread = threading.Thread(target=work); thread.start(); thread.join()
 def stopped_with_its_clean_up_whole():
-    with stops(), guard("+60MB") as g:
+    with rises_less_than(160), stops(), guard("+60MB"):
         try: large()
         finally: results.append(small())
-    assert g.peak < g.budget + 100 * MIB and results.pop() == expected
+    assert results.pop() == expected
     report(turns=next(turns))
 def bystander():
     try:
@@ -49,8 +49,7 @@ with contextlib.suppress(BudgetExceeded): holder.close()
 
 (other := threading.Thread(target=bystander, daemon=True)).start()
 for _ in range(4):
-    with stops(), guard("+60MB") as g: large()
-    assert g.peak < g.budget + 100 * MIB, g
+    with rises_less_than(160), stops(), guard("+60MB"): large()
 is_done.set(); other.join()
 assert results and all(each == expected for each in results), results[-1]
 
@@ -101,9 +100,9 @@ def test_duckdb_spills_and_fits_when_asked(tmp_path):
         except memguard.BudgetExceeded as error:
             report(text=str(error))
         db.execute("from range(9)")
-        with memguard.guard("+200MB") as g, memguard.spill(db):
+        with memguard.guard("+200MB"), memguard.spill(db):
             assert db.fetchone() == (0,), "an open result was lost"
-            report(rows=db.execute(count).fetchall(), budget=g.budget)
+            report(rows=db.execute(count).fetchall())
         assert limit() == before
         db.execute("set memory_limit = '64MiB'")
         with memguard.spill(db): assert limit() == [("64.0 MiB",)], "a lower limit was raised"

@@ -1,6 +1,7 @@
 """Whom the gate refuses, and what is left of a program's data afterwards."""
 
 import json
+import mmap
 import subprocess
 import sys
 import sysconfig
@@ -60,16 +61,13 @@ def test_an_unknown_librarys_untouched_request_stops_nothing(careless):
 
 
 def test_the_users_callback_is_stopped_under_an_unknown_library(careless):
-    outcome = stopped(
+    stopped(
         """
         import careless
-        with stops(), guard("+50MB") as g: careless.call(grow)
-        report(budget=g.budget)
+        with rises_less_than(50 + 16), stops(), guard("+50MB"): careless.call(grow)
         """,
         env=careless,
-        measure=True,
     )
-    assert outcome.peak_bytes <= outcome.facts["budget"] + 16 * MIB
 
 
 def test_a_guard_inside_an_unknown_library_still_refuses(careless):
@@ -112,6 +110,21 @@ def test_to_json_is_left_to_finish_even_in_the_users_own_handler(is_on_thread):
         (thread.start(), thread.join()) if {is_on_thread} else run()
         """
     )
+
+
+def test_temporaries_near_the_budget_keep_their_pages():
+    """Each would seem too large, and trimming malloc for it would have its pages fault in anew."""
+    script = """
+        import resource
+        def turn(): return len(b"x" * (6 * MIB))
+        def fault_count(): return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        with memguard.guard(): turn(), turn()  # from now on malloc keeps such a block
+        with memguard.guard("+4MB"):
+            before = fault_count()
+            for _ in range(50): turn()
+            report(faults=fault_count() - before)
+    """
+    assert run_python(script).facts["faults"] < 6 * MIB // mmap.PAGESIZE
 
 
 PRETEND = "import numpy as np, pandas as pd; np.__version__, pd.__version__ = '2.99.0', '9.9.0'"

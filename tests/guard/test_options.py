@@ -5,23 +5,26 @@ import pytest
 from support import MIB, run_python
 
 import memguard
+from memguard._profile.timeline import Timeline
 
 
 @pytest.mark.native
 def test_the_error_tells_what_where_and_what_next():
-    facts = run_python(
+    outcome = run_python(
         """
         import pickle
         try:
-            with memguard.guard("+50MB") as g:
+            with memguard.guard("+50MB"):
                 rows = [0] * 10**9
         except MemoryError as caught:
             error = pickle.loads(pickle.dumps(caught))
-            report(text=str(error), requested=error.requested, over=g.peak > error.budget)
-        """
-    ).facts
+            report(text=str(error), requested=error.requested)
+        """,
+        measure=True,
+    )
+    facts = outcome.facts
     assert facts["requested"] == 8 * 10**9
-    assert not facts["over"]
+    assert outcome.peak_bytes < 50 * MIB
     for part in ("7.45 GiB", "+50MB", "rows = [0] * 10**9", "One request", "downsize"):
         assert part in facts["text"]
 
@@ -29,6 +32,63 @@ def test_the_error_tells_what_where_and_what_next():
 def test_budget_exceeded_pickles_whole():
     error = pickle.loads(pickle.dumps(memguard.BudgetExceeded("m", used=3, reason="system")))
     assert (str(error), error.used, error.reason) == ("m", 3, "system")
+
+
+def test_the_guards_figures_agree_with_those_from_outside():
+    outcome = run_python(
+        """
+        import os, time
+        with memguard.guard("+500MB") as g:
+            held = b"x" * (60 * MIB)
+            if not os.fork():  # it shares those, and adds its own
+                own = b"x" * (40 * MIB), time.sleep(0.5)
+                os._exit(0)
+            os.wait()
+            del held
+        report(peak=g.peak, baseline=g.baseline, used=g.used, budget=g.budget)
+        """,
+        measure=True,
+    )
+    facts = outcome.facts
+    assert facts["peak"] == pytest.approx(outcome.peak_bytes, abs=8 * MIB)
+    before_bytes = outcome.peak_bytes - 100 * MIB
+    for size_bytes in (facts["baseline"], facts["used"], facts["budget"] - 500 * MIB):
+        assert size_bytes == pytest.approx(before_bytes, abs=8 * MIB)
+
+
+def test_a_decorated_method_is_told_that_its_object_still_holds_the_memory():
+    script = """
+        class Builder:
+            def __init__(self): self.rows = []
+            @memguard.guard("+60MB")
+            def run(self):
+                while True: self.rows.append(b"x" * 100_000)
+        try: Builder().run()
+        except memguard.BudgetExceeded as error: report(text=str(error))
+    """
+    assert "is still held, by `self`" in run_python(script).facts["text"]
+
+
+@pytest.mark.native
+def test_a_librarys_own_error_is_the_cause_and_its_frames_are_shown_once():
+    script = "import numpy\nwith memguard.guard('+50MB'): numpy.ones(10**8)"
+    shown = run_python(script, status=1).stderr
+    assert "Unable to allocate" in shown
+    assert shown.count(", in ones\n") == 1
+
+
+def test_entering_loads_nothing_slow_and_the_poller_loads_nothing():
+    script = """
+        import sys, time
+        before = set(sys.modules)
+        with memguard.guard("+200MB"):
+            at_entry = set(sys.modules)
+            rows = [(b"x" * MIB, time.sleep(0.002)) for _ in range(100)]
+            report(at_entry=list(at_entry - before), later=list(sys.modules.keys() - at_entry))
+    """
+    facts = run_python(script).facts
+    assert not {"psutil", "logging", "subprocess", "inspect", "ast"} & {*facts["at_entry"]}
+    assert facts["later"] == []
 
 
 def test_warn_mode_warns_once_and_stops_nothing():
@@ -92,8 +152,6 @@ def test_trace_names_the_line_that_holds_the_peak():
 
 
 def test_the_timeline_is_bounded_and_keeps_the_peak():
-    from memguard._guard.usage import Timeline
-
     timeline = Timeline()
     for step in range(100_000):
         timeline.add(step / 100, 999 if step == 12_345 else step % 7)
@@ -215,11 +273,13 @@ def test_beside_other_trackers(tracker, order, tmp_path):
     }[order]
     outcome = run_python(
         f"""
-        import time; {setup}
+        import psutil, time; {setup}
         {before}
         for turn in range(2):
             try:
-                with memguard.guard("+80MB") as g:
+                info = psutil.Process().memory_info()
+                budget = info.rss - info.shared + 80 * MIB
+                with memguard.guard(budget):
                     try:
                         if not turn: {first}
                         time.sleep(0.3)
@@ -227,7 +287,7 @@ def test_beside_other_trackers(tracker, order, tmp_path):
                     finally:
                         if not turn: {last}
             except memguard.BudgetExceeded:
-                report(budget=g.budget, turn=turn)
+                report(budget=budget, turn=turn)
             if not turn: {after}
         """,
         cwd=tmp_path,

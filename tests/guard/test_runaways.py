@@ -1,24 +1,26 @@
 import pytest
-from support import MIB, run_python
+from support import MIB, TOKENIZER, run_python
 from workloads import ENGINES, FITTING, RUNAWAYS, WORKERS, Work
 
 STOP = """
 import psutil, time
+def used_bytes(): info = psutil.Process().memory_info(); return info.rss - info.shared
+guard = memguard.guard(f"+{BUDGET_MIB}MB")
+before = used_bytes()
 try:
-    with memguard.guard(f"+{BUDGET_MIB}MB") as g:
+    with guard:
         work()
 except memguard.BudgetExceeded as error:
-    assert (error.budget, error.reason) == (g.budget, "budget"), error
+    assert (error.budget, error.reason) == (guard.budget, "budget"), error
     time.sleep(0.2 * ("multiprocessing" in sys.modules))  # a pool would replace its workers by now
     children = [c for c in psutil.Process().children(True) if c.status() != "zombie"]
     left = [c.cmdline() for c in children if "resource_tracker" not in " ".join(c.cmdline())]
-    info = psutil.Process().memory_info()
-    report(budget=g.budget, kept=info.rss - info.shared - g.baseline, left=left)
+    report(budget=before + BUDGET_MIB * MIB, kept=used_bytes() - before, left=left)
 """
 FIT = """
-with memguard.guard(f"+{BUDGET_MIB}MB") as g:
+with memguard.guard(f"+{BUDGET_MIB}MB"):
     work()
-report(peak=g.peak, budget=g.budget)
+report(finished=True)
 """
 
 
@@ -57,8 +59,9 @@ def test_workers_count_together_and_none_is_left(name, stdlib_corpus):
 
 @pytest.mark.parametrize("name", FITTING)
 def test_work_that_fits_is_left_alone(name, stdlib_corpus):
-    facts = run_python(FITTING[name].script(FIT), stdlib_corpus).facts
-    assert facts["peak"] <= facts["budget"]
+    outcome = run_python(FITTING[name].script(FIT), stdlib_corpus)
+    assert outcome.facts["finished"]
+    assert "over the budget" not in outcome.stderr
 
 
 @pytest.mark.native
@@ -80,12 +83,15 @@ def test_memory_that_an_allocator_keeps_is_no_reason_to_trip(allocator, stdlib_c
 @pytest.mark.native
 def test_line_by_line_dataset_of_transformers_4(stdlib_corpus, legacy_env):
     work = Work(
-        "from transformers import AutoTokenizer, LineByLineTextDataset\n"
-        "tok = AutoTokenizer.from_pretrained('FacebookAI/roberta-base')",
+        "from unittest.mock import Mock  # for what the class does not use, and is slow to load\n"
+        "sys.modules.update({'sklearn': None, 'transformers.data.datasets.squad': Mock()})\n"
+        "from transformers import LineByLineTextDataset, RobertaTokenizerFast\n"
+        f"tok = RobertaTokenizerFast.from_pretrained({TOKENIZER!r})",
         "LineByLineTextDataset(tok, CORPUS, block_size=128)",
-        quick_mib=150,
+        quick_mib=64,
     )
-    assert stop(work, stdlib_corpus, env=legacy_env)[1] <= 16 * MIB
+    env = {**legacy_env, "USE_TF": "0"}  # or it loads TensorFlow too
+    assert stop(work, stdlib_corpus, env=env)[1] <= 16 * MIB
 
 
 @pytest.mark.parametrize("name", ["append_loop", "swallowing_loop", "tokenizer_batch", "bpe_train"])
