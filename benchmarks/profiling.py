@@ -3,8 +3,11 @@
 Each script in scripts/profiled marks with `# TOP` the line that holds the most at its peak. How
 much that is comes from a run without any profiler, which reads the kernel's figures before and
 after that line or its loop: what that adds, or its highest rise if the peak comes during it.
+Those in scripts/profiled/long are only timed.
 
-    python benchmarks/profiling.py [NAME ...]      $ROUNDS timed runs of each; 3 by default
+    python benchmarks/profiling.py [NAME ...]
+
+$ROUNDS sets the timed runs of each, 3 by default, and $TOOLS the profilers.
 """
 
 import ast
@@ -17,11 +20,16 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from common import MIB, ROOT, support, table
 
 ROUND_COUNT = int(os.environ.get("ROUNDS", 3))
+SCRIPTS = ROOT / "benchmarks/scripts/profiled"
+# This line frees as much as it takes, so the readings cannot show what it holds.
+KEPT_BYTES = {"numpy_replaced": 25_000_000 * 8}
 
 PROBES = """
 import atexit, sys
@@ -42,7 +50,7 @@ def top_number(script):
 
 
 def truth(script):
-    """The top line's bytes, and the peak, from the kernel's high-water mark and from polling."""
+    """The top line's bytes, from the kernel's figures, and the peak, from polling outside."""
 
     class Probing(ast.NodeTransformer):
         def visit(self, node):
@@ -54,18 +62,14 @@ def truth(script):
             return [*ast.parse("_before()").body, ast.Try([node], [], [], after)]
 
     code = PROBES + ast.unparse(Probing().visit(ast.parse(script.read_text())))
-    outcome = support.run_command([sys.executable, "-c", code])
+    outcome = support.run_command([sys.executable, "-c", code], measure=True)
     visits, last_mark = ast.literal_eval(outcome.stderr.rpartition("TRUTH")[2].strip())
     before, _, after, mark = visits[-1]
     if last_mark < mark + 4 * MIB:
         line_bytes = mark - before
     else:
         line_bytes = KEPT_BYTES.get(script.stem, after - before)
-    return line_bytes, support.run_command([sys.executable, script], measure=True).peak_bytes
-
-
-# This line frees as much as it takes, so the readings cannot show what it holds.
-KEPT_BYTES = {"numpy_replaced": 25_000_000 * 8}
+    return line_bytes, outcome.peak_bytes
 
 
 def timed(command, folder):
@@ -110,72 +114,126 @@ TOOLS = {
 }
 
 
-def measure(script, tools):
-    """For each tool: whether its line is right, its two errors, and its two slowdowns."""
-    line_bytes, peak_bytes = truth(script)
-    results = {}
+class Times(NamedTuple):
+    wall_s: float
+    cpu_s: float
+
+
+class Result(NamedTuple):
+    plain: Times
+    profiled: Times
+    is_right_line: bool = False
+    line_error: float = 0.0
+    peak_error: float = 0.0
+
+    @property
+    def wall_ratio(self):
+        return self.profiled.wall_s / self.plain.wall_s
+
+
+def measure(script, tools, known=None):
+    """Each tool's result, if it gave one. `known` is the script's `truth`."""
+    commands = {"plain": [script]}
+    for name in tools:
+        words = [word.format(python=sys.executable) for word in TOOLS[name][0].split()]
+        commands[name] = ["-m", *words, script]
+    runs = {name: [] for name in commands}
     with tempfile.TemporaryDirectory() as folder:
         # Scalene imports these at its start if they are installed, which is not profiling time.
         for name in ("tensorflow", "jax", "torch"):
             if f"import {name}" not in script.read_text():
                 Path(folder, f"{name}.py").write_text("raise ImportError")
-        times = {name: [] for name in ("plain", *tools)}
-        for _ in range(ROUND_COUNT):
-            times["plain"].append(timed([script], folder))
-            for name in tools:
-                words = [word.format(python=sys.executable) for word in TOOLS[name][0].split()]
-                try:
-                    times[name].append(timed(["-m", *words, script], folder))
-                    number, size_bytes, found_bytes = TOOLS[name][1](script, folder)
-                except (subprocess.CalledProcessError, OSError, LookupError, StopIteration):
-                    continue
-                errors = (size_bytes / line_bytes - 1, found_bytes / peak_bytes - 1)
-                results.setdefault(name, (number == top_number(script), *errors))
-    plain = [min(each) for each in zip(*times["plain"], strict=True)]
-    for name in results:
-        least = [min(each) for each in zip(*times[name], strict=True)]
-        results[name] += (least[0] / plain[0], least[1] / plain[1], least[1] - plain[1])
-    return line_bytes, plain[1], results
+        for name in [*commands] * ROUND_COUNT:
+            with suppress(subprocess.CalledProcessError):
+                runs[name].append(timed(commands[name], folder))
+        times = {
+            name: Times(*map(statistics.median, zip(*found, strict=True)))
+            for name, found in runs.items()
+            if found
+        }
+        results = {}
+        for name in (name for name in tools if name in times):
+            with suppress(OSError, LookupError, StopIteration, ValueError):
+                errors = judged(TOOLS[name][1](script, folder), script, *known) if known else ()
+                results[name] = Result(times["plain"], times[name], *errors)
+    return results
+
+
+def judged(answer, script, line_bytes, peak_bytes):
+    number, found_line_bytes, found_peak_bytes = answer
+    is_right_line = number == top_number(script)
+    return is_right_line, found_line_bytes / line_bytes - 1, found_peak_bytes / peak_bytes - 1
+
+
+def plain_s(results):
+    return "".join(f"{result.plain.wall_s:.1f}" for result in [*results.values()][:1])
+
+
+def short_row(script, tools, found):
+    known = truth(script)
+    results = measure(script, tools, known)
+    cells = dict.fromkeys(tools, "no result")
+    for name, result in results.items():
+        found[name].append(result)
+        line = f"{result.line_error:+.0%}" if result.is_right_line else "wrong line"
+        cells[name] = f"{line}, {result.peak_error:+.1%}, {result.wall_ratio:.2f}"
+    return script.stem, round(known[0] / MIB), plain_s(results), *cells.values()
+
+
+def long_row(script, tools):
+    results, cells = measure(script, tools), dict.fromkeys(tools, "no result")
+    for name, result in results.items():
+        cells[name] = f"{result.wall_ratio:.2f}, {result.profiled.cpu_s / result.plain.cpu_s:.2f}"
+    return script.stem, plain_s(results), *cells.values()
+
+
+def median(values):
+    return f"{statistics.median(values):.2f}"
+
+
+# Each row's title, how it is summed up, and what it takes from a result.
+SUMMARY = [
+    ("The right top line", sum, lambda r: r.is_right_line),
+    (
+        "That, and its bytes within 15%",
+        sum,
+        lambda r: r.is_right_line and abs(r.line_error) <= 0.15,
+    ),
+    ("The peak within 2%", sum, lambda r: abs(r.peak_error) <= 0.02),
+    ("Wall time over plain, median", median, lambda r: r.wall_ratio),
+    ("Wall seconds added, median", median, lambda r: r.profiled.wall_s - r.plain.wall_s),
+    ("CPU time over plain, median", median, lambda r: r.profiled.cpu_s / r.plain.cpu_s),
+]
+
+
+def print_summary(found, script_count):
+    cells = (
+        (title, *(total(map(value, results)) if results else "" for results in found.values()))
+        for title, total, value in SUMMARY
+    )
+    table(f"Of {script_count} scripts", ["", *found], cells)
+
+
+def chosen(folder):
+    return [
+        each for each in sorted(folder.glob("*.py")) if each.stem in (sys.argv[1:] or [each.stem])
+    ]
 
 
 def main():
-    scripts = sorted((ROOT / "benchmarks/scripts/profiled").glob("*.py"))
-    scripts = [each for each in scripts if not sys.argv[1:] or each.stem in sys.argv[1:]]
     wanted = os.environ.get("TOOLS", " ".join(TOOLS)).split()
     tools = [name for name in wanted if importlib.util.find_spec(name)]
-    found = {name: [] for name in tools}
-
-    def rows():
-        for script in scripts:
-            line_bytes, plain_s, results = measure(script, tools)
-            cells = []
-            for name in tools:
-                if name not in results:
-                    cells.append("no result")
-                    continue
-                found[name].append(results[name])
-                is_right, size_error, peak_error, _, cpu_ratio, _ = results[name]
-                line = f"{size_error:+.0%}" if is_right else "wrong line"
-                cells.append(f"{line}, {peak_error:+.1%}, {cpu_ratio:.2f}")
-            yield script.stem, round(line_bytes / MIB), f"{plain_s:.1f}", *cells
-
-    header = ["Script", "Top line, MiB", "CPU s", *tools]
-    table("Each script: error of the line's bytes, error of the peak, CPU time", header, rows())
-    summary = {
-        "The right top line": lambda each: sum(r[0] for r in each),
-        "That, and its bytes within 15%": lambda each: sum(
-            r[0] and abs(r[1]) <= 0.15 for r in each
-        ),
-        "The peak within 2%": lambda each: sum(abs(r[2]) <= 0.02 for r in each),
-        "Wall time over plain, median": lambda each: f"{statistics.median(r[3] for r in each):.2f}",
-        "CPU time over plain, median": lambda each: f"{statistics.median(r[4] for r in each):.2f}",
-        "CPU seconds added, median": lambda each: f"{statistics.median(r[5] for r in each):.2f}",
-    }
-    cells = (
-        (title, *(count(found[name]) if found[name] else "" for name in tools))
-        for title, count in summary.items()
-    )
-    table(f"Of {len(scripts)} scripts", ["", *tools], cells)
+    if scripts := chosen(SCRIPTS):
+        found = {name: [] for name in tools}
+        table(
+            "Each script: error of the line's bytes, error of the peak, wall time over plain",
+            ["Script", "Top line, MiB", "Plain, s", *tools],
+            (short_row(script, tools, found) for script in scripts),
+        )
+        print_summary(found, len(scripts))
+    if scripts := chosen(SCRIPTS / "long"):
+        rows = (long_row(script, tools) for script in scripts)
+        table("Longer jobs: wall and CPU time over plain", ["Job", "Plain, s", *tools], rows)
 
 
 if __name__ == "__main__":

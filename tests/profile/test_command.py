@@ -102,6 +102,20 @@ def test_a_function_that_joblib_has_copied_keeps_its_file(tmp_path):
 
 
 @pytest.mark.native
+def test_what_a_pool_of_threads_takes_goes_to_their_line(tmp_path):
+    code = """
+        import concurrent.futures, time
+        def work(_):
+            time.sleep(0.02)
+            return b"x" * (3 << 20)
+        with concurrent.futures.ThreadPoolExecutor(4) as pool:
+            results = list(pool.map(work, range(40)))
+    """
+    top = profile(tmp_path, code, "run")[0]["lines"][0]
+    assert (top["number"], top["bytes"]) == (4, near(120))
+
+
+@pytest.mark.native
 def test_a_native_object_has_the_bytes_of_the_line_that_made_it(tmp_path):
     code = """
         import sqlite3
