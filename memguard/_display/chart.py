@@ -29,22 +29,15 @@ def chart(
     def path(points: Points) -> str:
         return " ".join("{},{}".format(*at(*point)) for point in points)
 
-    def text(
-        x: float, y: float, words: str, anchor: str = "end", colour: str = "currentColor"
-    ) -> str:
-        return (
-            f'<text x="{x}" y="{y}" text-anchor="{anchor}" fill="{colour}">{escape(words)}</text>'
-        )
-
     parts = [
         f'<path d="{_AXES}" fill="none" stroke="currentColor" opacity=".4"/>',
         f'<polygon points="{path(band)}" fill="{LINE_COLOUR}" opacity=".22"/>' * bool(band),
         f'<polyline points="{path(line)}" fill="none" stroke="{LINE_COLOUR}" stroke-width="2"/>',
         *('<circle cx="{}" cy="{}" r="3" fill="currentColor"/>'.format(*at(*dot)) for dot in dots),
-        text(_LEFT - 6, _TOP + 4, format_bytes(top_bytes)),
-        text(_LEFT - 6, _BOTTOM + 4, "0"),
-        text(_RIGHT, _BOTTOM + 16, x_label),
-        text(_LEFT, _BOTTOM + 16, "dots are trials", "start") * bool(dots),
+        svg_text(_LEFT - 6, _TOP + 4, format_bytes(top_bytes)),
+        svg_text(_LEFT - 6, _BOTTOM + 4, "0"),
+        svg_text(_RIGHT, _BOTTOM + 16, x_label),
+        svg_text(_LEFT, _BOTTOM + 16, "dots are trials", "start") * bool(dots),
     ]
     if budget_bytes <= top_bytes:
         y = at(0, budget_bytes)[1]
@@ -52,10 +45,19 @@ def chart(
             f'<path d="M{_LEFT} {y}H{_RIGHT}" stroke="{BUDGET_COLOUR}" stroke-dasharray="5 4"/>'
         )
         parts.append(
-            text(_LEFT + 6, y - 4, f"budget {format_bytes(budget_bytes)}", "start", BUDGET_COLOUR)
+            svg_text(
+                _LEFT + 6, y - 4, f"budget {format_bytes(budget_bytes)}", "start", BUDGET_COLOUR
+            )
         )
     return (
         f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" width="{_WIDTH}" '
         f'role="img" aria-label="Memory" style="max-width:100%;font:11px sans-serif">'
         f"{''.join(parts)}</svg>"
     )
+
+
+def svg_text(
+    x: float, y: float, words: str, anchor: str = "end", colour: str = "currentColor"
+) -> str:
+    position = f'x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}"'
+    return f'<text {position} fill="{colour}">{escape(words)}</text>'

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from memguard._display import forecast_words, guard_words
 from memguard._display.chart import BUDGET_COLOUR, LINE_COLOUR, chart
-from memguard._display.report_html import fragment
+from memguard._display.report_html import block, fragment
 from memguard._sizes import format_bytes
 
 if TYPE_CHECKING:
@@ -16,8 +16,6 @@ if TYPE_CHECKING:
 _VERDICT_COLOURS = {"fits": "#2da44e", "exceeds": BUDGET_COLOUR}
 _UNSURE_COLOUR = "#bf8700"
 _CODE = "font-family:monospace;white-space:pre-wrap"
-# Without these, a line with two dollar signs is set as mathematics.
-_ROOT = '<div class="tex2jax_ignore mathjax_ignore" style="max-width:720px;{}">{}</div>'
 
 
 def forecast_html(forecast: Forecast) -> str:
@@ -33,9 +31,9 @@ def forecast_html(forecast: Forecast) -> str:
         label = f"whole input, {forecast_words.amount(forecast, forecast.size)}"
         line = [(point.size, point.peak) for point in curve]
         parts.append(chart(line, forecast.budget, label, band=band, dots=dots))
-    details = forecast_words.details(forecast) + [("Next", forecast.next_command or "")] * bool(
-        forecast.next_command
-    )
+    details = forecast_words.details(forecast)
+    if forecast.next_command:
+        details.append(("Next", forecast.next_command))
     kind = ""
     for label, text in details:
         kind = label or kind
@@ -44,13 +42,12 @@ def forecast_html(forecast: Forecast) -> str:
             f'<div style="display:flex"><span style="flex:0 0 6.5em;opacity:.75">{label}</span>'
             f'<span style="{style}">{escape(text)}</span></div>'
         )
-    return _ROOT.format(f"border-left:3px solid {colour};padding-left:10px", "".join(parts))
+    return block("".join(parts), f"border-left:3px solid {colour};padding-left:10px")
 
 
 def guard_html(guard: Guard) -> str:
-    """After a stop the error gives the advice."""
     summary = quiet_html(f"memguard: {guard_words.summary(guard)}")
-    return summary + fragment(guard.report(), has_advice=False)
+    return summary + fragment(guard.report(), is_under_a_guard=True)
 
 
 def meter_html(used_bytes: int, budget_bytes: int) -> str:
@@ -61,8 +58,8 @@ def meter_html(used_bytes: int, budget_bytes: int) -> str:
         f'<span style="display:block;width:{share:.0%};height:8px;background:{colour}">'
         "</span></span>"
     )
-    return _ROOT.format("", f"{bar} {format_bytes(used_bytes)} of {format_bytes(budget_bytes)}")
+    return block(f"{bar} {format_bytes(used_bytes)} of {format_bytes(budget_bytes)}")
 
 
 def quiet_html(text: str) -> str:
-    return _ROOT.format("opacity:.65;font-size:.9em", escape(text))
+    return block(escape(text), "opacity:.65;font-size:.9em")

@@ -46,7 +46,7 @@ class Progress:
             self._draw_in_notebook(done, total, figures)
         elif self._has_bar:
             self._draw_bar(done, total, figures)
-        else:
+        elif sys.stderr:
             show(f"{printable(self._label)}: {figures}", stream=sys.stderr)
 
     def close(self) -> None:

@@ -7,16 +7,20 @@ from itertools import groupby, pairwise
 from typing import TYPE_CHECKING
 
 from memguard._display import report_words
+from memguard._display.chart import BUDGET_COLOUR, LINE_COLOUR, svg_text
+from memguard._places import place_of
 from memguard._sizes import format_bytes
 
 if TYPE_CHECKING:
     from memguard._display.results import Report
 
+_Rise = tuple[float, float, float]  # its height, and the x and y at which it ends
+
 # Each has 3:1 contrast on white and on near black. Text takes the page's own colour.
-_COLOURS = ("#2f88d8", "#d9730d", "#2a9d63", "#a371f7", "#d6559a", "#1b9aaa", "#a68a00")
-_GREY, _RED = "#8b949e", "#e5534b"
+_COLOURS = (LINE_COLOUR, "#d9730d", "#2a9d63", "#a371f7", "#d6559a", "#1b9aaa", "#a68a00")
+_GREY = "#8b949e"
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 720, 200, 66, 708, 20, 176
-_LABEL_GAP = 70
+_LETTER_WIDTH = 6.5
 _CODE = "font-family:ui-monospace,monospace;font-size:.9em;overflow-wrap:anywhere"
 _PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
@@ -36,24 +40,30 @@ def page(report: Report) -> str:
     return _PAGE.format(title=escape(report_words.headline(report)), body=fragment(report))
 
 
-def fragment(report: Report, *, has_advice: bool = True) -> str:
-    colour = _RED if report.stopped else "inherit"
-    facts = [report_words.duration(report.seconds), f"budget {format_bytes(report.budget)}"]
+def fragment(report: Report, *, is_under_a_guard: bool = False) -> str:
+    """A guard's summary has the time and the budget already, and its error has the advice."""
+    colour = BUDGET_COLOUR if report.stopped else "inherit"
     parts = [
         f'<div style="font-weight:600;font-size:1.15em;color:{colour}">'
-        f"{_prose(report_words.headline(report))}</div>",
-        f'<div style="opacity:.75">{", ".join(facts[: 1 + bool(report.budget)])}</div>',
-        _chart(report),
+        f"{_prose(report_words.headline(report))}</div>"
     ]
+    if not is_under_a_guard:
+        budget = f", budget {format_bytes(report.budget)}" if report.budget else ""
+        duration = report_words.duration(report.seconds)
+        parts.append(f'<div style="opacity:.75">{duration}{budget}</div>')
+    parts.append(_chart(report))
     for title, entries in report_words.sections(report):
         parts.append(f'<div style="font-weight:600;margin-top:.8em">{escape(title)}</div>')
         parts += [_row(entry, report.peak) for entry in entries]
-    for text in report_words.closing(report, has_advice=has_advice):
+    for text in report_words.closing(report, has_advice=not is_under_a_guard):
         parts.append(f'<div style="margin-top:.8em">{_prose(text)}</div>')
-    # Without these classes, a notebook sets a line with two dollar signs as mathematics.
-    return (
-        f'<div class="tex2jax_ignore mathjax_ignore" style="max-width:760px">{"".join(parts)}</div>'
-    )
+    return block("".join(parts))
+
+
+def block(markup: str, style: str = "") -> str:
+    """Without these classes, a notebook sets a line with two dollar signs as mathematics."""
+    classes = "tex2jax_ignore mathjax_ignore"
+    return f'<div class="{classes}" style="max-width:760px;{style}">{markup}</div>'
 
 
 def _prose(text: str) -> str:
@@ -101,11 +111,11 @@ def _chart(report: Report) -> str:
         f'fill="{_GREY}" opacity=".15"/>',
         f'<polyline points="{line}" fill="none" stroke="{_GREY}" stroke-width="1.5"/>',
         f'<path d="M{_LEFT} {_TOP}V{_BOTTOM}H{_RIGHT}" fill="none" stroke="{_GREY}"/>',
-        _text(_LEFT - 6, _TOP + 4, format_bytes(top_bytes), "end"),
-        _text(_LEFT - 6, _BOTTOM + 4, "0", "end"),
-        _text(_RIGHT, _BOTTOM + 16, report_words.duration(seconds), "end"),
+        svg_text(_LEFT - 6, _TOP + 4, format_bytes(top_bytes), "end"),
+        svg_text(_LEFT - 6, _BOTTOM + 4, "0", "end"),
+        svg_text(_RIGHT, _BOTTOM + 16, report_words.duration(seconds), "end"),
     ]
-    rises: dict[str, tuple[float, float, float]] = {}  # each line's highest, and where that ends
+    rises: dict[str, _Rise] = {}  # each line's highest
     for location, group in groupby(pairwise(points), key=lambda pair: pair[1][2]):
         pairs = list(group)
         if location:
@@ -118,18 +128,13 @@ def _chart(report: Report) -> str:
             )
             rise = (stretch[0][1] - stretch[-1][1], *stretch[-1][:2])
             rises[location] = max(rises.get(location, rise), rise)
-    labelled: list[tuple[float, float]] = []
-    for location in (location for location in marks if location in rises):
-        _, x, y = rises[location]
-        if all(abs(x - left) > 1.5 * _LABEL_GAP or abs(y - top) > 13 for left, top in labelled):
-            labelled.append((x, y))
-            anchor = "end" if x > _LEFT + _LABEL_GAP / 2 else "start"
-            name = report_words.short(location).rpartition("/")[2]
-            parts.append(_text(x - 4, y - 5, name, anchor, _colour_of(marks[location])))
+    parts += _labels(rises, marks)
     if shows_budget:
         y = round(_BOTTOM - (_BOTTOM - _TOP) * report.budget / top_bytes, 1)
-        parts.append(f'<path d="M{_LEFT} {y}H{_RIGHT}" stroke="{_RED}" stroke-dasharray="5 4"/>')
-        parts.append(_text(_LEFT + 6, y - 5, "budget", "start", _RED))
+        parts.append(
+            f'<path d="M{_LEFT} {y}H{_RIGHT}" stroke="{BUDGET_COLOUR}" stroke-dasharray="5 4"/>'
+        )
+        parts.append(svg_text(_LEFT + 6, y - 5, "budget", "start", BUDGET_COLOUR))
     return (
         f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" width="{_WIDTH}" role="img" '
         'aria-label="Memory in use over time" '
@@ -138,6 +143,20 @@ def _chart(report: Report) -> str:
     )
 
 
-def _text(x: float, y: float, words: str, anchor: str, colour: str = "currentColor") -> str:
-    position = f'x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}"'
-    return f'<text {position} fill="{colour}">{escape(words)}</text>'
+def _labels(rises: dict[str, _Rise], marks: dict[str, str]) -> list[str]:
+    """Left of where each line's rise ends, unless the label of a larger line is in the way."""
+    is_one_file = len({place_of(location).file for location in marks}) == 1
+    labels: list[str] = []
+    taken: list[tuple[float, float, float]] = []  # each label's left, right and baseline
+    for location in (location for location in marks if location in rises):
+        name = report_words.short(location).rpartition("/")[2]
+        name = f"line {place_of(location).number}" if is_one_file else name
+        _, x, y = rises[location]
+        width = len(name) * _LETTER_WIDTH
+        left = max(x - width, _LEFT + 8)
+        if all(left > end or left + width < start or abs(y - at) > 13 for start, end, at in taken):
+            taken.append((left, left + width, y))
+            labels.append(
+                svg_text(left + width - 4, y - 5, name, "end", _colour_of(marks[location]))
+            )
+    return labels

@@ -5,7 +5,7 @@ from support import run_cli
 
 import memguard
 
-COMMANDS = ["estimate", "run", "profile", "tokenize", "scan", "limits", "last"]
+COMMANDS = ["estimate", "run", "profile", "map", "tokenize", "scan", "limits", "last"]
 
 
 @pytest.mark.parametrize("command", [[], *([name] for name in COMMANDS)])
