@@ -171,7 +171,7 @@ def test_profiling_loads_no_slow_module():
     outcome = run_command([sys.executable, "-X", "importtime", "-m", "memguard", "profile", "true"])
     loaded = {line.rpartition("| ")[2].strip() for line in outcome.stderr.splitlines()}
     assert "memguard._display.report" in loaded
-    assert not loaded & {"rich", "tempfile", "memguard._guard"}
+    assert not loaded & {"rich", "psutil", "tempfile", "dataclasses", "memguard._guard"}
 
 
 def test_without_the_core_a_thread_finds_the_lines(tmp_path):
