@@ -19,11 +19,11 @@ from memguard._corpus.formats import open_file
 from memguard._corpus.source import Source
 from memguard._display.forecast import forecast_report
 from memguard._display.terminal import show
-from memguard._errors import InputError
+from memguard._errors import ChildFailed, InputError
 from memguard._forecast import recipes
 from memguard._forecast.builds import Build, CommandBuild, FunctionBuild
 from memguard._forecast.estimate import Options, forecast
-from memguard._forecast.next_step import is_by_records, unused_name
+from memguard._forecast.next_step import suits_map_to_disk, unused_name
 from memguard._forecast.result import Forecast
 from memguard._isolate.command import fill
 from memguard._process.parcel import ChildTraceback
@@ -102,6 +102,8 @@ def estimate(files: Sequence[str], as_json: bool, **given: Any) -> int:
     )
     try:
         result = forecast(make_build, _as_paths(data), options, is_in_caller=False)
+    except ChildFailed as error:  # its text ends with the build's own traceback
+        raise click.ClickException(str(error)) from None
     except Exception as error:
         if not isinstance(error.__cause__, ChildTraceback) or isinstance(
             error, (InputError, ImportError)
@@ -198,7 +200,7 @@ def _next_command(
         return shlex.join(["memguard", "tokenize", *files, *options, "--out", out, *budget])
     helpful = {each.name: each.largest_fitting for each in result.settings if each.helps}
     if result.verdict == "exceeds" and not helpful:
-        if files and is_by_records(result) and (command or given["build"]):
+        if files and suits_map_to_disk(result) and (command or given["build"]):
             return "memguard map --help  # to build it on disk, a batch at a time"
         if result.shards and _is_splittable(files):
             return shlex.join(["split", "-n", f"l/{result.shards}", files[0], f"{files[0]}.shard-"])

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable
 
+from memguard._forecast.model import causes
 from memguard._forecast.model.growth import Growth, forecast_growth
 from memguard._forecast.model.laws import Span, interpolated
 from memguard._forecast.result import SettingAdvice
@@ -63,7 +64,10 @@ def advise_on(name: str, series: Series, growth: Growth, room_bytes: float) -> S
         why = str(error)
     if largest := max(search.fitting, default=0):
         text = f"{name} up to {largest:,} fits ({value:,} now)."
-        if not _KEEPS_THE_DATA.search(name):
+        keeps_the_data = _KEEPS_THE_DATA.search(name)
+        if top.drawn.record_count < min(value, _LOWER_BY**2 * largest) and keeps_the_data:
+            text += " More may: the samples held too few larger batches to show it."
+        if not keeps_the_data:
             text += " That may change the data, as by truncation."
         return SettingAdvice(name, value, True, largest, text)
     if 1 in search.highs:
@@ -79,6 +83,11 @@ def _saves(run: Run, usual: Run) -> bool:
         peaks.get(step.key, 0) < _HELPS_BELOW * step.peak_bytes - _NOISE_BYTES
         for step in usual.steps
     )
+
+
+def _is_level(growth: Growth) -> bool:
+    """As trials have shown, and not as is assumed of a batch that none filled."""
+    return causes.shape(growth) == "flat" and not any(step.is_unfilled for step in growth.steps)
 
 
 class _Search:
@@ -116,7 +125,7 @@ class _Search:
         growth = forecast_growth(evidence._replace(trials=trials, probes={}))
         high_bytes = growth.at(1).high + self._growth.probed_bytes - self._base_bytes
         fitting = self.fitting
-        if growth.shape == "flat" and high_bytes <= self._room_bytes:
+        if _is_level(growth) and high_bytes <= self._room_bytes:
             self._levelled.add(value)
         elif len(fitting) > 1 and self._levelled >= {*fitting[-2:]} and value <= top_count:
             # Samples hold too few batches of this size to level off, but two smaller sizes did.

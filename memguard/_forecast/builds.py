@@ -129,7 +129,9 @@ def _call_in_trial(
     for name in preload:
         with suppress(Exception):
             importlib.import_module(name)
-    function = _load(function) if isinstance(function, str) else function
+    if isinstance(function, str):
+        function, label = _load(function), function
+        check_keywords(function, label, keywords)
     modules_before = set(sys.modules)
     sys.modules["_memguard_steps"].before_call(function)
     if sample_path:
@@ -153,6 +155,20 @@ def takes_an_argument(function: Any, keywords: Mapping[str, object]) -> bool:
     except TypeError:
         return False
     return True
+
+
+def check_keywords(function: Any, label: str, settings: Mapping[str, object]) -> None:
+    if not inspect.isfunction(function):
+        return
+    signature = inspect.signature(function, follow_wrapped=False)
+    for name in settings:
+        try:
+            signature.bind_partial(**{name: 1})
+        except TypeError:
+            raise InputError(
+                f"settings are passed as keywords, and {label}{signature} takes no {name!r}: "
+                "check the name"
+            ) from None
 
 
 def _load(reference: str) -> Any:

@@ -14,7 +14,7 @@ from memguard._corpus.scan import Scan
 from memguard._corpus.source import Format
 from memguard._display.progress import progress as shown_progress
 from memguard._errors import InputError
-from memguard._forecast.builds import Build, CommandBuild, FunctionBuild
+from memguard._forecast.builds import Build, CommandBuild, FunctionBuild, check_keywords
 from memguard._forecast.clock import Clock
 from memguard._forecast.forecaster import Forecaster, no_forecast
 from memguard._forecast.inputs import samples_of
@@ -89,6 +89,7 @@ def estimate(
         *(None if flame_graph is None else os.fspath(flame_graph), encoding, progress),
     )
     name = getattr(build, "__name__", "the build")
+    check_keywords(build, name, options.settings)
     result = forecast(lambda *_: FunctionBuild(build, name), data, options, is_in_caller=True)
     step = next_step(result, build, data, options.settings, budget, sys._getframe(1))
     return dataclasses.replace(result, next_command=step)

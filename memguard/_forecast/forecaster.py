@@ -12,6 +12,7 @@ from memguard._corpus.scan import Scan
 from memguard._forecast import address_space, advice, probes, remarks
 from memguard._forecast.builds import Build, FunctionBuild
 from memguard._forecast.flame_graph import write_flame_graph
+from memguard._forecast.model import causes
 from memguard._forecast.model.growth import Growth, forecast_growth
 from memguard._forecast.model.laws import Span
 from memguard._forecast.result import CurvePoint, Forecast, Trial, Verdict
@@ -106,7 +107,7 @@ class Forecaster:
             )
         self._check_that_size_matters(finished[0], top)
         growth = forecast_growth(evidence := probes.probed(series))
-        if growth.follows_distinct and series.has_time_for(0):  # counting them takes seconds
+        if causes.follows_distinct(growth) and series.has_time_for(0):  # counting them takes seconds
             distinct = series.runner.samples.distinct_curves(top.drawn.record_count)
             growth = forecast_growth(evidence._replace(distinct=distinct))
         return growth
@@ -229,7 +230,7 @@ class Forecaster:
             low=low,
             high=high,
             baseline=min(max(start_bytes, self.caller_bytes or 0), low),
-            growth=growth.shape,
+            growth=causes.shape(growth),
             curve=tuple(curve),
             fitting_share=fitting or None,
             shards=math.ceil(1 / fitting) if fitting else None,

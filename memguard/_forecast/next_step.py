@@ -10,6 +10,9 @@ from typing import Any
 from memguard._forecast.builds import takes_an_argument
 from memguard._forecast.result import Forecast
 from memguard._profile.frames import is_ours
+from memguard._sizes import MIB
+
+_STORE_BYTES = 120 * MIB  # `datasets` and its imports take 80 to 100, and a batch needs the rest
 
 
 def next_step(
@@ -28,11 +31,11 @@ def next_step(
     given, limit = _spelled(data, names), [f"budget={budget!r}"] * (budget is not None)
     values = {**settings, **{s.name: s.largest_fitting or s.value for s in result.settings}}
     if result.verdict == "exceeds" and not any(each.helps for each in result.settings):
-        if not given or isinstance(data, int) or not is_by_records(result):
+        if not given or isinstance(data, int) or not suits_map_to_disk(result):
             return None
         rows = "lambda batch: [{'record': str(each)} for each in batch]"
         arguments = ", ".join([rows, given, f"out={unused_name('built')!r}", *limit])
-        return f"memguard.map_to_disk({arguments})  # with your own rows"
+        return f"memguard.map_to_disk({arguments})  # put your build's rows in the lambda"
     if is_magic:
         return f"%memguard on {budget or ''}".strip()
     if not (name := _name_of(build, names)) or not given:
@@ -41,9 +44,9 @@ def next_step(
     return f"with memguard.guard({''.join(limit)}): result = {name}({', '.join(words)})"
 
 
-def is_by_records(result: Forecast) -> bool:
-    """Whether the build could be done a batch at a time, going by how it grows."""
-    return result.growth == "linear"
+def suits_map_to_disk(result: Forecast) -> bool:
+    """Whether the build grows with its records, and the budget has room for Arrow beside it."""
+    return result.growth == "linear" and result.budget > (result.baseline or 0) + _STORE_BYTES
 
 
 def unused_name(stem: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from memguard._corpus.pool import Form, Pool, heaviest_run
 from memguard._forecast.file_samples import Files
-from memguard._forecast.model.evidence import Curve, Evidence, Probe, Sample
+from memguard._forecast.model.evidence import KEYED_PROBES, Curve, Evidence, Probe, Sample
 from memguard._forecast.samples import Pooled
 from memguard._forecast.series import Series
 
@@ -32,6 +32,8 @@ def evidence_of(series: Series) -> Evidence:
 
 
 def probed(series: Series) -> Evidence:
+    """Without a probe the model assumes the worst. It cannot do so for rows that share a key, so
+    those probes come first, and if one runs out of time no fit is claimed."""
     samples, finished = series.runner.samples, series.finished
     top = finished[-1]
     wanted_count = top.drawn.record_count / (1 if top.data_seconds < _QUICK_S else 2)
@@ -40,15 +42,15 @@ def probed(series: Series) -> Evidence:
     probes: dict[Probe, Sample] = {}
 
     def probe(name: Probe, purpose: str, count: int, **options: Any) -> None:
+        is_needed = name in KEYED_PROBES
+        if not is_needed and not series.has_time_for(like.repeat_seconds):
+            return
         run = series.extra(count, f"Trial {purpose}", **options)
         if run.has_finished or run.is_stopped:
             probes[name] = run.sample
+        elif run.is_timed_out and is_needed:
+            series.why_cut_short = series.why_cut_short or series.lack_of_time()
 
-    # Some allocators read their settings at the start, so this one is not forked if that is cheap.
-    start_s = max(run.saved_seconds for run in finished)
-    is_aside = start_s < _DEAR_START_SHARE * series.clock.limit_s
-    probe("as_is", "with the allocators as they are", count, is_as_is=True, is_aside=is_aside)
-    evidence = evidence._replace(is_lingering_unseen=not is_aside or "as_is" not in probes)
     repeats = min(max(_REPEATS, round(1 / top.drawn.record_share)), count // _LEAST_GROUPS)
     if samples.can_repeat and repeats > 1:
         form, some = Form(repeats=repeats), count // repeats
@@ -59,6 +61,15 @@ def probed(series: Series) -> Evidence:
     table = samples.table if isinstance(samples, Files) else None
     if table and table.format in _TABLE_FORMATS and 1 < len(table.paths) <= _MOST_JOINED_FILES:
         probe("mirrored", "on files that share rows", count, form=Form(is_mirrored=True))
+    # Some allocators read their settings at the start, so this one is not forked if there is time.
+    start_s = max(run.saved_seconds for run in finished)
+    is_aside = start_s < _DEAR_START_SHARE * series.clock.limit_s
+    is_aside |= top.uses_own_allocator and series.has_time_for(start_s + like.repeat_seconds)
+    as_is = top if series.has_time_for(start_s * is_aside + 2 * top.repeat_seconds) else like
+    options = {"is_as_is": True, "is_aside": is_aside}
+    probe("as_is", "on memory that lingers once freed", as_is.drawn.record_count, **options)
+    is_seen = "as_is" in probes and (is_aside or not top.uses_own_allocator)
+    evidence = evidence._replace(is_lingering_unseen=not is_seen)
     if not isinstance(samples, Pooled):
         return evidence._replace(probes=probes)
     pool, scan = samples.pool, samples.scan

@@ -8,8 +8,10 @@ from collections.abc import Iterator, Sequence
 
 from memguard._corpus.findings import Finding
 from memguard._corpus.scan import Scan
-from memguard._forecast.model.evidence import Step
-from memguard._forecast.model.growth import Doubt, Growth, Holder
+from memguard._forecast.model import causes
+from memguard._forecast.model.causes import Doubt, Holder
+from memguard._forecast.model.evidence import KEYED_PROBES, Step
+from memguard._forecast.model.growth import Growth
 from memguard._forecast.result import HeldBy
 from memguard._forecast.series import Series
 from memguard._forecast.trials.measure import Run
@@ -25,12 +27,13 @@ _LAWS = {
     "flat": "the same at any size",
     "distinct": "follows distinct items",
     "rows by distinct": "grows faster than the input",
+    "batch": "levels off when a batch is full",
     "square": "grows with the square",
 }
 _DOUBTS: dict[Doubt, str] = {
     "repeated": "the build takes more when rows share a key, and a sample has fewer such rows",
     "mirrored": "the build takes more when its files share rows, and their samples share few",
-    "unfilled": "no sample filled more than two batches of {line}",
+    "unfilled": "no sample held more than two of the batches that {line} works on",
     "distinct": "{line} follows a count of distinct items, of which a sample shows too few",
     "faster": "{line} grows faster than the input",
     "backtest": "the smaller trials foretold the largest badly",
@@ -39,7 +42,7 @@ _DOUBTS: dict[Doubt, str] = {
 
 
 def lines(growth: Growth) -> tuple[HeldBy, ...]:
-    holders = growth.holders()
+    holders = causes.holders(growth)
     total_bytes = max(sum(holder.size_bytes for holder in holders), 1)
     return tuple(
         HeldBy(
@@ -64,7 +67,8 @@ def findings(growth: Growth, series: Series, scan: Scan | None, width: float) ->
     if scan:
         place = scan.place(scan.longest_line_number, scan.longest_path)
         # Where that line also has the widest character, the probe without it lacked both.
-        if is_padded := growth.is_padded and scan.widest_line_number != scan.longest_line_number:
+        is_widest = scan.widest_line_number == scan.longest_line_number
+        if is_padded := any(step.is_padded for step in growth.steps) and not is_widest:
             text = f"As in padding, {place} sets the cost of every row: truncate it."
             yield Finding("outlier_sets_padding", text)
         if evidence.longer_record > 1.1:
@@ -76,12 +80,12 @@ def findings(growth: Growth, series: Series, scan: Scan | None, width: float) ->
     if not evidence.is_scanned:
         text = "The file was not scanned, so a long line or a wide character may have been missed."
         yield Finding("not_scanned", text)
-    elif (is_keyed := next(growth.doubts())[0] in ("repeated", "mirrored")) or width > _WIDE_FROM:
+    elif (is_keyed := next(causes.doubts(growth))[0] in KEYED_PROBES) or width > _WIDE_FROM:
         reason = why_wide(growth, series)
         yield Finding(
             "rows_share_keys" if is_keyed else "wide_range", f"The range is wide: {reason}"
         )
-    if growth.passes_in_line and top.record_count < _USUAL_BATCH < evidence.record_count:
+    if causes.passes_in_line(growth) and top.record_count < _USUAL_BATCH < evidence.record_count:
         yield Finding(
             "few_records",
             f"No sample had more than {top.record_count:,} records. A build that streams in larger "
@@ -95,12 +99,14 @@ def findings(growth: Growth, series: Series, scan: Scan | None, width: float) ->
 
 
 def why_wide(growth: Growth, series: Series) -> str:
-    doubt, step = next(growth.doubts())
+    doubt, step = next(causes.doubts(growth))
     return f"{_DOUBTS[doubt].format(line=_named(step))}. {_what_narrows(series)}"
 
 
 def idle_loop(growth: Growth, series: Series) -> str | None:
-    if not (step := growth.idle_loop):
+    """One that no sample set going has a cost that is not known."""
+    loops = (step for step in growth.evidence.trials[-1].steps if step.laps == 0)
+    if not (step := next(loops, None)):
         return None
     return f"no sample set the loop at {_named(step)} going. {_what_narrows(series)}"
 
@@ -109,7 +115,7 @@ def _what_narrows(series: Series) -> str:
     top = series.finished[-1].drawn
     if top.record_count < series.runner.samples.most_count / 1.5:
         return f"Samples stopped at {top.byte_share:.2%}: raise time_limit (--time-limit)."
-    return f"Raise max_sample (--max-sample), to {min(4 * top.byte_share, 1):.0%} for one."
+    return f"Try a max_sample (--max-sample) of {min(4 * top.byte_share, 1):.0%}."
 
 
 def _named(step: Step | Holder | None) -> str:

@@ -10,14 +10,14 @@ from typing import Any
 from memguard._corpus.pool import USUAL
 from memguard._forecast.builds import FunctionBuild
 from memguard._forecast.clock import Clock
-from memguard._forecast.model.laws import FITTED_SPAN
+from memguard._forecast.model.growth import FITTED_SPAN
 from memguard._forecast.trials.measure import Run
 from memguard._forecast.trials.runner import Runner
 from memguard._sizes import GIB, MIB
 
 OnTrial = Callable[[str], object]
 
-_STEP = 4
+_STEP, _LONGEST_STEP = 4, 16  # from one trial's size to the next
 _CLEAR_SIGNAL_BYTES = GIB  # a larger trial would tell no more
 _LARGEST_SHARE_OF_TIME = 0.1
 _FILL_SHARE_OF_TIME = 0.55  # beyond it, more trials between the others are not worth the wait
@@ -29,7 +29,7 @@ _LATER_TRIALS, _LATER_SAMPLES = 3, 3
 _FEW_MODULES = 30
 _BUSY_BELOW = 0.75  # of a trial's time spent running, and not waiting for a core
 # Shares of the largest trial, by how much they tell.
-_FILL_SHARES = (1 / 2, 1 / 4, 1 / 8, 3 / 4, 3 / 8)
+_FILL_SHARES = (1 / 2, 1 / 4, 1 / 8, 3 / 4)
 
 
 class Series:
@@ -62,10 +62,7 @@ class Series:
     ) -> Run:
         """A trial that is not one of the series."""
         options.setdefault("form", USUAL)
-        run = self._timed(count, purpose, {**self.settings, **(settings or {})}, **options)
-        if run.is_timed_out:
-            self.why_cut_short = self.why_cut_short or self.lack_of_time()
-        return run
+        return self._timed(count, purpose, {**self.settings, **(settings or {})}, **options)
 
     def warm_up(self, *, shares_callers_imports: bool) -> Run:
         """The smallest sample. A build may need more rows, so a failure gets one retry."""
@@ -102,15 +99,15 @@ class Series:
     def climb(self, is_settled: Callable[[], bool]) -> None:
         """Raise the size until it is at its limit, or the next step would not be worth its cost."""
         samples = self.runner.samples
-        most = count = samples.most_count
-        while count // _STEP >= samples.first_count or count > most // _STEP >= 1:
-            count //= _STEP
-        if self._is_each_trial_dear():  # so skip the smallest
-            count = min(most // _STEP or most, count * _STEP)
-        first = self.finished[0]  # which shows if each record is dear, as it is for a model
+        most, first = samples.most_count, self.finished[0]
+        # The first trial shows if each record is dear, as it is for a model.
         by_time = self._wanted_s() / max(first.data_seconds * first.quiet_share, 0.001)
-        count = min(count, round(first.drawn.record_count * max(by_time, _STEP**2)))
-        count = max(count, min(most, _STEP * first.drawn.record_count))
+        count = min(
+            round(first.drawn.record_count * max(by_time, _LONGEST_STEP)),
+            _LONGEST_STEP * samples.first_count,
+            most // _STEP,
+        )
+        count = max(_rung_below(count, most), min(most, _STEP * first.drawn.record_count))
         while self._whole_batches(count) > self.finished[-1].drawn.record_count:
             run = self._run(self._whole_batches(count))
             if run.error:
@@ -126,8 +123,9 @@ class Series:
             if growth < 1.5:
                 self._note_if_busy(run, min(self._affordable_growth(run.quiet_share), most / count))
                 return
-            count = min(most, round(count * growth))
-            count = most if count > 0.9 * most else count
+            wanted = min(most, round(count * growth))
+            rung = _rung_below(wanted * 1.1, most)
+            count = rung if rung >= 2 * count else wanted
 
     def fill(self, reserved_s: float) -> None:
         top = self.finished[-1].drawn.record_count
@@ -158,9 +156,6 @@ class Series:
         """What the largest trial may spend on its sample, on an idle machine."""
         return max(_LARGEST_SHARE_OF_TIME * self.clock.limit_s, _LEAST_TRIAL_S)
 
-    def _is_each_trial_dear(self) -> bool:
-        return self.runs[0].repeat_seconds > self.clock.limit_s / 30
-
     def _note_if_busy(self, run: Run, growth_if_idle: float) -> None:
         """Smaller samples see fewer of a build's steps, which the load here must not decide."""
         if run.quiet_share < _BUSY_BELOW and growth_if_idle > _STEP / 2:
@@ -185,10 +180,11 @@ class Series:
         left_s = self.clock.left_if_needed_s + self.clock.elapsed_s * (1 - quiet_share)
         fixed_s = max(top.repeat_seconds - data_s, 0) * quiet_share
         possible_s = max(left_s - (1 + _LATER_TRIALS) * fixed_s, 0) / (1 + _LATER_SAMPLES)
+        # The trials that a forecast needs anyway are better made larger than smaller.
+        if len(self.finished) < _FEWEST_TRIALS and left_s > _FEWEST_TRIALS * fixed_s / 2:
+            possible_s = max(possible_s, fixed_s / 2)
         by_time = min(self._wanted_s() / top.quiet_share, possible_s / quiet_share) / data_s
-        # When start-up is most of a trial's time, fewer and longer steps are cheaper.
-        step = _STEP**2 if self._is_each_trial_dear() else _STEP
-        return float(min(step, min(by_memory, by_time) ** (1 / power)))
+        return float(min(_LONGEST_STEP, min(by_memory, by_time) ** (1 / power)))
 
     def _run(self, count: int) -> Run:
         share = self.runner.samples.measure(count).byte_share
@@ -204,3 +200,10 @@ class Series:
             return Run(drawn, 0, 0, None, 0, 0, is_timed_out=True)
         self._on_trial(purpose)
         return self.runner.run(count, settings, timeout_s=timeout_s, **options)
+
+
+def _rung_below(count: float, most: int) -> int:
+    """Of `most`, its half and so on, so that no two trials are nearly alike."""
+    while most > max(count, 1):
+        most //= 2
+    return most

@@ -64,7 +64,7 @@ def made_up(laws, top_share, noise=lambda: 0, **step_fields):
             kept, passing = law(share)
             before, held = held, held + kept
             resident = max(before, held) + passing + noise(), held + noise()
-            steps.append(Step(str(number), "f", number, *resident, held, held, **step_fields))
+            steps.append(Step(str(number), "f", number, *resident, held, **step_fields))
         return Sample(share, share, 50 * MIB, steps)
 
     return Evidence([sample(share * top_share) for share in SHARES], {}, 10**6)

@@ -252,6 +252,12 @@ def test_steps_are_lines_and_whole_loops_in_the_users_functions(home):
     assert steps[9].held_bytes < loop.held_bytes - 7 * MIB
 
 
+def test_code_that_a_library_generates_is_no_step(home):
+    code = "import collections\nopen('in.txt').read()\ncollections.namedtuple('Row', 'text')\n"
+    (run,) = trials(script(code), [10])
+    assert [step.number for step in run.steps if step.file] == [2, 3]
+
+
 def test_a_slow_start_is_paid_for_once(home):
     found = forecast(script("import time\ntime.sleep(3)\n" + LOAD), "--time-limit", 3)
     assert found["peak"] == pytest.approx(137 * MIB, rel=0.15)
@@ -289,7 +295,7 @@ def test_a_busy_machine_that_keeps_samples_small_never_shows_a_fit():
             clock.now += min(seconds, timeout_s)
             peak_bytes = count * (30_000 if count > 3000 and seconds < timeout_s else 3000)
             drawn, times = runner.samples.measure(count), (seconds, seconds, 0, quiet_share)
-            steps = [Step("all", "", 0, peak_bytes, 0, 0, 0)]
+            steps = [Step("all", "", 0, peak_bytes, 0, 0)]
             is_late = seconds > timeout_s
             return Run(drawn, peak_bytes, 0, None, *times, is_timed_out=is_late, steps=steps)
 

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 Curve = Sequence[tuple[float, float]]
 # Trials on a sample that is changed on purpose, to show what a step's cost follows.
 Probe = Literal["repeated", "mirrored", "shortened", "without_longest", "as_is"]
+KEYED_PROBES: tuple[Probe, ...] = ("repeated", "mirrored")  # these put rows with one key together
 
 
 class Step(NamedTuple):
@@ -18,11 +19,12 @@ class Step(NamedTuple):
     number: int  # of the line; in a loop, of the one that took the most
     peak_bytes: int  # resident, at any time in the step, with its workers
     held_bytes: int  # resident in the main process, at its end
-    counted_bytes: int  # handed out by malloc, at its end
-    live_bytes: int  # the least that all allocators have handed out; if one cannot tell, resident
+    live_bytes: int  # handed out by malloc, Python and Arrow, at its end
+    is_counted: bool = True  # no other allocator is known to be in use
     laps: int | None = None  # of a loop
     batch_share: float | None = None  # of the input, for one batch, if that is known
     has_written: bool = False  # to a file
+    has_workers: bool = False
 
 
 class Sample(NamedTuple):

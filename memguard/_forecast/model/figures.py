@@ -11,9 +11,9 @@ import statistics
 from collections.abc import Mapping, Sequence
 
 from memguard._forecast.model.evidence import Curve, Evidence, Probe
-from memguard._forecast.model.laws import RESIDENT_NOISE_BYTES, Course, Point, Span, interpolated
+from memguard._forecast.model.laws import Course, Point, Span, interpolated, noise_bytes
 
-_CLEAR_BYTES = 3 * RESIDENT_NOISE_BYTES
+_CLEAR_BYTES = 3 * noise_bytes(is_exact=False)
 _DISTINCT_FROM = 0.25  # of a figure's growth, saved when the records are copies of a few
 _PADS_FROM = 2  # the other records' cost beside the longest, over their cost without it
 

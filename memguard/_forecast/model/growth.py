@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
 
-from memguard._forecast.model.evidence import Evidence, Probe, Sample, Step
-from memguard._forecast.model.laws import FASTER, FITTED_SPAN, Kind, Span, interpolated
+from memguard._forecast.model.evidence import KEYED_PROBES, Evidence, Probe, Sample
+from memguard._forecast.model.laws import Span, interpolated
 from memguard._forecast.model.steps import StepForecast, step_forecasts, summed
 from memguard._sizes import MIB
 
-Doubt = Literal["unfilled", "distinct", "repeated", "mirrored", "faster", "backtest", "faint"]
-
+FITTED_SPAN = 9  # trials under a ninth of the largest show start-up more than growth
 _FEWEST_TRIALS = 4
 # What samples of any size leave open, as shares of the growth: in all, and for each power of ten
 # between the largest sample and the input. Buffers, tables and allocators grow in steps.
 _SPREAD, _SPREAD_A_DECADE = 0.05, 0.04
+_BEND = 0.04  # more, below: the tuning builds bend down slightly more often than up
+_RECORD_SPREAD = 1.5  # of one record's cost around what its length foretells, as a filter makes it
 _LEAST_SPREAD_BYTES = 2 * MIB
 _OWN_BYTES = 5 * MIB  # what a trial's hooks and their modules may have added
 _CLEAR_BYTES = 4 * MIB  # a smaller growth is mostly noise
@@ -28,15 +28,6 @@ _MOST_REUSED_BYTES = 64 * MIB  # glibc's highest threshold for trimming
 _KEYED_FROM = 0.25  # of a trial's growth; less may be an allocator's noise
 # Without a scan, one unseen emoji can triple the cost of reading, and lines may be unlike the rest.
 _UNSCANNED = Span(0.7, 1, 3)
-
-
-class Holder(NamedTuple):
-    """A line, and what it takes of the whole input's peak."""
-
-    file: str
-    number: int
-    size_bytes: float
-    kind: Kind
 
 
 @dataclass(frozen=True)
@@ -52,11 +43,16 @@ class Growth:
         spans = [self._with_allocators(step, share) for step in self.steps] or [Span(0, 0, 0)]
         low, middle, high = map(max, zip(*spans, strict=True))
         decades = max(math.log10(share / top.byte_share), 0)
-        spread, miss = _SPREAD + _SPREAD_A_DECADE * decades, self.backtest_miss or 0
-        below, above = (math.hypot(spread, max(sign * miss, 0) * (1 + decades)) for sign in (1, -1))
+        record_count = max(top.record_share * self.evidence.record_count, 1)
+        by_chance = _RECORD_SPREAD / math.sqrt(record_count)
+        spread = math.hypot(_SPREAD + _SPREAD_A_DECADE * decades, by_chance)
+        # Growth that outran the backtest may go on doing so. What fell short has mostly levelled.
+        miss = self.backtest_miss or 0
+        below = math.hypot(spread + _BEND, max(miss, 0))
+        above = math.hypot(spread, max(-miss, 0) * (1 + decades))
         margin = Span(middle / (1 + below) - middle, 0, middle * above)
         low, middle, high = summed([Span(low, middle, high), margin])
-        high += sum(self._keyed_bytes(probe) * share for probe in ("repeated", "mirrored"))
+        high += sum(map(self.keyed_bytes, KEYED_PROBES)) * share
         factors = Span(1, 1, 1) if self.evidence.is_scanned else _UNSCANNED
         least_bytes = _peak_bytes(top) if share >= top.byte_share else 0
         low, middle, high = (
@@ -66,92 +62,19 @@ class Growth:
         return Span(low - _OWN_BYTES, middle, high + _LEAST_SPREAD_BYTES)
 
     @property
-    def shape(self) -> str:
-        start = self.evidence.trials[-1].base_bytes - MIB
-        quarter, whole = (self.at(share).middle - start for share in (0.25, 1))
-        power = math.log(max(whole / quarter, 1), 4)
-        kinds = {holder.kind for holder in self.holders()[:1]}
-        if power < 0.3:
-            return "flat"
-        return "faster" if power > 1.05 else "slowing" if kinds == {"distinct"} else "linear"
-
-    @property
-    def follows_distinct(self) -> bool:
-        return any(step.follows_distinct for step in self._to_the_peak())
-
-    @property
-    def passes_in_line(self) -> bool:
-        """Whether most of the peak grows with the input and is then freed, as a batch would be."""
-        steps = self._to_the_peak()
-        is_passing = bool(steps) and steps[-1].held(1).middle < steps[-1].peak(1).middle / 2
-        return is_passing and steps[-1].passing_kind in ("bytes", "records")
-
-    @property
     def probed_bytes(self) -> float:
         """What the allocators and the shared keys add to the high figure."""
-        keyed_bytes = self._keyed_bytes("repeated") + self._keyed_bytes("mirrored")
+        keyed_bytes = sum(map(self.keyed_bytes, KEYED_PROBES))
         return keyed_bytes + max(
             (s.lingering_bytes + s.sparse_bytes for s in self.steps), default=0
         )
-
-    @property
-    def is_padded(self) -> bool:
-        return any(step.is_padded for step in self.steps)
-
-    @property
-    def idle_loop(self) -> Step | None:
-        """One that no sample set going, so that its cost is not known."""
-        loops = (step for step in self.evidence.trials[-1].steps if step.laps == 0)
-        return next(loops, None)
-
-    def holders(self) -> list[Holder]:
-        """Largest first."""
-        parts: list[Holder] = []
-        held_bytes = 0.0
-        for each in (steps := self._to_the_peak()):
-            place, kept_bytes = each.step[1:3], each.held(1).middle - held_bytes
-            if kept_bytes > 0:
-                parts.append(Holder(*place, kept_bytes, each.kept_kind))
-            elif each is steps[-1]:  # its peak comes before it frees anything
-                kept_bytes = 0
-            else:
-                parts = _freed(parts, -kept_bytes)
-            held_bytes += kept_bytes
-        if steps:
-            passing_bytes = steps[-1].peak(1).middle - held_bytes
-            parts.append(Holder(*steps[-1].step[1:3], passing_bytes, steps[-1].passing_kind))
-        by_line: dict[tuple[str, int], Holder] = {}
-        for part in sorted(parts, key=lambda part: -part.size_bytes):
-            known = by_line.get(part[:2], part._replace(size_bytes=0))
-            by_line[part[:2]] = known._replace(size_bytes=known.size_bytes + part.size_bytes)
-        return sorted(by_line.values(), key=lambda holder: -holder.size_bytes)
-
-    def doubts(self) -> Iterator[tuple[Doubt, Step | Holder | None]]:
-        """Why the range may be wide, the weightiest first."""
-        widest = max(self.steps, key=lambda each: each.peak(1).high, default=None)
-        steps = self.steps[: self.steps.index(widest) + 1] if widest else []
-        for probe in ("repeated", "mirrored"):
-            if self._keyed_bytes(probe):
-                yield probe, None
-        yield from (("unfilled", each.step) for each in steps if each.is_unfilled)
-        holders = self.holders()
-        for each in holders:
-            if each.size_bytes > holders[0].size_bytes / 4 and each.kind in (*FASTER, "distinct"):
-                yield "faster" if each.kind == "square" else "distinct", each
-        if abs(self.backtest_miss or 0) > 2 * _SPREAD:
-            yield "backtest", None
-        yield "faint", None
-
-    def _to_the_peak(self) -> Sequence[StepForecast]:
-        peaks = [each.peak(1).middle for each in self.steps]
-        # A later step that only holds on to the same memory is not its cause.
-        return next((self.steps[: n + 1] for n, p in enumerate(peaks) if p > 0.99 * max(peaks)), ())
 
     def _with_allocators(self, step: StepForecast, share: float) -> Span:
         """Trials return freed memory at once, and have no huge pages. Real runs differ in both."""
         span = step.peak(share)
         if self.evidence.is_lingering_unseen:  # so all that the step frees may be there twice
-            span = span._replace(high=span.high + max(span.middle - step.held(share).middle, 0))
+            freed_bytes = max(span.middle - step.held(share).middle, 0) * bool(step.step.file)
+            span = span._replace(high=span.high + freed_bytes)
         if not (probe := self.evidence.probes.get("as_is")):
             return span
         times = max(share / probe.byte_share, 1)
@@ -161,10 +84,10 @@ class Growth:
         lingering = Span(0, lingering_bytes, max(_LINGERING_SPREAD * lingering_bytes, holes_bytes))
         # Arrays that are written here and there grow as the step does.
         grown = max(span.middle / max(step.peak(probe.byte_share).middle, _CLEAR_BYTES), 1)
-        sparse = (max(step.sparse_bytes - noise, 0) * grown for noise in (2 * MIB, MIB / 2))
-        return summed([span, lingering, Span(0, *sparse)])
+        sparse_bytes = max(step.sparse_bytes - MIB / 2, 0) * grown
+        return summed([span, lingering, Span(0, 0, sparse_bytes)])
 
-    def _keyed_bytes(self, name: Probe) -> float:
+    def keyed_bytes(self, name: Probe) -> float:
         """A sample tears apart the rows that share a key. A probe has put some back, by copying."""
         if not (probe := self.evidence.probes.get(name)):
             return 0
@@ -201,13 +124,3 @@ def _late(evidence: Evidence) -> Evidence:
 
 def _peak_bytes(sample: Sample) -> float:
     return max(step.peak_bytes for step in sample.steps)
-
-
-def _freed(parts: list[Holder], freed_bytes: float) -> list[Holder]:
-    """Which line's memory a step frees is not seen. It is taken to be the one nearest in size."""
-    left = []
-    for part in sorted(parts, key=lambda part: abs(part.size_bytes - freed_bytes)):
-        taken_bytes = min(part.size_bytes, freed_bytes)
-        freed_bytes -= taken_bytes
-        left.append(part._replace(size_bytes=part.size_bytes - taken_bytes))
-    return left

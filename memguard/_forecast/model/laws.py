@@ -19,9 +19,10 @@ from memguard._sizes import KIB
 Feature = Callable[[float, float], float]  # of a sample's share of the bytes, and of the records
 Kind = Literal["flat", "records", "bytes", "distinct", "rows by distinct", "square"]
 FASTER: tuple[Kind, ...] = ("rows by distinct", "square")
-RESIDENT_NOISE_BYTES = 150 * KIB  # of one sample's trials; the kernel counts pages in batches
-EXACT_NOISE_BYTES = KIB  # of malloc's own count, which has the interpreter's needs in it
-FITTED_SPAN = 9  # trials under a ninth of the largest show start-up more than growth
+_RESIDENT_NOISE_BYTES = 150 * KIB  # of one sample's trials; the kernel counts pages in batches
+_EXACT_NOISE_BYTES = KIB  # of the allocators' counts, which have the interpreter's needs in them
+# A level needs trials of clearly different sizes, or a slow line would pass for one.
+_LEVEL_FROM = 0.7  # of the largest trial
 
 # Costs are on the scale of chi-squared: 2 more make a law e times less likely.
 _COSTS: dict[Kind, float] = {
@@ -83,14 +84,11 @@ class Course:
     def __init__(
         self, points: Sequence[Point], distinct: Sequence[Curve] | None, *, is_exact: bool
     ) -> None:
-        noise_bytes = EXACT_NOISE_BYTES if is_exact else RESIDENT_NOISE_BYTES
         noise_share = _NOISE_SHARE if distinct is None else _TABLE_NOISE_SHARE
         least_bytes = min(point.size_bytes for point in points)
         grown = (point.size_bytes - least_bytes for point in points)
-        weights = [1 / math.hypot(noise_bytes, noise_share * each) for each in grown]
+        weights = [1 / math.hypot(noise_bytes(is_exact), noise_share * each) for each in grown]
         fits = [fit for law in _laws(points, distinct) if (fit := _fit(law, points, weights))]
-        secants = [f for f in fits if not f.spare_count and f.law.kind in ("bytes", "records")]
-        fits = [fit for fit in fits if fit.spare_count]
         # Where even the best law misses by more than the usual noise, so may all.
         judged = [fit for fit in fits if fit.spare_count >= max(len(points) - 3, 1)]
         self._noise = max(min(fit.misfit / fit.spare_count for fit in judged), 1)
@@ -104,15 +102,6 @@ class Course:
         needed = min(score(fit, onset_cost) for fit in slower) - _FASTER_NEEDS
         faster = [f for f in fits if f.law.kind in FASTER and f.misfit / self._noise < needed]
         scores = [(score(f, onset_cost if faster else _SKIP_COST), f) for f in slower + faster]
-        late_count = sum(FITTED_SPAN * p.record_share > points[-1].record_share for p in points)
-        if late_count < (3 if is_exact else 4):  # so few can suggest a faster law, but not show it
-            scores = [(score(fit, _SKIP_COST), fit) for fit in slower]
-            least = min(each for each, _ in scores)
-            # If they bend, the rate between the largest two is the best guide that there is.
-            if min(fit.misfit for fit in slower if not fit.law.skipped_count) > _FASTER_NEEDS:
-                least -= _TERM_COST
-                scores += [(least + fit.law.cost, fit) for fit in secants]
-            scores += [(least + _TERM_COST, f) for f in sorted(faster, key=lambda f: f.misfit)[:1]]
         best = min(each for each, _ in scores)
         beliefs = [(math.exp((best - each) / 2), fit) for each, fit in scores]
         self._beliefs = [pair for pair in beliefs if pair[0] > _TAIL / 20]
@@ -133,6 +122,10 @@ class Course:
         return Span(*(outcomes[place][0] for place in places))
 
 
+def noise_bytes(is_exact: bool) -> int:
+    return _EXACT_NOISE_BYTES if is_exact else _RESIDENT_NOISE_BYTES
+
+
 def interpolated(curve: Curve, x: float) -> float:
     """On the straight line through the two nearest points."""
     index = min(max(bisect.bisect(curve, (x, math.inf)), 1), len(curve) - 1)
@@ -141,17 +134,16 @@ def interpolated(curve: Curve, x: float) -> float:
 
 
 def _laws(points: Sequence[Point], distinct: Sequence[Curve] | None) -> Iterator[_Law]:
-    top_share = points[-1].byte_share
+    top = points[-1]
     lines: dict[Kind, Feature] = {"bytes": lambda b, _: b, "records": lambda _, r: r}
     for skipped_count in range(len(points) - 1):
-        # A level needs trials of clearly different sizes, or a slow line would pass for one.
-        if not skipped_count or points[skipped_count].record_share < 0.6 * points[-1].record_share:
+        if not skipped_count or points[skipped_count].record_share < _LEVEL_FROM * top.record_share:
             yield _Law("flat", (), _COSTS["flat"], skipped_count)
         for kind, line in lines.items():
             yield _Law(kind, (line,), _COSTS[kind], skipped_count)
     for line in lines.values():
         yield from _family("square", [_times(line, line)], line)
-    powers = [_bending(power, bend, top_share) for power in _POWERS for bend in _BENDS]
+    powers = [_bending(power, bend, top.byte_share) for power in _POWERS for bend in _BENDS]
     items = [*map(_counted, distinct or ())]
     yield from _family("rows by distinct", [_times(lines["records"], f) for f in powers], None)
     if distinct is not None:
@@ -191,7 +183,7 @@ def _fit(law: _Law, points: Sequence[Point], weights: Sequence[float]) -> _Fit |
     """Weighted least squares, by Gram-Schmidt. None if points are too few or a term shrinks."""
     points, weights = points[law.skipped_count :], weights[law.skipped_count :]
     count = len(law.features) + 1
-    if len(points) < count:
+    if len(points) <= count:
         return None
     rest = [point.size_bytes * weight for point, weight in zip(points, weights, strict=True)]
     columns: list[list[float]] = []

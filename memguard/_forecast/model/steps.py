@@ -1,35 +1,32 @@
 """Forecasts each step of a build: what it holds, and what it needs for a moment on top of that.
 
-What is held is fitted as one sum, in which the noise of single steps cancels. A step's own part is
-taken out of that sum only where it has a law of its own, which the sum would hide.
+What is held has two parts. *Live* bytes are what the allocators have handed out, which is exact
+however small the sample. *Slack* is the rest of what is resident: freed memory that lingers, and
+allocators that cannot be asked.
 """
 
 from __future__ import annotations
 
-import itertools
 import math
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from memguard._forecast.model.evidence import Evidence, Sample, Step
 from memguard._forecast.model.figures import Figure
-from memguard._forecast.model.laws import (
-    EXACT_NOISE_BYTES,
-    FASTER,
-    RESIDENT_NOISE_BYTES,
-    Kind,
-    Span,
-)
-from memguard._sizes import KIB, MIB
+from memguard._forecast.model.laws import FASTER, Kind, Span, noise_bytes
+from memguard._sizes import MIB
 
 Outlook = Callable[[float], Span]  # of a share of the input
 Row = Sequence[float]  # one figure in each trial, and then in each probe
 
 _LARGEST_BUFFER_BYTES = 48 * MIB  # NumPy writes through 16 MiB, and Parquet by pages and groups
+# How often growth below that size levelled off in the tuning builds: in slack, and in a step that
+# writes a file or has workers.
+_SLACK_LEVELS, _BUFFER_LEVELS = 0.8, 0.5
 _FEW_LAPS = 2  # a loop with no more than these has not shown what a full batch costs
-_BENT_POWER = 0.75
+_BENT_POWER = 0.75  # the heaviest of ever more batches grows more slowly than this
 _LEAST_BATCH = 8  # records a lap; a loop with fewer takes them one by one
+_LARGE_SHARE = 0.25  # of a trial's peak, for a figure to be worth a remark
 
 
 class StepForecast(NamedTuple):
@@ -57,65 +54,65 @@ def summed(spans: Sequence[Span]) -> Span:
     return Span(middle - below, middle, middle + math.hypot(*(s.high - s.middle for s in spans)))
 
 
+class _Total:
+    """Live bytes or slack, step by step. It is fitted as one sum, in which the noise of single
+    steps cancels. A step's part is kept apart only if it has a law that the sum would hide."""
+
+    def __init__(self, count: int, *, is_exact: bool) -> None:
+        self.is_exact = is_exact
+        self.row: Row = [0.0] * count
+        self.rest: Row = self.row  # without the parts
+        self.parts: list[Outlook] = []
+
+
 class _Walk:
     def __init__(self, evidence: Evidence) -> None:
         self._evidence, self._top = evidence, len(evidence.trials) - 1
-        self._top_share = evidence.trials[-1].record_share
+        self._largest = evidence.trials[-1]
         self._keys = set.intersection(*({s.key for s in each.steps} for each in evidence.trials))
         self._probes = [
             name
             for name, probe in evidence.probes.items()
             if self._keys <= {step.key for step in probe.steps}
         ]
+        self._samples = [*evidence.trials, *(evidence.probes[name] for name in self._probes)]
+        self._live = _Total(len(self._samples), is_exact=True)
+        self._slack = _Total(len(self._samples), is_exact=False)
+        self._most_live_bytes = 0.0
         self._batch_count: float | None = None
 
     def forecasts(self) -> Iterator[StepForecast]:
-        samples = [*self._evidence.trials, *map(self._evidence.probes.__getitem__, self._probes)]
-        before = counted_before = live_before = apart = [0.0] * len(samples)
-        parts: list[Outlook] = []
-        top_bytes = max(step.peak_bytes for step in samples[self._top].steps)
-        level = self._figure(before)
-        held = _sum_of([level.at])
-        for steps in zip(*map(self._common_steps, samples), strict=True):
-            step, untouched = steps[self._top], self._untouched(steps)
-            after = _added([each.held_bytes for each in steps], untouched)
-            peaks = _added([each.peak_bytes for each in steps], untouched)
-            counted: Row = [each.counted_bytes for each in steps]
-            kept, counted_kept = _less(after, before), _less(counted, counted_before)
-            is_rising = kept[self._top] >= 0
+        top, held, before = self._top, _sum_of([]), self._live.row
+        large_bytes = _LARGE_SHARE * max(step.peak_bytes for step in self._largest.steps)
+        for steps in zip(*map(self._common_steps, self._samples), strict=True):
+            step, peaks = steps[top], [each.peak_bytes for each in steps]
+            after, live = [each.held_bytes for each in steps], [each.live_bytes for each in steps]
+            kept, live_kept = _less(after, before), _less(live, self._live.row)
+            is_rising = kept[top] >= 0
             passing = _less(peaks, after if is_rising else before)
-            live: Row = [each.live_bytes for each in steps]
-            live_kept = _less(live, live_before)
-            counted_before, live_before = list(counted), list(live)
-            if not (self._shows(kept) or self._shows(passing) or self._shows(counted_kept, True)):
+            if not (self._shows(kept) or self._shows(passing) or self._shows(live_kept, True)):
                 continue
             is_unfilled = self._note_laps(steps)
             is_streaming = self._is_streaming(steps, _less(peaks, before), live_kept)
-            kept_figure, kept_outlook = self._signed(kept, is_exact=False)
-            exact_figure, exact_outlook = self._signed(counted_kept, is_exact=True)
-            own: tuple[Row, Outlook] | None = None
-            if exact_figure.kind in FASTER:
-                kept_figure, own = exact_figure, (counted_kept, exact_outlook)
-            elif kept_figure.kind in FASTER:
-                own = kept, kept_outlook
-            elif is_rising and (is_unfilled or self._has_few_laps(step)):
-                own = kept, self._kept_by_laps(kept_figure, step, is_unfilled)
-            elif is_rising and is_streaming:
-                own = kept, kept_figure.as_one_batch
-            if own:
-                apart, parts = _added(apart, own[0]), [*parts, own[1]]
-            held_before, level = held, self._figure(_less(after, apart))
-            held, passing_figure = _sum_of([level.at, *parts]), self._figure(passing)
+            figures = [
+                self._add(total, row, step, is_unfilled=is_unfilled, is_streaming=is_streaming)
+                for total, row in ((self._live, live), (self._slack, _less(after, live)))
+            ]
+            held_before, held = held, self._held(step)
+            passing_figure = self._figure(passing)
             extra = self._unfilled(passing_figure, step) if is_unfilled else passing_figure.at
             extra = passing_figure.as_one_batch if is_streaming else extra
+            if step.has_written or step.has_workers:
+                # If one call is the whole build, its reading is hidden in there too.
+                is_whole_build = step.key == self._largest.steps[0].key
+                extra = self._may_level(extra, passing, _BUFFER_LEVELS * (not is_whole_build))
             peak = _sum_of([held if is_rising else held_before, _at_least_zero(extra)])
-            if step.laps is None and 0 < kept[self._top] < passing[self._top]:
-                peak = _with_room_for_a_copy(peak, held, kept_outlook)
-            if step.has_written and step.laps is None:
-                peak = self._through_a_buffer(peak, held_before, step)
-            large = [f for f in (kept_figure, passing_figure) if f.top_bytes > top_bytes / 4]
+            if step.laps is None and 0 < kept[top] < passing[top]:
+                peak = _with_room_for_a_copy(peak, held, held_before)
+            kept_kind = max(figures, key=lambda figure: figure.at(1).middle).kind
+            large = [each for each in (*figures, passing_figure) if each.top_bytes > large_bytes]
             yield StepForecast(
-                *(step, peak, held, kept_figure.kind, passing_figure.kind),
+                *(step, peak, held, kept_kind, passing_figure.kind),
                 is_padded=any(each.is_padded for each in large),
                 follows_distinct=any(each.follows_distinct for each in large),
                 is_unfilled=is_unfilled,
@@ -133,60 +130,79 @@ class _Walk:
                 yield step._replace(peak_bytes=int(peak_bytes))
                 peak_bytes = -math.inf
 
-    def _untouched(self, steps: Sequence[Step]) -> Row:
-        """With huge pages, a large array that is written here and there is resident as a whole."""
-        excess = [step.live_bytes - step.held_bytes for step in steps]
-        grown_bytes = excess[self._top] - excess[0]
-        held_bytes = steps[self._top].held_bytes - steps[0].held_bytes
-        is_sparse = min(grown_bytes, excess[self._top]) > max(held_bytes, 0) / 4 + 300 * KIB
-        is_resident = is_sparse and self._evidence.has_huge_pages
-        return [max(each, 0) * is_resident for each in excess]
+    def _add(
+        self, total: _Total, row: Row, step: Step, *, is_unfilled: bool, is_streaming: bool
+    ) -> Figure:
+        """Bring a total to the end of a step. The figure is what the step added, or freed."""
+        kept, total.row = _less(row, total.row), row
+        is_rising = kept[self._top] >= 0
+        figure = self._figure(kept if is_rising else _negated(kept), is_exact=total.is_exact)
+        if figure.kind in FASTER:
+            total.parts.append(figure.at if is_rising else _taken_away(figure.at))
+        elif is_rising and (is_unfilled or self._has_few_laps(step)):
+            total.parts.append(self._kept_by_laps(figure, step, is_unfilled))
+        elif is_rising and is_streaming:
+            total.parts.append(figure.as_one_batch)
+        else:
+            total.rest = _less(total.rest, _negated(kept))
+        return figure
 
-    def _shows(self, row: Row, is_counted: bool = False) -> bool:
-        noise_bytes = EXACT_NOISE_BYTES if is_counted else RESIDENT_NOISE_BYTES / 2
-        return max(map(abs, row[: self._top + 1])) > 3 * noise_bytes
+    def _held(self, step: Step) -> Outlook:
+        live, slack = self._live, self._slack
+        self._most_live_bytes = max(self._most_live_bytes, step.live_bytes)
+        slack_bytes = self._grown_bytes(slack.rest)
+        if slack_bytes < 0:  # arrays that are not written all over
+            is_sparse = -slack_bytes > self._grown_bytes(live.row) / 5
+            is_resident = is_sparse and self._evidence.has_huge_pages
+            unwritten = self._figure(_negated(slack.rest))
+            outlook = _taken_away(self._may_level(unwritten.at, _negated(slack.rest), is_resident))
+        else:
+            outlook = self._figure(slack.rest).at
+            # What live bytes have left behind is as real as they were.
+            if step.is_counted and slack_bytes > self._most_live_bytes - step.live_bytes:
+                outlook = self._may_level(outlook, slack.rest, _SLACK_LEVELS)
+        live_outlook = self._figure(live.rest, is_exact=True).at
+        return _sum_of([live_outlook, outlook, *live.parts, *slack.parts])
+
+    def _grown_bytes(self, row: Row) -> float:
+        return row[self._top] - row[0]
+
+    def _shows(self, row: Row, is_exact: bool = False) -> bool:
+        sigmas = 3 if is_exact else 1.5
+        return max(map(abs, row[: self._top + 1])) > sigmas * noise_bytes(is_exact)
 
     def _note_laps(self, steps: Sequence[Step]) -> bool:
         """Whether the step works in batches, and no sample held more than two."""
-        step = steps[self._top]
+        step, top_share = steps[self._top], self._largest.record_share
         if step.laps and step.laps > _FEW_LAPS:
-            count = self._evidence.record_count * self._top_share / step.laps
+            count = self._evidence.record_count * top_share / step.laps
             self._batch_count = count if count >= _LEAST_BATCH else self._batch_count
             return False
-        return step.laps != steps[0].laps or _FEW_LAPS * (step.batch_share or 0) > self._top_share
+        return step.laps != steps[0].laps or _FEW_LAPS * (step.batch_share or 0) > top_share
 
     def _is_streaming(self, steps: Sequence[Step], risen: Row, live_kept: Row) -> bool:
         """Whether it is a loop over full batches that keeps next to nothing of them."""
-        laps, top = steps[self._top].laps or 0, self._top
-        is_batched = _FEW_LAPS < laps < self._evidence.record_count * self._top_share / _LEAST_BATCH
+        laps, top_share = steps[self._top].laps or 0, self._largest.record_share
+        is_batched = _FEW_LAPS < laps < self._evidence.record_count * top_share / _LEAST_BATCH
         is_batched &= laps > 2 * (steps[0].laps or laps)  # and not over workers, files or columns
         # What piles up and is freed within the step would have grown as much as the samples did.
-        times = self._top_share / self._evidence.trials[0].record_share
-        is_bent = risen[top] < risen[0] * times**_BENT_POWER
-        return (
-            is_batched and is_bent and live_kept[top] - live_kept[0] < (risen[top] - risen[0]) / 10
-        )
+        times = top_share / self._evidence.trials[0].record_share
+        is_bent = risen[self._top] < risen[0] * times**_BENT_POWER
+        keeps_little = self._grown_bytes(live_kept) < self._grown_bytes(risen) / 10
+        return is_batched and is_bent and keeps_little and steps[self._top].is_counted
 
     def _has_few_laps(self, step: Step) -> bool:
         """The loop that opens the sample goes through files, of which the input has as many."""
-        is_first = step.key == self._evidence.trials[-1].steps[0].key
-        return 0 < (step.laps or 0) <= _FEW_LAPS and not is_first
+        return 0 < (step.laps or 0) <= _FEW_LAPS and step.key != self._largest.steps[0].key
 
     def _figure(self, row: Row, *, is_exact: bool = False) -> Figure:
         probed = dict(zip(self._probes, row[self._top + 1 :], strict=True))
         trials, count = row[: self._top + 1], self._batch_count
         return Figure(self._evidence, trials, probed, batch_count=count, is_exact=is_exact)
 
-    def _signed(self, row: Row, *, is_exact: bool) -> tuple[Figure, Outlook]:
-        """Laws only grow, so what a step frees is fitted with its sign turned."""
-        if row[self._top] >= 0:
-            return (figure := self._figure(row, is_exact=is_exact)), figure.at
-        figure = self._figure([-each for each in row], is_exact=is_exact)
-        return figure, lambda share: Span(*[-figure.at(share).middle] * 3)
-
     def _unfilled(self, figure: Figure, step: Step) -> Outlook:
         """It should level off when a batch is full, but no trial has shown that."""
-        full_share = max(step.batch_share or 0, self._top_share / _FEW_LAPS)
+        full_share = max(step.batch_share or 0, self._largest.record_share / _FEW_LAPS)
         heavier = self._evidence.heavier_batches[-1][1] if self._evidence.heavier_batches else 1
 
         def at(share: float) -> Span:
@@ -199,31 +215,28 @@ class _Walk:
     def _kept_by_laps(self, figure: Figure, step: Step, is_unfilled: bool) -> Outlook:
         """A short loop may end with only its last batch, or each further lap may keep as much."""
         least = self._unfilled(figure, step) if is_unfilled else figure.at
+        top_share = self._largest.record_share
 
         def at(share: float) -> Span:
             low, middle, high = least(share)
             if not step.laps:  # the batches are those of `datasets`, which keeps none
                 return Span(low, middle, high)
             middle = math.sqrt(max(middle, 0) * max(figure.at(share).middle, 0))
-            laps_bytes = figure.top_bytes * (1 + 1 / step.laps) * share / self._top_share
-            is_by_laps = figure.at(2 * self._top_share).middle < 1.5 * figure.top_bytes
+            laps_bytes = figure.top_bytes * (1 + 1 / step.laps) * share / top_share
+            is_by_laps = figure.at(2 * top_share).middle < 1.5 * figure.top_bytes
             return Span(low, middle, max(high, laps_bytes * is_by_laps))
 
         return at
 
-    def _through_a_buffer(self, peak: Outlook, before: Outlook, step: Step) -> Outlook:
-        """A call that writes a file may copy all of its data, or as much as fills a buffer. Until a
-        trial has passed any usual buffer's size, the forecast lies half way."""
-        top_share = self._evidence.trials[-1].byte_share
-        top_bytes = peak(top_share).middle - before(top_share).middle
-        doubt = max(1 - top_bytes / _LARGEST_BUFFER_BYTES, 0)
-        is_whole_build = step.key == self._evidence.trials[-1].steps[0].key
+    def _may_level(self, outlook: Outlook, row: Row, chance: float) -> Outlook:
+        """Growth that has not passed any usual buffer's size may be a buffer that is filling."""
+        doubt = min(max(1 - self._grown_bytes(row) / _LARGEST_BUFFER_BYTES, 0), 1)
+        top_bytes = outlook(self._largest.byte_share).middle
 
         def at(share: float) -> Span:
-            low, middle, high = peak(share)
-            unsure_bytes = doubt * max(middle - before(share).middle - top_bytes, 0)
-            low = middle - math.hypot(middle - low, unsure_bytes)
-            return Span(low, middle - unsure_bytes / 2 * (not is_whole_build), high)
+            low, middle, high = outlook(share)
+            unsure_bytes = doubt * max(middle - top_bytes, 0)
+            return Span(min(low, middle - unsure_bytes), middle - chance * unsure_bytes, high)
 
         return at
 
@@ -237,12 +250,18 @@ class _Walk:
         return max(row[self._top + 1 + self._probes.index("as_is")] - row[like], 0)
 
 
-def _added(first: Row, second: Row) -> list[float]:
-    return [*itertools.starmap(operator.add, zip(first, second, strict=True))]
-
-
 def _less(first: Row, second: Row) -> list[float]:
-    return [*itertools.starmap(operator.sub, zip(first, second, strict=True))]
+    return [one - other for one, other in zip(first, second, strict=True)]
+
+
+def _negated(row: Row) -> list[float]:
+    """Laws only grow, so what falls is fitted with its sign turned."""
+    return [-each for each in row]
+
+
+def _taken_away(outlook: Outlook) -> Outlook:
+    """With no range, since what is freed errs as its allocation did."""
+    return lambda share: Span(*[-outlook(share).middle] * 3)
 
 
 def _sum_of(outlooks: Sequence[Outlook]) -> Outlook:
@@ -253,11 +272,11 @@ def _at_least_zero(outlook: Outlook) -> Outlook:
     return lambda share: Span(*(max(each, 0) for each in outlook(share)))
 
 
-def _with_room_for_a_copy(peak: Outlook, held: Outlook, kept: Outlook) -> Outlook:
+def _with_room_for_a_copy(peak: Outlook, held: Outlook, held_before: Outlook) -> Outlook:
     """A call often ends by joining its results. In trials, its fixed needs hide that copy."""
 
     def at(share: float) -> Span:
-        span = peak(share)
-        return span._replace(high=max(span.high, held(share).high + kept(share).middle))
+        span, kept_bytes = peak(share), held(share).middle - held_before(share).middle
+        return span._replace(high=max(span.high, held(share).high + kept_bytes))
 
     return at

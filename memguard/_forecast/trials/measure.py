@@ -16,7 +16,6 @@ Note = dict[str, Any]
 # These say something of one process. The others, such as "map", hold for the build.
 _OF_ONE_PROCESS = ("launch", "loaded", "start", "baseline", "step", "end", "imports", "exit")
 _NOTES_BYTES = 16 * 1024  # more than a step writes in notes like these
-_LEAST_OBJECT_BYTES = 32  # a number; Python counts its small objects, but not their sizes
 
 
 class Reading(NamedTuple):
@@ -39,6 +38,7 @@ class Run:
     writable_bytes: int = 0  # the same for what `ulimit -d` counts
     process_count: int = 1
     is_forked: bool = False
+    uses_own_allocator: bool = False  # as Arrow, polars and DuckDB do, beside malloc
     is_stopped: bool = False
     is_timed_out: bool = False
     has_hit_ulimit: bool = False  # then it counts as stopped
@@ -89,7 +89,7 @@ def measured(
         base = {"used": first.get("launch", {}).get("used")}
     ends = [n for n in kept if n["event"] == "step" and opened_at < n["at"] <= done_at]
     ends.append({"at": done_at, "file": "", "number": 0, "laps": None})
-    steps = _steps(drawn, {**base, "at": opened_at}, ends, kept, peak_between)
+    steps = _steps(drawn, {**base, "at": opened_at}, ends, notes, peak_between)
     return Run(
         drawn,
         peak_bytes=peak_between(opened_at, done_at),
@@ -103,6 +103,7 @@ def measured(
         writable_bytes=max((note.get("data", 0) for note in notes), default=0),
         process_count=1 + sum("ancestors" in note for note in notes),
         is_forked=bool(forks),
+        uses_own_allocator=any(n.get("is_partial") or n.get("has_used_arrow") for n in notes),
         notes=first,
         base_bytes=base.get("used") or 0,
         steps=list(steps),
@@ -118,12 +119,10 @@ def _steps(
 ) -> Iterator[Step]:
     """`ends` has a note for each step. The last is for what no line of Python accounts for."""
     base_bytes, visits = base.get("used") or 0, collections.Counter[str]()
+    exits = [note for note in notes if "born_at" in note]
     for start, end in zip([base, *ends], ends, strict=False):
         visits[place := f"{end['file']}:{end['number']}"] += 1
         held_bytes: int = end.get("used") or base_bytes
-        grown = {key: end.get(key, 0) - base.get(key, 0) for key in ("counted", "objects", "arrow")}
-        grown = grown if "counted" in end else dict.fromkeys(grown, 0)
-        live_bytes = grown["counted"] + grown["arrow"] + _LEAST_OBJECT_BYTES * grown["objects"]
         laps = None if end["laps"] is None else max(end["laps"] - 1, 0)  # the last finds the end
         during = [note for note in notes if start["at"] < note["at"] <= end["at"]]
         yield Step(
@@ -132,10 +131,11 @@ def _steps(
             end.get("grown_on") or end["number"],
             peak_bytes=max(peak_between(start["at"], end["at"]), held_bytes) - base_bytes,
             held_bytes=held_bytes - base_bytes,
-            counted_bytes=grown["counted"],
-            live_bytes=held_bytes - base_bytes if end.get("is_partial") else live_bytes,
+            live_bytes=end["live"] - base.get("live", 0) if "live" in end else 0,
+            is_counted=not end.get("is_partial") and "live" in base,
             laps=laps,
             has_written=end.get("written", 0) - start.get("written", 0) > _NOTES_BYTES,
+            has_workers=any(start["at"] < n["at"] and n["born_at"] <= end["at"] for n in exits),
             batch_share=_batch_share(drawn, laps, end.get("sizes", ()), during),
         )
 

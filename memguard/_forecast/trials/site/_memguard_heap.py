@@ -61,16 +61,37 @@ def _mallinfo() -> Any:
     return call
 
 
+def _malloc_bytes() -> int:
+    figures = _mallinfo()().at
+    return int(figures[4] + figures[7])  # hblkhd and uordblks
+
+
+def _object_bytes() -> int:
+    """Of Python's small objects. It tells that only in a table that it prints to descriptor 2."""
+    with open(os.memfd_create("table"), "rb") as table, open(os.dup(2), "wb") as errors:
+        os.dup2(table.fileno(), 2)
+        try:
+            sys._debugmallocstats()
+        finally:
+            os.dup2(errors.fileno(), 2)
+        table.seek(0)
+        row = table.read().partition(b"# bytes in allocated blocks")[2].splitlines()[0]
+    return int(row.strip(b" =").replace(b",", b""))
+
+
 def counts() -> dict[str, int]:
     """What is handed out. Unlike resident pages, it is exact, and leaves out what was freed.
     With it, what the process has written to files."""
-    found = {"counted": 0, "objects": sys.getallocatedblocks(), "arrow": 0}
+    found = {"live": 0, "is_partial": any(name in sys.modules for name in _UNCOUNTED_LIBRARIES)}
+    for count_bytes in (_malloc_bytes, _object_bytes):
+        try:
+            found["live"] += count_bytes()
+        except Exception:  # another libc, or another allocator for objects
+            found["is_partial"] = True
     with contextlib.suppress(Exception):
-        figures = _mallinfo()().at
-        found["counted"] = figures[4] + figures[7]  # hblkhd and uordblks
-    with contextlib.suppress(Exception):
-        found["arrow"] = sys.modules["pyarrow"].total_allocated_bytes()
+        pool = sys.modules["pyarrow"].default_memory_pool()
+        found["live"] += pool.bytes_allocated() * (pool.backend_name != "system")
+        found["has_used_arrow"] = pool.max_memory() > 0
     with contextlib.suppress(OSError, IndexError), open("/proc/self/io") as file:
         found["written"] = int(file.read().split("\nwrite_bytes:")[1].split()[0])
-    found["is_partial"] = any(name in sys.modules for name in _UNCOUNTED_LIBRARIES)
     return found

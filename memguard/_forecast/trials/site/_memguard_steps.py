@@ -180,6 +180,8 @@ def _on_call(frame: Any, _event: str, _value: object) -> Any:
         return None
     caller = _stack[-1] if _stack else None
     is_direct = caller is None or frame.f_back is caller.frame
+    if not is_direct and file == "<string>":  # a library has generated it, as for a named tuple
+        return None
     if caller and code.co_name in _COMPREHENSIONS:
         return caller.on_comprehension if is_direct else None
     call = (code, caller and (caller.frame.f_code, caller.first))

@@ -1,0 +1,104 @@
+"""Explains a forecast: the lines that hold its peak, and why its range is wide."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from memguard._forecast.model.evidence import KEYED_PROBES, Probe, Step
+from memguard._forecast.model.growth import Growth
+from memguard._forecast.model.laws import FASTER, Kind
+from memguard._forecast.model.steps import StepForecast
+from memguard._sizes import MIB
+
+Doubt = Probe | Literal["unfilled", "distinct", "faster", "backtest", "faint"]
+
+_BAD_MISS = 0.1
+# From a quarter of the input to all of it, a line rises fourfold.
+_FLAT_BELOW_TIMES, _FASTER_FROM_TIMES = 1.5, 4.3
+
+
+class Holder(NamedTuple):
+    """A line, and what it takes of the whole input's peak."""
+
+    file: str
+    number: int
+    size_bytes: float
+    kind: Kind | Literal["batch"]
+
+
+def shape(growth: Growth) -> str:
+    start_bytes = growth.evidence.trials[-1].base_bytes - MIB
+    quarter, whole = (growth.at(share).middle - start_bytes for share in (0.25, 1))
+    kinds = {holder.kind for holder in holders(growth)[:1]}
+    if whole < _FLAT_BELOW_TIMES * quarter or kinds == {"batch"}:
+        return "flat"
+    if whole > _FASTER_FROM_TIMES * quarter:
+        return "faster"
+    return "slowing" if kinds == {"distinct"} else "linear"
+
+
+def follows_distinct(growth: Growth) -> bool:
+    return any(step.follows_distinct for step in _to_the_peak(growth))
+
+
+def passes_in_line(growth: Growth) -> bool:
+    """Whether most of the peak grows with the input and is then freed, as a batch would be."""
+    steps = _to_the_peak(growth)
+    is_passing = bool(steps) and steps[-1].held(1).middle < steps[-1].peak(1).middle / 2
+    return is_passing and steps[-1].passing_kind in ("bytes", "records")
+
+
+def holders(growth: Growth) -> list[Holder]:
+    """Largest first."""
+    parts: list[Holder] = []
+    held_bytes = 0.0
+    for each in (steps := _to_the_peak(growth)):
+        kept_bytes = each.held(1).middle - held_bytes
+        if kept_bytes > 0:
+            parts.append(Holder(each.step.file, each.step.number, kept_bytes, each.kept_kind))
+        elif each is steps[-1]:  # its peak comes before it frees anything
+            kept_bytes = 0
+        else:
+            parts = _freed(parts, -kept_bytes)
+        held_bytes += kept_bytes
+    for last in steps[-1:]:
+        is_batch = last.is_unfilled and bool(last.step.batch_share)
+        passing_bytes = last.peak(1).middle - held_bytes
+        place = last.step.file, last.step.number
+        parts.append(Holder(*place, passing_bytes, "batch" if is_batch else last.passing_kind))
+    by_line: dict[tuple[str, int], Holder] = {}
+    for part in sorted(parts, key=lambda part: -part.size_bytes):
+        known = by_line.get(part[:2], part._replace(size_bytes=0))
+        by_line[part[:2]] = known._replace(size_bytes=known.size_bytes + part.size_bytes)
+    return sorted(by_line.values(), key=lambda holder: -holder.size_bytes)
+
+
+def doubts(growth: Growth) -> Iterator[tuple[Doubt, Step | Holder | None]]:
+    """Why the range may be wide, the weightiest first."""
+    widest = max(growth.steps, key=lambda each: each.peak(1).high, default=None)
+    steps = growth.steps[: growth.steps.index(widest) + 1] if widest else []
+    yield from ((probe, None) for probe in KEYED_PROBES if growth.keyed_bytes(probe))
+    yield from (("unfilled", each.step) for each in steps if each.is_unfilled)
+    for each in (held := holders(growth)):
+        if each.size_bytes > held[0].size_bytes / 4 and each.kind in (*FASTER, "distinct"):
+            yield "faster" if each.kind == "square" else "distinct", each
+    if abs(growth.backtest_miss or 0) > _BAD_MISS:
+        yield "backtest", None
+    yield "faint", None
+
+
+def _to_the_peak(growth: Growth) -> Sequence[StepForecast]:
+    peaks = [each.peak(1).middle for each in growth.steps]
+    # A later step that only holds on to the same memory is not its cause.
+    return next((growth.steps[: n + 1] for n, p in enumerate(peaks) if p > 0.99 * max(peaks)), ())
+
+
+def _freed(parts: list[Holder], freed_bytes: float) -> list[Holder]:
+    """Which line's memory a step frees is not seen. It is taken to be the one nearest in size."""
+    left = []
+    for part in sorted(parts, key=lambda part: abs(part.size_bytes - freed_bytes)):
+        taken_bytes = min(part.size_bytes, freed_bytes)
+        freed_bytes -= taken_bytes
+        left.append(part._replace(size_bytes=part.size_bytes - taken_bytes))
+    return left
