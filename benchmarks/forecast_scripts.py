@@ -1,7 +1,8 @@
 """Forecasts of unedited scripts, against their peaks as measured from outside.
 
-scripts/tuning is what the growth model was made on. scripts/held_out was written apart from the
-model, with its own data, and is run only to report. Each half stores its true peaks in peaks.json.
+scripts/tuning and scripts/varied are what the growth model was made on. scripts/held_out was
+written apart from the model, with its own data, and is run only to report. Each group stores its
+true peaks in peaks.json.
 """
 
 import importlib.util
@@ -22,12 +23,13 @@ from common import MIB, support, table
 from memguard._forecast import estimate, forecaster
 from memguard._forecast.builds import CommandBuild
 
-HALVES = Path(__file__).parent / "scripts"
+GROUPS = Path(__file__).parent / "scripts"
+NAMES = ["tuning", "varied", "held_out"]
 LONGEST_RUN_S = 900
 
 
-def scripts(half, names):
-    paths = sorted((HALVES / half / "builds").glob("*.py"))
+def scripts(group, names):
+    paths = sorted((GROUPS / group / "builds").glob("*.py"))
     return [path for path in paths if not names or path.stem in names]
 
 
@@ -37,9 +39,9 @@ def declared(script, field):
     return line[1].replace(",", " ").split() if line else []
 
 
-def prepared_folder(half, script, data):
+def prepared_folder(group, script, data):
     """The script's working folder, with its inputs made and no output left."""
-    folder = Path(data, half).resolve()
+    folder = Path(data, group).resolve()
     folder.mkdir(parents=True, exist_ok=True)
     shutil.rmtree(folder / "out", ignore_errors=True)
     for name in declared(script, "Inputs"):
@@ -47,27 +49,27 @@ def prepared_folder(half, script, data):
             partial = folder / "partial"
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir()
-            makers(half)[name](partial / name)
+            makers(group)[name](partial / name)
             (partial / name).rename(folder / name)
     return folder
 
 
-def makers(half):
-    sys.path.insert(0, str(HALVES / half))
-    spec = importlib.util.spec_from_file_location("data", HALVES / half / "data.py")
+def makers(group):
+    sys.path.insert(0, str(GROUPS / group))
+    spec = importlib.util.spec_from_file_location("data", GROUPS / group / "data.py")
     module = sys.modules["data"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module.MAKERS
 
 
-def stored_peaks(half):
-    path = HALVES / half / "peaks.json"
+def stored_peaks(group):
+    path = GROUPS / group / "peaks.json"
     return json.loads(path.read_text()) if path.exists() else {}
 
 
-def takes_a_half(command):
+def takes_a_group(command):
     command = click.argument("names", nargs=-1)(command)
-    command = click.argument("half", type=click.Choice(["tuning", "held_out"]))(command)
+    command = click.argument("group", type=click.Choice(NAMES))(command)
     return click.option("--data", required=True, help="The folder for inputs, about 10 GB.")(
         command
     )
@@ -79,11 +81,11 @@ def main():
 
 
 @main.command()
-@takes_a_half
-def measure(half, names, data):
+@takes_a_group
+def measure(group, names, data):
     """Run the whole builds, and store their peaks."""
-    for script in scripts(half, names):
-        folder, started_at = prepared_folder(half, script, data), time.monotonic()
+    for script in scripts(group, names):
+        folder, started_at = prepared_folder(group, script, data), time.monotonic()
         outcome = support.run_command(
             [sys.executable, script],
             cwd=folder,
@@ -97,31 +99,31 @@ def measure(half, names, data):
             continue
         seconds = time.monotonic() - started_at
         print(f"{script.stem}: {outcome.peak_bytes / MIB:.0f} MiB in {seconds:.0f} s", flush=True)
-        peaks = {**stored_peaks(half), script.stem: outcome.peak_bytes}
+        peaks = {**stored_peaks(group), script.stem: outcome.peak_bytes}
         text = json.dumps(peaks, indent=2, sort_keys=True)
-        (HALVES / half / "peaks.json").write_text(text + "\n")
+        (GROUPS / group / "peaks.json").write_text(text + "\n")
 
 
 @main.command()
-@takes_a_half
+@takes_a_group
 @click.option("--max-sample", help="As for `memguard estimate`.")
 @click.option("--seed", default=0)
 @click.option("--results", type=click.File("a"), help="Add each forecast to this JSONL file.")
-def forecast(half, names, data, max_sample, seed, results):
+def forecast(group, names, data, max_sample, seed, results):
     """Forecast the builds, and compare with the stored peaks."""
     options = ["--json", "--seed", seed, *(["--max-sample", max_sample] if max_sample else [])]
     rows = []
-    for script in scripts(half, names):
+    for script in scripts(group, names):
         command = ["estimate", *declared(script, "Inputs"), *options, "--", sys.executable, script]
         outcome = subprocess.run(
             [sys.executable, "-m", "memguard", *map(str, command)],
-            cwd=prepared_folder(half, script, data),
+            cwd=prepared_folder(group, script, data),
             capture_output=True,
             text=True,
         )
         row = {
             "name": script.stem,
-            "true_bytes": stored_peaks(half)[script.stem],
+            "true_bytes": stored_peaks(group)[script.stem],
             "involves": declared(script, "Involves"),
             "forecast": json.loads(outcome.stdout or "{}") or {"reason": outcome.stderr[-500:]},
         }
@@ -129,26 +131,26 @@ def forecast(half, names, data, max_sample, seed, results):
         print(*described(row), sep=" | ", flush=True)
         if results:
             print(json.dumps(row), file=results, flush=True)
-    print_summary({half: rows})
+    print_summary({group: rows})
 
 
 @main.command()
-@takes_a_half
+@takes_a_group
 @click.option("--max-sample", help="As for `memguard estimate`.")
-def record(half, names, data, max_sample):
+def record(group, names, data, max_sample):
     """Print what the model is told, as lines for tests/forecast/recorded_trials.jsonl."""
-    if half == "held_out":
-        raise click.UsageError("the held-out half is run only to report")
+    if group == "held_out":
+        raise click.UsageError("the held-out group is run only to report")
     options = estimate.Options(max_sample=max_sample, progress=False)
-    for script in scripts(half, names):
-        os.chdir(prepared_folder(half, script, data))
+    for script in scripts(group, names):
+        os.chdir(prepared_folder(group, script, data))
         build = CommandBuild([sys.executable, str(script)])
         with mock.patch.object(
             forecaster, "forecast_growth", wraps=forecaster.forecast_growth
         ) as model:
             inputs = declared(script, "Inputs")
             estimate.forecast(lambda *_, build=build: build, inputs, options, is_in_caller=False)
-        row = [script.stem, max_sample, stored_peaks(half)[script.stem], model.call_args[0][0]]
+        row = [script.stem, max_sample, stored_peaks(group)[script.stem], model.call_args[0][0]]
         print(json.dumps(row, separators=(",", ":")).replace(str(script), "f"), flush=True)
 
 
@@ -173,6 +175,10 @@ def described(row):
     return [*start, f"{error(row):+.0%}", span, f"{found['seconds']:.0f} s"]
 
 
+def median(values):
+    return statistics.median(values) if values else float("nan")
+
+
 def ninth_decile(values):
     values = sorted(values)
     return values[-(-9 * len(values) // 10) - 1] if values else float("nan")
@@ -185,12 +191,12 @@ def summary(rows):
     plain_errors = [abs(error(row)) for row in known if not row["involves"]]
     return {
         "Builds": len(rows),
-        "Median error": f"{statistics.median(errors):.1%}",
+        "Median error": f"{median(errors):.1%}",
         "Error of 9 in 10": f"{ninth_decile(errors):.0%}",
         "The same, with no distinct count or unfilled batch": f"{ninth_decile(plain_errors):.0%}",
         "True peak in the range": sum(low <= true <= high for low, true, high in ranges),
         "Range wholly below the truth": sum(high < true for _, true, high in ranges),
-        "Median high/low": f"{statistics.median(high / low for low, _, high in ranges):.2f}",
+        "Median high/low": f"{median([high / low for low, _, high in ranges]):.2f}",
         "Unknown": len(rows) - len(known),
     }
 

@@ -107,7 +107,9 @@ class Forecaster:
             )
         self._check_that_size_matters(finished[0], top)
         growth = forecast_growth(evidence := probes.probed(series))
-        if causes.follows_distinct(growth) and series.has_time_for(0):  # counting them takes seconds
+        if causes.follows_distinct(growth) and series.has_time_for(
+            0
+        ):  # counting them takes seconds
             distinct = series.runner.samples.distinct_curves(top.drawn.record_count)
             growth = forecast_growth(evidence._replace(distinct=distinct))
         return growth

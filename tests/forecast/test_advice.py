@@ -44,12 +44,12 @@ def test_every_shard_of_a_sorted_file_fits(tmp_path):
     randomly = random.Random(0)
     lengths = sorted(int(randomly.lognormvariate(3, 1)) for _ in range(100_000))
     (tmp_path / "in.txt").write_text("".join("x" * length + "\n" for length in lengths))
-    found = estimate(tmp_path, "rows = [b'x' * (2000 + len(n)) for n in open('in.txt')]", 100)
+    found = estimate(tmp_path, "rows = [b'x' * (3000 + len(n)) for n in open('in.txt')]", 150)
     assert found["next_command"].startswith("memguard map")
     assert run_cli(*shlex.split(found["next_command"], comments=True)[1:]).status == 0
     run_command(["split", "-n", f"l/{found['shards']}", "in.txt", "part-"], cwd=tmp_path)
     (tmp_path / "part-aa").replace(tmp_path / "in.txt")  # the one with the most records
-    assert 50 < peak_mib(tmp_path) <= 100
+    assert 75 < peak_mib(tmp_path) <= 150
 
 
 BATCHES = """

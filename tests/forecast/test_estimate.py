@@ -242,6 +242,23 @@ def test_a_failing_trial_shows_the_users_error(corpus, tmp_path):
     assert "Traceback" not in outcome.stderr
 
 
+def test_a_misspelt_setting_is_named(corpus):
+    with pytest.raises(memguard.InputError, match=r"batch_size=1\) takes no 'batchsize'"):
+        memguard.estimate(lambda path, batch_size=1: None, corpus, settings={"batchsize": 5})
+
+
+def test_a_batch_that_no_sample_fills_is_not_said_to_cost_by_the_record(corpus):
+    code = """
+import itertools
+lines = open("news.txt")
+while batch := list(itertools.islice(lines, 20_000)):
+    len([b"x" * 8000 + line.encode() for line in batch])
+"""
+    found, _ = estimate("news.txt", "--", sys.executable, "-c", code, cwd=corpus.parent)
+    assert found["growth"] == "flat"
+    assert "batch" in found["lines"][0]["growth"]
+
+
 def test_the_placeholder_length_is_a_finding(corpus):
     def build(path):
         import tokenizers

@@ -1,5 +1,6 @@
 """Forecasts of builds as users have them: fixed paths, outputs, workers and slow starts."""
 
+import itertools
 import json
 import os
 import re
@@ -250,6 +251,20 @@ def test_steps_are_lines_and_whole_loops_in_the_users_functions(home):
     assert (loop.laps, loop.batch_share) == (1, pytest.approx(0.05, rel=0.01))
     assert loop.peak_bytes == pytest.approx(74 * MIB, rel=0.05)
     assert steps[9].held_bytes < loop.held_bytes - 7 * MIB
+
+
+def test_live_bytes_count_small_objects_and_large_blocks_alike(home):
+    code = """\
+        open("in.txt").read(1)
+        rows = [bytes(200 + n % 2) for n in range(5000)]
+        block = bytes(1 << 20)
+        del rows
+        pass
+    """
+    (run,) = trials(script(code), [10])
+    live = [step.live_bytes for step in run.steps[:4]]
+    kept = [after - before for before, after in itertools.pairwise(live)]
+    assert kept == pytest.approx([5000 * 248, MIB, -5000 * 248], rel=0.03)
 
 
 def test_code_that_a_library_generates_is_no_step(home):
