@@ -135,12 +135,13 @@ def interpolated(curve: Curve, x: float) -> float:
 
 def _laws(points: Sequence[Point], distinct: Sequence[Curve] | None) -> Iterator[_Law]:
     top = points[-1]
+    line_cost = _TERM_COST * bool(distinct)  # the input's own counts are the better guide
     lines: dict[Kind, Feature] = {"bytes": lambda b, _: b, "records": lambda _, r: r}
     for skipped_count in range(len(points) - 1):
         if not skipped_count or points[skipped_count].record_share < _LEVEL_FROM * top.record_share:
             yield _Law("flat", (), _COSTS["flat"], skipped_count)
         for kind, line in lines.items():
-            yield _Law(kind, (line,), _COSTS[kind], skipped_count)
+            yield _Law(kind, (line,), _COSTS[kind] + line_cost, skipped_count)
     for line in lines.values():
         yield from _family("square", [_times(line, line)], line)
     powers = [_bending(power, bend, top.byte_share) for power in _POWERS for bend in _BENDS]
