@@ -17,7 +17,7 @@ def pairs(path):
     return collections.Counter(itertools.pairwise(w for row in open(path) for w in row.split()))
 def stream(path):
     lines = open(path, encoding="utf-8")
-    while batch := list(itertools.islice(lines, 100)): b"x" * (200_000 * len(batch))
+    while batch := list(itertools.islice(lines, 400)): b"x" * (50_000 * len(batch))
 def stream_floats(path):
     lines = open(path)
     while batch := list(itertools.islice(lines, 600)):
@@ -144,7 +144,8 @@ def test_datasets_levels_off_at_the_chunk_that_it_reads(corpus, tmp_path):
 
 
 def test_the_bpe_recipe_notices_a_missing_pre_tokenizer(corpus):
-    found, _ = estimate(corpus, "--recipe", "bpe", "--pre-tokenizer", "none", "--max-sample", "1%")
+    options = ["--pre-tokenizer", "none", "--vocab-size", 100, "--max-sample", "1%"]
+    found, _ = estimate(corpus, "--recipe", "bpe", *options)
     assert "no_pre_tokenizer" in codes(found)
 
 
