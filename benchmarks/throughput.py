@@ -1,34 +1,45 @@
-"""Scanning beside `wc -l`, tokenizing beside `datasets.map`, and forecasting beside the build.
+"""Scanning beside `wc -l`, each command at ten times the input, and forecasting beside the build.
 
-python benchmarks/throughput.py [CORPUS] [--long]    # --long adds a build of over ten minutes
+    python benchmarks/throughput.py [CORPUS] [PIECE ...]
+
+A piece is `text`, `members` or a command's name, and takes up to three minutes. All run by default,
+but for the piece --long, which is a build of over ten minutes.
 """
 
+import os
+import random
 import statistics
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from pathlib import Path
 
 from common import MIB, corpora, repeated, support, table
 
-TOKENIZE = f"""
-import sys, tempfile, time, datasets, psutil, transformers
-datasets.disable_progress_bars()
-tok = transformers.AutoTokenizer.from_pretrained({support.TOKENIZER!r})
-memguard.tokenize_file
-def ours(path, folder): memguard.tokenize_file(path, tok, block_size=128, out=folder)
-def theirs(path, folder):
-    def encode(rows):
-        lines = [line for line in rows["text"] if line.strip()]
-        return tok(lines, truncation=True, max_length=128, return_attention_mask=False)
-    rows = datasets.Dataset.from_text(path, cache_dir=folder)
-    rows.map(encode, batched=True, remove_columns=["text"])
-with tempfile.TemporaryDirectory() as folder:
-    info, start = psutil.Process().memory_info(), time.perf_counter()
-    globals()[sys.argv[2]](sys.argv[1], folder)
-    report(seconds=time.perf_counter() - start, imports=info.rss - info.shared)
+MEMGUARD = [sys.executable, "-m", "memguard"]
+# Accented Latin, Cyrillic, CJK and emoji: two to four bytes a character.
+SCRIPTS = [range(0xE0, 0x100), range(0x430, 0x450), range(0x4E00, 0x9000), range(0x1F600, 0x1F640)]
+JOB = """
+import sys
+def lengths(lines):
+    return [{"text": line, "length": len(line)} for line in lines]
+if __name__ == "__main__":
+    with open(sys.argv[1], encoding="utf-8") as file:
+        print(sum(len(line.split()) for line in file))
 """
+# By command: the smaller input's MiB, and the arguments.
+COMMANDS = {
+    "scan": (150, "text.txt"),
+    "estimate": (20, "text.txt --budget 8GB"),
+    "run": (20, "--budget 1GB -- python job.py text.txt"),
+    "profile": (20, "-- python job.py text.txt"),
+    "map": (10, "job.py:lengths text.txt --out {out}"),
+    "tokenize": (2, f"text.txt --tokenizer {support.TOKENIZER} --block-size 128 --out {{out}}"),
+    "limits": (0, ""),
+    "last": (0, ""),
+}
 SLOW_BUILD = """
 import hashlib, sys
 def build(path):
@@ -43,27 +54,63 @@ def seconds(*command):
     return time.perf_counter() - start
 
 
-def scanning(corpus, folder):
-    for size_mib in (200, 2000):
-        path = repeated(corpus, size_mib * MIB, Path(folder, "large.txt"))
-        scan = [sys.executable, "-m", "memguard", "scan", path]
-        pairs = [(seconds(*scan), seconds("wc", "-l", path)) for _ in range(5)]
-        ratio = statistics.median(ours / theirs for ours, theirs in pairs)
-        peak_mib = support.run_command(scan, measure=True).peak_bytes / MIB
-        yield f"{size_mib} MiB", f"{min(pairs)[0]:.2f}", f"{ratio:.1f}", f"{peak_mib:.0f}"
+def in_many_scripts(corpus, path):
+    """Lines of the corpus, with about every fourth word in another script."""
+    draw = random.Random(0)
+    foreign = ["".join(map(chr, draw.choices(script, k=4))) for script in SCRIPTS * 500]
+    with open(corpus, encoding="utf-8", errors="replace") as lines, open(path, "wb") as file:
+        for line in lines.readlines(2 * MIB):
+            words = (draw.choice(foreign) if draw.random() < 0.25 else w for w in line.split())
+            file.write(" ".join(words).encode() + b"\n")
+    return path
+
+
+def scanning_text(corpus, folder):
+    mixed = in_many_scripts(corpus, Path(folder, "mixed.txt"))
+    for name, text in (("Many scripts", mixed), (corpus.name, corpus)):
+        path = repeated(text, 1_500_000_000, Path(folder, "large.txt"))
+        with open(path, "rb") as file:
+            os.fsync(file.fileno())  # or writing it back would run beside the timings
+        pairs = [(seconds(*MEMGUARD, "scan", path), seconds("wc", "-l", path)) for _ in range(9)]
+        ours_s, theirs_s = map(statistics.median, zip(*pairs, strict=True))
+        least, *_, most = ratios = sorted(ours / theirs for ours, theirs in pairs)
+        spread = f"{statistics.median(ratios):.2f} ({least:.2f}-{most:.2f})"
+        yield name, f"{ours_s:.2f}", f"{theirs_s:.2f}", spread
         path.unlink()
 
 
-def tokenizing(corpus, folder):
-    for size_mib in (8, 80):
-        path = repeated(corpus, size_mib * MIB, Path(folder, "text.txt"))
-        ours, theirs = (
-            support.run_python(TOKENIZE, path, way, timeout_s=900, measure=True)
-            for way in ("ours", "theirs")
-        )
-        above = [f"{(o.peak_bytes - o.facts['imports']) / MIB:.0f}" for o in (ours, theirs)]
-        ratio = ours.facts["seconds"] / theirs.facts["seconds"]
-        yield f"{size_mib} MiB", f"{ours.facts['seconds']:.1f}", f"{ratio:.2f}", *above
+def measured(*arguments, **options):
+    """Seconds and peak MiB. The reader of memory takes some time from the command."""
+    start = time.perf_counter()
+    outcome = support.run_command([*MEMGUARD, *arguments], measure=True, timeout_s=900, **options)
+    assert outcome.status == 0, outcome.stderr
+    return f"{time.perf_counter() - start:.1f}", f"{outcome.peak_bytes / MIB:.0f}"
+
+
+def scanning_members(folder):
+    header, path = tarfile.TarInfo(), Path(folder, "members.tar")
+    header.size = 20
+    for count in (100_000, 1_000_000):
+        with open(path, "wb") as file:
+            for number in range(count):
+                header.name = f"texts/{number}.txt"
+                file.write(header.tobuf() + b"x" * 20 + bytes(492))
+            file.write(bytes(1024))
+        yield f"{count:,}", *measured("scan", path)
+    path.unlink()
+
+
+def growing(names, corpus, folder):
+    Path(folder, "job.py").write_text(JOB)
+    mixed = in_many_scripts(corpus, Path(folder, "mixed.txt"))
+    for name in names:
+        small_mib, words = COMMANDS[name]
+        for size_mib in dict.fromkeys((small_mib, 10 * small_mib)):
+            repeated(mixed, size_mib * MIB, Path(folder, "text.txt"))
+            given = words.format(out=f"{name}-{size_mib}").split()
+            arguments = [sys.executable if each == "python" else each for each in given]
+            figures = measured(name, *arguments, cwd=folder, env={"XDG_STATE_HOME": folder})
+            yield f"`{name}`", size_mib or "None", *figures
 
 
 def forecasting(corpus, folder):
@@ -78,11 +125,18 @@ def forecasting(corpus, folder):
 
 
 if __name__ == "__main__":
+    all_pieces = ["text", "members", *COMMANDS]
+    pieces = [each for each in sys.argv[1:] if each in (*all_pieces, "--long")] or all_pieces
     with tempfile.TemporaryDirectory() as folder:
         corpus = corpora(folder)[0]
-        header = ["File", "Seconds", "Over `wc -l`", "Peak, MiB"]
-        table("`memguard scan`, with start-up", header, scanning(corpus, folder))
-        header = ["File", "Seconds", "Over `datasets.map`", "MiB above imports", "`datasets.map`"]
-        table("`tokenize_file`", header, tokenizing(corpus, folder))
-        if "--long" in sys.argv:
+        if "text" in pieces:
+            header = ["Text", "Seconds", "`wc -l`", "Ratio (range of 9)"]
+            table("`memguard scan` of 1.5 GB, with start-up", header, scanning_text(corpus, folder))
+        if "members" in pieces:
+            header = ["Members", "Seconds", "Peak, MiB"]
+            table("`memguard scan` of a tar", header, scanning_members(folder))
+        if names := [each for each in pieces if each in COMMANDS]:
+            header = ["Command", "Input, MiB", "Seconds", "Peak, MiB"]
+            table("At ten times the input", header, growing(names, corpus, folder))
+        if "--long" in pieces:
             table("`estimate`", ["Build, s", "Estimate, s", "Ratio"], forecasting(corpus, folder))

@@ -133,7 +133,8 @@ def check_count(found, content):
         count = count_by_others(found, content)
     if found.format == "json" and found.encoding == "" and not found.compression:
         assert count is not None or not content.isascii() or 0 in content, "json refuses it"
-    assert count is None or found.lines == count
+    # tarfile takes a damaged field for the end of the archive.
+    assert count is None or found.lines == count or (found.format == "tar" and found.lines > count)
 
 
 def count_by_others(found, content):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import random
 import re
@@ -12,7 +13,7 @@ from memguard._corpus import records
 from memguard._corpus.source import CHUNK_BYTES, OnProgress, Source
 from memguard._corpus.summary import line_end_count
 
-Cut = Literal["lines", "pieces"]
+Cut = Literal["lines", "pieces"]  # what a record is: pieces are of lines too long to sample
 
 GOLDEN_STEP = 0.6180339887498949  # its multiples spread evenly over 0..1, however many are taken
 
@@ -40,17 +41,17 @@ def read_blocks(
         here = [n for n in wanted_lines if first_line <= n < first_line + ended_count + is_open]
         if draw < share or here or first_line == 1:
             rows = rows or _split(data, cut)
-            ends = list(itertools.accumulate(map(line_end_count, rows))) if here else []
-            wanted = {
-                n: next((i for i, end in enumerate(ends) if end > n - first_line), len(rows) - 1)
-                for n in here
-            }
-            if (
-                cut == "pieces"
-            ):  # the line is in many of them: take the one with its widest character
-                wanted = {n: max(range(len(rows)), key=lambda i: max(rows[i])) for n in here}
-            yield Block(rows, draw < share, wanted)
+            holders = {n: _holder(rows, cut, n - first_line) for n in here}
+            yield Block(rows, draw < share, holders)
         first_line += ended_count
+
+
+def _holder(rows: list[bytes], cut: Cut, line_index: int) -> int:
+    """The record with this line. Of a line's many pieces, the one with the widest character."""
+    if cut == "pieces":
+        return max(range(len(rows)), key=lambda index: max(rows[index]))
+    ended_counts = [*itertools.accumulate(map(line_end_count, rows))]
+    return min(bisect.bisect(ended_counts, line_index), len(rows) - 1)
 
 
 def can_seek(source: Source) -> bool:

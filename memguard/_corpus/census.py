@@ -18,7 +18,11 @@ _SLICE_CANDIDATES = 64
 
 
 class Census:
-    """Records are numbered on through all the readers. One in every `stride` is a candidate."""
+    """Records are numbered on through all the readers.
+
+    Samples are drawn from the candidates, whose `indexes` and `sizes` are kept: one record in every
+    `stride`, which doubles whenever there are too many.
+    """
 
     def __init__(
         self, readers: Sequence[Reader], seed: int, on_progress: OnProgress | None

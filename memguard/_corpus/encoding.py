@@ -24,9 +24,18 @@ CHAR_BYTES = bytes(4 if byte >= 0xF0 else 2 if byte >= 0xC4 else 1 for byte in r
 def checked_name(encoding: str) -> str:
     try:
         "".encode(encoding)
-    except LookupError:
+    except (LookupError, ValueError):
         raise InputError(f"{encoding!r} is no text encoding: give one such as 'cp1252'") from None
-    return codecs.lookup(encoding).name.removesuffix("-sig")
+    name = codecs.lookup(encoding).name.removesuffix("-sig")
+    if not name.startswith(("utf-16", "utf-32")) and not _has_ascii_endings(name):
+        raise InputError(f"lines in {name} do not end as in ASCII: convert the file to UTF-8")
+    return name
+
+
+def char_bytes_of(utf8: bytes) -> int:
+    """What each character takes in a `str` of this text."""
+    widths = utf8.translate(CHAR_BYTES)
+    return 4 if 4 in widths else 2 if 2 in widths else 1
 
 
 def mark_and_codec(head: bytes) -> tuple[bytes, str | None]:
@@ -61,7 +70,13 @@ def guess_legacy(chunk: bytes) -> str:
             import charset_normalizer
 
             whole_lines = evidence.rpartition(b"\n")[0] or evidence
-            best = charset_normalizer.from_bytes(whole_lines).best()
-            if best and not best.encoding.startswith("utf"):
-                return codecs.lookup(best.encoding).name
+            for match in charset_normalizer.from_bytes(whole_lines):
+                if not match.encoding.startswith("utf") and _has_ascii_endings(match.encoding):
+                    return codecs.lookup(match.encoding).name
+    # cp1252 leaves these five bytes undefined.
     return "latin-1" if re.search(rb"[\x81\x8d\x8f\x90\x9d]", evidence) else "cp1252"
+
+
+def _has_ascii_endings(codec: str) -> bool:
+    """Lines are found in the bytes, before they are decoded. EBCDIC's would be missed."""
+    return "\r\n".encode(codec) == b"\r\n"

@@ -14,7 +14,8 @@ from typing import Any
 
 from memguard._corpus.feed import Feed
 from memguard._corpus.formats import open_file
-from memguard._corpus.layout import Listing, is_media_name, names_files
+from memguard._corpus.layout import names_files
+from memguard._corpus.listing import Listing, is_media_name
 from memguard._corpus.names import is_side_name, stem_and_ending, unnumbered
 from memguard._corpus.partitions import partitions_of
 from memguard._corpus.readers.arrow_rows import ArrowRows

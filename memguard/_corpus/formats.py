@@ -6,13 +6,13 @@ import os
 from importlib import import_module
 from typing import Any
 
+from memguard._corpus import json_shape
 from memguard._corpus.names import stem_and_ending
 from memguard._corpus.readers.base import Reader
 from memguard._corpus.source import (
     Format,
     NotText,
     Source,
-    holds_json_array,
     open_text,
     refuse_json_document,
     sniff,
@@ -52,7 +52,7 @@ def open_file(path: str, encoding: str | None, text_format: Format | None) -> So
     if text_format or not format:
         source = open_text(path, encoding, text_format)
         if source.format == "jsonl":
-            if not text_format and holds_json_array(source):
+            if not text_format and json_shape.is_array(source.head):
                 return _reader("json", source)
             refuse_json_document(source)
         return source

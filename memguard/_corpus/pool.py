@@ -24,7 +24,7 @@ from memguard._corpus.source import OnProgress
 WHOLE_FILES_FROM = 200
 EVERY_FILE_UP_TO = 32
 KEY_STEP = 1e-15  # between the records of one file, where files are drawn whole
-HEADER, NEEDED, LONGEST = -3.0, -2.0, -1.0  # the keys of pinned records, below every threshold
+HEADER, NEEDED, LONGEST = -3.0, -2.0, -1.0  # the keys of pinned records, below all others
 _STRETCH_COUNT = 100
 _REMEMBERED_SIZES = 20_000
 _SHORTEST_RECORD_BYTES = 32  # builds often skip blank and tiny lines

@@ -35,7 +35,7 @@ class RecordPool(Pool):
         self.can_repeat = all(reader.can_repeat for reader in census.readers)
         self._seen_sizes, self._seen_stride = census.sizes, census.stride
         self._file_bytes = [each.bytes for each in census.scan.files]
-        # Files follow the rule of `Groups`, since a build may hold one of them at a time.
+        # A build may hold one file at a time, so many small files keep their real size.
         self._draws_whole_files = (
             not needs_every_file
             and len(census.readers) >= WHOLE_FILES_FROM
@@ -70,6 +70,7 @@ class RecordPool(Pool):
             yield from reader.texts(indexes)
 
     def _pin(self) -> None:
+        """What the readers need, a record of each file, and the heaviest."""
         census = self._census
         self._pinned = dict(census.needed)
         if not self._draws_whole_files and len(census.readers) > 1:
@@ -77,7 +78,7 @@ class RecordPool(Pool):
                 itertools.pairwise(census.starts), census.scan.files, strict=True
             ):
                 first, last = (bisect.bisect_left(census.indexes, each) for each in (start, end))
-                if first < last:  # the lighter of two, so that it is not the heaviest of all
+                if first < last:  # the lighter of its two ends, so never the heaviest of all
                     at = min(first, last - 1, key=census.sizes.__getitem__)
                     self._pinned[census.indexes[at]] = census.sizes[at]
                 elif start < end:

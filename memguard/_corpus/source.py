@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import codecs
-import json
 import os
 import re
 import stat
@@ -13,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from memguard._corpus import compression, encoding
+from memguard._corpus import compression, encoding, json_shape
 from memguard._corpus.names import stem_and_ending
 from memguard._errors import InputError
 from memguard._sizes import KIB
@@ -39,10 +38,11 @@ _MAGIC: dict[Format, bytes] = {
     "tar": rb"(?s).{257}ustar[\x00 ]",
 }
 _MAGIC_BYTES = 4 * KIB
+_CONTROL_BYTES = bytes([*range(0x09), *range(0x0E, 0x1A)])
 
 
 class NotText(InputError):
-    pass
+    """The file is sound, but holds no records. A folder of such files can be read whole."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Source:
     path: str
     stored_bytes: int
     compression: str | None
-    mark: bytes
+    mark: bytes  # the byte order mark
     codec: str | None  # None until a scan has told UTF-8 from a legacy encoding
     format: Format
 
@@ -63,6 +63,7 @@ class Source:
 
     @property
     def unit_bytes(self) -> int:
+        """Of the encoding's smallest character."""
         return {"utf-16": 2, "utf-32": 4}.get((self.codec or "")[:6], 1)
 
     @property
@@ -127,7 +128,7 @@ def sniff(path: str) -> tuple[str | None, Format | None]:
 
 
 def open_source(path: str, codec: str | None = None, format: Format | None = None) -> Source:
-    """A file of lines."""
+    """As `open_text`, and a JSON file must have a record on each line."""
     source = open_text(path, codec, format)
     if source.format == "jsonl":
         refuse_json_document(source)
@@ -155,19 +156,13 @@ def open_text(path: str, codec: str | None = None, format: Format | None = None)
         head = head.decode(codec, "ignore").encode()
     if not head:
         raise InputError(f"{path}: the file is empty. Check the step that wrote it")
-    if len(re.findall(rb"[\x00-\x08\x0e-\x19]", head[: 64 * KIB])) > 2 + len(head[: 64 * KIB]) / 50:
+    if _is_binary(head[: 64 * KIB]):
         raise NotText(
             f"{path}: this is binary data, in no format that memguard reads by records. Give a "
             "folder of such files, or forecast by a count: memguard.estimate(build, n)"
         )
     format = format or _TEXT_FORMATS.get(stem_and_ending(path)[1], "text")
     return Source(path, regular_size(path), packing, mark, codec, format)
-
-
-def holds_json_array(source: Source) -> bool:
-    """Rather than an array on each of several lines, which is JSONL."""
-    first, _, rest = source.head.lstrip().partition(b"\n")
-    return first.startswith(b"[") and not (rest.strip() and is_json(first))
 
 
 def regular_size(path: str) -> int:
@@ -186,22 +181,13 @@ def regular_size(path: str) -> int:
 
 
 def refuse_json_document(source: Source) -> None:
-    lines = source.head.strip().splitlines() or [b""]
-    if len(lines) > 1 and lines[0].startswith((b"[", b"{")) and not is_json(lines[0]):
-        raise NotText(
-            f"{source.path}: this is JSON spread over several lines, and no array. Write its "
-            "records as an array or one a line, for instance with `jq -c '.data[]'` or `jq -c .`"
-        )
-    if {b"[", b"{"} & {line.strip() for line in lines[1:4]} and not is_json(lines[0]):
-        raise NotText(f"{source.path}: a comment or other text stands before the JSON. Delete it")
+    if problem := json_shape.why_not_lines(source.head):
+        raise NotText(f"{source.path}: {problem}")
 
 
-def is_json(line: bytes) -> bool:
-    try:
-        json.loads(line.decode(errors="replace"))
-    except (ValueError, RecursionError):
-        return False
-    return True
+def _is_binary(head: bytes) -> bool:
+    """Whether over 2% of it is control characters that text does not use."""
+    return len(head) - len(head.translate(None, _CONTROL_BYTES)) > 2 + len(head) / 50
 
 
 @contextmanager

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 
 from memguard._corpus import encoding as encodings
 from memguard._corpus.findings import Finding
+from memguard._corpus.json_shape import is_json
 from memguard._corpus.progress import with_progress
 from memguard._corpus.scan import Scan, combined
-from memguard._corpus.source import CHUNK_BYTES, OnProgress, Source, is_json
+from memguard._corpus.source import CHUNK_BYTES, OnProgress, Source
 from memguard._corpus.stretches import summarize_stretches
 from memguard._corpus.summary import Summary, first_invalid_offset, line_end_count, summarize
 from memguard._errors import InputError

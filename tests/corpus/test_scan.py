@@ -56,6 +56,13 @@ def test_other_legacy_encodings_are_guessed_and_said_to_be(tmp_path, text, encod
     assert [finding.code for finding in found.findings] == ["encoding_guessed"]
 
 
+def test_an_encoding_whose_lines_end_otherwise_is_neither_guessed_nor_taken(tmp_path):
+    content = b"i" + b"\xf3" * 126 + b"o\n\n"
+    assert content.decode(scanned(tmp_path, content).encoding).endswith("o\n\n")
+    with pytest.raises(memguard.InputError, match="convert the file to UTF-8"):
+        scanned(tmp_path, "one\ntwo\n".encode("cp037"), encoding="cp037")
+
+
 def test_a_stray_byte_does_not_change_the_encoding(tmp_path):
     found = scanned(tmp_path, TEXT.encode() + b"\n\xff")
     assert found.encoding == "utf-8"

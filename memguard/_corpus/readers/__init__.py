@@ -1,1 +1,1 @@
-"""One reader for each format that is not lines of text. `base.Reader` is their interface."""
+"""One reader for each format, behind the interfaces in `base`."""

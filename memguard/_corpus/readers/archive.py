@@ -69,7 +69,7 @@ class ArchiveReader(Reader):
 
     def count_records(self) -> int:
         names = (members[0][0].name for _, members in self._examples(lambda entry: None))
-        self._packed_names, count = list[bytes](), 0  # since it may have millions
+        self._packed_names, count = list[bytes](), 0  # there may be millions of names
         while some := list(itertools.islice(names, _PACKED_NAMES)):
             self._packed_names.append(zlib.compress(json.dumps(some).encode(), 1))
             count += len(some)
@@ -96,6 +96,7 @@ class ArchiveReader(Reader):
             base, stem = posixpath.basename(entry.name), posixpath.splitext(entry.name)[0]
             if entry.kind == "folder" or base.startswith(".") or is_side_name(base):
                 continue
+            # The stems a and a.mask belong together, under the shorter.
             shorter, longer = sorted((key, stem), key=len)
             if members and (entry.name in names or not f"{longer}.".startswith(f"{shorter}.")):
                 yield key, members

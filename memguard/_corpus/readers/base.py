@@ -19,8 +19,8 @@ from memguard._sizes import MIB
 Place = Callable[[str], str]  # from a real file's path to its sample's, whose folder it makes
 
 SLAB_BYTES = 8 * MIB  # how much of a file a reader holds at once
-_REAL_GROUPS_FROM = 3  # in the largest sample; with fewer, no level would show
-_UNEVEN_FROM = 1.2
+_REAL_GROUPS_FROM = 3  # groups in the largest sample; with fewer, memory would not level off
+_UNEVEN_FROM = 1.2  # the heaviest group, over one of as many average rows
 
 
 class Chunk(NamedTuple):
@@ -35,7 +35,7 @@ class UnreadableRecord(InputError):
 
 
 class RecordSource:
-    """Records are numbered from 0. Call `count_records` before the rest."""
+    """What a build reads. Records are numbered from 0. Call `count_records` before the rest."""
 
     path: str
     paths: list[str]
@@ -84,7 +84,7 @@ class RecordSource:
 
 
 class Reader(RecordSource):
-    """For samples, call `sizes` to its end, then `keep`, then `write`."""
+    """A source that can be sampled too: call `sizes` to its end, then `keep`, then `write`."""
 
     format: Format
     can_repeat = True  # whether a sample may hold a record twice
@@ -108,7 +108,7 @@ class Reader(RecordSource):
         """Set aside the records that samples will be made of, so that each is quick to write."""
 
     def write(self, indexes: Sequence[int], place: Place) -> None:
-        """Write these kept records, whose indexes do not fall."""
+        """Write these kept records, whose indexes are sorted and may repeat."""
         raise NotImplementedError
 
     def texts(self, indexes: Sequence[int]) -> Iterator[bytes]:
@@ -153,10 +153,12 @@ class Groups:
 
 
 def holds_real_groups(sample_size: int, group_size: int) -> bool:
+    """Whether the largest sample has room for groups of their real size. Both are in one unit."""
     return sample_size >= _REAL_GROUPS_FROM * group_size
 
 
 def positions(indexes: Sequence[int], kept: Sequence[int]) -> list[int]:
+    """Where each of `indexes` stands in `kept`, which is sorted."""
     return [bisect.bisect_left(kept, index) for index in indexes]
 
 
@@ -167,7 +169,7 @@ def between(indexes: Sequence[int], start: int, end: int) -> list[int]:
 
 
 def slabs(indexes: Sequence[int], slab_rows: int) -> Iterator[tuple[int, list[int]]]:
-    """Runs of at most so many indexes that lie as near together, each with its position."""
+    """Runs of sorted indexes that lie within `slab_rows` rows, each with its first's position."""
     position = 0
     for _, group in itertools.groupby(indexes, lambda index: index // slab_rows):
         while some := list(itertools.islice(group, slab_rows)):

@@ -48,7 +48,7 @@ class Hdf5Reader(Reader):
         if sum(map(len, names.values())) > max(names, default=0) > _SAMPLED_FROM_ROWS:
             raise self.refusal("it has more datasets than any of them has rows", _BY_COUNT)
         least_bytes = _SAMPLED_FROM_SHARE * weights.total()
-        # By their length, the datasets that are sampled. The lengths follow each other as records.
+        # By length, the datasets that are sampled. Records are numbered on through the lengths.
         self._sampled = {
             length: names[length]
             for rank, (length, size_bytes) in enumerate(weights.most_common())
@@ -191,7 +191,7 @@ class Hdf5Reader(Reader):
                 out[position : position + len(some)] = rows
 
     def _shorter(self, real: Any, out: Any, name: str, length: int, kept_count: int) -> Any:
-        """With the same type and filters. Chunks follow the rule of `Groups`."""
+        """With the same type and filters. Chunks shrink with the sample, unless several fit."""
         settings, most_rows = real.id.get_create_plist(), real.maxshape[0]
         if real.chunks:
             rows = real.chunks[0]

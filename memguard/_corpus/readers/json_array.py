@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from memguard._corpus import compression
+from memguard._corpus.encoding import char_bytes_of
 from memguard._corpus.readers.base import (
     Chunk,
     Place,
@@ -25,7 +26,6 @@ LONGEST_ITEM_BYTES = 16 * MIB
 _BATCH_ITEMS = 1000
 _SPACE = re.compile(r"[ \t\r\n]*")
 _ENDING = re.compile(r"[ \t\r\n]*([,\]])")
-_WIDE_LEADS = (re.compile("[\xc4-\xef]"), re.compile("[\xf0-\xf4]"))  # of 2 and 4 bytes in a str
 _CUT_TOKEN_CHARS = 16  # an error this near the end of the buffer may be a token that goes on
 
 
@@ -44,13 +44,12 @@ class JsonArrayReader(Reader):
 
     def sizes(self, on_progress: OnProgress) -> Iterator[list[int]]:
         sizes: list[int] = []
-        wider = list(_WIDE_LEADS)
+        char_bytes = 1
         for index, item in enumerate(self.items(on_progress)):
             sizes.append((len(item) + 1) * self._source.unit_bytes)
             # `json.load` reads one string, whose widest character sets the size of all.
-            while wider and not item.isascii() and any(each.search(item) for each in wider):
-                self.pinned = {index}
-                del wider[0]
+            if not item.isascii() and (wide := char_bytes_of(item.encode("latin-1"))) > char_bytes:
+                self.pinned, char_bytes = {index}, wide
             if len(sizes) == _BATCH_ITEMS:
                 yield sizes
                 sizes = []
@@ -75,7 +74,10 @@ class JsonArrayReader(Reader):
             text = ",".join(items[start:stop]).encode("latin-1").decode(codec or "utf-8")
         except UnicodeDecodeError as error:
             raise UnreadableRecord(f"it is not valid {error.encoding}. Name its encoding") from None
-        return list(json.loads(f"[{text}]"))
+        try:
+            return list(json.loads(f"[{text}]"))
+        except (ValueError, RecursionError) as error:  # such as a number of 5,000 digits
+            raise UnreadableRecord(f"Python's json cannot read it ({error}). Mend it") from None
 
     def keep(self, indexes: Sequence[int], scratch_path: str, on_progress: OnProgress) -> None:
         self._kept, self._kept_path, self._ends = indexes, scratch_path, array("q", [0])
@@ -103,6 +105,7 @@ class JsonArrayReader(Reader):
     def items(self, on_progress: OnProgress) -> Iterator[str]:
         """Each with the white space before it."""
         chunks = (chunk.decode("latin-1") for chunk in self._source.chunks(on_progress))
+        # Only each item's end is wanted, so `len` stands in for building its objects and numbers.
         decode = json.JSONDecoder(object_pairs_hook=len, parse_int=len).raw_decode
         opening, bracket, text = next(chunks).partition("[")
         self._opening, start, number = opening + bracket, 0, 1

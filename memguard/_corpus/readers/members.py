@@ -20,10 +20,11 @@ _DESCRIBING = (
     *("csv", "tsv", "jsonl", "json", "parquet", "txt", "md", "yaml", "yml", "xml"),
     *("names", "py", "html", "pkl", "npy", "mat"),
 )
-_MOST_COMPANION_FOLDERS = 4  # as in images/, masks/ and labels/; more are classes that count alike
-_MOST_PARTS, _LEAST_FOLDERS = 8, 16  # of folders that each hold one example under the same names
+_MOST_COMPANION_FOLDERS = 4  # as in images/ and labels/; more are classes with like names
+_MOST_PARTS, _LEAST_FOLDERS = 8, 16  # where each folder is one example, as 17/audio.wav
 _ALWAYS_PINNED_FOLDERS = 100
 _BATCH_RECORDS = 1000
+_MOST_MEMBER_BYTES = 1 << 42  # a damaged header may claim more than SQLite can add up
 _CACHE_KIB = 16 * 1024
 
 
@@ -39,10 +40,13 @@ class Members:
         self._db = db = sqlite3.connect("", check_same_thread=False)
         weakref.finalize(self, db.close)
         db.executescript(f"PRAGMA journal_mode = OFF; PRAGMA cache_size = -{_CACHE_KIB}")
+        # `m` has a row for each member. `keyed` gives each the key of its record, `records` numbers
+        # the keys, and `owners` leads from a member's number `n` to its record's index.
         db.execute("CREATE TABLE m (n INTEGER PRIMARY KEY, name, folder, stem, ending, size, side)")
         db.executemany("INSERT INTO m VALUES (?,?,?,?,?,?,?)", map(_row, enumerate(members)))
         db.create_function("last_number", 1, _last_number)
         db.create_function("outer_stem", 1, lambda stem: stem.rpartition(b".")[0])
+        # a.mask.png takes the stem of an a.jpg beside it. x'2e' is a dot.
         db.executescript("""
             CREATE INDEX by_stem ON m (stem, folder);
             UPDATE m SET stem = outer_stem(stem) WHERE instr(stem, x'2e') AND EXISTS (
@@ -141,10 +145,13 @@ class Members:
                 )
 
     def _key(self) -> str:
-        named = "SELECT count(DISTINCT stem) FROM m WHERE NOT side"
-        is_numbered = self._value(f"{named} AND CAST(stem AS TEXT) GLOB '*[0-9]'") > 2
-        folder_count = self._value("SELECT count(DISTINCT folder) FROM m")
-        if folder_count >= _LEAST_FOLDERS and self._value(named) <= _MOST_PARTS and not is_numbered:
+        """SQL for what the members of one record have in common."""
+        stems = "SELECT count(DISTINCT stem) FROM m WHERE NOT side"
+        if (
+            self._value("SELECT count(DISTINCT folder) FROM m") >= _LEAST_FOLDERS
+            and self._value(stems) <= _MOST_PARTS
+            and self._value(f"{stems} AND CAST(stem AS TEXT) GLOB '*[0-9]'") <= 2  # not numbered
+        ):
             return "folder"
         is_shared = f"folders <= {_MOST_COMPANION_FOLDERS}"
         return f"CASE WHEN {is_shared} THEN stem ELSE folder || '/' || stem END"
@@ -157,7 +164,7 @@ def _row(numbered: tuple[int, Member]) -> tuple[object, ...]:
     number, (name, size_bytes) = numbered
     folder, _, base = name.removeprefix("./").rpartition("/")
     texts = map(_stored, (name, folder, *stem_and_ending(base)))
-    return number, *texts, min(size_bytes, 1 << 42), is_side_name(base)
+    return number, *texts, min(size_bytes, _MOST_MEMBER_BYTES), is_side_name(base)
 
 
 def _last_number(stem: bytes) -> str | None:

@@ -12,13 +12,13 @@ from array import array
 from collections.abc import Callable, Container, Iterator
 from typing import Any
 
-from memguard._corpus import compression, records
+from memguard._corpus import compression, json_shape, records
 from memguard._corpus.names import stem_and_ending
 from memguard._corpus.readers.base import ignore_progress
 from memguard._corpus.readers.json_array import JsonArrayReader
 from memguard._corpus.readers.members import Members
 from memguard._corpus.readers.parquet import ParquetReader
-from memguard._corpus.source import Source, holds_json_array, open_text
+from memguard._corpus.source import Source, open_text
 from memguard._errors import InputError
 
 _SNIFFED_ROWS = 200
@@ -87,7 +87,7 @@ class SideFile:
         self._source: Source = open_text(
             self._path, None, "csv" if ending.endswith("sv") else "text"
         )
-        if ending == "json" and holds_json_array(self._source):
+        if ending == "json" and json_shape.is_array(self._source.head):
             self._reader = array = JsonArrayReader(self._source)
             return (_json_row(item.encode("latin-1")) for item in array.items(ignore_progress))
         if ending.startswith("json"):

@@ -120,6 +120,8 @@ def _open_member(file: IO[bytes], header: zipfile.ZipInfo) -> Any:
         raise ValueError(f"the header of {header.filename} is damaged")
     file.seek(name_bytes + extra_bytes, 1)
     if most_bytes := _MOST_INPUT_BYTES.get(header.compress_type):
-        sips: Any = SimpleNamespace(read=lambda n: file.read(min(n, most_bytes)), seekable=bool)
-        return zipfile.ZipExtFile(sips, "r", header)
+        limited: Any = SimpleNamespace(
+            read=lambda size_bytes: file.read(min(size_bytes, most_bytes)), seekable=lambda: False
+        )
+        return zipfile.ZipExtFile(limited, "r", header)
     return zipfile.ZipExtFile(file, "r", header)
