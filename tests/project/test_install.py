@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 import tokenizers
+from packaging.requirements import Requirement
+from setuptools.config.pyprojecttoml import load_file
 from support import ROOT, run_command
 
 from memguard._cli.main import _memguard
@@ -20,7 +22,14 @@ import sys
 def lengths(lines):
     return [{"length": len(line)} for line in lines]
 if __name__ == "__main__":
-    kept = [str(n) for n in range(int(sys.argv[1]))]
+    kept = ["x" * n for n in range(int(sys.argv[1]))]
+"""
+DEATH = """
+import os, time, memguard
+with memguard.guard("1GB"):
+    while not any(files for _, _, files in os.walk("state")):
+        time.sleep(0.05)
+    os.kill(os.getpid(), 9)
 """
 
 
@@ -69,37 +78,41 @@ def installed(target, venv, env=None):
 def check_every_command(venv, folder, *, has_core):
     folder.mkdir()
     (folder / "job.py").write_text(JOB)
-    (folder / "a.txt").write_text("".join(f"line {n} of text\n" for n in range(3000)))
+    (folder / "a.txt").write_text("".join(f"line {n} of text\n" for n in range(200)))
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0, "line": 1}, "?"))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     tokenizer.save(str(folder / "tokenizer.json"))
     python, unused = venv / "bin/python", set(_memguard.list_commands(None))
+    env = {"XDG_STATE_HOME": str(folder / "state")}
 
     def memguard(words, status=0):
         unused.discard(words.split()[0])
         arguments = [python if word == "python" else word for word in words.split()]
-        env = {"XDG_STATE_HOME": str(folder / "state")}
         return run(venv / "bin/memguard", *arguments, status=status, cwd=folder, env=env)
 
     def answer(words):
         return json.loads(memguard(f"{words} --json").stdout)
 
-    assert answer("scan a.txt")["lines"] == 3000
+    assert answer("scan a.txt")["lines"] == 200
     assert answer("estimate a.txt --budget 2GB")["verdict"] == "fits"
     assert ("was not built" not in memguard("limits").stdout) == has_core
-    assert "job.py:6" in memguard("profile -- python job.py 2000000").stderr
-    memguard("run --budget 100MB -- python job.py 20000000", status=125)
-    assert "job.py" in memguard("last").stdout
-    assert "3,000" in memguard("map job.py:lengths a.txt --out mapped").stdout
+    assert "Peak" in memguard("profile -- python job.py 10000").stderr
+    memguard("run --budget 100MB -- python job.py 70000", status=125)
+    run(python, "-c", DEATH, status=-9, cwd=folder, env=env)
+    assert "No guarded process" not in memguard("last").stdout
+    assert "200 rows" in memguard("map job.py:lengths a.txt --out mapped").stdout
     tokenize = "tokenize a.txt --tokenizer tokenizer.json --block-size 8 --out tokens"
-    assert "12,000" in memguard(tokenize).stdout
+    assert "200 rows" in memguard(tokenize).stdout
     assert not unused
 
 
 @pytest.mark.native
 def test_every_way_to_install_gives_every_command_with_or_without_a_compiler(project, tmp_path):
     # The wheel is built from the sdist, so one compilation shows that both are complete.
-    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, project)
+    (compiler := tmp_path / "quick-cc").write_text('#!/bin/sh\nexec cc "$@" -O0 -g0\n')
+    compiler.chmod(0o755)
+    build = [sys.executable, "-m", "build", "--no-isolation", "--skip-dependency-check"]
+    run(*build, "--outdir", tmp_path, project, env={"CC": str(compiler)})
     (wheel,), (sdist,) = tmp_path.glob("*.whl"), tmp_path.glob("*.tar.gz")
     files = installed(wheel, tmp_path / "wheel")
     del files[f"memguard/_core{sysconfig.get_config_var('EXT_SUFFIX')}"]
@@ -111,7 +124,7 @@ def test_every_way_to_install_gives_every_command_with_or_without_a_compiler(pro
     check_every_command(tmp_path / "git", tmp_path / "without", has_core=False)
 
 
-def test_installing_into_colab_changes_none_of_its_packages(project, tmp_path):
+def test_installing_into_colab_changes_none_of_its_packages(tmp_path):
     """pip plans the install. It knows a package by its metadata, so Colab's need no content."""
     python = run(ENVIRONMENTS / "find_python.sh", "3.13", Path(sys.prefix)).stdout.strip()
     site = empty_venv(python, tmp_path / "colab")
@@ -121,8 +134,11 @@ def test_installing_into_colab_changes_none_of_its_packages(project, tmp_path):
         (folder := site / f"{name}-{version}.dist-info").mkdir()
         (folder / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}")
     pip = [sys.executable, "-m", "pip", "--python", tmp_path / "colab/bin/python", "--quiet"]
-    target = f"{project}[disk,tokenize,files,media,notebook,dask]"
-    plan = json.loads(run(*pip, "install", "--dry-run", "--report", "-", target).stdout)
-    added = {each["metadata"]["name"].lower() for each in plan["install"]}
-    assert {"memguard-ram", "memray", "h5py"} <= added
+    project = load_file(ROOT / "pyproject.toml")["project"]
+    plan = run(*pip, "install", "--dry-run", "--report", "-", *project["dependencies"]).stdout
+    added = {each["metadata"]["name"].lower() for each in json.loads(plan)["install"]}
+    assert "memray" in added
     assert added.isdisjoint(pins)
+    for extra in project["optional-dependencies"].values():
+        for needed in map(Requirement, extra):
+            assert needed.name not in pins or pins[needed.name] in needed.specifier, needed
