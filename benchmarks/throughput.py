@@ -88,13 +88,15 @@ def measured(*arguments, **options):
 
 
 def scanning_members(folder):
-    header, path = tarfile.TarInfo(), Path(folder, "members.tar")
+    header, path = tarfile.TarInfo(""), Path(folder, "members.tar")
     header.size = 20
+    block = header.tobuf()  # filled in below, since `tobuf` takes longer than the scan
     for count in (100_000, 1_000_000):
         with open(path, "wb") as file:
             for number in range(count):
-                header.name = f"texts/{number}.txt"
-                file.write(header.tobuf() + b"x" * 20 + bytes(492))
+                name = b"texts/%d.txt" % number
+                checksum = b"%06o" % (int(block[148:154], 8) + sum(name))
+                file.write(name + block[len(name) : 148] + checksum + block[154:] + b"x" * 512)
             file.write(bytes(1024))
         yield f"{count:,}", *measured("scan", path)
     path.unlink()

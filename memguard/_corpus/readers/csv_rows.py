@@ -113,7 +113,7 @@ class CsvRows(TextRecords):
         possible = [self._types.setdefault(name, list(_PATTERNS)) for name in self._names]
         if not any(possible):
             return
-        fields = [row for row in self._roughly(rows) if not any(row[len(possible) :])]
+        fields = [row for row in self._roughly(self._filled(rows)) if not any(row[len(possible) :])]
         for kinds, column in zip(possible, itertools.zip_longest(*fields), strict=False):
             values = set(filter(None, column)) if kinds else ()
             # Every int is a float too, so the last type needs no look while an earlier one holds.
@@ -127,7 +127,7 @@ class CsvRows(TextRecords):
     def _load(self, rows: list[bytes], start: int, stop: int) -> list[Any]:
         names, loaded = self._names, []
         parsers = [(name, _PARSERS[self._types[name][0]]) for name in names if self._types[name]]
-        for fields in filter(None, self._parsed([*map(self._decoded, rows[start:stop])])):
+        for fields in self._parsed([*map(self._decoded, self._filled(rows[start:stop]))]):
             if any(fields[len(names) :]):  # some writers end each row with a separator
                 raise UnreadableRecord(
                     f"it has {len(fields)} fields, and the header {len(names)}. Look for a "
@@ -138,6 +138,11 @@ class CsvRows(TextRecords):
                 row[name] = parse(row[name]) if row[name] else None
             loaded.append(row)
         return loaded
+
+    @staticmethod
+    def _filled(rows: list[bytes]) -> list[bytes]:
+        """A blank line keeps its number, and gives no record."""
+        return [row for row in rows if row.strip(b" \r\n")]
 
     def _roughly(self, rows: list[bytes]) -> list[list[str]]:
         return self._parsed([row.decode(self._codec, "replace").replace("\0", "?") for row in rows])
