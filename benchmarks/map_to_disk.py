@@ -26,13 +26,17 @@ import on_disk  # isort: skip
 
 ROUNDS = 3
 # The 4,000 lines of make_data.py give 6 MiB of embeddings, far less than one batch takes to make.
-EMBEDDED_LINES = 24_000
+# These give 70 MiB. They are short, so that the model is done in minutes.
+EMBEDDED_LINES, EMBEDDED_WORDS = 48_000, (1, 3)
 KILLED_AT_SHARES = (0.25, 0.5, 0.75)
 FLAT_SIZES_MIB = {"words": 5, "pictures": 1.2, "tokenize_file": 2}  # and ten times that
 EXAMPLE = """
 import sys, on_disk
 kind, name, share = sys.argv[1:]
 rest = on_disk.load_script(kind, name)
+if name == "embed_corpus":  # six times quicker, and each layer frees what the last one took
+    layers = model[0].auto_model.encoder.layer
+    model[0].auto_model.encoder.layer = layers[:1]
 report(bare=on_disk.used_bytes())
 if kind == "on_disk": import memguard._store.mapping
 report(imports=on_disk.used_bytes())
@@ -66,7 +70,8 @@ def make_example_data(name, folder):
     made = support.run_command([sys.executable, script, on_disk.SCRIPTS[name][0]], cwd=folder)
     assert made.status == 0, made.stderr
     if name == "embed_corpus":
-        lines = itertools.islice(runpy.run_path(script)["sentences"](2, 4, 20), EMBEDDED_LINES)
+        sentences = runpy.run_path(script)["sentences"](2, *EMBEDDED_WORDS)
+        lines = itertools.islice(sentences, EMBEDDED_LINES)
         (folder / "data" / "corpus.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
@@ -140,7 +145,7 @@ def time_rows(name, corpus, folder):
 
 def tokenize_rows(name, corpus, folder):
     map_work.load_tokenizer()
-    work = map_work.Work(map_work.ids, "text", 6)
+    work = map_work.Work(map_work.ids, "text", 3)
     path = str(repeated(corpus, int(work.size_mib * MIB), folder / "text.txt"))
     ways = [
         functools.partial(map_work.by_tokenize_file, path),

@@ -59,11 +59,11 @@ class Work(NamedTuple):
 
 
 TIMED = {
-    "tokens": Work(tokens, "text", 3),
-    "words": Work(words, "text", 16),
-    "vectors": Work(vectors, "text", 8),
-    "jsonl": Work(cleaned, "jsonl", 16),
-    "dataset": Work(cleaned, "dataset", 16),
+    "tokens": Work(tokens, "text", 2),
+    "words": Work(words, "text", 10),
+    "vectors": Work(vectors, "text", 5),
+    "jsonl": Work(cleaned, "jsonl", 10),
+    "dataset": Work(cleaned, "dataset", 10),
 }
 
 

@@ -14,6 +14,7 @@ from memguard._errors import BudgetExceeded
 from memguard._guard.guard import Guard
 from memguard._host.budget import Budget
 from memguard._resize.attempts import fixed_budget
+from memguard._resize.caution import Caution
 from memguard._resize.retry import give_back, is_retryable
 from memguard._sizes import KIB, MIB, format_bytes
 
@@ -25,7 +26,7 @@ _log = logging.getLogger("memguard")
 _ITEM_OVERHEAD_BYTES = 64
 _FIRST_BATCH_BYTES, _LARGEST_BATCH_BYTES = 4 * KIB, 64 * MIB
 _GROW_BELOW, _SHRINK_ABOVE = 0.25, 0.75  # shares of the room that a call took
-_FIRST_CAUTION_BATCHES = 4
+_LONGEST_CAUTION_BATCHES = 64
 
 
 def map_batches(
@@ -90,25 +91,21 @@ class _Pace:
 
     def __init__(self) -> None:
         self.limit_bytes: float = _FIRST_BATCH_BYTES
-        self._ceiling_bytes = 0.0
-        self._cautious_batches, self._next_caution_batches = 0, _FIRST_CAUTION_BATCHES
+        self._caution = Caution(_LONGEST_CAUTION_BATCHES)
 
     def fitted(self, size_bytes: int, guard: Guard) -> None:
         room_bytes = max(guard.budget - guard.baseline, 1)
         share = (guard.peak - guard.baseline) / room_bytes
-        self._cautious_batches -= 1
+        self._caution.fitted()
         if share > _SHRINK_ABOVE:
             self.limit_bytes = min(self.limit_bytes, size_bytes) / 2
         elif share < _GROW_BELOW:
-            ceiling_bytes = self._ceiling_bytes if self._cautious_batches > 0 else float("inf")
+            ceiling_bytes = self._caution.ceiling
             grown_bytes = max(self.limit_bytes, 2 * min(size_bytes, 2 * self.limit_bytes))
             self.limit_bytes = min(grown_bytes, ceiling_bytes, _LARGEST_BATCH_BYTES, room_bytes / 4)
 
     def failed(self, size_bytes: int) -> None:
-        if self._cautious_batches <= 0:  # each new failure makes it slower to try that size again
-            self._ceiling_bytes = size_bytes / 2
-            self._cautious_batches = self._next_caution_batches
-            self._next_caution_batches = min(2 * self._next_caution_batches, 64)
+        self._caution.failed(size_bytes)
         self.limit_bytes = size_bytes / 4
 
 

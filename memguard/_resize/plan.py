@@ -22,10 +22,11 @@ SizeSpec = Mapping[str, int | Sequence[int]]
 _STEP = 3
 _MOST_ATTEMPTS = 6  # for one size, unless they gain
 _LAST_DIVISOR = 2048  # of the first size
-_INFORMATIVE_FROM = 1.25  # need over room; below it, the request was just the last of many
+# Of need over room. Below it, the refused request was only the last of many, and tells nothing.
+_INFORMATIVE_FROM = 1.25
 _AIM = 0.6  # of a ceiling that two figures give, since the refused request is seldom the last
-_AIM_OF_PROGRESS = 0.4  # a later step may copy what was made
-_GAIN_BELOW = 0.8
+_AIM_OF_PROGRESS = 0.4  # of the items that were done, since a later step may copy them all
+_GAIN_BELOW = 0.8  # of the last excess, for a smaller size to count as having helped
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ def _need_bytes(failure: AttemptRecord) -> int:
 
 
 def _excess(failure: AttemptRecord) -> float:
+    """How many times its room it needed, or 1 if no refused request says."""
     room_bytes = max(failure.budget - failure.baseline, 1)
     return _need_bytes(failure) / room_bytes if failure.requested else 1.0
 

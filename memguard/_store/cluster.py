@@ -33,7 +33,7 @@ class Cluster:
                 f"the function cannot be copied to a worker ({error}). Open files, locks and "
                 "connections must be made inside it"
             ) from error
-        # A task's result can be made again, which scattered data cannot.
+        # Not `scatter`: Dask can make a task's result again when a worker is lost.
         self._kit = client.submit(_same, kit, pure=False)
         self._running: dict[Any, Task] = {}
         self._need_bytes = 0

@@ -30,8 +30,8 @@ CLUTTER = {".DS_Store", ".ipynb_checkpoints", "lost+found", LOCK_NAME}
 OVERWRITE_HINT = "Choose another out, or pass overwrite=True (--overwrite)"
 _OWN_FOLDER = re.compile(r"memguard-[0-9a-f]{16}")
 _OWN_FILE = re.compile(r"(part-\d+|packed|empty)(-\d+)?\.(arrow|json)|[0-9a-f]{16}\.tmp")
-# With those, what a build's folder may hold. `datasets` keeps the results of a `map` there too.
-_OWN_EXTRA = re.compile(r"(build|manifest)\.json|cache-\w+\.arrow")
+_OWN_NOTE = re.compile(r"(build|manifest)\.json")
+_CACHE = re.compile(r"cache-\w+\.arrow")  # what `datasets` keeps there of a `map` or a `filter`
 
 _log = logging.getLogger("memguard")
 
@@ -169,7 +169,9 @@ class Folder:
             _remove_build(other)
         kept = {part.name for part in parts}
         for path in self.path.iterdir():
-            if _OWN_FILE.fullmatch(path.name) and path.stem not in kept:
+            is_replaced = _OWN_FILE.fullmatch(path.name) and path.stem not in kept
+            # Skipped records may have given rows now, which a cache of this fingerprint lacks.
+            if is_replaced or _CACHE.fullmatch(path.name):
                 path.unlink(missing_ok=True)
 
     def remove_temporary_files(self) -> None:
@@ -225,7 +227,7 @@ def _remove_build(folder: Path) -> None:
     """Files that the user has put there stay, and the folder with them."""
     with suppress(OSError):
         for path in () if folder.is_symlink() else folder.iterdir():
-            if _OWN_FILE.fullmatch(path.name) or _OWN_EXTRA.fullmatch(path.name):
+            if any(each.fullmatch(path.name) for each in (_OWN_FILE, _OWN_NOTE, _CACHE)):
                 path.unlink()
         folder.rmdir()
 

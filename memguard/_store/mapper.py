@@ -27,6 +27,7 @@ from memguard._store.shape import TypeConflict
 from memguard._store.skipped import Skipped
 from memguard._store.task import Culprit, Job, Outcome, Task
 
+# A step is the batches that run under one guard.
 _STEP_S, _STEP_INPUT_BYTES = 0.4, 4 * MIB
 _STEP_OUTPUT_BYTES = 12 * MIB  # a batch that gives more is too large to be repeated as it is
 _TRIM_FROM_BYTES = MIB
@@ -65,8 +66,9 @@ class Mapper:
         self._job, self._pace = job, Pace(job.max_items)
         self._feed: Feed | None = None
         self._floor_bytes = 0  # the use between batches, without what allocators keep
-        self._step_batches = 1
-        self._sound_records = float(job.max_items)  # stays low while many records fail
+        self._step_batches = 1  # how many the next guard covers
+        # A cap that falls at each skipped record, since finding one in a large batch is slow.
+        self._sound_records = float(job.max_items)
 
     def run(
         self, task: Task, feed: Feed, budget: Budget | None, on_progress: Callable[[int], None]
@@ -173,7 +175,7 @@ class Mapper:
         return batches
 
     def _learn(self, guard: Guard, batch: Batch, output_bytes: int, seconds: float) -> None:
-        """A batch may reuse what the last one freed, so its cost is counted from a floor."""
+        """A batch may reuse what the last one freed, so it is measured from the lowest use seen."""
         self._floor_bytes = min(self._floor_bytes or guard.baseline, guard.baseline)
         peak_bytes, room_bytes = guard.peak, guard.budget - self._floor_bytes
         memory_bytes, size = peak_bytes - self._floor_bytes, (batch.record_count, batch.input_bytes)

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from memguard._resize.caution import Caution
 from memguard._sizes import MIB
 
-# Beyond these, a larger batch is hardly quicker. Both come on top of what one record takes.
+# What a batch may take beyond a single record's cost. A larger one would hardly be quicker.
 _AIMED_BYTES, _AIMED_S = 16 * MIB, 5.0
-_MOST_OWN_S = 7.0
+_MOST_OWN_S = 7.0  # of a single record's time, so that a slow first call allows no slow batches
 _MOST_INPUT_BYTES = 16 * MIB
-_MOST_GROWTH, _SHRINK_BELOW = 4.0, 0.6
-_FIRST_CAUTION_BATCHES, _MOST_CAUTION_BATCHES = 4, 256
+_MOST_GROWTH, _SHRINK_BELOW = 4.0, 0.6  # factors from one batch's size to the next
+_LONGEST_CAUTION_BATCHES = 256
 
 
 class Cost(NamedTuple):
@@ -29,10 +30,9 @@ class Pace:
     def __init__(self, max_items: int) -> None:
         self._max_items = max_items
         self.most_records, self.most_bytes = 1.0, 0.0
-        self._single: Cost | None = None  # the function's own need
+        self._single: Cost | None = None  # of the last batch of one record
         self._was_pair_too_much = False
-        self._ceiling_records = 0.0
-        self._cautious_batches, self._next_caution_batches = 0, _FIRST_CAUTION_BATCHES
+        self._caution = Caution(_LONGEST_CAUTION_BATCHES)
 
     def is_costly(self, cost: Cost) -> bool:
         """Whether its memory alone may keep the next batch from growing."""
@@ -55,21 +55,17 @@ class Pace:
             records, size_bytes = max(records, self.most_records), max(size_bytes, self.most_bytes)
         elif factor > _SHRINK_BELOW:
             return
-        self._cautious_batches -= 1
-        if self._cautious_batches > 0:
-            records = min(records, self._ceiling_records)
-        self.most_records = min(max(records, 1), self._max_items)
+        self._caution.fitted()
+        self.most_records = min(max(min(records, self._caution.ceiling), 1), self._max_items)
         self.most_bytes = min(size_bytes, _MOST_INPUT_BYTES)
 
     def did_not_fit(self, record_count: int, input_bytes: int) -> None:
         self._was_pair_too_much = record_count == 2
-        if self._cautious_batches <= 0:  # each new failure makes it slower to try that size again
-            self._ceiling_records = record_count / 2
-            self._cautious_batches = self._next_caution_batches
-            self._next_caution_batches = min(2 * self._next_caution_batches, _MOST_CAUTION_BATCHES)
+        self._caution.failed(record_count)
         self.most_records, self.most_bytes = max(record_count / 4, 1), input_bytes / 4
 
     def _records_by_memory(self, cost: Cost) -> float:
+        """How many would take the aimed memory, if each adds to it as those of this batch did."""
         own_bytes = (self._single or cost).memory_bytes
         spare_bytes = max(min(_AIMED_BYTES, (cost.room_bytes - own_bytes) / 3), MIB / 4)
         if cost.record_count > 1:

@@ -23,8 +23,8 @@ from memguard._store.shape import Shape, TypeConflict
 from memguard._store.skipped import Skipped
 from memguard._store.task import Culprit, Outcome, Runner, Task
 
-# With its last batch, a part stays within the promised minute and 64 MiB. Early parts are
-# shorter, so that a build which is killed again and again still gets on.
+# A kill must lose under a minute and 64 MiB, the batch that ends a part included. Early parts
+# are shorter, so that a build which is killed again and again still gets on.
 _SHORTEST_PART_S, _LONGEST_PART_S, _SHARE_OF_RUN = 0.5, 16.0, 0.25
 _UNSAVED_BYTES, _LEAST_PART_BYTES = 40 * MIB, 4 * MIB
 _FIRST_TASK_RECORDS, _MOST_TASK_GROWTH = 8, 16
@@ -51,7 +51,7 @@ class Schedule:
         self._feed, self._folder, self._is_skipping = feed, folder, is_skipping
         self.parts: list[Part] = []
         self._shape = Shape()
-        self._gaps: list[tuple[int, int]] = []  # a heap
+        self._gaps: list[tuple[int, int]] = []  # a heap of the stretches that no task has
         at = 0
         for part in sorted(kept, key=lambda each: (each.start, len(each.skipped), -each.stop)):
             if part.start >= at and (is_skipping or not part.skipped):
@@ -64,8 +64,11 @@ class Schedule:
         self._started_at = time.monotonic()
         self._task_records, self._records_per_s = _FIRST_TASK_RECORDS, 0.0
         self._most_crowd = math.inf  # lowered when memory runs short
+        # One more worker is tried after so many parts in a row without trouble.
         self._calm_parts, self._patience_parts = 0, _FIRST_PATIENCE_PARTS
-        self._deaths = collections.Counter[int]()  # by the record that a worker had alone
+        self._deaths = collections.Counter[
+            int
+        ]()  # of workers that had only the record of this index
 
     def run(self, runner: Runner, on_progress: Callable[[int], None], *, is_here: bool) -> None:
         """`is_here` if the runner is this process, which has no use for short tasks."""
@@ -119,6 +122,7 @@ class Schedule:
         return self._add_gap(at, task.stop)
 
     def _keep(self, part: Part) -> bool:
+        """False if its records must be done again."""
         if path := self._feed.changed_path(part.start, part.stop):
             raise input_changed(path)
         try:

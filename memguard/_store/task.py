@@ -49,6 +49,7 @@ class Outcome(NamedTuple):
     part: Part | None = None
     error: BaseException | None = None
     culprit: Culprit | None = None
+    # A record did not fit beside other tasks; the worker crashed; or it got a SIGKILL.
     trouble: Literal["crowded", "died", "killed"] | None = None
     seconds: float = 0.0
     need_bytes: int = 0  # the most that the process used

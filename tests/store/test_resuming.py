@@ -43,8 +43,9 @@ def test_a_failing_record_is_named_and_can_be_skipped(tmp_path):
 
 def test_skipped_records_are_tried_again_when_skipping_is_off(tmp_path):
     options = {"out": tmp_path, "fingerprint": "doubling"}
-    assert len(memguard.map_to_disk(Doubling([3]), 9, on_error="skip", **options)) == 8
-    assert memguard.map_to_disk(Doubling(), 9, **options)[:]["n"] == [*range(0, 18, 2)]
+    assert len(memguard.map_to_disk(Doubling([3]), 9, on_error="skip", **options).map(dict)) == 8
+    again = memguard.map_to_disk(Doubling(), 9, **options).map(dict)  # not from the first's cache
+    assert again[:]["n"] == [*range(0, 18, 2)]
 
 
 def test_no_failure_is_swallowed(tmp_path):
