@@ -41,8 +41,11 @@ def wait(heard_count: int, timeout_s: float, /) -> int:
     """Sleep until there is news or `wake` is called. Returns the next call's `heard_count`."""
 
 def wake() -> None: ...
-def set_alarm(alarm_bytes: int, awaits_child: bool, /) -> None:
-    """End one `wait` when the use reaches this size, or if asked, when there is a child process."""
+def set_alarm(alarm_bytes: int, lowest_bytes: int, awaits_child: bool, /) -> None:
+    """End one `wait` when the use reaches this size, or if asked, when there is a child process.
+
+    The watchdog reads the use more often as it nears `lowest_bytes`, the lowest threshold.
+    """
 
 def record_to(descriptor: int, used_offset: int, place_offset: int, place_width: int, /) -> None:
     """Have the watchdog keep the use, as 20 characters, and the line that last grew in a file."""

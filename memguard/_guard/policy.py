@@ -25,7 +25,7 @@ def unheeded_growth_bytes(room_bytes: int) -> int:
 
 def longest_sleep_s(age_s: float, tick_cost_s: float) -> float:
     """A young guard is read often, so that a short block gets a timeline. An old one costs 0.1%."""
-    affordable_s = min(age_s / 4, _SLEEP_OVER_COST * tick_cost_s)
+    affordable_s = min(age_s / 2, _SLEEP_OVER_COST * tick_cost_s)
     return min(max(_USUAL_SLEEP_S, affordable_s), _LONGEST_SLEEP_S)
 
 

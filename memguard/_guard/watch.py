@@ -24,6 +24,7 @@ from memguard._host.tree import poll_interval_s
 
 _SHORTEST_LONE_SLEEP_S = 0.01
 _OFFER_EVERY_S = 0.002
+_MOST_GUARDS_READ_ON_ENTRY = 32  # a tick visits each guard, and thousands of tasks may hold one
 
 
 class Watch:
@@ -35,6 +36,7 @@ class Watch:
         self.gauge = Gauge()
         self._recorder = Recorder()
         self._poller: Poller | None = None
+        self._planned_for_bytes = sys.maxsize  # the lowest threshold that its sleep allows for
 
     def add(self, scope: Scope) -> None:
         births.adopt(self.gauge.meter.states())
@@ -45,7 +47,9 @@ class Watch:
         scope.open()
         births.mark_context(scope)
         if self._poller:
-            core.wake()
+            is_tightest = scope.terms.threshold_bytes < self._planned_for_bytes
+            if is_tightest or scope.soft or len(open_scopes) <= _MOST_GUARDS_READ_ON_ENTRY:
+                core.wake()
             return
         self._poller = Poller(self._tick, self.lock)
         core.start()
@@ -126,10 +130,12 @@ class Watch:
         gauge, used_bytes = self.gauge, self.gauge.tree.used_bytes
         thresholds = [gauge.threshold_bytes(scope) for scope in scopes if not scope.was_warned]
         thresholds += [s.soft.size_bytes for s in scopes if s.soft and s.soft.is_waiting]
-        room_bytes = min(thresholds, default=sys.maxsize) - used_bytes
+        self._planned_for_bytes = min(thresholds, default=sys.maxsize)
+        room_bytes = self._planned_for_bytes - used_bytes
         is_alone = not WHY_NO_CORE and gauge.tree.process_count == 1 and not has_children()
         alarm_bytes = used_bytes + policy.unheeded_growth_bytes(room_bytes)
-        core.set_alarm(min(alarm_bytes, self._recorder.urgent_from_bytes), is_alone)
+        alarm_bytes = min(alarm_bytes, self._recorder.urgent_from_bytes)
+        core.set_alarm(alarm_bytes, self._planned_for_bytes, is_alone)
         longest_s = policy.longest_sleep_s(scopes[-1].usage.seconds, tick_cost_s)
         if not is_alone:
             return poll_interval_s(room_bytes, longest_s)

@@ -71,7 +71,8 @@ typedef struct {
     int64_t claimed_bytes;          /* own_bytes, if the last request is touched in full */
     int64_t mark_bytes;             /* what the high-water mark has shown since the last note */
     int64_t alarm_bytes;            /* where the poller is to be woken, once */
-    bool awaits_child;              /* it is to be woken too when a child process appears */
+    int64_t lowest_bytes;           /* the lowest threshold of any kind, soft ones too */
+    bool awaits_child;              /* the poller is to be woken too when a child appears */
     int pids[PID_COUNT], pid_count; /* the descendants; the count is 0 if they do not all fit */
 } Ledger;
 

@@ -6,7 +6,7 @@
 
 #define NEW_LEDGER(number)                                                                        \
     {.generation = number, .system_threshold_bytes = UNLIMITED, .fatal_bytes = UNLIMITED,         \
-     .alarm_bytes = UNLIMITED}
+     .alarm_bytes = UNLIMITED, .lowest_bytes = UNLIMITED}
 
 Ledger ledger = NEW_LEDGER(1);
 

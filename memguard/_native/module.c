@@ -35,7 +35,7 @@ static PyObject *stop(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
     Py_END_ALLOW_THREADS
     untouched_clear();
     ledger_lock();
-    ledger.alarm_bytes = UNLIMITED;
+    ledger.alarm_bytes = ledger.lowest_bytes = UNLIMITED;
     ledger.awaits_child = false;
     ledger_unlock();
     gate_credit_bytes = UNLIMITED;
@@ -64,11 +64,13 @@ static PyObject *wake(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
 }
 
 static PyObject *set_alarm(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    long long alarm_bytes;
+    long long alarm_bytes, lowest_bytes;
     int awaits_child;
-    if (!PyArg_ParseTuple(arguments, "Lp", &alarm_bytes, &awaits_child)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "LLp", &alarm_bytes, &lowest_bytes, &awaits_child))
+        return NULL;
     ledger_lock();
     ledger.alarm_bytes = alarm_bytes;
+    ledger.lowest_bytes = lowest_bytes;
     ledger.awaits_child = awaits_child;
     ledger_unlock();
     Py_RETURN_NONE;

@@ -97,7 +97,7 @@ static double look(void) {
             is_stuck = slot->was_told_stuck = true;
     }
     if (room_bytes < gate_credit_bytes) gate_credit_bytes = MAX(room_bytes, 0);
-    room_bytes = MIN(room_bytes, ledger.alarm_bytes - used_bytes);
+    room_bytes = MIN(room_bytes, ledger.lowest_bytes - used_bytes);
     if (ledger.awaits_child && has_children()) {
         ledger.awaits_child = false;
         poller_wake();
