@@ -16,6 +16,7 @@ from memguard._forecast.result import HeldBy
 from memguard._forecast.series import Series
 from memguard._forecast.trials.measure import Run
 from memguard._places import Place, is_cell
+from memguard._profile.origins import is_ours
 from memguard._sizes import format_bytes
 
 _MOST_LINES, _LEAST_LINE_SHARE = 3, 0.05
@@ -119,7 +120,7 @@ def _what_narrows(series: Series) -> str:
 
 
 def _named(step: Step | Holder | None) -> str:
-    if step is None or not step.file:
+    if step is None or not step.file or is_ours(step.file):
         return "the build"
     return f"{'cell' if is_cell(step.file) else os.path.basename(step.file)}:{step.number}"
 

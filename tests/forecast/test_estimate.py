@@ -17,7 +17,7 @@ def pairs(path):
     return collections.Counter(itertools.pairwise(w for row in open(path) for w in row.split()))
 def stream(path):
     lines = open(path, encoding="utf-8")
-    while batch := list(itertools.islice(lines, 400)): b"x" * (50_000 * len(batch))
+    while batch := list(itertools.islice(lines, 600)): b"x" * (20_000 * len(batch))
 def stream_floats(path):
     lines = open(path)
     while batch := list(itertools.islice(lines, 600)):
@@ -143,9 +143,10 @@ def test_datasets_levels_off_at_the_chunk_that_it_reads(corpus, tmp_path):
     assert true_bytes <= found["high"]
 
 
-def test_the_bpe_recipe_notices_a_missing_pre_tokenizer(corpus):
-    options = ["--pre-tokenizer", "none", "--vocab-size", 100, "--max-sample", "1%"]
-    found, _ = estimate(corpus, "--recipe", "bpe", *options)
+def test_the_bpe_recipe_notices_a_missing_pre_tokenizer(tmp_path):
+    (path := tmp_path / "in.txt").write_text("".join(f"line {n**3}\n" for n in range(9000)))
+    found, _ = estimate(path, "--recipe", "bpe", "--pre-tokenizer", "none", "--vocab-size", 100)
+    assert "recipe_builds" not in str(found["findings"])
     assert "no_pre_tokenizer" in codes(found)
 
 
