@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import collections
-import os
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from memguard._corpus.native import core
 from memguard._corpus.source import Source, read_whole_characters
 from memguard._corpus.summary import Summary
+from memguard._host.cores import core_count
 from memguard._sizes import MIB
 
 STRETCH_BYTES = 8 * MIB
@@ -23,7 +23,7 @@ def summarize_stretches(source: Source, most_bytes: int) -> Iterator[Summary]:
     """
     if not core or not source.can_seek or most_bytes < STRETCH_BYTES:
         return
-    thread_count = min(len(os.sched_getaffinity(0)), _MOST_THREADS)
+    thread_count = min(core_count(), _MOST_THREADS)
     waiting = collections.deque[Future[Summary]]()
     with open(source.path, "rb") as file, ThreadPoolExecutor(thread_count) as threads:
         start = len(source.mark)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import math
 import os
 import signal
 from collections.abc import Callable
@@ -12,8 +11,8 @@ from multiprocessing import connection
 
 from memguard._corpus.feed import Feed
 from memguard._errors import BudgetExceeded, ChildFailed
-from memguard._host import procfs
 from memguard._host.budget import Budget, margin_bytes, resolve_budget
+from memguard._host.cores import core_count
 from memguard._host.release import release_memory
 from memguard._host.tree import TreeMeter, poll_interval_s
 from memguard._host.usage import process_use
@@ -172,13 +171,3 @@ class Workers:
             used=self._used_bytes,
             source=budget.source,
         )
-
-
-def core_count() -> int:
-    """Those that this process may run on, within a container's quota."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    quota = procfs.read("/sys/fs/cgroup/cpu.max").split() or [
-        procfs.read(f"/sys/fs/cgroup/cpu/cpu.cfs_{name}_us").strip() for name in ("quota", "period")
-    ]
-    is_limited = len(quota) == 2 and all(each.isdigit() for each in quota)
-    return min(count or 1, math.ceil(int(quota[0]) / int(quota[1]))) if is_limited else count or 1

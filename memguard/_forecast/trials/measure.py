@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import collections
-import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from memguard._corpus.pool import Drawn
 from memguard._forecast.model.evidence import Sample, Step
+from memguard._host.cores import core_count
 
 Note = dict[str, Any]
 
@@ -201,5 +201,5 @@ def _quiet_share(status: Note, seconds: float) -> float:
     if not running_s:
         return 1
     # A build with more threads than there are cores waits for itself, on any machine.
-    least_share = running_s / len(getattr(os, "sched_getaffinity", lambda _: [0])(0)) / seconds
+    least_share = running_s / core_count() / seconds
     return float(min(max(running_s / (running_s + waiting_s), least_share), 1))
