@@ -65,15 +65,18 @@ class Series:
         return self._timed(count, purpose, {**self.settings, **(settings or {})}, **options)
 
     def warm_up(self, *, shares_callers_imports: bool) -> Run:
-        """The smallest sample. A build may need more rows, so a failure gets one retry."""
+        """The smallest sample. A build may need more rows, as k-means does, so a failure gets
+        two larger ones."""
         samples, build = self.runner.samples, self.runner.build
         shared = build if shares_callers_imports and isinstance(build, FunctionBuild) else None
         if shared and not shared.preload:
             shared.preload = [name for name in shared.own_imports() if name in sys.modules]
         run = self._run(max(1, samples.first_count // 100))
-        if run.error and run.has_read_sample is not False and samples.first_count > 1:
-            self.runs.clear()
-            run = self._run(samples.first_count)
+        largest = min(_LONGEST_STEP * samples.first_count, samples.most_count // _STEP)
+        for count in (samples.first_count, largest):
+            if run.error and run.has_read_sample is not False and count > run.drawn.record_count:
+                self.runs.clear()
+                run = self._run(count)
         names = [n for n in run.notes.get("imports", {}).get("names", ()) if n in sys.modules]
         # A few modules that are counted twice are not worth a second slow start-up.
         if shared and names and (len(names) > _FEW_MODULES or run.saved_seconds < _LEAST_TRIAL_S):

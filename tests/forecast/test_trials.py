@@ -273,6 +273,12 @@ def test_code_that_a_library_generates_is_no_step(home):
     assert [step.number for step in run.steps if step.file] == [2, 3]
 
 
+def test_a_build_that_needs_many_rows_gets_them(home):
+    (home / "in.txt").write_text(("x" * 9999 + "\n") * 4000)
+    code = "rows = [line * 3 for line in open('in.txt')]\nassert len(rows) > 64"
+    check_against_the_real_run(script(code))
+
+
 def test_a_slow_start_is_paid_for_once(home):
     found = forecast(script("import time\ntime.sleep(3)\n" + LOAD), "--time-limit", 3)
     assert found["peak"] == pytest.approx(137 * MIB, rel=0.15)
