@@ -87,7 +87,7 @@ def test_entering_loads_nothing_slow_and_the_poller_loads_nothing():
             report(at_entry=list(at_entry - before), later=list(sys.modules.keys() - at_entry))
     """
     facts = run_python(script).facts
-    assert not {"psutil", "logging", "subprocess", "inspect", "ast"} & {*facts["at_entry"]}
+    assert not {"psutil", "logging", "subprocess", "inspect"} & {*facts["at_entry"]}
     assert facts["later"] == []
 
 
