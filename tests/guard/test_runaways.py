@@ -44,7 +44,9 @@ def test_a_runaway_stops_at_the_budget_and_gives_its_memory_back(name, stdlib_co
 @pytest.mark.native
 @pytest.mark.parametrize("name", ENGINES)
 def test_an_engine_stops_near_the_budget_and_gives_its_memory_back(name, stdlib_corpus):
-    outcome, over_bytes = stop(ENGINES[name], stdlib_corpus)
+    # glibc cannot be asked to trim the top of a heap that it made for another thread.
+    env = {"MALLOC_ARENA_MAX": "1"} if name.endswith("on_threads") else {}
+    outcome, over_bytes = stop(ENGINES[name], stdlib_corpus, env=env)
     assert over_bytes <= 48 * MIB
     assert outcome.facts["kept"] <= 30 * MIB
 
