@@ -51,6 +51,11 @@ def test_a_step_that_is_small_in_samples_is_found(recorded, name):
     assert growth.at(1).middle == pytest.approx(true_bytes, rel=0.15)
 
 
+def test_steps_that_grow_in_line_do_not_add_up_to_a_square(recorded):
+    growth, true_bytes = recorded["speech_padded_mels", "1%"]  # four trials of a few clips
+    assert growth.at(1).middle == pytest.approx(true_bytes, rel=0.15)
+
+
 def test_the_line_that_holds_the_whole_inputs_peak_is_named(recorded):
     growth, _ = recorded["datasets_pack", "1%"]
     in_trials = max(growth.evidence.trials[-1].steps, key=lambda step: step.peak_bytes)

@@ -82,13 +82,19 @@ class Course:
     """What is believed of one figure. `distinct` is None if repeated records do not lower it."""
 
     def __init__(
-        self, points: Sequence[Point], distinct: Sequence[Curve] | None, *, is_exact: bool
+        self,
+        points: Sequence[Point],
+        distinct: Sequence[Curve] | None,
+        *,
+        is_exact: bool,
+        may_be_faster: bool,
     ) -> None:
         noise_share = _NOISE_SHARE if distinct is None else _TABLE_NOISE_SHARE
         least_bytes = min(point.size_bytes for point in points)
         grown = (point.size_bytes - least_bytes for point in points)
         weights = [1 / math.hypot(noise_bytes(is_exact), noise_share * each) for each in grown]
-        fits = [fit for law in _laws(points, distinct) if (fit := _fit(law, points, weights))]
+        laws = (law for law in _laws(points, distinct) if may_be_faster or law.kind not in FASTER)
+        fits = [fit for law in laws if (fit := _fit(law, points, weights))]
         # Where even the best law misses by more than the usual noise, so may all.
         judged = [fit for fit in fits if fit.spare_count >= max(len(points) - 3, 1)]
         self._noise = max(min(fit.misfit / fit.spare_count for fit in judged), 1)

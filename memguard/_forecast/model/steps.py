@@ -161,7 +161,8 @@ class _Walk:
             # What live bytes have left behind is as real as they were.
             if step.is_counted and slack_bytes > self._most_live_bytes - step.live_bytes:
                 outlook = self._may_level(outlook, slack.rest, _SLACK_LEVELS)
-        live_outlook = self._figure(live.rest, is_exact=True).at
+        # Each step's own exact figure has shown that nothing in this sum outruns a line.
+        live_outlook = self._figure(live.rest, is_exact=True, may_be_faster=False).at
         return _sum_of([live_outlook, outlook, *live.parts, *slack.parts])
 
     def _grown_bytes(self, row: Row) -> float:
@@ -195,10 +196,10 @@ class _Walk:
         """The loop that opens the sample goes through files, of which the input has as many."""
         return 0 < (step.laps or 0) <= _FEW_LAPS and step.key != self._largest.steps[0].key
 
-    def _figure(self, row: Row, *, is_exact: bool = False) -> Figure:
+    def _figure(self, row: Row, **options: bool) -> Figure:
         probed = dict(zip(self._probes, row[self._top + 1 :], strict=True))
         trials, count = row[: self._top + 1], self._batch_count
-        return Figure(self._evidence, trials, probed, batch_count=count, is_exact=is_exact)
+        return Figure(self._evidence, trials, probed, batch_count=count, **options)
 
     def _unfilled(self, figure: Figure, step: Step) -> Outlook:
         """It should level off when a batch is full, but no trial has shown that."""
