@@ -5,6 +5,7 @@ from __future__ import annotations
 import linecache
 import re
 import sys
+import tokenize  # noqa: F401  # or linecache imports it on first use, on the poller's thread
 from typing import NamedTuple
 
 
