@@ -20,6 +20,10 @@ _ADVICE = (
 
 
 class DuckDb(Adapter):
+    def __init__(self) -> None:
+        super().__init__()
+        self._tripped: set[Scope] = set()
+
     def install(self, library: Any) -> None:
         if not callers.trust("duckdb", library.__version__).is_swept:
             return
@@ -27,9 +31,20 @@ class DuckDb(Adapter):
             raise LibraryChanged("its query loop was not found")
 
     def interrupt(self, scope: Scope) -> None:
-        if core.cancel_duckdb(scope.slot, is_cancel_due(scope)) and scope.stop:
-            scope.stop.advice = _ADVICE
-            scope.stop.own_bytes = scope.usage.latest.root_bytes  # this growth is not a handler's
+        self._tripped.add(scope)
+        _cancel(scope, is_wanted=is_cancel_due(scope))
+
+    def resume(self) -> None:
+        """A query may have been cancelled since the last round, and have ended its block."""
+        while self._tripped:
+            _cancel(self._tripped.pop(), is_wanted=False)
 
     def remove(self) -> None:
         core.hook("duckdb", False)
+
+
+def _cancel(scope: Scope, *, is_wanted: bool) -> None:
+    has_cancelled = core.cancel_duckdb(scope.slot, is_wanted)
+    if has_cancelled and scope.stop:
+        scope.stop.advice = _ADVICE
+        scope.stop.own_bytes = scope.usage.latest.root_bytes  # this growth is not a handler's
