@@ -107,9 +107,7 @@ class Forecaster:
             )
         self._check_that_size_matters(finished[0], top)
         growth = forecast_growth(evidence := probes.probed(series))
-        if causes.follows_distinct(growth) and series.has_time_for(
-            0
-        ):  # counting them takes seconds
+        if causes.follows_distinct(growth) and series.has_time_for(0):  # counting takes seconds
             distinct = series.runner.samples.distinct_curves(top.drawn.record_count)
             growth = forecast_growth(evidence._replace(distinct=distinct))
         return growth
@@ -131,6 +129,8 @@ class Forecaster:
                 "the input is one JSON object, which cannot be sampled. Write its records as an "
                 "array or one a line, for instance with `jq -c '.data[]'`."
             )
+        if self.scan and self.scan.record_name == "member" and self.scan.lines < 3:
+            raise _Unknown("an archive is sampled by its members, and this has too few. Unpack it.")
         if samples.most_count < 3:
             raise _Unknown("too few records fit in a sample. Raise max_sample (--max-sample).")
         is_file = samples.unit == "bytes"
@@ -199,7 +199,7 @@ class Forecaster:
         series, at = self.series, self._outlook(growth)
         low, peak, high = map(int, at(1))
         budget, why_unsure = address_space.room(self.budget, series.runs, high, self.caller_bytes)
-        why_unsure = why_unsure or series.why_cut_short or remarks.idle_loop(growth, series)
+        why_unsure = why_unsure or series.why_cut_short or remarks.idle_work(growth, series)
         verdict: Verdict = (
             "fits" if high <= budget.bytes else "exceeds" if low > budget.bytes else "tight"
         )

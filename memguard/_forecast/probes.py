@@ -9,6 +9,7 @@ from typing import Any
 from memguard._corpus.pool import Form, Pool, heaviest_run
 from memguard._forecast.file_samples import Files
 from memguard._forecast.model.evidence import KEYED_PROBES, Curve, Evidence, Probe, Sample
+from memguard._forecast.model.keys import excess_bytes
 from memguard._forecast.samples import Pooled
 from memguard._forecast.series import Series
 
@@ -20,6 +21,7 @@ _HEAVIER_FROM = 1.2
 _OUTLIER_TIMES_MEAN = 20
 _SHORTER_BY = 3
 _REPEATS, _LEAST_GROUPS = 32, 8  # enough rows for a key that a filter by their number keeps it
+_MORE_REPEATS_TIMES = 3
 _TABLE_FORMATS = ("csv", "jsonl", "json", "parquet", "arrow")
 _MOST_JOINED_FILES = 8  # more are shards
 
@@ -51,13 +53,19 @@ def probed(series: Series) -> Evidence:
         elif run.is_timed_out and is_needed:
             series.why_cut_short = series.why_cut_short or series.lack_of_time()
 
-    repeats = min(max(_REPEATS, round(1 / top.drawn.record_share)), count // _LEAST_GROUPS)
-    if samples.can_repeat and repeats > 1:
+    def probe_copies(name: Probe, repeats: int) -> None:
         form, some = Form(repeats=repeats), count // repeats
         while some and samples.measure(some, form).byte_share > top.drawn.byte_share:
             some = some * 9 // 10
         if some:
-            probe("repeated", "on repeated records", some, form=form)
+            probe(name, "on repeated records", some, form=form)
+
+    repeats = min(max(_REPEATS, round(1 / top.drawn.record_share)), count // _LEAST_GROUPS)
+    if samples.can_repeat and repeats > 1:
+        probe_copies("repeated", repeats)
+        evidence = evidence._replace(probes=probes, repeats=repeats)
+        if excess_bytes(evidence, "repeated"):
+            probe_copies("repeated_more", _MORE_REPEATS_TIMES * repeats)
     table = samples.table if isinstance(samples, Files) else None
     if table and table.format in _TABLE_FORMATS and 1 < len(table.paths) <= _MOST_JOINED_FILES:
         probe("mirrored", "on files that share rows", count, form=Form(is_mirrored=True))

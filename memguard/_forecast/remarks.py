@@ -12,6 +12,7 @@ from memguard._forecast.model import causes
 from memguard._forecast.model.causes import Doubt, Holder
 from memguard._forecast.model.evidence import KEYED_PROBES, Step
 from memguard._forecast.model.growth import Growth
+from memguard._forecast.offsets import fixed_offsets
 from memguard._forecast.result import HeldBy
 from memguard._forecast.series import Series
 from memguard._forecast.trials.measure import Run
@@ -104,12 +105,19 @@ def why_wide(growth: Growth, series: Series) -> str:
     return f"{_DOUBTS[doubt].format(line=_named(step))}. {_what_narrows(series)}"
 
 
-def idle_loop(growth: Growth, series: Series) -> str | None:
-    """One that no sample set going has a cost that is not known."""
-    loops = (step for step in growth.evidence.trials[-1].steps if step.laps == 0)
-    if not (step := next(loops, None)):
-        return None
-    return f"no sample set the loop at {_named(step)} going. {_what_narrows(series)}"
+def idle_work(growth: Growth, series: Series) -> str | None:
+    """Work that got nothing to do in any sample has a cost that is not known."""
+    steps, sampled_count = growth.evidence.trials[-1].steps, series.finished[-1].drawn.record_count
+    if loop := next((step for step in steps if step.laps == 0), None):
+        return f"the loop at {_named(loop)} ran in no trial. {_what_narrows(series)}"
+    for place, offset in fixed_offsets(sorted({s.file for s in steps if not is_ours(s.file)})):
+        # What comes after it shows its growth only once it has trials of clearly different sizes.
+        if sampled_count / 2 < offset < growth.evidence.record_count > 2 * sampled_count:
+            return (
+                f"{_named(place)} skips {offset:,} records, and no sample had more than "
+                f"{sampled_count:,}. {_what_narrows(series)}"
+            )
+    return None
 
 
 def _what_narrows(series: Series) -> str:
@@ -119,7 +127,7 @@ def _what_narrows(series: Series) -> str:
     return f"Try a max_sample (--max-sample) of {min(4 * top.byte_share, 1):.0%}."
 
 
-def _named(step: Step | Holder | None) -> str:
+def _named(step: Step | Holder | Place | None) -> str:
     if step is None or not step.file or is_ours(step.file):
         return "the build"
     return f"{'cell' if is_cell(step.file) else os.path.basename(step.file)}:{step.number}"

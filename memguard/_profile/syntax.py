@@ -19,7 +19,7 @@ _BATCH = re.compile(r"batch|chunk|\bbs\b", re.IGNORECASE)
 
 class ParsedFile:
     def __init__(self, source: str) -> None:
-        self._source, self._tree = source, _parse(source)
+        self._source, self._tree = source, parse(source)
         nodes = ast.walk(self._tree) if self._tree else ()
         targets = (_added_to(node, (*_ADDING_METHODS, "write")) for node in nodes)
         self._added_to = frozenset(filter(None, targets))
@@ -27,7 +27,7 @@ class ParsedFile:
     def statement(self, number: int, text: str) -> Statement:
         """In a file that could not be parsed, the line's own `text` has to do."""
         try:
-            path = list(_path_to(self._tree, number) if self._tree else _path_to(_parse(text), 1))
+            path = list(_path_to(self._tree, number) if self._tree else _path_to(parse(text), 1))
             found = _statement(path) if path else Statement()
             found = found._replace(mapped_by=self._mapped_by(path))
         except RecursionError:
@@ -51,7 +51,7 @@ class ParsedFile:
         return None
 
 
-def _parse(source: str) -> ast.AST | None:
+def parse(source: str) -> ast.AST | None:
     try:
         # Python has warned of unknown escapes already, and no thread can mute that for itself.
         return ast.parse(_ESCAPE.sub(r"\1", source)) if len(source) <= _LONGEST_SOURCE else None

@@ -2,10 +2,11 @@
 
 import json
 import random
+import re
 import sys
 
 import pytest
-from support import run_cli, run_command
+from support import MIB, run_cli, run_command
 
 READ = """
 import csv
@@ -83,6 +84,29 @@ def test_rows_that_a_sample_tears_apart_give_no_false_fit(tmp_path, names, step,
     assert real.peak_bytes <= found["high"]
     assert (found["verdict"] != "fits") == is_keyed
     assert ("rows_share_keys" in [each["code"] for each in found["findings"]]) == is_keyed
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "counts = collections.Counter(user for _, user in files[0])\n"
+        "vectors = [b'x' * 100_000 for count in counts.values() if count >= 30]",
+        "start = 30_000\nheld_out = [user * 1500 for _, user in files[0][start:]]",
+        "import itertools\nrest = itertools.islice(files[0], 30_000, None)\n"
+        "held_out = list(map(str.encode, map(('{}' + 'x' * 5000).format, rest)))",
+    ],
+    ids=["a value for each frequent key", "a slice", "an iterator"],
+)
+def test_work_that_no_sample_reaches_gives_no_false_fit(tmp_path, step):
+    ids = random.Random(0).sample(range(50_000), 50_000)
+    (tmp_path / "in.csv").write_text("id,user\n" + "".join(f"{n},u{n // 50}\n" for n in ids))
+    (tmp_path / "prep.py").write_text(KEYED + step)
+    command = [sys.executable, "prep.py", "in.csv"]
+    assert run_command(command, cwd=tmp_path, measure=True).peak_bytes > 85 * MIB
+    options = ["--json", "--budget", "85MB", "--", *command]
+    found = json.loads(run_cli("estimate", "in.csv", *options, cwd=tmp_path).stdout)
+    assert found["verdict"] in ("tight", "unknown")
+    assert re.search("share a key|skips 30,000 records", json.dumps(found))
 
 
 def test_a_table_may_go_unread_but_not_all(folder):

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from memguard._forecast.model.evidence import KEYED_PROBES, Probe, Step
 from memguard._forecast.model.growth import Growth
+from memguard._forecast.model.keys import keyed_bytes
 from memguard._forecast.model.laws import FASTER, Kind
 from memguard._forecast.model.steps import StepForecast
 from memguard._sizes import MIB
@@ -78,7 +79,7 @@ def doubts(growth: Growth) -> Iterator[tuple[Doubt, Step | Holder | None]]:
     """Why the range may be wide, the weightiest first."""
     widest = max(growth.steps, key=lambda each: each.peak(1).high, default=None)
     steps = growth.steps[: growth.steps.index(widest) + 1] if widest else []
-    yield from ((probe, None) for probe in KEYED_PROBES if growth.keyed_bytes(probe))
+    yield from ((probe, None) for probe in KEYED_PROBES if keyed_bytes(growth.evidence, probe))
     yield from (("unfilled", each.step) for each in steps if each.is_unfilled)
     for each in (held := holders(growth)):
         if each.size_bytes > held[0].size_bytes / 4 and each.kind in (*FASTER, "distinct"):

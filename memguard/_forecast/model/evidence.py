@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 Curve = Sequence[tuple[float, float]]
 # Trials on a sample that is changed on purpose, to show what a step's cost follows.
-Probe = Literal["repeated", "mirrored", "shortened", "without_longest", "as_is"]
+Probe = Literal["repeated", "repeated_more", "mirrored", "shortened", "without_longest", "as_is"]
 KEYED_PROBES: tuple[Probe, ...] = ("repeated", "mirrored")  # these put rows with one key together
 
 
@@ -35,6 +35,10 @@ class Sample(NamedTuple):
     base_bytes: int  # in use when the sample was opened
     steps: Sequence[Step]
 
+    @property
+    def peak_bytes(self) -> int:
+        return max(step.peak_bytes for step in self.steps)
+
 
 class Evidence(NamedTuple):
     trials: Sequence[Sample]  # at least three, at rising shares
@@ -47,3 +51,4 @@ class Evidence(NamedTuple):
     is_scanned: bool = True
     has_huge_pages: bool = False  # whether the real run may get them
     is_lingering_unseen: bool = False  # no trial ran with every allocator as it is
+    repeats: int = 1  # of each record, in the probe "repeated"

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from memguard._forecast.model.evidence import KEYED_PROBES, Evidence, Probe, Sample
-from memguard._forecast.model.laws import Span, interpolated
+from memguard._forecast.model.evidence import KEYED_PROBES, Evidence
+from memguard._forecast.model.keys import keyed_bytes
+from memguard._forecast.model.laws import Span
 from memguard._forecast.model.steps import StepForecast, step_forecasts, summed
 from memguard._sizes import MIB
 
@@ -25,7 +27,6 @@ _CLEAR_BYTES = 4 * MIB  # a smaller growth is mostly noise
 # with the fourth root of the input, and was up to three times what that foretold.
 _LINGERING_POWER, _LINGERING_SPREAD = 0.25, 3
 _MOST_REUSED_BYTES = 64 * MIB  # glibc's highest threshold for trimming
-_KEYED_FROM = 0.25  # of a trial's growth; less may be an allocator's noise
 # Without a scan, one unseen emoji can triple the cost of reading, and lines may be unlike the rest.
 _UNSCANNED = Span(0.7, 1, 3)
 
@@ -52,9 +53,9 @@ class Growth:
         above = math.hypot(spread, max(-miss, 0) * (1 + decades))
         margin = Span(middle / (1 + below) - middle, 0, middle * above)
         low, middle, high = summed([Span(low, middle, high), margin])
-        high += sum(map(self.keyed_bytes, KEYED_PROBES)) * share
+        high += self._keyed_bytes * share * (top.record_share < 1)
         factors = Span(1, 1, 1) if self.evidence.is_scanned else _UNSCANNED
-        least_bytes = _peak_bytes(top) if share >= top.byte_share else 0
+        least_bytes = top.peak_bytes if share >= top.byte_share else 0
         low, middle, high = (
             top.base_bytes + max(each * factor, least_bytes)
             for each, factor in zip((low, middle, high), factors, strict=True)
@@ -64,10 +65,13 @@ class Growth:
     @property
     def probed_bytes(self) -> float:
         """What the allocators and the shared keys add to the high figure."""
-        keyed_bytes = sum(map(self.keyed_bytes, KEYED_PROBES))
-        return keyed_bytes + max(
+        return self._keyed_bytes + max(
             (s.lingering_bytes + s.sparse_bytes for s in self.steps), default=0
         )
+
+    @functools.cached_property
+    def _keyed_bytes(self) -> float:
+        return sum(keyed_bytes(self.evidence, name) for name in KEYED_PROBES)
 
     def _with_allocators(self, step: StepForecast, share: float) -> Span:
         """Trials return freed memory at once, and have no huge pages. Real runs differ in both."""
@@ -87,19 +91,6 @@ class Growth:
         sparse_bytes = max(step.sparse_bytes - MIB / 2, 0) * grown
         return summed([span, lingering, Span(0, 0, sparse_bytes)])
 
-    def keyed_bytes(self, name: Probe) -> float:
-        """A sample tears apart the rows that share a key. A probe has put some back, by copying."""
-        if not (probe := self.evidence.probes.get(name)):
-            return 0
-        trials = self.evidence.trials
-        usual_bytes = max(  # copies of a few records have another mean length
-            interpolated([(t.byte_share, _peak_bytes(t)) for t in trials], probe.byte_share),
-            interpolated([(t.record_share, _peak_bytes(t)) for t in trials], probe.record_share),
-        )
-        excess_bytes = _peak_bytes(probe) - usual_bytes
-        is_clear = excess_bytes > max(_LEAST_SPREAD_BYTES, _KEYED_FROM * usual_bytes)
-        return excess_bytes / probe.record_share * is_clear
-
 
 def forecast_growth(evidence: Evidence) -> Growth:
     top, fitted = evidence.trials[-1], _late(evidence)
@@ -108,7 +99,7 @@ def forecast_growth(evidence: Evidence) -> Growth:
     if len(smaller) >= 3:
         earlier = step_forecasts(_late(Evidence(smaller, {}, evidence.record_count)))
         foretold_bytes = max((step.peak(top.byte_share).middle for step in earlier), default=0)
-        miss = (foretold_bytes - _peak_bytes(top)) / max(_peak_bytes(top), _CLEAR_BYTES)
+        miss = (foretold_bytes - top.peak_bytes) / max(top.peak_bytes, _CLEAR_BYTES)
     return Growth(fitted, step_forecasts(fitted), miss)
 
 
@@ -120,7 +111,3 @@ def _late(evidence: Evidence) -> Evidence:
     batch_share = max((step.batch_share or 0 for step in trials[-1].steps), default=0)
     filled = [each for each in trials if each.record_share > 0.95 * batch_share]
     return evidence._replace(trials=filled if len(filled) >= 3 else trials)
-
-
-def _peak_bytes(sample: Sample) -> float:
-    return max(step.peak_bytes for step in sample.steps)

@@ -1,0 +1,64 @@
+"""A sample tears apart the rows that share a key. Probes have put some back, by copying."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from memguard._forecast.model.evidence import Evidence, Probe, Sample
+from memguard._forecast.model.laws import interpolated
+from memguard._sizes import KIB, MIB
+
+# An excess counts from this size, and from so many times the usual. Less may be an allocator's
+# noise, or a table that has just doubled.
+_RESIDENT_FROM, _LIVE_FROM = (2 * MIB, 0.25), (256 * KIB, 2.0)
+_ALIKE_WITHIN = 1.4  # of two probes' excess for each row
+
+
+def keyed_bytes(evidence: Evidence, name: Probe) -> float:
+    """The most that the whole input may take for what this probe has shown.
+
+    If the excess stays when the same rows are copies of fewer records, it follows the rows.
+    Otherwise it may follow the keys that pass a minimum count, of which each record may add one.
+    """
+    by_rows_bytes = excess_bytes(evidence, name)
+    if name != "repeated" or not by_rows_bytes:
+        return by_rows_bytes
+    ratio = excess_bytes(evidence, "repeated_more") / by_rows_bytes
+    return by_rows_bytes * (1 if 1 / _ALIKE_WITHIN < ratio < _ALIKE_WITHIN else evidence.repeats)
+
+
+def excess_bytes(evidence: Evidence, name: Probe) -> float:
+    """What a probe took beyond a trial of its size, carried on in line to the whole input."""
+    if not (probe := evidence.probes.get(name)):
+        return 0
+    return max(_excesses(evidence.trials, probe)) / probe.record_share
+
+
+def _excesses(trials: Sequence[Sample], probe: Sample) -> Iterator[float]:
+    """In the peak, and in what each step keeps, which another step's peak would hide."""
+
+    def excess(usual: Sequence[float], size_bytes: float, bounds: tuple[int, float]) -> float:
+        pairs = list(zip(trials, usual, strict=True))
+        usual_bytes = max(  # copies of a few records have another mean length
+            interpolated([(trial.byte_share, each) for trial, each in pairs], probe.byte_share),
+            interpolated([(trial.record_share, each) for trial, each in pairs], probe.record_share),
+            0,
+        )
+        more_bytes = size_bytes - usual_bytes
+        return more_bytes * (more_bytes > max(bounds[0], bounds[1] * usual_bytes))
+
+    yield excess([trial.peak_bytes for trial in trials], probe.peak_bytes, _RESIDENT_FROM)
+    kept = [_kept_bytes_by_step(trial) for trial in trials]
+    for key, size_bytes in _kept_bytes_by_step(probe).items():
+        if all(key in each for each in kept):
+            yield excess([each[key] for each in kept], size_bytes, _LIVE_FROM)
+
+
+def _kept_bytes_by_step(sample: Sample) -> dict[str, int]:
+    """Without loops over batches, whose last one may be of any size."""
+    before = [0, *(step.live_bytes for step in sample.steps)]
+    return {
+        step.key: step.live_bytes - before_bytes
+        for step, before_bytes in zip(sample.steps, before, strict=False)
+        if step.file and not step.batch_share
+    }
