@@ -39,7 +39,7 @@ def map_command(
     for path in paths:  # before the function's file loads a model
         if not path.is_dir():
             regular_size(str(path))
-    loaded = load_function(function)
+    loaded = load_function(function, None if scheduler else options["budget"])
     with building.client_of(scheduler) as client:
         try:
             result = map_to_disk(loaded, paths, client=client, **options)

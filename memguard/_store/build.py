@@ -28,6 +28,7 @@ from memguard._store.task import Job, Runner
 from memguard._store.workers import Workers
 
 _LABEL_EVERY_S = 0.5
+_IS_BUILT = "holds this build already, so nothing was run. To build it again, remove that folder."
 
 _log = logging.getLogger("memguard")
 
@@ -62,6 +63,8 @@ class Build:
         The folder's lock is left in `locks`, and must be held until the parts are published.
         """
         if self._find_finished():
+            level = logging.WARNING if self._options.overwrite else logging.INFO
+            _log.log(level, "memguard: %s %s", self.folder.out, _IS_BUILT)
             return False
         locks.enter_context(self.folder.claimed(overwrite=self._options.overwrite))
         if self._find_finished():  # by the run that had the lock

@@ -2,39 +2,72 @@
 
 from __future__ import annotations
 
+import ast
+import logging
 import os
 import sys
 from importlib import import_module
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
 
-from memguard._errors import InputError, import_extra
+from memguard._errors import BudgetExceeded, InputError, import_extra
+from memguard._guard.guard import Guard
+from memguard._store.script import is_main_block, job_start
+
+_OWN_WORK = 'Keep its own work under `if __name__ == "__main__":`'
+
+_log = logging.getLogger("memguard")
 
 
-def load_function(reference: str) -> Any:
-    """From "file.py:name" or "module:name"."""
+def load_function(reference: str, budget: str | None) -> Any:
+    """From "file.py:name" or "module:name". It is guarded, as the file may do a whole job."""
     place, _, name = reference.rpartition(":")
     if not place or not name.isidentifier():
         raise InputError(f"{reference!r} names no function: write it as prep.py:function")
-    if place.endswith(".py"):
-        if not os.path.isfile(place):
-            raise InputError(f"{place}: no such file. Check the path and the working folder")
-        sys.path.insert(0, os.path.dirname(os.path.abspath(place)))
-        stem = os.path.basename(place)[:-3]
-        # A script may be called tokenize.py, and must not stand in for the module of that name.
-        spec = spec_from_file_location(f"{stem}_script" if stem in sys.modules else stem, place)
-        assert spec and spec.loader
-        module = sys.modules[spec.name] = module_from_spec(spec)
-        spec.loader.exec_module(module)
-        cloudpickle.register_pickle_by_value(module)  # workers may not have the file
-    else:
-        sys.path.insert(0, os.getcwd())
-        module = import_module(place)
+    arguments, sys.argv = sys.argv, [place]  # ours would confuse a script that parses them
+    try:
+        with Guard(None if (budget or "").lstrip().startswith("+") else budget):
+            module = _script(place, name) if place.endswith(".py") else _module(place)
+    except BudgetExceeded as error:
+        text = f"{place} does not fit even as it is loaded. {_OWN_WORK}, or raise the budget."
+        error.args = (f"{text}\n{error}",)
+        raise
+    except SystemExit:
+        raise InputError(f"{place} exits as it is loaded. {_OWN_WORK}") from None
+    finally:
+        sys.argv = arguments
     if not callable(getattr(module, name, None)):
         raise InputError(f"{place} has no function named {name!r}: check the name after the colon")
     return getattr(module, name)
+
+
+def _module(name: str) -> ModuleType:
+    sys.path.insert(0, os.getcwd())
+    return import_module(name)
+
+
+def _script(path: str, function: str) -> ModuleType:
+    """It is run up to where it starts to use the function, which is the job that did not fit."""
+    if not os.path.isfile(path):
+        raise InputError(f"{path}: no such file. Check the path and the working folder")
+    sys.path.insert(0, os.path.dirname(os.path.abspath(path)))
+    stem = os.path.basename(path)[:-3]
+    # A script may be called tokenize.py, and must not stand in for the module of that name.
+    spec = spec_from_file_location(f"{stem}_script" if stem in sys.modules else stem, path)
+    assert spec and spec.origin
+    tree = ast.parse(Path(path).read_bytes(), spec.origin)
+    start = job_start(tree.body, function)
+    if job := [each for each in tree.body[start:] if not is_main_block(each)]:
+        _log.info("%s is run up to line %d, where its own job starts.", path, job[0].lineno)
+    del tree.body[start:]
+    module = sys.modules[spec.name] = module_from_spec(spec)
+    exec(compile(tree, spec.origin, "exec", dont_inherit=True), vars(module))
+    cloudpickle.register_pickle_by_value(module)  # workers may not have the file
+    return module
 
 
 def import_tokenizers() -> Any:

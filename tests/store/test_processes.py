@@ -170,6 +170,39 @@ def test_the_command_resumes_after_a_kill_with_other_workers(tmp_path):
     assert run_cli("map", "prep.py:absent", *words[2:], cwd=tmp_path).status == 2
 
 
+UNEDITED = """
+import argparse, sys
+parser = argparse.ArgumentParser()
+parser.add_argument("--times", default=2)
+settings = vars(parser.parse_args())
+def double(lines): return [{"n": int(line) * settings["times"]} for line in lines]
+def main(): open("result.txt", "w").write(str(double(open("in.txt"))))
+settings["times"] += 1
+"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "said"),
+    [
+        ("sys.exit(main())", 0, "is run up to line 9"),
+        ("sys.exit(0)", 2, "exits as it is loaded"),
+        ("rows = [b'x' * 2**20 for _ in range(900)]", 3, "does not fit even as it is loaded"),
+    ],
+)
+def test_the_command_leaves_out_a_scripts_own_job(tmp_path, ending, status, said):
+    import datasets
+
+    (tmp_path / "prep.py").write_text(UNEDITED + ending)
+    (tmp_path / "in.txt").write_text("1\n2\n")
+    words = ["map", "prep.py:double", "in.txt", "--out", "out", "--budget", "400MB"]
+    outcome = run_cli(*words, cwd=tmp_path)
+    assert (outcome.status, said in outcome.stderr) == (status, True), outcome.stderr
+    assert not (tmp_path / "result.txt").exists()
+    if not status:
+        assert datasets.load_from_disk(str(tmp_path / "out"))[:]["n"] == [3, 6]
+        assert "nothing was run" in run_cli(*words, "--overwrite", cwd=tmp_path).stderr
+
+
 def test_progress_has_the_rate_the_memory_and_the_time_left(tmp_path, monkeypatch, capsys):
     for name in ("_display.progress._LINE_AFTER_S", "_display.progress._LINE_EVERY_S"):
         monkeypatch.setattr(f"memguard.{name}", 0)
