@@ -7,6 +7,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -94,6 +95,8 @@ def estimate(files: Sequence[str], as_json: bool, **given: Any) -> int:
     command: list[str] = click.get_current_context().meta["command"]
     if bool(files) == bool(given["size"]):
         raise click.UsageError("give the input: either files, or --size")
+    if programs := [each for each in files[1:] if not os.path.exists(each) and shutil.which(each)]:
+        raise click.UsageError(f"put -- between the input and the command: -- {programs[0]} ...")
     data = given["size"] or (files[0] if len(files) == 1 else list(files))
     given["settings"] = dict(map(_parse_setting, given["settings"]))
     make_build = _choose_build(files, command, given)

@@ -21,6 +21,7 @@ _RAN_OVER_FROM_BYTES = 16 * MIB  # a stop between bytecodes comes sooner
 _MOST_REMEDIES = 2
 _ONE_BATCH = r"(?i)(range\()?\w*(batch|chunk)(_?size)?\b(\[.*\])?\)?"
 _CACHE_TYPE = "_lru_cache_wrapper"
+_UPPER_BOUND = r"\b(max_rows|buffering|bufsize|buffer_size)=|\bcopyfileobj\("
 _LAZY_CALLS = frozenset({"zeros", "empty", "zeros_like", "empty_like", "recv", "bytes"})
 
 
@@ -160,7 +161,8 @@ def _large_request(case: _Case) -> _Finding | None:
         return None
     step = "Make that value in smaller pieces (memguard.downsize finds a size), or keep it on disk."
     is_sized_read = "read" in case.stop.calls and "read()" not in case.stop.text
-    if case.evidence.is_refused and (is_sized_read or case.stop.calls & _LAZY_CALLS):
+    is_upper_bound = is_sized_read or re.search(_UPPER_BOUND, case.stop.text)
+    if case.evidence.is_refused and (is_upper_bound or case.stop.calls & _LAZY_CALLS):
         step += " If most of it would never be touched, use guard(gate=False)."
     ending = ", and was stopped as it was being filled." if case.evidence.is_killed else "."
     measured = f"One request for {format_bytes(size_bytes)} did not fit{ending}"
