@@ -91,7 +91,7 @@ def test_rows_that_a_sample_tears_apart_give_no_false_fit(tmp_path, names, step,
     [
         "counts = collections.Counter(user for _, user in files[0])\n"
         "vectors = [b'x' * 100_000 for count in counts.values() if count >= 30]",
-        "start = 30_000\nheld_out = [user * 1500 for _, user in files[0][start:]]",
+        "start = 30_000\nheld_out = str(files[0][start:]) * 300",
         "import itertools\nrest = itertools.islice(files[0], 30_000, None)\n"
         "held_out = list(map(str.encode, map(('{}' + 'x' * 5000).format, rest)))",
     ],
