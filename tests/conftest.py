@@ -4,6 +4,7 @@ import re
 import signal
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from sample_text import write_text
@@ -17,6 +18,13 @@ def private_environment(tmp_path_factory):
         # A background job ignores SIGINT, and its children would inherit that.
         signal.signal(signal.SIGINT, signal.default_int_handler)
         patch.delenv("MEMGUARD_BUDGET", raising=False)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def restored_environment():
+    """Dask sets malloc's variables in this process, and later tests' children would get them."""
+    with mock.patch.dict(os.environ):
         yield
 
 
