@@ -16,6 +16,7 @@ import datasets
 
 from memguard._corpus.feeds import opened_if_saved
 from memguard._errors import InputError
+from memguard._host.release import release_memory
 from memguard._store.build import Build
 from memguard._store.folder import CLUTTER, OVERWRITE_HINT, read_json, write_json
 from memguard._store.part import DISK_FULL
@@ -41,6 +42,7 @@ class Splits:
                 in_order = sorted(builds, key=lambda build: build.folder.out)  # of their locks
                 if made := [build for build in in_order if build.make(locks)]:
                     self._publish(made)
+                    release_memory(collect=False)  # or Arrow keeps tens of MiB of the batches
                 names = [*map(str, self._names)]
                 if names and read_json(self._index).get("splits") != names:
                     write_json(self._index, {"splits": names}, builds[0].folder.path)
