@@ -63,7 +63,8 @@ class Stop:
     last_seen_at: tuple[int, int] | None = None  # a frame's id and offset, to tell if it waits
     cancel_count: int = 0  # of its asyncio task
     is_cancel_queued: bool = False
-    workers_at_trip_bytes: dict[int, int] | None = None  # by group, once children were looked at
+    # By group, once children were looked at: what they added to the use, and their resident sum.
+    workers_at_trip_bytes: dict[int, tuple[int, int]] | None = None
     ended_workers_bytes: int = 0
     advice: str | None = None  # from an adapter that has cancelled its library's work
 

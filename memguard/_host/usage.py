@@ -81,7 +81,7 @@ def process_state(pid: int) -> ProcessState | None:
         is_fork = bool(int(columns[6]) & _FLAG_FORKED_WITHOUT_EXEC)
         rss_bytes = int(columns[21]) * mmap.PAGESIZE
         parent_pid, fault_count, start_time = int(columns[1]), int(columns[7]), int(columns[19])
-        is_zombie = columns[0] == b"Z"
+        is_zombie = columns[0] == b"Z" and int(columns[17]) <= 1  # its other threads end later
         return ProcessState(parent_pid, start_time, is_fork, fault_count, rss_bytes, is_zombie)
     try:
         process = psutil.Process(pid)

@@ -39,18 +39,21 @@ def end_children(scope: Scope, gauge: Gauge) -> None:
     )
     growth_bytes = needed_bytes - scope.usage.at_entry.used_bytes
     for group, workers in groups.items():
-        held_bytes = _held_bytes(workers, list(processes), scope)
-        before_bytes = at_trip_bytes.setdefault(group, held_bytes if is_first else 0)
-        if policy.holds_the_excess(held_bytes, growth_bytes, held_bytes - before_bytes):
+        used_bytes = {pid: process_use(pid).used_bytes for pid in processes}
+        held_bytes = _held_bytes(workers, used_bytes, scope)
+        now = held_bytes, sum(used_bytes[worker.pid] for worker in workers)
+        before = at_trip_bytes.setdefault(group, now if is_first else (0, 0))
+        # Both must rise: the first also does when a reading finds pages that were copied earlier.
+        since_trip_bytes = min(now[0] - before[0], now[1] - before[1])
+        if policy.holds_the_excess(held_bytes, growth_bytes, since_trip_bytes):
             stop.ended_workers_bytes += held_bytes
             doomed += workers
     _end([process for process in doomed if process.is_alive()])
 
 
-def _held_bytes(workers: list[Process], all_pids: list[int], scope: Scope) -> int:
+def _held_bytes(workers: list[Process], used_bytes: dict[int, int], scope: Scope) -> int:
     """What these workers add to the use. The kernel is slow to tell, so bounds are tried first."""
     added_bytes = scope.usage.others_growth_bytes
-    used_bytes = {pid: process_use(pid).used_bytes for pid in all_pids}
     theirs_bytes = sum(used_bytes[worker.pid] for worker in workers)
     most_bytes = max(0, min(added_bytes, theirs_bytes))
     least_bytes = added_bytes - (sum(used_bytes.values()) - theirs_bytes)
