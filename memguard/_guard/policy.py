@@ -13,7 +13,7 @@ _SYSTEM_REASON_FROM_BYTES = 16 * MIB  # a detected budget and the system's thres
 _GRACE_S = 0.5
 _GRACE_GROWTH_BYTES = 4 * MIB
 _MOST_REFUSALS_IN_CLEAN_UP = 2  # the first, and one of a handler's own
-_WORKERS_GROWTH_BYTES = 16 * MIB
+_WORKERS_GROWTH_BYTES, _WORKERS_SHARE = 16 * MIB, 0.75
 _LEAST_UNHEEDED_BYTES = 32 * MIB  # temporaries of this size come and go without waking the poller
 _USUAL_SLEEP_S, _LONGEST_SLEEP_S, _SLEEP_OVER_COST = 0.05, 1.0, 1000
 
@@ -113,5 +113,9 @@ def moment(now: Situation) -> Moment:
 
 
 def holds_the_excess(held_bytes: int, growth_bytes: int, held_since_trip_bytes: int) -> bool:
-    """Whether a pool of workers holds most of the block's growth, or has grown since the trip."""
-    return 2 * held_bytes > growth_bytes or held_since_trip_bytes > _WORKERS_GROWTH_BYTES
+    """Whether a pool of workers holds nearly all of the growth, or has grown since the trip.
+
+    Half would not do: an idle fork copies tens of MiB when Python collects its garbage.
+    """
+    is_theirs = held_bytes > _WORKERS_SHARE * growth_bytes
+    return is_theirs or held_since_trip_bytes > _WORKERS_GROWTH_BYTES

@@ -82,8 +82,11 @@ def test_an_older_data_loader_with_persistent_workers_stays_usable():
     run(
         """
         from torch.utils.data import DataLoader
-        loader = DataLoader(range(8), batch_size=2, num_workers=2, persistent_workers=True)
-        with stops(), guard("+150MB"):
+        import gc
+        def collect(_): gc.collect()  # each worker copies about 50 MiB, as it may at any time
+        options = dict(num_workers=2, persistent_workers=True, worker_init_fn=collect)
+        loader = DataLoader(range(8), batch_size=2, **options)
+        with stops(), guard("+180MB"):
             for batch in loader: grow()
         assert sum(map(len, loader)) == 8
         """

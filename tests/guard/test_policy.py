@@ -85,7 +85,7 @@ def test_when_a_trip_is_raised(situation, expected):
 
 
 @pytest.mark.parametrize(
-    ("held_mib", "since_trip_mib", "expected"), [(49, 0, False), (51, 0, True), (20, 17, True)]
+    ("held_mib", "since_trip_mib", "expected"), [(74, 0, False), (76, 0, True), (20, 17, True)]
 )
 def test_when_workers_are_ended(held_mib, since_trip_mib, expected):
     assert holds_the_excess(held_mib * MIB, 100 * MIB, since_trip_mib * MIB) is expected
