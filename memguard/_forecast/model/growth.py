@@ -17,8 +17,7 @@ FITTED_SPAN = 9  # trials under a ninth of the largest show start-up more than g
 _FEWEST_TRIALS = 4
 # What samples of any size leave open, as shares of the growth: in all, and for each power of ten
 # between the largest sample and the input. Buffers, tables and allocators grow in steps.
-_SPREAD, _SPREAD_A_DECADE = 0.05, 0.04
-_BEND = 0.04  # more, below: the tuning builds bend down slightly more often than up
+_SPREAD, _SPREAD_A_DECADE = 0.09, 0.04
 _RECORD_SPREAD = 1.5  # of one record's cost around what its length foretells, as a filter makes it
 _LEAST_SPREAD_BYTES = 2 * MIB
 _OWN_BYTES = 5 * MIB  # what a trial's hooks and their modules may have added
@@ -49,7 +48,7 @@ class Growth:
         spread = math.hypot(_SPREAD + _SPREAD_A_DECADE * decades, by_chance)
         # Growth that outran the backtest may go on doing so. What fell short has mostly levelled.
         miss = self.backtest_miss or 0
-        below = math.hypot(spread + _BEND, max(miss, 0))
+        below = math.hypot(spread, max(miss, 0))
         above = math.hypot(spread, max(-miss, 0) * (1 + decades))
         margin = Span(middle / (1 + below) - middle, 0, middle * above)
         low, middle, high = summed([Span(low, middle, high), margin])

@@ -51,11 +51,12 @@ def _excesses(trials: Sequence[Sample], probe: Sample) -> Iterator[float]:
     kept = [_kept_bytes_by_step(trial) for trial in trials]
     for key, size_bytes in _kept_bytes_by_step(probe).items():
         if all(key in each for each in kept):
-            yield excess([each[key] for each in kept], size_bytes, _LIVE_FROM)
+            # A loop's last batch may be of any size, so the trials' largest stands for them all.
+            yield excess([max(each[key] for each in kept)] * len(kept), size_bytes, _LIVE_FROM)
 
 
 def _kept_bytes_by_step(sample: Sample) -> dict[str, int]:
-    """Without loops over batches, whose last one may be of any size."""
+    """Without loops whose batches are known to be few."""
     before = [0, *(step.live_bytes for step in sample.steps)]
     return {
         step.key: step.live_bytes - before_bytes
