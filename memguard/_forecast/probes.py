@@ -44,7 +44,7 @@ def probed(series: Series) -> Evidence:
     probes: dict[Probe, Sample] = {}
 
     def probe(name: Probe, purpose: str, count: int, **options: Any) -> None:
-        is_needed = name in KEYED_PROBES
+        is_needed = name in (*KEYED_PROBES, "repeated_more")
         if not is_needed and not series.has_time_for(like.repeat_seconds):
             return
         run = series.extra(count, f"Trial {purpose}", **options)

@@ -21,7 +21,7 @@ def keyed_bytes(evidence: Evidence, name: Probe) -> float:
     Otherwise it may follow the keys that pass a minimum count, of which each record may add one.
     """
     by_rows_bytes = excess_bytes(evidence, name)
-    if name != "repeated" or not by_rows_bytes:
+    if name != "repeated" or not by_rows_bytes or "repeated_more" not in evidence.probes:
         return by_rows_bytes
     ratio = excess_bytes(evidence, "repeated_more") / by_rows_bytes
     return by_rows_bytes * (1 if 1 / _ALIKE_WITHIN < ratio < _ALIKE_WITHIN else evidence.repeats)
