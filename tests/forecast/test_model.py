@@ -42,7 +42,7 @@ def test_no_recorded_range_lies_below_the_truth_but_for_a_square_that_no_trial_s
 def test_the_recorded_median_error(recorded, max_sample):
     errors = [abs(g.at(1).middle / t - 1) for key, (g, t) in recorded.items() if max_sample in key]
     assert len(errors) > 10
-    assert statistics.median(errors) < 0.13
+    assert statistics.median(errors) < 0.1
 
 
 @pytest.mark.parametrize("name", ["table_then_rows", "words_then_square", "embed_then_concatenate"])

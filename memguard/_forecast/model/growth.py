@@ -23,8 +23,8 @@ _LEAST_SPREAD_BYTES = 2 * MIB
 _OWN_BYTES = 5 * MIB  # what a trial's hooks and their modules may have added
 _CLEAR_BYTES = 4 * MIB  # a smaller growth is mostly noise
 # What Arrow, polars and DuckDB keep after it is freed, as fitted on the tuning builds: it grew
-# with the fourth root of the input, and was up to three times what that foretold.
-_LINGERING_POWER, _LINGERING_SPREAD = 0.25, 3
+# with the cube root of the input, and was up to three times what that foretold.
+_LINGERING_POWER, _LINGERING_SPREAD = 1 / 3, 3
 _MOST_REUSED_BYTES = 64 * MIB  # glibc's highest threshold for trimming
 # Without a scan, one unseen emoji can triple the cost of reading, and lines may be unlike the rest.
 _UNSCANNED = Span(0.7, 1, 3)
