@@ -61,7 +61,14 @@ def out_folder(out: Any) -> Path:
     text = os.fsdecode(out)
     if not text or "://" in text:
         raise InputError(f"out={text!r} is no folder here: give one on a local or mounted disk")
-    return Path(text).expanduser().absolute()
+    folder = Path(text).expanduser().absolute()
+    try:
+        str(folder).encode()
+    except UnicodeEncodeError:
+        raise InputError(
+            f"{str(folder)!r} is not UTF-8, so `datasets` could not open it: choose another out"
+        ) from None
+    return folder
 
 
 def check_count(name: str, value: Any, other: str = "") -> int:

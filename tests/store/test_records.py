@@ -196,3 +196,13 @@ def test_an_input_that_cannot_be_used_leaves_nothing(data, kind, words, tmp_path
     with pytest.raises(kind, match=words):
         memguard.map_to_disk(list, data, out=tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("out", "words"), [("s3://bucket/out", "mounted disk"), ("caf\udce9/out", "not UTF-8")]
+)
+def test_an_out_that_could_not_be_opened_is_refused_first(out, words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(memguard.InputError, match=words):
+        memguard.map_to_disk(list, ROWS, out=out)
+    assert not list(tmp_path.iterdir())
