@@ -95,12 +95,14 @@ def test_a_large_result_is_never_in_memory_twice(value):
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
 def test_no_orphan_outlives_the_caller(number, tmp_path):
-    work = "import os, time; os.system('(setsid sleep 99 &) ; touch ready'); time.sleep(99)"
+    # The pipe ends once the orphan has its own session and its parent is gone.
+    detach = "(setsid sh -c 'echo $$; exec sleep 99 >&-' &) | cat >orphan; touch ready"
+    work = f"import os, time; os.system({detach!r}); time.sleep(99)"
     script = f"{PRELUDE}memguard.isolated(exec, [{work!r}])"
     caller = psutil.Popen([sys.executable, "-c", script], cwd=tmp_path, stderr=subprocess.PIPE)
     wait_until((tmp_path / "ready").exists)
     family = caller.children(recursive=True)
-    assert "sleep" in [each.name() for each in family]
+    assert int((tmp_path / "orphan").read_text()) in [each.pid for each in family]
     caller.send_signal(number)
     errors = caller.communicate()[1]
     wait_until(lambda: all(not each.is_running() or each.status() == "zombie" for each in family))
