@@ -105,13 +105,15 @@ def scanning_members(folder):
 def growing(names, corpus, folder):
     Path(folder, "job.py").write_text(JOB)
     mixed = in_many_scripts(corpus, Path(folder, "mixed.txt"))
+    # Not `folder` itself: a `memguard` folder in the working one hides an editable install.
+    env = {"XDG_STATE_HOME": str(Path(folder, "state"))}
     for name in names:
         small_mib, words = COMMANDS[name]
         for size_mib in dict.fromkeys((small_mib, 10 * small_mib)):
             repeated(mixed, size_mib * MIB, Path(folder, "text.txt"))
             given = words.format(out=f"{name}-{size_mib}").split()
             arguments = [sys.executable if each == "python" else each for each in given]
-            figures = measured(name, *arguments, cwd=folder, env={"XDG_STATE_HOME": folder})
+            figures = measured(name, *arguments, cwd=folder, env=env)
             yield f"`{name}`", size_mib or "None", *figures
 
 
