@@ -105,6 +105,18 @@ def test_any_mix_of_plain_steps_is_in_range(seed):
     assert growth.at(0.5).high <= high + MIB
 
 
+@pytest.mark.parametrize("top_share", [0.04, 0.1, 0.25])
+@pytest.mark.parametrize("free_bytes", [MIB // 2, MIB])
+def test_a_joins_indexes_count_though_small_trials_fit_them_in_free_memory(top_share, free_bytes):
+    def join(share):
+        return 160 * MIB * share**2, max(120 * MIB * share**2 - free_bytes, 0)
+
+    low, middle, high = forecast_growth(made_up([join], top_share)).at(1)
+    assert low <= true_peak([join]) <= high
+    if top_share == 0.25:
+        assert middle == pytest.approx(true_peak([join]), rel=0.1)
+
+
 def test_slack_is_believed_only_once_it_has_outgrown_a_buffer():
     def span(slack_bytes, **fields):
         evidence = made_up([lambda share: (share * 100 * MIB, 0)], 0.01)

@@ -11,7 +11,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 
 from memguard._forecast.model.evidence import Curve, Evidence, Probe
-from memguard._forecast.model.laws import Course, Point, Span, interpolated, noise_bytes
+from memguard._forecast.model.laws import Course, Faster, Point, Span, interpolated, noise_bytes
 
 _CLEAR_BYTES = 3 * noise_bytes(is_exact=False)
 _DISTINCT_FROM = 0.25  # of a figure's growth, saved when the records are copies of a few
@@ -27,7 +27,7 @@ class Figure:
         *,
         batch_count: float | None = None,  # the records in a batch, if a loop has shown it
         is_exact: bool = False,
-        may_be_faster: bool = True,  # than a straight line
+        faster: Faster = "if_proven",
     ) -> None:
         self._evidence, self._probed = evidence, in_probes
         self._points = [
@@ -39,7 +39,7 @@ class Figure:
             _DISTINCT_FROM * (self.top_bytes - in_trials[0]), _CLEAR_BYTES
         )
         distinct = evidence.distinct if self.follows_distinct else None
-        self.course = Course(self._points, distinct, is_exact=is_exact, may_be_faster=may_be_faster)
+        self.course = Course(self._points, distinct, is_exact=is_exact, faster=faster)
         self.kind = self.course.kind
         once, twice = (self.course.at(n * top.byte_share, n * top.record_share) for n in (1, 2))
         self._level_bytes = min(max(2 * once.middle - twice.middle, 0), max(self.top_bytes, 0))

@@ -19,6 +19,8 @@ from memguard._sizes import KIB
 Feature = Callable[[float, float], float]  # of a sample's share of the bytes, and of the records
 Kind = Literal["flat", "records", "bytes", "distinct", "rows by distinct", "square"]
 FASTER: tuple[Kind, ...] = ("rows by distinct", "square")
+# Whether a figure may grow faster than a straight line.
+Faster = Literal["never", "if_proven", "if_it_fits"]
 _RESIDENT_NOISE_BYTES = 150 * KIB  # of one sample's trials; the kernel counts pages in batches
 _EXACT_NOISE_BYTES = KIB  # of the allocators' counts, which have the interpreter's needs in them
 # A level needs trials of clearly different sizes, or a slow line would pass for one.
@@ -87,13 +89,15 @@ class Course:
         distinct: Sequence[Curve] | None,
         *,
         is_exact: bool,
-        may_be_faster: bool,
+        faster: Faster,
     ) -> None:
         noise_share = _NOISE_SHARE if distinct is None else _TABLE_NOISE_SHARE
         least_bytes = min(point.size_bytes for point in points)
         grown = (point.size_bytes - least_bytes for point in points)
         weights = [1 / math.hypot(noise_bytes(is_exact), noise_share * each) for each in grown]
-        laws = (law for law in _laws(points, distinct) if may_be_faster or law.kind not in FASTER)
+        laws = (
+            law for law in _laws(points, distinct) if faster != "never" or law.kind not in FASTER
+        )
         fits = [fit for law in laws if (fit := _fit(law, points, weights))]
         # Where even the best law misses by more than the usual noise, so may all.
         judged = [fit for fit in fits if fit.spare_count >= max(len(points) - 3, 1)]
@@ -105,9 +109,10 @@ class Course:
         # Resident memory may rise out of what was freed before, which looks like a square too.
         onset_cost = 2 * _FASTER_NEEDS if is_exact else _ONSET_COST
         slower = [fit for fit in fits if fit.law.kind not in FASTER]
-        needed = min(score(fit, onset_cost) for fit in slower) - _FASTER_NEEDS
-        faster = [f for f in fits if f.law.kind in FASTER and f.misfit / self._noise < needed]
-        scores = [(score(f, onset_cost if faster else _SKIP_COST), f) for f in slower + faster]
+        needed = min(score(fit, onset_cost) for fit in slower)
+        needed -= _FASTER_NEEDS if faster == "if_proven" else 0
+        steep = [f for f in fits if f.law.kind in FASTER and f.misfit / self._noise < needed]
+        scores = [(score(f, onset_cost if steep else _SKIP_COST), f) for f in slower + steep]
         best = min(each for each, _ in scores)
         beliefs = [(math.exp((best - each) / 2), fit) for each, fit in scores]
         self._beliefs = [pair for pair in beliefs if pair[0] > _TAIL / 20]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from memguard._forecast.model.evidence import Evidence, Sample, Step
 from memguard._forecast.model.figures import Figure
-from memguard._forecast.model.laws import FASTER, Kind, Span, noise_bytes
+from memguard._forecast.model.laws import FASTER, Faster, Kind, Span, noise_bytes
 from memguard._sizes import MIB
 
 Outlook = Callable[[float], Span]  # of a share of the input
@@ -26,6 +26,9 @@ _SLACK_LEVELS, _BUFFER_LEVELS = 0.8, 0.5
 _FEW_LAPS = 2  # a loop with no more than these has not shown what a full batch costs
 _BENT_POWER = 0.75  # the heaviest of ever more batches grows more slowly than this
 _LEAST_BATCH = 8  # records a lap; a loop with fewer takes them one by one
+# A trial's heap has about this much free, so smaller temporary values add nothing resident. That
+# matters where growth is steep, and these few bytes stand for much of the whole input's peak.
+_REUSED_BYTES = 2 * MIB
 _LARGE_SHARE = 0.25  # of a trial's peak, for a figure to be worth a remark
 
 
@@ -99,7 +102,9 @@ class _Walk:
                 for total, row in ((self._live, live), (self._slack, _less(after, live)))
             ]
             held_before, held = held, self._held(step)
-            passing_figure = self._figure(passing)
+            # A result that outgrows a line is mostly made from temporary values that do too.
+            is_steep = figures[0].kind in FASTER
+            passing_figure = self._figure(passing, faster="if_it_fits" if is_steep else "if_proven")
             extra = self._unfilled(passing_figure, step) if is_unfilled else passing_figure.at
             extra = passing_figure.as_one_batch if is_streaming else extra
             if step.has_written or step.has_workers:
@@ -107,7 +112,8 @@ class _Walk:
                 is_whole_build = step.key == self._largest.steps[0].key
                 extra = self._may_level(extra, passing, _BUFFER_LEVELS * (not is_whole_build))
             peak = _sum_of([held if is_rising else held_before, _at_least_zero(extra)])
-            if step.laps is None and 0 < kept[top] < passing[top]:
+            hiding_bytes = passing[top] + _REUSED_BYTES * is_steep
+            if step.laps is None and 0 < kept[top] < hiding_bytes:
                 peak = _with_room_for_a_copy(peak, held, held_before)
             kept_kind = max(figures, key=lambda figure: figure.at(1).middle).kind
             large = [each for each in (*figures, passing_figure) if each.top_bytes > large_bytes]
@@ -162,7 +168,7 @@ class _Walk:
             if step.is_counted and slack_bytes > self._most_live_bytes - step.live_bytes:
                 outlook = self._may_level(outlook, slack.rest, _SLACK_LEVELS)
         # Each step's own exact figure has shown that nothing in this sum outruns a line.
-        live_outlook = self._figure(live.rest, is_exact=True, may_be_faster=False).at
+        live_outlook = self._figure(live.rest, is_exact=True, faster="never").at
         return _sum_of([live_outlook, outlook, *live.parts, *slack.parts])
 
     def _grown_bytes(self, row: Row) -> float:
@@ -196,10 +202,12 @@ class _Walk:
         """The loop that opens the sample goes through files, of which the input has as many."""
         return 0 < (step.laps or 0) <= _FEW_LAPS and step.key != self._largest.steps[0].key
 
-    def _figure(self, row: Row, **options: bool) -> Figure:
+    def _figure(self, row: Row, *, is_exact: bool = False, faster: Faster = "if_proven") -> Figure:
         probed = dict(zip(self._probes, row[self._top + 1 :], strict=True))
         trials, count = row[: self._top + 1], self._batch_count
-        return Figure(self._evidence, trials, probed, batch_count=count, **options)
+        return Figure(
+            self._evidence, trials, probed, batch_count=count, is_exact=is_exact, faster=faster
+        )
 
     def _unfilled(self, figure: Figure, step: Step) -> Outlook:
         """It should level off when a batch is full, but no trial has shown that."""
@@ -274,7 +282,7 @@ def _at_least_zero(outlook: Outlook) -> Outlook:
 
 
 def _with_room_for_a_copy(peak: Outlook, held: Outlook, held_before: Outlook) -> Outlook:
-    """A call often ends by joining its results. In trials, its fixed needs hide that copy."""
+    """A call often ends by joining its results. In trials, that copy can be hidden."""
 
     def at(share: float) -> Span:
         span, kept_bytes = peak(share), held(share).middle - held_before(share).middle
