@@ -174,6 +174,46 @@ except KeyboardInterrupt:
     assert outcome.facts["interrupted"]
 
 
+@pytest.mark.parametrize("handler", ["save", "Saver()", "Saver().save", "functools.partial(save)"])
+def test_a_signals_handler_finishes_before_the_trip(handler):
+    outcome = run_python(
+        GROW
+        + f"""
+import functools
+held = []
+def save(*_):
+    held.append(b"x" * (80 * MIB))
+    time.sleep(0.5)
+    report(saved=True)
+class Saver:
+    def __call__(self, *_): save()
+    def save(self, *_): save()
+signal.signal(signal.SIGTERM, {handler})
+with stops(), guard("+50MB", gate=False):
+    signal.raise_signal(signal.SIGTERM)
+    time.sleep(30)
+    report(late=True)
+"""
+    )
+    assert outcome.facts == {"saved": True, "stopped": True}
+
+
+def test_a_signals_handler_is_stopped_by_a_guard_of_its_own():
+    outcome = run_python(
+        GROW
+        + """
+def save(*_):
+    with stops(), guard("+50MB", gate=False):
+        held = b"x" * (80 * MIB)
+        time.sleep(30)
+        report(late=True)
+signal.signal(signal.SIGTERM, save)
+signal.raise_signal(signal.SIGTERM)
+"""
+    )
+    assert outcome.facts == {"stopped": True}
+
+
 def test_a_pytest_fixture_can_hold_a_guard(tmp_path):
     (tmp_path / "test_it.py").write_text(
         "import memguard, pytest\n"

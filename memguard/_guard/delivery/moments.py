@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import dis
+import functools
 import sys
 import time
-from types import FrameType
+from types import CodeType, FrameType, FunctionType, MethodType
 
 from memguard._errors import error_chain
 from memguard._guard import policy
@@ -35,6 +37,9 @@ def moment_at(scope: Scope, stop: Stop, frame: FrameType, handled: BaseException
     """`frame` is the innermost of the block's thread, and `handled` the error that it handles."""
     stack, is_inside_with = scope.owner.block_stack(frame)
     if _is_held_back(stack, stop):
+        return Moment.LATER
+    called = stack[:-1] if is_inside_with else stack  # a handler may hold a guard of its own
+    if scope.owner.is_main and _is_handling_signal(called) and not stop.is_desperate:
         return Moment.LATER
     if not is_inside_with and not (scope.owner.is_consumer_here() and any(map(_is_users, stack))):
         return Moment.LATER
@@ -100,6 +105,22 @@ def _is_held_back(stack: list[FrameType], stop: Stop) -> bool:
         if frame.f_code is import_library.__code__ and not stop.is_desperate:
             return True
     return _innermost_module(stack).partition(".")[0] in _HARNESSES
+
+
+def _is_handling_signal(stack: list[FrameType]) -> bool:
+    """A signal comes once, so a trip in its handler would lose a Ctrl-C or a last checkpoint."""
+    # Not `signal.getsignal`, which is slow, and on some versions calls the handler's `__repr__`.
+    handlers = map(_signal.getsignal, _signal.valid_signals())
+    codes = set(map(_code_of, filter(callable, handlers)))
+    return any(frame.f_code in codes and not _is_ours([frame]) for frame in stack)
+
+
+def _code_of(function: object) -> CodeType | None:
+    if isinstance(function, functools.partial):
+        return _code_of(function.func)
+    if not isinstance(function, (FunctionType, MethodType)):
+        function = type(function).__call__
+    return getattr(function, "__code__", None)
 
 
 def _is_ours(stack: list[FrameType]) -> bool:
