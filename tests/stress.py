@@ -105,6 +105,9 @@ def with_ctrl_c(count, randomly):
     swallowed = []  # Python itself drops an interrupt that lands in a finalizer
     sys.unraisablehook = lambda report: swallowed.append(report.exc_type)
     signal.signal(signal.SIGALRM, signal.default_int_handler)
+    # The timer's own word will not do: cancelled in its last microsecond, it seems to have run out.
+    arrivals, notices = os.pipe2(os.O_NONBLOCK)
+    signal.set_wakeup_fd(notices)
     while count > 0:
         turn, delay_s = Turn(randomly), 10 ** randomly.uniform(-4, -1)
         turn.forks = False  # with or without a guard, that can leave logging's lock held
@@ -114,14 +117,24 @@ def with_ctrl_c(count, randomly):
             left_s, _ = signal.setitimer(signal.ITIMER_REAL, 0)
             linger()
             if not (left_s or swallowed):
-                time.sleep(1)  # the timer has run out, so its signal is on its way
-                raise AssertionError(f"a Ctrl-C was lost: {vars(turn)}")
+                time.sleep(1)  # the timer has run out, so its signal may be on its way
+                assert signal.SIGALRM not in drained(arrivals), f"a Ctrl-C was lost: {vars(turn)}"
         except KeyboardInterrupt as error:
             assert type(error) is KeyboardInterrupt, "a trip has left its block"
         assert set(swallowed) <= {KeyboardInterrupt}, swallowed
         swallowed.clear()
+        drained(arrivals)
         check_nothing_is_left()
     sys.unraisablehook = sys.__unraisablehook__
+    os.close(signal.set_wakeup_fd(-1))
+    os.close(arrivals)
+
+
+def drained(descriptor):
+    try:
+        return os.read(descriptor, MIB)
+    except BlockingIOError:
+        return b""
 
 
 def on_threads(count, randomly):
