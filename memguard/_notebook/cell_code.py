@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import ast
 import linecache
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+_SETS_UNWRITTEN_NAMES = re.compile(r"import\s*\*|\b(exec|globals|locals|vars)\b")
 
 
 @dataclass
@@ -40,6 +43,11 @@ class CellCode:
             if isinstance(statement, (ast.Assign, ast.With)):
                 written |= {name.id for name in names if isinstance(name.ctx, ast.Store)}
         return read
+
+    def may_set(self, name: str) -> bool:
+        """False only where that is sure without running the cell."""
+        is_named = re.search(rf"(?<!\w){re.escape(name)}(?!\w)", self.source)
+        return bool(is_named or _SETS_UNWRITTEN_NAMES.search(self.source))
 
     def run(self, namespace: dict[str, Any]) -> Any:
         """Returns the value of the last expression."""

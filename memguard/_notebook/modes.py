@@ -34,6 +34,8 @@ def cell_code(shell: Any, cell: str, *, leaves_kernel: bool) -> CellCode:
 def run_isolated(
     shell: Any, code: CellCode, keep: Sequence[str], sizes: Sequence[str], budget: str | None
 ) -> Any:
+    if unset := [name for name in keep if name not in sizes and not code.may_set(name)]:
+        raise UsageError(f"--keep {unset[0]}: this cell sets no variable of that name")
     first = {name: _value_of(name, shell, code) for name in sizes}
     variables = _variables(shell, code)
 

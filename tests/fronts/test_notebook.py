@@ -207,12 +207,23 @@ def test_status_lists_and_releases_what_is_held(kernel):
 
 @pytest.mark.parametrize(
     "cell",
-    ["%%memguard 12\n1", "%%memguard --keep a\n1", "%%memguard --downsize no\n1", "%memguard 12GB"],
+    [
+        "%%memguard 12\n1",
+        "%%memguard --keep a\n1",
+        "%%memguard --downsize no\n1",
+        "%memguard 12GB",
+        "%%memguard --isolate --keep row\nrows = [1]\nprint('ran')",
+    ],
 )
 def test_misuse_is_one_line(kernel, cell):
     found = kernel.run(cell)
     assert found.text.startswith("UsageError")
     assert (found.text.count("\n"), found.traceback, found.value) == (1, "", None)
+
+
+def test_a_variable_that_the_cell_sets_without_naming_it_can_be_kept(kernel):
+    kernel.run("%%memguard --isolate --keep tau\nfrom math import *")
+    assert kernel.run("int(tau)").value == "6"
 
 
 def test_help(kernel):
