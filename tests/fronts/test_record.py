@@ -1,9 +1,11 @@
 import json
 import os
 import stat
+import sys
+import textwrap
 
 import pytest
-from support import MIB, run_cli, run_python
+from support import MIB, run_cli, run_command, run_python
 
 import memguard
 from memguard._profile.report import Line
@@ -34,16 +36,18 @@ def test_last_shows_a_death_privately(folder):
 
 
 @pytest.mark.native
-def test_last_has_the_lines_also_of_a_native_call_that_never_returned(folder):
+def test_last_has_the_lines_also_of_a_native_call_that_never_returned(folder, tmp_path):
     code = """
-        import ctypes, os, threading, time
-        libc = ctypes.PyDLL(None)
+        import ctypes, os, time, memguard
+        libc, MIB = ctypes.PyDLL(None), 1 << 20
         with memguard.guard("+500MB"):
             table = b"x" * (60 * MIB)
             for _ in range(100): scratch = bytes(9999); time.sleep(0.01)
             rows = b"y" * (120 * MIB); libc.usleep(500_000); libc.kill(os.getpid(), 9)
     """
-    run_python(code, status=-9)
+    script = tmp_path / "script.py"  # it must outlast the run: `last` reads that line's text there
+    script.write_text(textwrap.dedent(code))
+    assert run_command([sys.executable, script]).status == -9
     found = json.loads(run_cli("last", "--json").stdout)
     lines = [(line["text"][:5], round(line["bytes"] / MIB / 10)) for line in found["lines"][:2]]
     assert lines == [("rows ", 12), ("table", 6)]
