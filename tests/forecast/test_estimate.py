@@ -17,7 +17,7 @@ def pairs(path):
     return collections.Counter(itertools.pairwise(w for row in open(path) for w in row.split()))
 def stream(path):
     lines = open(path, encoding="utf-8")
-    while batch := list(itertools.islice(lines, 600)): b"x" * (20_000 * len(batch))
+    while batch := list(itertools.islice(lines, 600)): b"x" * (80_000 * len(batch))
 def stream_floats(path):
     lines = open(path)
     while batch := list(itertools.islice(lines, 600)):
