@@ -153,10 +153,13 @@ class Scope:
 open_scopes: dict[Scope, None] = {}  # an ordered set, outermost first
 
 
+def scopes_of_this_thread() -> list[Scope]:
+    """Those of its suspended tasks too."""
+    thread_id = os_threads.get_ident()
+    return [s for s in list(open_scopes) if s.is_open and s.owner.thread_id == thread_id]
+
+
 def scopes_here() -> list[Scope]:
     """The guards around the code that is running now."""
-    task = current_task()
-    mine = (
-        s for s in list(open_scopes) if s.is_open and s.owner.thread_id == os_threads.get_ident()
-    )
+    task, mine = current_task(), scopes_of_this_thread()
     return [s for s in mine if s.owner.task in (None, task) or s.owner.task.done()]

@@ -18,7 +18,7 @@ from memguard._guard.judge import judge
 from memguard._guard.lock import Lock
 from memguard._guard.poller import Poller
 from memguard._guard.recorder import Recorder
-from memguard._guard.scope import Scope, open_scopes, scopes_here
+from memguard._guard.scope import Scope, open_scopes, scopes_here, scopes_of_this_thread
 from memguard._host.family import has_children
 from memguard._host.tree import poll_interval_s
 
@@ -166,8 +166,8 @@ def _on_alert(frame: FrameType) -> bool:
 
     It waits for the poller's verdict and takes no lock, since it may have been anywhere.
     """
-    scopes = scopes_here()
-    if scopes and not any(scope.stop for scope in scopes):
+    is_verdict_open = any(not scope.stop for scope in scopes_of_this_thread())
+    if is_verdict_open and not any(scope.stop for scope in scopes_here()):
         if delivery.is_in_our_code(frame):
             return True
         watch().await_tick()

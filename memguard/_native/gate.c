@@ -33,6 +33,7 @@
 #define LEAST_GRACE_BYTES (2 * MIB) /* two of pymalloc's arenas */
 #define SHIELDED_REFUSED_FROM_BYTES (32 * MIB)
 #define ALERT_TURN_COUNT 20000 /* enough to see a handler through that logs a traceback */
+#define MOST_OTHER_TASKS_ALERTS 64 /* the poller needs the GIL many times for one verdict */
 #define RECENT_PATH_COUNT 6
 #define SMALL_KINDS (KIND_ARENA | KIND_SMALL_OBJECT)
 #define MALLOC_KINDS (KIND_OBJECT | KIND_ARRAY)
@@ -155,6 +156,23 @@ static void alert(void) {
     if (!prod_main_thread(ALERT_TURN_COUNT) && PyGILState_Check()) usleep(GIL_HANDOVER_US);
 }
 
+/* Whether to alert this thread for a guard that one of its other tasks holds, as around `gather`.
+   A busy event loop lets go of the GIL often and briefly, so the poller neither gets it nor, since
+   each release restarts its wait, ever asks for it. Call it locked. */
+static bool counts_alert_for_other_task(int64_t needed_bytes) {
+    PyThreadState *state = PyGILState_GetThisThreadState();
+    bool is_due = false;
+    for EACH_SLOT(slot) {
+        if (!state || !slot->is_gated || !pthread_equal(slot->thread, pthread_self())) continue;
+        if (needed_bytes < slot_threshold(slot) || gate_shield_depth > slot->shield_depth) continue;
+        if (is_task_running(slot, state)) continue;
+        if (slot->other_tasks_alert_count == MOST_OTHER_TASKS_ALERTS) continue;
+        slot->other_tasks_alert_count++;
+        is_due = true;
+    }
+    return is_due;
+}
+
 /* A small request is worth refusing only in a loop, which is also where its failure has been tried.
    CPython itself forgets to check some that it makes once, as in `locals()`. */
 static bool is_repeated(uintptr_t path) {
@@ -232,6 +250,8 @@ static bool admits_measured(int64_t cost_bytes, Kind kind) {
             is_refused = may_refuse && is_past_grace(slot, used_bytes, cost_bytes, kind);
             if (is_news || is_refused) slot->alerted_at_bytes = used_bytes;
         }
+    } else {
+        is_news = counts_alert_for_other_task(used_bytes + cost_bytes);
     }
     if (is_refused && !slot->refusal_count++) {
         slot->refused_bytes = cost_bytes;

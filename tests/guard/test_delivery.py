@@ -159,6 +159,26 @@ def test_a_trip_arrives(name, gate):
     assert "Exception in thread" not in outcome.stderr
 
 
+@pytest.mark.native
+@pytest.mark.parametrize("awaited", ["fill()", "asyncio.gather(fill())"])
+@pytest.mark.parametrize("runner", ["run()", "ThreadPoolExecutor().submit(run).result()"])
+def test_a_loop_that_awaits_on_every_turn_stops_at_the_budget(awaited, runner):
+    script = f"""
+from concurrent.futures import ThreadPoolExecutor
+async def fill():
+    rows = []
+    while len(rows) < 600:
+        rows.append(b"x" * 10**6)
+        await asyncio.sleep(0)
+async def main():
+    with guard("+50MB"): await {awaited}
+def run(): asyncio.run(main())
+for _ in range(10):  # the poller may win the GIL by luck
+    with rises_less_than(66), stops(): {runner}
+"""
+    assert run_python(GROW + script).facts["stopped"]
+
+
 def test_ctrl_c_stays_ctrl_c():
     outcome = run_python(
         GROW

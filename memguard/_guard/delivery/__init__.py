@@ -28,9 +28,10 @@ def offer(scope: Scope) -> None:
     """From the poller: have the block raise, if this is a good moment."""
     if not scope.is_open or (scope.stop and scope.stop.is_reporting):
         return
+    tasks.offer(scope)
     if tasks.is_suspended(scope):
-        tasks.offer(scope)
-    elif scope.owner.is_main and main_thread.is_listening():
+        return
+    if scope.owner.is_main and main_thread.is_listening():
         main_thread.offer()
     else:
         threads.offer(scope)

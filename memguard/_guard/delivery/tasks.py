@@ -18,10 +18,12 @@ def is_suspended(scope: Scope) -> bool:
 
 
 def offer(scope: Scope) -> None:
-    if scope.stop and not scope.stop.is_cancel_queued and _is_due(scope, scope.stop):
-        scope.stop.is_cancel_queued = True
+    """To a running task too: one that awaits in a tight loop may never be seen suspended."""
+    task, stop = scope.owner.task, scope.stop
+    if task and stop and not (task.done() or stop.is_cancel_queued) and _is_due(scope, stop):
+        stop.is_cancel_queued = True
         with suppress(RuntimeError):  # the loop has closed
-            scope.owner.task.get_loop().call_soon_threadsafe(_cancel, scope, scope.stop)
+            task.get_loop().call_soon_threadsafe(_cancel, scope, stop)
 
 
 def _is_due(scope: Scope, stop: Stop) -> bool:
