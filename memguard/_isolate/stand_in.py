@@ -56,8 +56,11 @@ class StandIn:
 
     def on_stop(self, number: int) -> None:
         """Be suspended in the same way, which is how the shell learns of it."""
-        if number in (signal.SIGTTIN, signal.SIGTTOU) and self.lend_terminal():
-            return
+        if number in (signal.SIGTTIN, signal.SIGTTOU):
+            self.lend_terminal()
+            # Not asked of the command, which may have resumed and ended since this stop.
+            if self._borrower and self._borrower == _foreground_group():
+                return
         is_catchable = number != signal.SIGSTOP
         if is_catchable:
             signal.signal(number, signal.SIG_DFL)
@@ -65,19 +68,14 @@ class StandIn:
         if is_catchable:
             signal.signal(number, self._pass_on)
 
-    def lend_terminal(self) -> bool:
-        """A command such as `timeout` founds a process group. Alone, it would have led this one.
-
-        True if such a group has the terminal now.
-        """
+    def lend_terminal(self) -> None:
+        """A command such as `timeout` founds a group. Alone, it would have led this one."""
         with suppress(OSError):
             if self._may_lend_terminal and self._child:
                 group, own_group = os.getpgid(self._child.pid), os.getpgrp()
                 if group != own_group and _give_terminal(group, only_from=own_group):
                     self._borrower = group
                     os.killpg(group, signal.SIGCONT)  # it may have tried to read already
-                return group != own_group and _give_terminal(group, only_from=group)
-        return False
 
     def _pass_on(self, number: int, _frame: object) -> None:
         if self.on_resize and number == signal.SIGWINCH:
@@ -121,6 +119,13 @@ def _is_a_job_alone() -> bool:
         return False
     modes = [os.fstat(descriptor).st_mode for descriptor in (1, 2)]
     return not any(stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) for mode in modes)
+
+
+def _foreground_group() -> int | None:
+    """The terminal names a group even after its last member has ended."""
+    with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+        return os.tcgetpgrp(terminal.fileno())
+    return None
 
 
 def _give_terminal(group: int, *, only_from: int) -> bool:

@@ -193,6 +193,33 @@ def test_a_terminal_and_its_job_control(prefix, terminal):
     assert terminal.type("echo $?\n") == b"130\r\nprompt>"
 
 
+# The command reads before it has the terminal. The news of that stop is acted on after its end.
+LATE_NEWS = """
+import os, time
+from memguard._isolate.stand_in import StandIn
+from memguard._process.child import Child
+def on_stop(number):
+    stand_in.lend_terminal()
+    print("lent", flush=True)
+    while os.path.exists(f"/proc/{child.pid}"): time.sleep(0.01)
+    stand_in.on_stop(number)
+stand_in = StandIn()
+child = Child(COMMAND, inheritance=stand_in.inheritance, on_stop=on_stop)
+stand_in.follow(child)
+while (status := child.wait(1)) is None: pass
+stand_in.follow(None)
+raise SystemExit(status)
+"""
+
+
+def test_it_is_not_suspended_for_a_command_that_has_ended(terminal, tmp_path):
+    command = [sys.executable, "-c", FOUND_A_GROUP, "sh", "-c", "read x; exit $x"]
+    (script := tmp_path / "late.py").write_text(f"COMMAND = {command!r}{LATE_NEWS}")
+    terminal.type(f"{shlex.join([sys.executable, str(script)])}\n", b"lent\r\n")
+    terminal.type("7\n")
+    assert terminal.type("echo $?\n") == b"7\r\nprompt>"
+
+
 def test_it_downsizes_a_declared_placeholder():
     code = "import sys, time; x = [b'x' * 2**20 for _ in range(int(sys.argv[1]))]; print(len(x))"
     options = ["--budget", "150MB", "--downsize", "batch=1600"]
