@@ -13,6 +13,7 @@ from memguard._display import guard_words
 from memguard._display.terminal import printable
 from memguard._guard.guard import Guard
 from memguard._host.budget import Budget
+from memguard._host.release import release_memory
 from memguard._host.tree import tree_use_bytes
 from memguard._notebook import arguments, holdings, modes
 from memguard._notebook.meter import Meter
@@ -120,8 +121,12 @@ class Session:
         is_live = hasattr(self._shell, "kernel")  # a terminal cannot redraw an output
         number, source = len(self._shell.history_manager.input_hist_raw) - 1, self._source
 
+        # Freed pages stay resident and are reused, which would blur "Kept" and widen "+500MB".
+        release_memory(collect=False)
+
         def on_end() -> None:
-            kept_bytes = (tree_use_bytes() if guard.stopped else guard.used) - guard.baseline
+            release_memory(collect=False)
+            kept_bytes = tree_use_bytes() - guard.baseline
             self._cells.append(GuardedCell(number, source, guard.peak, kept_bytes, guard.stopped))
 
         return Meter(guard, on_end, is_live=is_live, reports_quick_cells=reports_quick_cells)

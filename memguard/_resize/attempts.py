@@ -13,6 +13,7 @@ from memguard._errors import BudgetExceeded
 from memguard._guard.edges import Block, uninterrupted
 from memguard._guard.guard import Guard
 from memguard._host.budget import Budget, resolve_budget
+from memguard._host.release import release_memory
 from memguard._host.tree import tree_use_bytes
 from memguard._isolate.function import call_in_child
 from memguard._resize import evidence
@@ -142,6 +143,7 @@ def downsize(
 
 def fixed_budget(value: int | str | None) -> Budget | None:
     """Fix "+500MB" once, so that it does not rise with each try. A detected one stays open."""
+    release_memory(collect=False)  # or freed pages would count as use, and then as room as well
     budget = resolve_budget(value, used_bytes=tree_use_bytes())
     return None if value is None and budget.is_detected else budget
 

@@ -3,14 +3,16 @@
 import os
 import re
 import signal
+import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import metadata
 
 import psutil
 import pytest
 from jupyter_client.manager import start_new_kernel
-from support import MIB
+from support import MIB, SAFETY_LIMIT_BYTES
 
 
 @dataclass
@@ -26,6 +28,13 @@ class Kernel:
     def __init__(self, env, folder):
         self.manager, self.client = start_new_kernel(env={**os.environ, **env}, cwd=str(folder))
         self.process = psutil.Process(int(self.run("import os, time; os.getpid()").value))
+        threading.Thread(target=self._kill_if_it_runs_away, daemon=True).start()
+
+    def _kill_if_it_runs_away(self):
+        with suppress(psutil.Error):
+            while self.used_bytes() < SAFETY_LIMIT_BYTES:
+                time.sleep(0.05)
+            self.process.kill()
 
     def run(self, code, on_text=None):
         found = Outputs()
@@ -190,6 +199,40 @@ def test_status_lists_each_guarded_cells_peak_and_what_it_kept(kernel):
     found = re.fullmatch(rf"In\[{number}\] +([\d.]+) MiB +([\d.]+) MiB +kept = b'x'.*", row)
     assert found, row
     assert float(found[1]) > 120 and 35 < float(found[2]) < 50
+
+
+# Small blocks come from malloc's heap, which cannot shrink past the one that stays.
+FREE_200_MIB = "rows = [b'x' * 2**16 for _ in range(3200)]; last = max(rows, key=id); del rows"
+
+
+@pytest.fixture
+def fresh_kernel(kernel_env, tmp_path):
+    kernel = Kernel(kernel_env, tmp_path)
+    kernel.run("%load_ext memguard")
+    yield kernel
+    kernel.close()
+
+
+def test_freed_memory_counts_for_no_cell(fresh_kernel):
+    fresh_kernel.run(FREE_200_MIB)
+    fresh_kernel.run("%%memguard\nkept = b'x' * (40 << 20)")
+    fresh_kernel.run(f"%%memguard\n{FREE_200_MIB}")
+    *_, reusing, freeing = fresh_kernel.run("%memguard").text.splitlines()
+    assert re.search(r"MiB +(39|4\d)\.\d MiB +kept", reusing), reusing
+    assert re.search(r"MiB +(0 B|-?\d\.\d+ MiB) +rows", freeing), freeing
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [["%%memguard +100MB"], ["%%memguard +100MB --downsize size"], ["%memguard on +100MB", ""]],
+    ids=["guarded", "downsized", "every_cell"],
+)
+def test_freed_memory_adds_no_room_to_a_budget(cells, fresh_kernel):
+    *earlier, first_line = cells
+    for cell in (FREE_200_MIB, *earlier):
+        fresh_kernel.run(cell)
+    found = fresh_kernel.run(f"{first_line}\nsize = 200\nlen([b'x' * 2**20 for _ in range(size)])")
+    assert found.error == "BudgetExceeded" or found.value == "67"
 
 
 def test_status_lists_and_releases_what_is_held(kernel):
