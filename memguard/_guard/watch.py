@@ -166,10 +166,11 @@ def _on_alert(frame: FrameType) -> bool:
 
     It waits for the poller's verdict and takes no lock, since it may have been anywhere.
     """
+    scopes = scopes_here()
     is_verdict_open = any(not scope.stop for scope in scopes_of_this_thread())
-    if is_verdict_open and not any(scope.stop for scope in scopes_here()):
+    if is_verdict_open and not any(scope.stop for scope in scopes):
         if delivery.is_in_our_code(frame):
-            return True
+            return bool(scopes)  # for another task's guard, the gate repeats its alert
         watch().await_tick()
     return delivery.raise_if_due(frame, is_between_bytecodes=True)
 
