@@ -72,6 +72,31 @@ CASES = {
                 grow()
         asyncio.run(main())
     """,
+    "a_task_may_await_its_clean_up": """
+        done = []
+        async def main():
+            with stops(), guard("+50MB", gate=GATE):
+                try: grow()
+                finally:
+                    await asyncio.sleep(1)
+                    done.append(True)
+        asyncio.run(main())
+        assert done
+    """,
+    "in_a_task_that_swallows_it_and_keeps_growing": """
+        async def fill():
+            rows = []
+            for _ in range(300):
+                rows.append(b"x" * 10**6)
+                await asyncio.sleep(0.005)
+            report(late=True)
+        async def main():
+            with stops(), guard("+50MB", gate=GATE):
+                try: grow()
+                except BaseException: pass
+                await asyncio.gather(fill())
+        asyncio.run(main())
+    """,
     "through_exit_stack": """
         with stops(), contextlib.ExitStack() as stack:
             stack.enter_context(guard("+50MB", gate=GATE))

@@ -27,11 +27,11 @@ def offer(scope: Scope) -> None:
 
 
 def _is_due(scope: Scope, stop: Stop) -> bool:
-    """A task that is already unwinding may await its clean-up in peace."""
+    """A task that has had a trip, a refusal or a cancel may be awaiting its clean-up."""
     situation = policy.Situation(
         seconds_since_told=stop.told_at and time.monotonic() - stop.told_at,
         growth_bytes=scope.usage.latest.root_bytes - stop.own_bytes,
-        is_cleaning_up=bool(stop.cancel_count),
+        is_cleaning_up=stop.told_at is not None,
     )
     return policy.moment(situation) is policy.Moment.NOW
 
