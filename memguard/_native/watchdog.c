@@ -48,9 +48,9 @@ static void tell_stuck(int64_t used_bytes) {
     char text[400];
     int length = snprintf(
         text, sizeof text,
-        "memguard: %lld MiB in use, over the budget, in native code or a thread that cannot be "
-        "interrupted. The guard will raise when it returns. To stop such work in time, run it "
-        "with memguard.isolated(...), %%%%memguard --isolate or `memguard run`.\n",
+        "memguard: %lld MiB in use, over the budget, in native code, a thread or a task that "
+        "cannot be interrupted. The guard will raise when it returns. To stop such work in time, "
+        "run it with memguard.isolated(...), %%%%memguard --isolate or `memguard run`.\n",
         (long long)(used_bytes / MIB));
     while (write(STDERR_FILENO, text, (size_t)length) < 0 && errno == EINTR) {}
 }
