@@ -107,6 +107,9 @@ def listen(listener: Callable[[FrameType], bool] | None, /) -> None:
     """On the main thread: what an alert or `prod` calls. True asks for another turn."""
 
 def prod(turn_count: int, /) -> None: ...
+def trace_thread(thread_id: int, listener: Callable[[FrameType, int], bool], /) -> bool:
+    """Before Python 3.12: send it that thread's events until it says False. Returns if it will."""
+
 def hook(name: str, on: bool, detail: object = None, /) -> bool:
     """Put one hook in or take it out. Returns whether requests now reach it."""
 

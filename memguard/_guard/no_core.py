@@ -17,7 +17,7 @@ def _nothing(*_arguments: object) -> int:
 
 
 publish = start = stop = record_to = list_caller = listen = prod = hook = _nothing
-set_alarm = set_origins = end_step = survey_with = take_notes = _nothing
+set_alarm = set_origins = end_step = survey_with = take_notes = trace_thread = _nothing
 READS_STACKS = False
 
 

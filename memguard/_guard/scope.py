@@ -61,6 +61,7 @@ class Stop:
     is_ignored: bool = False  # the block has been told, and has gone on growing
     is_desperate: bool = False  # the kernel is about to kill the process
     last_seen_at: tuple[int, int] | None = None  # a frame's id and offset, to tell if it waits
+    delicate_step_count: int = 0  # for how long a trip that is due has been kept out of such code
     cancel_count: int = 0  # of its asyncio task
     is_cancel_queued: bool = False
     # By group, once children were looked at: what they added to the use, and their resident sum.
@@ -142,6 +143,7 @@ class Scope:
     def note_trip_raised(self) -> None:
         if stop := self.stop:
             stop.told_at, stop.own_bytes = time.monotonic(), self.usage.latest.root_bytes
+            stop.delicate_step_count = 0
             self.slot.answer(True)
 
     def is_around(self, other: Scope) -> bool:

@@ -172,7 +172,7 @@ def _on_alert(frame: FrameType) -> bool:
         if delivery.is_in_our_code(frame):
             return bool(scopes)  # for another task's guard, the gate repeats its alert
         watch().await_tick()
-    return delivery.raise_if_due(frame, is_between_bytecodes=True)
+    return delivery.raise_if_due(frame, delivery.Look.STEP)
 
 
 @atexit.register

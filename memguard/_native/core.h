@@ -202,6 +202,9 @@ PyObject *call_untraced(PyObject *function, PyObject *frame);
 void prod_set_listener(PyObject *listener);
 bool prod_main_thread(int turn_count);
 
+/* tracer.c */
+PyObject *trace_thread(PyObject *module, PyObject *arguments);
+
 /* edges.c */
 PyObject *call_shielded(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 PyObject *close_block(PyObject *module, PyObject *const *arguments, Py_ssize_t count);

@@ -180,6 +180,7 @@ static PyMethodDef functions[] = {
     {"refuse_nth", refuse_nth, METH_O, NULL},
     {"listen", listen, METH_O, NULL},
     {"prod", prod, METH_VARARGS, NULL},
+    {"trace_thread", trace_thread, METH_VARARGS, NULL},
     {"hook", hook, METH_VARARGS, NULL},
     {"knows_tensorflow", knows_tensorflow, METH_NOARGS, NULL},
     {"last_arrow_request", last_arrow_request, METH_NOARGS, NULL},

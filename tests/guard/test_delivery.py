@@ -304,3 +304,51 @@ with guard("+400MB"):
         assert os.waitpid(pid, 0)[1] == 0
 """
     )
+
+
+ON_A_THREAD = """
+def run():
+    with stops(), guard("+50MB", gate=False): work()
+    after()
+thread = threading.Thread(target=run); thread.start(); thread.join()
+"""
+
+
+def test_another_thread_is_stopped_between_two_long_calls():
+    script = """
+def work():
+    held = b"x" * (80 * MIB)
+    time.sleep(1)
+    time.sleep(30)
+    report(late=True)
+def after(): pass
+"""
+    assert run_python(GROW + script + ON_A_THREAD).facts == {"stopped": True}
+
+
+@pytest.mark.parametrize("tracer", ["None", "lambda *_: None"])
+def test_another_threads_trace_function_is_left_as_it_was(tracer):
+    script = f"""
+import sys
+threading.settrace(tracer := {tracer})
+work = grow
+def after(): report(is_same=sys.gettrace() is tracer, asks=sys._getframe(1).f_trace_opcodes)
+"""
+    facts = run_python(GROW + script + ON_A_THREAD).facts
+    assert facts == {"stopped": True, "is_same": True, "asks": False}
+
+
+def test_another_thread_is_stopped_while_a_third_has_an_exception_waiting():
+    script = """
+import ctypes
+blocked = threading.Thread(target=time.sleep, args=(300,), daemon=True)
+blocked.start()
+time.sleep(0.1)
+ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(blocked.ident), ctypes.py_object(OSError))
+def step(): pass
+def work():
+    held = b"x" * (80 * MIB)
+    while True: step()
+def after(): pass
+"""
+    assert run_python(GROW + script + ON_A_THREAD, timeout_s=50).facts["stopped"]

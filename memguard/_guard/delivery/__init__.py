@@ -7,7 +7,8 @@ to clean up after. The guard turns it into BudgetExceeded at the block's edge.
 The main thread is reached by the gate's alert (_native/prod.c) and by a signal (main_thread.py),
 other threads through the interpreter (threads.py), and a suspended asyncio task by cancelling it
 (tasks.py). The poller keeps offering a trip until the block has ended, so declining is always safe.
-moments.py declines wherever raising would do more harm than Ctrl-C, or Ctrl-C is known to do any.
+moments.py declines wherever raising would do more harm than Ctrl-C, or Ctrl-C is known to do any,
+and delicate.py wherever it would leave a lock held.
 
 What can still go wrong: like Ctrl-C, a trip may land at any line of the user's, and a thread other
 than the main one gets it only when its blocked call returns.
@@ -16,12 +17,22 @@ than the main one gets it only when its blocked call returns.
 from __future__ import annotations
 
 from memguard._guard.delivery import main_thread, tasks, threads
+from memguard._guard.delivery.delicate import Look
 from memguard._guard.delivery.main_thread import listen
 from memguard._guard.delivery.moments import is_in_our_code
 from memguard._guard.delivery.trip import Trip, raise_if_due, raise_trip
 from memguard._guard.scope import Scope, open_scopes
 
-__all__ = ["Trip", "is_in_our_code", "listen", "offer", "raise_if_due", "raise_trip", "settle"]
+__all__ = [
+    "Look",
+    "Trip",
+    "is_in_our_code",
+    "listen",
+    "offer",
+    "raise_if_due",
+    "raise_trip",
+    "settle",
+]
 
 
 def offer(scope: Scope) -> None:

@@ -14,26 +14,28 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
-from memguard._guard.core import WHY_NO_CORE, core
+from memguard._guard.core import core
+from memguard._guard.delivery.blocked import WaitDetector
+from memguard._guard.delivery.delicate import STEPS_PER_GLIMPSE, Look
 from memguard._guard.delivery.trip import raise_if_due
 from memguard._guard.scope import open_scopes
 
 SIGNAL = getattr(signal, "SIGURG", None)
 
-_TURNS_PAST_HANDLER = 8
 # Each signal writes a byte to an event loop's wake-up socket, which a long native call would fill.
 _UNHEARD_REPEATED_AFTER_S = 0.25
 
 _handler_before: Any = None
 _unheard_since: float | None = None
+_waits: WaitDetector  # from the first time that it listens
 
 
 def listen(on_alert: Callable[[FrameType], bool]) -> None:
     """Call it on the main thread, when that enters a guard."""
-    global _handler_before, _unheard_since
+    global _handler_before, _unheard_since, _waits
     core.listen(on_alert)
     if SIGNAL and (handler := signal.getsignal(SIGNAL)) not in (_on_signal, None):
-        _handler_before, _unheard_since = handler, None
+        _handler_before, _unheard_since, _waits = handler, None, WaitDetector()
         signal.signal(SIGNAL, _on_signal)
 
 
@@ -63,10 +65,12 @@ def _on_signal(number: int, frame: FrameType | None) -> None:
     """
     global _unheard_since
     try:
+        look = Look.BLOCKED if frame and _waits.is_blocked(frame) else Look.GLIMPSE
         if not any(scope.stop for scope in list(open_scopes)):
             if callable(_handler_before):
                 _handler_before(number, frame)
-        elif frame and raise_if_due(frame, is_between_bytecodes=bool(WHY_NO_CORE)):
-            core.prod(_TURNS_PAST_HANDLER)
+        elif frame and raise_if_due(frame, look):
+            core.prod(STEPS_PER_GLIMPSE)
     finally:
         _unheard_since = None  # not sooner, or slow handlers would interrupt each other
+        _waits.reset()

@@ -3,37 +3,29 @@
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
-import dis
 import functools
-import sys
 import time
 from types import CodeType, FrameType, FunctionType, MethodType
 
 from memguard._errors import error_chain
 from memguard._guard import policy
 from memguard._guard.callers import CRASHES_ON_CTRL_C
+from memguard._guard.delivery import bytecode, delicate
+from memguard._guard.delivery.delicate import Look
 from memguard._guard.edges import uninterrupted_code
 from memguard._guard.importlib_bootstrap import import_library
 from memguard._guard.policy import Moment
 from memguard._guard.scope import Scope, Stop
 from memguard._profile import frames
 
-JUMPS = {*dis.hasjrel, *dis.hasjabs}
-
 _OUR_MACHINERY = ("memguard._guard", "memguard._profile", "memguard._host")
 # These run inside a guard that a fixture or a cell holds, and a trip in them would end the session.
 _HARNESSES = ("_pytest", "pluggy", "pygments", "xdist", "execnet", "ipykernel", "IPython", "zmq")
-# Their state outlives the block, and an exception at a random place leaves it locked or half made.
-_DELICATE_PACKAGES = frozenset(
-    """
-    _weakrefset asyncio concurrent contextlib logging multiprocess multiprocessing queue subprocess
-    threading weakref
-    """.split()  # noqa: SIM905
-)
-_DELICATE_METHODS = ("__enter__", "__exit__", "__aenter__", "__aexit__")
 
 
-def moment_at(scope: Scope, stop: Stop, frame: FrameType, handled: BaseException | None) -> Moment:
+def moment_at(
+    scope: Scope, stop: Stop, frame: FrameType, handled: BaseException | None, look: Look
+) -> Moment:
     """`frame` is the innermost of the block's thread, and `handled` the error that it handles."""
     stack, is_inside_with = scope.owner.block_stack(frame)
     if _is_held_back(stack, stop):
@@ -51,22 +43,21 @@ def moment_at(scope: Scope, stop: Stop, frame: FrameType, handled: BaseException
     if situation.is_cleaning_up and stop.told_at:
         stop.told_at = time.monotonic()
     stop.is_ignored |= situation.is_growing and stop.told_at is not None
-    moment = policy.moment(situation)
-    # Delicate code that only waits can take a trip, unless it is a scheduler between two tasks.
-    may_wake = situation.is_waiting and is_inside_with
-    is_unsafe = (_is_delicate(frame) and not may_wake) or _skips_handlers(frame, handled)
-    return Moment.SOON if moment is Moment.NOW and is_unsafe else moment
+    if (moment := policy.moment(situation)) is not Moment.NOW:
+        return moment
+    if look is not Look.BLOCKED and bytecode.skips_handlers(frame, handled):
+        return Moment.SOON
+    is_safe = delicate.may_interrupt(stack, stop, look, is_inside_with=is_inside_with)
+    return Moment.NOW if is_safe else Moment.SOON
 
 
-def is_native_code_ready(
-    scope: Scope, stop: Stop, frame: FrameType, *, is_between_bytecodes: bool
-) -> bool:
+def is_native_code_ready(scope: Scope, stop: Stop, frame: FrameType, look: Look) -> bool:
     """Whether the native calls that the block is in can take an exception. Ask on its own thread.
 
     A library that is not listed can if it looks for Ctrl-C itself, or has called the user's code,
     which may raise at any time. Otherwise the trip waits for its call to return.
     """
-    is_in_users_callback = is_between_bytecodes and _is_users(frame)
+    is_in_users_callback = look is Look.STEP and _is_users(frame)
     return is_in_users_callback or stop.is_desperate or scope.slot.native_callers() != "unknown"
 
 
@@ -92,7 +83,7 @@ def _situation(
         is_ignored=stop.is_ignored,
         is_cleaning_up=is_handling and (was_told or is_interrupted),
         is_users_line=_is_users(frame),
-        is_waiting=has_stayed and _may_block(frame),
+        is_waiting=has_stayed and bytecode.may_block(frame),
     )
 
 
@@ -136,38 +127,3 @@ def _innermost_module(stack: list[FrameType]) -> str:
 
 def _is_users(frame: FrameType) -> bool:
     return frames.is_users(frame.f_code.co_filename)
-
-
-def _is_delicate(frame: FrameType) -> bool:
-    package = frames.module_of(frame).partition(".")[0]
-    return package in _DELICATE_PACKAGES or frame.f_code.co_name in _DELICATE_METHODS
-
-
-def _may_block(frame: FrameType) -> bool:
-    """False at a loop's jump and a function's start, where running code is seen repeatedly too."""
-    is_starting = frame.f_lasti < 0 or dis.opname[_opcode(frame)] == "RESUME"
-    return not is_starting and _opcode(frame) not in JUMPS
-
-
-def _opcode(frame: FrameType, bytes_before: int = 0) -> int:
-    return frame.f_code.co_code[max(frame.f_lasti - bytes_before, 0)]
-
-
-def _skips_handlers(frame: FrameType, handled: BaseException | None) -> bool:
-    """Whether an exception here would miss the `try` or `with` that the code seems to be in.
-
-    Python 3.10 looks for signals between an error and the first step of its handler. From 3.12 the
-    jump that closes some loops lies outside, and from 3.14 so does the call of `__enter__`.
-    """
-    if sys.version_info < (3, 12):
-        trace = handled.__traceback__ if handled else None
-        return trace is not None and (trace.tb_frame, trace.tb_lasti) == (frame, frame.f_lasti)
-    if dis.opname[_opcode(frame, 2)] == "LOAD_SPECIAL":
-        return True
-    if dis.opname[_opcode(frame)] != "JUMP_BACKWARD":
-        return False
-    code, here = frame.f_code, frame.f_lasti
-    target = next(each.argval for each in dis.get_instructions(code) if each.offset == here)
-    entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined,unused-ignore]
-    handlers = [[e.target for e in entries if e.start <= at < e.end] for at in (here, target)]
-    return not handlers[0] and bool(handlers[1])

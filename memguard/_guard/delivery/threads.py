@@ -1,21 +1,22 @@
 """Reaches a thread that is not the main one.
 
-From Python 3.12, sys.monitoring has the thread itself call back, where it can see its native stack
-and decline. Before that there is only an asynchronous exception, which lands at the thread's next
-look for one: the poller judges the place from outside, and cannot see native code there.
+The thread itself is made to call back, where it can see its native stack and decline: from Python
+3.12 by sys.monitoring, and before that by a trace function (tracing.py). Failing both, there is
+only an asynchronous exception, which lands at the thread's next look for one: the poller judges the
+place from outside, and cannot see native code there.
 """
 
 from __future__ import annotations
 
 import ctypes
-import dis
 import sys
 from types import CodeType, FrameType
 from typing import Any
 
 from memguard._errors import BudgetExceeded
 from memguard._guard.core import WHY_NO_CORE
-from memguard._guard.delivery import moments, tasks
+from memguard._guard.delivery import bytecode, moments, tasks, tracing
+from memguard._guard.delivery.delicate import Look
 from memguard._guard.delivery.trip import Trip, delivered_error, raise_if_due
 from memguard._guard.os_threads import os_threads
 from memguard._guard.policy import Moment
@@ -33,9 +34,10 @@ _watched_thread_ids: set[int] = set()
 
 
 def offer(scope: Scope) -> None:
+    thread_id = scope.owner.thread_id
     if _watched_thread_ids or _start_watching():
-        _watched_thread_ids.add(scope.owner.thread_id)
-    elif scope.stop and (frame := frames.frame_of(scope.owner.thread_id)):
+        _watched_thread_ids.add(thread_id)
+    elif not tracing.follow(thread_id) and scope.stop and (frame := frames.frame_of(thread_id)):
         _send_exception(scope, scope.stop, frame)
 
 
@@ -69,12 +71,12 @@ def _callbacks() -> dict[int, object]:
 
 def _on_event(*_details: object) -> None:
     if os_threads.get_ident() in _watched_thread_ids:
-        raise_if_due(sys._getframe(1), is_between_bytecodes=True)
+        raise_if_due(sys._getframe(1), Look.STEP)
 
 
 def _on_jump(_code: CodeType, offset: int, destination: int) -> None:
     if destination < offset and os_threads.get_ident() in _watched_thread_ids:
-        raise_if_due(sys._getframe(1), is_between_bytecodes=True)
+        raise_if_due(sys._getframe(1), Look.STEP)
 
 
 def _as_class(error: BudgetExceeded) -> type[BudgetExceeded]:
@@ -86,9 +88,10 @@ def _send_exception(scope: Scope, stop: Stop, frame: FrameType) -> None:
     offset, thread_id = frame.f_lasti, scope.owner.thread_id
     handled: Any = sys._current_exceptions().get(thread_id)
     error = handled[1] if isinstance(handled, tuple) else handled
-    if moments.moment_at(scope, stop, frame, error) is not Moment.NOW or tasks.is_suspended(scope):
+    moment = moments.moment_at(scope, stop, frame, error, Look.GLIMPSE)
+    if moment is not Moment.NOW or tasks.is_suspended(scope):
         return
-    if WHY_NO_CORE and not _lands_in_block(frame):
+    if WHY_NO_CORE and not bytecode.lands_in_block(frame):
         return
     is_inside_with = scope.owner.block_stack(frame)[1]
     kind = Trip if is_inside_with else _as_class(delivered_error(scope, stop))
@@ -97,23 +100,3 @@ def _send_exception(scope: Scope, stop: Stop, frame: FrameType) -> None:
         _set_async_exception(thread_id, kind)
     else:
         stop.is_delivered = False
-
-
-def _lands_in_block(frame: FrameType) -> bool:
-    """Whether an exception that is sent now will be raised before the block's `__exit__` starts.
-
-    Python looks for one after a call, at a loop's end and at a function's start. Without the C
-    core `__exit__` is such a function, and an exception there would leave the guard open.
-    """
-    here = frame.f_lasti
-    instructions = list(dis.get_instructions(frame.f_code))
-    current = next((each for each in reversed(instructions) if each.offset <= here), None)
-    if current is None or "CALL" in current.opname or current.opname == "RESUME":
-        return True
-    # The same holds in a loop, unless that enters a `with` and so may be around the guard.
-    entries = [each.offset for each in instructions if "WITH" in each.opname]
-    return any(
-        jump.argval <= here <= jump.offset and not any(jump.argval <= at <= here for at in entries)
-        for jump in instructions
-        if jump.opcode in moments.JUMPS
-    )

@@ -10,6 +10,7 @@ from memguard._errors import BudgetExceeded
 from memguard._guard import message, reporting
 from memguard._guard.core import core
 from memguard._guard.delivery import moments
+from memguard._guard.delivery.delicate import Look
 from memguard._guard.edges import uninterrupted
 from memguard._guard.policy import Moment
 from memguard._guard.scope import Scope, Stop, scopes_here
@@ -46,19 +47,17 @@ def delivered_error(scope: Scope, stop: Stop) -> BudgetExceeded:
 
 
 @uninterrupted
-def raise_if_due(frame: FrameType, *, is_between_bytecodes: bool) -> bool:
+def raise_if_due(frame: FrameType, look: Look) -> bool:
     """Raise a trip that is due in `frame`. Otherwise, return whether to look again at once."""
     is_soon = False
     for scope in scopes_here():
         if not (stop := scope.stop) or stop.is_reporting:
             continue
-        if is_between_bytecodes:
+        if look is Look.STEP:
             scope.slot.answer(False)
-        moment = moments.moment_at(scope, stop, frame, sys.exc_info()[1])
-        if moment is Moment.NOW and not moments.is_native_code_ready(
-            scope, stop, frame, is_between_bytecodes=is_between_bytecodes
-        ):
-            moment = Moment.LATER if is_between_bytecodes else Moment.SOON
+        moment = moments.moment_at(scope, stop, frame, sys.exc_info()[1], look)
+        if moment is Moment.NOW and not moments.is_native_code_ready(scope, stop, frame, look):
+            moment = Moment.LATER if look is Look.STEP else Moment.SOON
         if moment is Moment.NOW:
             if stop.is_ignored:
                 core.prod(_INSISTING_TURN_COUNT)

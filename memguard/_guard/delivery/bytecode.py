@@ -1,0 +1,119 @@
+"""What a frame's bytecode says of the place that it is at."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import itertools
+import sys
+from types import CodeType, FrameType
+
+_JUMPS = {*dis.hasjrel, *dis.hasjabs}
+_CACHED_CODE_COUNT = 256
+
+
+def may_block(frame: FrameType) -> bool:
+    """False at a loop's jump and a function's start, where running code is seen repeatedly too."""
+    is_starting = frame.f_lasti < 0 or dis.opname[_opcode(frame)] == "RESUME"
+    return not is_starting and _opcode(frame) not in _JUMPS
+
+
+def is_at_turn(frame: FrameType) -> bool:
+    """Whether it is at the jump that closes a loop."""
+    return frame.f_lasti in _turn_offsets(frame.f_code)
+
+
+def is_at_turn_or_after_call(frame: FrameType) -> bool:
+    """For a tracer, which sees each instruction before it runs: whether Ctrl-C could land here."""
+    return is_at_turn(frame) or frame.f_lasti in _offsets_after_calls(frame.f_code)
+
+
+def is_on_line_that_acquires(frame: FrameType) -> bool:
+    """As in `lock.acquire()`, where the `try` that will release it has yet to begin."""
+    code = frame.f_code
+    return "acquire" in code.co_names and frame.f_lineno in _lines_that_acquire(code)
+
+
+def skips_handlers(frame: FrameType, handled: BaseException | None) -> bool:
+    """Whether an exception here would miss the `try` or `with` that the code seems to be in.
+
+    Python 3.10 looks for signals between an error and the first step of its handler. From 3.12 the
+    jump that closes some loops lies outside, and from 3.14 so does the call of `__enter__`.
+    """
+    if sys.version_info < (3, 12):
+        trace = handled.__traceback__ if handled else None
+        return trace is not None and (trace.tb_frame, trace.tb_lasti) == (frame, frame.f_lasti)
+    if dis.opname[_opcode(frame, 2)] == "LOAD_SPECIAL":
+        return True
+    if dis.opname[_opcode(frame)] != "JUMP_BACKWARD":
+        return False
+    code, here = frame.f_code, frame.f_lasti
+    target = next(each.argval for each in dis.get_instructions(code) if each.offset == here)
+    handler_here, handler_at_target = _handlers(code, [here, target])
+    return handler_here is None and handler_at_target is not None
+
+
+def lands_in_block(frame: FrameType) -> bool:
+    """Whether an exception that is sent now will be raised before the block's `__exit__` starts.
+
+    Python looks for one after a call, at a loop's end and at a function's start. Without the C
+    core `__exit__` is such a function, and an exception there would leave the guard open.
+    """
+    here = frame.f_lasti
+    instructions = list(dis.get_instructions(frame.f_code))
+    current = next((each for each in reversed(instructions) if each.offset <= here), None)
+    if current is None or "CALL" in current.opname or current.opname == "RESUME":
+        return True
+    # The same holds in a loop, unless that enters a `with` and so may be around the guard.
+    entries = [each.offset for each in instructions if "WITH" in each.opname]
+    return any(
+        jump.argval <= here <= jump.offset and not any(jump.argval <= at <= here for at in entries)
+        for jump in instructions
+        if jump.opcode in _JUMPS
+    )
+
+
+def _opcode(frame: FrameType, bytes_before: int = 0) -> int:
+    return frame.f_code.co_code[max(frame.f_lasti - bytes_before, 0)]
+
+
+def _handlers(code: CodeType, offsets: list[int]) -> list[int | None]:
+    """Where an exception at each would go. Python 3.10 has no such table."""
+    entries = getattr(dis.Bytecode(code), "exception_entries", ())
+    return [next((e.target for e in entries if e.start <= at < e.end), None) for at in offsets]
+
+
+@functools.lru_cache(_CACHED_CODE_COUNT)
+def _turn_offsets(code: CodeType) -> frozenset[int]:
+    offsets: list[int] = []
+    prefix: list[int] = []  # a long jump may be reported at the instruction that extends it
+    for each in dis.get_instructions(code):
+        is_backward = each.opcode in _JUMPS and each.argval <= each.offset
+        if is_backward and "NO_INTERRUPT" not in each.opname:
+            offsets += [*prefix, each.offset]
+        prefix = [*prefix, each.offset] if each.opcode == dis.EXTENDED_ARG else []
+    return frozenset(offsets)
+
+
+@functools.lru_cache(_CACHED_CODE_COUNT)
+def _offsets_after_calls(code: CodeType) -> frozenset[int]:
+    """Not where the call is the last step of a `try` or `with`: the next one lies outside."""
+    instructions = list(dis.get_instructions(code))
+    handlers = _handlers(code, [each.offset for each in instructions])
+    steps = itertools.pairwise(zip(instructions, handlers, strict=True))
+    return frozenset(
+        after.offset
+        for (call, handler), (after, handler_after) in steps
+        if call.opname.startswith("CALL") and handler == handler_after and not after.is_jump_target
+    )
+
+
+@functools.lru_cache(_CACHED_CODE_COUNT)
+def _lines_that_acquire(code: CodeType) -> frozenset[int | None]:
+    loads = [
+        each.offset
+        for each in dis.get_instructions(code)
+        if each.opname in ("LOAD_ATTR", "LOAD_METHOD") and each.argval == "acquire"
+    ]
+    spans = code.co_lines()
+    return frozenset(line for start, end, line in spans if any(start <= at < end for at in loads))

@@ -1,0 +1,190 @@
+"""A stop leaves no lock held, and still reaches a block that waits for one."""
+
+import pytest
+from support import run_python
+from workloads import GROW
+
+TOOLS = """
+import logging, multiprocessing, os, queue, random, sys
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+def ends(function):
+    "On a new thread, since a re-entrant lock is free to the one that holds it."
+    done = []
+    thread = threading.Thread(target=lambda: done.append(function()), daemon=True)
+    thread.start()
+    thread.join(20)
+    if not done:
+        print("it hung or failed:", function, file=sys.stderr, flush=True)
+        os._exit(1)  # an ordinary exit would wait for the hung pool
+def run(function):
+    function() if ON_MAIN else ends(function)
+def stop_at_random(work):
+    "Another thread passes the budget, so the trip may find the block anywhere."
+    held = []
+    grower = threading.Timer(random.uniform(0, 0.003), lambda: held.append(b"x" * (40 * MIB)))
+    with stops(), guard("+20MB"):
+        grower.start()
+        work()
+    grower.join()
+"""
+
+# `step` runs in a loop until it is stopped, and must then still work, or `check` in its place.
+LOOPS = {
+    "thread_pool": """
+        pool = ThreadPoolExecutor(2)
+        def step(): list(pool.map(abs, range(20)))
+        check = pool.shutdown
+    """,
+    "new_threads": """
+        before = set(threading.enumerate())
+        def step():
+            global pool
+            pool = ThreadPoolExecutor(1)
+            pool.submit(abs, 0)
+            pool.shutdown(wait=False)
+        def check():  # Python's exit wakes only the workers that their pools know of
+            known = sys.modules["concurrent.futures.thread"]._threads_queues
+            workers = [t for t in set(threading.enumerate()) - before if not t.daemon]
+            assert all(worker in known for worker in workers)
+    """,
+    "many_futures": """
+        futures = [Future() for _ in range(2000)]
+        def step(): wait(futures, timeout=0)
+    """,
+    "semaphore": """
+        permits = threading.Semaphore(1)
+        def step():
+            with permits: pass
+    """,
+    "queue": """
+        rows = queue.Queue()
+        def step(): rows.put(0); rows.get(); rows.task_done()
+    """,
+    "process_lock": """
+        lock = multiprocessing.Lock()
+        def step():
+            with lock: pass
+    """,
+    "logging": """
+        log = logging.Logger("build")
+        log.addHandler(logging.FileHandler(os.devnull))
+        def step(): log.warning("a row")
+    """,
+    "acquire_then_try": """
+        lock = threading.Lock()
+        def step():
+            lock.acquire()
+            try: abs(0)
+            finally: lock.release()
+    """,
+    "own_context_manager": """
+        class Turn:
+            lock = threading.Lock()
+            def __enter__(self): self.lock.acquire()
+            def __exit__(self, *_): self.give_back()
+            def give_back(self): self.lock.release()
+        def step():
+            with Turn(): abs(0)
+    """,
+}
+
+# Each of these would never end.
+WAITS = {
+    "event": "threading.Event().wait()",
+    "future": "Future().result()",
+    "full_process_queue": "rows = multiprocessing.Queue(1); rows.put(0); rows.put(0)",
+    "pipe": "reader, writer = multiprocessing.Pipe(); reader.recv()",
+    "bare_acquire": "lock = threading.Lock(); lock.acquire(); lock.acquire()",
+    "bare_with": "lock = threading.Lock(); lock.acquire()\n    with lock: pass",
+    "process_with": "lock = multiprocessing.Lock(); lock.acquire()\n    with lock: pass",
+    "child_with_timeout": "child.wait(timeout=300)",
+}
+
+# These grow without ever leaving the kind of code that a trip avoids.
+RUNAWAYS = {
+    "pool_map": "pool.map(abs, range(300_000))",
+    "enter": "with Loader(): pass",
+    "exit": "with Flusher(): pass",
+}
+
+EITHER_THREAD = pytest.mark.parametrize("on_main", [True, False], ids=["main", "other"])
+
+
+@pytest.mark.native
+@EITHER_THREAD
+@pytest.mark.parametrize("name", LOOPS)
+def test_what_a_stopped_loop_used_still_works(name, on_main):
+    script = f"""
+ON_MAIN = {on_main}
+random.seed(0)
+def loop():
+    while True: step()
+check = None
+for _ in range(40):
+    if True:{LOOPS[name]}
+    run(lambda: stop_at_random(loop))
+    ends(check or step)
+"""
+    outcome = run_python(GROW + TOOLS + script)
+    assert outcome.facts["stopped"]
+    assert "Exception" not in outcome.stderr
+
+
+@pytest.mark.native
+@EITHER_THREAD
+@pytest.mark.parametrize("taking", ["with condition: pass", "take_by_hand()"])
+def test_a_lock_that_comes_free_during_the_stop_is_given_back(taking, on_main):
+    script = f"""
+ON_MAIN = {on_main}
+random.seed(0)
+condition = threading.Condition(lock := threading.Lock())
+def take_by_hand():
+    lock.acquire()
+    try: abs(0)
+    finally: lock.release()
+def work():
+    {taking}
+    while True: time.sleep(0.001)
+for _ in range(40):
+    lock.acquire()
+    threading.Timer(random.uniform(0.01, 0.06), lock.release).start()
+    run(lambda: stop_at_random(work))
+    ends(take_by_hand)
+"""
+    assert run_python(GROW + TOOLS + script).facts["stopped"]
+
+
+@pytest.mark.parametrize("name", WAITS)
+def test_a_wait_is_ended(name):
+    script = f"""
+import subprocess
+child = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+def work():
+    {WAITS[name]}
+stop_at_random(work)
+child.communicate()
+"""
+    assert run_python(GROW + TOOLS + script, timeout_s=50).facts["stopped"]
+
+
+@pytest.mark.native
+@EITHER_THREAD
+@pytest.mark.parametrize("name", RUNAWAYS)
+def test_a_long_loop_in_such_code_is_stopped_at_the_budget(name, on_main):
+    script = f"""
+ON_MAIN = {on_main}
+pool = ThreadPoolExecutor(2)
+class Loader(contextlib.nullcontext):
+    def __enter__(self):
+        rows = []
+        for number in range(3_000_000): rows.append(str(number))
+class Flusher(contextlib.nullcontext):
+    def __exit__(self, *_): Loader().__enter__()
+def work():
+    with rises_less_than(46), stops(), guard("+30MB"):
+        {RUNAWAYS[name]}
+run(work)
+ends(lambda: pool.submit(abs, 0).result())
+ends(pool.shutdown)
+"""
+    assert run_python(GROW + TOOLS + script).facts["stopped"]
