@@ -107,6 +107,9 @@ def listen(listener: Callable[[FrameType], bool] | None, /) -> None:
     """On the main thread: what an alert or `prod` calls. True asks for another turn."""
 
 def prod(turn_count: int, /) -> None: ...
+def unprodded(function: Callable[..., _Result], /, *arguments: Any) -> _Result:
+    """As `shielded`, and prods wait until it has returned."""
+
 def trace_thread(thread_id: int, listener: Callable[[FrameType, int], bool], /) -> bool:
     """Before Python 3.12: send it that thread's events until it says False. Returns if it will."""
 

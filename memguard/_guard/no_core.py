@@ -47,6 +47,9 @@ def shielded(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 
 
+unprodded = shielded
+
+
 def close(block: Any, *_ignored: object) -> BaseException | None:
     interruption = None
     for _ in range(_CLOSE_TRY_COUNT):

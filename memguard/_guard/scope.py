@@ -62,6 +62,7 @@ class Stop:
     is_desperate: bool = False  # the kernel is about to kill the process
     last_seen_at: tuple[int, int] | None = None  # a frame's id and offset, to tell if it waits
     delicate_step_count: int = 0  # for how long a trip that is due has been kept out of such code
+    is_in_unprotected_loop: bool = False  # a signal finds no safe place there, but monitoring can
     cancel_count: int = 0  # of its asyncio task
     is_cancel_queued: bool = False
     # By group, once children were looked at: what they added to the use, and their resident sum.
@@ -143,7 +144,7 @@ class Scope:
     def note_trip_raised(self) -> None:
         if stop := self.stop:
             stop.told_at, stop.own_bytes = time.monotonic(), self.usage.latest.root_bytes
-            stop.delicate_step_count = 0
+            stop.delicate_step_count, stop.is_in_unprotected_loop = 0, False
             self.slot.answer(True)
 
     def is_around(self, other: Scope) -> bool:

@@ -199,6 +199,7 @@ PyObject *spare_method(PyObject *module, PyObject *const *arguments, Py_ssize_t 
 
 /* prod.c */
 PyObject *call_untraced(PyObject *function, PyObject *frame);
+PyObject *call_unprodded(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 void prod_set_listener(PyObject *listener);
 bool prod_main_thread(int turn_count);
 

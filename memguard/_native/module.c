@@ -172,6 +172,7 @@ static PyMethodDef functions[] = {
     {"set_alarm", set_alarm, METH_VARARGS, NULL},
     {"record_to", record_to, METH_VARARGS, NULL},
     {"shielded", FASTCALL(call_shielded), NULL},
+    {"unprodded", FASTCALL(call_unprodded), NULL},
     {"close", FASTCALL(close_block), NULL},
     {"leave", FASTCALL(leave_block), NULL},
     {"list_caller", list_caller, METH_VARARGS, NULL},

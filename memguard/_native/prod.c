@@ -17,11 +17,13 @@ static bool is_queued;
 static int calls_left;
 static const void *asked_frame;
 static int asked_offset;
+static _Thread_local bool is_paused;
 
 static int take_turn(void *unused);
 
 static void queue(void) {
-    if (!is_queued && listener && calls_left > 0) is_queued = !Py_AddPendingCall(take_turn, NULL);
+    if (is_queued || is_paused || !listener || calls_left <= 0) return;
+    is_queued = !Py_AddPendingCall(take_turn, NULL);
 }
 
 static int offset_in(PyFrameObject *frame) {
@@ -58,13 +60,23 @@ static int ask_listener(PyFrameObject *frame) {
 
 static int take_turn(void *Py_UNUSED(unused)) {
     gate_shield_depth++;
-    PyFrameObject *frame = listener && calls_left-- > 0 ? PyEval_GetFrame() : NULL;
+    PyFrameObject *frame = listener && !is_paused && calls_left-- > 0 ? PyEval_GetFrame() : NULL;
     bool is_new_place = frame && (frame != asked_frame || offset_in(frame) != asked_offset);
     int status = is_new_place ? ask_listener(frame) : 0;
     gate_shield_depth--;
     is_queued = false;
     queue();
     return status;
+}
+
+/* For a look at the block, which would crawl if it were itself looked at on every step. */
+PyObject *call_unprodded(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
+    bool was_paused = is_paused;
+    is_paused = true;
+    PyObject *result = call_shielded(module, arguments, count);
+    is_paused = was_paused;
+    if (pthread_equal(main_thread, pthread_self())) queue();
+    return result;
 }
 
 /* Call it on the main thread. */

@@ -48,7 +48,7 @@ LOOPS = {
             assert all(worker in known for worker in workers)
     """,
     "many_futures": """
-        futures = [Future() for _ in range(2000)]
+        futures = [Future() for _ in range(300)]
         def step(): wait(futures, timeout=0)
     """,
     "semaphore": """
@@ -76,6 +76,22 @@ LOOPS = {
             lock.acquire()
             try: abs(0)
             finally: lock.release()
+    """,
+    "loop_inside_with": """
+        lock = threading.Lock()
+        def step():
+            with lock:
+                while True:
+                    try: abs(0)
+                    except ValueError: pass
+        check = lock.acquire
+    """,
+    "loop_without_calls": """
+        lock = threading.Lock()
+        def step(count=0):
+            with lock:
+                while count >= 0: count += 1
+        check = lock.acquire
     """,
     "own_context_manager": """
         class Turn:

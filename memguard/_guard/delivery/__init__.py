@@ -42,7 +42,10 @@ def offer(scope: Scope) -> None:
     tasks.offer(scope)
     if tasks.is_suspended(scope):
         return
-    if scope.owner.is_main and main_thread.is_listening():
+    if scope.stop and scope.stop.is_in_unprotected_loop:
+        scope.stop.is_in_unprotected_loop = False  # so that signals resume if it goes on to wait
+        threads.offer(scope)
+    elif scope.owner.is_main and main_thread.is_listening():
         main_thread.offer()
     else:
         threads.offer(scope)

@@ -6,6 +6,7 @@ import dis
 import functools
 import itertools
 import sys
+from collections.abc import Sequence
 from types import CodeType, FrameType
 
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
@@ -19,13 +20,15 @@ def may_block(frame: FrameType) -> bool:
 
 
 def is_at_turn(frame: FrameType) -> bool:
-    """Whether it is at the jump that closes a loop."""
-    return frame.f_lasti in _turn_offsets(frame.f_code)
+    """Whether it is at either end of the jump that closes a loop."""
+    jumps = _backward_jumps(frame.f_code)
+    return frame.f_lasti in jumps or frame.f_lasti in jumps.values()
 
 
-def is_at_turn_or_after_call(frame: FrameType) -> bool:
-    """For a tracer, which sees each instruction before it runs: whether Ctrl-C could land here."""
-    return is_at_turn(frame) or frame.f_lasti in _offsets_after_calls(frame.f_code)
+def is_where_ctrl_c_lands(frame: FrameType) -> bool:
+    """For a tracer, which sees each instruction before it runs."""
+    code, here = frame.f_code, frame.f_lasti
+    return here in _backward_jumps(code) or here in _offsets_after_calls(code)
 
 
 def is_on_line_that_acquires(frame: FrameType) -> bool:
@@ -37,20 +40,14 @@ def is_on_line_that_acquires(frame: FrameType) -> bool:
 def skips_handlers(frame: FrameType, handled: BaseException | None) -> bool:
     """Whether an exception here would miss the `try` or `with` that the code seems to be in.
 
-    Python 3.10 looks for signals between an error and the first step of its handler. From 3.12 the
-    jump that closes some loops lies outside, and from 3.14 so does the call of `__enter__`.
+    Python 3.10 looks for signals between an error and the first step of its handler. From 3.12 one
+    end of some loops lies outside, and from 3.14 so does the call of `__enter__`.
     """
     if sys.version_info < (3, 12):
         trace = handled.__traceback__ if handled else None
         return trace is not None and (trace.tb_frame, trace.tb_lasti) == (frame, frame.f_lasti)
-    if dis.opname[_opcode(frame, 2)] == "LOAD_SPECIAL":
-        return True
-    if dis.opname[_opcode(frame)] != "JUMP_BACKWARD":
-        return False
-    code, here = frame.f_code, frame.f_lasti
-    target = next(each.argval for each in dis.get_instructions(code) if each.offset == here)
-    handler_here, handler_at_target = _handlers(code, [here, target])
-    return handler_here is None and handler_at_target is not None
+    is_entering = dis.opname[_opcode(frame, 2)] == "LOAD_SPECIAL"
+    return is_entering or frame.f_lasti in _unprotected_turns(frame.f_code)
 
 
 def lands_in_block(frame: FrameType) -> bool:
@@ -77,21 +74,33 @@ def _opcode(frame: FrameType, bytes_before: int = 0) -> int:
     return frame.f_code.co_code[max(frame.f_lasti - bytes_before, 0)]
 
 
-def _handlers(code: CodeType, offsets: list[int]) -> list[int | None]:
+def _handlers(code: CodeType, offsets: Sequence[int]) -> list[int | None]:
     """Where an exception at each would go. Python 3.10 has no such table."""
     entries = getattr(dis.Bytecode(code), "exception_entries", ())
     return [next((e.target for e in entries if e.start <= at < e.end), None) for at in offsets]
 
 
 @functools.lru_cache(_CACHED_CODE_COUNT)
-def _turn_offsets(code: CodeType) -> frozenset[int]:
-    offsets: list[int] = []
+def _backward_jumps(code: CodeType) -> dict[int, int]:
+    """From each one's offset to its target's."""
+    jumps: dict[int, int] = {}
     prefix: list[int] = []  # a long jump may be reported at the instruction that extends it
     for each in dis.get_instructions(code):
         is_backward = each.opcode in _JUMPS and each.argval <= each.offset
         if is_backward and "NO_INTERRUPT" not in each.opname:
-            offsets += [*prefix, each.offset]
+            jumps |= dict.fromkeys([*prefix, each.offset], each.argval)
         prefix = [*prefix, each.offset] if each.opcode == dis.EXTENDED_ARG else []
+    return jumps
+
+
+@functools.lru_cache(_CACHED_CODE_COUNT)
+def _unprotected_turns(code: CodeType) -> frozenset[int]:
+    """The ends of loops that have no handler, where the other end has one."""
+    offsets: set[int] = set()
+    for ends in _backward_jumps(code).items():
+        handlers = _handlers(code, ends)
+        if handlers.count(None) == 1:
+            offsets.add(ends[handlers.index(None)])
     return frozenset(offsets)
 
 

@@ -69,7 +69,7 @@ def _on_signal(number: int, frame: FrameType | None) -> None:
         if not any(scope.stop for scope in list(open_scopes)):
             if callable(_handler_before):
                 _handler_before(number, frame)
-        elif frame and raise_if_due(frame, look):
+        elif frame and core.unprodded(raise_if_due, frame, look):
             core.prod(STEPS_PER_GLIMPSE)
     finally:
         _unheard_since = None  # not sooner, or slow handlers would interrupt each other

@@ -46,6 +46,7 @@ def moment_at(
     if (moment := policy.moment(situation)) is not Moment.NOW:
         return moment
     if look is not Look.BLOCKED and bytecode.skips_handlers(frame, handled):
+        stop.is_in_unprotected_loop |= bytecode.is_at_turn(frame)
         return Moment.SOON
     is_safe = delicate.may_interrupt(stack, stop, look, is_inside_with=is_inside_with)
     return Moment.NOW if is_safe else Moment.SOON

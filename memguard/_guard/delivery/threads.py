@@ -1,4 +1,4 @@
-"""Reaches a thread that is not the main one.
+"""Reaches a thread without a signal, which only the main one can get.
 
 The thread itself is made to call back, where it can see its native stack and decline: from Python
 3.12 by sys.monitoring, and before that by a trace function (tracing.py). Failing both, there is
@@ -15,10 +15,9 @@ from typing import Any
 
 from memguard._errors import BudgetExceeded
 from memguard._guard.core import WHY_NO_CORE
-from memguard._guard.delivery import bytecode, moments, tasks, tracing
+from memguard._guard.delivery import bytecode, moments, steps, tasks, tracing
 from memguard._guard.delivery.delicate import Look
-from memguard._guard.delivery.trip import Trip, delivered_error, raise_if_due
-from memguard._guard.os_threads import os_threads
+from memguard._guard.delivery.trip import Trip, delivered_error
 from memguard._guard.policy import Moment
 from memguard._guard.scope import Scope, Stop
 from memguard._profile import frames
@@ -30,25 +29,32 @@ _set_async_exception = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_ulong, ctypes.py
     ("PyThreadState_SetAsyncExc", ctypes.pythonapi)
 )
 
-_watched_thread_ids: set[int] = set()
+_looping_code: dict[int, CodeType] = {}  # by id, since two codes can be equal
 
 
 def offer(scope: Scope) -> None:
     thread_id = scope.owner.thread_id
-    if _watched_thread_ids or _start_watching():
-        _watched_thread_ids.add(thread_id)
-    elif not tracing.follow(thread_id) and scope.stop and (frame := frames.frame_of(thread_id)):
+    steps.grant(thread_id)
+    if _our_tools() or _start_watching() or tracing.follow(thread_id):
+        return
+    if scope.stop and (frame := frames.frame_of(thread_id)):
         _send_exception(scope, scope.stop, frame)
 
 
 def stop_watching() -> None:
-    for tool in _UNRESERVED_TOOLS if _monitoring else ():
-        if _monitoring.get_tool(tool) == _TOOL_NAME:
-            _monitoring.set_events(tool, 0)
-            for event in _callbacks():
-                _monitoring.register_callback(tool, event, None)
-            _monitoring.free_tool_id(tool)
-    _watched_thread_ids.clear()
+    steps.revoke_all()
+    for tool in _our_tools():
+        _monitoring.set_events(tool, 0)
+        while _looping_code:
+            _monitoring.set_local_events(tool, _looping_code.popitem()[1], 0)
+        for event in _callbacks():
+            _monitoring.register_callback(tool, event, None)
+        _monitoring.free_tool_id(tool)
+
+
+def _our_tools() -> list[int]:
+    tools = _UNRESERVED_TOOLS if _monitoring else ()
+    return [tool for tool in tools if _monitoring.get_tool(tool) == _TOOL_NAME]
 
 
 def _start_watching() -> bool:
@@ -66,17 +72,25 @@ def _start_watching() -> bool:
 def _callbacks() -> dict[int, object]:
     """The places where Ctrl-C lands. C_RETURN comes with CALL."""
     events = _monitoring.events
-    return {events.PY_START: _on_event, events.C_RETURN: _on_event, events.JUMP: _on_jump}
+    calls: dict[int, object] = dict.fromkeys([events.PY_START, events.C_RETURN], _on_call)
+    return {**calls, events.JUMP: _on_jump, events.INSTRUCTION: _on_instruction}
 
 
-def _on_event(*_details: object) -> None:
-    if os_threads.get_ident() in _watched_thread_ids:
-        raise_if_due(sys._getframe(1), Look.STEP)
+def _on_call(*_details: object) -> None:
+    steps.take(sys._getframe(1))
 
 
-def _on_jump(_code: CodeType, offset: int, destination: int) -> None:
-    if destination < offset and os_threads.get_ident() in _watched_thread_ids:
-        raise_if_due(sys._getframe(1), Look.STEP)
+def _on_jump(code: CodeType, offset: int, destination: int) -> None:
+    """It only notes the loop. Before 3.14 an exception from here skips all the frame's handlers."""
+    if destination < offset and id(code) not in _looping_code and steps.are_left():
+        _looping_code[id(code)] = code
+        for tool in _our_tools():
+            _monitoring.set_local_events(tool, code, _monitoring.events.INSTRUCTION)
+
+
+def _on_instruction(*_details: object) -> None:
+    if steps.are_left() and bytecode.is_at_turn(frame := sys._getframe(1)):
+        steps.take(frame)
 
 
 def _as_class(error: BudgetExceeded) -> type[BudgetExceeded]:

@@ -5,9 +5,7 @@ from __future__ import annotations
 from types import FrameType
 
 from memguard._guard.core import core
-from memguard._guard.delivery import bytecode
-from memguard._guard.delivery.delicate import Look
-from memguard._guard.delivery.trip import raise_if_due
+from memguard._guard.delivery import bytecode, steps
 from memguard._profile import frames
 
 _CALL, _RETURN, _OPCODE = 0, 3, 7  # as PyTrace_CALL and so on
@@ -27,8 +25,8 @@ def _on_event(frame: FrameType, event: int) -> bool:
     if event == _CALL:  # an exception as a generator resumes would skip its handlers
         is_landing = not frame.f_code.co_flags & _CO_RESUMABLE
     else:
-        is_landing = event == _OPCODE and bytecode.is_at_turn_or_after_call(frame)
-    if not is_landing or raise_if_due(frame, Look.STEP):
+        is_landing = event == _OPCODE and bytecode.is_where_ctrl_c_lands(frame)
+    if not is_landing or steps.take(frame):
         return True
     for each in frames.stack(frame):  # a later debugger would not expect them
         each.f_trace_opcodes = False
