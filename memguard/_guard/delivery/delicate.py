@@ -36,6 +36,7 @@ class Look(enum.Enum):
 
     STEP = enum.auto()  # between two bytecodes, and it can be asked again at the next place
     GLIMPSE = enum.auto()  # by a signal or from another thread: in a call, or just after it
+    BUSY = enum.auto()  # glimpsed at one place again and again, but not waiting there
     BLOCKED = enum.auto()  # in a call that is waiting, and so has not taken what it waits for
 
 
@@ -56,7 +57,7 @@ def may_interrupt(stack: list[FrameType], stop: Stop, look: Look, *, is_inside_w
         if bytecode.is_at_turn(frame):
             return _has_lasted(_BRIEF_STEP_COUNT, stop, look)
         # A sleep is not known to be blocked, and without the C core there are only glimpses.
-        return _has_lasted(_LAST_RESORT_STEP_COUNT, stop, look) and look is Look.GLIMPSE
+        return _has_lasted(_LAST_RESORT_STEP_COUNT, stop, look) and look is not Look.STEP
     if bytecode.is_on_line_that_acquires(frame) and not bytecode.is_at_turn(frame):
         return False
     is_exiting = any(each.f_code.co_name in _EXITS for each in stack)

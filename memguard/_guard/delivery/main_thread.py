@@ -65,7 +65,7 @@ def _on_signal(number: int, frame: FrameType | None) -> None:
     """
     global _unheard_since
     try:
-        look = Look.BLOCKED if frame and _waits.is_blocked(frame) else Look.GLIMPSE
+        look = _waits.look_at(frame) if frame else Look.GLIMPSE
         if not any(scope.stop for scope in list(open_scopes)):
             if callable(_handler_before):
                 _handler_before(number, frame)

@@ -37,7 +37,7 @@ def moment_at(
         return Moment.LATER
     if _is_ours(stack):
         return Moment.SOON
-    situation = _situation(scope, stop, frame, handled)
+    situation = _situation(scope, stop, frame, handled, look)
     if stop.is_delivered and not is_inside_with and not (situation.is_growing or stop.is_ignored):
         return Moment.LATER
     if situation.is_cleaning_up and stop.told_at:
@@ -67,7 +67,7 @@ def is_in_our_code(frame: FrameType) -> bool:
 
 
 def _situation(
-    scope: Scope, stop: Stop, frame: FrameType, handled: BaseException | None
+    scope: Scope, stop: Stop, frame: FrameType, handled: BaseException | None, look: Look
 ) -> policy.Situation:
     place = (id(frame), frame.f_lasti)
     has_stayed, stop.last_seen_at = stop.last_seen_at == place, place
@@ -84,7 +84,7 @@ def _situation(
         is_ignored=stop.is_ignored,
         is_cleaning_up=is_handling and (was_told or is_interrupted),
         is_users_line=_is_users(frame),
-        is_waiting=has_stayed and bytecode.may_block(frame),
+        is_waiting=has_stayed and look is not Look.BUSY and bytecode.may_block(frame),
     )
 
 
