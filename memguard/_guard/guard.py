@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from memguard._errors import BudgetExceeded, MemguardWarning
 from memguard._guard import aftermath, message, outcome, reporting
-from memguard._guard.core import WHY_NO_CORE
+from memguard._guard.core import WHY_NO_CORE, core
 from memguard._guard.delivery import Trip
 from memguard._guard.edges import Block, uninterrupted
 from memguard._guard.gauge import Gauge
@@ -213,7 +213,8 @@ class Guard(Block):
             from memguard._profile.trace import with_the_untraced
 
             self.top_lines, self._trace = self._trace.finish(), None
-            if self._terms and self._usage:
+            # Lines that were only polled are too rough to overrule memray's.
+            if self._terms and self._usage and core.READS_STACKS:
                 noted = reporting.at_peak(self._terms, self._usage).lines
                 self.top_lines = with_the_untraced(self.top_lines, noted)
         super()._close()
