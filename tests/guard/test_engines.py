@@ -2,6 +2,7 @@
 
 import pytest
 from support import MIB, run_python
+from versions import skip_unless_cancelled
 from workloads import ENGINES, GROW
 
 import memguard
@@ -82,11 +83,13 @@ def large(): f(5_000).lazy().join(f(50_000).lazy(), on="key").collect(engine="st
 
 @pytest.mark.parametrize("engine", DEFINITIONS)
 def test_only_the_blocks_own_query_is_cancelled(engine):
+    skip_unless_cancelled(engine)
     outcome = run_python(GROW + DEFINITIONS[engine] + SURROUNDINGS, timeout_s=120)
     assert outcome.facts == {"stopped": True, "turns": 2, "ctrl_c": True}
 
 
 def test_duckdb_spills_and_fits_when_asked(tmp_path):
+    skip_unless_cancelled("duckdb")
     script = """
         import duckdb
         db = duckdb.connect(config={"threads": 2})

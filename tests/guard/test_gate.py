@@ -127,7 +127,10 @@ def test_temporaries_near_the_budget_keep_their_pages():
     assert run_python(script).facts["faults"] < 6 * MIB // mmap.PAGESIZE
 
 
-PRETEND = "import numpy as np, pandas as pd; np.__version__, pd.__version__ = '2.99.0', '9.9.0'"
+PRETEND = (
+    "import numpy as np, pandas as pd; "
+    "np.__version__, pd.__version__ = np.__version__[0] + '.99.0', '9.9.0'"
+)
 
 
 @pytest.mark.parametrize(

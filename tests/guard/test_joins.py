@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.acero
 import pytest
 from support import run_python
+from versions import skip_unless_cancelled
 
 from memguard._guard.adapters import joins, lazy_joins
 
@@ -94,6 +95,7 @@ def test_real_joins_that_fit_run_and_a_huge_cross_join_is_refused():
 
 
 def test_a_lazy_join_is_priced_only_as_the_in_memory_engine_would_make_it(prices):
+    skip_unless_cancelled("polars")
     frame = pl.DataFrame({"key": [0, 1] * 200, "row": range(400), "other": range(400)})
     lazy = frame.lazy()
     joined = lazy.join(lazy, on="key")

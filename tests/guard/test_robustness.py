@@ -1,5 +1,6 @@
 """Seeded slices of the crash sweep and the stress run. benchmarks/robustness.py runs them whole."""
 
+import os
 import sys
 
 import pytest
@@ -21,7 +22,8 @@ for _name in SLICE:
 def test_a_stop_harms_no_library(library):
     for result in sweep(BY_LIBRARY[library], ["budgets", "nth"], THINNED):
         assert not result.fault, result
-        assert result.stop_count or result.mode == "nth", f"{result.name} was never stopped"
+        is_too_old = result.note.startswith("not run") and not os.environ.get("CI")
+        assert result.stop_count or result.mode == "nth" or is_too_old, result
 
 
 @pytest.mark.native
@@ -31,6 +33,7 @@ def test_the_nth_request_is_really_refused():
 
 
 def test_trips_at_random_moments():
-    outcome = run_command([sys.executable, stress.__file__, 200, 0])
+    # glibc would keep a varying 5 to 20 MiB for the threads, which could hide a leak.
+    outcome = run_command([sys.executable, stress.__file__, 200, 0], env={"MALLOC_ARENA_MAX": "1"})
     assert outcome.status == 0, outcome.stderr[-3000:]
-    assert int(outcome.stdout.split()[-1]) < 16 * MIB
+    assert int(outcome.stdout.split()[-1]) < 8 * MIB

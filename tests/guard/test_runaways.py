@@ -1,5 +1,6 @@
 import pytest
 from support import MIB, TOKENIZER, run_python
+from versions import is_older, skip_unless_cancelled
 from workloads import ENGINES, FITTING, RUNAWAYS, WORKERS, Work
 
 STOP = """
@@ -36,7 +37,8 @@ def stop(work, corpus, **options):
 def test_a_runaway_stops_at_the_budget_and_gives_its_memory_back(name, stdlib_corpus):
     outcome, over_bytes = stop(RUNAWAYS[name], stdlib_corpus)
     assert over_bytes <= 16 * MIB
-    if "imported_inside" not in name:
+    is_kept_by_arrow = name == "arrow_read_csv" and is_older("pyarrow", "22")  # see limits.md
+    if "imported_inside" not in name and not is_kept_by_arrow:
         assert outcome.facts["kept"] <= 30 * MIB
     assert outcome.facts["left"] == []
 
@@ -44,6 +46,7 @@ def test_a_runaway_stops_at_the_budget_and_gives_its_memory_back(name, stdlib_co
 @pytest.mark.native
 @pytest.mark.parametrize("name", ENGINES)
 def test_an_engine_stops_near_the_budget_and_gives_its_memory_back(name, stdlib_corpus):
+    skip_unless_cancelled(name.partition("_")[0])
     # glibc cannot be asked to trim the top of a heap that it made for another thread.
     env = {"MALLOC_ARENA_MAX": "1"} if name.endswith("on_threads") else {}
     outcome, over_bytes = stop(ENGINES[name], stdlib_corpus, env=env)
