@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 from memguard._errors import BudgetExceeded, MemguardWarning
 from memguard._guard import aftermath, message, outcome, reporting
 from memguard._guard.core import WHY_NO_CORE, core
-from memguard._guard.delivery import Trip
+from memguard._guard.delivery import Trip, spend_trips
 from memguard._guard.edges import Block, uninterrupted
 from memguard._guard.gauge import Gauge
 from memguard._guard.judge import verdict
@@ -266,6 +266,7 @@ class Guard(Block):
         keeps_frames = bool(self._options.get("keep_frames"))
         report, remarks = aftermath.settle(scope, stop, error, keeps_frames, arguments)
         self._stop_report = report
+        spend_trips(stop)
         if scope.soft:
             scope.soft.finish(scope.usage.peak_bytes)
         return message.stop_error(scope, stop.verdict, report, remarks)

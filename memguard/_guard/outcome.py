@@ -5,7 +5,7 @@ from __future__ import annotations
 import dis
 
 from memguard._errors import error_chain
-from memguard._guard.delivery import Trip
+from memguard._guard.delivery import SpentTrip, Trip
 from memguard._guard.scope import Scope, Stop
 
 
@@ -34,7 +34,11 @@ def is_replaceable(error: BaseException | None, scope: Scope, stop: Stop) -> boo
 
 def cause(error: BaseException | None) -> BaseException | None:
     """A library's own error is worth showing, but not its traceback, which BudgetExceeded has."""
-    if error is None or isinstance(error, KeyboardInterrupt) or type(error) is MemoryError:
+    if (
+        error is None
+        or isinstance(error, KeyboardInterrupt)
+        or type(error) in (MemoryError, SpentTrip)
+    ):
         return None
     return error.with_traceback(None)
 

@@ -76,7 +76,8 @@ class Moment(enum.Enum):
     """When to raise a trip."""
 
     NOW = enum.auto()
-    SOON = enum.auto()  # look again at the next place where Ctrl-C could land
+    NEXT = enum.auto()  # look again at the next place where Ctrl-C could land
+    SOON = enum.auto()  # the same, but only a few times before the poller's next offer
     LATER = enum.auto()  # when the poller next offers it
 
 

@@ -6,6 +6,7 @@ import enum
 import itertools
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -61,7 +62,10 @@ class Stop:
     is_ignored: bool = False  # the block has been told, and has gone on growing
     is_desperate: bool = False  # the kernel is about to kill the process
     last_seen_at: tuple[int, int] | None = None  # a frame's id and offset, to tell if it waits
-    delicate_step_count: int = 0  # for how long a trip that is due has been kept out of such code
+    # For how long a trip that is due has been kept out of two kinds of code: see delicate.py.
+    shared_step_count: int = 0
+    bracket_step_count: int = 0
+    own_bytes_at_bracket: int = 0
     is_in_unprotected_loop: bool = False  # a signal finds no safe place there, but monitoring can
     cancel_count: int = 0  # of its asyncio task
     is_cancel_queued: bool = False
@@ -72,6 +76,7 @@ class Stop:
 
     def __init__(self, verdict: Verdict, own_bytes: int, *, is_refused: bool) -> None:
         self.verdict = verdict
+        self.trips: list[weakref.ref[BaseException]] = []  # those raised so far
         self.own_bytes = own_bytes  # this process's use at the trip, or when one was last raised
         self.is_refused = is_refused  # the gate has refused the request in the verdict
         # When the block last had a trip or a refusal raised in it, or was seen cleaning up.
@@ -144,7 +149,8 @@ class Scope:
     def note_trip_raised(self) -> None:
         if stop := self.stop:
             stop.told_at, stop.own_bytes = time.monotonic(), self.usage.latest.root_bytes
-            stop.delicate_step_count, stop.is_in_unprotected_loop = 0, False
+            stop.shared_step_count = stop.bracket_step_count = 0
+            stop.is_in_unprotected_loop = False
             self.slot.answer(True)
 
     def is_around(self, other: Scope) -> bool:

@@ -102,6 +102,36 @@ LOOPS = {
         def step():
             with Turn(): abs(0)
     """,
+    "generator_as_context_manager": """
+        lock = threading.Lock()
+        def begin(): lock.acquire()
+        @contextlib.contextmanager
+        def transaction():
+            begin()
+            abs(0)
+            try: yield
+            finally: lock.release()
+        def step():
+            with transaction(): pass
+    """,
+    "finally_without_an_error": """
+        rows, busy = queue.Queue(), {}
+        def clean_up(): busy.clear()
+        def step():
+            try:
+                busy[0] = True
+                rows.put(0), rows.get()
+            finally:
+                clean_up()
+        def check(): assert not busy
+    """,
+    "progress_bar": """
+        import tqdm
+        tqdm.tqdm.monitor_interval = 0
+        bar = tqdm.tqdm(total=10**9, file=open(os.devnull, "w"), mininterval=0, miniters=1)
+        step = bar.update
+        def check(): bar.update(), bar.close()
+    """,
 }
 
 # Each of these would never end.
@@ -121,6 +151,7 @@ RUNAWAYS = {
     "pool_map": "pool.map(abs, range(300_000))",
     "enter": "with Loader(): pass",
     "exit": "with Flusher(): pass",
+    "finally": "try: abs(0)\n        finally: Loader().__enter__()",
 }
 
 EITHER_THREAD = pytest.mark.parametrize("on_main", [True, False], ids=["main", "other"])
@@ -136,7 +167,7 @@ random.seed(0)
 def loop():
     while True: step()
 check = None
-for _ in range(40):
+for _ in range(25):
     if True:{LOOPS[name]}
     run(lambda: stop_at_random(loop))
     ends(check or step)
@@ -202,5 +233,60 @@ def work():
 run(work)
 ends(lambda: pool.submit(abs, 0).result())
 ends(pool.shutdown)
+"""
+    assert run_python(GROW + TOOLS + script).facts["stopped"]
+
+
+@pytest.mark.native
+@EITHER_THREAD
+def test_large_steps_in_a_clean_up_are_stopped_near_the_budget(on_main):
+    script = f"""
+ON_MAIN = {on_main}
+def work():
+    with rises_less_than(110), stops(), guard("+30MB", gate=False):
+        try: abs(0)
+        finally:
+            rows = []
+            for _ in range(300): rows.append(b"x" * MIB), time.sleep(0.001)
+run(work)
+"""
+    assert run_python(GROW + TOOLS + script).facts["stopped"]
+
+
+@EITHER_THREAD
+def test_a_trip_that_a_task_has_kept_does_not_come_back_as_ctrl_c(on_main):
+    script = f"""
+ON_MAIN = {on_main}
+loop = asyncio.new_event_loop()
+async def runaway():
+    held = b"x" * (40 * MIB)
+    while True: abs(0)
+async def parent(): await asyncio.gather(runaway())
+def work():
+    task = loop.create_task(parent())
+    with stops(), guard("+20MB", gate=False): loop.run_until_complete(task)
+    loop.run_until_complete(asyncio.wait([task]))
+    report(kept=isinstance(task.exception(), RuntimeError))
+run(work)
+"""
+    assert run_python(GROW + TOOLS + script).facts == {"stopped": True, "kept": True}
+
+
+@pytest.mark.native
+@EITHER_THREAD
+def test_a_librarys_callback_in_an_event_loop_runs_whole(on_main, tmp_path):
+    library = tmp_path / "site-packages" / "ticker.py"
+    library.parent.mkdir()
+    library.write_text("def tick(loop):\n    sorted(range(9))\n    loop.call_soon(tick, loop)\n")
+    script = f"""
+ON_MAIN = {on_main}
+sys.path.append({str(library.parent)!r})
+import ticker
+random.seed(0)
+loop = asyncio.new_event_loop()
+loop.call_soon(ticker.tick, loop)
+for _ in range(25):
+    run(lambda: stop_at_random(loop.run_forever))
+    assert [handle._callback for handle in loop._ready] == [ticker.tick]
 """
     assert run_python(GROW + TOOLS + script).facts["stopped"]

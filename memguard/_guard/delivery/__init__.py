@@ -8,7 +8,7 @@ The main thread is reached by the gate's alert (_native/prod.c) and by a signal 
 other threads through the interpreter (threads.py), and a suspended asyncio task by cancelling it
 (tasks.py). The poller keeps offering a trip until the block has ended, so declining is always safe.
 moments.py declines wherever raising would do more harm than Ctrl-C, or Ctrl-C is known to do any,
-and delicate.py wherever it would leave a lock held.
+and delicate.py wherever it would leave a lock held or a clean-up undone.
 
 What can still go wrong: like Ctrl-C, a trip may land at any line of the user's, and a thread other
 than the main one gets it only when its blocked call returns.
@@ -20,11 +20,12 @@ from memguard._guard.delivery import main_thread, tasks, threads
 from memguard._guard.delivery.delicate import Look
 from memguard._guard.delivery.main_thread import listen
 from memguard._guard.delivery.moments import is_in_our_code
-from memguard._guard.delivery.trip import Trip, raise_if_due, raise_trip
+from memguard._guard.delivery.trip import SpentTrip, Trip, raise_if_due, raise_trip, spend_trips
 from memguard._guard.scope import Scope, open_scopes
 
 __all__ = [
     "Look",
+    "SpentTrip",
     "Trip",
     "is_in_our_code",
     "listen",
@@ -32,6 +33,7 @@ __all__ = [
     "raise_if_due",
     "raise_trip",
     "settle",
+    "spend_trips",
 ]
 
 

@@ -9,14 +9,14 @@ import sys
 from collections.abc import Sequence
 from types import CodeType, FrameType
 
-_JUMPS = {*dis.hasjrel, *dis.hasjabs}
-_CACHED_CODE_COUNT = 256
+JUMPS = {*dis.hasjrel, *dis.hasjabs}
+CACHED_CODE_COUNT = 256
 
 
 def may_block(frame: FrameType) -> bool:
     """False at a loop's jump and a function's start, where running code is seen repeatedly too."""
     is_starting = frame.f_lasti < 0 or dis.opname[_opcode(frame)] == "RESUME"
-    return not is_starting and _opcode(frame) not in _JUMPS
+    return not is_starting and _opcode(frame) not in JUMPS
 
 
 def is_at_turn(frame: FrameType) -> bool:
@@ -33,8 +33,7 @@ def is_where_ctrl_c_lands(frame: FrameType) -> bool:
 
 def is_on_line_that_acquires(frame: FrameType) -> bool:
     """As in `lock.acquire()`, where the `try` that will release it has yet to begin."""
-    code = frame.f_code
-    return "acquire" in code.co_names and frame.f_lineno in _lines_that_acquire(code)
+    return frame.f_lineno in lines_that_call(frame.f_code, "acquire")
 
 
 def skips_handlers(frame: FrameType, handled: BaseException | None) -> bool:
@@ -66,7 +65,7 @@ def lands_in_block(frame: FrameType) -> bool:
     return any(
         jump.argval <= here <= jump.offset and not any(jump.argval <= at <= here for at in entries)
         for jump in instructions
-        if jump.opcode in _JUMPS
+        if jump.opcode in JUMPS
     )
 
 
@@ -80,20 +79,20 @@ def _handlers(code: CodeType, offsets: Sequence[int]) -> list[int | None]:
     return [next((e.target for e in entries if e.start <= at < e.end), None) for at in offsets]
 
 
-@functools.lru_cache(_CACHED_CODE_COUNT)
+@functools.lru_cache(CACHED_CODE_COUNT)
 def _backward_jumps(code: CodeType) -> dict[int, int]:
     """From each one's offset to its target's."""
     jumps: dict[int, int] = {}
     prefix: list[int] = []  # a long jump may be reported at the instruction that extends it
     for each in dis.get_instructions(code):
-        is_backward = each.opcode in _JUMPS and each.argval <= each.offset
+        is_backward = each.opcode in JUMPS and each.argval <= each.offset
         if is_backward and "NO_INTERRUPT" not in each.opname:
             jumps |= dict.fromkeys([*prefix, each.offset], each.argval)
         prefix = [*prefix, each.offset] if each.opcode == dis.EXTENDED_ARG else []
     return jumps
 
 
-@functools.lru_cache(_CACHED_CODE_COUNT)
+@functools.lru_cache(CACHED_CODE_COUNT)
 def _unprotected_turns(code: CodeType) -> frozenset[int]:
     """The ends of loops that have no handler, where the other end has one."""
     offsets: set[int] = set()
@@ -104,7 +103,7 @@ def _unprotected_turns(code: CodeType) -> frozenset[int]:
     return frozenset(offsets)
 
 
-@functools.lru_cache(_CACHED_CODE_COUNT)
+@functools.lru_cache(CACHED_CODE_COUNT)
 def _offsets_after_calls(code: CodeType) -> frozenset[int]:
     """Not where the call is the last step of a `try` or `with`: the next one lies outside."""
     instructions = list(dis.get_instructions(code))
@@ -117,12 +116,17 @@ def _offsets_after_calls(code: CodeType) -> frozenset[int]:
     )
 
 
-@functools.lru_cache(_CACHED_CODE_COUNT)
-def _lines_that_acquire(code: CodeType) -> frozenset[int | None]:
+@functools.lru_cache(CACHED_CODE_COUNT)
+def lines_that_call(code: CodeType, method_name: str) -> frozenset[int]:
+    if method_name not in code.co_names:
+        return frozenset()
     loads = [
         each.offset
         for each in dis.get_instructions(code)
-        if each.opname in ("LOAD_ATTR", "LOAD_METHOD") and each.argval == "acquire"
+        if each.opname in ("LOAD_ATTR", "LOAD_METHOD") and each.argval == method_name
     ]
-    spans = code.co_lines()
-    return frozenset(line for start, end, line in spans if any(start <= at < end for at in loads))
+    return frozenset(
+        line
+        for start, end, line in code.co_lines()
+        if line and any(start <= at < end for at in loads)
+    )

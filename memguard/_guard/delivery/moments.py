@@ -19,6 +19,7 @@ from memguard._guard.scope import Scope, Stop
 from memguard._profile import frames
 
 _OUR_MACHINERY = ("memguard._guard", "memguard._profile", "memguard._host")
+_DELIVERY = "memguard._guard.delivery"
 # These run inside a guard that a fixture or a cell holds, and a trip in them would end the session.
 _HARNESSES = ("_pytest", "pluggy", "pygments", "xdist", "execnet", "ipykernel", "IPython", "zmq")
 
@@ -48,8 +49,8 @@ def moment_at(
     if look is not Look.BLOCKED and bytecode.skips_handlers(frame, handled):
         stop.is_in_unprotected_loop |= bytecode.is_at_turn(frame)
         return Moment.SOON
-    is_safe = delicate.may_interrupt(stack, stop, look, is_inside_with=is_inside_with)
-    return Moment.NOW if is_safe else Moment.SOON
+    own_bytes = scope.usage.latest.root_bytes
+    return delicate.moment(stack, stop, look, own_bytes, is_inside_with=is_inside_with)
 
 
 def is_native_code_ready(scope: Scope, stop: Stop, frame: FrameType, look: Look) -> bool:
@@ -116,8 +117,11 @@ def _code_of(function: object) -> CodeType | None:
 
 
 def _is_ours(stack: list[FrameType]) -> bool:
-    is_inside = _innermost_module(stack).startswith(_OUR_MACHINERY)
-    return is_inside or any(frame.f_code in uninterrupted_code for frame in stack)
+    """Also other code that runs in the middle of a look, such as an audit hook."""
+    return _innermost_module(stack).startswith(_OUR_MACHINERY) or any(
+        frame.f_code in uninterrupted_code or frames.module_of(frame).startswith(_DELIVERY)
+        for frame in stack
+    )
 
 
 def _innermost_module(stack: list[FrameType]) -> str:

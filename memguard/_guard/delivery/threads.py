@@ -17,7 +17,7 @@ from memguard._errors import BudgetExceeded
 from memguard._guard.core import WHY_NO_CORE
 from memguard._guard.delivery import bytecode, moments, steps, tasks, tracing
 from memguard._guard.delivery.delicate import Look
-from memguard._guard.delivery.trip import Trip, delivered_error
+from memguard._guard.delivery.trip import Trip, delivered_error, raise_at_step
 from memguard._guard.policy import Moment
 from memguard._guard.scope import Scope, Stop
 from memguard._profile import frames
@@ -77,7 +77,7 @@ def _callbacks() -> dict[int, object]:
 
 
 def _on_call(*_details: object) -> None:
-    steps.take(sys._getframe(1))
+    raise_at_step(sys._getframe(1))
 
 
 def _on_jump(code: CodeType, offset: int, destination: int) -> None:
@@ -90,7 +90,7 @@ def _on_jump(code: CodeType, offset: int, destination: int) -> None:
 
 def _on_instruction(*_details: object) -> None:
     if steps.are_left() and bytecode.is_at_turn(frame := sys._getframe(1)):
-        steps.take(frame)
+        raise_at_step(frame)
 
 
 def _as_class(error: BudgetExceeded) -> type[BudgetExceeded]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from types import FrameType
 
 from memguard._guard.core import core
-from memguard._guard.delivery import bytecode, steps
+from memguard._guard.delivery import bytecode
+from memguard._guard.delivery.trip import raise_at_step
 from memguard._profile import frames
 
 _CALL, _RETURN, _OPCODE = 0, 3, 7  # as PyTrace_CALL and so on
@@ -26,7 +27,7 @@ def _on_event(frame: FrameType, event: int) -> bool:
         is_landing = not frame.f_code.co_flags & _CO_RESUMABLE
     else:
         is_landing = event == _OPCODE and bytecode.is_where_ctrl_c_lands(frame)
-    if not is_landing or steps.take(frame):
+    if not is_landing or raise_at_step(frame):
         return True
     for each in frames.stack(frame):  # a later debugger would not expect them
         each.f_trace_opcodes = False

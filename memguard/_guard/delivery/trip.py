@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from types import FrameType
 from typing import NoReturn
 
 from memguard._errors import BudgetExceeded
 from memguard._guard import message, reporting
 from memguard._guard.core import core
-from memguard._guard.delivery import moments
-from memguard._guard.delivery.delicate import Look
+from memguard._guard.delivery import moments, steps
+from memguard._guard.delivery.delicate import STEPS_PER_GLIMPSE, Look
 from memguard._guard.edges import uninterrupted
 from memguard._guard.policy import Moment
 from memguard._guard.scope import Scope, Stop, scopes_here
@@ -18,13 +19,30 @@ from memguard._guard.scope import Scope, Stop, scopes_here
 _INSISTING_TURN_COUNT = 200
 
 
-class Trip(KeyboardInterrupt):
+class _Convertible(BaseException):
+    """Python lets an object change its class only if the two have their first base in common."""
+
+
+class Trip(_Convertible, KeyboardInterrupt):
     """A guard is stopping its block. It leaves the block as memguard.BudgetExceeded."""
 
     def __init__(self, *arguments: object) -> None:
         super().__init__(*arguments)
         for scope in scopes_here():  # here, since an asynchronous exception is sent as a class
             scope.note_trip_raised()
+            if stop := scope.stop:
+                stop.trips = [*(each for each in stop.trips if each()), weakref.ref(self)]
+
+
+class SpentTrip(_Convertible, RuntimeError):
+    """A guard stopped this work, and its block has ended since."""
+
+
+def spend_trips(stop: Stop) -> None:
+    """A task or a future may have kept one. Raised again later, it would pass for Ctrl-C."""
+    for reference in stop.trips:
+        if trip := reference():
+            trip.__class__ = SpentTrip
 
 
 def raise_trip(scope: Scope, stop: Stop, frame: FrameType) -> NoReturn:
@@ -62,5 +80,17 @@ def raise_if_due(frame: FrameType, look: Look) -> bool:
             if stop.is_ignored:
                 core.prod(_INSISTING_TURN_COUNT)
             raise_trip(scope, stop, frame)
-        is_soon |= moment is Moment.SOON
+        if moment is Moment.NEXT and scope.owner.is_main:
+            core.prod(STEPS_PER_GLIMPSE)
+        elif moment is Moment.NEXT:
+            steps.grant(scope.owner.thread_id)
+        is_soon |= moment is not Moment.LATER
     return is_soon
+
+
+def raise_at_step(frame: FrameType) -> bool:
+    """The same for a thread that is traced or monitored, while it has steps left."""
+    if steps.take() and core.unprodded(raise_if_due, frame, Look.STEP):
+        return True
+    steps.revoke()
+    return False
