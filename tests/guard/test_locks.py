@@ -70,6 +70,10 @@ LOOPS = {
         log.addHandler(logging.FileHandler(os.devnull))
         def step(): log.warning("a row")
     """,
+    "logging_levels": """
+        logs = [logging.getLogger(f"part{number}") for number in range(100)]
+        def step(): logs[0].setLevel(logging.INFO)
+    """,
     "acquire_then_try": """
         lock = threading.Lock()
         def step():
@@ -243,7 +247,7 @@ def test_large_steps_in_a_clean_up_are_stopped_near_the_budget(on_main):
     script = f"""
 ON_MAIN = {on_main}
 def work():
-    with rises_less_than(110), stops(), guard("+30MB", gate=False):
+    with rises_less_than(30 + 64 + 46), stops(), guard("+30MB", gate=False):
         try: abs(0)
         finally:
             rows = []

@@ -28,26 +28,25 @@ def is_inside(stack: list[FrameType]) -> bool:
     return stack[0].f_code.co_name in ("acquire", "release") or any(
         each.f_code.co_name in ENTRIES_AND_EXITS
         or (is_librarys and (frames.module_of(each), each.f_code.co_name) == _EVENT_LOOPS_CALLBACK)
-        or each.f_lineno in _bracket_lines(each.f_code)
+        or each.f_lasti in _bracket_offsets(each.f_code)
         for each in stack
     )
 
 
 @functools.lru_cache(bytecode.CACHED_CODE_COUNT)
-def _bracket_lines(code: CodeType) -> frozenset[int | None]:
-    in_finally = _lines_in_finally(code)
-    lines: set[int | None] = {*in_finally}
-    for release in bytecode.lines_that_call(code, "release") - in_finally:
-        acquires = [line for line in bytecode.lines_that_call(code, "acquire") if line < release]
+def _bracket_offsets(code: CodeType) -> frozenset[int]:
+    line_at = bytecode.lines_by_offset(code)
+    lines = _lines_in_finally(code, line_at)
+    for release in bytecode.lines_that_name(code, "release") - lines:
+        acquires = [line for line in bytecode.lines_that_name(code, "acquire") if line < release]
         lines.update(range(max(acquires, default=release + 1), release + 1))
-    return frozenset(lines)
+    return frozenset(offset for offset, line in line_at.items() if line in lines)
 
 
-def _lines_in_finally(code: CodeType) -> set[int]:
+def _lines_in_finally(code: CodeType, line_at: dict[int, int]) -> set[int]:
     """Python compiles such a block twice: for the usual path, and for an exception."""
     instructions = list(dis.get_instructions(code))
     usual = _offsets_on_usual_paths(instructions)
-    line_at = {at: line for start, end, line in code.co_lines() for at in range(start, end, 2)}
     on_usual_paths: set[int] = set()
     in_handlers: set[int] = set()
     for each in instructions:
@@ -55,8 +54,8 @@ def _lines_in_finally(code: CodeType) -> set[int]:
         if (is_call or each.opname == "FOR_ITER") and (line := line_at.get(each.offset)):
             (on_usual_paths if each.offset in usual else in_handlers).add(line)
     # Python 3.10 may also copy a `with` statement's exit.
-    withs = {line_at.get(each.offset) for each in instructions if each.opname == "SETUP_WITH"}
-    return {line for line in on_usual_paths & in_handlers if line not in withs}
+    withs = {line_at[each.offset] for each in instructions if each.opname == "SETUP_WITH"}
+    return (on_usual_paths & in_handlers) - withs
 
 
 def _offsets_on_usual_paths(instructions: list[dis.Instruction]) -> set[int]:

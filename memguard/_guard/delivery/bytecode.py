@@ -33,7 +33,7 @@ def is_where_ctrl_c_lands(frame: FrameType) -> bool:
 
 def is_on_line_that_acquires(frame: FrameType) -> bool:
     """As in `lock.acquire()`, where the `try` that will release it has yet to begin."""
-    return frame.f_lineno in lines_that_call(frame.f_code, "acquire")
+    return frame.f_lineno in lines_that_name(frame.f_code, "acquire")
 
 
 def skips_handlers(frame: FrameType, handled: BaseException | None) -> bool:
@@ -117,16 +117,20 @@ def _offsets_after_calls(code: CodeType) -> frozenset[int]:
 
 
 @functools.lru_cache(CACHED_CODE_COUNT)
-def lines_that_call(code: CodeType, method_name: str) -> frozenset[int]:
-    if method_name not in code.co_names:
-        return frozenset()
-    loads = [
-        each.offset
-        for each in dis.get_instructions(code)
-        if each.opname in ("LOAD_ATTR", "LOAD_METHOD") and each.argval == method_name
-    ]
-    return frozenset(
-        line
-        for start, end, line in code.co_lines()
-        if line and any(start <= at < end for at in loads)
-    )
+def lines_that_name(code: CodeType, verb: str) -> frozenset[int]:
+    """For "acquire", those with `lock.acquire()` or `_acquireLock()`."""
+    names = [name for name in code.co_names if name.lstrip("_").startswith(verb)]
+    instructions = dis.get_instructions(code) if names else ()
+    loads = [each for each in instructions if each.opcode in dis.hasname and each.argval in names]
+    line_at = lines_by_offset(code) if loads else {}
+    return frozenset(line_at[each.offset] for each in loads)
+
+
+def lines_by_offset(code: CodeType) -> dict[int, int]:
+    """An instruction that has no line, as some loops' jumps do, gets that of the one before."""
+    lines: dict[int, int] = {}
+    last_line = code.co_firstlineno
+    for start, end, line in code.co_lines():
+        last_line = line or last_line
+        lines |= dict.fromkeys(range(start, end, 2), last_line)
+    return lines

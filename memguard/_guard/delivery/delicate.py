@@ -32,8 +32,8 @@ STEPS_PER_GLIMPSE = 64
 _BRIEF_STEP_COUNT = 4 * STEPS_PER_GLIMPSE
 _LAST_RESORT_STEP_COUNT = 50 * STEPS_PER_GLIMPSE
 _BRACKET_STEP_COUNT = 16 * STEPS_PER_GLIMPSE  # enough to draw a progress bar
-# Growth ends that patience early, but not at once: it may be another thread's.
-_BRACKET_GROWTH_BYTES, _GROWING_STEP_COUNT = 8 * MIB, 16
+# Growth ends that patience early, but it must be large, since it may be another thread's.
+_BRACKET_GROWTH_BYTES, _GROWING_STEP_COUNT = 64 * MIB, 16
 
 
 class Look(enum.Enum):
