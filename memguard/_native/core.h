@@ -56,6 +56,7 @@ typedef struct Slot {
     int64_t own_peak_bytes;         /* of this process alone, since Python last asked */
     int64_t own_at_threshold_bytes; /* this process's part of the use when that was crossed */
     int64_t alerted_at_bytes;       /* the use at an alert that its thread has not answered, or 0 */
+    int64_t asked_bytes;            /* by its thread, since that alert */
     int other_tasks_alert_count;    /* since its last answer */
     int64_t refused_bytes, used_at_refusal_bytes, refusal_count;
     void *connection;                     /* DuckDB's, while its thread works on a query */

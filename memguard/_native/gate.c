@@ -240,7 +240,10 @@ static bool admits_measured(int64_t cost_bytes, Kind kind) {
     if (slot) {
         /* It is admitted with an alert, unless it is past the grace and may be refused. */
         bool is_crossing = !slot->alerted_at_bytes && used_bytes < slot_threshold(slot) + MIB;
-        bool is_due = kind && is_past_grace(slot, used_bytes, cost_bytes, kind);
+        /* Another thread may have used up the grace. Unmeasured requests took the last credit. */
+        slot->asked_bytes += MIN(MAX(cost_bytes, LEAST_CREDIT_BYTES), MOST_CREDIT_BYTES);
+        bool has_asked = slot->asked_bytes > MIB || used_bytes + cost_bytes > ledger.fatal_bytes;
+        bool is_due = kind && has_asked && is_past_grace(slot, used_bytes, cost_bytes, kind);
         bool survives = (is_due || kind & SMALL_KINDS) && gate_callers_survive(slot, kind);
         bool may_refuse = is_due && (survives || used_bytes + cost_bytes > ledger.fatal_bytes);
         /* A trim is slow, so it is not repeated for a caller that cannot be stopped. */

@@ -61,7 +61,7 @@ static void slot_dealloc(Slot *slot) {
 
 static PyObject *slot_answer(Slot *slot, PyObject *has_raised) {
     ledger_lock();
-    slot->alerted_at_bytes = 0;
+    slot->alerted_at_bytes = slot->asked_bytes = 0;
     slot->other_tasks_alert_count = 0;
     if (has_raised == Py_True) {
         slot->was_told_stuck = true;

@@ -286,3 +286,19 @@ def test_a_profiler_that_chains_to_our_hook_makes_no_loop(careless):
         """,
         env=careless,
     )
+
+
+def test_a_small_request_is_not_refused_for_growth_that_the_block_did_not_ask_for():
+    """It is all one native call, so the thread cannot answer its alert. No hook sees `mmap`."""
+    script = """
+        import mmap, operator
+        from functools import partial
+        fill = partial(mmap.mmap, -1, 30 * MIB, mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
+        steps, done = [fill, partial(time.sleep, 0.1), partial(bytes, 200_000)] * 3, []
+        def work():
+            with stops(), guard("+20MB"): done.extend(map(operator.methodcaller("__call__"), steps))
+        (thread := threading.Thread(target=work)).start()
+        thread.join()
+        assert len(done) == len(steps), len(done)
+    """
+    stopped(script)
