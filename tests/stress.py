@@ -29,6 +29,8 @@ class Turn:
 
     def __init__(self, randomly):
         self.total_bytes = randomly.randrange(MIB, 5 * MIB)  # often just as the block ends
+        if randomly.random() < 0.01:  # or a thread whose heap has kept 5 MiB would never trip
+            self.total_bytes = 70 * MIB
         self.piece_bytes = randomly.choice([400, 3000, 300_000, 2 * MIB, 9 * MIB])
         self.gate, self.swallows = randomly.random() < 0.6, randomly.random() < 0.3
         self.outer_budget = randomly.choice([None] * 5 + ["+1MB", "+99MB"])

@@ -150,7 +150,9 @@ def test_an_unswept_version_keeps_only_what_it_promises(imports, expected):
                 refused.append(error.requested > 0)
         report(stopped=True, refused=refused)
     """
-    assert stopped(script).facts["refused"] == expected
+    # The newest release may not have been swept yet.
+    env = {} if imports == PRETEND else {"MEMGUARD_SWEEPING": "numpy,pandas"}
+    assert stopped(script, env=env).facts["refused"] == expected
 
 
 def test_limits_tells_swept_versions_from_others(tmp_path):
