@@ -182,6 +182,35 @@ for _ in range(25):
 
 
 @pytest.mark.native
+def test_a_trip_does_not_land_in_an_audit_hook_that_the_guard_has_set_off():
+    """The guard's signal handler calls `id`, which is audited, and may be signalled again then."""
+    script = """
+import signal
+is_in_hook, hook_errors, signal_count = False, [], 0
+def audit(event, arguments):
+    global is_in_hook, signal_count
+    if is_in_hook or event != "builtins.id": return
+    if threading.current_thread() is not threading.main_thread(): return
+    is_in_hook = True
+    try:
+        signal_count += 1
+        signal.raise_signal(signal.SIGURG)
+    except BaseException as error:
+        hook_errors.append(repr(error))
+        raise
+    finally:
+        is_in_hook = False
+def loop():
+    while True: abs(0)
+sys.addaudithook(audit)
+for _ in range(5): stop_at_random(loop)
+report(hook_errors=hook_errors, was_signalled=signal_count > 0)
+"""
+    facts = run_python(GROW + TOOLS + script).facts
+    assert facts == {"stopped": True, "hook_errors": [], "was_signalled": True}
+
+
+@pytest.mark.native
 @EITHER_THREAD
 @pytest.mark.parametrize("taking", ["with condition: pass", "take_by_hand()"])
 def test_a_lock_that_comes_free_during_the_stop_is_given_back(taking, on_main):
