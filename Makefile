@@ -32,8 +32,13 @@ GUARD_TESTS := tests/guard \
 	--deselect tests/guard/test_runaways.py::test_line_by_line_dataset_of_transformers_4
 endif
 
+ifeq ($(VERSION_$(ENV)),3.14)
+WITHOUT += --without=tensorflow
+endif
+
 ifeq ($(ENV),lean)
-WITHOUT += $(addprefix --without=,tensorflow transformers datasets sentencepiece sklearn faiss)
+WITHOUT += $(addprefix --without=,datasets sentencepiece sklearn faiss)
+GUARD_TESTS += --without=transformers
 endif
 
 # Without bytecode, each of the tests' many processes would compile its libraries again.
