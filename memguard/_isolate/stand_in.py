@@ -52,7 +52,10 @@ class StandIn:
         """So that the other end learns when the command closes one. stderr stays, for messages."""
         with open(os.devnull, "r+b") as nothing:
             for descriptor in (0, 1, *self.inheritance.descriptors):
-                os.dup2(nothing.fileno(), descriptor, inheritable=False)
+                try:
+                    os.dup2(nothing.fileno(), descriptor, inheritable=False)
+                except OSError:  # it is above `ulimit -n`, so no new file can take its number
+                    os.close(descriptor)
 
     def on_stop(self, number: int) -> None:
         """Be suspended in the same way, which is how the shell learns of it."""

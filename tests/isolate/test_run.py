@@ -20,6 +20,7 @@ TIMEOUT_S = 60
 LINES = {
     "status_and_arguments": """$RUN sh -c 'echo "$1"; exit 42' - '$HOME {x} [b] \udcff'""",
     "descriptors": "$RUN cat <(echo hi); $RUN sh -c 'echo x >&3; ls /proc/$$/fd' 3>log; cat log",
+    "descriptor_above_the_limit": "exec 300< <(echo hi); ulimit -n 128; $RUN cat /dev/fd/300",
     "environment": "env -i PATH=$PATH PYTHONPATH=$PYTHONPATH LANG=C 'a b=\udcff' $RUN env",
     "locale_that_python_replaces": "LANG= LC_ALL= LC_CTYPE=C $RUN printenv LC_CTYPE",
     "dispositions": "env --ignore-signal=HUP,INT,CHLD --block-signal=USR1,TERM,CHLD "
