@@ -25,7 +25,7 @@ class Slot:
     def refusals(self) -> tuple[int, int, int]:
         """Their count, and for the first one the bytes asked for and the bytes in use."""
 
-    def native_callers(self) -> Literal["listed", "interruptible", "unknown"]:
+    def native_callers(self) -> Literal["listed", "interruptible", "unknown", "drops_errors"]:
         """What native code stands between the block and this call, on the block's thread."""
 
 def publish(

@@ -66,6 +66,9 @@ class Stop:
     shared_step_count: int = 0
     bracket_step_count: int = 0
     own_bytes_at_bracket: int = 0
+    # While it waits for a native call to return: see native_calls.py.
+    frame_ids_around_callback: frozenset[int] = frozenset()
+    followed_step_count: int = 0
     is_in_unprotected_loop: bool = False  # a signal finds no safe place there, but monitoring can
     cancel_count: int = 0  # of its asyncio task
     is_cancel_queued: bool = False

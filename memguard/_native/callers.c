@@ -152,6 +152,30 @@ Callers callers_within(const Boundary *boundary, Kind wanted) {
 }
 
 typedef struct {
+    const Boundary *boundary;
+    bool is_found;
+} ForeignSearch;
+
+static _Unwind_Reason_Code find_foreign_call(struct _Unwind_Context *context, void *data) {
+    ForeignSearch *search = data;
+    Boundary frame = {_Unwind_GetIP(context), _Unwind_GetCFA(context)};
+    if (!frame.instruction || !memcmp(search->boundary, &frame, sizeof frame))
+        return _URC_END_OF_STACK;
+    if (holds(&interpreter, frame.instruction - 1)) return _URC_NO_REASON;
+    const char *path = library_at(frame.instruction - 1).path;
+    search->is_found =
+        path && (!fnmatch("*/libffi*.so*", path, 0) || !fnmatch("*/_cffi_backend*", path, 0));
+    return search->is_found ? _URC_END_OF_STACK : _URC_NO_REASON;
+}
+
+/* ctypes and cffi print a callback's exception, and hand the library a made-up answer. */
+bool callers_drop_errors(const Boundary *boundary) {
+    ForeignSearch search = {boundary, false};
+    _Unwind_Backtrace(find_foreign_call, &search);
+    return search.is_found;
+}
+
+typedef struct {
     uintptr_t caller, relay, callee;
 } Descent;
 

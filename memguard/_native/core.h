@@ -123,6 +123,7 @@ bool callers_add_array_origin(uintptr_t origin);
 bool callers_make_an_array(Callers callers);
 Boundary callers_boundary(void);
 Callers callers_within(const Boundary *boundary, Kind wanted);
+bool callers_drop_errors(const Boundary *boundary);
 uintptr_t callers_callee(uintptr_t caller, uintptr_t relay);
 
 /* stack.c */

@@ -90,9 +90,9 @@ static PyObject *slot_refusals(Slot *slot, PyObject *Py_UNUSED(none)) {
 
 static PyObject *slot_native_callers(Slot *slot, PyObject *Py_UNUSED(none)) {
     Callers callers = callers_within(&slot->boundary, KIND_CALLBACK);
-    return PyUnicode_FromString(callers.kinds            ? "listed"
-                                : callers.checks_signals ? "interruptible"
-                                                         : "unknown");
+    if (callers.kinds) return PyUnicode_FromString("listed");
+    if (callers_drop_errors(&slot->boundary)) return PyUnicode_FromString("drops_errors");
+    return PyUnicode_FromString(callers.checks_signals ? "interruptible" : "unknown");
 }
 
 static PyMethodDef methods[] = {

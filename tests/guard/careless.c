@@ -40,6 +40,23 @@ static PyObject *call(PyObject *module, PyObject *function) {
     return result ? Py_NewRef(Py_None) : NULL;
 }
 
+/* Does not expect a file to fail. */
+static PyObject *save(PyObject *module, PyObject *arguments) {
+    PyObject *file;
+    int count;
+    PyArg_ParseTuple(arguments, "Oi", &file, &count);
+    while (count--)
+        if (!PyObject_CallMethod(file, "write", "y", "a row")) abort();
+    Py_RETURN_NONE;
+}
+
+/* For ctypes and cffi, whose callbacks have no way to fail. */
+long add_up(long (*next)(void), long count) {
+    long sum = 0;
+    while (count--) sum += next();
+    return sum;
+}
+
 /* A profiler that hooks a library's calls of `realloc`, and chains to the hook that it finds. */
 static void *(*chained)(void *, size_t);
 static void *profiled(void *block, size_t size) { return chained(block, size); }
@@ -54,7 +71,8 @@ static PyObject *profile(PyObject *module, PyObject *address) {
 
 static PyMethodDef functions[] = {
     {"fill", fill, METH_O},       {"reserve", reserve, METH_O}, {"call", call, METH_O},
-    {"profile", profile, METH_O}, {"describe", describe, METH_VARARGS}, {NULL},
+    {"profile", profile, METH_O}, {"describe", describe, METH_VARARGS},
+    {"save", save, METH_VARARGS}, {NULL},
 };
 
 PyMODINIT_FUNC PyInit_careless(void) {

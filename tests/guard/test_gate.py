@@ -70,6 +70,101 @@ def test_the_users_callback_is_stopped_under_an_unknown_library(careless):
     )
 
 
+EITHER_THREAD = pytest.mark.parametrize(
+    "running",
+    ["work()", "ThreadPoolExecutor().submit(work).result()"],
+    ids=["main", "other"],
+)
+
+
+@EITHER_THREAD
+def test_the_users_file_is_not_failed_under_an_unknown_library(running, careless):
+    stopped(
+        f"""
+        import careless
+        from concurrent.futures import ThreadPoolExecutor
+        class Archive(list):
+            def write(self, data): self.keep(data)
+            def keep(self, data): self.append(data * 200)
+        def work():
+            archives = []
+            with rises_less_than(20 + 16), stops(), guard("+20MB"):
+                for _ in range(200):
+                    archives.append(Archive())
+                    careless.save(archives[-1], 1000)
+        {running}
+        """,
+        env=careless,
+    )
+
+
+@pytest.mark.parametrize("call", ["grow()", "functools.reduce(lambda *_: grow(), [0, 0])"])
+def test_a_method_called_write_is_stopped_where_no_unknown_library_has_called_it(call):
+    stopped(
+        f"""
+        import functools
+        def write(): {call}
+        with rises_less_than(50 + 16), stops(), guard("+50MB"): write()
+        """
+    )
+
+
+FOREIGN_CALLS = {
+    "ctypes": """
+        import ctypes
+        add_up = ctypes.CDLL(careless.__file__).add_up
+        as_callback = ctypes.CFUNCTYPE(ctypes.c_long)
+    """,
+    "cffi": """
+        import cffi
+        ffi = cffi.FFI()
+        ffi.cdef("long add_up(long (*)(void), long);")
+        add_up = (library := ffi.dlopen(careless.__file__)).add_up
+        as_callback = ffi.callback("long(void)")
+    """,
+}
+
+
+@EITHER_THREAD
+@pytest.mark.parametrize("step", ["keep()", "careless.call(keep)"])
+@pytest.mark.parametrize("name", FOREIGN_CALLS)
+def test_a_callback_that_cannot_fail_gives_its_true_answer(name, step, running, careless):
+    outcome = stopped(
+        f"""
+        import careless
+        from concurrent.futures import ThreadPoolExecutor
+        {FOREIGN_CALLS[name]}
+        rows, sums = [], []
+        def keep(): rows.append(b"x" * (1000 + len(sums)))
+        @as_callback
+        def one():
+            {step}
+            return 1
+        def work():
+            with rises_less_than(20 + 16), stops(), guard("+20MB"):
+                for _ in range(200): sums.append(add_up(one, 1000))
+        {running}
+        assert set(sums) == {{1000}}
+        """,
+        env=careless,
+    )
+    assert "Exception ignored" not in outcome.stderr
+
+
+def test_a_guard_inside_a_callback_that_cannot_fail_still_stops_its_block(careless):
+    stopped(
+        f"""
+        import careless
+        {FOREIGN_CALLS["ctypes"]}
+        def one():
+            with rises_less_than(50 + 16), stops(), guard("+50MB", gate=False): grow()
+            return 1
+        assert add_up(as_callback(one), 1) == 1
+        """,
+        env=careless,
+    )
+
+
 def test_a_guard_inside_an_unknown_library_still_refuses(careless):
     outcome = stopped(
         """

@@ -8,7 +8,8 @@ The main thread is reached by the gate's alert (_native/prod.c) and by a signal 
 other threads through the interpreter (threads.py), and a suspended asyncio task by cancelling it
 (tasks.py). The poller keeps offering a trip until the block has ended, so declining is always safe.
 moments.py declines wherever raising would do more harm than Ctrl-C, or Ctrl-C is known to do any,
-and delicate.py wherever it would leave a lock held or a clean-up undone.
+delicate.py wherever it would leave a lock held or a clean-up undone, and native_calls.py under a
+library that may not survive it.
 
 What can still go wrong: like Ctrl-C, a trip may land at any line of the user's, and a thread other
 than the main one gets it only when its blocked call returns.
@@ -16,7 +17,7 @@ than the main one gets it only when its blocked call returns.
 
 from __future__ import annotations
 
-from memguard._guard.delivery import main_thread, tasks, threads
+from memguard._guard.delivery import main_thread, native_calls, tasks, threads
 from memguard._guard.delivery.delicate import Look
 from memguard._guard.delivery.main_thread import listen
 from memguard._guard.delivery.moments import is_in_our_code
@@ -44,6 +45,8 @@ def offer(scope: Scope) -> None:
     tasks.offer(scope)
     if tasks.is_suspended(scope):
         return
+    if scope.stop:
+        native_calls.look_again(scope.stop)
     if scope.stop and scope.stop.is_in_unprotected_loop:
         scope.stop.is_in_unprotected_loop = False  # so that signals resume if it goes on to wait
         threads.offer(scope)

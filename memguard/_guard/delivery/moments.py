@@ -53,16 +53,6 @@ def moment_at(
     return delicate.moment(stack, stop, look, own_bytes, is_inside_with=is_inside_with)
 
 
-def is_native_code_ready(scope: Scope, stop: Stop, frame: FrameType, look: Look) -> bool:
-    """Whether the native calls that the block is in can take an exception. Ask on its own thread.
-
-    A library that is not listed can if it looks for Ctrl-C itself, or has called the user's code,
-    which may raise at any time. Otherwise the trip waits for its call to return.
-    """
-    is_in_users_callback = look is Look.STEP and _is_users(frame)
-    return is_in_users_callback or stop.is_desperate or scope.slot.native_callers() != "unknown"
-
-
 def is_in_our_code(frame: FrameType) -> bool:
     return _is_ours(list(frames.stack(frame)))
 

@@ -10,7 +10,7 @@ from typing import NoReturn
 from memguard._errors import BudgetExceeded
 from memguard._guard import message, reporting
 from memguard._guard.core import core
-from memguard._guard.delivery import moments, steps
+from memguard._guard.delivery import moments, native_calls, steps
 from memguard._guard.delivery.delicate import STEPS_PER_GLIMPSE, Look
 from memguard._guard.edges import uninterrupted
 from memguard._guard.policy import Moment
@@ -73,9 +73,12 @@ def raise_if_due(frame: FrameType, look: Look) -> bool:
             continue
         if look is Look.STEP:
             scope.slot.answer(False)
-        moment = moments.moment_at(scope, stop, frame, sys.exc_info()[1], look)
-        if moment is Moment.NOW and not moments.is_native_code_ready(scope, stop, frame, look):
-            moment = Moment.LATER if look is Look.STEP else Moment.SOON
+        if look is Look.STEP and native_calls.is_following(stop, frame):
+            moment = Moment.NEXT
+        else:
+            moment = moments.moment_at(scope, stop, frame, sys.exc_info()[1], look)
+        if moment is Moment.NOW:
+            moment = native_calls.moment(scope, stop, frame, look)
         if moment is Moment.NOW:
             if stop.is_ignored:
                 core.prod(_INSISTING_TURN_COUNT)
