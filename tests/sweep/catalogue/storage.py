@@ -20,6 +20,23 @@ OPERATIONS = {
         read
         """,
     ),
+    "h5py_own_file": Operation(
+        "h5py numpy",
+        MATRIX
+        + """import h5py
+class Counting(io.BytesIO):
+    size = 0
+    def write(self, data):
+        self.size += len(data)
+        return super().write(data)
+""",
+        """
+        with h5py.File(file := Counting(), 'w') as out:
+            for n in range(20): out.create_dataset(str(n), data=m.ravel()[:300_000], chunks=(4000,))
+        with h5py.File(file) as store: read = store['19'][:]
+        read
+        """,
+    ),
     "h5py_strings": Operation(
         "h5py numpy",
         "import h5py; texts = [f'word {n} ' * 40 for n in range(30_000)]",
