@@ -49,13 +49,14 @@ def test_an_interrupt_at_each_step_of_entry_and_exit():
         f"""
         import importlib, itertools, subprocess, sys
         def state(): return importlib._bootstrap._find_and_load, dict(vars(subprocess.Popen))
+        older_child = subprocess.Popen(["cat"], stdin=subprocess.PIPE)  # entry looks for its thread
         with guard(): pass
         before = state()
         for doomed in itertools.count(1):
             steps = itertools.count(1)
             def interrupt(frame, event, _):
-                is_ours = "memguard" in frame.f_code.co_filename
-                if is_ours and event in ("call", "c_return") and next(steps) == doomed:
+                is_under_ours = frame.f_code.co_filename != __file__
+                if is_under_ours and event in ("call", "c_return") and next(steps) == doomed:
                     raise KeyboardInterrupt
             try:
                 sys.setprofile(interrupt)
@@ -68,12 +69,37 @@ def test_an_interrupt_at_each_step_of_entry_and_exit():
             else:
                 if next(steps) <= doomed: break
         report(steps=doomed)
+        older_child.communicate()
         other = threading.Thread(target=guard(lambda: None), daemon=True)
         other.start(); other.join(30)
         assert not other.is_alive(), "a lock is left held"
         with stops(), guard("+50MB"): grow()\n{IS_CLOSED}"""
     )
     assert outcome.facts["steps"] > 100
+
+
+def test_entry_and_exit_take_no_lock_that_others_need():
+    """From Python 3.14, Ctrl-C can leave a lock held in any `with`."""
+    outcome = run(
+        """
+        import _thread, subprocess, sys
+        older_child = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+        takers = set()
+        def note(frame, event, function):
+            if isinstance(getattr(function, "__self__", None), (_thread.LockType, _thread.RLock)):
+                takers.add(frame.f_globals["__name__"].partition(".")[0])
+        def take_one(): _thread.allocate_lock().acquire()  # shows that it would be seen
+        def work():
+            with guard("+50MB"): pass
+        work()  # its imports take locks
+        sys.setprofile(note)
+        work(), take_one()
+        sys.setprofile(None)
+        older_child.communicate()
+        report(takers=sorted(takers - {"memguard"}))
+        """
+    )
+    assert outcome.facts["takers"] == ["__main__"]
 
 
 def test_a_guard_ends_with_its_thread():

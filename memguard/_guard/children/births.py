@@ -147,7 +147,8 @@ def served_here() -> frozenset[int]:
 
 def _served_by_thread(pid: int) -> frozenset[int]:
     """For a child that native code has started, as `os.system` does."""
-    threads = threading.enumerate()
+    # Not `threading.enumerate`: this also runs at entry, where Ctrl-C could leave its lock held.
+    threads = list(threading._active.values())  # type: ignore[attr-defined]
     if len(threads) > 1:  # not every kernel lists a thread's children; then none is found
         threads = [thread for thread in threads if b"%d" % pid in _children_of(thread)]
     ids = {thread.ident for thread in threads}
