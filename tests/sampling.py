@@ -7,14 +7,14 @@ from contextlib import suppress
 
 from memguard._corpus.feed import Cursor
 from memguard._corpus.feeds import open_feed
+from memguard._corpus.options import InputOptions
 from memguard._corpus.readers.base import UnreadableRecord, ignore_progress
-from memguard._corpus.readers.lines import TextOptions
 from memguard._forecast.inputs import samples_of
 
 
 def open_samples(tmp_path, data, max_sample="4%", seed=0):
     scratch = tempfile.mkdtemp(dir=tmp_path, prefix=".scratch")
-    options = {"scan": True, "encoding": None, "format": None, "progress": False}
+    options = {"scan": True, "options": InputOptions(), "progress": False}
     return samples_of(data, scratch, max_sample=max_sample, seed=seed, **options)
 
 
@@ -28,7 +28,7 @@ def largest_sample(tmp_path, data, max_sample="4%"):
 
 
 def records_of(data, *, skips=False):
-    feed, found = open_feed(data, TextOptions(is_lenient=skips), out=""), []
+    feed, found = open_feed(data, InputOptions(skips_bad_records=skips), out=""), []
     feed.count(ignore_progress)
     for chunk, start, stop in Cursor(feed).spans(0, feed.total):
         for at in range(start, stop):

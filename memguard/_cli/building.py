@@ -35,7 +35,7 @@ _OPTIONS = (
         help="What to do with a record that fails or cannot fit.",
     ),
     click.option("--overwrite", is_flag=True, help="Replace another dataset in --out."),
-    common.encoding_option,
+    common.input_options,
     click.option(
         "--errors",
         type=click.Choice(["strict", "replace", "ignore"]),

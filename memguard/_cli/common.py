@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import click
@@ -40,7 +41,54 @@ BUDGET = _Budget()
 
 budget_option = click.option("--budget", type=BUDGET, help=BUDGET_HELP)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
-encoding_option = click.option("--encoding", help="Of the input. Default: detected.")
+
+INPUT_OPTION_NAMES = ("encoding", "sep", "skip_rows", "header", "records")
+_INPUT_OPTIONS = (
+    click.option("--encoding", help="Of text that is not UTF-8, -16 or -32, such as cp1252."),
+    click.option("--sep", help="A table's separator, such as ';' or tab."),
+    click.option("--skip-rows", type=click.IntRange(0), help="The lines above a table's header."),
+    click.option(
+        "--header",
+        metavar="true|NAMES",
+        help="A table's first row is its header; or it has none, and these columns: id,text.",
+    ),
+    click.option("--no-header", is_flag=True, help="A table has no header: number its columns."),
+    click.option(
+        "--records",
+        type=click.Choice(["lines", "rows", "files"]),
+        help="What a record is. Default: by the files' format.",
+    ),
+)
+
+
+def input_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives the command a keyword for each of `INPUT_OPTION_NAMES`, as Python's functions take."""
+
+    @functools.wraps(command)
+    def with_header(*, header: str | None, no_header: bool, **others: Any) -> Any:
+        if no_header and header is not None:
+            raise click.UsageError("give --header or --no-header, not both")
+        text = "false" if no_header else header
+        words = {"true": True, "false": False}
+        return command(header=text and words.get(text.lower(), text.split(",")), **others)
+
+    decorated: Callable[..., Any] = with_header
+    for option in reversed(_INPUT_OPTIONS):
+        decorated = option(decorated)
+    return decorated
+
+
+def input_arguments(given: Mapping[str, Any]) -> list[str]:
+    """The input options among a command's keywords, as they are typed for another command."""
+    words = []
+    for name in INPUT_OPTION_NAMES:
+        if (value := given[name]) is not None:
+            text = str(value).lower() if isinstance(value, bool) else value
+            words += [
+                f"--{name.replace('_', '-')}",
+                ",".join(text) if type(text) is list else str(text),
+            ]
+    return words
 
 
 def examples(*commands: str) -> str:

@@ -16,8 +16,8 @@ from typing import Any
 import click
 
 from memguard._cli import common
-from memguard._corpus.formats import open_file
-from memguard._corpus.source import Source
+from memguard._corpus.formats import is_plain_lines
+from memguard._corpus.options import InputOptions
 from memguard._display.forecast import forecast_report
 from memguard._display.terminal import show
 from memguard._errors import ChildFailed, InputError
@@ -84,7 +84,7 @@ class _WithCommand(click.Command):
 @click.option("--seed", type=int, default=0, help="Of the sampling.")
 @click.option("--allow-writes", is_flag=True, help="Let trials change real files.")
 @click.option("--flame-graph", metavar="FILE.html", help="Write memray's flame graph of a trial.")
-@common.encoding_option
+@common.input_options
 @common.json_option
 def estimate(files: Sequence[str], as_json: bool, **given: Any) -> int:
     """Forecast a build's peak memory, from trials on samples of its input.
@@ -100,6 +100,8 @@ def estimate(files: Sequence[str], as_json: bool, **given: Any) -> int:
     data = given["size"] or (files[0] if len(files) == 1 else list(files))
     given["settings"] = dict(map(_parse_setting, given["settings"]))
     make_build = _choose_build(files, command, given)
+    read_as = {name: given[name] for name in common.INPUT_OPTION_NAMES}
+    given["input"] = InputOptions(**read_as, format=given.get("format"))
     options = Options(
         **{f.name: given[f.name] for f in dataclasses.fields(Options) if f.name in given}
     )
@@ -199,13 +201,14 @@ def _next_command(
             given["tokenizer"],
             "--block-size",
             str(given["settings"]["block_size"]),
+            *common.input_arguments(given),
         ]
         return shlex.join(["memguard", "tokenize", *files, *options, "--out", out, *budget])
     helpful = {each.name: each.largest_fitting for each in result.settings if each.helps}
     if result.verdict == "exceeds" and not helpful:
         if files and suits_map_to_disk(result) and (command or given["build"]):
             return "memguard map --help  # to build it on disk, a batch at a time"
-        if result.shards and _is_splittable(files):
+        if result.shards and _is_splittable(files, given["input"]):
             return shlex.join(["split", "-n", f"l/{result.shards}", files[0], f"{files[0]}.shard-"])
         return None
     if given["build"]:
@@ -236,14 +239,8 @@ def _call_of(reference: str, data: Any, settings: dict[str, Any]) -> str:
     return f"import runpy; runpy.{found}({', '.join(words)})"
 
 
-def _is_splittable(files: Sequence[str]) -> bool:
+def _is_splittable(files: Sequence[str], options: InputOptions) -> bool:
     """Whether `split` would give shards that can be read alone, and replace no earlier ones."""
     if len(files) != 1 or not os.path.isfile(files[0]) or os.path.exists(f"{files[0]}.shard-aa"):
         return False
-    source = open_file(files[0], None, None)
-    return (
-        isinstance(source, Source)
-        and source.format != "csv"
-        and not source.compression
-        and source.unit_bytes == 1
-    )
+    return is_plain_lines(files[0], options)

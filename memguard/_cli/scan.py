@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import click
 
@@ -15,12 +16,12 @@ from memguard._sizes import format_bytes
 
 @click.command(epilog=common.examples("memguard scan news.txt", "memguard scan shards/ --json"))
 @click.argument("files", nargs=-1, required=True)
-@common.encoding_option
+@common.input_options
 @common.json_option
-def scan(files: Sequence[str], encoding: str | None, as_json: bool) -> None:
+def scan(files: Sequence[str], as_json: bool, **options: Any) -> None:
     """Read whole files, and report their sizes and what no sample would show."""
     with progress("Scanning") as report:
-        found = scan_files(files, encoding=encoding, on_progress=report)
+        found = scan_files(files, on_progress=report, **options)
     if as_json:
         common.print_json(found.to_dict())
         return

@@ -17,13 +17,14 @@ from memguard._corpus.formats import open_file
 from memguard._corpus.layout import names_files
 from memguard._corpus.listing import Listing, is_media_name
 from memguard._corpus.names import is_side_name, stem_and_ending, unnumbered
+from memguard._corpus.options import InputOptions
 from memguard._corpus.partitions import partitions_of
 from memguard._corpus.readers.arrow_rows import ArrowRows
 from memguard._corpus.readers.base import Reader, RecordSource
 from memguard._corpus.readers.csv_rows import ColumnTypes, CsvRows
 from memguard._corpus.readers.dataset import DatasetReader
 from memguard._corpus.readers.items import Items
-from memguard._corpus.readers.lines import JsonLines, Lines, TextOptions
+from memguard._corpus.readers.lines import JsonLines, Lines
 from memguard._corpus.readers.members import Member, Members
 from memguard._corpus.readers.npy import NpyReader
 from memguard._corpus.readers.paths import Paths
@@ -38,7 +39,7 @@ _DATA_FILE_NAME = re.compile(r"[^\s:]+\.(txt|[ct]sv|jsonl?|parquet|arrow|npy|tar
 _SPLIT_NAME = re.compile(r"(?<![a-z])(train|test|val|valid|validation|dev|eval)(?![a-z])")
 
 
-def open_feed(data: Any, options: TextOptions, out: str, *, is_shared: bool = False) -> Feed:
+def open_feed(data: Any, options: InputOptions, out: str, *, is_shared: bool = False) -> Feed:
     """Whatever lies in the folder `out` is no part of the input.
 
     A feed that `is_shared` is read by processes with other working folders.
@@ -89,7 +90,7 @@ def opened_if_saved(data: Any) -> Any:
         ) from None
 
 
-def _sources_in(paths: list[str], options: TextOptions, out: str) -> Iterator[RecordSource]:
+def _sources_in(paths: list[str], options: InputOptions, out: str) -> Iterator[RecordSource]:
     is_one_file = len(paths) == 1 and not os.path.isdir(paths[0])
     if is_one_file and not is_media_name(paths[0]):
         files = [open_file(paths[0], options.encoding, None)]

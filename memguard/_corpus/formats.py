@@ -8,6 +8,7 @@ from typing import Any
 
 from memguard._corpus import json_shape
 from memguard._corpus.names import stem_and_ending
+from memguard._corpus.options import InputOptions
 from memguard._corpus.readers.base import Reader
 from memguard._corpus.source import (
     Format,
@@ -65,6 +66,12 @@ def open_file(path: str, encoding: str | None, text_format: Format | None) -> So
     if packing:
         raise InputError(f"{path}: this is {format} inside {packing}. Unpack it first")
     return _reader(format, path)
+
+
+def is_plain_lines(path: str, options: InputOptions) -> bool:
+    """Whether the file can be cut after any line feed, into files that can each be read alone."""
+    source = open_file(path, options.encoding, None)
+    return isinstance(source, Source) and source.format != "csv" and source.can_seek
 
 
 def _reader(format: Format, *arguments: Any) -> Reader:

@@ -9,9 +9,10 @@ from typing import Any
 
 from memguard._corpus.formats import open_file
 from memguard._corpus.listing import Listing, with_companions
+from memguard._corpus.options import Header, InputOptions, RecordKind
 from memguard._corpus.progress import with_progress
 from memguard._corpus.scan import Scan, combined
-from memguard._corpus.source import Format, OnProgress, PathLike
+from memguard._corpus.source import OnProgress, PathLike
 from memguard._corpus.tables import RecordTable, Table, group_tables
 from memguard._errors import InputError
 
@@ -30,6 +31,10 @@ def scan(
     path: PathLike | Sequence[PathLike],
     *,
     encoding: str | None = None,
+    sep: str | None = None,
+    skip_rows: int | None = None,
+    header: Header = None,
+    records: RecordKind | None = None,
     on_progress: OnProgress | None = None,
 ) -> Scan:
     """Read a file, several files or a folder, and count what matters for memory.
@@ -37,7 +42,10 @@ def scan(
     `on_progress(done, total)` gets bytes on disk. Raises `InputError` for a file that is damaged,
     or in a format that cannot be read.
     """
-    tables = open_layout(path, encoding).tables
+    options = InputOptions(
+        encoding=encoding, sep=sep, skip_rows=skip_rows, header=header, records=records
+    )
+    tables = open_layout(path, options).tables
     measure_tables(tables, 0, on_progress)
     found = scan_of(tables)
     assert found
@@ -62,9 +70,9 @@ def scan_of(tables: Sequence[Table]) -> Scan | None:
 
 def open_layout(
     data: PathLike | Sequence[PathLike],
-    encoding: str | None = None,
-    text_format: Format | None = None,
+    options: InputOptions,
 ) -> Layout:
+    encoding, text_format = options.encoding, options.format
     paths = [os.fspath(each) for each in ([data] if isinstance(data, (str, os.PathLike)) else data)]
     if not paths:
         raise InputError("no file was given")

@@ -10,16 +10,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from memguard._corpus import compression, encoding, json_shape
 from memguard._corpus.names import stem_and_ending
+from memguard._corpus.options import Format as Format
 from memguard._errors import InputError
 from memguard._sizes import KIB
 
-Format = Literal[
-    "text", "csv", "jsonl", "json", "parquet", "arrow", "npy", "hdf5", "tar", "zip", "files"
-]
 PathLike = str | os.PathLike[str]
 OnProgress = Callable[[float, float], object]
 

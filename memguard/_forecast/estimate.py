@@ -10,8 +10,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
+from memguard._corpus.options import Header, InputOptions, RecordKind
 from memguard._corpus.scan import Scan
-from memguard._corpus.source import Format
 from memguard._display.progress import progress as shown_progress
 from memguard._errors import InputError
 from memguard._forecast.builds import Build, CommandBuild, FunctionBuild, check_keywords
@@ -45,9 +45,8 @@ class Options:
     seed: int = 0
     allow_writes: bool = False
     flame_graph: str | None = None
-    encoding: str | None = None
+    input: InputOptions = dataclasses.field(default_factory=InputOptions)
     progress: bool = True
-    format: Format | None = None
 
 
 def estimate(
@@ -63,6 +62,10 @@ def estimate(
     allow_writes: bool = False,
     flame_graph: str | os.PathLike[str] | None = None,
     encoding: str | None = None,
+    sep: str | None = None,
+    skip_rows: int | None = None,
+    header: Header = None,
+    records: RecordKind | None = None,
     progress: bool = True,
 ) -> Forecast:
     """Forecast the peak memory of `build(data)`, by running it on samples in child processes.
@@ -79,6 +82,7 @@ def estimate(
     scan: False skips reading whole files, at the price of a wider range.
     allow_writes: let trials change real files. By default their writes go to scratch.
     flame_graph: a new HTML file, for memray's flame graph of a trial.
+    encoding, sep, skip_rows, header, records: how files are cut into records, as in `map_to_disk`.
 
     Raises the build's own error if a trial fails, and `InputError` for a file that is not text.
     """
@@ -86,7 +90,11 @@ def estimate(
         raise TypeError(f"estimate takes the build function first, not {type(build).__name__}")
     options = Options(
         *(budget, max_sample, settings or {}, time_limit, scan, seed, allow_writes),
-        *(None if flame_graph is None else os.fspath(flame_graph), encoding, progress),
+        flame_graph=None if flame_graph is None else os.fspath(flame_graph),
+        input=InputOptions(
+            encoding=encoding, sep=sep, skip_rows=skip_rows, header=header, records=records
+        ),
+        progress=progress,
     )
     name = getattr(build, "__name__", "the build")
     check_keywords(build, name, options.settings)
@@ -113,8 +121,7 @@ def forecast(
                 max_sample=options.max_sample,
                 scan=options.scan,
                 seed=options.seed,
-                encoding=options.encoding,
-                format=options.format,
+                options=options.input,
                 progress=options.progress,
             )
             build = make_build(samples, samples.scan)

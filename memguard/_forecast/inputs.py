@@ -12,9 +12,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from memguard._corpus.layout import measure_tables, names_files, open_layout, scan_of
+from memguard._corpus.options import InputOptions
 from memguard._corpus.pool import Pool
 from memguard._corpus.readers.dataset import DatasetReader
-from memguard._corpus.source import Format, OnProgress
+from memguard._corpus.source import OnProgress
 from memguard._corpus.tables import RecordTable, Table, group_tables
 from memguard._display.progress import progress as shown_progress
 from memguard._errors import InputError
@@ -41,13 +42,12 @@ def samples_of(
     max_sample: int | str | None,
     scan: bool,
     seed: int,
-    encoding: str | None,
-    format: Format | None,
+    options: InputOptions,
     progress: bool,
 ) -> Samples:
     draw = _Draw(scratch, max_sample, seed, progress)
     if names_files(data):
-        layout = open_layout(data, encoding, format)
+        layout = open_layout(data, options)
         folder = SampleFolder(data, layout)
         parts = [
             Files(folder, table, pool) for table, pool in draw.pools(layout.tables, "bytes", scan)

@@ -12,6 +12,7 @@ from typing import IO, Any
 from memguard._corpus import compression, records
 from memguard._corpus.formats import open_file
 from memguard._corpus.layout import open_layout
+from memguard._corpus.options import InputOptions
 from memguard._corpus.readers import media
 from memguard._corpus.readers.archive import ArchiveReader
 from memguard._corpus.readers.base import ignore_progress
@@ -79,7 +80,7 @@ def load(sample: Any, *, encodings: dict[str, str], is_by_files: bool) -> Any:
     if is_by_files:
         return [_decoded(path, Path(path).read_bytes()) for path in list_files(sample)]
     loaded = []
-    for table in open_layout(sample).tables:
+    for table in open_layout(sample, InputOptions()).tables:
         if by_lines := {"text": lines, "csv": csv, "jsonl": jsonl}.get(table.format):
             loaded.append(by_lines(table.paths, encodings=encodings))
         else:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Literal
 
+from memguard._corpus.options import Header, InputOptions, RecordKind
 from memguard._corpus.source import PathLike
 from memguard._errors import import_extra
-from memguard._store.options import Options, check_count, out_folder, text_options
+from memguard._store.options import Options, check_count, out_folder
 
 
 def map_to_disk(
@@ -25,6 +26,10 @@ def map_to_disk(
     overwrite: bool = False,
     encoding: str | None = None,
     errors: str = "strict",
+    sep: str | None = None,
+    skip_rows: int | None = None,
+    header: Header = None,
+    records: RecordKind | None = None,
     progress: bool = True,
 ) -> Any:
     """Build a `datasets.Dataset` in the folder `out` from `function(list of records)`, in order.
@@ -43,6 +48,9 @@ def map_to_disk(
         With "skip" it is left out, and listed in the result's `skipped`.
     pack: join the lists of all rows, and cut them into rows of this length.
     fingerprint: text that stands for the function when runs are compared.
+    sep, skip_rows, header: a table's separator, the lines above its header, and True, False or the
+        columns' names. By default the file tells them, and `InputError` asks where it does not.
+    records: "lines", "rows" or "files", where a record is not what the files' format implies.
     """
     if not callable(function):
         raise TypeError(f"map_to_disk takes a function first, not {type(function).__name__}")
@@ -55,9 +63,19 @@ def map_to_disk(
         max_items=max_items,
         progress=progress,
     )
-    text = text_options(encoding, errors, options)
+    input_options = InputOptions(
+        encoding=encoding,
+        errors=errors,
+        sep=sep,
+        skip_rows=skip_rows,
+        header=header,
+        records=records,
+        skips_bad_records=on_error == "skip",
+    )
     block_size = None if pack is None else check_count("pack", pack)
     import_extra("datasets", "map_to_disk")
     from memguard._store.mapping import build_mapped
 
-    return build_mapped(function, data, out_folder(out), options, text, block_size, fingerprint)
+    return build_mapped(
+        function, data, out_folder(out), options, input_options, block_size, fingerprint
+    )

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from memguard._corpus.feeds import open_feed
-from memguard._corpus.readers.lines import TextOptions
+from memguard._corpus.options import InputOptions
 from memguard._errors import MemguardWarning
 from memguard._store.build import Build
 from memguard._store.folder import FORMAT_VERSION, Folder
@@ -33,7 +33,7 @@ def build_mapped(
     data: Any,
     out: Path,
     options: Options,
-    text: TextOptions,
+    input_options: InputOptions,
     pack: int | None,
     fingerprint: str | None,
 ) -> Any:
@@ -45,7 +45,9 @@ def build_mapped(
     if options.workers not in (None, 1) or options.client is not None:
         _warn_of_copied_generators(work)
     for records, split_out in splits.inputs_and_outs:
-        feed = open_feed(records, text, os.fspath(split_out), is_shared=options.client is not None)
+        feed = open_feed(
+            records, input_options, os.fspath(split_out), is_shared=options.client is not None
+        )
         with options.shown("Reading") as report:
             given = input_identity(feed, report)
         settings = {
@@ -53,8 +55,7 @@ def build_mapped(
             "function": work.digest,
             "input": given.digest,
             "pack": pack,
-            "encoding": text.encoding,
-            "errors": text.errors,
+            **input_options.settings(),
         }
         folder = Folder(split_out, settings, work.variables)
         if folder.path.exists():

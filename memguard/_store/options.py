@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from memguard._corpus.readers.lines import TextOptions
 from memguard._display.progress import progress
 from memguard._errors import InputError
 from memguard._sizes import parse_budget
@@ -46,15 +45,6 @@ class Options:
             return
         with progress(label, unit=unit) as report:
             yield report
-
-
-def text_options(encoding: str | None, errors: str, options: Options) -> TextOptions:
-    if errors not in ("strict", "replace", "ignore"):
-        raise InputError(
-            f"errors is 'strict', 'replace' or 'ignore', not {errors!r}. It is about bytes that "
-            "cannot be decoded; for records that fail, there is on_error"
-        )
-    return TextOptions(encoding, errors, is_lenient=options.on_error == "skip")
 
 
 def out_folder(out: Any) -> Path:

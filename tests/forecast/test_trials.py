@@ -14,6 +14,7 @@ import pytest
 from support import MIB, run_cli, run_command, run_python
 
 import memguard
+from memguard._corpus.options import InputOptions
 from memguard._corpus.pool import USUAL
 from memguard._forecast.builds import CommandBuild
 from memguard._forecast.clock import Clock
@@ -62,7 +63,7 @@ def check_against_the_real_run(command, tolerance=0.15):
 
 def trials(command, counts, *, may_fork=True, **options):
     os.mkdir(scratch := os.path.abspath(f"../scratch{len(os.listdir('..'))}"))
-    given = {"max_sample": "50%", "scan": True, "seed": 0, "encoding": None, "format": None}
+    given = {"max_sample": "50%", "scan": True, "seed": 0, "options": InputOptions()}
     samples = samples_of("in.txt", scratch, progress=False, **given)
     with Runner(CommandBuild(command), samples, scratch, Budget(2000 * MIB, ""), False) as runner:
         runner.may_fork = may_fork

@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from memguard._corpus import records
+from memguard._corpus.options import InputOptions
 from memguard._corpus.readers.base import Chunk, UnreadableRecord
-from memguard._corpus.readers.lines import TextOptions, TextRecords
+from memguard._corpus.readers.lines import TextRecords
 from memguard._corpus.source import Source
 from memguard._errors import InputError, MemguardWarning
 
@@ -40,7 +41,7 @@ ColumnTypes = dict[str, list[str]]  # by name, the types that every value so far
 class CsvRows(TextRecords):
     """The files of one input share their `types`, so a column has the same type in all."""
 
-    def __init__(self, source: Source, options: TextOptions, types: ColumnTypes) -> None:
+    def __init__(self, source: Source, options: InputOptions, types: ColumnTypes) -> None:
         super().__init__(source, options)
         self._types = types
         self._table = records.sniff_table(source.head, source.path)

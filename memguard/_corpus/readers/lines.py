@@ -12,8 +12,9 @@ import re
 import warnings
 from array import array
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
+from memguard._corpus.options import InputOptions
 from memguard._corpus.readers.base import Chunk, RecordSource, UnreadableRecord
 from memguard._corpus.readers.spool import Spool
 from memguard._corpus.records import whole_lines
@@ -27,16 +28,10 @@ _decode_json = json.JSONDecoder().raw_decode
 _LINE_END = re.compile(rb"\r\n|\n|\r")
 
 
-class TextOptions(NamedTuple):
-    encoding: str | None = None
-    errors: str = "strict"
-    is_lenient: bool = False  # bad bytes or a cut-off end fail one record, and not the whole file
-
-
 class TextRecords(RecordSource):
     """What lines and the rows of a CSV file share: a codec, and places to start reading from."""
 
-    def __init__(self, source: Source, options: TextOptions) -> None:
+    def __init__(self, source: Source, options: InputOptions) -> None:
         self.source, self._options = source, options
         self.path, self.paths, self.format = source.path, [source.path], source.format
         self._starts, self._offsets = array("q", [0]), array("q", [0])
@@ -48,11 +43,11 @@ class TextRecords(RecordSource):
         """Returns the number of lines."""
         # As text, a last record that is cut short is not refused here, and fails alone later.
         as_text = dataclasses.replace(self.source, format="text")
-        scan = scan_sources([as_text if self._options.is_lenient else self.source])
+        scan = scan_sources([as_text if self._options.skips_bad_records else self.source])
         for finding in scan.findings:
             if finding.code == "encoding_guessed":
                 warnings.warn(finding.message, MemguardWarning, stacklevel=2)
-            is_strict = self._options.errors == "strict" and not self._options.is_lenient
+            is_strict = self._options.errors == "strict" and not self._options.skips_bad_records
             if finding.code == "invalid_bytes" and is_strict:
                 raise InputError(f"{finding.message} {_ENCODING_FIX}")
         self.source = dataclasses.replace(self.source, codec=self.source.codec or scan.encoding)

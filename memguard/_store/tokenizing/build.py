@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from memguard._corpus.feed import Feed
-from memguard._corpus.readers.lines import StreamedLines, TextOptions
+from memguard._corpus.options import InputOptions
+from memguard._corpus.readers.lines import StreamedLines
 from memguard._corpus.source import OnProgress
 from memguard._errors import InputError
 from memguard._store.build import Build
@@ -29,7 +30,7 @@ class TokenBuild(Build):
     label = "Tokenizing"
 
     def __init__(
-        self, function: Tokenizing, feed: Feed, out: Path, options: Options, text: TextOptions
+        self, function: Tokenizing, feed: Feed, out: Path, options: Options, text: InputOptions
     ) -> None:
         with options.shown("Reading") as report:
             folder = Folder(out, _settings(function, feed, text, report), {})
@@ -63,7 +64,7 @@ class TokenBuild(Build):
 
 
 def _settings(
-    function: Tokenizing, feed: Feed, text: TextOptions, on_progress: OnProgress
+    function: Tokenizing, feed: Feed, text: InputOptions, on_progress: OnProgress
 ) -> dict[str, Any]:
     """For lines of text they are just as in format 1, so that its builds keep their names."""
     if function.field is None:
@@ -76,8 +77,7 @@ def _settings(
         "tokenizer": function.encoder.digest(),
         "block_size": function.block_size,
         "pack": function.is_packed,
-        "encoding": text.encoding,
-        "errors": text.errors,
+        **text.settings(),
     }
     if function.field is None:
         return settings

@@ -12,15 +12,16 @@ from typing import Any
 from memguard._corpus import records
 from memguard._corpus.feed import Cursor, Feed
 from memguard._corpus.feeds import given_paths, open_feed
+from memguard._corpus.options import InputOptions
 from memguard._corpus.readers.base import ignore_progress
-from memguard._corpus.readers.lines import StreamedLines, TextOptions
+from memguard._corpus.readers.lines import StreamedLines
 from memguard._corpus.source import Source, list_files, open_source, open_text
 from memguard._errors import InputError, MemguardWarning
 
 _PEEKED_RECORDS, _MOST_NAMED_FIELDS = 20, 12
 
 
-def lines_or_refusal(data: Any, options: TextOptions, out: str, is_shared: bool) -> Feed:
+def lines_or_refusal(data: Any, options: InputOptions, out: str, is_shared: bool) -> Feed:
     """The input as lines of text. If it has fields, a warning or the refusal names them."""
     given = [data] if isinstance(data, (str, os.PathLike)) else data
     try:

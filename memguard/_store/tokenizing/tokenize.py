@@ -7,11 +7,12 @@ import os
 from typing import Any, Literal
 
 from memguard._corpus.feeds import open_feed
+from memguard._corpus.options import Header, InputOptions, RecordKind
 from memguard._corpus.source import PathLike
 from memguard._errors import InputError, import_extra
 from memguard._sizes import PLACEHOLDER_LENGTH_FROM
 from memguard._store.loading import load_tokenizer
-from memguard._store.options import Options, out_folder, text_options
+from memguard._store.options import Options, out_folder
 from memguard._store.tokenizing.chat import Chat
 from memguard._store.tokenizing.encoder import Encoder
 from memguard._store.tokenizing.fields import lines_or_refusal
@@ -32,6 +33,10 @@ def tokenize_file(
     overwrite: bool = False,
     encoding: str | None = None,
     errors: str = "strict",
+    sep: str | None = None,
+    skip_rows: int | None = None,
+    header: Header = None,
+    records: RecordKind | None = None,
     workers: int | Literal["auto"] | None = None,
     client: Any = None,
     on_error: Literal["raise", "skip"] = "raise",
@@ -59,7 +64,16 @@ def tokenize_file(
         max_items=_MOST_BATCH_RECORDS,
         progress=progress,
     )
-    text, folder = text_options(encoding, errors, options), out_folder(out)
+    text = InputOptions(
+        encoding=encoding,
+        errors=errors,
+        sep=sep,
+        skip_rows=skip_rows,
+        header=header,
+        records=records,
+        skips_bad_records=on_error == "skip",
+    )
+    folder = out_folder(out)
     if chat_template is not None and field is None:
         raise InputError("a chat template needs field= (--field), to name the list of messages")
     is_shared = client is not None
@@ -76,8 +90,8 @@ def tokenize_file(
         raise InputError(f"block_size={block_size} leaves no room beside the special tokens")
     function = Tokenizing(encoder, int(block_size), pack, field, chat)
     splits, builds = Splits(lines or path, folder, overwrite=overwrite), []
-    for records, split_out in splits.inputs_and_outs:
-        feed = lines or open_feed(records, text, str(split_out), is_shared=is_shared)
+    for split, split_out in splits.inputs_and_outs:
+        feed = lines or open_feed(split, text, str(split_out), is_shared=is_shared)
         builds.append(TokenBuild(function, feed, split_out, options, text))
     return splits.run(builds)
 

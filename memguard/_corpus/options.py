@@ -1,0 +1,89 @@
+"""What the user says of an input. Each option overrules what its files say of themselves."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from memguard._errors import InputError
+
+Format = Literal[
+    "text", "csv", "jsonl", "json", "parquet", "arrow", "npy", "hdf5", "tar", "zip", "files"
+]
+Header = bool | Sequence[str] | None
+RecordKind = Literal["lines", "rows", "files"]
+
+_TABLE_OPTIONS = ("sep", "skip_rows", "header")
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputOptions:
+    encoding: str | None = None
+    errors: str = "strict"
+    sep: str | None = None
+    skip_rows: int | None = None
+    header: Header = None
+    records: RecordKind | None = None
+    # Users do not set these two.
+    skips_bad_records: bool = False  # bad bytes or a cut-off end then fail one record, not the file
+    format: Format | None = None  # what a recipe takes every file for
+
+    def __post_init__(self) -> None:
+        if self.encoding is not None:
+            codec_name(self.encoding)
+        if self.errors not in ("strict", "replace", "ignore"):
+            raise InputError(
+                f"errors is 'strict', 'replace' or 'ignore', not {self.errors!r}. It is about "
+                "bytes that cannot be decoded; for records that fail, there is on_error"
+            )
+        if self.records not in (None, "lines", "rows", "files"):
+            raise InputError(f"records is 'lines', 'rows' or 'files', not {self.records!r}")
+        if self.sep in ("\\t", "tab"):  # as it is typed in a shell
+            object.__setattr__(self, "sep", "\t")
+        if self.sep is not None and not _is_separator(self.sep):
+            raise InputError(f"sep is one ASCII character, such as ';' or '\\t', not {self.sep!r}")
+        if self.skip_rows is not None and (type(self.skip_rows) is not int or self.skip_rows < 0):
+            raise InputError(f"skip_rows is a whole number from 0, not {self.skip_rows!r}")
+        if self.header is not None and not isinstance(self.header, bool):
+            object.__setattr__(self, "header", _checked_names(self.header))
+        if self.table_options and self.records in ("lines", "files"):
+            name = next(iter(self.table_options))
+            raise InputError(f"{name}= is for tables: leave it out, or records={self.records!r}")
+
+    @property
+    def table_options(self) -> dict[str, Any]:
+        """Those that were given."""
+        return {name: each for name in _TABLE_OPTIONS if (each := getattr(self, name)) is not None}
+
+    def settings(self) -> dict[str, Any]:
+        """For a build's fingerprint. The later options are absent unless given, as in format 2."""
+        given = self.table_options | ({"records": self.records} if self.records else {})
+        plain = {key: list(each) if type(each) is tuple else each for key, each in given.items()}
+        return {"encoding": self.encoding, "errors": self.errors, **plain}
+
+
+def codec_name(encoding: str) -> str:
+    try:
+        "".encode(encoding)
+    except (LookupError, TypeError, ValueError):
+        raise InputError(f"{encoding!r} is no text encoding: give one such as 'cp1252'") from None
+    name = codecs.lookup(encoding).name.removesuffix("-sig")
+    # Lines are found in the bytes, before they are decoded. EBCDIC's would be missed.
+    if not name.startswith(("utf-16", "utf-32")) and "\r\n".encode(name) != b"\r\n":
+        raise InputError(f"lines in {name} do not end as in ASCII: convert the file to UTF-8")
+    return name
+
+
+def _is_separator(sep: object) -> bool:
+    return isinstance(sep, str) and len(sep) == 1 and sep.isascii() and sep not in '"\r\n\0'
+
+
+def _checked_names(header: Any) -> tuple[str, ...]:
+    names = tuple(header) if isinstance(header, (list, tuple)) else ()
+    if not names or not all(isinstance(name, str) for name in names):
+        raise InputError(f"header is True, False or a list of the columns' names, not {header!r}")
+    if len(set(names)) < len(names):
+        raise InputError(f"header={list(names)} has a name twice: give each column its own")
+    return names
