@@ -5,10 +5,9 @@ import os
 import tempfile
 from contextlib import suppress
 
-from memguard._corpus.feed import Cursor
-from memguard._corpus.feeds import open_feed
 from memguard._corpus.options import InputOptions
 from memguard._corpus.readers.base import UnreadableRecord, ignore_progress
+from memguard._corpus.records import Cursor, open_records
 from memguard._forecast.inputs import samples_of
 
 
@@ -28,7 +27,7 @@ def largest_sample(tmp_path, data, max_sample="4%"):
 
 
 def records_of(data, *, skips=False):
-    feed, found = open_feed(data, InputOptions(skips_bad_records=skips), out=""), []
+    feed, found = open_records(data, InputOptions(skips_bad_records=skips), out=""), []
     feed.count(ignore_progress)
     for chunk, start, stop in Cursor(feed).spans(0, feed.total):
         for at in range(start, stop):

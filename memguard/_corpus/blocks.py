@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from memguard._corpus import records
+from memguard._corpus import splitting
 from memguard._corpus.source import CHUNK_BYTES, OnProgress, Source
 from memguard._corpus.summary import line_end_count
 
@@ -79,14 +79,14 @@ def seek_blocks(source: Source, cut: Cut, share: float, seed: int) -> Iterator[B
                 continue
             while not (end := edge.search(data, window_bytes)) and (more := file.read(len(data))):
                 data += more
-                if len(data) > records.LONGEST_RECORD_BYTES:
-                    raise records.too_long(source.path, "Let it be scanned")
+                if len(data) > splitting.LONGEST_RECORD_BYTES:
+                    raise splitting.too_long(source.path, "Let it be scanned")
             data = data[begin.end() if begin and not is_first else 0 : end.end() if end else None]
             yield Block(_split(data, cut), draw < share, {})
 
 
 def _split(data: bytes, cut: Cut) -> list[bytes]:
-    return records.split_pieces(data) if cut == "pieces" else data.splitlines(keepends=True)
+    return splitting.split_pieces(data) if cut == "pieces" else data.splitlines(keepends=True)
 
 
 def _whole_records(
@@ -94,12 +94,12 @@ def _whole_records(
 ) -> Iterator[tuple[bytes, list[bytes] | None]]:
     chunks = source.chunks(on_progress)
     if source.format == "csv":
-        separator = records.sniff_table(source.head, source.path).separator
-        for rows in filter(None, records.whole_rows(chunks, separator, source.path)):
+        separator = splitting.sniff_table(source.head, source.path).separator
+        for rows in filter(None, splitting.whole_rows(chunks, separator, source.path)):
             yield b"".join(rows), rows
         return
-    longest_bytes = CHUNK_BYTES if cut == "pieces" else records.LONGEST_RECORD_BYTES
-    for data in records.whole_lines(chunks, longest_bytes):
-        if len(data) > records.LONGEST_RECORD_BYTES:
-            raise records.too_long(source.path, "Split that record, or forecast without it")
+    longest_bytes = CHUNK_BYTES if cut == "pieces" else splitting.LONGEST_RECORD_BYTES
+    for data in splitting.whole_lines(chunks, longest_bytes):
+        if len(data) > splitting.LONGEST_RECORD_BYTES:
+            raise splitting.too_long(source.path, "Split that record, or forecast without it")
         yield data, None

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from memguard._corpus import records
+from memguard._corpus import splitting
 from memguard._corpus.names import unnumbered
 from memguard._corpus.readers.base import Reader
 from memguard._corpus.readers.npy import NpyReader
@@ -129,10 +129,10 @@ def _schema(file: Source | Reader) -> Hashable:
     if file.format != "csv":
         return None
     head = file.head
-    table = records.sniff_table(head, file.path)
+    table = splitting.sniff_table(head, file.path)
     first_rows = [
         row.strip().split(table.separator)
-        for row in records.split_rows(head, table.separator)[table.title_rows :][:1]
+        for row in splitting.split_rows(head, table.separator)[table.title_rows :][:1]
     ]
     header = first_rows[0] if first_rows else []
     if any(re.fullmatch(rb'"?[-+]?[\d.]+"?', field) for field in header):

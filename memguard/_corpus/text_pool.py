@@ -11,7 +11,7 @@ from array import array
 from collections.abc import Container, Iterator, Sequence
 from contextlib import ExitStack
 
-from memguard._corpus import compression, records
+from memguard._corpus import compression, splitting
 from memguard._corpus.blocks import Block, Cut, can_seek, read_blocks, seek_blocks
 from memguard._corpus.pool import (
     EVERY_FILE_UP_TO,
@@ -121,7 +121,7 @@ class TextPool(Pool):
         if scan is None:
             return "pieces" if len(head) > 64 * 1024 * len(head.splitlines()) else "lines"
         is_coarse = scan.lines < _PIECES_BELOW_LINES or scan.longest_line_bytes > scan.bytes / 4
-        is_too_long = scan.longest_line_bytes > records.LONGEST_RECORD_BYTES // 2
+        is_too_long = scan.longest_line_bytes > splitting.LONGEST_RECORD_BYTES // 2
         return (
             "pieces" if is_too_long or (is_coarse and scan.bytes > self._limit_bytes) else "lines"
         )
@@ -153,7 +153,7 @@ class TextPool(Pool):
         pins = self._pins(source)
         fixed = {index: pins[number] for number, index in block.wanted.items()}
         if is_first and source.format == "csv":
-            title_rows = records.sniff_table(source.head, source.path).title_rows
+            title_rows = splitting.sniff_table(source.head, source.path).title_rows
             fixed.update(dict.fromkeys(range(title_rows + 1), HEADER))
         # A build that opens each of a few files by its name must find a record in each.
         is_needed = is_first and 1 < len(self.sources) <= EVERY_FILE_UP_TO

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from memguard._corpus import compression, records
+from memguard._corpus import compression, splitting
 from memguard._corpus.formats import open_file
 from memguard._corpus.layout import open_layout
 from memguard._corpus.options import InputOptions
@@ -57,7 +57,7 @@ def csv(sample: Any, *, encodings: dict[str, str]) -> Any:
     for path, file in zip(
         _text_files(sample, encodings), _texts(sample, encodings, ""), strict=False
     ):
-        table = records.sniff_table(open_source(path, format="csv").head, path)
+        table = splitting.sniff_table(open_source(path, format="csv").head, path)
         options = {"sep": table.separator.decode(), "skiprows": table.title_rows}
         frames.append(pandas.read_csv(file, on_bad_lines="skip", **options))
     return frames

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from memguard._corpus.feed import Span
+from memguard._corpus.records import Span
 
 _RECORD_BYTES = 64  # what a record costs beside its content
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from memguard._corpus.feed import Feed
 from memguard._corpus.readers.base import UnreadableRecord
+from memguard._corpus.records import Records
 from memguard._errors import BudgetExceeded, ChildFailed, InputError, RecordFailed
 from memguard._store.results import WrongResult
 from memguard._store.shape import TypeConflict
@@ -29,7 +29,7 @@ def input_changed(path: str) -> InputError:
     )
 
 
-def blamed(error: BaseException, culprit: Culprit, feed: Feed) -> Exception:
+def blamed(error: BaseException, culprit: Culprit, feed: Records) -> Exception:
     """The error that names a record, of the class that its cause calls for."""
     place, reason = feed.place_of(culprit.start), reason_of(error)
     failure: Exception

@@ -11,7 +11,7 @@ from typing import Any
 
 import datasets
 
-from memguard._corpus.feed import Feed
+from memguard._corpus.records import Records
 from memguard._errors import InputError, RecordFailed
 from memguard._sizes import format_bytes
 from memguard._store.blame import input_changed
@@ -44,7 +44,7 @@ class Build:
     def __init__(
         self,
         function: Callable[[list[Any]], Any],
-        feed: Feed,
+        feed: Records,
         folder: Folder,
         options: Options,
         pack: int | None,

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from memguard._corpus.feed import Feed
+from memguard._corpus.records import Records
 from memguard._errors import ChildFailed, InputError, import_extra
 from memguard._host.worker import worker_budget
 from memguard._store.mapper import Mapper
@@ -22,7 +22,7 @@ _log = logging.getLogger("memguard")
 
 
 class Cluster:
-    def __init__(self, job: Job, feed: Feed, budget: int | str | None, client: Any) -> None:
+    def __init__(self, job: Job, feed: Records, budget: int | str | None, client: Any) -> None:
         self._distributed = import_extra("distributed", "client=")
         self._job, self._client, self._sender = job, client, Sender(feed)
         self._is_sending = not feed.is_in_files

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from memguard._corpus.feed import Feed
+from memguard._corpus.records import Records
 from memguard._host.tree import tree_use_bytes
 from memguard._resize.attempts import fixed_budget
 from memguard._store.mapper import Mapper
@@ -12,7 +12,7 @@ from memguard._store.task import Job, Outcome, Task
 
 
 class Here:
-    def __init__(self, job: Job, feed: Feed, budget: int | str | None) -> None:
+    def __init__(self, job: Job, feed: Records, budget: int | str | None) -> None:
         self._mapper, self._feed, self._budget = Mapper(job), feed, fixed_budget(budget)
 
     def capacity(self) -> int:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from memguard._corpus.feed import Cursor, Feed, load
+from memguard._corpus.records import Cursor, Records, load
 from memguard._errors import BudgetExceeded
 from memguard._guard.guard import Guard
 from memguard._guard.room import pending_trip
@@ -64,14 +64,14 @@ class Mapper:
 
     def __init__(self, job: Job) -> None:
         self._job, self._pace = job, Pace(job.max_items)
-        self._feed: Feed | None = None
+        self._feed: Records | None = None
         self._floor_bytes = 0  # the use between batches, without what allocators keep
         self._step_batches = 1  # how many the next guard covers
         # A cap that falls at each skipped record, since finding one in a large batch is slow.
         self._sound_records = float(job.max_items)
 
     def run(
-        self, task: Task, feed: Feed, budget: Budget | None, on_progress: Callable[[int], None]
+        self, task: Task, feed: Records, budget: Budget | None, on_progress: Callable[[int], None]
     ) -> Outcome:
         """`on_progress` gets the number of this task's records that are done."""
         if feed is not self._feed:

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from memguard._corpus.feeds import open_feed
 from memguard._corpus.options import InputOptions
+from memguard._corpus.records import open_records
 from memguard._errors import MemguardWarning
 from memguard._store.build import Build
 from memguard._store.folder import FORMAT_VERSION, Folder
@@ -45,7 +45,7 @@ def build_mapped(
     if options.workers not in (None, 1) or options.client is not None:
         _warn_of_copied_generators(work)
     for records, split_out in splits.inputs_and_outs:
-        feed = open_feed(
+        feed = open_records(
             records, input_options, os.fspath(split_out), is_shared=options.client is not None
         )
         with options.shown("Reading") as report:

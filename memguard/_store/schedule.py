@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from memguard._corpus.feed import Feed
+from memguard._corpus.records import Records
 from memguard._sizes import MIB
 from memguard._store.blame import blamed, input_changed, reason_of
 from memguard._store.folder import Folder
@@ -37,7 +37,7 @@ _log = logging.getLogger("memguard")
 class Schedule:
     def __init__(
         self,
-        feed: Feed,
+        feed: Records,
         folder: Folder,
         kept: Iterable[Part],
         is_skipping: bool,

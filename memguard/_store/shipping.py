@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from memguard._corpus.feed import Cursor, Feed
 from memguard._corpus.readers.base import Chunk, RecordSource, ignore_progress
 from memguard._corpus.readers.lines import LinePieces
+from memguard._corpus.records import Cursor, Records
 from memguard._process import exceptions
 from memguard._process.parcel import ChildTraceback, Pickler
 from memguard._sizes import MIB
@@ -31,7 +31,7 @@ def packed(value: object) -> bytes:
 class Sender:
     """Reads the records of a task for a worker that cannot read them itself."""
 
-    def __init__(self, feed: Feed) -> None:
+    def __init__(self, feed: Records) -> None:
         self._cursor = Cursor(feed)
 
     def records_for(self, task: Task) -> bytes:
@@ -57,8 +57,8 @@ class Sent(RecordSource):
     def __init__(self, start: int, entries: list[_Entry], sizes: list[int]) -> None:
         self._start, self.held, self._sizes = start, entries, sizes
 
-    def as_input(self, task: Task) -> tuple[Task, Feed]:
-        feed = Feed([self])
+    def as_input(self, task: Task) -> tuple[Task, Records]:
+        feed = Records([self])
         feed.count(ignore_progress)
         return task._replace(stop=feed.total), feed
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import datasets
 
-from memguard._corpus.feeds import opened_if_saved
+from memguard._corpus.records import opened_if_saved
 from memguard._errors import InputError
 from memguard._host.release import release_memory
 from memguard._store.build import Build

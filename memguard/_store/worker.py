@@ -19,7 +19,7 @@ from typing import Any
 
 import psutil
 
-from memguard._corpus.feed import Feed
+from memguard._corpus.records import Records
 from memguard._host import procfs
 from memguard._host.budget import Budget
 from memguard._host.scratch import scratch_folder
@@ -56,7 +56,7 @@ class Worker:
 
 
 class Fresh(Worker):
-    def __init__(self, job: Job, feed: Feed | None, thread_count: int) -> None:
+    def __init__(self, job: Job, feed: Records | None, thread_count: int) -> None:
         super().__init__()
         self._scratch, descriptor = scratch_folder(), self._their_end.fileno()
         with self._their_end:
@@ -86,7 +86,7 @@ class Fresh(Worker):
 
 
 class Forked(Worker):
-    def __init__(self, job: Job, feed: Feed, others: list[Worker]) -> None:
+    def __init__(self, job: Job, feed: Records, others: list[Worker]) -> None:
         super().__init__()
         _flush_streams()
         parent_pid = os.getpid()
@@ -134,7 +134,7 @@ class Forked(Worker):
         return -signal.SIGKILL
 
 
-def _serve_fresh(descriptor: int, job: Job, feed: Feed | None) -> None:
+def _serve_fresh(descriptor: int, job: Job, feed: Records | None) -> None:
     os.set_inheritable(descriptor, False)
     _serve(Connection(descriptor), job, feed, 0)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing import connection
 
-from memguard._corpus.feed import Feed
+from memguard._corpus.records import Records
 from memguard._errors import BudgetExceeded, ChildFailed
 from memguard._host.budget import Budget, margin_bytes, resolve_budget
 from memguard._host.cores import core_count
@@ -31,7 +31,9 @@ _log = logging.getLogger("memguard")
 
 
 class Workers:
-    def __init__(self, job: Job, feed: Feed, budget: int | str | None, wanted: int | str) -> None:
+    def __init__(
+        self, job: Job, feed: Records, budget: int | str | None, wanted: int | str
+    ) -> None:
         self._job, self._feed, self._sender, self._wanted = job, feed, Sender(feed), wanted
         self._workers: list[Worker] = []
         # An order waits until its worker has started, or sending it could block.

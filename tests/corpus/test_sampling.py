@@ -7,7 +7,7 @@ from fuzzing import FUZZ
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memguard._corpus import records
+from memguard._corpus import splitting
 from memguard._corpus.source import open_source
 from memguard._corpus.text_pool import TextPool
 from memguard._corpus.text_scan import scan_sources
@@ -94,7 +94,7 @@ def in_chunks(data, size):
 @given(st.text('a,"\n\r ', min_size=1), st.integers(1, 12))
 def test_rows_split_where_the_csv_module_does(text, size):
     rows = [
-        r for part in records.whole_rows(in_chunks(text.encode(), size), b",", "") for r in part
+        r for part in splitting.whole_rows(in_chunks(text.encode(), size), b",", "") for r in part
     ]
     assert b"".join(rows) == text.encode()
     one_by_one = [list(csv.reader(io.StringIO(row.decode(), newline=""))) for row in rows]
@@ -104,6 +104,6 @@ def test_rows_split_where_the_csv_module_does(text, size):
 @FUZZ
 @given(st.text("a \n\ré", min_size=1).map(str.encode), st.integers(1, 12))
 def test_lines_split_where_splitlines_does(data, size):
-    blocks = records.whole_lines(in_chunks(data, size), 1 << 20)
+    blocks = splitting.whole_lines(in_chunks(data, size), 1 << 20)
     assert [line for block in blocks for line in block.splitlines(True)] == data.splitlines(True)
-    assert b"".join(records.split_pieces(data * 300)) == data * 300
+    assert b"".join(splitting.split_pieces(data * 300)) == data * 300

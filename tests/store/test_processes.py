@@ -233,9 +233,9 @@ def test_dask_workers_read_their_own_records_or_are_sent_them(tmp_path, monkeypa
         assert os.getpid() not in rows[:]["pid"]
 
         def hide_the_input():
-            from memguard._corpus import feed
+            from memguard._corpus import records
 
-            feed._stamp = lambda source: 0 if source.held is None else None
+            records._stamp = lambda source: 0 if source.held is None else None
 
         client.run(hide_the_input)
         rows = memguard.map_to_disk(numbered, path, out=tmp_path / "c", client=client)

@@ -15,10 +15,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import memguard
-from memguard._corpus.feed import Cursor, load
-from memguard._corpus.feeds import open_feed
 from memguard._corpus.options import InputOptions
 from memguard._corpus.readers.base import ignore_progress
+from memguard._corpus.records import Cursor, load, open_records
 
 ROWS = [{"id": n, "text": f'é "{n}",\n' + "word " * (n % 90)} for n in range(3000)]
 LINES = [f"{n} é " + "word " * (n % 90) if n % 50 else "" for n in range(1, 3000)]
@@ -136,7 +135,7 @@ INPUTS = {
 
 
 def records_of(data):
-    feed = open_feed(data, InputOptions(), "")
+    feed = open_records(data, InputOptions(), "")
     feed.count(ignore_progress)
     return feed, load([*Cursor(feed).spans(0, feed.total)])
 

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from memguard._corpus import records
+from memguard._corpus import splitting
 from memguard._corpus.options import InputOptions
 from memguard._corpus.readers.base import Chunk, UnreadableRecord
 from memguard._corpus.readers.lines import TextRecords
@@ -44,7 +44,7 @@ class CsvRows(TextRecords):
     def __init__(self, source: Source, options: InputOptions, types: ColumnTypes) -> None:
         super().__init__(source, options)
         self._types = types
-        self._table = records.sniff_table(source.head, source.path)
+        self._table = splitting.sniff_table(source.head, source.path)
 
     def count_records(self) -> int:
         self._settle_codec()
@@ -68,20 +68,22 @@ class CsvRows(TextRecords):
 
     def _blocks(self, start: int) -> Iterator[list[bytes]]:
         separator = self._table.separator if self._has_quoting else None
-        return records.whole_rows(self._chunks_from(start), separator, self.path)
+        return splitting.whole_rows(self._chunks_from(start), separator, self.path)
 
     def _is_soundly_quoted(self) -> bool:
         """Many files with tabs are written without quoting, so that a quote is plain text."""
         separator = self._table.separator
-        blocks = records.whole_rows(self.source.chunks(), separator, self.path)
+        blocks = splitting.whole_rows(self.source.chunks(), separator, self.path)
         try:
-            return not any([*records.misquoted_rows(rows, separator)] for rows in blocks)
+            return not any([*splitting.misquoted_rows(rows, separator)] for rows in blocks)
         except InputError:  # a quote has swallowed more than a row may hold
             return False
 
     def _refuse_stray_quotes(self, rows: list[bytes], first_index: int) -> None:
         """One that stays within its line is dropped, as pandas does. Others would swallow rows."""
-        for at in records.misquoted_rows(rows, self._table.separator) if self._has_quoting else ():
+        for at in (
+            splitting.misquoted_rows(rows, self._table.separator) if self._has_quoting else ()
+        ):
             if len(rows[at].splitlines()) > 1 or rows[at].count(b'"') == 1:
                 place = f"row {first_index + at + 1:,}" if first_index + at >= 0 else "the header"
                 raise self.refusal(
@@ -149,7 +151,7 @@ class CsvRows(TextRecords):
         return self._parsed([row.decode(self._codec, "replace").replace("\0", "?") for row in rows])
 
     def _parsed(self, rows: list[str]) -> list[list[str]]:
-        usual_limit = csv.field_size_limit(records.LONGEST_RECORD_BYTES)
+        usual_limit = csv.field_size_limit(splitting.LONGEST_RECORD_BYTES)
         try:
             quoting: Any = csv.QUOTE_MINIMAL if self._has_quoting else csv.QUOTE_NONE
             return list(csv.reader(rows, delimiter=self._table.separator.decode(), quoting=quoting))

@@ -17,8 +17,8 @@ from typing import Any
 from memguard._corpus.options import InputOptions
 from memguard._corpus.readers.base import Chunk, RecordSource, UnreadableRecord
 from memguard._corpus.readers.spool import Spool
-from memguard._corpus.records import whole_lines
 from memguard._corpus.source import CHUNK_BYTES, Source
+from memguard._corpus.splitting import whole_lines
 from memguard._corpus.summary import line_end_count
 from memguard._corpus.text_scan import scan_sources
 from memguard._errors import InputError, MemguardWarning

@@ -12,7 +12,7 @@ from array import array
 from collections.abc import Callable, Container, Iterator
 from typing import Any
 
-from memguard._corpus import compression, json_shape, records
+from memguard._corpus import compression, json_shape, splitting
 from memguard._corpus.names import stem_and_ending
 from memguard._corpus.readers.base import ignore_progress
 from memguard._corpus.readers.json_array import JsonArrayReader
@@ -95,16 +95,16 @@ class SideFile:
         lines = (row.decode(errors="surrogateescape") for row in self._text_rows())
         if ending == "txt":
             return (dict(enumerate(line.replace("|", " ").split()[:4])) for line in lines)
-        separator = records.sniff_table(self._source.head, self._path).separator.decode()
+        separator = splitting.sniff_table(self._source.head, self._path).separator.decode()
         return (_csv_row(line, separator) for line in lines)
 
     def _text_rows(self) -> Iterator[bytes]:
         source = self._source
         if source.format == "csv":
-            separator = records.sniff_table(source.head, source.path).separator
-            blocks = records.whole_rows(source.chunks(), separator, source.path)
+            separator = splitting.sniff_table(source.head, source.path).separator
+            blocks = splitting.whole_rows(source.chunks(), separator, source.path)
         else:
-            whole = records.whole_lines(source.chunks(), records.LONGEST_RECORD_BYTES // 8)
+            whole = splitting.whole_lines(source.chunks(), splitting.LONGEST_RECORD_BYTES // 8)
             blocks = (block.splitlines(keepends=True) for block in whole)
         return itertools.chain.from_iterable(blocks)
 

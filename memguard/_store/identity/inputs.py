@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from memguard._corpus.feed import Feed
+from memguard._corpus.records import Records
 from memguard._corpus.source import OnProgress, regular_size
 from memguard._sizes import MIB
 from memguard._store.identity.digest import Identity, identity_of, new_hash
 
 
-def input_identity(feed: Feed, on_progress: OnProgress) -> Identity:
+def input_identity(feed: Records, on_progress: OnProgress) -> Identity:
     """A file's name counts only where the function is told it."""
     digest = new_hash()
     files_digest(feed, digest, on_progress)
@@ -20,7 +20,7 @@ def input_identity(feed: Feed, on_progress: OnProgress) -> Identity:
     return identity_of((digest.hexdigest(), held))
 
 
-def files_digest(feed: Feed, digest: Any, on_progress: OnProgress) -> str:
+def files_digest(feed: Records, digest: Any, on_progress: OnProgress) -> str:
     """`digest` is an empty hash with the interface of hashlib's."""
     sources = [source for source in feed.sources if source.held is None]
     total_bytes = sum(regular_size(path) for source in sources for path in source.paths)

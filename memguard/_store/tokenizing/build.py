@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from memguard._corpus.feed import Feed
 from memguard._corpus.options import InputOptions
 from memguard._corpus.readers.lines import StreamedLines
+from memguard._corpus.records import Records
 from memguard._corpus.source import OnProgress
 from memguard._errors import InputError
 from memguard._store.build import Build
@@ -30,7 +30,7 @@ class TokenBuild(Build):
     label = "Tokenizing"
 
     def __init__(
-        self, function: Tokenizing, feed: Feed, out: Path, options: Options, text: InputOptions
+        self, function: Tokenizing, feed: Records, out: Path, options: Options, text: InputOptions
     ) -> None:
         with options.shown("Reading") as report:
             folder = Folder(out, _settings(function, feed, text, report), {})
@@ -64,7 +64,7 @@ class TokenBuild(Build):
 
 
 def _settings(
-    function: Tokenizing, feed: Feed, text: InputOptions, on_progress: OnProgress
+    function: Tokenizing, feed: Records, text: InputOptions, on_progress: OnProgress
 ) -> dict[str, Any]:
     """For lines of text they are just as in format 1, so that its builds keep their names."""
     if function.field is None:

@@ -9,19 +9,18 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from memguard._corpus import records
-from memguard._corpus.feed import Cursor, Feed
-from memguard._corpus.feeds import given_paths, open_feed
+from memguard._corpus import splitting
 from memguard._corpus.options import InputOptions
 from memguard._corpus.readers.base import ignore_progress
 from memguard._corpus.readers.lines import StreamedLines
+from memguard._corpus.records import Cursor, Records, given_paths, open_records
 from memguard._corpus.source import Source, list_files, open_source, open_text
 from memguard._errors import InputError, MemguardWarning
 
 _PEEKED_RECORDS, _MOST_NAMED_FIELDS = 20, 12
 
 
-def lines_or_refusal(data: Any, options: InputOptions, out: str, is_shared: bool) -> Feed:
+def lines_or_refusal(data: Any, options: InputOptions, out: str, is_shared: bool) -> Records:
     """The input as lines of text. If it has fields, a warning or the refusal names them."""
     given = [data] if isinstance(data, (str, os.PathLike)) else data
     try:
@@ -41,7 +40,7 @@ def lines_or_refusal(data: Any, options: InputOptions, out: str, is_shared: bool
     except InputError as refusal:
         names: list[str] = []
         with suppress(InputError, TypeError, ImportError):
-            feed = open_feed(data, options, out)
+            feed = open_records(data, options, out)
             feed.count(ignore_progress)
             names = field_names(first_records(feed))
         if not names:
@@ -56,10 +55,10 @@ def lines_or_refusal(data: Any, options: InputOptions, out: str, is_shared: bool
                 MemguardWarning,
                 stacklevel=3,
             )
-    return Feed([StreamedLines(source, options) for source in sources])
+    return Records([StreamedLines(source, options) for source in sources])
 
 
-def first_records(feed: Feed) -> list[Any]:
+def first_records(feed: Records) -> list[Any]:
     """Those that can be loaded."""
     found: list[Any] = []
     for span in Cursor(feed).spans(0, min(feed.total, _PEEKED_RECORDS)):
@@ -95,8 +94,8 @@ def _fields_in(source: Source) -> list[str] | None:
     format = open_text(source.path, source.codec).format
     if format != "csv":
         return [] if format == "jsonl" else None
-    table = records.sniff_table(head, source.path)
-    header = b"".join(records.split_rows(head, table.separator)[table.title_rows :][:1])
+    table = splitting.sniff_table(head, source.path)
+    header = b"".join(splitting.split_rows(head, table.separator)[table.title_rows :][:1])
     return [
         each.strip(b'"\r\n ').decode(errors="replace") for each in header.split(table.separator)
     ]

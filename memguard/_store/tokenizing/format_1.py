@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
-from memguard._corpus.records import whole_lines
 from memguard._corpus.source import Source
+from memguard._corpus.splitting import whole_lines
 from memguard._corpus.summary import line_end_count
 from memguard._corpus.text_scan import scan_sources
 from memguard._sizes import KIB, MIB

@@ -6,8 +6,8 @@ import operator
 import os
 from typing import Any, Literal
 
-from memguard._corpus.feeds import open_feed
 from memguard._corpus.options import Header, InputOptions, RecordKind
+from memguard._corpus.records import open_records
 from memguard._corpus.source import PathLike
 from memguard._errors import InputError, import_extra
 from memguard._sizes import PLACEHOLDER_LENGTH_FROM
@@ -91,7 +91,7 @@ def tokenize_file(
     function = Tokenizing(encoder, int(block_size), pack, field, chat)
     splits, builds = Splits(lines or path, folder, overwrite=overwrite), []
     for split, split_out in splits.inputs_and_outs:
-        feed = lines or open_feed(split, text, str(split_out), is_shared=is_shared)
+        feed = lines or open_records(split, text, str(split_out), is_shared=is_shared)
         builds.append(TokenBuild(function, feed, split_out, options, text))
     return splits.run(builds)
 
