@@ -27,7 +27,7 @@ from memguard._forecast.estimate import Options, forecast
 from memguard._forecast.next_step import suits_map_to_disk, unused_name
 from memguard._forecast.result import Forecast
 from memguard._isolate.command import fill
-from memguard._process.parcel import ChildTraceback
+from memguard._process.transfer import ChildTraceback
 from memguard._profile.frames import is_users
 
 _STATUSES = {"fits": common.EXIT_DONE, "exceeds": common.EXIT_EXCEEDS}

@@ -21,7 +21,7 @@ from typing import Any
 from memguard._errors import InputError
 from memguard._host.usage import own_use_bytes
 from memguard._isolate.command import fill
-from memguard._process import parcel
+from memguard._process import transfer
 from memguard._process.call import send_call, worker_command
 
 
@@ -135,7 +135,7 @@ def _call_in_trial(
     modules_before = set(sys.modules)
     sys.modules["_memguard_steps"].before_call(function)
     if sample_path:
-        _, (sample,), _ = parcel.receive_call(sample_path)
+        _, (sample,), _ = transfer.receive_call(sample_path)
     arguments = (sample,) if takes_an_argument(function, keywords) else ()
     notes.mark("start")
     notes.note("baseline", used=own_use_bytes())

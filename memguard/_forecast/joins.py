@@ -17,7 +17,7 @@ from memguard._forecast.clock import Clock
 from memguard._forecast.forecaster import IGNORED
 from memguard._forecast.result import Forecast, Verdict
 from memguard._forecast.samples import Samples
-from memguard._process.parcel import ChildTraceback
+from memguard._process.transfer import ChildTraceback
 
 ForecastOf = Callable[[Samples, Clock], Forecast]
 

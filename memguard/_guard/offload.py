@@ -30,7 +30,7 @@ def offload(
     function: Callable[..., Any], *arguments: object, items: Iterable[object] = (), what: str
 ) -> Any:
     """The result of `function(iterator over items, *arguments)`. The items are read here."""
-    from memguard._process import call, parcel  # cloudpickle is not worth loading for every guard
+    from memguard._process import call, transfer  # cloudpickle is not worth loading for every guard
 
     with scratch_folder() as folder:
         result, error = os.path.join(folder, "result"), os.path.join(folder, "error")
@@ -53,10 +53,10 @@ def offload(
             finally:
                 child.close()
         if os.path.exists(result):
-            return parcel.receive(result)
+            return transfer.receive(result)
         require(0)  # the guard may have ended it
         if os.path.exists(error):
-            raise parcel.receive_error(error)
+            raise transfer.receive_error(error)
     raise RuntimeError(f"the child process for {what} ended with status {status}")
 
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from memguard._guard.room import require
 from memguard._host.budget import Budget
 from memguard._host.scratch import scratch_folder
-from memguard._process import parcel, worker
+from memguard._process import transfer, worker
 from memguard._process.call import own_sinks, send_call, start_worker
 from memguard._process.inheritance import descriptors_named_in
 from memguard._process.supervise import child_budget, supervise
@@ -72,10 +72,10 @@ def call_in_child(
             last_words_signal=worker.LAST_WORDS_SIGNAL,
         )
         if os.path.exists(os.path.join(folder, "result")):
-            return parcel.receive(os.path.join(folder, "result")), ending.peak_bytes
+            return transfer.receive(os.path.join(folder, "result")), ending.peak_bytes
         require(0)  # a guard around this call may have ended the child
         if ending.kind in ("exit", "signal") and os.path.exists(os.path.join(folder, "error")):
-            raise parcel.receive_error(os.path.join(folder, "error"))
+            raise transfer.receive_error(os.path.join(folder, "error"))
         place = _last_place(folder)
     report = follower.report(ending.budget.bytes, is_stopped=ending.is_of_memory, last_place=place)
     name = getattr(function, "__name__", "the call")

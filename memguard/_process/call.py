@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import IO, Any
 
-from memguard._process import parcel, worker
+from memguard._process import transfer, worker
 from memguard._process.child import Child, Sink
 from memguard._process.inheritance import usual
 
@@ -25,7 +25,7 @@ _BOOT = f"exec({_BOOT!r}, {{}})"
 
 def send_call(function: object, args: tuple[Any, ...], kwargs: dict[str, Any], folder: str) -> None:
     try:
-        parcel.send((function, args, kwargs), os.path.join(folder, "call"))
+        transfer.send((function, args, kwargs), os.path.join(folder, "call"))
     except (MemoryError, OSError):
         raise
     except Exception as error:

@@ -16,7 +16,7 @@ import tempfile
 import types
 from typing import Any
 
-from memguard._process import parcel
+from memguard._process import transfer
 
 _STAND_IN = """\
 def __getattr__(name):
@@ -102,7 +102,7 @@ class _SharedNamespace:
         return _shared_namespace, ()
 
 
-class _SharingPickler(parcel.Pickler):
+class _SharingPickler(transfer.Pickler):
     def reducer_override(self, value: object) -> Any:
         if type(value) is types.FunctionType and value.__globals__.get("__name__") == "__main__":
             self.globals_ref.setdefault(id(value.__globals__), _SharedNamespace())

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from memguard._host.usage import own_use_bytes
-from memguard._process import definitions, parcel
+from memguard._process import definitions, transfer
 from memguard._profile import follow
 
 # On this signal the child writes its stack and dies, even while a native call holds the GIL.
@@ -37,14 +37,14 @@ def serve(folder: str, argv: list[str], start_method: str | None) -> None:
     with suppress(OSError):
         follow.start(os.readlink(os.path.join(folder, TRAIL_LINK)))
     try:
-        function, arguments, keywords = parcel.receive_call(os.path.join(folder, "call"))
+        function, arguments, keywords = transfer.receive_call(os.path.join(folder, "call"))
         os.unlink(os.path.join(folder, "call"))
         Path(folder, "baseline").write_text(f"{own_use_bytes()}\n")
-        parcel.reply(function(*arguments, **keywords), os.path.join(folder, "partial"))
+        transfer.reply(function(*arguments, **keywords), os.path.join(folder, "partial"))
         os.replace(os.path.join(folder, "partial"), os.path.join(folder, "result"))
     except BaseException as error:
         Path(folder, "partial").unlink(missing_ok=True)
-        parcel.send_error(error, os.path.join(folder, "partial"))
+        transfer.send_error(error, os.path.join(folder, "partial"))
         os.replace(os.path.join(folder, "partial"), os.path.join(folder, "error"))
 
 

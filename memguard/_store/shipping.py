@@ -13,7 +13,7 @@ from memguard._corpus.readers.base import Chunk, RecordSource, ignore_progress
 from memguard._corpus.readers.lines import LinePieces
 from memguard._corpus.records import Cursor, Records
 from memguard._process import exceptions
-from memguard._process.parcel import ChildTraceback, Pickler
+from memguard._process.transfer import ChildTraceback, Pickler
 from memguard._sizes import MIB
 from memguard._store.task import Outcome, Task
 

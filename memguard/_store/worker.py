@@ -26,7 +26,7 @@ from memguard._host.scratch import scratch_folder
 from memguard._host.tree import end_processes
 from memguard._host.usage import own_use_bytes
 from memguard._process.call import own_sinks, send_call, start_worker
-from memguard._process.parcel import receive_error
+from memguard._process.transfer import receive_error
 from memguard._store.forking import settle_fork
 from memguard._store.mapper import Mapper
 from memguard._store.shipping import with_error_packed

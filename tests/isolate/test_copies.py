@@ -10,7 +10,7 @@ import pytest
 from support import run_python
 
 import memguard
-from memguard._process import parcel
+from memguard._process import transfer
 
 POOLS = """
 import dataclasses, functools, multiprocessing
@@ -148,8 +148,8 @@ class WrongReduce(TwoArguments):
     ids=lambda error: type(error).__name__,
 )
 def test_an_error_keeps_its_class_message_and_fields(error, tmp_path):
-    parcel.send_error(error, tmp_path / "error")
-    copy = parcel.receive_error(tmp_path / "error")
+    transfer.send_error(error, tmp_path / "error")
+    copy = transfer.receive_error(tmp_path / "error")
     assert (type(copy), str(copy), copy.args) == (type(error), str(error), error.args)
     for name in ("row", "errno", "filename", "returncode", "code", "pos"):
         assert getattr(copy, name, None) == getattr(error, name, None)

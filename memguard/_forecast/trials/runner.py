@@ -25,7 +25,7 @@ from memguard._guard.room import require
 from memguard._host.budget import Budget
 from memguard._host.mappings import mapping_limits
 from memguard._host.scratch import scratch_folder
-from memguard._process import parcel
+from memguard._process import transfer
 from memguard._process.child import Child
 from memguard._process.supervise import Ending, supervise
 from memguard._sizes import format_bytes
@@ -214,7 +214,7 @@ class Runner:
     def _error(self, session: Session, ending: Ending) -> BaseException | None:
         path = os.path.join(session.own_folder, "call", "error")
         if os.path.exists(path):
-            return parcel.receive_error(path)
+            return transfer.receive_error(path)
         if not ending.status:
             return None
         session.stop()
