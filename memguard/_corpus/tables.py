@@ -7,7 +7,6 @@ import os
 import re
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from memguard._corpus import splitting
 from memguard._corpus.names import unnumbered
@@ -16,9 +15,6 @@ from memguard._corpus.readers.npy import NpyReader
 from memguard._corpus.scan import Scan
 from memguard._corpus.source import OnProgress, Source
 from memguard._corpus.text_scan import estimated_bytes, scan_sources
-
-if TYPE_CHECKING:  # Pools and the census are imported on use, since a scan of text needs neither.
-    from memguard._corpus.pool import Pool
 
 _MOST_TABLES = 16  # of one format; more are shards whose columns vary
 _SNIFFED_LINES = 50
@@ -37,9 +33,6 @@ class Table:
     def measure(self, seed: int, on_progress: OnProgress | None, *, scan: bool = True) -> None:
         raise NotImplementedError
 
-    def pool(self, limit_bytes: int, seed: int, scratch_path: str) -> Pool:
-        raise NotImplementedError
-
 
 class TextTable(Table):
     def __init__(self, sources: Sequence[Source]) -> None:
@@ -51,17 +44,12 @@ class TextTable(Table):
         self.scan = scan_sources(self.sources, on_progress) if scan else None
         self.total_bytes = self.scan.bytes if self.scan else sum(map(estimated_bytes, self.sources))
 
-    def pool(self, limit_bytes: int, seed: int, scratch_path: str) -> Pool:
-        from memguard._corpus.text_pool import TextPool
-
-        return TextPool(self.sources, self.scan, limit_bytes, seed, scratch_path)
-
 
 class RecordTable(Table):
     """It is always scanned: only a whole pass finds its records."""
 
     def __init__(self, readers: Sequence[Reader], *, needs_every_file: bool = False) -> None:
-        self._readers, self._needs_every_file = readers, needs_every_file
+        self._readers, self.needs_every_file = readers, needs_every_file
         self.paths = [path for reader in readers for path in reader.paths]
         self.format = readers[0].format
         self.stored_bytes = sum(reader.stored_bytes for reader in readers)
@@ -69,16 +57,9 @@ class RecordTable(Table):
     def measure(self, seed: int, on_progress: OnProgress | None, *, scan: bool = True) -> None:
         from memguard._corpus.census import Census
 
-        self._census = Census(self._readers, seed, on_progress)
-        self.scan, self.total_bytes = self._census.scan, self._census.scan.bytes
+        self.census = Census(self._readers, seed, on_progress)
+        self.scan, self.total_bytes = self.census.scan, self.census.scan.bytes
         self.decoded_bytes = sum(reader.decoded_bytes for reader in self._readers)
-
-    def pool(self, limit_bytes: int, seed: int, scratch_path: str) -> Pool:
-        from memguard._corpus.record_pool import RecordPool
-
-        return RecordPool(
-            self._census, limit_bytes, seed, scratch_path, needs_every_file=self._needs_every_file
-        )
 
 
 def group_tables(files: Sequence[Source | Reader], *, needs_every_file: bool) -> list[Table]:

@@ -9,12 +9,12 @@ from pathlib import PurePath
 from typing import Any
 
 from memguard._corpus.layout import Layout
-from memguard._corpus.pool import USUAL, Form, Pool
 from memguard._corpus.scan import Scan
-from memguard._corpus.side_files import copy_side_file
 from memguard._corpus.tables import Table
 from memguard._forecast.result import Unit
 from memguard._forecast.samples import Pooled, Tables
+from memguard._forecast.sampling.pool import USUAL, Form, Pool
+from memguard._forecast.sampling.side_files import copy_side_file
 
 
 class SampleFolder:

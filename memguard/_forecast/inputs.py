@@ -13,15 +13,17 @@ from typing import Any
 
 from memguard._corpus.layout import measure_tables, names_files, open_layout, scan_of
 from memguard._corpus.options import InputOptions
-from memguard._corpus.pool import Pool
 from memguard._corpus.readers.dataset import DatasetReader
 from memguard._corpus.source import OnProgress
-from memguard._corpus.tables import RecordTable, Table, group_tables
+from memguard._corpus.tables import RecordTable, Table, TextTable, group_tables
 from memguard._display.progress import progress as shown_progress
 from memguard._errors import InputError
 from memguard._forecast.dataset_samples import DatasetRows, DatasetTables, Splits
 from memguard._forecast.file_samples import Files, FileTables, SampleFolder
 from memguard._forecast.samples import Counts, Items, Samples, check_sequence
+from memguard._forecast.sampling.pool import Pool
+from memguard._forecast.sampling.record_pool import RecordPool
+from memguard._forecast.sampling.text_pool import TextPool
 from memguard._sizes import GIB, KIB, MIB, parse_budget
 
 _DEFAULT_SHARE = 0.25  # beyond that, the trials together would cost more than the build
@@ -94,13 +96,19 @@ class _Draw:
                 if self.max_sample is None and table.scan:
                     share = _MOST_DEFAULT_RECORDS / table.scan.lines
                     limit_bytes = min(limit_bytes, math.ceil(share * table.total_bytes))
-                pool = table.pool(
-                    limit_bytes, self.seed, os.path.join(self.scratch, f"pool-{number}")
-                )
+                pool = self._pool(table, limit_bytes, os.path.join(self.scratch, f"pool-{number}"))
                 with self._progress("Sampling") as report:
                     pool.fill(report)
                 pools.append((table, pool))
         return pools
+
+    def _pool(self, table: Table, limit_bytes: int, path: str) -> Pool:
+        if isinstance(table, TextTable):
+            return TextPool(table.sources, table.scan, limit_bytes, self.seed, path)
+        assert isinstance(table, RecordTable)
+        return RecordPool(
+            table.census, limit_bytes, self.seed, path, needs_every_file=table.needs_every_file
+        )
 
     def most_items(self, table: Table) -> int:
         assert table.scan

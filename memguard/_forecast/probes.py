@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from memguard._corpus.pool import Form, Pool, heaviest_run
 from memguard._forecast.file_samples import Files
 from memguard._forecast.model.evidence import KEYED_PROBES, Curve, Evidence, Probe, Sample
 from memguard._forecast.model.keys import excess_bytes
 from memguard._forecast.samples import Pooled
+from memguard._forecast.sampling.pool import Form, Pool, heaviest_run
 from memguard._forecast.series import Series
 
 _HUGE_PAGE_SETTING = Path("/sys/kernel/mm/transparent_hugepage/enabled")

@@ -9,13 +9,13 @@ from typing import Any, Generic, TypeVar
 
 import cloudpickle
 
-from memguard._corpus.blocks import GOLDEN_STEP
-from memguard._corpus.distinct import count_distinct
-from memguard._corpus.pool import USUAL, Drawn, Form, Pool, running_shares
 from memguard._corpus.scan import Scan
 from memguard._errors import InputError
 from memguard._forecast.model.laws import interpolated
 from memguard._forecast.result import Unit
+from memguard._forecast.sampling.blocks import GOLDEN_STEP
+from memguard._forecast.sampling.distinct import count_distinct
+from memguard._forecast.sampling.pool import USUAL, Drawn, Form, Pool, running_shares
 from memguard._resize.batches import item_bytes
 from memguard._sizes import MIB
 

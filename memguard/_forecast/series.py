@@ -7,10 +7,10 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from memguard._corpus.pool import USUAL
 from memguard._forecast.builds import FunctionBuild
 from memguard._forecast.clock import Clock
 from memguard._forecast.model.growth import FITTED_SPAN
+from memguard._forecast.sampling.pool import USUAL
 from memguard._forecast.trials.measure import Run
 from memguard._forecast.trials.runner import Runner
 from memguard._sizes import GIB, MIB

@@ -5,7 +5,8 @@ from fuzzing import FUZZ
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memguard._corpus import distinct, native
+from memguard._corpus import native
+from memguard._forecast.sampling import distinct
 
 
 def test_few_words_pairs_and_records_are_counted_exactly():

@@ -18,8 +18,8 @@ from PIL import Image
 from sampling import is_spread, make, names_under, open_samples
 
 import memguard
-from memguard._corpus.pool import Form
 from memguard._corpus.readers import media
+from memguard._forecast.sampling.pool import Form
 
 CLASSES = {"cat": 150, "dog": 148, "okapi": 2}
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from memguard._corpus import splitting
 from memguard._corpus.source import open_source
-from memguard._corpus.text_pool import TextPool
 from memguard._corpus.text_scan import scan_sources
+from memguard._forecast.sampling.text_pool import TextPool
 
 LINES = [f"line {n} {'word ' * (n % 23)}" for n in range(20_000)]
 LINES[7000], LINES[19_999] = "long " * 400, "wide 😀"

@@ -23,10 +23,10 @@ from support import ROOT, run_python
 
 import memguard
 from memguard._corpus import census, source
-from memguard._corpus.pool import Form
 from memguard._corpus.readers import parquet
 from memguard._corpus.readers.base import ignore_progress
 from memguard._corpus.readers.json_array import JsonArrayReader
+from memguard._forecast.sampling.pool import Form
 
 COUNT, HEAVIEST = 10_000, 7777
 TEXTS = ["word " * (400 if n == HEAVIEST else n % 23) for n in range(COUNT)]

@@ -15,13 +15,13 @@ from support import MIB, run_cli, run_command, run_python
 
 import memguard
 from memguard._corpus.options import InputOptions
-from memguard._corpus.pool import USUAL
 from memguard._forecast.builds import CommandBuild
 from memguard._forecast.clock import Clock
 from memguard._forecast.forecaster import Forecaster
 from memguard._forecast.inputs import samples_of
 from memguard._forecast.model.evidence import Step
 from memguard._forecast.samples import Counts
+from memguard._forecast.sampling.pool import USUAL
 from memguard._forecast.series import Series
 from memguard._forecast.trials import surroundings
 from memguard._forecast.trials.measure import Run

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from memguard._corpus.pool import Drawn
 from memguard._forecast.model.evidence import Sample, Step
+from memguard._forecast.sampling.pool import Drawn
 from memguard._host.cores import core_count
 
 Note = dict[str, Any]

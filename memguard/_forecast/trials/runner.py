@@ -14,10 +14,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import cast
 
-from memguard._corpus.pool import USUAL, Form
 from memguard._errors import ChildFailed, InputError, error_chain, is_out_of_memory
 from memguard._forecast.builds import Build
 from memguard._forecast.samples import Samples
+from memguard._forecast.sampling.pool import USUAL, Form
 from memguard._forecast.trials import surroundings
 from memguard._forecast.trials.measure import Run, measured
 from memguard._forecast.trials.session import Session

@@ -12,8 +12,12 @@ from collections.abc import Container, Iterator, Sequence
 from contextlib import ExitStack
 
 from memguard._corpus import compression, splitting
-from memguard._corpus.blocks import Block, Cut, can_seek, read_blocks, seek_blocks
-from memguard._corpus.pool import (
+from memguard._corpus.readers.base import Place
+from memguard._corpus.scan import Scan
+from memguard._corpus.source import OnProgress, Source
+from memguard._corpus.text_scan import estimated_bytes
+from memguard._forecast.sampling.blocks import Block, Cut, can_seek, read_blocks, seek_blocks
+from memguard._forecast.sampling.pool import (
     EVERY_FILE_UP_TO,
     HEADER,
     KEY_STEP,
@@ -25,10 +29,6 @@ from memguard._corpus.pool import (
     Pool,
     places_below,
 )
-from memguard._corpus.readers.base import Place
-from memguard._corpus.scan import Scan
-from memguard._corpus.source import OnProgress, Source
-from memguard._corpus.text_scan import estimated_bytes
 from memguard._sizes import MIB
 
 _MOST_SPLIT_BYTES = 256 * MIB  # of a larger input, only so much is split into records

@@ -17,9 +17,9 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from memguard._corpus.blocks import GOLDEN_STEP
 from memguard._corpus.readers.base import Place
 from memguard._corpus.source import OnProgress
+from memguard._forecast.sampling.blocks import GOLDEN_STEP
 
 WHOLE_FILES_FROM = 200
 EVERY_FILE_UP_TO = 32

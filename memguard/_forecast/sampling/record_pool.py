@@ -8,7 +8,10 @@ from array import array
 from collections.abc import Iterator, Sequence
 
 from memguard._corpus.census import Census
-from memguard._corpus.pool import (
+from memguard._corpus.progress import with_progress
+from memguard._corpus.readers.base import Place, Reader, between, holds_real_groups
+from memguard._corpus.source import OnProgress
+from memguard._forecast.sampling.pool import (
     KEY_STEP,
     LONGEST,
     NEEDED,
@@ -18,9 +21,6 @@ from memguard._corpus.pool import (
     Pool,
     places_below,
 )
-from memguard._corpus.progress import with_progress
-from memguard._corpus.readers.base import Place, Reader, between, holds_real_groups
-from memguard._corpus.source import OnProgress
 
 _OUTLIER_TIMES_MEAN = 1.5  # below that, the heaviest record is like any other
 
