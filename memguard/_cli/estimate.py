@@ -83,6 +83,7 @@ class _WithCommand(click.Command):
 @click.option("--scan/--no-scan", default=True, help="--no-scan is quicker, with a wider range.")
 @click.option("--seed", type=int, default=0, help="Of the sampling.")
 @click.option("--allow-writes", is_flag=True, help="Let trials change real files.")
+@click.option("--allow-network", is_flag=True, help="Let trials reach servers and other processes.")
 @click.option("--flame-graph", metavar="FILE.html", help="Write memray's flame graph of a trial.")
 @common.input_options
 @common.json_option

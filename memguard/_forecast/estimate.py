@@ -14,16 +14,18 @@ from memguard._corpus.options import Header, InputOptions, RecordKind
 from memguard._corpus.scan import Scan
 from memguard._display.progress import progress as shown_progress
 from memguard._errors import InputError
-from memguard._forecast.builds import Build, CommandBuild, FunctionBuild, check_keywords
+from memguard._forecast.builds import Build, FunctionBuild, check_keywords
 from memguard._forecast.clock import Clock
 from memguard._forecast.forecaster import Forecaster, no_forecast
 from memguard._forecast.inputs import samples_of
 from memguard._forecast.joins import forecast_tables
 from memguard._forecast.next_step import next_step
+from memguard._forecast.refusals import why_not_here
 from memguard._forecast.result import Forecast
 from memguard._forecast.samples import Samples
 from memguard._forecast.series import OnTrial, Series
-from memguard._forecast.trials.runner import Runner, why_not_traced
+from memguard._forecast.trials.runner import Runner
+from memguard._forecast.trials.surroundings import Permissions
 from memguard._host.budget import Budget, resolve_budget
 from memguard._host.limits import detect_limit
 from memguard._host.release import release_memory
@@ -44,6 +46,7 @@ class Options:
     scan: bool = True
     seed: int = 0
     allow_writes: bool = False
+    allow_network: bool = False
     flame_graph: str | None = None
     input: InputOptions = dataclasses.field(default_factory=InputOptions)
     progress: bool = True
@@ -60,6 +63,7 @@ def estimate(
     scan: bool = True,
     seed: int = 0,
     allow_writes: bool = False,
+    allow_network: bool = False,
     flame_graph: str | os.PathLike[str] | None = None,
     encoding: str | None = None,
     sep: str | None = None,
@@ -81,6 +85,8 @@ def estimate(
     time_limit: the seconds that the trials may take, kept to within the time of the first.
     scan: False skips reading whole files, at the price of a wider range.
     allow_writes: let trials change real files. By default their writes go to scratch.
+    allow_network: let trials reach servers and processes that they did not start. By default they
+        can only read from the Hugging Face Hub, and a build that tries more gets no forecast.
     flame_graph: a new HTML file, for memray's flame graph of a trial.
     encoding, sep, skip_rows, header, records: how files are cut into records, as in `map_to_disk`.
 
@@ -89,7 +95,7 @@ def estimate(
     if not callable(build):
         raise TypeError(f"estimate takes the build function first, not {type(build).__name__}")
     options = Options(
-        *(budget, max_sample, settings or {}, time_limit, scan, seed, allow_writes),
+        *(budget, max_sample, settings or {}, time_limit, scan, seed, allow_writes, allow_network),
         flame_graph=None if flame_graph is None else os.fspath(flame_graph),
         input=InputOptions(
             encoding=encoding, sep=sep, skip_rows=skip_rows, header=header, records=records
@@ -125,14 +131,13 @@ def forecast(
                 progress=options.progress,
             )
             build = make_build(samples, samples.scan)
-            if reason := _why_not_here(build, options):
+            allowed = Permissions(options.allow_writes, options.allow_network)
+            if reason := why_not_here(build, allowed):
                 return no_forecast(build, samples, budget, reason)
             spare_bytes = min(int(detect_limit().headroom_bytes * _SPARE_SHARE), _MOST_TRIAL_BYTES)
             cap = Budget(spare_bytes, "what this machine can spare")
             with ExitStack() as stack:
-                runner = stack.enter_context(
-                    Runner(build, samples, scratch, cap, options.allow_writes)
-                )
+                runner = stack.enter_context(Runner(build, samples, scratch, cap, allowed))
                 clock = Clock(options.time_limit)
                 on_trial = _show_progress(stack, runner, clock) if options.progress else len
                 caller = caller_bytes if is_in_caller else None
@@ -171,17 +176,3 @@ def _show_progress(stack: ExitStack, runner: Runner, clock: Clock) -> OnTrial:
 
     runner.on_reading = show
     return show
-
-
-def _why_not_here(build: Build, options: Options) -> str | None:
-    """Where trials cannot have their own view of the files, only a build that needs none runs."""
-    if (why := why_not_traced()) is None:
-        return None
-    if isinstance(build, CommandBuild) and not build.takes_sample:
-        return f"no sample can be put at the input's own path: {why}. Put {{}} in the command."
-    if options.allow_writes or getattr(build, "is_recipe", False):
-        return None
-    return (
-        f"trials cannot be kept from changing your files: {why}. If the build may really write "
-        "what it writes, pass allow_writes=True (--allow-writes)."
-    )

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from memguard._corpus.scan import Scan
-from memguard._forecast import address_space, advice, probes, remarks
+from memguard._forecast import address_space, advice, probes, refusals, remarks
 from memguard._forecast.builds import Build, FunctionBuild
 from memguard._forecast.flame_graph import write_flame_graph
 from memguard._forecast.model import causes
@@ -59,11 +59,18 @@ class Forecaster:
 
     def forecast(self) -> Forecast:
         runner = self.series.runner
-        result = no_forecast(runner.build, runner.samples, self.budget)
+        result, peak_bytes = no_forecast(runner.build, runner.samples, self.budget), None
         try:
-            result = self._with_figures(result, self._growth())
+            growth = self._growth()
+            if runner.refusal:
+                peak_bytes = int(self._outlook(growth)(1).middle)
+            else:
+                result = self._with_figures(result, growth)
         except _Unknown as unknown:
             result = dataclasses.replace(result, reason=str(unknown))
+        if runner.refusal:  # perhaps only now, in a trial of a lower setting
+            reason = refusals.why_ended(runner.refusal, peak_bytes)
+            result = no_forecast(runner.build, runner.samples, self.budget, reason)
         runs = sorted(self.series.runs, key=lambda run: run.drawn.record_count)
         trials = [
             Trial(run.drawn.size_bytes, self._whole(run.peak_bytes), run.seconds, run.is_stopped)

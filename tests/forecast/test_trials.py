@@ -23,20 +23,12 @@ from memguard._forecast.model.evidence import Step
 from memguard._forecast.samples import Counts
 from memguard._forecast.sampling.pool import USUAL
 from memguard._forecast.series import Series
-from memguard._forecast.trials import surroundings
 from memguard._forecast.trials.measure import Run
 from memguard._forecast.trials.runner import Runner
+from memguard._forecast.trials.surroundings import Permissions
 from memguard._host.budget import Budget
 
-LINE_COUNT = 100_000
 LOAD = "rows = [line.encode() * 40 for line in open('in.txt')]\n"  # about 130 MiB
-
-
-@pytest.fixture
-def home(tmp_path, monkeypatch):
-    (tmp_path / "in.txt").write_text("".join(f"{n:>31}\n" for n in range(LINE_COUNT)))
-    monkeypatch.chdir(tmp_path)
-    return tmp_path
 
 
 def script(code):
@@ -65,10 +57,11 @@ def trials(command, counts, *, may_fork=True, **options):
     os.mkdir(scratch := os.path.abspath(f"../scratch{len(os.listdir('..'))}"))
     given = {"max_sample": "50%", "scan": True, "seed": 0, "options": InputOptions()}
     samples = samples_of("in.txt", scratch, progress=False, **given)
-    with Runner(CommandBuild(command), samples, scratch, Budget(2000 * MIB, ""), False) as runner:
+    cap = Budget(2000 * MIB, "")
+    with Runner(CommandBuild(command), samples, scratch, cap, Permissions()) as runner:
         runner.may_fork = may_fork
         runs = [runner.run(n, {}, timeout_s=120, form=USUAL, **options) for n in counts]
-    assert [run.error for run in runs] == [None] * len(runs)
+    assert [run.error or run.refusal for run in runs] == [None] * len(runs)
     return runs
 
 
@@ -310,7 +303,7 @@ def test_a_busy_machine_that_keeps_samples_small_never_shows_a_fit():
     def verdict(quiet_share):
         clock = SimpleNamespace(now=0.0)
         runner = SimpleNamespace(build=CommandBuild(["build"]), cap=Budget(2000 * MIB, ""))
-        runner.samples, runner.captures = Counts(10**6, 40_000), "captures"
+        runner.samples, runner.refusal = Counts(10**6, 40_000), None
 
         def run(count, *_, timeout_s, **__):
             seconds = (0.01 + count / 1000) / quiet_share
@@ -379,26 +372,36 @@ assert not libc.prctl(22, 2, struct.pack("HP", len(steps), ctypes.addressof(code
 """
 
 
-def test_where_files_cannot_be_protected_no_build_runs_unasked(home):
+def test_without_the_tracer_no_build_runs_unasked_and_one_answer_says_all_that_is_needed(home):
     code = """
 def build(path):
     open("result", "w").close()
     return [line * 40 for line in open(path)]
-refused = memguard.estimate(build, "in.txt")
-report(reason=refused.reason, has_run=os.path.exists("result"))
-allowed = memguard.estimate(build, "in.txt", allow_writes=True)
-fixed = memguard.estimate(lambda: build("in.txt"), "in.txt", allow_writes=True)
+halves = [{}, {"allow_writes": True}, {"allow_network": True}]
+report(reasons=[memguard.estimate(build, "in.txt", **given).reason for given in halves])
+report(has_run=os.path.exists("result"))
+both = {"allow_writes": True, "allow_network": True}
+allowed = memguard.estimate(build, "in.txt", **both)
+fixed = memguard.estimate(lambda: build("in.txt"), "in.txt", **both)
 report(grown=allowed.peak - allowed.baseline, fixed=fixed.reason)
 import subprocess, sys
-command = [sys.executable, "-m", "memguard", "estimate", "in.txt"]
-report(recipe=subprocess.call(command), own_path=subprocess.call([*command, "--", "cat", "in.txt"]))
+def cli(*words):
+    command = [sys.executable, "-m", "memguard", "estimate", "in.txt", "--json", *words]
+    return json.loads(subprocess.run(command, capture_output=True).stdout)
+report(recipe=cli()["verdict"], own_path=cli("--", "cat", "in.txt")["reason"])
+report(as_told=cli("--allow-writes", "--allow-network", "--", "cat", "{}")["verdict"])
 """
     facts = run_python(WITHOUT_PTRACE + code).facts
-    assert re.search("ptrace is not allowed.*allow_writes", facts["reason"])
+    assert [re.findall(r"(\w+)=True", reason) for reason in facts["reasons"]] == [
+        ["allow_writes", "allow_network"],
+        ["allow_network"],
+        ["allow_writes"],
+    ]
     assert not facts["has_run"]
     assert facts["grown"] == pytest.approx(130 * MIB, rel=0.15)
     assert "opens" in facts["fixed"]
-    assert (facts["recipe"], facts["own_path"]) == (0, 4)
+    assert re.search("ptrace is not.* {} .*--allow-writes --allow-network", facts["own_path"])
+    assert facts["recipe"] == facts["as_told"] == "fits"
 
 
 def test_allow_writes_lets_real_files_change(home):
@@ -407,26 +410,6 @@ def test_allow_writes_lets_real_files_change(home):
     assert not os.path.exists("copy.txt")
     forecast(command, "--allow-writes")
     assert 0 < os.path.getsize("copy.txt") < os.path.getsize("in.txt") / 3
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {},
-        {"HF_HOME": "~/hf"},
-        {"XDG_CACHE_HOME": "$HOME/x", "HF_XET_CACHE": "/data/xet"},
-        {"HUGGINGFACE_HUB_CACHE": "~/old"},
-        {"HUGGINGFACE_HUB_CACHE": "~/old", "HF_HUB_CACHE": "${HOME}/new"},
-    ],
-)
-def test_caches_are_where_the_hubs_client_has_them(home, monkeypatch, settings):
-    for name, value in {"HOME": str(home / "user"), **settings}.items():
-        monkeypatch.setenv(name, value)
-    code = (
-        "from huggingface_hub import constants as c; report(all=[c.HF_HUB_CACHE, c.HF_XET_CACHE])"
-    )
-    assert surroundings.download_caches()[:2] == run_python(code).facts["all"]
-    assert os.listdir() == ["in.txt"]
 
 
 def test_bytecode_is_compiled_once_and_kept_out_of_the_users_folder(home, monkeypatch):

@@ -19,8 +19,9 @@ OPERATIONS = Path(__file__).with_name("file_operations.py")
 TRIAL = """
 import ctypes, os, struct, sys, tempfile
 from memguard._forecast.trials.session import Session
+from memguard._forecast.trials.surroundings import Permissions
 libc = ctypes.CDLL(None)
-machine, pairs, writable, *command = sys.argv[1:]
+machine, pairs, writes, *command = sys.argv[1:]
 if machine == "plain user" and not os.geteuid():
     # Another user could not read this Python. With no capabilities, root is any file's mere owner.
     assert not libc.prctl(28, 3, 0, 0, 0)  # PR_SET_SECUREBITS: an exec gives none back
@@ -33,34 +34,29 @@ if machine == "plain user":  # with no Landlock and no unshare either
     libc.prctl(38, 1, 0, 0, 0)
     assert not libc.prctl(22, 2, struct.pack("HP", 5, ctypes.addressof(code)))
 with tempfile.TemporaryDirectory() as scratch:
-    session = Session(f"{scratch}/trial", scratch, is_traced=True)
+    session = Session(f"{scratch}/trial", scratch, Permissions(writes == "True"), is_traced=True)
     for real, content in json.loads(pairs).items():
         path = f"{session.sample_folder}/{real}"
         os.makedirs(os.path.dirname(path), exist_ok=True)
         content is None or open(path, "w").write(content)
     given = {name.split("/")[0] for name in json.loads(pairs)}
     pairs = [(os.path.abspath(name), f"{session.sample_folder}/{name}") for name in given]
-    session.place_sample(pairs, pairs, [], json.loads(writable))
+    session.place_sample(pairs, pairs, [])
     order = {"is_as_is": False, "trace": None}
-    session.start(command, order, may_fork=False)
+    shown = f"{session.own_folder}/shown"
+    session.start(["sh", "-c", 'exec "$@" > "$0" 2>&1', shown, *command], order, may_fork=False)
     while (status := session.wait(0.01)) is None:
         pass
+    print(open(shown).read(), end="")
     session.end()
 sys.exit(status)
 """
 
 
-def in_trial(*command, cwd, machine="as it is", samples=None, writable=()):
+def in_trial(*command, cwd, machine="as it is", samples=None, allows_writes=False, env=None):
     """What the command printed."""
-    with tempfile.TemporaryDirectory() as folder:
-        shown = Path(folder, "shown")
-        script = 'exec "$@" > "$0" 2>&1'
-        arguments = (machine, json.dumps(samples or {}), json.dumps([folder, *writable]))
-        outcome = run_python(
-            TRIAL, *arguments, "sh", "-c", script, shown, *command, cwd=cwd, status=None
-        )
-        assert outcome.status == 0, outcome.stderr + shown.read_text()[-3000:]
-        return shown.read_text()
+    arguments = (machine, json.dumps(samples or {}), allows_writes)
+    return run_python(TRIAL, *arguments, *command, cwd=cwd, env=env).stdout
 
 
 def python_in_trial(code, **options):
@@ -179,8 +175,8 @@ def test_shared_memory_is_private_and_still_memory(home):
         assert state_of(Path(folder)) == before
 
 
-@pytest.mark.parametrize("writable", [(), ("/",)], ids=["protected", "allow_writes"])
-def test_the_sample_is_found_by_every_name(home, writable):
+@pytest.mark.parametrize("allows_writes", [False, True], ids=["protected", "allow_writes"])
+def test_the_sample_is_found_by_every_name(home, allows_writes):
     code = """
         import glob, os
         here = os.getcwd()
@@ -191,7 +187,7 @@ def test_the_sample_is_found_by_every_name(home, writable):
         open("../in.txt", "w").write("the input itself is never written"), os.remove("new")
     """
     samples = {"in.txt": "s", "folder/new": "n", "result.txt": None}
-    shown = python_in_trial(code, cwd=home, samples=samples, writable=writable)
+    shown = python_in_trial(code, cwd=home, samples=samples, allows_writes=allows_writes)
     assert shown.splitlines() == ["s s s s n n 1", "new False False", "n s"]
 
 
@@ -200,9 +196,3 @@ def test_what_the_real_run_may_not_write_a_trial_may_not(tmp_path):
     (tmp_path / "fixed").touch(0o444)
     script = "for f in locked/new fixed; do (echo > $f) 2>/dev/null || echo refused; done"
     assert in_trial("sh", "-c", script, cwd=tmp_path, machine="plain user") == "refused\n" * 2
-
-
-def test_a_cache_is_made_and_filled_for_real(tmp_path):
-    script = "mkdir -p cache/hub/model; echo a > part; mv part cache/hub/model/a; touch cache/token"
-    in_trial("sh", "-ec", script, cwd=tmp_path, writable=[f"{tmp_path}/cache/hub"])
-    assert [path.name for path in tmp_path.rglob("*")] == ["cache", "hub", "model", "a"]

@@ -24,6 +24,13 @@ class Reading(NamedTuple):
     files_bytes: dict[int, int]  # the pages of files that each of them has mapped
 
 
+class Refusal(NamedTuple):
+    """What a trial was ended for."""
+
+    action: str  # it goes on from "the build"
+    option: str  # the keyword that would allow it
+
+
 @dataclass
 class Run:
     drawn: Drawn
@@ -44,6 +51,7 @@ class Run:
     has_hit_ulimit: bool = False  # then it counts as stopped
     has_read_sample: bool | None = None
     error: BaseException | None = None
+    refusal: Refusal | None = None
     notes: dict[str, Note] = field(default_factory=dict)  # the first of each event
     base_bytes: int = 0  # when the sample was opened
     steps: Sequence[Step] = ()  # from then on
@@ -104,10 +112,18 @@ def measured(
         process_count=1 + sum("ancestors" in note for note in notes),
         is_forked=bool(forks),
         uses_own_allocator=any(n.get("is_partial") or n.get("has_used_arrow") for n in notes),
+        refusal=_refusal(first["refused"], notes) if "refused" in first else None,
         notes=first,
         base_bytes=base.get("used") or 0,
         steps=list(steps),
     )
+
+
+def _refusal(refused: Note, notes: list[Note]) -> Refusal:
+    """The tracer sees only an address. The name that led there tells the user more."""
+    hosts = [n["host"] for n in notes if n["event"] == "lookup" and n["port"] == refused["port"]]
+    is_named = hosts and hosts[-1] not in refused["action"]
+    return Refusal(refused["action"] + (f" ({hosts[-1]})" if is_named else ""), refused["option"])
 
 
 def _steps(

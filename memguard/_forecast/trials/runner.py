@@ -19,8 +19,10 @@ from memguard._forecast.builds import Build
 from memguard._forecast.samples import Samples
 from memguard._forecast.sampling.pool import USUAL, Form
 from memguard._forecast.trials import surroundings
-from memguard._forecast.trials.measure import Run, measured
+from memguard._forecast.trials.hub_relay import HubRelay
+from memguard._forecast.trials.measure import Refusal, Run, measured
 from memguard._forecast.trials.session import Session
+from memguard._forecast.trials.surroundings import Permissions
 from memguard._guard.room import require
 from memguard._host.budget import Budget
 from memguard._host.mappings import mapping_limits
@@ -40,16 +42,17 @@ _LACK_OF_MEMORY = re.compile(
 
 @functools.cache
 def why_not_traced() -> str | None:
-    """Why trials cannot have their own view of the files here. It is tried, and not assumed."""
+    """Why the tracer cannot run here. It is tried, and not assumed."""
     if not surroundings.has_tracer():
         return "that needs Linux on x86-64 or ARM64"
     with scratch_folder() as folder:
         folder = os.path.realpath(folder)
-        session, path = Session(f"{folder}/probe", folder, is_traced=True), f"{folder}/written"
+        session = Session(f"{folder}/probe", folder, Permissions(), is_traced=True)
+        path, order = f"{folder}/written", {"is_as_is": False}
         code = "import sys; open(sys.argv[1], 'x').close(); open(sys.argv[1]).close()"
         try:
-            session.place_sample([], [], [], [])
-            session.start([sys.executable, "-I", "-S", "-c", code, path], {}, may_fork=False)
+            session.place_sample([], [], [])
+            session.start([sys.executable, "-I", "-S", "-c", code, path], order, may_fork=False)
             deadline = time.monotonic() + _PROBE_LIMIT_S
             while (status := session.wait(1)) is None and time.monotonic() < deadline:
                 pass
@@ -64,24 +67,31 @@ class Runner:
     """Use it in a `with`, which ends the process that trials are forked from."""
 
     def __init__(
-        self, build: Build, samples: Samples, scratch: str, cap: Budget, allow_writes: bool
+        self, build: Build, samples: Samples, scratch: str, cap: Budget, allowed: Permissions
     ) -> None:
         self.build, self.samples, self.cap = build, samples, cap
         self.on_reading: Callable[[], object] = lambda: None
         self.may_fork = True
+        self.refusal: Refusal | None = None  # the first, in any trial
         self._scratch = os.path.realpath(scratch)
         self.captures = os.path.join(self._scratch, "captures")  # a trial can leave a file here
         os.makedirs(self.captures, exist_ok=True)
-        self._writable = ["/"] if allow_writes else surroundings.download_caches()
+        self._allowed = allowed
+        self._relay: HubRelay | None = None
         self._input_ids = surroundings.file_ids(real for real, _ in samples.pairs(scratch))
         self._numbers = itertools.count()
         self._kept: Session | None = None
         self._trusts_forks = False
 
     def __enter__(self) -> Runner:
+        if why_not_traced() is None and not self._allowed.network:
+            with suppress(OSError):  # with no loopback, there is no Hub either
+                self._relay = HubRelay()
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._relay:
+            self._relay.close()
         self._keep(None)
 
     def run(
@@ -104,6 +114,7 @@ class Runner:
             self._keep(None)
             run = attempt(False)  # a failure may be the fork's fault
             self.may_fork = not is_bad and not run.has_finished
+        self.refusal = self.refusal or run.refusal
         self._trusts_forks |= run.is_forked and run.has_finished
         _log.debug(
             "memguard: a %s trial on %d records: %s in %.2f s%s",
@@ -134,7 +145,7 @@ class Runner:
                 return self._attempt(count, settings, form, order, timeout_s, may_fork)
             self.build.hand_over(sample, session.sample_folder, is_path=bool(pairs))
             watched = self.samples.sampled_pairs(session.sample_folder)
-            session.place_sample(pairs, watched, self._input_ids, self._writable)
+            session.place_sample(pairs, watched, self._input_ids)
             is_seen = why_not_traced() is None
             reads = _Reads(session.sample_folder) if pairs and not is_seen else None
             if session is self._kept:
@@ -160,7 +171,8 @@ class Runner:
 
     def _new_session(self) -> Session:
         folder = os.path.join(self._scratch, f"trial{next(self._numbers)}")
-        return Session(folder, self._scratch, is_traced=why_not_traced() is None)
+        is_traced = why_not_traced() is None
+        return Session(folder, self._scratch, self._allowed, self._relay, is_traced=is_traced)
 
     def _keep(self, session: Session | None) -> None:
         before, self._kept = self._kept, session
@@ -203,6 +215,8 @@ class Runner:
         run = measured(drawn, session.notes, session.readings, began_at, time.time())
         if "failure" in run.notes:
             raise self._cannot_run(run.notes["failure"]["text"])
+        if run.refusal:  # it counts as finished, with the steps that it took before
+            return run
         run.is_stopped = ending.kind in ("budget", "system", "oom_kill")
         run.is_timed_out = ending.kind == "timeout"
         if not run.is_stopped and not run.is_timed_out:

@@ -13,9 +13,10 @@ from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from memguard._forecast.trials import surroundings
+from memguard._forecast.trials import library_caches, surroundings
+from memguard._forecast.trials.hub_relay import HubRelay
 from memguard._forecast.trials.measure import Note, Reading
-from memguard._forecast.trials.surroundings import for_tracer
+from memguard._forecast.trials.surroundings import Permissions, for_tracer
 from memguard._forecast.trials.tracer.state import remove_tree
 from memguard._host.tree import TreeMeter, end_processes
 from memguard._host.usage import process_use
@@ -24,18 +25,30 @@ from memguard._sizes import PLACEHOLDER_LENGTH_FROM
 
 _ENDING_WAIT_S = 10
 _QUICK_POLL_S, _SLOW_POLL_S, _POLLS_A_TRIAL = 0.002, 0.02, 100
+_SHORT_FOLDERS = ("/dev/shm", "/tmp", "/var/tmp")  # a socket's path has at most 107 bytes
 
 
 class Session:
     """To `supervise` it is a `Child`: the present trial, without the tracer or the snapshot."""
 
-    def __init__(self, folder: str, shared: str, *, is_traced: bool) -> None:
+    def __init__(
+        self,
+        folder: str,
+        shared: str,
+        allowed: Permissions,
+        relay: HubRelay | None = None,
+        *,
+        is_traced: bool,
+    ) -> None:
         """`shared` outlives it, and holds what trials leave for each other or for the caller."""
         self.folder, self._shared, self._is_traced = folder, shared, is_traced
+        self._allowed, self._relay = allowed, relay
         self.sample_folder = os.path.join(folder, "sample")
         self.own_folder = os.path.join(folder, "files", "own")  # changed in place, unlike the rest
         self._memory_folder = f"{os.path.realpath('/dev/shm')}/memguard-{secrets.token_hex(8)}"
-        for name in ("sample", "control", "files/overlay", "files/own/tmp", "files/own/call"):
+        short = next((each for each in _SHORT_FOLDERS if os.access(each, os.W_OK)), folder)
+        self._links_folder = f"{os.path.realpath(short)}/memguard-{secrets.token_hex(4)}"
+        for name in ("sample", "control", "files/overlay", "files/own/call"):
             os.makedirs(os.path.join(folder, name))
         Path(self._control("notes")).touch()
         self.start_up: Hashable = None  # what a trial must have in common with the first
@@ -57,7 +70,6 @@ class Session:
         pairs: Sequence[tuple[str, str]],
         watched: Sequence[tuple[str, str]],  # those whose first read ends the build's set-up
         input_ids: Sequence[tuple[int, int]],
-        writable: Sequence[str],
     ) -> None:
         """Tell the tracer where the sample stands in for the input, and what may really change."""
         paths = {
@@ -66,15 +78,22 @@ class Session:
             "files": os.path.join(self.folder, "files"),
             "overlay": os.path.join(self.folder, "files", "overlay"),
             "memory_overlay": self._memory_folder,
+            "links": self._links_folder,
             "saved": os.path.join(self.folder, "saved"),
             "bytecode": os.path.join(self._shared, "bytecode"),
             "notes": self._control("notes"),
             "contact": self._control("contact"),
         }
         own = [self.own_folder, self._control(""), os.path.join(self._shared, "captures")]
+        writable = ["/"] if self._allowed.writes else own
+        caches = library_caches.download_caches(real for real, _ in pairs)
         plan = {
             **{name: for_tracer(path) for name, path in paths.items()},
-            "writable": [for_tracer(path).rstrip("/") for path in (*own, *writable)],
+            "writable": [for_tracer(path).rstrip("/") for path in writable],
+            "caches": [(for_tracer(folder), library) for folder, library in caches],
+            "hidden": [for_tracer(path) for path in library_caches.hidden_paths()],
+            "allows_network": self._allowed.network,
+            "relay": (self._relay.port, self._relay.inode) if self._relay else (0, 0),
             "substitutes": [
                 (
                     for_tracer(os.path.realpath(real)),
@@ -103,14 +122,13 @@ class Session:
             command = [*surroundings.tracer_command(self._control("plan")), *command]
             os.mkfifo(self._control("orders"))
             self._orders = os.open(self._control("orders"), os.O_RDWR)
-        self._child = Child(
-            command,
-            env=surroundings.environment(
-                self.own_folder, json.dumps(plan), is_as_is=bool(order.get("is_as_is"))
-            ),
-            sinks=(len, self.errors.append),
-            has_stdin=False,
-        )
+        endpoint = self._relay.endpoint if self._relay else None
+        env = surroundings.environment(self.own_folder, endpoint, is_as_is=bool(order["is_as_is"]))
+        env["MEMGUARD_TRIAL"] = json.dumps(plan)
+        if self._allowed.writes or not self._is_traced:
+            env["HF_DATASETS_CACHE"] = os.path.join(self.own_folder, "datasets")
+            library_caches.make_datasets_cache(env["HF_DATASETS_CACHE"])
+        self._child = Child(command, env=env, sinks=(len, self.errors.append), has_stdin=False)
         self.pid = self._child.pid
         if not self._is_traced:
             self.notes.append({"event": "root", "at": time.time(), "pid": self.pid, "is_fork": 0})
@@ -150,6 +168,10 @@ class Session:
         self._read_notes()
         if self._status is None:
             self._status = status
+        while self._relay and self._relay.refusals:
+            refusal = {"action": self._relay.refusals.pop(0), "option": "allow_network", "port": 0}
+            self.notes.append({"event": "refused", "at": time.time(), **refusal})
+            self.pass_on(signal.SIGKILL)
         return self._status
 
     def pass_on(self, number: int) -> None:
@@ -187,7 +209,7 @@ class Session:
             if self._orders is not None:
                 os.close(self._orders)
                 self._orders = None
-            for folder in (self._memory_folder, self.folder):
+            for folder in (self._memory_folder, self._links_folder, self.folder):
                 with suppress(OSError):
                     remove_tree(folder)
 

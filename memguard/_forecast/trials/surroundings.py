@@ -1,4 +1,4 @@
-"""What a trial is started with: the tracer, its environment, and the places that it may change."""
+"""What a trial is started with: the tracer, its environment, and what the user allows it."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import platform
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _MOST_INPUT_IDS = 20_000
@@ -23,6 +24,26 @@ _PROMPT_RELEASE = {
         _NO_DECAY,
     ),
 }
+# Libraries that would call home by themselves, and so have a trial ended.
+_NO_TELEMETRY = {
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_UPDATE_DOWNLOAD_COUNTS": "0",  # datasets, even for local files
+    "DISABLE_SAFETENSORS_CONVERSION": "true",  # transformers asks a server to convert old weights
+    "NO_ALBUMENTATIONS_UPDATE": "1",
+    "ANONYMIZED_TELEMETRY": "False",  # Chroma
+    "HAYSTACK_TELEMETRY_ENABLED": "False",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "SCARF_NO_ANALYTICS": "true",  # unstructured, Daft
+}
+_DISPLAYS = ("DISPLAY", "WAYLAND_DISPLAY")  # Matplotlib connects to one, to choose its backend
+
+
+class Permissions(NamedTuple):
+    """What the user lets trials do outside themselves."""
+
+    writes: bool = False
+    network: bool = False
 
 
 def tracer_command(plan_path: str) -> list[str]:
@@ -40,44 +61,26 @@ def for_tracer(path: str) -> str:
     return os.fsencode(path).decode(errors="surrogateescape")
 
 
-def environment(own_folder: str, plan: str, *, is_as_is: bool) -> dict[str, str]:
+def environment(own_folder: str, hub_endpoint: str | None, *, is_as_is: bool) -> dict[str, str]:
     search_path = [os.path.join(_HERE, "site"), os.environ.get("PYTHONPATH")]
-    temporary = ("TMPDIR", "TMP", "TEMP", "XDG_STATE_HOME")
-    return {
+    variables = {
         **({} if is_as_is else _PROMPT_RELEASE),
         **os.environ,
-        **dict.fromkeys(temporary, os.path.join(own_folder, "tmp")),
-        "HF_DATASETS_CACHE": os.path.join(own_folder, "datasets"),
+        **_NO_TELEMETRY,
+        "HF_HUB_DISABLE_SHARED_BLOBS": "1",  # a real entry must not be a link into scratch
+        "XDG_STATE_HOME": os.path.join(own_folder, "state"),
         "PYTHONPATH": os.pathsep.join(filter(None, search_path)),
-        "MEMGUARD_TRIAL": plan,
     }
-
-
-def download_caches() -> list[str]:
-    """Where models are kept, as their libraries work it out. Trials really write there."""
-
-    def setting(*names: str, default: str) -> str:
-        value = next(filter(None, map(os.environ.get, names)), default)
-        return os.path.expandvars(os.path.expanduser(value))
-
-    cache = setting("XDG_CACHE_HOME", default="~/.cache")
-    hub_home = setting("HF_HOME", default=f"{cache}/huggingface")
-    folders = [
-        setting("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", default=f"{hub_home}/hub"),
-        os.environ.get("HF_XET_CACHE") or f"{hub_home}/xet",  # which the client does not expand
-        setting("HF_MODULES_CACHE", default=f"{hub_home}/modules"),
-        setting("TORCH_HOME", default=f"{cache}/torch") + "/hub",
-        setting("UV_CACHE_DIR", default=f"{cache}/uv"),
-        f"{cache}/matplotlib",
-    ]
-    folders += filter(None, [setting("SENTENCE_TRANSFORMERS_HOME", default="")])
-    # One that holds the working folder, or the home, holds more than downloads.
-    kept = [os.path.join(os.path.realpath(each), "") for each in (".", os.path.expanduser("~"))]
-    return [
-        folder
-        for folder in map(os.path.realpath, folders)
-        if not any(each.startswith(os.path.join(folder, "")) for each in kept)
-    ]
+    if hub_endpoint is None:
+        return variables
+    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    exempt = "*" if exempt == "*" else ",".join(filter(None, [exempt, "127.0.0.1", "localhost"]))
+    return {
+        **{name: value for name, value in variables.items() if name not in _DISPLAYS},
+        **dict.fromkeys(("no_proxy", "NO_PROXY"), exempt),
+        "HF_ENDPOINT": hub_endpoint,
+        "HF_HUB_DISABLE_XET": "1",
+    }
 
 
 def file_ids(inputs: Iterable[str]) -> list[tuple[int, int]]:

@@ -183,6 +183,7 @@ def _watch_imports() -> None:
         "tokenizers": _watch_tokenizers,
         "datasets.arrow_dataset": _watch_datasets,
         "datasets.builder": _watch_loaders,
+        "socket": _watch_lookups,
     }
 
     def find_and_load(name: str, *arguments: Any) -> Any:
@@ -205,6 +206,14 @@ def _before(owner: Any, name: str, look: Callable[..., None]) -> None:
         return original(*arguments, **options)
 
     setattr(owner, name, functools.wraps(original)(wrapper))
+
+
+def _watch_lookups(module: Any) -> None:
+    def looking_up(host: Any, port: Any, *_: Any, **__: Any) -> None:
+        if int(port):
+            note("lookup", host=os.fsdecode(host), port=int(port))
+
+    _before(module, "getaddrinfo", looking_up)
 
 
 def _watch_tokenizers(library: Any) -> None:

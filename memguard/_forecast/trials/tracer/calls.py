@@ -1,4 +1,4 @@
-"""Turns each traced system call into one on the trial's view of the files."""
+"""Turns each system call that names a file into one on the trial's view of the files."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 from .changes import Changes
 from .ptrace import Call
-from .syscalls import AT_EMPTY_PATH, AT_FDCWD, TRACED
+from .refusal import Refused
+from .syscalls import AT_EMPTY_PATH, AT_FDCWD, FILE_CALLS
 from .view import Spot, View, fail
 
 _AT_SYMLINK_NOFOLLOW, _AT_REMOVEDIR, _AT_SYMLINK_FOLLOW = 0x100, 0x200, 0x400
 _RENAME_NOREPLACE = 1
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 _EXCLUSIVE = os.O_CREAT | os.O_EXCL
-_UNIX_FAMILY, _LONGEST_ADDRESS_BYTES = b"\1\0", 110  # of struct sockaddr_un
 
 # A request to the tracer is a look at a path in this folder, which does not exist.
 REQUESTS = "/memguard-tracer/"
@@ -40,24 +40,24 @@ class Calls:
         changes: Changes,
         on_contact: Callable[[int, Spot, bool], None],  # the thread, and whether it reads
         on_request: Callable[[int, str], None],
+        *,
+        allows_network: bool,
     ) -> None:
-        self._view, self._changes = view, changes
+        self._view, self._changes, self._allows_network = view, changes, allows_network
         self._on_contact, self._on_request = on_contact, on_request
         self._table = {
             number: (getattr(self, f"_{name}"), letters.find("f"), _paths(letters))
-            for number, (name, letters) in TRACED.items()
+            for number, (_, name, letters) in FILE_CALLS.items()
         }
 
-    def handle(self, call: Call) -> None:
+    def handle(self, call: Call) -> int | None:
         method, flags_at, paths = self._table[call.number]
-        try:
-            result = method(call, call.integer(flags_at) if flags_at >= 0 else 0, *paths)
-        except OSError as error:
-            result = -(error.errno or errno.EIO)
-        except RecursionError:
-            result = -errno.ENAMETOOLONG
-        if result is not None:
-            call.answer(result)
+        result: int | None = method(call, call.integer(flags_at) if flags_at >= 0 else 0, *paths)
+        return result
+
+    def find(self, call: Call, text: str) -> Spot:
+        """For a path that is not one of the call's arguments, as a socket's is not."""
+        return self._find(call, _Path(None, None, True), text, True)
 
     def _find(self, call: Call, path: _Path, text: str, follows: bool, reads: bool = False) -> Spot:
         if not text:
@@ -115,6 +115,9 @@ class Calls:
             raise fail(errno.EEXIST)
         elif stat.S_ISDIR(spot.mode):  # to write to a folder is to make a nameless file in it
             disk = changes.for_changing(spot) if flags & _WRITING else changes.for_listing(spot)
+        elif stat.S_ISFIFO(spot.mode) and not flags & os.O_PATH:  # a read takes data away too
+            if not self._allows_network and not changes.is_own(spot):
+                raise Refused(f"opens the pipe {spot.path}")
         elif flags & _WRITING and stat.S_IFMT(spot.mode) in (stat.S_IFREG, stat.S_IFBLK):
             if not os.access(spot.disk, os.W_OK):
                 raise fail(errno.EACCES)
@@ -155,12 +158,15 @@ class Calls:
         disk = self._start_of(call, path)
         if self._view.known_as(disk) != disk or disk[0] != "/" or disk.endswith(" (deleted)"):
             return None
-        return None if self._changes.is_real_and_writable(self._view.find(disk)) else 0
+        return None if self._changes.is_changed_in_place(self._view.find(disk)) else 0
 
-    def _create(self, call: Call, _flags: int, path: _Path) -> None:
+    def _create(self, call: Call, _flags: int, path: _Path, is_file: bool = False) -> None:
         text = self._text(call, path)
         spot = self._find(call, path, text.rstrip("/") or text, False)
-        self._send(call, path, text, spot, self._changes.for_creating(spot))
+        self._send(call, path, text, spot, self._changes.for_creating(spot, is_file))
+
+    def _mknod(self, call: Call, _flags: int, path: _Path) -> None:
+        self._create(call, 0, path, is_file=True)
 
     def _link(self, call: Call, flags: int, old: _Path, new: _Path) -> None:
         text = self._text(call, old)
@@ -168,7 +174,7 @@ class Calls:
             raise fail(errno.ENOENT)  # as for any user but root; callers then go by /proc
         spot = self._find(call, old, text, bool(flags & _AT_SYMLINK_FOLLOW))
         self._send(call, old, text, spot, self._changes.for_changing(spot))
-        self._create(call, 0, new)
+        self._create(call, 0, new, is_file=True)
 
     def _unlink(self, call: Call, flags: int, path: _Path) -> int:
         self._changes.remove(self._entry(call, path), is_folder=bool(flags & _AT_REMOVEDIR))
@@ -191,26 +197,6 @@ class Calls:
         if text and text.rstrip("/").rpartition("/")[2] in ("", ".", ".."):
             raise fail(errno.EINVAL)
         return self._find(call, path, text.rstrip("/"), False)
-
-    def _bind(self, call: Call, _flags: int) -> None:
-        self._address(call, self._changes.for_creating)
-
-    def _connect(self, call: Call, _flags: int) -> None:
-        self._address(call, lambda spot: spot.disk)
-
-    def _address(self, call: Call, disk_of: Callable[[Spot], str]) -> None:
-        """A Unix socket's address is a path, unless it starts with a zero."""
-        address = call.read(call.argument(1), min(max(call.integer(2), 0), _LONGEST_ADDRESS_BYTES))
-        text = os.fsdecode(address[2:].partition(b"\0")[0])
-        if address.startswith(_UNIX_FAMILY) and text:
-            spot = self._find(call, _Path(None, None, True), text, True)
-            disk = disk_of(spot)
-            if not spot.is_plain or disk != spot.path:
-                address = _UNIX_FAMILY + os.fsencode(disk)
-                if len(address) >= _LONGEST_ADDRESS_BYTES:
-                    raise fail(errno.ENAMETOOLONG)
-                call.replace(1, address)
-                call.replace(2, len(address) + 1)
 
 
 def _paths(letters: str) -> list[_Path]:

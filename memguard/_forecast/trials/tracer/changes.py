@@ -8,19 +8,34 @@ import stat
 from collections.abc import Sequence
 from contextlib import suppress
 
+from .caches import PARTIAL_ENDINGS, Caches
+from .processes import is_outside
+from .refusal import Refused
 from .view import Spot, View, fail, is_within
+
+_CHUNK_BYTES = 1 << 16
 
 
 class Changes:
-    def __init__(self, view: View, writable: Sequence[str]) -> None:
-        """Real files in the `writable` folders are changed in place."""
-        self._view, self._writable = view, writable
+    def __init__(self, view: View, writable: Sequence[str], caches: Caches, scratch: str) -> None:
+        """Real files in the `writable` folders are changed in place, and `caches` are added to."""
+        self._view, self._writable, self._caches, self._scratch = view, writable, caches, scratch
+        self._made: set[str] = set()  # the real paths that the trial has created
 
-    def is_real_and_writable(self, spot: Spot) -> bool:
-        if spot.source != spot.path:
-            return False
-        is_of_process = spot.path.startswith("/proc/") and spot.path[6:7].isdigit()
-        return is_of_process or any(is_within(spot.path, folder) for folder in self._writable)
+    def is_own(self, spot: Spot) -> bool:
+        """Whether it came to be in this trial."""
+        is_made = spot.path in self._made or is_within(spot.path, self._scratch)
+        return spot.source is None or is_made or _is_of_own_process(spot.path)
+
+    def is_changed_in_place(self, spot: Spot) -> bool:
+        is_working_file = spot.source == spot.path and self._caches.is_working_file(spot.path)
+        return is_working_file or self._is_writable(spot)
+
+    def remove_partial_downloads(self) -> None:
+        for path in self._made:
+            if path.endswith(PARTIAL_ENDINGS) and self._caches.is_working_file(path):
+                with suppress(OSError):
+                    os.unlink(path)
 
     def substitute(self, path: str, source: str | None) -> None:
         """Show `source` at this path, or nothing."""
@@ -31,19 +46,18 @@ class Changes:
         if stat.S_ISDIR(spot.mode):
             self._view.forget_folders()
 
-    def for_creating(self, spot: Spot) -> str:
+    def for_creating(self, spot: Spot, is_file: bool = True) -> str:
         """Where the kernel may make a new entry. It fails by itself if there is one."""
         if spot.status:
             return spot.disk
-        if self.is_real_and_writable(spot):
-            if spot.path in self._writable:  # its parents may so far be the trial's own
-                os.makedirs(os.path.dirname(spot.path), exist_ok=True)
-            return spot.disk
-        if spot.path in self._writable:
-            self._view.sources[spot.path] = spot.path
+        if not is_file and self._is_first_in_cache(spot):
             os.makedirs(os.path.dirname(spot.path), exist_ok=True)
+            self._view.sources[spot.path] = spot.path
             self._stub(spot.path, stat.S_IFDIR)
             return spot.path
+        if self.is_changed_in_place(spot) or (not is_file and self._is_new_in_cache(spot)):
+            self._made.add(spot.path)
+            return spot.disk
         self._check_folder_of(spot)
         twin = self._clear(spot)
         self._view.sources[spot.path] = None
@@ -51,7 +65,7 @@ class Changes:
 
     def for_changing(self, spot: Spot, keeps_content: bool = True) -> str:
         """Where the kernel may change an entry: a real one is copied first."""
-        if spot.source is None or not spot.status or self.is_real_and_writable(spot):
+        if spot.source is None or not spot.status or self.is_changed_in_place(spot):
             return spot.source or spot.disk
         if stat.S_ISDIR(spot.mode):
             return self.merge(spot)
@@ -99,7 +113,7 @@ class Changes:
         remove = os.rmdir if is_folder else os.unlink
         if not stat.S_ISREG(spot.mode):
             self._view.forget_folders()
-        if self.is_real_and_writable(spot):
+        if self._is_removed_in_place(spot):
             remove(spot.path)
         elif not spot.status:
             raise fail(errno.ENOENT)
@@ -116,7 +130,13 @@ class Changes:
         if old.path == new.path:
             return
         view = self._view
-        is_old_real, is_new_real = map(self.is_real_and_writable, (old, new))
+        is_old_real = self._is_removed_in_place(old)
+        is_download = is_old_real and not stat.S_ISDIR(old.mode)
+        is_new_real = self._is_writable(new) or (
+            is_download and (self.is_changed_in_place(new) or self._is_new_in_cache(new))
+        )
+        if not is_new_real and not self._is_writable(old):
+            is_old_real = False
         below = self._entries_below(old)
         if is_new_real and not is_old_real:
             if stat.S_ISDIR(old.mode) and (old.source or any(below.values())):
@@ -130,6 +150,8 @@ class Changes:
             old.path if is_old_real else self._stand_in(old),
             new.path if is_new_real else self._stand_in(new),
         )
+        if is_new_real and not new.status and self.is_own(old):
+            self._made.add(new.path)
         merged = [path for path in view.merged if is_within(path, old.path)]
         if not is_old_real:
             self._forget(old)
@@ -141,6 +163,24 @@ class Changes:
             view.merged.update(new.path + path[len(old.path) :] for path in merged)
         if not stat.S_ISREG(old.mode) or stat.S_ISLNK(new.mode):
             view.forget_folders()
+
+    def _is_writable(self, spot: Spot) -> bool:
+        return spot.source == spot.path and (
+            _is_of_own_process(spot.path) or any(is_within(spot.path, f) for f in self._writable)
+        )
+
+    def _is_new_in_cache(self, spot: Spot) -> bool:
+        return spot.source == spot.path and not spot.status and self._caches.is_entry(spot.path)
+
+    def _is_first_in_cache(self, spot: Spot) -> bool:
+        """The cache's own folder is so far only the trial's. It becomes real with an entry."""
+        is_untouched = spot.source is None and spot.path not in self._view.sources
+        return is_untouched and self._caches.is_top_entry(spot.path)
+
+    def _is_removed_in_place(self, spot: Spot) -> bool:
+        """From a cache, a trial takes away only what it has put there."""
+        is_made = spot.source == spot.path == spot.disk and spot.path in self._made
+        return is_made or self._is_writable(spot)
 
     def _stand_in(self, spot: Spot) -> str:
         """The twin, made so that removing or renaming it fails just if the real call would."""
@@ -188,6 +228,11 @@ class Changes:
             raise fail(errno.EACCES)
 
 
+def _is_of_own_process(path: str) -> bool:
+    pid = path.split("/")[2] if path.startswith("/proc/") else ""
+    return pid.isdigit() and not is_outside(int(pid))
+
+
 def _make_stub(path: str, kind: int) -> None:
     if kind == stat.S_IFDIR:
         os.mkdir(path)
@@ -203,12 +248,27 @@ def _remove(path: str) -> None:
 
 def _copy(source: str, twin: str, status: os.stat_result, keeps_content: bool) -> None:
     disk = os.statvfs(os.path.dirname(twin))
-    if keeps_content and status.st_size > disk.f_bavail * disk.f_frsize / 2:
-        raise fail(errno.ENOSPC)
+    if keeps_content and status.st_blocks * 512 > disk.f_bavail * disk.f_frsize / 2:
+        action = f"changes {source}, and the temporary folder ($TMPDIR) has no room for a copy"
+        raise Refused(action, "allow_writes")
     with open(twin, "wb") as copy:
         if keeps_content:
-            with open(source, "rb") as real:
-                while chunk := real.read(1 << 16):
-                    copy.write(chunk)
+            with open(source, "rb", buffering=0) as real:
+                _copy_data(real.fileno(), copy.fileno())
     os.chmod(twin, stat.S_IMODE(status.st_mode))
     os.utime(twin, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def _copy_data(real: int, copy: int) -> None:
+    """Holes stay holes: a memory map or a database may be terabytes long, and nearly empty."""
+    size_bytes, at = os.fstat(real).st_size, 0
+    while at < size_bytes:
+        try:
+            at = os.lseek(real, at, os.SEEK_DATA)
+        except OSError as error:
+            if error.errno == errno.ENXIO:  # only a hole is left
+                break
+        if not (chunk := os.pread(real, _CHUNK_BYTES, at)):
+            break
+        at += os.pwrite(copy, chunk, at)
+    os.ftruncate(copy, size_bytes)

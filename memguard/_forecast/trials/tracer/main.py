@@ -5,6 +5,7 @@ The notes are JSON lines, in the file that the trial's own Pythons write to:
     root        the trial's first process, or the fork that now stands for it
     read        the sample was first opened to be read
     real_input  the input itself was opened, by a name that does not lead to the sample
+    refused     the trial would have acted on something outside itself, and was ended
     exit        a process's memory as it ended
     status      the trial is over, and none of its processes is left
     failure     the command could not be started
@@ -20,12 +21,18 @@ import signal
 import stat
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from . import landlock, ptrace, state, syscalls, usage
+from .caches import Caches
 from .calls import Calls
 from .changes import Changes
+from .ipc import Ipc
+from .processes import Processes
+from .refusal import Refused
+from .sockets import Sockets
 from .view import Spot, View, fail, is_within
 
 _ALL_CHILDREN = 0x40000000  # __WALL: threads too
@@ -39,12 +46,28 @@ class _Tracer:
         plan = self._plan = _read_plan(plan_path)
         self._notes = os.open(plan["notes"], os.O_WRONLY | os.O_APPEND)
         self._view = View(plan["overlay"], plan["memory_overlay"])
-        self._changes = Changes(self._view, plan["writable"])
-        self._calls = Calls(self._view, self._changes, self._on_contact, self._on_request)
+        caches, is_open = Caches(plan["caches"]), plan["allows_network"]
+        changes = self._changes = Changes(self._view, plan["writable"], caches, plan["scratch"])
+        calls = Calls(
+            self._view, changes, self._on_contact, self._on_request, allows_network=is_open
+        )
+        sockets = Sockets(
+            calls.find, changes, plan["links"], allows_network=is_open, relay=plan["relay"]
+        )
+        processes = Processes(lambda: self._threads - self._idle, allows_network=is_open)
+        self._internet, self._ipc = sockets.internet, Ipc(allows_network=is_open)
+        owners = {"Sockets": sockets, "Processes": processes, "Ipc": self._ipc}
+        self._handlers: dict[int, Callable[[ptrace.Call], int | None]] = {
+            **dict.fromkeys(syscalls.FILE_CALLS, calls.handle),
+            **{
+                number: getattr(owners[owner], method)
+                for number, (_, owner, method) in syscalls.OUTWARD_CALLS.items()
+            },
+        }
         folders = [plan["files"], plan["memory_overlay"]]
         self._state, self._usage = state.State(self._view, folders, plan["saved"]), usage.Usage()
         self._threads: set[int] = set()
-        self._replaced: dict[int, dict[int, int]] = {}  # the arguments to put back, by thread
+        self._unfinished: dict[int, ptrace.Call] = {}  # by thread: calls whose return is awaited
         self._root = self._snapshot = 0  # the latter is the process that trials are forked from
         self._idle: set[int] = set()  # its threads
         self._has_started = False
@@ -58,6 +81,7 @@ class _Tracer:
             self._note("failure", errno=error.errno, text=error.strerror)
             return
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # the command decides what it means
+        signal.signal(signal.SIGIO, lambda *_: self._check(self._internet.check_sinks))
         with suppress(ChildProcessError):
             while True:
                 thread, status = os.waitpid(-1, _ALL_CHILDREN)
@@ -83,7 +107,9 @@ class _Tracer:
         try:
             os.close(opener)
             if os.read(gate, 1):
-                _become(command, ["/dev", "/proc", self._plan["scratch"], *self._plan["writable"]])
+                plan = self._plan
+                caches = [folder for folder, _ in plan["caches"]]
+                _become(command, ["/dev", "/proc", plan["scratch"], *plan["writable"], *caches])
         except OSError as error:
             self._note("failure", errno=error.errno, text=error.strerror)
         finally:
@@ -99,16 +125,19 @@ class _Tracer:
         self._status: int | None = None
         for path, sample in plan["substitutes"]:
             self._changes.substitute(path, sample)
+        for path in filter(os.path.lexists, plan["hidden"]):
+            with suppress(OSError):  # it lies in the input, or the build has removed its folder
+                self._changes.substitute(path, None)
 
     def _on_stop(self, thread: int, event: int, signal_number: int) -> None:
         how = ptrace.CONTINUE
         if event == ptrace.CALLING:
             call = ptrace.Call(thread)
-            self._calls.handle(call)
-            if call.replaced:
-                self._replaced[thread], how = call.replaced, ptrace.UNTIL_RETURN
+            self._handle(call)
+            if call.replaced or call.on_return:
+                self._unfinished[thread], how = call, ptrace.UNTIL_RETURN
         elif signal_number == ptrace.RETURNING:
-            ptrace.Call(thread).restore(self._replaced.pop(thread, {}))
+            self._check(self._unfinished.pop(thread).finish)
         elif not event:
             ptrace.resume(thread, how, signal_number)
             return
@@ -123,9 +152,36 @@ class _Tracer:
             self._note("exit", pid=thread, **fields)
         ptrace.resume(thread, how)
 
+    def _handle(self, call: ptrace.Call) -> None:
+        try:
+            result = self._handlers[call.number](call)
+        except OSError as error:
+            result = -(error.errno or errno.EIO)
+        except RecursionError:
+            result = -errno.ENAMETOOLONG
+        except Refused as refusal:
+            call.answer(-errno.EPERM)
+            self._refuse(refusal)
+            return
+        if result is not None:
+            call.answer(result)
+
+    def _check(self, check: Callable[[], None]) -> None:
+        try:
+            check()
+        except Refused as refusal:
+            self._refuse(refusal)
+
+    def _refuse(self, refusal: Refused) -> None:
+        """Given an error, a build might try again for minutes, or go on without its work."""
+        memory = usage.memory(usage.sizes(self._root))
+        self._note("refused", pid=self._root, **refusal.fields, **memory)
+        for thread in self._threads - self._idle:
+            _kill(thread)
+
     def _on_exec(self, pid: int) -> None:
         caller = ptrace.event_message(pid)  # a thread that calls exec takes its leader's id
-        self._replaced.pop(caller, None)
+        self._unfinished.pop(caller, None)
         self._threads -= {caller} - {pid}
         self._usage.on_start(pid)
         if not self._has_started:
@@ -135,7 +191,7 @@ class _Tracer:
     def _on_end(self, thread: int, status: int) -> None:
         self._threads.discard(thread)
         self._idle.discard(thread)
-        self._replaced.pop(thread, None)
+        self._unfinished.pop(thread, None)
         if thread == self._snapshot:
             self._snapshot = 0
         if thread == self._root:
@@ -144,6 +200,10 @@ class _Tracer:
                 _kill(other)
         if self._root and self._status is not None and self._threads <= self._idle:
             self._root = 0
+            self._check(self._internet.check_sinks)
+            self._check(self._internet.check_missed)
+            self._ipc.remove_all()
+            self._changes.remove_partial_downloads()
             state.keep_bytecode(self._view, self._plan["bytecode"])
             times = {"running_s": self._usage.running_s, "waiting_s": self._usage.waiting_s}
             self._note("status", status=self._status, can_fork=bool(self._snapshot), **times)
@@ -181,7 +241,8 @@ class _Tracer:
             self._begin_trial()
         elif name == "save" and thread == self._root:
             pids = {usage.sizes(each).get("Tgid", thread) for each in self._threads}
-            if self._has_contact or pids - {thread, int(number), self._snapshot}:
+            others = pids - {thread, int(number), self._snapshot}
+            if self._has_contact or others or self._ipc.has_objects():
                 raise fail(errno.EBUSY)
             state.keep_bytecode(self._view, self._plan["bytecode"])
             self._state.save()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import errno
 import os
+from collections.abc import Callable
 
 from .syscalls import IS_ARM
 
@@ -62,6 +63,7 @@ class Call:
             raise ProcessLookupError
         self.thread, self.number = thread, _registers[_NUMBER]
         self.replaced: dict[int, int] = {}  # the arguments as they were, by position
+        self.on_return: Callable[[int], object] | None = None  # to be told the call's result
         self._free_address = _registers[_STACK] - _RED_ZONE_BYTES
 
     def argument(self, position: int) -> int:
@@ -97,22 +99,30 @@ class Call:
             if _ptrace(_POKE, self.thread, address + start, value):
                 raise OSError(errno.EFAULT, "")
 
+    def push(self, value: bytes | str) -> int:
+        """Put it on the thread's stack, below the part that is in use, and return its address."""
+        content = os.fsencode(value) + b"\0"
+        self._free_address = (self._free_address - len(content)) & ~15
+        self.write(self._free_address, content)
+        return int(self._free_address)
+
     def replace(self, position: int, value: int | bytes | str) -> None:
-        """Bytes and text go on the thread's stack, below the part that is in use."""
         if not isinstance(value, int):
-            content = os.fsencode(value) + b"\0"
-            value = self._free_address = (self._free_address - len(content)) & ~15
-            self.write(value, content)
+            value = self.push(value)
         self.replaced.setdefault(position, self.argument(position))
         _registers[_ARGUMENTS[position]] = value
         self._store()
 
-    def restore(self, replaced: dict[int, int]) -> None:
+    def finish(self) -> None:
         """At the return: compiled code counts on its arguments' registers being as they were."""
-        for position, value in replaced.items():
+        if _ptrace(_GET_REGISTERS, self.thread, _GENERAL_SET, _REGISTERS_AT):
+            raise ProcessLookupError
+        for position, value in self.replaced.items():
             if _ARGUMENTS[position] != _RESULT:
                 _registers[_ARGUMENTS[position]] = value
         self._store()
+        if self.on_return:
+            self.on_return(_registers[_RESULT])
 
     def answer(self, result: int) -> None:
         """Skip the call, and have it return this: a negative errno for a failure."""

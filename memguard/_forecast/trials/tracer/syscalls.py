@@ -1,4 +1,4 @@
-"""The system calls that name a file, and the seccomp filter that hands them to the tracer."""
+"""The system calls that the tracer handles, and the seccomp filter that hands them to it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ AT_FDCWD, AT_EMPTY_PATH = -100, 0x1000
 # The number on x86-64 and on AArch64, the method of `Calls`, and a letter for each argument:
 #   p  a path whose last link is followed      d  the folder that the next path starts from
 #   l  a path whose last link is not           f  flags          -  anything else
-_TABLE = """
+_FILE_CALLS = """
 open               2   -  open    pf
 openat           257  56  open    dpf
 creat             85   -  creat   p
@@ -57,8 +57,8 @@ lremovexattr     198  15  change  l
 fremovexattr     199  16  change  d
 mkdir             83   -  create  l
 mkdirat          258  34  create  dl
-mknod            133   -  create  l
-mknodat          259  33  create  dl
+mknod            133   -  mknod   l
+mknodat          259  33  mknod   dl
 symlink           88   -  create  -l
 symlinkat        266  36  create  -dl
 link              86   -  link    ll
@@ -69,12 +69,52 @@ rmdir             84   -  rmdir   l
 rename            82   -  rename  ll
 renameat         264  38  rename  dldl
 renameat2        316 276  rename  dldlf
-bind              49 200  bind    -
-connect           42 203  connect -
 """
-_ROWS = [line.split() for line in _TABLE.strip().splitlines()]
-_NUMBERS = {row[0]: int(row[1 + IS_ARM]) for row in _ROWS if row[1 + IS_ARM] != "-"}
-TRACED = {_NUMBERS[row[0]]: (row[3], row[4]) for row in _ROWS if row[0] in _NUMBERS}
+# Those that reach other processes: the numbers, the class that handles the call, and its method.
+_OUTWARD_CALLS = """
+bind               49 200  Sockets    bind
+listen             50 201  Sockets    listen
+accept             43 202  Sockets    accept
+accept4           288 242  Sockets    accept
+connect            42 203  Sockets    connect
+sendto             44 206  Sockets    sendto
+sendmsg            46 211  Sockets    sendmsg
+sendmmsg          307 269  Sockets    sendmmsg
+kill               62 129  Processes  kill
+tkill             200 130  Processes  signal
+tgkill            234 131  Processes  signal
+rt_sigqueueinfo   129 138  Processes  signal
+rt_tgsigqueueinfo 297 240  Processes  signal
+pidfd_send_signal 424 424  Processes  pidfd_send_signal
+sched_setaffinity 203 122  Processes  adjust
+process_vm_writev 311 271  Processes  adjust
+prlimit64         302 261  Processes  prlimit
+setpriority       141 140  Processes  setpriority
+shmget             29 194  Ipc        get
+shmat              30 196  Ipc        use
+shmctl             31 195  Ipc        use
+semget             64 190  Ipc        get
+semop              65 193  Ipc        use
+semtimedop        220 192  Ipc        use
+semctl             66 191  Ipc        use
+msgget             68 186  Ipc        get
+msgsnd             69 189  Ipc        use
+msgrcv             70 188  Ipc        use
+msgctl             71 187  Ipc        use
+mq_open           240 180  Ipc        use_queue
+mq_unlink         241 181  Ipc        use_queue
+"""
+
+
+def _rows(table: str) -> dict[int, list[str]]:
+    """By the call's number on this machine."""
+    rows = map(str.split, table.strip().splitlines())
+    return {int(row[1 + IS_ARM]): [row[0], *row[3:]] for row in rows if row[1 + IS_ARM] != "-"}
+
+
+FILE_CALLS, OUTWARD_CALLS = _rows(_FILE_CALLS), _rows(_OUTWARD_CALLS)
+NAMES = {number: row[0] for number, row in (FILE_CALLS | OUTWARD_CALLS).items()}
+NUMBERS = {name: number for number, name in NAMES.items()}
 
 # Ways around the table are said not to exist, so that a program falls back on the usual calls:
 # mount, umount2, chroot, pivot_root, swapon, acct and open_by_handle_at; then io_uring, the new
@@ -108,12 +148,15 @@ def _program() -> list[tuple[int, int, int, int]]:
     allow, trace = (_RETURN, 0, 0, _ALLOW), (_RETURN, 0, 0, _TRACE)
     steps = [(_LOAD, 0, 0, _ARCHITECTURE_AT), (_IF_EQUAL, 1, 0, _ARCHITECTURE), absent]
     steps += [(_LOAD, 0, 0, _NUMBER_AT), (_IF_AT_LEAST, 0, 1, _FIRST_UNKNOWN), absent]
-    for number in (_NUMBERS["newfstatat"], _NUMBERS["statx"]):  # as fstat, they name no path
-        flags_at = _ARGUMENTS_AT + 8 * TRACED[number][1].index("f")
+    for number in (NUMBERS["newfstatat"], NUMBERS["statx"]):  # as fstat, they name no path
+        flags_at = _ARGUMENTS_AT + 8 * FILE_CALLS[number][2].index("f")
         steps += [(_IF_EQUAL, 0, 6, number), (_LOAD, 0, 0, _ARGUMENTS_AT)]
         steps += [(_IF_EQUAL, 3, 0, AT_FDCWD & 0xFFFFFFFF), (_LOAD, 0, 0, flags_at)]
         steps += [(_IF_ANY_BIT, 0, 1, AT_EMPTY_PATH), allow, trace]
-    for number in TRACED:
+    steps += [(_IF_EQUAL, 0, 6, NUMBERS["sendto"])]  # as send, it names no address
+    steps += [(_LOAD, 0, 0, _ARGUMENTS_AT + 32), (_IF_EQUAL, 0, 3, 0)]
+    steps += [(_LOAD, 0, 0, _ARGUMENTS_AT + 36), (_IF_EQUAL, 0, 1, 0), allow, trace]
+    for number in NAMES:
         steps += [(_IF_EQUAL, 0, 1, number), trace]
     for number in _ABSENT:
         steps += [(_IF_EQUAL, 0, 1, number), absent]

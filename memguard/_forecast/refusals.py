@@ -1,0 +1,49 @@
+"""Words why a build's trials were not run, or were ended, and the options that would allow them."""
+
+from __future__ import annotations
+
+from memguard._forecast.builds import Build, CommandBuild
+from memguard._forecast.trials.measure import Refusal
+from memguard._forecast.trials.runner import why_not_traced
+from memguard._forecast.trials.surroundings import Permissions
+from memguard._sizes import format_bytes
+
+
+def why_not_here(build: Build, allowed: Permissions) -> str | None:
+    """Where nothing can contain a trial, the user must allow all that it may do."""
+    if (why := why_not_traced()) is None or (
+        not isinstance(build, CommandBuild) and build.is_recipe
+    ):
+        return None
+    given = {"allow_writes": allowed.writes, "allow_network": allowed.network}
+    missing = [option for option, is_given in given.items() if not is_given]
+    steps = []
+    if isinstance(build, CommandBuild) and not build.takes_sample:
+        steps.append("Put {} in the command, in place of the input's path.")
+    elif missing:
+        steps.append("The build must use the sample that it is given, and no path of its own.")
+    if missing:
+        steps.append(
+            "If every trial may really write and send what the build does, "
+            f"pass {_as_typed(*missing)}."
+        )
+    if not steps:
+        return None
+    start = f"trials cannot be kept from changing your files or reaching servers: {why}."
+    return " ".join([start, *steps])
+
+
+def why_ended(refusal: Refusal, peak_bytes: int | None) -> str:
+    """`peak_bytes` is the forecast for what the build did before."""
+    so_far = f" Up to there the whole input needs about {format_bytes(peak_bytes or 0)}."
+    return (
+        f"the build {refusal.action}. Trials change nothing outside themselves, so it was ended."
+        f"{so_far if peak_bytes else ''} Leave that step out for the forecast or, if every trial "
+        f"may really do it with its sample, pass {_as_typed(refusal.option)}."
+    )
+
+
+def _as_typed(*options: str) -> str:
+    keywords = ", ".join(f"{option}=True" for option in options)
+    flags = " ".join(f"--{option.replace('_', '-')}" for option in options)
+    return f"{keywords} ({flags})"

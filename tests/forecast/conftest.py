@@ -1,0 +1,55 @@
+import os
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+
+import pytest
+from support import MIB
+
+from memguard._corpus.options import InputOptions
+from memguard._forecast.builds import CommandBuild
+from memguard._forecast.inputs import samples_of
+from memguard._forecast.trials.runner import Runner
+from memguard._forecast.trials.surroundings import Permissions
+from memguard._host.budget import Budget
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """The working folder, with an input in it."""
+    (tmp_path / "in.txt").write_text("".join(f"{n:>31}\n" for n in range(100_000)))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def trials_of(home):
+    """Runs Python code in trials, and gives them back. An error in one fails the test."""
+    (home / "few.txt").write_text("line\n" * 100)
+
+    def run(code, count=1, **allowed):
+        with tempfile.TemporaryDirectory() as scratch:
+            Path(scratch, "build.py").write_text(textwrap.dedent(code))
+            build = CommandBuild([sys.executable, f"{scratch}/build.py"])
+            given = {"max_sample": "50%", "scan": False, "seed": 0, "options": InputOptions()}
+            samples = samples_of(os.path.abspath("few.txt"), scratch, progress=False, **given)
+            cap = Budget(2000 * MIB, "")
+            with Runner(build, samples, scratch, cap, Permissions(**allowed)) as runner:
+                runs = [runner.run(10, {}, timeout_s=120) for _ in range(count)]
+        for each in runs:
+            assert each.has_finished, str(each.error)
+        return runs
+
+    return run
+
+
+@pytest.fixture
+def refusal_of(trials_of):
+    """What one trial of the code was ended for, or None."""
+
+    def run(code, **allowed):
+        (trial,) = trials_of(code, **allowed)
+        return trial.refusal and trial.refusal.action
+
+    return run
