@@ -287,7 +287,7 @@ def test_ctrl_c_removes_scratch(corpus, tmp_path):
     script = """
         import os, signal
         caller = os.getpid()
-        memguard.estimate(lambda path: os.kill(caller, signal.SIGINT), CORPUS)
+        memguard.estimate(lambda path: os.kill(caller, signal.SIGINT), CORPUS, allow_network=True)
     """.replace("CORPUS", repr(str(corpus)))
     assert (
         "KeyboardInterrupt" in run_python(script, status=None, env={"TMPDIR": str(tmp_path)}).stderr
