@@ -57,7 +57,11 @@ def holders(growth: Growth) -> list[Holder]:
     for each in (steps := _to_the_peak(growth)):
         kept_bytes = each.held(1).middle - held_bytes
         if kept_bytes > 0:
-            parts.append(Holder(each.step.file, each.step.number, kept_bytes, each.kept_kind))
+            # What the heap happens to retain of a freed batch can look like any law.
+            is_freed = each.step.is_counted and each.step.live_bytes < each.step.held_bytes / 10
+            is_batch = is_freed and each.is_unfilled and bool(each.step.batch_share)
+            kind: Kind | Literal["batch"] = "batch" if is_batch else each.kept_kind
+            parts.append(Holder(each.step.file, each.step.number, kept_bytes, kind))
         elif each is steps[-1]:  # its peak comes before it frees anything
             kept_bytes = 0
         else:
