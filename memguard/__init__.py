@@ -7,8 +7,8 @@ __version__ = "0.1.0"
 TYPE_CHECKING = False  # Importing typing for this would double the time of `import memguard`.
 if TYPE_CHECKING:
     from memguard._corpus.findings import Finding as Finding
-    from memguard._corpus.layout import scan as scan
     from memguard._corpus.scan import Scan as Scan
+    from memguard._corpus.scanning import scan as scan
     from memguard._errors import BudgetExceeded as BudgetExceeded
     from memguard._errors import ChildFailed as ChildFailed
     from memguard._errors import InputError as InputError
@@ -52,7 +52,7 @@ _HOMES = {
     "map_batches": "_resize.batches",
     "Finding": "_corpus.findings",
     "Scan": "_corpus.scan",
-    "scan": "_corpus.layout",
+    "scan": "_corpus.scanning",
     "map_to_disk": "_store.map",
     "RecordFailed": "_errors",
     "Skipped": "_store.skipped",

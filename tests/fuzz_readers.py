@@ -25,6 +25,7 @@ from sampling import largest_sample, records_of
 
 import memguard
 from memguard._corpus.formats import open_file
+from memguard._corpus.options import InputOptions
 from memguard._sizes import parse_budget
 
 TEXT = "one café\r\n\n中文 😀\rlast".encode()
@@ -152,7 +153,7 @@ def count_by_others(found, content):
             names = archive.getnames()
     else:
         names = zipfile.ZipFile(io.BytesIO(content)).namelist()
-    entries = open_file(found.path, None, None).entries(lambda *_: None)
+    entries = open_file(found.path, InputOptions()).entries(lambda *_: None)
     return found.lines + len(names) - sum(1 for _ in entries)
 
 

@@ -11,9 +11,9 @@ from memguard._corpus.records import Cursor, open_records
 from memguard._forecast.inputs import samples_of
 
 
-def open_samples(tmp_path, data, max_sample="4%", seed=0):
+def open_samples(tmp_path, data, max_sample="4%", seed=0, **given):
     scratch = tempfile.mkdtemp(dir=tmp_path, prefix=".scratch")
-    options = {"scan": True, "options": InputOptions(), "progress": False}
+    options = {"scan": True, "options": InputOptions(**given), "progress": False}
     return samples_of(data, scratch, max_sample=max_sample, seed=seed, **options)
 
 
@@ -26,10 +26,13 @@ def largest_sample(tmp_path, data, max_sample="4%"):
     return make(tmp_path, open_samples(tmp_path, data, max_sample))
 
 
-def records_of(data, *, skips=False):
-    feed, found = open_records(data, InputOptions(skips_bad_records=skips), out=""), []
-    feed.count(ignore_progress)
-    for chunk, start, stop in Cursor(feed).spans(0, feed.total):
+def records_of(data, *, skips=False, **options):
+    records, found = (
+        open_records(data, InputOptions(skips_bad_records=skips, **options), out=""),
+        [],
+    )
+    records.count(ignore_progress)
+    for chunk, start, stop in Cursor(records).spans(0, records.total):
         for at in range(start, stop):
             with suppress(*[UnreadableRecord] * skips):
                 found += chunk.load(at, at + 1)

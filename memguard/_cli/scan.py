@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from memguard._cli import common
-from memguard._corpus.layout import scan as scan_files
+from memguard._corpus.scanning import scan as scan_files
 from memguard._display.progress import progress
 from memguard._display.terminal import rows, show
 from memguard._sizes import format_bytes

@@ -2,31 +2,22 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from importlib import import_module
-from typing import Any
 
-from memguard._corpus import json_shape
-from memguard._corpus.names import stem_and_ending
-from memguard._corpus.options import InputOptions
-from memguard._corpus.readers.base import Reader
-from memguard._corpus.source import (
-    Format,
-    NotText,
-    Source,
-    open_text,
-    refuse_json_document,
-    sniff,
-)
+from memguard._corpus.names import BINARY_FORMATS, TEXT_FORMATS, stem_and_extension
+from memguard._corpus.options import Format, InputOptions
+from memguard._corpus.readers.base import RecordSource
+from memguard._corpus.source import NoRecords, Source, open_source
+from memguard._corpus.text_scan import is_json
 from memguard._errors import InputError
 
-# A file whose first bytes are lost is still known by these, and is reported as damaged.
-BY_ENDING: dict[str, Format] = {
-    "parquet": "parquet", "pq": "parquet", "arrow": "arrow", "arrows": "arrow", "feather": "arrow",
-    "npy": "npy", "h5": "hdf5", "hdf5": "hdf5", "tar": "tar", "tgz": "tar", "zip": "zip",
-}  # fmt: skip
 # Each is imported on use: together they would take a fifth of the time of a large scan of text.
 _READERS: dict[Format, str] = {
+    "text": "lines.Lines",
+    "jsonl": "lines.JsonLines",
+    "csv": "csv_rows.CsvRows",
     "json": "json_array.JsonArrayReader",
     "parquet": "parquet.ParquetReader",
     "arrow": "arrow.ArrowReader",
@@ -44,37 +35,71 @@ _DOCUMENTS = {
 }
 
 
-def open_file(path: str, encoding: str | None, text_format: Format | None) -> Source | Reader:
-    """With a `text_format`, the file must be lines of text, and is taken for that format."""
-    packing, format = sniff(path)
-    ending = stem_and_ending(os.path.basename(path))[1]
-    if os.path.getsize(path):
-        format = format or BY_ENDING.get(ending)
-    if text_format or not format:
-        source = open_text(path, encoding, text_format)
-        if source.format == "jsonl":
-            if not text_format and json_shape.is_array(source.head):
-                return _reader("json", source)
-            refuse_json_document(source)
-        return source
-    if format == "tar":
-        return _reader(format, path, packing)
-    if format == "zip" and ending in _DOCUMENTS:
-        raise NotText(
-            "{}: this is {}, which cannot be sampled. {}".format(path, *_DOCUMENTS[ending])
+def open_file(path: str, options: InputOptions, name: str = "") -> RecordSource:
+    """`name` is the file's own, where `path` is only a copy of it."""
+    extension = stem_and_extension(os.path.basename(name or path))[1]
+    source = open_source(path, options.encoding, BINARY_FORMATS.get(extension, "text"))
+    if (format := source.format) == "text":
+        format = text_format(extension, options) or _table_format(source)
+        if format == "jsonl":
+            format = _json_format(source, extension, options)
+        return _reader(format, dataclasses.replace(source, format=format), options)
+    if format == "zip" and extension in _DOCUMENTS:
+        what, fix = _DOCUMENTS[extension]
+        raise NoRecords(f"{path}: this is {what}, which has no lines or rows. {fix}")
+    if options.format or options.records == "lines":
+        raise InputError(
+            f"{path}: its format is {format}, and this needs lines of text. Export the text to a "
+            "file, one record a line"
         )
-    if packing:
-        raise InputError(f"{path}: this is {format} inside {packing}. Unpack it first")
+    if format == "tar":
+        return _reader(format, path, source.compression)
+    if source.compression:
+        raise InputError(f"{path}: this is {format} inside {source.compression}. Unpack it first")
     return _reader(format, path)
+
+
+def text_format(extension: str, options: InputOptions) -> Format | None:
+    """That of a text file with this extension. None if it has rows, in CSV or JSON."""
+    if options.format or options.records == "lines":
+        return options.format or "text"
+    if (format := TEXT_FORMATS.get(extension, "text")) != "text":
+        return format
+    return "csv" if options.table_options else None if options.records == "rows" else "text"
 
 
 def is_plain_lines(path: str, options: InputOptions) -> bool:
     """Whether the file can be cut after any line feed, into files that can each be read alone."""
-    source = open_file(path, options.encoding, None)
-    return isinstance(source, Source) and source.format != "csv" and source.can_seek
+    is_lines = options.records != "files" and open_file(path, options).format in ("text", "jsonl")
+    return is_lines and open_source(path, options.encoding).can_seek
 
 
-def _reader(format: Format, *arguments: Any) -> Reader:
+def _table_format(source: Source) -> Format:
+    return "jsonl" if source.head.lstrip().startswith((b"{", b"[")) else "csv"
+
+
+def _json_format(source: Source, extension: str, options: InputOptions) -> Format:
+    """JSONL or an array. Any other JSON that is spread over several lines is refused."""
+    first, *others = source.head.strip().splitlines() or [b""]
+    if first.startswith(b"[") and not options.format and not (others and is_json(first)):
+        is_one_row = not others and extension != "json" and options.records == "rows"
+        return "jsonl" if is_one_row else "json"
+    if not others or is_json(first):
+        return "jsonl"
+    if first.startswith((b"[", b"{")):
+        raise NoRecords(
+            f"{source.path}: this is JSON spread over several lines, and no array. Write its "
+            "records as an array or one a line, for instance with `jq -c '.data[]'` or `jq -c .`"
+        )
+    is_comment = first.startswith((b"//", b"#", b"```")) and not options.skips_bad_records
+    if is_comment or {b"[", b"{"} & {*map(bytes.strip, others[:3])}:
+        raise NoRecords(f"{source.path}: a comment stands before the JSON. Delete it")
+    return "jsonl"
+
+
+def _reader(format: Format, *arguments: object) -> RecordSource:
     module, name = _READERS[format].split(".")
-    reader: Reader = getattr(import_module(f"memguard._corpus.readers.{module}"), name)(*arguments)
+    reader: RecordSource = getattr(import_module(f"memguard._corpus.readers.{module}"), name)(
+        *arguments
+    )
     return reader

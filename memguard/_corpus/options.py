@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from memguard._errors import InputError
 
@@ -13,7 +13,7 @@ Format = Literal[
     "text", "csv", "jsonl", "json", "parquet", "arrow", "npy", "hdf5", "tar", "zip", "files"
 ]
 Header = bool | Sequence[str] | None
-RecordKind = Literal["lines", "rows", "files"]
+RecordKind = Literal["lines", "rows", "files", "items"]
 
 _TABLE_OPTIONS = ("sep", "skip_rows", "header")
 
@@ -38,8 +38,10 @@ class InputOptions:
                 f"errors is 'strict', 'replace' or 'ignore', not {self.errors!r}. It is about "
                 "bytes that cannot be decoded; for records that fail, there is on_error"
             )
-        if self.records not in (None, "lines", "rows", "files"):
-            raise InputError(f"records is 'lines', 'rows' or 'files', not {self.records!r}")
+        if self.records not in (None, *get_args(RecordKind)):
+            raise InputError(
+                f"records is 'lines', 'rows', 'files' or 'items', not {self.records!r}"
+            )
         if self.sep in ("\\t", "tab"):  # as it is typed in a shell
             object.__setattr__(self, "sep", "\t")
         if self.sep is not None and not _is_separator(self.sep):
@@ -48,7 +50,7 @@ class InputOptions:
             raise InputError(f"skip_rows is a whole number from 0, not {self.skip_rows!r}")
         if self.header is not None and not isinstance(self.header, bool):
             object.__setattr__(self, "header", _checked_names(self.header))
-        if self.table_options and self.records in ("lines", "files"):
+        if self.table_options and self.records not in (None, "rows"):
             name = next(iter(self.table_options))
             raise InputError(f"{name}= is for tables: leave it out, or records={self.records!r}")
 
@@ -58,10 +60,8 @@ class InputOptions:
         return {name: each for name in _TABLE_OPTIONS if (each := getattr(self, name)) is not None}
 
     def settings(self) -> dict[str, Any]:
-        """For a build's fingerprint. The later options are absent unless given, as in format 2."""
-        given = self.table_options | ({"records": self.records} if self.records else {})
-        plain = {key: list(each) if type(each) is tuple else each for key, each in given.items()}
-        return {"encoding": self.encoding, "errors": self.errors, **plain}
+        """For a build's fingerprint. The others count through the reading that they lead to."""
+        return {"encoding": self.encoding, "errors": self.errors}
 
 
 def codec_name(encoding: str) -> str:

@@ -3,40 +3,27 @@
 from __future__ import annotations
 
 import bisect
+import dataclasses
+import functools
 import itertools
 import logging
 import operator
 import os
-import re
 import sys
-import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from memguard._corpus.formats import open_file
-from memguard._corpus.layout import names_files
-from memguard._corpus.listing import Listing, is_media_name
-from memguard._corpus.names import is_side_name, stem_and_ending, unnumbered
+from memguard._corpus.description import Input, describe, is_media_name, names_files
 from memguard._corpus.options import InputOptions
-from memguard._corpus.partitions import partitions_of
-from memguard._corpus.readers.arrow_rows import ArrowRows
-from memguard._corpus.readers.base import Chunk, Reader, RecordSource
+from memguard._corpus.readers.base import Chunk, RecordSource
 from memguard._corpus.readers.csv_rows import ColumnTypes, CsvRows
 from memguard._corpus.readers.dataset import DatasetReader
 from memguard._corpus.readers.items import Items
-from memguard._corpus.readers.lines import JsonLines, Lines
-from memguard._corpus.readers.members import Member, Members
 from memguard._corpus.readers.npy import NpyReader
-from memguard._corpus.readers.paths import Paths
-from memguard._corpus.source import OnProgress, Source
-from memguard._errors import InputError, MemguardWarning, import_extra
+from memguard._corpus.source import OnProgress
+from memguard._errors import InputError, import_extra
 
 _log = logging.getLogger("memguard")
-
-_FILES_IN_A_RUN = 256
-_FEW_NAMES = 1000
-_DATA_FILE_NAME = re.compile(r"[^\s:]+\.(txt|[ct]sv|jsonl?|parquet|arrow|npy|tar)(\.\w{2,3})?")
-_SPLIT_NAME = re.compile(r"(?<![a-z])(train|test|val|valid|validation|dev|eval)(?![a-z])")
 
 
 class Span(NamedTuple):
@@ -65,9 +52,10 @@ class Records:
         return all(s.held is None or getattr(s.held, "cache_files", None) for s in self.sources)
 
     def count(self, on_progress: OnProgress) -> None:
-        self._starts = [0]
-        for number, source in enumerate(self.sources):
+        """It checks the files too, and does so only once."""
+        for number in range(len(self._starts) - 1, len(self.sources)):
             on_progress(number, len(self.sources))
+            source = self.sources[number]
             with source.reading():
                 self._starts.append(self.total + source.count_records())
 
@@ -94,8 +82,8 @@ class Records:
 class Cursor:
     """Reads on from where it is wherever that is quicker, as it is in a compressed file."""
 
-    def __init__(self, feed: Records) -> None:
-        self._feed = feed
+    def __init__(self, records: Records) -> None:
+        self._records = records
         self._source: RecordSource | None = None
         self._chunks: Iterator[Chunk] = iter(())
         self._end = 0  # the index after the last record read
@@ -117,7 +105,7 @@ class Cursor:
             start = end
 
     def _chunk_with(self, index: int) -> tuple[int, Chunk]:
-        source, first = self._feed.locate(index)
+        source, first = self._records.locate(index)
         start = source.start_for(index - first)
         is_near = source is self._source and first + start <= self._end
         self._source = None  # so that a read that fails is not carried on
@@ -128,12 +116,25 @@ class Cursor:
                 self._end += len(chunk.sizes)
                 if self._end > index:
                     self._source = source
+                    if source.partition:
+                        load = functools.partial(_with_columns, chunk.load, source.partition)
+                        chunk = chunk._replace(load=load)
                     return self._end - len(chunk.sizes), chunk
         raise InputError(f"{source.path or 'the input'} changed during the build: run it again")
 
 
 def load(spans: Sequence[Span]) -> list[Any]:
     return [*itertools.chain.from_iterable(each.load(start, stop) for each, start, stop in spans)]
+
+
+def _with_columns(
+    load: Callable[[int, int], list[Any]], columns: Mapping[str, object], start: int, stop: int
+) -> list[Any]:
+    rows = load(start, stop)
+    for row in rows:
+        for key in columns if isinstance(row, dict) else ():
+            row.setdefault(key, columns[key])
+    return rows
 
 
 def _stamp(source: RecordSource) -> int | None:
@@ -148,15 +149,17 @@ def _stamp(source: RecordSource) -> int | None:
 def open_records(data: Any, options: InputOptions, out: str, *, is_shared: bool = False) -> Records:
     """Whatever lies in the folder `out` is no part of the input.
 
-    A feed that `is_shared` is read by processes with other working folders.
+    An input that `is_shared` is read by processes with other working folders.
     """
     data = opened_if_saved(data)
     datasets: Any = sys.modules.get("datasets")
     if isinstance(data, getattr(datasets, "Dataset", ())):
         return Records([DatasetReader(data, "the dataset")])
-    if names_files(data):
-        paths = given_paths(data, out, is_shared=is_shared)
-        return Records(list(_sources_in(paths, options, out)))
+    if names_files(data, options):
+        paths = _given_paths(data, out, is_shared=is_shared)
+        if len(paths) == 1 and is_media_name(paths[0]) and os.path.isfile(paths[0]):
+            options = dataclasses.replace(options, records=options.records or "files")
+        return Records(_sources_of(describe(paths, options, without=out)))
     if hasattr(data, "__index__") and not hasattr(data, "__len__") and not isinstance(data, bool):
         data = range(operator.index(data))
     is_sequence = hasattr(data, "__len__") and hasattr(data, "__getitem__")
@@ -167,11 +170,10 @@ def open_records(data: Any, options: InputOptions, out: str, *, is_shared: bool 
         )
     if not len(data):
         raise InputError("the input is empty, so there is nothing to build")
-    _warn_of_missing_files(data)
     return Records([Items(data)])
 
 
-def given_paths(data: Any, out: str, *, is_shared: bool) -> list[str]:
+def _given_paths(data: Any, out: str, *, is_shared: bool) -> list[str]:
     given = [data] if isinstance(data, (str, os.PathLike)) else data
     paths = [os.fsdecode(each) for each in given]
     if os.path.isdir(out) and any(os.path.isdir(p) and os.path.samefile(p, out) for p in paths):
@@ -196,85 +198,27 @@ def opened_if_saved(data: Any) -> Any:
         ) from None
 
 
-def _sources_in(paths: list[str], options: InputOptions, out: str) -> Iterator[RecordSource]:
-    is_one_file = len(paths) == 1 and not os.path.isdir(paths[0])
-    if is_one_file and not is_media_name(paths[0]):
-        files = [open_file(paths[0], options.encoding, None)]
-    elif (listing := Listing(paths, options.encoding, without=out)).are_whole_files:
-        yield from _whole_files(listing)
-        return
-    else:
-        files, side_files = listing.open_files(None)
-        _tell_of_left_out(side_files, files)
-        tables = [file for file in files if isinstance(file, ArrowRows)]
-        partitions = partitions_of([table.path for table in tables], paths)
-        for table, partition in zip(tables, partitions, strict=True):
-            table.partition = partition
-    texts = [file for file in files if file.format == "text"]
-    if texts and (other := next((file for file in files if file.format != "text"), None)):
+def _sources_of(described: Input) -> list[RecordSource]:
+    """One function gets them all, so they must be of one kind."""
+    if described.doubt:
+        raise InputError(described.doubt)
+    sources = described.files_reader.runs() if described.is_by_files else described.readers
+    texts = [each for each in sources if each.format == "text"]
+    if texts and (other := next((each for each in sources if each.format != "text"), None)):
         raise InputError(
-            f"{texts[0].path} holds lines of text and {other.path} holds rows, which one function "
-            "can hardly take both: give a list of the files that you mean"
+            f"{texts[0].path} holds lines of text and {other.path} holds rows. Give a list of the "
+            "files that you mean, or pass records= (--records) 'rows', 'lines' or 'files'"
         )
-    types: ColumnTypes = {}
-    for file in _with_columns_joined(files):
-        if isinstance(file, Reader):
-            yield file
-        elif file.format == "csv":
-            yield CsvRows(file, options, types)
-        else:
-            yield (JsonLines if file.format == "jsonl" else Lines)(file, options)
-
-
-def _tell_of_left_out(side_files: list[str], files: Sequence[Source | Reader]) -> None:
-    """A README goes without saying, but metadata.jsonl among other JSONL files may be data."""
-    endings = {stem_and_ending(file.path)[1] for file in files}
-    for path in side_files:
-        if not is_side_name(os.path.basename(path)) or stem_and_ending(path)[1] in endings:
-            _log.warning(
-                "memguard: files such as %s are taken to hold no records, and are left out.", path
-            )
-            return
-
-
-def _warn_of_missing_files(items: Any) -> None:
-    """A few names of data files that all lead nowhere are more often a mistake than records."""
-    if not isinstance(items, (list, tuple)) or len(items) > _FEW_NAMES:
-        return
-    if all(isinstance(item, str) and _DATA_FILE_NAME.fullmatch(item) for item in items):
-        warnings.warn(
-            f"{items[0]}: no such file, so the list's strings are themselves the records. If you "
-            "meant files, check the paths and the working folder.",
-            MemguardWarning,
-            stacklevel=4,
+    arrays = {each.row_form: each.path for each in sources if isinstance(each, NpyReader)}
+    if len(arrays) > 1 and not described.options.records:
+        raise InputError(
+            "the rows of {} and {} differ in shape. Pass records='files' (--records files) if each "
+            "array is a record, or 'rows' if their rows are".format(*arrays.values())
         )
-
-
-def _with_columns_joined(files: Sequence[Source | Reader]) -> Sequence[Source | Reader]:
-    """Arrays of one length are the columns of a table, unless named as shards or splits are."""
-    arrays = [file for file in files if isinstance(file, NpyReader)]
-    names = {_SPLIT_NAME.sub("", unnumbered(os.path.basename(each.path))) for each in arrays}
-    if len(names) < len(files) or len({array.row_count for array in arrays}) > 1:
-        return files
-    for other in arrays[1:]:
-        arrays[0].join(other)
-    return arrays[:1]
-
-
-def _whole_files(listing: Listing) -> Iterator[RecordSource]:
-    """A file that was named is a record. One that was found is, unless it describes others."""
-    if not any(map(os.path.isdir, listing.paths)):
-        yield from _runs(listing.paths, are_records=True)
-        return
-    members = Members((Member(path, 0) for path, _ in listing.files()), is_ordered=True)
-    yield from _runs(members.names(describing=False), are_records=True)
-    others = list(_runs(members.names(describing=True), are_records=False))
-    if others:
-        _log.info("memguard: files such as %s describe others, and are no records.", others[0].path)
-    yield from others
-
-
-def _runs(paths: Iterable[str], *, are_records: bool) -> Iterator[Paths]:
-    remaining = iter(paths)
-    while some := list(itertools.islice(remaining, _FILES_IN_A_RUN)):
-        yield Paths(some, are_records=are_records)
+    types = ColumnTypes()
+    for source in sources:
+        if isinstance(source, CsvRows):
+            source.types = types
+    if left_out := described.left_out():
+        _log.warning("memguard: %s", left_out)
+    return sources

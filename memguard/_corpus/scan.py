@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from memguard._corpus.findings import Finding, findings_of
-from memguard._corpus.source import Format
+from memguard._corpus.options import Format
 
 
 @dataclass(frozen=True)
@@ -63,10 +63,11 @@ def combined(scans: Sequence[Scan]) -> Scan:
 def _merged(scans: Sequence[Scan]) -> Scan:
     longest = max(scans, key=lambda each: each.longest_line_bytes)
     widest = max(scans, key=lambda each: each.char_bytes)
+    folders = {each.path.rpartition(os.sep)[0] for each in scans}
     by_code = {finding.code: finding for each in reversed(scans) for finding in each.findings}
     return dataclasses.replace(
         longest,
-        path=os.path.commonpath([os.path.abspath(each.path) for each in scans]),
+        path=os.path.commonpath([*map(os.path.abspath, folders)]),
         bytes=sum(each.bytes for each in scans),
         lines=sum(each.lines for each in scans),
         stored_bytes=sum(each.stored_bytes for each in scans),

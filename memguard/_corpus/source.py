@@ -1,4 +1,4 @@
-"""Opens a text file of any encoding or compression, and refuses what is not one."""
+"""Opens a file: its compression, its format by its first bytes, and the encoding of its text."""
 
 from __future__ import annotations
 
@@ -6,15 +6,13 @@ import codecs
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from memguard._corpus import compression, encoding, json_shape
-from memguard._corpus.names import stem_and_ending
-from memguard._corpus.options import Format as Format
+from memguard._corpus import compression
+from memguard._corpus.options import Format, codec_name
 from memguard._errors import InputError
 from memguard._sizes import KIB
 
@@ -23,24 +21,33 @@ OnProgress = Callable[[float, float], object]
 
 CHUNK_BYTES = 256 * KIB  # small enough to stay in the processor's cache
 
-_TEXT_FORMATS: dict[str, Format] = {
-    **dict.fromkeys(("csv", "tsv", "tab", "psv"), "csv"),
-    **dict.fromkeys(("jsonl", "ndjson", "json"), "jsonl"),
-}
 _MAGIC: dict[Format, bytes] = {
     "parquet": rb"PAR1[\x00-\x1f]",
-    "arrow": rb"ARROW1\x00|\xff\xff\xff\xff",
+    # Before Arrow 0.15, a stream began with the length of its schema and that table's layout.
+    "arrow": rb"ARROW1\x00|\xff\xff\xff\xff|...\0[\x10\x14]\0{5,9}\x0a\0[\x0c\x0e]\0\x06\0",
     "npy": rb"\x93NUMPY",
-    "hdf5": rb"(?s)(.{512}|.{1024}|.{2048})?\x89HDF\r\n\x1a\n",
+    "hdf5": rb"(?:.{512}|.{1024}|.{2048})?\x89HDF\r\n\x1a\n",
     "zip": rb"PK\x03\x04|PK\x05\x06",
-    "tar": rb"(?s).{257}ustar[\x00 ]",
+    "tar": rb".{257}ustar[\x00 ]",
 }
-_MAGIC_BYTES = 4 * KIB
+_ANY_MAGIC = re.compile(b"|".join(b"(?P<%s>%s)" % (n.encode(), m) for n, m in _MAGIC.items()), re.S)
+# UTF-32's come first, since one begins with UTF-16's.
+_BOMS = {
+    codec: "\ufeff".encode(codec)
+    for codec in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
+}
 _CONTROL_BYTES = bytes([*range(0x09), *range(0x0E, 0x1A)])
+_CHECKED_BYTES = 64 * KIB
+_PDF, _GIT_LFS = b"%PDF-", b"version https://git-lfs"
+UNUSUAL_STARTS = (_PDF, _GIT_LFS, codecs.BOM_UTF8)  # of files that are valid UTF-8 without NUL
 
 
-class NotText(InputError):
-    """The file is sound, but holds no records. A folder of such files can be read whole."""
+def ignore_progress(_done: float, _total: float) -> None:
+    pass
+
+
+class NoRecords(InputError):
+    """The file is sound, but has no lines or rows. It can be a record itself."""
 
 
 @dataclass(frozen=True)
@@ -48,15 +55,15 @@ class Source:
     path: str
     stored_bytes: int
     compression: str | None
-    mark: bytes  # the byte order mark
-    codec: str | None  # None until a scan has told UTF-8 from a legacy encoding
-    format: Format
+    bom: bytes
+    codec: str | None  # None if neither the file nor the user names one; UTF-8 is then tried
+    format: Format  # "text" unless the first bytes are another's
 
     @property
     def head(self) -> bytes:
         """The first chunk. It is read anew, since a folder's heads may not fit in memory."""
-        with _opened(self.path, self.compression) as (_, content):
-            head: bytes = content.read(CHUNK_BYTES)[len(self.mark) :]
+        with _opened(self.path) as (_, content, _):
+            head: bytes = content.read(CHUNK_BYTES)[len(self.bom) :]
         return head.decode(str(self.codec), "ignore").encode() if self.unit_bytes > 1 else head
 
     @property
@@ -65,23 +72,36 @@ class Source:
         return {"utf-16": 2, "utf-32": 4}.get((self.codec or "")[:6], 1)
 
     @property
+    def encoding(self) -> str:
+        """What `open` takes for this file."""
+        codec = self.codec or "utf-8"
+        return codec if not self.bom else "utf-8-sig" if codec == "utf-8" else codec[:6]
+
+    @property
+    def chunk_codec(self) -> str:
+        """Of what `chunks` gives."""
+        return self.codec if self.codec and self.unit_bytes == 1 else "utf-8"
+
+    @property
     def can_seek(self) -> bool:
         """Whether an offset in what `chunks` gives is one in the file."""
         return not self.compression and self.unit_bytes == 1
 
     def chunks(self, on_progress: OnProgress | None = None, offset: int = 0) -> Iterator[bytes]:
-        """The content after its mark, never cut inside a UTF-8 character or a CRLF.
+        """The content from `offset` after its BOM, never cut inside a UTF-8 character or a CRLF.
 
-        UTF-16 and UTF-32 come as UTF-8, so that callers can look for ASCII bytes. Only a source
-        that `can_seek` takes an `offset`.
+        UTF-16 and UTF-32 come as UTF-8, so that callers can look for ASCII bytes.
         """
-        with _opened(self.path, self.compression) as (file, content):
-            content.read(len(self.mark))
-            if offset:
+        with _opened(self.path) as (file, content, _):
+            content.read(len(self.bom))
+            if self.can_seek:
                 content.seek(offset, os.SEEK_CUR)
+                offset = 0
             is_wide = self.unit_bytes > 1
             for chunk in _transcoded(content, str(self.codec)) if is_wide else _whole(content):
-                yield chunk
+                if offset < len(chunk):
+                    yield chunk[offset:]
+                offset = max(offset - len(chunk), 0)
                 if on_progress:
                     on_progress(file.tell(), self.stored_bytes)
 
@@ -90,77 +110,36 @@ class Source:
         return data.decode().encode(str(self.codec)) if self.unit_bytes > 1 else data
 
 
-def list_files(paths: PathLike | Sequence[PathLike]) -> list[str]:
-    """The files named, with each folder replaced by the visible files under it that hold data."""
-    files = []
-    for given in [paths] if isinstance(paths, (str, os.PathLike)) else paths:
-        path = os.fspath(given)
-        if not os.path.isdir(path):
-            files.append(path)
-            continue
-        found = [
-            str(file)
-            for file in sorted(Path(path).rglob("*"))
-            if not any(part.startswith(".") for part in file.relative_to(path).parts)
-            and file.is_file()
-            and file.stat().st_size
-        ]
-        if not found:
-            raise InputError(f"{path}: this folder holds no data. Give one with text files in it")
-        files += found
-    if not files:
-        raise InputError("no file was given")
-    return files
-
-
-def sniff(path: str) -> tuple[str | None, Format | None]:
-    """The compression, and the format if the first bytes are those of one that is not text."""
-    regular_size(path)
-    with _opened(path, None) as (file, _):
-        packing = compression.compression_of(file.read(16))
-    with _opened(path, packing) as (_, content):
-        head = content.read(_MAGIC_BYTES)
-    if re.match(rb"version \S+git-lfs", head):
+def open_source(path: str, encoding: str | None = None, expected: Format = "text") -> Source:
+    """`expected` is the format of a file whose first bytes name none."""
+    stored_bytes = regular_size(path)
+    with _opened(path) as (_, content, packing):
+        head = content.read(_CHECKED_BYTES)
+    if head.startswith(_GIT_LFS):
         raise InputError(f"{path}: this is only Git LFS's pointer to the data. Run `git lfs pull`")
-    return packing, next((name for name, magic in _MAGIC.items() if re.match(magic, head)), None)
-
-
-def open_source(path: str, codec: str | None = None, format: Format | None = None) -> Source:
-    """As `open_text`, and a JSON file must have a record on each line."""
-    source = open_text(path, codec, format)
-    if source.format == "jsonl":
-        refuse_json_document(source)
-    return source
-
-
-def open_text(path: str, codec: str | None = None, format: Format | None = None) -> Source:
-    packing, other_format = sniff(path)
-    if other_format:
-        raise InputError(
-            f"{path}: its format is {other_format}, and this needs lines of text. Export the text "
-            "to a file, one record a line"
-        )
-    with _opened(path, packing) as (_, content):
-        raw_head = content.read(CHUNK_BYTES)
-    if re.match(rb"%PDF-\d", raw_head):
-        raise NotText(f"{path}: this is a PDF. Extract its text, or give a folder of such files")
-    mark, found_codec = encoding.mark_and_codec(raw_head)
-    codec = codec and encoding.checked_name(codec)
-    if not codec or (found_codec or "").startswith(codec):
-        codec = found_codec or codec
-    head = raw_head[len(mark) :]
-    if (codec or "").startswith(("utf-16", "utf-32")):
-        codec = f"{codec}-le" if codec in ("utf-16", "utf-32") else str(codec)
+    magic: Any = _ANY_MAGIC.match(head)
+    if head and (format := magic.lastgroup if magic else expected) != "text":
+        return Source(path, stored_bytes, packing, b"", None, format)
+    if head.startswith(_PDF):
+        raise NoRecords(f"{path}: this is a PDF. Extract its text, or give a folder of such files")
+    bom, own_codec = _bom_and_codec(head)
+    codec = encoding and codec_name(encoding)
+    # A BOM outranks `encoding`, which may be meant for the other files of a folder.
+    if not codec or bom or (own_codec or "").startswith(codec):
+        codec = own_codec
+    head = head[len(bom) :]
+    if codec and codec.startswith(("utf-16", "utf-32")):
+        codec = codec if codec.endswith("e") else f"{codec}-le"
         head = head.decode(codec, "ignore").encode()
     if not head:
         raise InputError(f"{path}: the file is empty. Check the step that wrote it")
-    if _is_binary(head[: 64 * KIB]):
-        raise NotText(
+    if _is_binary(head):
+        raise NoRecords(
             f"{path}: this is binary data, in no format that memguard reads by records. Give a "
-            "folder of such files, or forecast by a count: memguard.estimate(build, n)"
+            "folder of such files, pass records='files' (--records files), or forecast by a "
+            "count: memguard.estimate(build, n)"
         )
-    format = format or _TEXT_FORMATS.get(stem_and_ending(path)[1], "text")
-    return Source(path, regular_size(path), packing, mark, codec, format)
+    return Source(path, stored_bytes, packing, bom, codec, "text")
 
 
 def regular_size(path: str) -> int:
@@ -178,39 +157,6 @@ def regular_size(path: str) -> int:
     return status.st_size
 
 
-def refuse_json_document(source: Source) -> None:
-    if problem := json_shape.why_not_lines(source.head):
-        raise NotText(f"{source.path}: {problem}")
-
-
-def _is_binary(head: bytes) -> bool:
-    """Whether over 2% of it is control characters that text does not use."""
-    return len(head) - len(head.translate(None, _CONTROL_BYTES)) > 2 + len(head) / 50
-
-
-@contextmanager
-def _opened(path: str, packing: str | None) -> Iterator[tuple[Any, Any]]:
-    """The file and its content, with every failure to read it worded for the user."""
-    try:
-        with open(path, "rb") as file:
-            yield file, compression.reading(file, packing)
-    except PermissionError:
-        raise InputError(f"{path}: you may not read it. Check its permissions") from None
-    except UnicodeDecodeError as error:
-        raise InputError(
-            f"{path}: it is cut short or is not {error.encoding} ({error.reason}). Copy it again, "
-            "or name its encoding"
-        ) from None
-    except (ImportError, MemoryError):
-        raise
-    except Exception as error:  # each decompressor has error classes of its own
-        if not packing:
-            raise
-        raise InputError(
-            f"{path}: this {packing} file is truncated or damaged ({error}). Copy it again"
-        ) from None
-
-
 def read_whole_characters(content: Any, size_bytes: int) -> bytes:
     """So many bytes, and up to three more that finish a UTF-8 character or a CRLF."""
     data: bytes = content.read(size_bytes)
@@ -222,17 +168,58 @@ def read_whole_characters(content: Any, size_bytes: int) -> bytes:
     return data
 
 
+def _bom_and_codec(head: bytes) -> tuple[bytes, str | None]:
+    """Without a BOM, UTF-16 and UTF-32 show in the NUL bytes beside their ASCII characters."""
+    for codec, bom in _BOMS.items():
+        if head.startswith(bom):
+            return bom, codec
+    order = "be" if head[::2].count(0) > head[1::2].count(0) else "le"
+    for codec in ("utf-32-le", "utf-32-be", f"utf-16-{order}") if 0 in head else ():
+        text = head.decode(codec, "replace")
+        is_text = text.isascii() or (re.search("[ \r\n]", text) and _is_binary(head))
+        if is_text and not re.search(r"[\x00-\x08\ufffd]", text[:-1]):
+            return b"", codec
+    return b"", None
+
+
+def _is_binary(head: bytes) -> bool:
+    """Whether over 2% of it is control characters that text does not use."""
+    return len(head) - len(head.translate(None, _CONTROL_BYTES)) > 2 + len(head) / 50
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[tuple[Any, Any, str | None]]:
+    """The file, its content and its compression, with every failure worded for the user."""
+    packing = None
+    try:
+        with open(path, "rb") as file:
+            packing = compression.compression_of(file.peek(16))
+            yield file, compression.reading(file, packing), packing
+    except PermissionError:
+        raise InputError(f"{path}: you may not read it. Check its permissions") from None
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{path}: it is cut short or is not {error.encoding} ({error.reason}). Copy it again, "
+            "or name its encoding with encoding= (--encoding)"
+        ) from None
+    except (ImportError, MemoryError):
+        raise
+    except Exception as error:  # each decompressor has error classes of its own
+        if not packing:
+            raise
+        raise InputError(
+            f"{path}: this {packing} file is truncated or damaged ({error}). Copy it again"
+        ) from None
+
+
 def _whole(content: Any) -> Iterator[bytes]:
     while chunk := read_whole_characters(content, CHUNK_BYTES):
         yield chunk
 
 
 def _transcoded(content: Any, codec: str) -> Iterator[bytes]:
-    decoder, held = codecs.getincrementaldecoder(codec)(), ""
-    while chunk := content.read(CHUNK_BYTES):
-        text = held + decoder.decode(chunk)
-        held = "\r" if text.endswith("\r") else ""
-        if text := text.removesuffix(held):
-            yield text.encode()
-    if text := held + decoder.decode(b"", final=True):
+    held = ""
+    for text in codecs.iterdecode(iter(lambda: content.read(CHUNK_BYTES), b""), codec):
+        text, held = held + text.removesuffix("\r"), "\r" * text.endswith("\r")
         yield text.encode()
+    yield held.encode()

@@ -2,26 +2,72 @@
 
 from __future__ import annotations
 
-import collections
-import csv
-import re
+import functools
+import importlib.util
+import itertools
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from memguard._corpus.names import stem_and_ending
 from memguard._errors import InputError
-from memguard._sizes import KIB, MIB, format_bytes
+from memguard._sizes import MIB, format_bytes
 
 LONGEST_RECORD_BYTES = 64 * MIB
-_PIECE_BYTES = 2 * KIB
-_SEPARATORS = (b",", b"\t", b";", b"|")
-_SNIFFED_ROWS = 200
-_ONE_WORD = re.compile(rb'"?\w+"?[\r\n]')
 
 
-class Table(NamedTuple):
-    separator: bytes
-    title_rows: int  # before the header, blank ones too
+class Syntax(NamedTuple):
+    """All that it takes to find a table's rows and fields."""
+
+    separator: str
+    skips_spaces: bool = False  # after a separator
+    has_quoting: bool = True
+    codec: str = "latin-1"
+    errors: str = "replace"
+
+
+class Rows:
+    """The rows in some lines of a table. A last row whose quote is still open is left in `rest`.
+
+    A line whose quoting is not valid CSV is a row with its quotes as text, listed in `misquoted`.
+    """
+
+    def __init__(self, block: bytes, syntax: Syntax, *, is_last: bool = True) -> None:
+        self.stored, self._syntax = block.splitlines(keepends=True), syntax
+        self.misquoted: set[int] = set()
+        self.rest = b""
+        if syntax.has_quoting and b'"' in block:
+            self.fields = self._parsed(is_last)
+
+    @functools.cached_property
+    def fields(self) -> list[list[str]]:
+        return self._parsed(is_last=True)
+
+    def _parsed(self, is_last: bool) -> list[list[str]]:
+        csv, syntax, lines = _private_csv(), self._syntax, self.stored
+        texts = [line.decode(syntax.codec, syntax.errors) for line in lines]
+        rows: list[list[str]] = []
+        ends = [0]
+        while (start := ends[-1]) < len(lines):
+            reader = csv.reader(
+                map(texts.__getitem__, range(start, len(lines))),
+                delimiter=syntax.separator,
+                quoting=csv.QUOTE_MINIMAL if syntax.has_quoting else csv.QUOTE_NONE,
+                skipinitialspace=syntax.skips_spaces,
+                strict=True,
+            )
+            try:
+                for row in reader:
+                    rows.append(row)
+                    ends.append(start + reader.line_num)
+            except csv.Error as error:
+                if not is_last and "end of data" in str(error):
+                    self.rest = b"".join(lines[ends[-1] :])
+                    break
+                self.misquoted.add(len(rows))
+                rows.append(texts[ends[-1]].rstrip("\r\n").split(syntax.separator))
+                ends.append(ends[-1] + 1)
+        if len(rows) < len(lines):
+            self.stored = [b"".join(lines[start:end]) for start, end in itertools.pairwise(ends)]
+        return rows
 
 
 def whole_lines(chunks: Iterable[bytes], longest_bytes: int) -> Iterator[bytes]:
@@ -42,80 +88,32 @@ def whole_lines(chunks: Iterable[bytes], longest_bytes: int) -> Iterator[bytes]:
         yield b"".join(pending)
 
 
-def split_pieces(block: bytes) -> list[bytes]:
-    """For text whose lines are too long to sample: runs of words, or else of characters."""
-    pattern = rb"(?s).{1,%d}(?:\s|\Z)|.{1,%d}[\x80-\xbf]{0,3}" % (_PIECE_BYTES, _PIECE_BYTES)
-    return re.findall(pattern, block)
+def whole_rows(chunks: Iterable[bytes], syntax: Syntax, path: str) -> Iterator[Rows]:
+    held: list[bytes] = []  # of a row that has not ended
+    held_bytes = row_count = 0
+    is_in_quotes = False
+    for block in whole_lines(chunks, MIB):
+        held.append(block)
+        if (held_bytes := held_bytes + len(block)) > LONGEST_RECORD_BYTES + MIB:
+            fix = "Shorten it, or look for a quote that is never closed"
+            raise too_long(f"{path}: row {row_count + 1:,}", fix)
+        # A long field is parsed only once it may have ended.
+        is_in_quotes = is_in_quotes and b'"' not in block.replace(b'""', b"")
+        if not is_in_quotes and block.endswith((b"\n", b"\r")):
+            yield (rows := Rows(b"".join(held), syntax, is_last=False))
+            held, held_bytes, is_in_quotes = [rows.rest], len(rows.rest), bool(rows.rest)
+            row_count += len(rows.stored)
+    yield Rows(b"".join(held), syntax)
 
 
-def split_rows(block: bytes, separator: bytes | None) -> list[bytes]:
-    """A quote opens only at a field's start, as in csv and pandas, and never with None."""
-    if separator is None or b'"' not in block:
-        return block.splitlines(keepends=True)
-    quoted = rb'(?<![^%s\r\n])"[^"]*(?:""[^"]*)*(?:"|\Z)' % re.escape(separator)
-    return re.findall(rb'(?!\Z)(?:[^"\r\n]+|%s|")*(?:\r\n|\n|\r|\Z)' % quoted, block)
+def too_long(place: str, fix: str) -> InputError:
+    return InputError(f"{place} is longer than {format_bytes(LONGEST_RECORD_BYTES)}. {fix}")
 
 
-def misquoted_rows(rows: list[bytes], separator: bytes) -> Iterator[int]:
-    """The places of the rows with a field whose opening quote is not closed at the field's end."""
-    between = re.escape(separator)
-    field = rb'(?:"[^"]*(?:""[^"]*)*"|(?!")[^%s\r\n]*)' % between
-    is_sound = re.compile(rb"%s(?:%s%s)* *[\r\n]*" % (field, between, field)).fullmatch
-    return (at for at, row in enumerate(rows) if b'"' in row and not is_sound(row))
-
-
-def whole_rows(
-    chunks: Iterable[bytes], separator: bytes | None, path: str
-) -> Iterator[list[bytes]]:
-    """Lists of whole rows. A block's last row waits for the next, since it may go on."""
-    pending, retry_at_bytes = b"", 0
-    for chunk in chunks:
-        pending += chunk
-        if len(pending) >= retry_at_bytes:
-            *rows, pending = split_rows(pending, separator)
-            retry_at_bytes = 2 * len(pending)  # or a long row would be split again and again
-            if len(pending) > LONGEST_RECORD_BYTES:
-                raise too_long(path, "Look for a quote that is never closed")
-            yield rows
-    yield split_rows(pending, separator)
-
-
-def too_long(path: str, fix: str) -> InputError:
-    limit = format_bytes(LONGEST_RECORD_BYTES)
-    return InputError(f"{path}: a record is longer than {limit}, the most that is sampled. {fix}")
-
-
-def sniff_table(head: bytes, path: str) -> Table:
-    """The separator that gives the most rows one width, and the first row to fill that width."""
-    if declared := re.match(rb"sep=([\t -!#-~])\r?[\r\n]", head):  # Excel's way to say it
-        return Table(declared[1], 1)
-    usual = b"\t" if stem_and_ending(path)[1] in ("tsv", "tab") else b","
-    best, best_score = Table(usual, 0), (0.0, False, 0)
-    for separator in _SEPARATORS:
-        rows = [_fields(row, separator) for row in split_rows(head, separator)[:_SNIFFED_ROWS]]
-        widths = collections.Counter(len(row) for row in rows if any(row) and len(row) > 1)
-        if not widths:
-            continue
-        width, count = widths.most_common(1)[0]
-        share = count / sum(map(any, rows))
-        filled = [sum(map(bool, row)) for row in rows]
-        # A title may be padded to the width; a header may lack the name of an index.
-        is_header = (
-            n > 1 and n >= (width - 1) / 2 and len(r) >= width - 1
-            for r, n in zip(rows, filled, strict=True)
-        )
-        title_rows = next((index for index, found in enumerate(is_header) if found), 0)
-        # A word directly above rows with an unusual separator names a single column of text.
-        is_one_column = title_rows == 1 and separator != usual and _ONE_WORD.match(head)
-        score = (round(share, 1), separator != b",", width)  # decimal commas are regular too
-        if share > 0.5 and not is_one_column and score > best_score:
-            best, best_score = Table(separator, title_rows), score
-    return best
-
-
-def _fields(row: bytes, separator: bytes) -> list[str]:
-    try:
-        fields = next(csv.reader([row.decode("latin-1")], delimiter=separator.decode()), [])
-    except csv.Error:
-        return []
-    return [field.strip() for field in fields]
+@functools.cache
+def _private_csv() -> Any:
+    """A second instance of the csv module's parser. Its limit on a field is not the user's."""
+    spec: Any = importlib.util.find_spec("_csv")
+    spec.loader.exec_module(csv := importlib.util.module_from_spec(spec))
+    csv.field_size_limit(2 * LONGEST_RECORD_BYTES)
+    return csv

@@ -26,7 +26,7 @@ def summarize_stretches(source: Source, most_bytes: int) -> Iterator[Summary]:
     thread_count = min(core_count(), _MOST_THREADS)
     waiting = collections.deque[Future[Summary]]()
     with open(source.path, "rb") as file, ThreadPoolExecutor(thread_count) as threads:
-        start = len(source.mark)
+        start = len(source.bom)
         for last in range(start + STRETCH_BYTES - 1, start + most_bytes, STRETCH_BYTES):
             file.seek(last)
             end = last + len(read_whole_characters(file, 1))

@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 from memguard._corpus.native import core
 
+# By its first byte in UTF-8, the bytes that a character makes a `str` keep for each of its own.
+CHAR_BYTES = bytes(4 if byte >= 0xF0 else 2 if byte >= 0xC4 else 1 for byte in range(256))
+
 
 class Summary(NamedTuple):
     """A line ends at LF, CRLF or CR, and its length leaves the ending out."""
@@ -22,7 +25,7 @@ class Summary(NamedTuple):
 
 
 def summarize(text: bytes) -> Summary:
-    return Summary(*core.summarize_bytes(text)) if core else summarize_in_python(text)
+    return Summary._make(core.summarize_bytes(text)) if core else summarize_in_python(text)
 
 
 def line_end_count(text: bytes) -> int:
@@ -49,18 +52,9 @@ def summarize_in_python(text: bytes) -> Summary:
         longest_bytes=longest_bytes,
         longest_index=longest_index,
         highest_byte=0 if is_ascii else next(n for n in range(0xFF, 0, -1) if n in text),
-        is_utf8=is_ascii or first_invalid_offset(text) is None,
+        is_utf8=is_ascii or len(text.decode(errors="ignore").encode()) == len(text),
         has_nul=0 in text,
     )
-
-
-def first_invalid_offset(text: bytes) -> int | None:
-    """Where the text stops being UTF-8."""
-    try:
-        text.decode()
-    except UnicodeDecodeError as error:
-        return error.start
-    return None
 
 
 def _with_line_feeds(text: bytes) -> bytes:

@@ -3,40 +3,25 @@
 from __future__ import annotations
 
 import collections
+import json
+import os
 import re
-from collections.abc import Sequence
 
-from memguard._corpus import encoding as encodings
 from memguard._corpus.findings import Finding
-from memguard._corpus.json_shape import is_json
-from memguard._corpus.progress import with_progress
-from memguard._corpus.scan import Scan, combined
-from memguard._corpus.source import CHUNK_BYTES, OnProgress, Source
+from memguard._corpus.options import Format
+from memguard._corpus.scan import Scan
+from memguard._corpus.source import CHUNK_BYTES, UNUSUAL_STARTS, OnProgress, Source, ignore_progress
 from memguard._corpus.stretches import summarize_stretches
-from memguard._corpus.summary import Summary, first_invalid_offset, line_end_count, summarize
+from memguard._corpus.summary import CHAR_BYTES, Summary, line_end_count, summarize
 from memguard._errors import InputError
-from memguard._sizes import MIB
 
+UNKNOWN_ENCODING = "unknown"
 _CHECKED_CHUNKS = 4  # at the end of a JSONL file, whose last record may be cut short
+_SMALL_FILE_BYTES = CHUNK_BYTES // 4
+_READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
-def scan_sources(sources: Sequence[Source], on_progress: OnProgress | None = None) -> Scan:
-    return combined([_scan(*each) for each in with_progress(sources, on_progress)])
-
-
-def estimated_bytes(source: Source) -> int:
-    """The size of the content, going by how the start of a compressed file unpacks."""
-    if not source.compression:
-        return source.stored_bytes
-    read, content_bytes = [0.0], 0
-    for chunk in source.chunks(lambda done, _: read.append(done)):
-        if content_bytes > 16 * MIB:
-            return int(content_bytes * source.stored_bytes / read[-1])
-        content_bytes += len(source.stored_form(chunk))
-    return content_bytes
-
-
-def _scan(source: Source, on_progress: OnProgress) -> Scan:
+def scan_text(source: Source, on_progress: OnProgress = ignore_progress) -> Scan:
     tally, offset = _Tally(source), 0
     for stretch in summarize_stretches(source, source.stored_bytes - _CHECKED_CHUNKS * CHUNK_BYTES):
         tally.add_stretch(stretch, offset)
@@ -47,12 +32,56 @@ def _scan(source: Source, on_progress: OnProgress) -> Scan:
     return tally.result()
 
 
+def scan_if_small(path: str, format: Format) -> Scan | None:
+    """What `scan_text` would find, at a tenth of its cost for each file, if it is plain UTF-8."""
+    try:
+        descriptor = os.open(path, _READING)
+        try:
+            text = os.read(descriptor, _SMALL_FILE_BYTES)
+            if os.read(descriptor, 1):
+                return None
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return None
+    size, count, _, last_bytes, longest, index, highest, is_utf8, has_nul = summarize(text)
+    if not size or not is_utf8 or has_nul or text.startswith(UNUSUAL_STARTS):
+        return None
+    if format == "jsonl" and not _has_whole_objects(text, last_bytes):
+        return None
+    if last_bytes > longest:
+        longest, index = last_bytes, count
+    char_bytes, widest = CHAR_BYTES[highest], None
+    if char_bytes > 1:
+        widest = line_end_count(text[: text.translate(CHAR_BYTES).index(char_bytes)]) + 1
+    count += last_bytes > 0
+    return Scan(
+        path, size, count, longest, index + 1, "utf-8", format, None, size, char_bytes, widest,
+        path, path,
+    )  # fmt: skip
+
+
+def is_json(line: bytes) -> bool:
+    try:
+        json.loads(line.decode(errors="replace"))
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _has_whole_objects(text: bytes, last_bytes: int) -> bool:
+    first = text.partition(b"\n")[0]
+    if not first.startswith(b"{") or not is_json(first):
+        return False
+    return last_bytes in (0, len(text)) or is_json(text[-last_bytes:])
+
+
 class _Tally:
     """Takes a file from start to end. Lengths are in units of its encoding: 2 bytes in UTF-16."""
 
     def __init__(self, source: Source) -> None:
         self._source, self._codec = source, source.codec
-        self._bytes, self._ended_count = len(source.mark), 0
+        self._bytes, self._ended_count = len(source.bom), 0
         self._open_units = 0  # of the line that has not ended yet
         self._longest_units, self._longest_number = -1, 0
         self._char_bytes = 1
@@ -65,7 +94,7 @@ class _Tally:
         has_nothing_new = not stretch.highest_byte or (
             self._codec == "utf-8"
             and stretch.is_utf8
-            and encodings.CHAR_BYTES[stretch.highest_byte] <= self._char_bytes
+            and CHAR_BYTES[stretch.highest_byte] <= self._char_bytes
         )
         if has_nothing_new and (not stretch.has_nul or "nul_bytes" in self._findings):
             self._bytes += stretch.size_bytes
@@ -96,16 +125,13 @@ class _Tally:
             self._end_line(self._open_units, line_count)
             if source.format == "jsonl":
                 self._check_last_record(line_count)
-        codec = self._codec or "utf-8"
-        if source.mark:
-            codec = "utf-8-sig" if codec == "utf-8" else re.sub("-[lb]e$", "", codec)
         return Scan(
             path=source.path,
             bytes=self._bytes,
             lines=line_count,
             longest_line_bytes=self._longest_units * source.unit_bytes,
             longest_line_number=self._longest_number,
-            encoding=codec,
+            encoding=UNKNOWN_ENCODING if self._codec == UNKNOWN_ENCODING else source.encoding,
             format=source.format,
             compression=source.compression,
             stored_bytes=source.stored_bytes,
@@ -133,28 +159,24 @@ class _Tally:
         return self._ended_count + line_end_count(chunk[:offset]) + 1
 
     def _add_characters(self, chunk: bytes, summary: Summary) -> None:
-        """Settles the encoding, and notes the first invalid byte and the first widest character."""
+        """Notes the first invalid byte and the first widest character."""
         if self._codec is None:
-            is_utf8 = summary.is_utf8 or encodings.is_damaged_utf8(chunk)
-            self._codec = "utf-8" if is_utf8 else encodings.guess_legacy(chunk)
-            if not is_utf8:
-                self._note(
-                    "encoding_guessed",
-                    f"is not UTF-8. It looks like {self._codec}: name its encoding if not",
-                )
-        if not self._codec.startswith("utf"):
+            is_utf8 = summary.is_utf8 or _is_mostly_utf8(chunk)
+            self._codec = "utf-8" if is_utf8 else UNKNOWN_ENCODING
+        if not self._codec.startswith(("utf", UNKNOWN_ENCODING)):
             if self._char_bytes > 1:  # legacy encodings hardly have wider characters
                 return
             summary = summarize(chunk := chunk.decode(self._codec, "ignore").encode())
         elif not summary.is_utf8:
             if "invalid_bytes" not in self._findings:
-                number = self._line_number_at(chunk, first_invalid_offset(chunk) or 0)
+                valid = re.split("[\udc80-\udcff]", chunk.decode(errors="surrogateescape"))[0]
+                number = self._line_number_at(chunk, len(valid.encode()))
                 self._note(
                     "invalid_bytes", f"has bytes that are not UTF-8, first on line {number:,}"
                 )
             summary = summarize(chunk := chunk.decode(errors="ignore").encode())
-        if (char_bytes := encodings.CHAR_BYTES[summary.highest_byte]) > self._char_bytes:
-            offset = chunk.translate(encodings.CHAR_BYTES).index(char_bytes)
+        if (char_bytes := CHAR_BYTES[summary.highest_byte]) > self._char_bytes:
+            offset = chunk.translate(CHAR_BYTES).index(char_bytes)
             self._char_bytes, self._widest_number = char_bytes, self._line_number_at(chunk, offset)
 
     def _check_last_record(self, number: int) -> None:
@@ -174,6 +196,12 @@ class _Tally:
 
     def _note(self, code: str, text: str) -> None:
         self._findings.setdefault(code, f"{self._source.path} {text}.")
+
+
+def _is_mostly_utf8(chunk: bytes) -> bool:
+    """Whether its valid characters past ASCII are at least as many as its stray bytes."""
+    text = chunk.decode(errors="replace")
+    return len(text) - len(text.encode("ascii", "ignore")) >= 2 * text.count("\ufffd")
 
 
 def _one_byte_a_unit(chunk: bytes, unit_bytes: int) -> bytes:

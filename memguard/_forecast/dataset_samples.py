@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from memguard._corpus.readers.dataset import DatasetReader
-from memguard._corpus.tables import Table
 from memguard._forecast.samples import Pooled, Tables
 from memguard._forecast.sampling.pool import USUAL, Drawn, Form, Pool
+from memguard._forecast.sampling.tables import Table
 
 
 class Splits:

@@ -8,20 +8,28 @@ from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
-from memguard._corpus.layout import Layout
+from memguard._corpus.description import Input
 from memguard._corpus.scan import Scan
-from memguard._corpus.tables import Table
 from memguard._forecast.result import Unit
 from memguard._forecast.samples import Pooled, Tables
 from memguard._forecast.sampling.pool import USUAL, Form, Pool
 from memguard._forecast.sampling.side_files import copy_side_file
+from memguard._forecast.sampling.tables import Table
 
 
 class SampleFolder:
     """Lays out a sample. Everything in it is a copy, so a trial cannot reach a real file by it."""
 
-    def __init__(self, given: Any, layout: Layout) -> None:
-        self.layout, self._is_list = layout, not isinstance(given, (str, os.PathLike))
+    def __init__(self, given: Any, described: Input, tables: Sequence[Table]) -> None:
+        self.described, self.tables = described, tables
+        self._is_list = not isinstance(given, (str, os.PathLike))
+        in_tables = {path for table in tables for path in table.paths}
+        # Parquet's _metadata has the offsets of the real row groups.
+        self._side_files = [
+            path
+            for path in (() if tables[0].format == "files" else described.listing)
+            if path not in in_tables and os.path.basename(path) != "_metadata"
+        ]
         self._given = list(given) if self._is_list else [given]
         self.label = f"{len(given):,} files" if self._is_list else os.fspath(given)
 
@@ -38,10 +46,10 @@ class SampleFolder:
             if form.is_mirrored:
                 _mirror([self._sample_path(path, folder) for path in files.table.paths])
         sampled = [files.table for files in counts]
-        for table in self.layout.tables:
+        for table in self.tables:
             for path in () if table in sampled else table.paths:
                 shutil.copyfile(path, place(path))
-        for path in self.layout.side_files:
+        for path in self._side_files:
             copy_side_file(path, place(path))
         paths = [
             type(given)(path) if isinstance(given, PurePath) else path
@@ -51,11 +59,11 @@ class SampleFolder:
         return paths if self._is_list else paths[0]
 
     def pairs(self, folder: str, table: Table | None = None) -> list[tuple[str, str]]:
-        paths = map(os.path.abspath, table.paths if table else self.layout.given)
+        paths = map(os.path.abspath, table.paths if table else self.described.given)
         return [(path, self._sample_path(path, folder)) for path in paths]
 
     def _sample_path(self, path: str, folder: str) -> str:
-        return os.path.join(folder, os.path.abspath(path)[len(self.layout.top) :].lstrip(os.sep))
+        return os.path.join(folder, os.path.abspath(path)[len(self.described.top) :].lstrip(os.sep))
 
 
 def _mirror(paths: list[str]) -> None:
@@ -72,29 +80,29 @@ class Files(Pooled):
 
     def __init__(self, folder: SampleFolder, table: Table, pool: Pool) -> None:
         super().__init__(pool, table.scan)
-        self._folder, self.layout, self.table = folder, folder.layout, table
+        self.folder, self.table = folder, table
         self.total, self.label = pool.total_bytes, folder.label
 
     def make(self, count: int, folder: str, form: Form = USUAL) -> object:
-        return self._folder.make({self: count}, folder, form)
+        return self.folder.make({self: count}, folder, form)
 
     def pairs(self, folder: str) -> list[tuple[str, str]]:
-        return self._folder.pairs(folder)
+        return self.folder.pairs(folder)
 
     def sampled_pairs(self, folder: str) -> list[tuple[str, str]]:
-        return self._folder.pairs(folder, self.table if len(self.layout.tables) > 1 else None)
+        return self.folder.pairs(folder, self.table if len(self.folder.tables) > 1 else None)
 
 
 class FileTables(Tables[Files]):
     def __init__(self, folder: SampleFolder, tables: Sequence[Files], scan: Scan | None) -> None:
         super().__init__(tables, folder.label, scan)
-        self._folder, self.layout = folder, folder.layout
+        self.folder = folder
         for files in tables:
             paths = files.table.paths
             files.label = paths[0] + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
 
     def make(self, count: int, folder: str, form: Form = USUAL) -> object:
-        return self._folder.make(self._counts(count), folder, USUAL)
+        return self.folder.make(self._counts(count), folder, USUAL)
 
     def pairs(self, folder: str) -> list[tuple[str, str]]:
-        return self._folder.pairs(folder)
+        return self.folder.pairs(folder)

@@ -11,19 +11,18 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from memguard._corpus.layout import measure_tables, names_files, open_layout, scan_of
+from memguard._corpus.description import describe, names_files
 from memguard._corpus.options import InputOptions
+from memguard._corpus.progress import with_progress
 from memguard._corpus.readers.dataset import DatasetReader
 from memguard._corpus.source import OnProgress
-from memguard._corpus.tables import RecordTable, Table, TextTable, group_tables
 from memguard._display.progress import progress as shown_progress
 from memguard._errors import InputError
 from memguard._forecast.dataset_samples import DatasetRows, DatasetTables, Splits
 from memguard._forecast.file_samples import Files, FileTables, SampleFolder
 from memguard._forecast.samples import Counts, Items, Samples, check_sequence
 from memguard._forecast.sampling.pool import Pool
-from memguard._forecast.sampling.record_pool import RecordPool
-from memguard._forecast.sampling.text_pool import TextPool
+from memguard._forecast.sampling.tables import Table, group_tables, scan_of, tables_of
 from memguard._sizes import GIB, KIB, MIB, parse_budget
 
 _DEFAULT_SHARE = 0.25  # beyond that, the trials together would cost more than the build
@@ -48,13 +47,11 @@ def samples_of(
     progress: bool,
 ) -> Samples:
     draw = _Draw(scratch, max_sample, seed, progress)
-    if names_files(data):
-        layout = open_layout(data, options)
-        folder = SampleFolder(data, layout)
-        parts = [
-            Files(folder, table, pool) for table, pool in draw.pools(layout.tables, "bytes", scan)
-        ]
-        return parts[0] if len(parts) == 1 else FileTables(folder, parts, scan_of(layout.tables))
+    if names_files(data, options):
+        described = describe(data, options)
+        folder = SampleFolder(data, described, tables := tables_of(described))
+        parts = [Files(folder, table, pool) for table, pool in draw.pools(tables, "bytes", scan)]
+        return parts[0] if len(parts) == 1 else FileTables(folder, parts, scan_of(tables))
     datasets: Any = sys.modules.get("datasets")
     if hasattr(datasets, "DatasetDict") and isinstance(
         data, (datasets.Dataset, datasets.DatasetDict)
@@ -86,7 +83,8 @@ class _Draw:
         """A filled pool for each table that is large enough to sample."""
         _sample_limit(self.max_sample, 1, unit)  # refuse a bad one before a long scan
         with self._progress("Scanning") as report:
-            measure_tables(tables, self.seed, report, scan=scan)
+            for table, its_report in with_progress(tables, report):
+                table.measure(self.seed, its_report, scan=scan)
         sizes = [table.total_bytes for table in tables]
         least_bytes = min(max(_LOOKUP_SHARE * sum(sizes), _LOOKUP_BYTES), max(sizes))
         pools = []
@@ -96,19 +94,13 @@ class _Draw:
                 if self.max_sample is None and table.scan:
                     share = _MOST_DEFAULT_RECORDS / table.scan.lines
                     limit_bytes = min(limit_bytes, math.ceil(share * table.total_bytes))
-                pool = self._pool(table, limit_bytes, os.path.join(self.scratch, f"pool-{number}"))
+                pool = table.pool(
+                    limit_bytes, self.seed, os.path.join(self.scratch, f"pool-{number}")
+                )
                 with self._progress("Sampling") as report:
                     pool.fill(report)
                 pools.append((table, pool))
         return pools
-
-    def _pool(self, table: Table, limit_bytes: int, path: str) -> Pool:
-        if isinstance(table, TextTable):
-            return TextPool(table.sources, table.scan, limit_bytes, self.seed, path)
-        assert isinstance(table, RecordTable)
-        return RecordPool(
-            table.census, limit_bytes, self.seed, path, needs_every_file=table.needs_every_file
-        )
 
     def most_items(self, table: Table) -> int:
         assert table.scan
@@ -116,7 +108,7 @@ class _Draw:
 
     def _limit_bytes(self, table: Table, unit: str) -> int:
         total_bytes = table.total_bytes
-        if not isinstance(table, RecordTable) or not table.scan:
+        if table.is_text or not table.scan:
             return _sample_limit(self.max_sample, total_bytes, unit)
         # The ceiling is on what is copied, and compressed media take far less than their size.
         gain = total_bytes / max(total_bytes - table.decoded_bytes, 1)

@@ -4,35 +4,47 @@ from __future__ import annotations
 
 import io
 import json
+import os
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
-from memguard._corpus import compression, splitting
+from memguard._corpus import compression
 from memguard._corpus.formats import open_file
-from memguard._corpus.layout import open_layout
+from memguard._corpus.listing import Listing
 from memguard._corpus.options import InputOptions
 from memguard._corpus.readers import media
 from memguard._corpus.readers.archive import ArchiveReader
-from memguard._corpus.readers.base import ignore_progress
-from memguard._corpus.source import list_files, open_source, sniff
+from memguard._corpus.source import ignore_progress
 from memguard._errors import InputError, import_extra
 from memguard._store.loading import import_tokenizers, load_tokenizer
 
 
-def lines(sample: Any, *, encodings: dict[str, str]) -> Any:
+class How(NamedTuple):
+    """What the input's description says of one file. A sample is not described anew."""
+
+    table_number: int
+    format: str
+    encoding: str
+    csv_options: dict[str, object]
+
+
+Hows = dict[str, How]  # by the end of a path, which a sample shares with its original
+
+
+def lines(sample: Any, *, how: Hows) -> Any:
     rows: list[str] = []
-    for file in _texts(sample, encodings):
+    for file in _texts(sample, how):
         rows += file.read().splitlines()
     return rows
 
 
-def tokenize(sample: Any, *, encodings: dict[str, str], tokenizer: str, block_size: int) -> Any:
+def tokenize(sample: Any, *, how: Hows, tokenizer: str, block_size: int) -> Any:
     """The steps of transformers' LineByLineTextDataset."""
     loaded = load_tokenizer(tokenizer)
     rows: list[str] = []
-    for file in _texts(sample, encodings):
+    for file in _texts(sample, how):
         rows += [line for line in file.read().splitlines() if line and not line.isspace()]
     if not callable(loaded):
         loaded.enable_truncation(block_size)
@@ -40,32 +52,30 @@ def tokenize(sample: Any, *, encodings: dict[str, str], tokenizer: str, block_si
     return rows and loaded(rows, truncation=True, max_length=block_size)
 
 
-def bpe(sample: Any, *, encodings: dict[str, str], pre_tokenizer: str, vocab_size: int) -> Any:
+def bpe(sample: Any, *, how: Hows, pre_tokenizer: str, vocab_size: int) -> Any:
     library = import_tokenizers()
     tokenizer = library.Tokenizer(library.models.BPE())
     if pre_tokenizer != "none":
         name = "ByteLevel" if pre_tokenizer == "byte-level" else "Whitespace"
         tokenizer.pre_tokenizer = getattr(library.pre_tokenizers, name)()
     trainer = library.trainers.BpeTrainer(vocab_size=vocab_size, show_progress=False)
-    rows = (line for file in _texts(sample, encodings) for line in file)
+    rows = (line for file in _texts(sample, how) for line in file)
     tokenizer.train_from_iterator(rows, trainer)
     return tokenizer
 
 
-def csv(sample: Any, *, encodings: dict[str, str]) -> Any:
+def csv(sample: Any, *, how: Hows) -> Any:
     pandas, frames = import_extra("pandas", "the csv recipe"), []
-    for path, file in zip(
-        _text_files(sample, encodings), _texts(sample, encodings, ""), strict=False
-    ):
-        table = splitting.sniff_table(open_source(path, format="csv").head, path)
-        options = {"sep": table.separator.decode(), "skiprows": table.title_rows}
-        frames.append(pandas.read_csv(file, on_bad_lines="skip", **options))
+    for path, each in _files(sample, how):
+        with _opened(path) as content:
+            file = io.TextIOWrapper(content, each.encoding, "replace", "")
+            frames.append(pandas.read_csv(file, on_bad_lines="skip", **each.csv_options))
     return frames
 
 
-def jsonl(sample: Any, *, encodings: dict[str, str]) -> Any:
+def jsonl(sample: Any, *, how: Hows) -> Any:
     rows: list[Any] = []
-    for file in _texts(sample, encodings):
+    for file in _texts(sample, how):
         try:
             rows += [json.loads(line) for line in file if line.strip()]
         except json.JSONDecodeError as error:
@@ -76,16 +86,18 @@ def jsonl(sample: Any, *, encodings: dict[str, str]) -> Any:
     return rows
 
 
-def load(sample: Any, *, encodings: dict[str, str], is_by_files: bool) -> Any:
-    if is_by_files:
-        return [_decoded(path, Path(path).read_bytes()) for path in list_files(sample)]
-    loaded = []
-    for table in open_layout(sample, InputOptions()).tables:
-        if by_lines := {"text": lines, "csv": csv, "jsonl": jsonl}.get(table.format):
-            loaded.append(by_lines(table.paths, encodings=encodings))
-        else:
-            loaded.append(_LOADERS[table.format](table.paths))
-    return loaded
+def load(sample: Any, *, how: Hows) -> Any:
+    """`how` is empty where a record is a file."""
+    if not how:
+        return [_decoded(path, Path(path).read_bytes()) for path in _listed(sample)]
+    tables: dict[tuple[int, str], list[str]] = {}
+    for path, each in _files(sample, how):
+        tables.setdefault((each.table_number, each.format), []).append(path)
+    by_lines = {"text": lines, "csv": csv, "jsonl": jsonl}
+    return [
+        by_lines[format](paths, how=how) if format in by_lines else _LOADERS[format](paths)
+        for (_, format), paths in tables.items()
+    ]
 
 
 def _parquet(paths: list[str]) -> Any:
@@ -105,8 +117,12 @@ def _arrow(paths: list[str]) -> Any:
 def _json(paths: list[str]) -> Any:
     loaded = []
     for path in paths:
-        with open(path, "rb") as stored:
-            loaded.append(json.load(compression.reading(stored, sniff(path)[0])))
+        with _opened(path) as content:
+            loaded.append(
+                json.load(
+                    io.TextIOWrapper(content, json.detect_encoding(content.peek(4)), "replace")
+                )
+            )
     return loaded
 
 
@@ -127,7 +143,7 @@ def _hdf5(paths: list[str]) -> Any:
 def _members(paths: list[str]) -> Any:
     loaded = []
     for path in paths:
-        archive = open_file(path, None, None)
+        archive = open_file(path, InputOptions())
         assert isinstance(archive, ArchiveReader)
         files = (each for each in archive.entries(ignore_progress) if each.kind == "file")
         loaded += [_decoded(each.name, each.open().read()) for each in files]
@@ -159,16 +175,25 @@ _LOADERS = {
 }
 
 
-def _text_files(sample: Any, encodings: dict[str, str]) -> list[str]:
+def _listed(sample: Any) -> Listing:
+    return Listing([*map(os.fspath, sample if isinstance(sample, list) else [sample])])
+
+
+def _files(sample: Any, how: Hows) -> Iterator[tuple[str, How]]:
     """Without side files, such as a README."""
-    endings = tuple(encodings)
-    return [path for path in list_files(sample) if path.endswith(endings)]
+    for path in _listed(sample):
+        parts = path.split(os.sep)
+        if ends := [end for at in range(len(parts)) if (end := os.sep.join(parts[at:])) in how]:
+            yield path, how[ends[0]]
 
 
-def _texts(sample: Any, encodings: dict[str, str], newline: str | None = None) -> Iterator[IO[str]]:
-    """`encodings` go by the end of a path, which a sample shares with its original."""
-    for path in _text_files(sample, encodings):
-        codec = next(codec for ending, codec in encodings.items() if path.endswith(ending))
-        with open(path, "rb") as stored:
-            packing = compression.compression_of(stored.peek(16))
-            yield io.TextIOWrapper(compression.reading(stored, packing), codec, "replace", newline)
+@contextmanager
+def _opened(path: str) -> Iterator[Any]:
+    with open(path, "rb") as stored:
+        yield compression.reading(stored, compression.compression_of(stored.peek(16)))
+
+
+def _texts(sample: Any, how: Hows) -> Iterator[IO[str]]:
+    for path, each in _files(sample, how):
+        with _opened(path) as content:
+            yield io.TextIOWrapper(content, each.encoding, "replace")

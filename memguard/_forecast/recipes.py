@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
-from memguard._corpus.source import Format, Source
-from memguard._corpus.tables import TextTable
+from memguard._corpus.options import Format
+from memguard._corpus.readers.base import RecordSource
+from memguard._corpus.readers.csv_rows import CsvRows
+from memguard._corpus.readers.lines import TextRecords
 from memguard._forecast import recipe_builds
 from memguard._forecast.builds import FunctionBuild
 from memguard._forecast.file_samples import Files, FileTables
@@ -44,36 +46,27 @@ def recipe_build(
     name: str | None, keywords: Mapping[str, object], files: Files | FileTables
 ) -> FunctionBuild:
     """With no `name`, the one that suits the input's format."""
-    tables = files.layout.tables
+    described, tables = files.folder.described, files.folder.tables
     formats = {table.format for table in tables}
     format = formats.pop() if len(formats) == 1 else ""
     name = name or _DEFAULTS.get(format, "load")
-    encodings: dict[str, str] = {}
-    for table in tables:
-        if isinstance(table, TextTable):
-            scan = table.scan
-            codecs = (
-                [each.encoding for each in scan.files or [scan]]
-                if scan
-                else map(_codec, table.sources)
-            )
-            names = (os.sep + os.path.relpath(path, files.layout.top) for path in table.paths)
-            encodings.update(zip(names, codecs, strict=True))
-    keywords = {
-        "encodings": dict(sorted(encodings.items(), key=lambda pair: -len(pair[0]))),
-        **keywords,
+    numbers = {path: number for number, table in enumerate(tables) for path in table.paths}
+    how = {
+        os.path.relpath(path, described.top): _how_to_read(reader, numbers[path])
+        for reader in (() if format == "files" else described.readers)
+        for path in reader.paths
     }
-    label = LABELS[name]
-    if name == "load":
-        keywords, label = (
-            {**keywords, "is_by_files": format == "files"},
-            _LOADING.get(format, label),
-        )
-    return FunctionBuild(getattr(recipe_builds, name), label, keywords, is_recipe=True)
+    label = _LOADING.get(format, LABELS[name]) if name == "load" else LABELS[name]
+    return FunctionBuild(
+        getattr(recipe_builds, name), label, {"how": how, **keywords}, is_recipe=True
+    )
 
 
-def _codec(source: Source) -> str:
-    codec = source.codec or "utf-8"
-    if not source.mark:
-        return codec
-    return "utf-8-sig" if codec == "utf-8" else codec[:6]
+def _how_to_read(reader: RecordSource, table_number: int) -> recipe_builds.How:
+    encoding = reader.source.encoding if isinstance(reader, TextRecords) else ""
+    csv_options: dict[str, object] = {}
+    if isinstance(reader, CsvRows):
+        syntax, skipped_lines, header, *_ = reader.dialect
+        csv_options = {"sep": syntax.separator, "skipinitialspace": syntax.skips_spaces}
+        csv_options |= {"skiprows": skipped_lines, "header": 0 if header else None}
+    return recipe_builds.How(table_number, reader.format, encoding, csv_options)

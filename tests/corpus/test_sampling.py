@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memguard._corpus import splitting
-from memguard._corpus.source import open_source
-from memguard._corpus.text_scan import scan_sources
+from memguard._corpus.formats import open_file
+from memguard._corpus.options import InputOptions
+from memguard._corpus.text_scan import scan_text
 from memguard._forecast.sampling.text_pool import TextPool
 
 LINES = [f"line {n} {'word ' * (n % 23)}" for n in range(20_000)]
@@ -18,8 +19,8 @@ LINES[7000], LINES[19_999] = "long " * 400, "wide 😀"
 
 def sampled(tmp_path, content, name, *, is_scanned=True, seed=0):
     (tmp_path / name).write_bytes(content)
-    sources = [open_source(str(tmp_path / name))]
-    scan = scan_sources(sources) if is_scanned else None
+    sources = [open_file(str(tmp_path / name), InputOptions())]
+    scan = scan_text(sources[0].source) if is_scanned else None
     size_bytes = len(gzip.decompress(content) if name.endswith(".gz") else content)
     pool = TextPool(sources, scan, size_bytes // 25, seed, str(tmp_path / "pool"))
     pool.fill()
@@ -93,12 +94,16 @@ def in_chunks(data, size):
 @FUZZ
 @given(st.text('a,"\n\r ', min_size=1), st.integers(1, 12))
 def test_rows_split_where_the_csv_module_does(text, size):
-    rows = [
-        r for part in splitting.whole_rows(in_chunks(text.encode(), size), b",", "") for r in part
-    ]
-    assert b"".join(rows) == text.encode()
-    one_by_one = [list(csv.reader(io.StringIO(row.decode(), newline=""))) for row in rows]
-    assert one_by_one == [[row] for row in csv.reader(io.StringIO(text, newline=""))]
+    parts = [*splitting.whole_rows(in_chunks(text.encode(), size), splitting.Syntax(","), "")]
+    assert b"".join(row for part in parts for row in part.stored) == text.encode()
+    try:
+        expected = [*csv.reader(io.StringIO(text, newline=""), strict=True)]
+    except csv.Error:
+        assert any(part.misquoted for part in parts)
+    else:
+        assert [row for part in parts for row in part.fields] == expected
+        stored = [row.decode() for part in parts for row in part.stored]
+        assert [next(csv.reader(io.StringIO(row, newline=""))) for row in stored] == expected
 
 
 @FUZZ
@@ -106,4 +111,3 @@ def test_rows_split_where_the_csv_module_does(text, size):
 def test_lines_split_where_splitlines_does(data, size):
     blocks = splitting.whole_lines(in_chunks(data, size), 1 << 20)
     assert [line for block in blocks for line in block.splitlines(True)] == data.splitlines(True)
-    assert b"".join(splitting.split_pieces(data * 300)) == data * 300

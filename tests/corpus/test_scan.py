@@ -33,7 +33,7 @@ def scanned(tmp_path, content, name="a.txt", **options):
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"]
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "utf-32-le"]
 )
 def test_encodings_and_line_endings(tmp_path, encoding, newline):
     content = TEXT.replace("\n", newline).encode(encoding)
@@ -44,21 +44,17 @@ def test_encodings_and_line_endings(tmp_path, encoding, newline):
 
 
 @pytest.mark.parametrize(
-    ("text", "encoding"),
-    [
-        ("Съешь же ещё этих мягких французских булок, да выпей чаю.\n", "cp1251"),
-        ("今日は天気がとても良いので、公園へ散歩に行きました。\n", "cp932"),
-    ],
+    ("text", "encoding"), [("Zażółć gęślą jaźń\n", "cp1250"), ("公園へ散歩に行きました\n", "cp932")]
 )
-def test_other_legacy_encodings_are_guessed_and_said_to_be(tmp_path, text, encoding):
+def test_a_legacy_encoding_is_not_guessed(tmp_path, text, encoding):
     found = scanned(tmp_path, (text * 20).encode(encoding))
-    assert text.encode(encoding).decode(found.encoding) == text
-    assert [finding.code for finding in found.findings] == ["encoding_guessed"]
+    assert (found.lines, found.encoding) == (20, "unknown")
+    assert [finding.code for finding in found.findings] == ["invalid_bytes"]
+    found = memguard.scan(tmp_path / "a.txt", encoding=encoding)
+    assert (found.encoding, found.char_bytes, found.findings) == (encoding, 2, ())
 
 
-def test_an_encoding_whose_lines_end_otherwise_is_neither_guessed_nor_taken(tmp_path):
-    content = b"i" + b"\xf3" * 126 + b"o\n\n"
-    assert content.decode(scanned(tmp_path, content).encoding).endswith("o\n\n")
+def test_an_encoding_whose_lines_end_otherwise_is_refused(tmp_path):
     with pytest.raises(memguard.InputError, match="convert the file to UTF-8"):
         scanned(tmp_path, "one\ntwo\n".encode("cp037"), encoding="cp037")
 
@@ -189,11 +185,11 @@ def test_stretches_on_several_cores_find_what_chunks_do(tmp_path_factory, pieces
     path = tmp_path_factory.getbasetemp() / f"{os.getpid()}.txt"
     path.write_bytes(content := mark + b"".join(pieces) + b"a")
     opened = source.Source(str(path), len(content), None, mark, "utf-8", "text")
-    expected = text_scan.scan_sources([opened])
+    expected = text_scan.scan_text(opened)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(stretches, "STRETCH_BYTES", size_bytes)
         patch.setattr(text_scan, "_CHECKED_CHUNKS", 0)
-        assert text_scan.scan_sources([opened]) == expected
+        assert text_scan.scan_text(opened) == expected
 
 
 @pytest.mark.native

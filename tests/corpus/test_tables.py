@@ -18,14 +18,16 @@ import pytest
 from fuzzing import FUZZ
 from hypothesis import given
 from hypothesis import strategies as st
-from sampling import is_spread, largest_sample, make, names_under, open_samples
+from sampling import is_spread, largest_sample, make, names_under, open_samples, records_of
 from support import ROOT, run_python
 
 import memguard
-from memguard._corpus import census, source
+from memguard._corpus import source
+from memguard._corpus.options import InputOptions
 from memguard._corpus.readers import parquet
 from memguard._corpus.readers.base import ignore_progress
 from memguard._corpus.readers.json_array import JsonArrayReader
+from memguard._forecast.sampling import candidates
 from memguard._forecast.sampling.pool import Form
 
 COUNT, HEAVIEST = 10_000, 7777
@@ -275,7 +277,7 @@ def test_each_of_a_few_listed_files_is_in_the_smallest_sample(tmp_path):
 
 
 def test_samples_nest_repeat_and_match_their_measure(tmp_path, monkeypatch):
-    monkeypatch.setattr(census, "_MOST_CANDIDATES", 3000)  # as for an input of very many rows
+    monkeypatch.setattr(candidates, "_MOST_CANDIDATES", 3000)  # as for an input of very many rows
     pq.write_table(TABLE, tmp_path / "a.parquet", row_group_size=1000)
     samples = open_samples(tmp_path, tmp_path / "a.parquet")
     earlier = set()
@@ -326,7 +328,9 @@ def test_any_chunking_finds_the_items_that_json_does(
     path.write_bytes(json.dumps(items, indent=indent, ensure_ascii=is_ascii).encode())
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(source, "CHUNK_BYTES", size)
-        found = JsonArrayReader(source.open_text(str(path))).items(ignore_progress)
+        found = JsonArrayReader(source.open_source(str(path)), InputOptions()).items(
+            ignore_progress
+        )
         assert [json.loads(item.encode("latin-1")) for item in found] == items
 
 
@@ -377,3 +381,19 @@ def test_sampling_a_table_does_not_import_pandas(tmp_path):
     report(has_pandas="pandas" in sys.modules)
     """
     assert run_python(code, cwd=tmp_path).facts == {"has_pandas": False}
+
+
+@pytest.mark.parametrize("is_legacy", [False, True])
+def test_arrow_files_that_pyarrow_reads_are_not_called_damaged(tmp_path, is_legacy):
+    """A decimal with more digits than its type says, a date with a time, and Arrow 0.14's form."""
+    prices = pa.array([decimal.Decimal("123.45")] * 50).view(pa.decimal128(3, 2))
+    days = pa.array([1] * 50).view(pa.date64())
+    table = pa.table({"price": prices, "in": pa.StructArray.from_arrays([days], ["day"])})
+    version = pa.ipc.MetadataVersion.V4
+    options = pa.ipc.IpcWriteOptions(use_legacy_format=is_legacy, metadata_version=version)
+    for kind in ("stream", "file"):
+        with getattr(pa.ipc, f"new_{kind}")(tmp_path / kind, table.schema, options=options) as out:
+            out.write_table(table)
+        assert records_of(tmp_path / kind) == table.to_pylist()
+        sample = getattr(pa.ipc, f"open_{kind}")(largest_sample(tmp_path, tmp_path / kind, "50%"))
+        assert sample.read_all().to_pylist()[0] == table.to_pylist()[0]

@@ -1,4 +1,4 @@
-"""Our reader of tar headers, beside tarfile."""
+"""The members of tar archives."""
 
 import gzip
 import io
@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from sampling import largest_sample
 
 from memguard._corpus.formats import open_file
+from memguard._corpus.options import InputOptions
 from memguard._corpus.readers.base import ignore_progress
 
 NAMES = st.lists(st.sampled_from(["a", "é", "b" * 60, "c/", "\n", "\udcff"]), max_size=4)
@@ -39,7 +40,7 @@ def test_members_are_those_that_tarfile_finds(tmp_path_factory, members, is_pack
     path.write_bytes(gzip.compress(content, 1) if is_packed else content)
     found = [
         (each.name, each.size_bytes, each.kind == "file" and each.open().read(read_bytes))
-        for each in open_file(str(path), None, None).entries(ignore_progress)
+        for each in open_file(str(path), InputOptions()).entries(ignore_progress)
     ]
     with tarfile.open(fileobj=io.BytesIO(content)) as archive:
         assert found == [

@@ -153,26 +153,43 @@ def test_fields_are_named_when_none_is_chosen(chats, tokenizer, tmp_path):
     import pyarrow.json
     import pyarrow.parquet
 
-    def build(path):
-        return memguard.tokenize_file(path, tokenizer, block_size=9, out=f"{path}.tokens")
+    def build(path, **options):
+        out = f"{path}.tokens"
+        return memguard.tokenize_file(path, tokenizer, block_size=9, out=out, **options)
 
     (table := tmp_path / "a.csv").write_text("id,text\n1,one\n")
+    (misnamed := tmp_path / "a.txt").write_text(chats.read_text())
     for path, words in (
         (chats, "'text', 'messages', 'n'.*--field messages"),
+        (misnamed, "--field messages.*records='rows'"),
         (table, "'id', 'text'"),
     ):
-        with pytest.warns(memguard.MemguardWarning, match=words):
-            assert len(build(path)) == len(path.read_text().splitlines())
+        with pytest.raises(memguard.InputError, match=f"{words}.*records='lines'"):
+            build(path)
+        assert len(build(path, records="lines")) == len(path.read_text().splitlines())
     pyarrow.parquet.write_table(pyarrow.json.read_json(chats), tmp_path / "a.parquet")
     with pytest.raises(memguard.InputError, match=r"has the fields 'text'.*--field"):
         build(tmp_path / "a.parquet")
 
 
-@pytest.mark.filterwarnings("ignore::memguard.MemguardWarning")
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig", "cp1252"])
 def test_any_file_that_scan_takes(build, tokenizer, encoding):
     build.path.write_bytes(gzip.compress("café\r\n\r\nnaïve\rend".encode(encoding)))
-    assert ids(build()) == tokenizer(["café", "naïve", "end"])["input_ids"]
+    named = {"encoding": encoding} if encoding == "cp1252" else {}
+    assert ids(build(**named)) == tokenizer(["café", "naïve", "end"])["input_ids"]
+    whole = build(records="files", overwrite=True, **named)
+    assert ids(whole) == tokenizer(["café\r\n\r\nnaïve\rend"])["input_ids"]
+
+
+def test_a_chats_tools_reach_its_template(tokenizer, tmp_path):
+    tools = [{"name": "search"}]
+    rows = [{"messages": CHATS[1]}] * 30 + [{"messages": CHATS[1], "tools": tools}]
+    (path := tmp_path / "a.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    template = "{% for t in tools or [] %}{{ t.name }} {% endfor %}" + TEMPLATE
+    options = {"block_size": 99, "field": "messages", "chat_template": template}
+    built = memguard.tokenize_file(path, tokenizer, out=tmp_path / "out", **options)
+    assert ["search" in tokenizer.decode(row) for row in ids(built)] == [False] * 30 + [True]
+    assert '"tools": true' in next((tmp_path / "out").rglob("build.json")).read_text()
 
 
 def test_bad_bytes_are_named_before_any_work(build):

@@ -6,29 +6,32 @@ import functools
 import io
 import itertools
 import json
+import logging
 import os
 import posixpath
 import re
 import shutil
-import warnings
 import zlib
+from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any, Literal, NamedTuple
 
 from memguard._corpus.names import is_side_name
 from memguard._corpus.readers import media
 from memguard._corpus.readers.base import SLAB_BYTES, Chunk, Place, Reader, ignore_progress
-from memguard._corpus.readers.members import Member, Members
+from memguard._corpus.readers.members import Members
 from memguard._corpus.readers.metadata import SideFile
 from memguard._corpus.readers.spool import Spool
 from memguard._corpus.source import OnProgress
-from memguard._errors import MemguardWarning
 from memguard._sizes import GIB, format_bytes
 
 MOST_EXPANSION, ALWAYS_ALLOWED_BYTES = 200, GIB
 _LEADS_OUTSIDE = re.compile(r"(?s)[/\\]|[A-Za-z]:|(.*[/\\])?\.\.([/\\]|$)")
 _PACKED_NAMES = 1024
+_MOST_MEMBER_BYTES = 1 << 42  # a damaged header may claim more than 64 bits can add up
 _PROBED_BYTES = 4 * SLAB_BYTES  # of a member; the header of a longer video may lie beyond
+
+_log = logging.getLogger("memguard")
 
 Kind = Literal["file", "folder", "other"]
 
@@ -52,6 +55,7 @@ class Stored(NamedTuple):
 class ArchiveReader(Reader):
     record_name = "member"
     can_repeat = False
+    _unsafe_name = _unread_name = ""
 
     def entries(self, on_progress: OnProgress) -> Iterator[Entry]:
         raise NotImplementedError
@@ -63,9 +67,11 @@ class ArchiveReader(Reader):
         raise NotImplementedError
 
     def sizes(self, on_progress: OnProgress) -> Iterator[list[int]]:
-        self._members = Members(self._measured(on_progress), is_ordered=True)
+        member_sizes = array("q")
+        self._members = Members(self._measured(member_sizes.append, on_progress), is_ordered=True)
+        sizes = self._members.sizes(member_sizes)
         self.pinned = self._members.one_of_each_folder()
-        return self._members.sizes()
+        return sizes
 
     def count_records(self) -> int:
         names = (members[0][0].name for _, members in self._examples(lambda entry: None))
@@ -73,12 +79,17 @@ class ArchiveReader(Reader):
         while some := list(itertools.islice(names, _PACKED_NAMES)):
             self._packed_names.append(zlib.compress(json.dumps(some).encode(), 1))
             count += len(some)
-        for message in self.findings.values():
-            warnings.warn(message, MemguardWarning, stacklevel=2)
+        if self._unsafe_name:
+            cause = f"{self._unsafe_name!r} is a link or a device, or leads outside the archive"
+            raise self.refusal(cause, "If you trust it, unpack it and give the folder")
+        if name := self._unread_name:
+            _log.warning(
+                "memguard: No records are read from %s in %s, or its like.", name, self.path
+            )
         return count
 
     def records(self, start: int) -> Iterator[Chunk]:
-        """As in WebDataset: `__key__`, and each member's bytes under its ending."""
+        """As in WebDataset: `__key__`, and each member's bytes under its extension."""
         for key, members in self._examples(_content):
             size_bytes = sum(entry.size_bytes for entry, _ in members)
             yield Chunk([size_bytes], functools.partial(_load, key, members))
@@ -94,7 +105,10 @@ class ArchiveReader(Reader):
         key, members, names = "", list[tuple[Entry, Any]](), set[str]()
         for entry in self._safe_entries(ignore_progress):
             base, stem = posixpath.basename(entry.name), posixpath.splitext(entry.name)[0]
-            if entry.kind == "folder" or base.startswith(".") or is_side_name(base):
+            if entry.kind == "folder":
+                continue
+            if base.startswith(".") or is_side_name(base):
+                self._unread_name = entry.name
                 continue
             # The stems a and a.mask belong together, under the shorter.
             shorter, longer = sorted((key, stem), key=len)
@@ -126,9 +140,8 @@ class ArchiveReader(Reader):
                     path = f"{scratch_path}.{number}"
                     with open(path, "wb") as file:
                         shutil.copyfileobj(entry.open(), file)
-                    self._side_files[number] = SideFile(
-                        path, entry.name, self._members, kept, f"{path}.rows"
-                    )
+                    self._side_files[number] = SideFile(path, entry.name, self._members)
+                    self._side_files[number].keep(kept, f"{path}.rows")
                 elif number in wanted:
                     shutil.copyfileobj(entry.open(), store)
                 number += 1
@@ -163,15 +176,16 @@ class ArchiveReader(Reader):
                 cause = f"it expands to over {format_bytes(most_bytes)}, the most for its size"
                 raise self.refusal(cause, "If you trust it, unpack it and give the folder")
             if entry.kind == "other" or _LEADS_OUTSIDE.match(entry.name):
+                self._unsafe_name = entry.name
                 self.findings.setdefault(
                     "unsafe_members",
                     f"{self.path} holds links, devices or names that lead outside it, such as "
-                    f"{entry.name!r}. They are left out.",
+                    f"{entry.name!r}. No sample has them.",
                 )
             else:
                 yield entry
 
-    def _measured(self, on_progress: OnProgress) -> Iterator[Member]:
+    def _measured(self, on_size: Callable[[int], None], on_progress: OnProgress) -> Iterator[str]:
         for entry in self._safe_entries(on_progress):
             if entry.kind == "folder":
                 continue
@@ -183,7 +197,8 @@ class ArchiveReader(Reader):
                 )
             self.check(entry)
             self.decoded_bytes += size_bytes - entry.size_bytes
-            yield Member(entry.name, size_bytes)
+            on_size(min(size_bytes, _MOST_MEMBER_BYTES))
+            yield entry.name
 
 
 def _content(entry: Entry) -> bytes | Spool:

@@ -41,12 +41,28 @@ class ArrowReader(ArrowRows):
     def batches(self, on_progress: OnProgress, start: int = 0) -> Iterator[tuple[int, Any]]:
         first = start and self._starts.index(start)
         for number, batch, content in self._stored_batches(on_progress, first):
-            batch.validate(full=True)  # or damaged offsets would crash the process
+            self._validate(batch)
             fitting = SLAB_BYTES * batch.num_rows // max(batch.get_total_buffer_size(), 1)
             rows = max(min(SLICE_ROWS, fitting), 1)
             for at in range(0, batch.num_rows, rows):
                 yield number, batch.slice(at, rows)
-                content.madvise(mmap.MADV_DONTNEED)
+                if hasattr(content, "madvise"):
+                    content.madvise(mmap.MADV_DONTNEED)
+
+    def _validate(self, batch: Any) -> None:
+        """Damaged offsets would crash the process. A decimal or a date out of range is no harm."""
+        types = self.arrow.types
+
+        def as_bytes(kind: Any) -> Any:
+            has_range = types.is_decimal(kind) or types.is_date(kind) or types.is_time(kind)
+            return self.arrow.binary(kind.bit_width // 8) if has_range else kind
+
+        batch.validate()
+        for field, column in zip(batch.schema, batch.columns, strict=True):
+            try:
+                column.validate(full=True)
+            except self.arrow.ArrowInvalid:
+                column.view(self.with_leaves(field, as_bytes).type).validate(full=True)
 
     def _stored_batches(
         self, on_progress: OnProgress, first: int = 0

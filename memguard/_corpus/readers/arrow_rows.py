@@ -5,10 +5,9 @@ from __future__ import annotations
 import functools
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from memguard._corpus.partitions import Partition
 from memguard._corpus.readers.arrow_sizes import RowSizes, take
 from memguard._corpus.readers.base import (
     Chunk,
@@ -33,7 +32,6 @@ class ArrowRows(Reader):
         self.arrow = import_extra("pyarrow", f"a {self.title}")
         self._numpy = import_extra("numpy", f"a {self.title}")
         self._groups = Groups()
-        self.partition: Partition = {}  # added to each loaded row
 
     def batches(self, on_progress: OnProgress, start: int = 0) -> Iterator[tuple[int, Any]]:
         """Small batches, each with the number of its row group or stored batch."""
@@ -49,12 +47,7 @@ class ArrowRows(Reader):
 
     def load_rows(self, batch: Any, first: int, start: int, stop: int) -> list[Any]:
         """Some rows of a batch, whose first has the index `first`."""
-        rows: list[Any] = batch.slice(start, stop - start).to_pylist()
-        extra = {key: value for key, value in self.partition.items() if key not in self.schema}
-        return [row | extra for row in rows] if extra else rows
-
-    def told_names(self) -> list[str]:
-        return [f"{key}={value!r}" for key, value in self.partition.items()]
+        return list(batch.slice(start, stop - start).to_pylist())
 
     def compacted(self, batch: Any) -> Any:
         """The same rows, without anything large that they only refer to."""
@@ -111,30 +104,34 @@ class ArrowRows(Reader):
             else:
                 yield from self.arrow.table(batch).cast(self._plain_schema).to_batches()
 
+    def with_leaves(self, field: Any, replace: Callable[[Any], Any]) -> Any:
+        """The field, with `replace(type)` for each type in it that holds no others."""
+        arrow, types, kind = self.arrow, self.arrow.types, field.type
+        inner = [self.with_leaves(kind.field(n), replace) for n in range(kind.num_fields)]
+        if types.is_dictionary(kind):
+            values = self.with_leaves(arrow.field("", kind.value_type), replace)
+            kind = arrow.dictionary(kind.index_type, values.type, kind.ordered)
+        elif types.is_struct(kind):
+            kind = arrow.struct(inner)
+        elif types.is_map(kind):
+            kind = arrow.map_(*inner[0].type, kind.keys_sorted)
+        elif types.is_large_list(kind):
+            kind = arrow.large_list(inner[0])
+        elif types.is_list(kind) or types.is_fixed_size_list(kind):
+            kind = arrow.list_(inner[0], getattr(kind, "list_size", -1))
+        else:
+            kind = replace(kind)
+        return field.with_type(kind)
+
     def _without_views(self, field: Any) -> Any:
         """A view of one row would be stored with all the buffers of its batch."""
-        arrow, kind = self.arrow, field.type
-        if arrow.types.is_run_end_encoded(kind):
-            raise self.refusal(f"the column {field.name!r} is run-end encoded", "Decode it first")
-        if str(kind) in ("string_view", "binary_view"):
-            kind = arrow.large_string() if str(kind) == "string_view" else arrow.large_binary()
-        elif "_view" not in str(kind):
-            pass
-        elif arrow.types.is_struct(kind):
-            kind = arrow.struct([*map(self._without_views, kind)])
-        elif arrow.types.is_dictionary(kind):
-            values = self._without_views(arrow.field("", kind.value_type))
-            kind = arrow.dictionary(kind.index_type, values.type, kind.ordered)
-        elif arrow.types.is_large_list(kind):
-            kind = arrow.large_list(self._without_views(kind.value_field))
-        elif arrow.types.is_list(kind) or arrow.types.is_fixed_size_list(kind):
-            kind = arrow.list_(
-                self._without_views(kind.value_field), getattr(kind, "list_size", -1)
-            )
-        elif re.search(r"(string|binary|list)_view[<>,]", str(kind)):
-            cause = f"the column {field.name!r} has the type {kind}, which cannot be sampled"
+        plain = {"string_view": self.arrow.large_string(), "binary_view": self.arrow.large_binary()}
+        if "_view" in str(field.type):
+            field = self.with_leaves(field, lambda kind: plain.get(str(kind), kind))
+        if re.search(r"(string|binary|list)_view[<>,]|run_end_encoded<", str(field.type)):
+            cause = f"the column {field.name!r} has the type {field.type}, which cannot be sampled"
             raise self.refusal(cause, "Cast it to plain strings and lists")
-        return field.with_type(kind)
+        return field
 
     def _kept_batches(self, indexes: Sequence[int]) -> Iterator[Any]:
         positions = self._numpy.searchsorted(self._kept, self._numpy.fromiter(indexes, "int64"))

@@ -8,11 +8,13 @@ import itertools
 import math
 import os
 from array import array
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from memguard._corpus.source import Format, OnProgress, regular_size
+from memguard._corpus.options import Format
+from memguard._corpus.source import OnProgress, regular_size
+from memguard._corpus.source import ignore_progress as ignore_progress
 from memguard._errors import InputError
 from memguard._sizes import MIB
 
@@ -42,6 +44,10 @@ class RecordSource:
     format: str
     title = "file"  # as in "this Parquet file"
     record_name = "row"
+    stored_bytes = 0
+    schema: Hashable = None  # the same for the shards of one table
+    partition: Mapping[str, object] = {}  # the columns that its folders' names add to each row
+    is_mended = False  # whether counting met a kind of flaw that earlier releases read otherwise
     held: Any = None  # the caller's own object, if the records are not read from `paths`
 
     def count_records(self) -> int:
@@ -57,7 +63,7 @@ class RecordSource:
 
     def told_names(self) -> list[str]:
         """The names of files that show in the records, and so count as part of the input."""
-        return []
+        return [f"{key}={value!r}" for key, value in self.partition.items()]
 
     def place_of(self, index: int) -> str:
         return f"{self.record_name} {index + 1:,} of {self.path}"
@@ -90,7 +96,6 @@ class Reader(RecordSource):
     can_repeat = True  # whether a sample may hold a record twice
     compression: str | None = None
     encoding = ""  # of a format that is text
-    schema: Hashable = None  # the same for the shards of one table
 
     def __init__(self, path: str) -> None:
         self.path, self.paths = path, [path]
@@ -175,7 +180,3 @@ def slabs(indexes: Sequence[int], slab_rows: int) -> Iterator[tuple[int, list[in
         while some := list(itertools.islice(group, slab_rows)):
             yield position, some
             position += len(some)
-
-
-def ignore_progress(_done: float, _total: float) -> None:
-    pass

@@ -2,179 +2,238 @@
 
 from __future__ import annotations
 
-import csv
 import functools
 import itertools
+import os
 import re
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
-from memguard._corpus import splitting
-from memguard._corpus.options import InputOptions
+from memguard._corpus.dialect import Dialect, read_dialect
+from memguard._corpus.names import unnumbered
 from memguard._corpus.readers.base import Chunk, UnreadableRecord
-from memguard._corpus.readers.lines import TextRecords
-from memguard._corpus.source import Source
-from memguard._errors import InputError, MemguardWarning
+from memguard._corpus.readers.lines import TextRecords, check_text, decoded
+from memguard._corpus.splitting import Rows, whole_rows
+from memguard._errors import InputError
 
 # With a leading zero or over 18 digits, it is a code that must stay as it is written.
 _WHOLE = r"-?(?:0|[1-9][0-9]{0,17})"
 _EXACT_DIGITS = 15  # of a whole number in a float
-_CHECKED_ROWS, _TOLD_NAMES = 200, 4
+_IS_EXACT, _EXPONENT = rf"(?![-0-9]{{{_EXACT_DIGITS + 1},}}$)", r"(?:[eE][-+]?[0-9]+)?"
+_GROUPED = r"-?[1-9][0-9]{0,2}(?:[%s][0-9]{3})+"
+_GROUP_MARKS = ".\xa0\u202f"
 _PATTERNS = {
     "bool": re.compile("(?i:true|false)"),
     "int": re.compile(_WHOLE),
     "float": re.compile(
-        rf"(?![-0-9]{{{_EXACT_DIGITS + 1},}}$)"
-        rf"(?:{_WHOLE}(?:\.[0-9]*)?|-?\.[0-9]+)(?:[eE][-+]?[0-9]+)?|(?i:nan|-?inf)"
+        rf"{_IS_EXACT}(?:{_WHOLE}(?:\.[0-9]*)?|-?\.[0-9]+){_EXPONENT}|(?i:nan|-?inf)"
     ),
+    # Only a file with semicolons has these: 1.234,5, and 1,234, whose comma may be either kind.
+    "comma": re.compile(
+        rf"{_IS_EXACT}(?:{_WHOLE}|{_GROUPED % _GROUP_MARKS})(?:,[0-9]+)?{_EXPONENT}"
+    ),
+    "grouped": re.compile(rf"{_WHOLE}|{_GROUPED % ','}"),
 }
+_TO_POINT = str.maketrans(",", ".", _GROUP_MARKS)
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "bool": lambda text: text[0] in "tT",
     "int": int,
     "float": float,
+    "comma": lambda text: float(text.translate(_TO_POINT)),
 }
+_COMPARED_ROWS = 199
+_SKIP_HINT = "To go on without it, pass on_error='skip' (--on-error skip)"
 
-ColumnTypes = dict[str, list[str]]  # by name, the types that every value so far can have
+
+class ColumnTypes:
+    """The files of one input share them, so a column has the same type in all."""
+
+    def __init__(self) -> None:
+        self._possible: dict[str, list[str]] = {}  # the types that every value so far can have
+        self._padded: set[str] = set()  # the columns that have a value with spaces around it
+
+    def narrow(self, name: str, column: Iterable[str], separator: str) -> None:
+        if not (kinds := self._possible.setdefault(name, list(_PATTERNS))):
+            return
+        written = set(column) - {""}
+        if (values := {each.strip(" ") for each in written}) != written:
+            self._padded.add(name)
+        if not (values := values - {""}):
+            return
+        if "int" in kinds and all(map(_PATTERNS["int"].fullmatch, values)):
+            # A short one is a number of every other kind, but a float would round a long one.
+            is_long = max(map(len, values)) > _EXACT_DIGITS
+            kinds[:] = ["int"] if is_long else kinds[kinds.index("int") :]
+        else:
+            allowed = _PATTERNS if separator == ";" else ("bool", "float")
+            kinds[:] = [
+                k for k in kinds if k in allowed and all(map(_PATTERNS[k].fullmatch, values))
+            ]
+
+    @functools.cached_property
+    def settled(self) -> dict[str, str]:
+        """Once all files are counted. Numbers that could be read two ways stay text."""
+        all_kinds = self._possible.values()
+        has_commas, has_points = ["comma"] in all_kinds, ["float"] in all_kinds
+        is_sure = {
+            ("float", "comma"): not has_commas,
+            ("comma",): not has_points,
+            ("comma", "grouped"): has_commas and not has_points,
+            ("grouped",): False,
+            (): False,
+        }
+        return {n: k[0] for n, k in self._possible.items() if is_sure.get(tuple(k), True)}
+
+    def are_plain(self) -> bool:
+        """Whether no column's type hangs on a decimal comma, or on spaces around its values."""
+        has_commas = any(kind == "comma" for kind in self.settled.values())
+        is_held_back = any(
+            k[:1] == ["float"] and n not in self.settled for n, k in self._possible.items()
+        )
+        return not has_commas and not is_held_back and self._padded.isdisjoint(self.settled)
 
 
 class CsvRows(TextRecords):
-    """The files of one input share their `types`, so a column has the same type in all."""
+    """A row with no value keeps its number, and gives no record."""
 
-    def __init__(self, source: Source, options: InputOptions, types: ColumnTypes) -> None:
-        super().__init__(source, options)
-        self._types = types
-        self._table = splitting.sniff_table(source.head, source.path)
+    types: ColumnTypes
+
+    @functools.cached_property
+    def dialect(self) -> Dialect:
+        return read_dialect(self.source, self.options)
+
+    @property
+    def schema(self) -> Hashable:  # type: ignore[override]
+        if self.dialect.header and not self.dialect.doubt:
+            return frozenset(self.dialect.names)
+        return len(self.dialect.names), unnumbered(os.path.basename(self.path))
 
     def count_records(self) -> int:
-        self._settle_codec()
-        self._has_quoting = self._table.separator != b"\t" or self._is_soundly_quoted()
-        self._read_header()
-        row_count, offset = -self._skipped_rows, 0
-        for rows in self._blocks(0):
-            self._refuse_stray_quotes(rows, row_count)
-            self._narrow_types(rows[max(-row_count, 0) :])
-            row_count, offset = row_count + len(rows), offset + sum(map(len, rows))
-            if rows and row_count > 0:
+        self.is_mended = check_text(self.source, self.options)[1]
+        dialect, row_count = self.dialect, 0
+        if dialect.doubt:
+            raise InputError(f"{self.path}: {dialect.doubt}")
+        self._syntax = dialect.syntax._replace(
+            errors=self.options.errors.replace("strict", "replace")
+        )
+        self._offsets[0] = offset = dialect.offset
+        if self._is_written_without_quoting():
+            self._syntax = self._syntax._replace(has_quoting=False)
+            self.is_mended |= b'"' in dialect.header
+        self._names = self._column_names()
+        # A writer that ends every line with a separator makes a last column with no name.
+        is_last_empty = len(self._names) > 1 and not dialect.names[-1].strip()
+        for rows in self._rows(0):
+            sound = self._checked(rows, row_count)
+            columns = itertools.zip_longest(*sound, fillvalue="")
+            for name, column in zip(self._names, columns, strict=False):
+                self.types.narrow(name, column, self._syntax.separator)
+                is_last_empty = is_last_empty and not (name == self._names[-1] and any(column))
+            row_count, offset = row_count + len(rows.stored), offset + sum(map(len, rows.stored))
+            if rows.stored:
                 self._note_start(row_count, offset)
-        return max(row_count, 0)
+        self._width = len(self._names) - is_last_empty
+        self.is_mended |= is_last_empty or any(name != name.strip() for name in dialect.names)
+        return row_count
 
     def records(self, start: int) -> Iterator[Chunk]:
-        unwanted_count = 0 if start else self._skipped_rows
-        for rows in self._blocks(start):
-            rows, unwanted_count = rows[unwanted_count:], max(unwanted_count - len(rows), 0)
-            if rows:
-                yield Chunk([*map(len, rows)], functools.partial(self._load, rows))
+        for rows in self._rows(start):
+            if rows.stored:
+                yield Chunk([*map(len, rows.stored)], functools.partial(self._load, rows))
 
-    def _blocks(self, start: int) -> Iterator[list[bytes]]:
-        separator = self._table.separator if self._has_quoting else None
-        return splitting.whole_rows(self._chunks_from(start), separator, self.path)
+    def _rows(self, start: int) -> Iterator[Rows]:
+        chunks = self.source.chunks(offset=self._offset_of(start))
+        return whole_rows(chunks, self._syntax, self.path)
 
-    def _is_soundly_quoted(self) -> bool:
-        """Many files with tabs are written without quoting, so that a quote is plain text."""
-        separator = self._table.separator
-        blocks = splitting.whole_rows(self.source.chunks(), separator, self.path)
-        try:
-            return not any([*splitting.misquoted_rows(rows, separator)] for rows in blocks)
-        except InputError:  # a quote has swallowed more than a row may hold
+    def _is_written_without_quoting(self) -> bool:
+        """Many files with tabs are, so that a quote is plain text."""
+        if self._syntax.separator != "\t":
             return False
-
-    def _refuse_stray_quotes(self, rows: list[bytes], first_index: int) -> None:
-        """One that stays within its line is dropped, as pandas does. Others would swallow rows."""
-        for at in (
-            splitting.misquoted_rows(rows, self._table.separator) if self._has_quoting else ()
-        ):
-            if len(rows[at].splitlines()) > 1 or rows[at].count(b'"') == 1:
-                place = f"row {first_index + at + 1:,}" if first_index + at >= 0 else "the header"
-                raise self.refusal(
-                    f"a quote in {place} is not closed at the end of its field",
-                    "Copy the file again if it is cut short, or mend that row",
-                )
-
-    def _read_header(self) -> None:
-        title_rows = self._table.title_rows
-        all_rows = itertools.chain.from_iterable(self._blocks(0))
-        rows = [*itertools.islice(all_rows, title_rows + _CHECKED_ROWS)]
-        header_at = next((n for n in range(title_rows, len(rows)) if rows[n].strip()), 0)
-        head = self._roughly(rows)
-        header, *below = head[header_at:] or [[]]
-        self._skipped_rows, self._names = header_at + 1, _column_names(header, below)
-        names = ", ".join(map(repr, self._names[:_TOLD_NAMES]))
-        if any(map(any, head[:header_at])) and not self.source.head.startswith(b"sep="):
-            doubt = f"what stands above the header {names} is taken for a title, and left out"
-            fix = "If the first row is the header, put a line `sep=,` with your separator above it"
-        elif _are_values(header):
-            doubt, fix = (
-                f"its first row, {names}, is taken for the header",
-                "If it is data, add one",
-            )
-        else:
-            return
-        warnings.warn(f"{self.path}: {doubt}. {fix}.", MemguardWarning, stacklevel=2)
-
-    def _narrow_types(self, rows: list[bytes]) -> None:
-        possible = [self._types.setdefault(name, list(_PATTERNS)) for name in self._names]
-        if not any(possible):
-            return
-        fields = [row for row in self._roughly(self._filled(rows)) if not any(row[len(possible) :])]
-        for kinds, column in zip(possible, itertools.zip_longest(*fields), strict=False):
-            values = set(filter(None, column)) if kinds else ()
-            # Every int is a float too, so the last type needs no look while an earlier one holds.
-            while kinds and not all(map(_PATTERNS[kinds[0]].fullmatch, values)):
-                del kinds[0]
-            # Nor can a column become float later if that would round one of its whole numbers.
-            is_long = kinds[:1] == ["int"] and any(len(each) > _EXACT_DIGITS for each in values)
-            if is_long or (values and kinds[:1] == ["bool"]):
-                del kinds[1:]
-
-    def _load(self, rows: list[bytes], start: int, stop: int) -> list[Any]:
-        names, loaded = self._names, []
-        parsers = [(name, _PARSERS[self._types[name][0]]) for name in names if self._types[name]]
-        for fields in self._parsed([*map(self._decoded, self._filled(rows[start:stop]))]):
-            if any(fields[len(names) :]):  # some writers end each row with a separator
-                raise UnreadableRecord(
-                    f"it has {len(fields)} fields, and the header {len(names)}. Look for a "
-                    "separator that needs quotes"
-                )
-            row: dict[str, Any] = dict(itertools.zip_longest(names, fields[: len(names)]))
-            for name, parse in parsers:
-                row[name] = parse(row[name]) if row[name] else None
-            loaded.append(row)
-        return loaded
-
-    @staticmethod
-    def _filled(rows: list[bytes]) -> list[bytes]:
-        """A blank line keeps its number, and gives no record."""
-        return [row for row in rows if row.strip(b" \r\n")]
-
-    def _roughly(self, rows: list[bytes]) -> list[list[str]]:
-        return self._parsed([row.decode(self._codec, "replace").replace("\0", "?") for row in rows])
-
-    def _parsed(self, rows: list[str]) -> list[list[str]]:
-        usual_limit = csv.field_size_limit(splitting.LONGEST_RECORD_BYTES)
+        if self.dialect.header.startswith(b'"'):
+            self.is_mended |= any(rows.misquoted for rows in self._rows(0))
+            return False
         try:
-            quoting: Any = csv.QUOTE_MINIMAL if self._has_quoting else csv.QUOTE_NONE
-            return list(csv.reader(rows, delimiter=self._table.separator.decode(), quoting=quoting))
-        except csv.Error as error:
-            raise UnreadableRecord(f"it is not valid CSV ({error}). Mend or delete it") from None
-        finally:
-            csv.field_size_limit(usual_limit)
+            first = next(
+                (rows.stored[min(rows.misquoted)] for rows in self._rows(0) if rows.misquoted), b""
+            )
+        except InputError:  # a quote has swallowed more than a row may hold
+            return True
+        self.is_mended |= first.rstrip(b"\r\n").endswith(b" ")
+        return bool(first)
 
+    def _column_names(self) -> list[str]:
+        """As pandas names them. R writes no name for the column of row names."""
+        given = [name.strip() for name in self.dialect.names]
+        all_rows = itertools.chain.from_iterable(rows.fields for rows in self._rows(0))
+        filled = [row for row in itertools.islice(all_rows, _COMPARED_ROWS) if row]
+        if self.dialect.header and given[1:] and {*map(len, filled)} == {len(given) + 1}:
+            given = [""] * any(row[-1] for row in filled) + given
+        names: dict[str, None] = {}
+        for number, name in enumerate(given):
+            name = name or f"Unnamed: {number}"
+            numbered = (f"{name}.{n}" if n else name for n in itertools.count())
+            names[next(each for each in numbered if each not in names)] = None
+        return list(names)
 
-def _are_values(header: list[str]) -> bool:
-    """Whether it holds a number that is unlikely to name a column, as 0, 1, 2 or a year might."""
-    numbers = [name for name in header if _PATTERNS["float"].fullmatch(name)]
-    return len(numbers) == 1 or any("." in each for each in numbers)
+    def _checked(self, rows: Rows, first_index: int) -> list[list[str]]:
+        """The sound rows. Any other is refused now, unless it may be skipped later."""
+        if self._are_plain(rows, 0, len(rows.stored)):
+            return rows.fields
+        sound = []
+        for at, stored in enumerate(rows.stored):
+            try:
+                sound.append(fields := self._fields(rows, at))
+                self.is_mended |= at in rows.misquoted or (
+                    not fields and bool(stored.strip(b" \r\n"))
+                )
+            except UnreadableRecord as error:
+                self.is_mended |= len(rows.fields[at]) <= len(self._names) or at in rows.misquoted
+                if at in rows.misquoted and stored.count(b'"') % 2:  # what follows is no row either
+                    raise self.refusal(
+                        f"a quote in row {first_index + at + 1:,} is not closed at its field's end",
+                        "Copy the file again if it is cut short, or mend that row",
+                    ) from None
+                if not self.options.skips_bad_records:
+                    place = self.place_of(first_index + at)
+                    refusal = InputError(f"{place}: {error}\n{_SKIP_HINT}")
+                    vars(refusal).update(item_index=first_index + at, place=place)
+                    raise refusal from None
+        return sound
 
+    def _are_plain(self, rows: Rows, start: int, stop: int) -> bool:
+        """Whether these rows need no look one by one."""
+        fields = rows.fields[start:stop]
+        is_even = not rows.misquoted and {*map(len, fields)} <= {len(self._names)}
+        return is_even and all(map(str.strip, map("".join, fields)))
 
-def _column_names(header: list[str], rows: list[list[str]]) -> list[str]:
-    """As pandas names them. R writes no name for the column of row names."""
-    widths = {len(row) for row in rows if row}
-    is_one_wider = len(header) > 1 and widths == {len(header) + 1}
-    lacks_index = is_one_wider and any(row[-1] for row in rows if row)
-    names: dict[str, None] = {}
-    for number, given in enumerate([""] * lacks_index + header):
-        name = given or f"Unnamed: {number}"
-        numbered = (f"{name}.{n}" if n else name for n in itertools.count())
-        names[next(each for each in numbered if each not in names)] = None
-    return list(names)
+    def _fields(self, rows: Rows, at: int) -> list[str]:
+        """Of one row. None of them, if it has no value."""
+        fields, width = rows.fields[at], len(self._names)
+        # Quotes inside a field are text, as in "x" y. They cannot be if other fields are quoted.
+        if at in rows.misquoted and any(
+            f.count('"') % 2 or re.fullmatch('".*" *', f) for f in fields
+        ):
+            raise UnreadableRecord("a quote is not closed at its field's end. Mend the row")
+        if not "".join(fields).strip() and (width > 1 or b'"' not in rows.stored[at]):
+            return []
+        if any(fields[width:]) or len(fields) == 1 < width:
+            count, fix = f"{len(fields)} fields", "Look for a separator that needs quotes"
+            if len(fields) == 1:
+                count, fix = "1 field", "Delete it if it is a note, or add the missing separators"
+            raise UnreadableRecord(f"it has {count}, and the table {width}. {fix}")
+        return fields
+
+    def _load(self, rows: Rows, start: int, stop: int) -> list[Any]:
+        if self.options.skips_bad_records:  # or counting has checked the bytes
+            decoded(b"".join(rows.stored[start:stop]), self.source, self.options)
+        some, names = rows.fields[start:stop], self._names[: self._width]
+        if self._are_plain(rows, start, stop):
+            loaded: list[Any] = [*map(dict, map(zip, itertools.repeat(names), some))]
+        else:
+            some = [*filter(None, (self._fields(rows, at) for at in range(start, stop)))]
+            loaded = [dict(itertools.zip_longest(names, each[: len(names)])) for each in some]
+        for name in self.types.settled.keys() & names:
+            parse = _PARSERS[self.types.settled[name]]
+            for row in loaded:
+                row[name] = parse(text) if (text := row[name] and row[name].strip(" ")) else None
+        return loaded

@@ -2,38 +2,87 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import os
+import re
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+import zlib
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
+from memguard._corpus.listing import Listing
+from memguard._corpus.names import CODE_EXTENSIONS, is_side_name, stem_and_extension
 from memguard._corpus.readers import media
-from memguard._corpus.readers.base import Place, Reader
-from memguard._corpus.readers.members import Member, Members
+from memguard._corpus.readers.base import Chunk, Place, Reader, RecordSource
+from memguard._corpus.readers.members import Members
 from memguard._corpus.readers.metadata import SideFile
 from memguard._corpus.source import OnProgress, regular_size
 
+_FILES_IN_A_RUN = 256
+_is_label_name = re.compile(
+    r"(?i)(^|[/_.-])(annotations?|labels?|classes|captions?)[/_.-]|\.names$"
+).search
+
 
 class FilesReader(Reader):
-    """`list_paths` gives the files under the folder `top`, one at a time."""
+    """A file that was named is a record. One that was found is, unless it describes others.
+
+    With `takes_all`, a caption or a table of labels is a record too. Files that are `is_uniform`
+    share one extension, so none describes another.
+    """
 
     format, title, record_name = "files", "folder", "file"
     can_repeat = False
 
-    def __init__(self, top: str, list_paths: Callable[[], Iterator[str]], size_bytes: int) -> None:
-        self._list_paths, self._size_bytes = list_paths, size_bytes
+    def __init__(self, top: str, listing: Listing, takes_all: bool, is_uniform: bool) -> None:
+        self._listing, self._takes_all = listing, takes_all
+        self._are_all_records = is_uniform or listing.named.issuperset(listing.paths)
         super().__init__(top)
 
+    def paths_of(self, *, records: bool) -> Iterator[str]:
+        for number, (path, describes) in enumerate(
+            zip(self._listing, self._describing(), strict=False)
+        ):
+            if records != (describes and number not in self._unexplained):
+                yield path
+
+    def count_records(self) -> int:
+        return sum(1 for _ in self.paths_of(records=True))
+
+    def runs(self) -> list[RecordSource]:
+        """For a build. The files that describe others come last, since they may be read too."""
+        runs: list[RecordSource] = []
+        for are_records in (True, False):
+            paths = self.paths_of(records=are_records)
+            while some := list(itertools.islice(paths, _FILES_IN_A_RUN)):
+                runs.append(Paths(some, are_records))
+        return runs
+
     def sizes(self, on_progress: OnProgress) -> Iterator[list[int]]:
-        self._members = Members(self._measured(on_progress), is_ordered=False)
+        member_sizes, self.stored_bytes = array("q"), 0
+        for number, name in enumerate(self._names(), 1):
+            size_bytes = stored_bytes = regular_size(path := self._real(name))
+            if kind := media.kind_by_name(name):
+                with open(path, "rb") as file:
+                    size_bytes = max(
+                        size_bytes, media.decoded_bytes(kind, file, name, self.findings)
+                    )
+            member_sizes.append(size_bytes)
+            self.decoded_bytes += size_bytes - stored_bytes
+            self.stored_bytes += stored_bytes
+            on_progress(number, self._members.count)
+        sizes = self._members.sizes(member_sizes)
         self.pinned = self._members.one_of_each_folder()
-        return self._members.sizes()
+        return sizes
 
     def keep(self, indexes: Sequence[int], scratch_path: str, on_progress: OnProgress) -> None:
-        kept = set(indexes)
-        self._side_files = {
-            name: SideFile(self._real(name), name, self._members, kept, f"{scratch_path}.{number}")
-            for number, name in self._members.side_files().items()
-        }
+        self._side_files, kept = {}, set(indexes)
+        for number, name in self._members.side_files().items():
+            self._side_files[name] = side_file = SideFile(self._real(name), name, self._members)
+            side_file.keep(kept, f"{scratch_path}.{number}")
 
     def write(self, indexes: Sequence[int], place: Place) -> None:
         for name in self._members.of_records(indexes).values():
@@ -45,23 +94,70 @@ class FilesReader(Reader):
     def name_of(self, index: int) -> str:
         return f"the file {self._members.name_of(index)}"
 
+    @functools.cached_property
+    def _members(self) -> Members:
+        return Members(self._names(), is_ordered=False, has_labels=not self._takes_all)
+
+    @functools.cached_property
+    def _unexplained(self) -> dict[int, str]:
+        """Files of a rare kind, which describe others neither by name nor by content."""
+        return {
+            number: name
+            for number, name in (
+                {} if self._are_all_records or self._takes_all else self._members.side_files()
+            ).items()
+            if not is_side_name(os.path.basename(name))
+            and stem_and_extension(name)[1] not in CODE_EXTENSIONS
+            and not _is_label_name(name)
+            and not SideFile(self._real(name), name, self._members).names_records
+        }
+
+    def _describing(self) -> Iterable[object]:
+        if self._are_all_records:
+            return itertools.repeat(False)
+        if self._takes_all:
+            return (bool(is_side_name(os.path.basename(path))) for path in self._listing)
+        return self._members.describing()
+
+    def _names(self) -> Iterator[str]:
+        prefix = os.path.join(self.path, "")
+        absolute = functools.lru_cache(1)(lambda folder: os.path.join(os.path.abspath(folder), ""))
+        for path in itertools.chain(self._listing, self._listing.companions()):
+            folder, separator, name = path.rpartition(os.sep)
+            yield absolute(folder + separator).removeprefix(prefix) + name
+
     def _stored_bytes(self) -> int:
-        return self._size_bytes
+        return 0  # until `sizes` has added them up
 
     def _real(self, name: str) -> str:
-        return os.path.join(self.path, name)
+        return f"{self.path.rstrip(os.sep)}{os.sep}{name}"
 
-    def _measured(self, on_progress: OnProgress) -> Iterator[Member]:
-        done_bytes, prefix = 0, os.path.join(self.path, "")
-        for path in self._list_paths():
-            name = os.path.abspath(path).removeprefix(prefix)
-            size_bytes = stored_bytes = regular_size(path)
-            if kind := media.kind_by_name(name):
-                with open(path, "rb") as file:
-                    size_bytes = max(
-                        size_bytes, media.decoded_bytes(kind, file, name, self.findings)
-                    )
-            self.decoded_bytes += size_bytes - stored_bytes
-            done_bytes += stored_bytes
-            on_progress(done_bytes, max(self.stored_bytes, done_bytes, 1))
-            yield Member(name, size_bytes)
+
+class Paths(RecordSource):
+    """A run of files, each a `Path`. Their names are packed, since there may be millions."""
+
+    format, title = "files", "folder"
+
+    def __init__(self, paths: list[str], are_records: bool) -> None:
+        self.path, self._count = paths[0], len(paths) * are_records
+        self._packed = zlib.compress(b"\0".join(map(os.fsencode, paths)), 1)
+
+    @property
+    def paths(self) -> list[str]:  # type: ignore[override]
+        return [*map(os.fsdecode, zlib.decompress(self._packed).split(b"\0"))]
+
+    def count_records(self) -> int:
+        return self._count
+
+    def records(self, start: int) -> Iterator[Chunk]:
+        paths = self.paths
+        yield Chunk([*map(regular_size, paths)], functools.partial(self._load, paths))
+
+    def told_names(self) -> list[str]:
+        return self.paths
+
+    def place_of(self, index: int) -> str:
+        return f"the file {self.paths[index]}"
+
+    def _load(self, paths: list[str], start: int, stop: int) -> list[Any]:
+        return [*map(Path, paths[start:stop])]

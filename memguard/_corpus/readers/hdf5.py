@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import collections
 import functools
+import logging
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from memguard._corpus.names import without_split
 from memguard._corpus.readers.base import (
     SLAB_BYTES,
     Chunk,
@@ -26,6 +28,8 @@ _MOST_DATASETS = 10_000
 _SAMPLED_FROM_SHARE, _SAMPLED_FROM_ROWS = 0.02, 100  # below either, a dataset is a lookup table
 _UNEVEN_ROWS, _MOST_ROWS = 256, 65_536  # in a slab, where rows vary in size and where they do not
 _BY_COUNT = "Forecast by a count instead: memguard.estimate(build, n)"
+
+_log = logging.getLogger("memguard")
 
 
 class Hdf5Reader(Reader):
@@ -48,12 +52,15 @@ class Hdf5Reader(Reader):
         if sum(map(len, names.values())) > max(names, default=0) > _SAMPLED_FROM_ROWS:
             raise self.refusal("it has more datasets than any of them has rows", _BY_COUNT)
         least_bytes = _SAMPLED_FROM_SHARE * weights.total()
+        ranked = [(length, names[length]) for length, _ in weights.most_common()]
+        kinds = {_kind(name) for _, some in ranked[:1] for name in some}
+        long = {n for n, _ in ranked if weights[n] >= least_bytes and n >= _SAMPLED_FROM_ROWS}
+        # A short split, such as test/x beside train/x, is no lookup table.
+        splits = {n for n, some in ranked[1:] if kinds.intersection(map(_kind, some))}
+        self.is_mended = bool(splits - long)
         # By length, the datasets that are sampled. Records are numbered on through the lengths.
-        self._sampled = {
-            length: names[length]
-            for rank, (length, size_bytes) in enumerate(weights.most_common())
-            if not rank or (size_bytes >= least_bytes and length >= _SAMPLED_FROM_ROWS)
-        }
+        self._sampled = dict(ranked[:1] + [each for each in ranked if each[0] in splits | long])
+        self._unread = [name for n, some in ranked if n not in self._sampled for name in some]
         self.schema = frozenset(name for each in names.values() for name in each)
 
     def sizes(self, on_progress: OnProgress) -> Iterator[list[int]]:
@@ -68,6 +75,8 @@ class Hdf5Reader(Reader):
                     on_progress(first + end, sum(self._sampled))
 
     def count_records(self) -> int:
+        if names := ", ".join(self._unread[:5]):
+            _log.warning("memguard: No records are read from %s in %s.", names, self.path)
         return sum(self._sampled)
 
     def start_for(self, index: int) -> int:
@@ -210,6 +219,10 @@ class Hdf5Reader(Reader):
     def _copy_attributes(real: Any, out: Any) -> None:
         for key in real.attrs:
             out.attrs.create(key, real.attrs[key], dtype=real.attrs.get_id(key).dtype)
+
+
+def _kind(name: str) -> str:
+    return without_split(name.rpartition("/")[2].lower())
 
 
 def _text_if_valid(value: bytes) -> str | bytes:

@@ -10,7 +10,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from memguard._corpus import compression
-from memguard._corpus.encoding import char_bytes_of
+from memguard._corpus.names import stem_and_extension
+from memguard._corpus.options import InputOptions
 from memguard._corpus.readers.base import (
     Chunk,
     Place,
@@ -19,7 +20,9 @@ from memguard._corpus.readers.base import (
     ignore_progress,
     positions,
 )
+from memguard._corpus.readers.lines import check_text, decoded
 from memguard._corpus.source import CHUNK_BYTES, OnProgress, Source
+from memguard._corpus.summary import CHAR_BYTES
 from memguard._sizes import MIB, format_bytes
 
 LONGEST_ITEM_BYTES = 16 * MIB
@@ -37,18 +40,18 @@ class JsonArrayReader(Reader):
 
     format, title, record_name = "json", "JSON array", "item"
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, options: InputOptions) -> None:
         super().__init__(source.path)
-        self._source, self.compression = source, source.compression
+        self.source, self._options, self.compression = source, options, source.compression
         self._opening = self._closing = ""
 
     def sizes(self, on_progress: OnProgress) -> Iterator[list[int]]:
         sizes: list[int] = []
         char_bytes = 1
         for index, item in enumerate(self.items(on_progress)):
-            sizes.append((len(item) + 1) * self._source.unit_bytes)
+            sizes.append((len(item) + 1) * self.source.unit_bytes)
             # `json.load` reads one string, whose widest character sets the size of all.
-            if not item.isascii() and (wide := char_bytes_of(item.encode("latin-1"))) > char_bytes:
+            if not item.isascii() and (wide := CHAR_BYTES[ord(max(item))]) > char_bytes:
                 self.pinned, char_bytes = {index}, wide
             if len(sizes) == _BATCH_ITEMS:
                 yield sizes
@@ -56,6 +59,12 @@ class JsonArrayReader(Reader):
         yield sizes
 
     def count_records(self) -> int:
+        line_count, self.is_mended = check_text(self.source, self._options)
+        if line_count == 1 and stem_and_extension(self.path)[1] in ("jsonl", "ndjson"):
+            raise self.refusal(
+                "its one line may be one record, or an array of records",
+                "Pass records='rows' (--records rows) for the first, or rename it to .json",
+            )
         return sum(1 for _ in self.items(ignore_progress))
 
     def records(self, start: int) -> Iterator[Chunk]:
@@ -69,11 +78,7 @@ class JsonArrayReader(Reader):
         yield Chunk([*map(len, some)], functools.partial(self._load, some))
 
     def _load(self, items: list[str], start: int, stop: int) -> list[Any]:
-        codec = self._source.codec if self._source.unit_bytes == 1 else None
-        try:
-            text = ",".join(items[start:stop]).encode("latin-1").decode(codec or "utf-8")
-        except UnicodeDecodeError as error:
-            raise UnreadableRecord(f"it is not valid {error.encoding}. Name its encoding") from None
+        text = decoded(",".join(items[start:stop]).encode("latin-1"), self.source, self._options)
         try:
             return list(json.loads(f"[{text}]"))
         except (ValueError, RecursionError) as error:  # such as a number of 5,000 digits
@@ -95,16 +100,16 @@ class JsonArrayReader(Reader):
                 yield file.read(self._ends[position + 1] - self._ends[position])
 
     def write(self, indexes: Sequence[int], place: Place) -> None:
-        stored_form = self._source.stored_form
+        stored_form = self.source.stored_form
         with compression.writing(place(self.path), self.compression) as out:
-            out.write(self._source.mark + stored_form(self._opening.encode()))
+            out.write(self.source.bom + stored_form(self._opening.encode()))
             for number, item in enumerate(self.texts(indexes)):
                 out.write(stored_form(b"," + item if number else item))
             out.write(stored_form(self._closing.encode()))
 
     def items(self, on_progress: OnProgress) -> Iterator[str]:
         """Each with the white space before it."""
-        chunks = (chunk.decode("latin-1") for chunk in self._source.chunks(on_progress))
+        chunks = (chunk.decode("latin-1") for chunk in self.source.chunks(on_progress))
         # Only each item's end is wanted, so `len` stands in for building its objects and numbers.
         decode = json.JSONDecoder(object_pairs_hook=len, parse_int=len).raw_decode
         opening, bracket, text = next(chunks).partition("[")

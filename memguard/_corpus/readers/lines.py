@@ -9,9 +9,9 @@ import functools
 import itertools
 import json
 import re
-import warnings
 from array import array
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from memguard._corpus.options import InputOptions
@@ -20,70 +20,85 @@ from memguard._corpus.readers.spool import Spool
 from memguard._corpus.source import CHUNK_BYTES, Source
 from memguard._corpus.splitting import whole_lines
 from memguard._corpus.summary import line_end_count
-from memguard._corpus.text_scan import scan_sources
-from memguard._errors import InputError, MemguardWarning
+from memguard._corpus.text_scan import UNKNOWN_ENCODING, scan_text
+from memguard._errors import InputError
 
-_ENCODING_FIX = "Name its encoding, or pass errors='replace' (--errors replace)"
+_ENCODING_FIX = (
+    "Name its encoding with encoding= (--encoding), such as 'cp1252'. If those bytes are only "
+    "damage, pass errors='replace' (--errors replace)"
+)
+_SCHEMA_LINES = 50
 _decode_json = json.JSONDecoder().raw_decode
 _LINE_END = re.compile(rb"\r\n|\n|\r")
 
 
+def check_text(source: Source, options: InputOptions) -> tuple[int, bool]:
+    """Refuses what cannot be decoded. Returns its lines, and whether its encoding is unknown."""
+    # As text, a last record that is cut short is not refused here, and fails alone later.
+    is_skipping = options.skips_bad_records
+    scan = scan_text(dataclasses.replace(source, format="text") if is_skipping else source)
+    is_unknown = scan.encoding == UNKNOWN_ENCODING
+    if options.errors != "strict" or (is_skipping and not is_unknown):
+        return scan.lines, is_unknown
+    for finding in scan.findings:
+        if finding.code == "invalid_bytes":
+            raise InputError(f"{finding.message} {_ENCODING_FIX}")
+    if (codec := source.chunk_codec) != "utf-8":
+        line_count = 0
+        try:
+            for text in codecs.iterdecode(source.chunks(), codec):
+                line_count += text.count("\n")
+        except UnicodeDecodeError as error:
+            number = line_count + error.object.count(b"\n", 0, error.start) + 1
+            raise InputError(f"line {number:,} of {source.path}: {_undecodable(codec)}") from None
+    return scan.lines, is_unknown
+
+
+def decoded(data: bytes, source: Source, options: InputOptions) -> str:
+    try:
+        return data.decode(source.chunk_codec, options.errors)
+    except UnicodeDecodeError:
+        raise _undecodable(source.chunk_codec) from None
+
+
 class TextRecords(RecordSource):
-    """What lines and the rows of a CSV file share: a codec, and places to start reading from."""
+    """What lines and the rows of a CSV file share: a source, and places to start reading from."""
 
     def __init__(self, source: Source, options: InputOptions) -> None:
-        self.source, self._options = source, options
+        self.source, self.options, self.stored_bytes = source, options, source.stored_bytes
         self.path, self.paths, self.format = source.path, [source.path], source.format
         self._starts, self._offsets = array("q", [0]), array("q", [0])
 
     def start_for(self, index: int) -> int:
         return self._starts[bisect.bisect(self._starts, index) - 1]
 
-    def _settle_codec(self) -> int:
-        """Returns the number of lines."""
-        # As text, a last record that is cut short is not refused here, and fails alone later.
-        as_text = dataclasses.replace(self.source, format="text")
-        scan = scan_sources([as_text if self._options.skips_bad_records else self.source])
-        for finding in scan.findings:
-            if finding.code == "encoding_guessed":
-                warnings.warn(finding.message, MemguardWarning, stacklevel=2)
-            is_strict = self._options.errors == "strict" and not self._options.skips_bad_records
-            if finding.code == "invalid_bytes" and is_strict:
-                raise InputError(f"{finding.message} {_ENCODING_FIX}")
-        self.source = dataclasses.replace(self.source, codec=self.source.codec or scan.encoding)
-        self._codec = str(self.source.codec) if self.source.unit_bytes == 1 else "utf-8"
-        return scan.lines
-
     def _note_start(self, index: int, offset: int) -> None:
         if self.source.can_seek:
             self._starts.append(index)
             self._offsets.append(offset)
 
-    def _chunks_from(self, start: int) -> Iterator[bytes]:
-        return self.source.chunks(offset=self._offsets[bisect.bisect_left(self._starts, start)])
-
-    def _decoded(self, data: bytes) -> str:
-        try:
-            return data.decode(self._codec, self._options.errors)
-        except UnicodeDecodeError:
-            raise _undecodable(self._codec) from None
+    def _offset_of(self, start: int) -> int:
+        return self._offsets[bisect.bisect_left(self._starts, start)]
 
 
 class Lines(TextRecords):
     """Each is a `str` without its ending."""
 
     record_name = "line"
+    streams_long_lines = False  # one that is too long for a chunk then comes as `LinePieces`
 
     def count_records(self) -> int:
-        line_count, ended_count, offset = self._settle_codec(), 0, 0
-        for block in whole_lines(self.source.chunks(), CHUNK_BYTES) if self.source.can_seek else ():
+        line_count, self.is_mended = check_text(self.source, self.options)
+        ended_count = offset = 0
+        has_starts = self.source.can_seek and self.stored_bytes > CHUNK_BYTES
+        for block in whole_lines(self.source.chunks(), CHUNK_BYTES) if has_starts else ():
             ended_count, offset = ended_count + line_end_count(block), offset + len(block)
             if block.endswith((b"\n", b"\r")):
                 self._note_start(ended_count, offset)
         return line_count
 
     def records(self, start: int) -> Iterator[Chunk]:
-        blocks = whole_lines(self._chunks_from(start), CHUNK_BYTES)
+        blocks = whole_lines(self.source.chunks(offset=self._offset_of(start)), CHUNK_BYTES)
         for block in blocks:
             if not block.endswith((b"\n", b"\r")) and (more := next(blocks, b"")):
                 spool, block = _spooled_line(itertools.chain([block, more], blocks))
@@ -92,9 +107,11 @@ class Lines(TextRecords):
                 yield Chunk([*map(len, lines)], functools.partial(self._load, lines))
 
     def _load(self, lines: list[bytes], start: int, stop: int) -> list[Any]:
-        return self._decoded(b"\n".join(lines[start:stop])).split("\n")
+        return decoded(b"\n".join(lines[start:stop]), self.source, self.options).split("\n")
 
     def _load_long(self, spool: Spool, _start: int, _stop: int) -> list[Any]:
+        if self.streams_long_lines:
+            return [LinePieces(spool, self.source.chunk_codec, self.options.errors)]
         return self._load([spool.read()], 0, 1)
 
 
@@ -111,15 +128,16 @@ class LinePieces:
             raise _undecodable(self._codec) from None
 
 
-class StreamedLines(Lines):
-    """A line that is too long for one chunk comes as `LinePieces`."""
-
-    def _load_long(self, spool: Spool, _start: int, _stop: int) -> list[Any]:
-        return [LinePieces(spool, self._codec, self._options.errors)]
-
-
 class JsonLines(Lines):
     """A blank line keeps its number, and gives no record."""
+
+    @property
+    def schema(self) -> Hashable:  # type: ignore[override]
+        keys: set[str] = set()
+        for line in self.source.head.splitlines()[:_SCHEMA_LINES]:
+            with suppress(ValueError, TypeError, RecursionError, AttributeError):
+                keys.update(json.loads(line).keys())
+        return frozenset(keys)
 
     def _load(self, lines: list[bytes], start: int, stop: int) -> list[Any]:
         texts = super()._load(lines, start, stop)

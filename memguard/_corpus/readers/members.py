@@ -11,39 +11,34 @@ import posixpath
 import re
 import sqlite3
 import weakref
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
-from memguard._corpus.names import is_side_name, stem_and_ending
+from memguard._corpus.names import is_side_name, stem_and_extension
 
 _DESCRIBING = (
     *("csv", "tsv", "jsonl", "json", "parquet", "txt", "md", "yaml", "yml", "xml"),
     *("names", "py", "html", "pkl", "npy", "mat"),
+    *("srt", "vtt", "lab", "textgrid", "caption", "cls"),
 )
 _MOST_COMPANION_FOLDERS = 4  # as in images/ and labels/; more are classes with like names
 _MOST_PARTS, _LEAST_FOLDERS = 8, 16  # where each folder is one example, as 17/audio.wav
 _ALWAYS_PINNED_FOLDERS = 100
 _BATCH_RECORDS = 1000
-_MOST_MEMBER_BYTES = 1 << 42  # a damaged header may claim more than SQLite can add up
 _CACHE_KIB = 16 * 1024
 
 
-class Member(NamedTuple):
-    name: str  # with slashes
-    size_bytes: int  # decoded
-
-
 class Members:
-    """Members are numbered from 0 as they were given. Names are stored as bytes: any is valid."""
+    """Members are numbered from 0 as they were given. Names have slashes, and any is valid."""
 
-    def __init__(self, members: Iterable[Member], *, is_ordered: bool) -> None:
+    def __init__(self, names: Iterable[str], *, is_ordered: bool, has_labels: bool = True) -> None:
         self._db = db = sqlite3.connect("", check_same_thread=False)
         weakref.finalize(self, db.close)
         db.executescript(f"PRAGMA journal_mode = OFF; PRAGMA cache_size = -{_CACHE_KIB}")
         # `m` has a row for each member. `keyed` gives each the key of its record, `records` numbers
         # the keys, and `owners` leads from a member's number `n` to its record's index.
-        db.execute("CREATE TABLE m (n INTEGER PRIMARY KEY, name, folder, stem, ending, size, side)")
-        db.executemany("INSERT INTO m VALUES (?,?,?,?,?,?,?)", map(_row, enumerate(members)))
+        db.execute("CREATE TABLE m (n INTEGER PRIMARY KEY, name, folder, stem, extension, side)")
+        db.executemany("INSERT INTO m VALUES (?,?,?,?,?,?)", map(_row, enumerate(names)))
         db.create_function("last_number", 1, _last_number)
         db.create_function("outer_stem", 1, lambda stem: stem.rpartition(b".")[0])
         # a.mask.png takes the stem of an a.jpg beside it. x'2e' is a dot.
@@ -52,31 +47,37 @@ class Members:
             UPDATE m SET stem = outer_stem(stem) WHERE instr(stem, x'2e') AND EXISTS (
                 SELECT 1 FROM m o WHERE o.stem = outer_stem(m.stem) AND o.folder = m.folder);
         """)
-        self._mark_side_files()
+        if has_labels:
+            self._mark_side_files()
         db.executescript(f"""
-            CREATE TABLE keyed AS SELECT n, name, size, {self._key()} AS key FROM m JOIN (
+            CREATE TABLE keyed AS SELECT n, name, {self._key()} AS key FROM m JOIN (
                 SELECT stem, count(DISTINCT folder) AS folders FROM m GROUP BY stem
             ) USING (stem) WHERE NOT side;
-            CREATE TABLE records (number INTEGER PRIMARY KEY, key, size, name);
-            INSERT INTO records (key, size, name) SELECT key, max(sum(size), 1), min(name)
-                FROM keyed GROUP BY key ORDER BY min({"n" if is_ordered else "name"});
+            CREATE TABLE records (number INTEGER PRIMARY KEY, key);
+            INSERT INTO records (key)
+                SELECT key FROM keyed GROUP BY key ORDER BY min({"n" if is_ordered else "name"});
             CREATE TABLE owners (n INTEGER PRIMARY KEY, record);
             INSERT INTO owners SELECT n, number - 1 FROM keyed JOIN records USING (key);
             CREATE INDEX by_record ON owners (record);
         """)
+        self.count = self._value("SELECT count(*) FROM m")
         self.record_count = self._value("SELECT count(*) FROM records")
 
-    def sizes(self) -> Iterator[list[int]]:
-        cursor = self._db.execute("SELECT size FROM records ORDER BY number")
-        while rows := cursor.fetchmany(_BATCH_RECORDS):
-            yield [size_bytes for (size_bytes,) in rows]
+    def sizes(self, member_sizes: Sequence[int]) -> Iterator[list[int]]:
+        """Of the records. Call it before `one_of_each_folder` and `name_of`."""
+        self._member_sizes, sizes = member_sizes, array("q", bytes(8 * self.record_count))
+        for number, record in self._db.execute("SELECT n, record FROM owners"):
+            sizes[record] += member_sizes[number]
+        self._db.create_function("size_of", 1, sizes.__getitem__)
+        starts = range(0, len(sizes), _BATCH_RECORDS)
+        return ([each or 1 for each in sizes[at : at + _BATCH_RECORDS]] for at in starts)
 
     def one_of_each_folder(self) -> set[int]:
         """So that a sample has every class, unless that would take much of the input."""
         most = max(_ALWAYS_PINNED_FOLDERS, self.record_count // 4)
         query = """
-            SELECT record, min(records.size) FROM m JOIN owners USING (n)
-            JOIN records ON number = record + 1 GROUP BY folder LIMIT ?
+            SELECT record, min(size_of(record)) FROM m JOIN owners USING (n)
+            GROUP BY folder LIMIT ?
         """
         records = [record for record, _ in self._db.execute(query, (most + 1,))]
         return set(records) if len(records) <= most else set()
@@ -89,19 +90,19 @@ class Members:
         rows = self._db.execute("SELECT n, name FROM m WHERE side")
         return {number: os.fsdecode(name) for number, name in rows}
 
-    def names(self, *, describing: bool) -> Iterator[str]:
-        """Either the side files and the captions or labels of other files, or all the rest."""
+    def describing(self) -> Iterator[bool]:
+        """Of each member, whether it is a side file, or the caption or label of another file."""
         query = f"""
-            SELECT name FROM m WHERE ? = (side OR CAST(ending AS TEXT) IN {_DESCRIBING} AND EXISTS (
+            SELECT side OR CAST(extension AS TEXT) IN {_DESCRIBING} AND EXISTS (
                 SELECT 1 FROM m o WHERE o.stem = m.stem
-                AND CAST(o.ending AS TEXT) NOT IN {_DESCRIBING}
-            )) ORDER BY n
+                AND CAST(o.extension AS TEXT) NOT IN {_DESCRIBING}
+            ) FROM m ORDER BY n
         """
-        return (os.fsdecode(name) for (name,) in self._db.execute(query, (describing,)))
+        return (bool(flag) for (flag,) in self._db.execute(query))
 
     def name_of(self, index: int) -> str:
-        query = "SELECT name FROM owners JOIN m USING (n) WHERE record = ? ORDER BY size DESC"
-        return os.fsdecode(self._db.execute(query, (index,)).fetchone()[0])
+        names = self.of_records([index])
+        return names[max(names, key=self._member_sizes.__getitem__)]
 
     def record_named(self, text: str, folder: str) -> int | None:
         """The record that a value in a table in `folder` names, by a path or a bare stem."""
@@ -130,18 +131,21 @@ class Members:
 
     def _mark_side_files(self) -> None:
         """Those of a describing type that is rare here, and that share no other file's stem."""
-        query = "SELECT ending, count(*) FROM m WHERE NOT side GROUP BY ending ORDER BY 2 DESC"
+        query = (
+            "SELECT extension, count(*) FROM m WHERE NOT side GROUP BY extension ORDER BY 2 DESC"
+        )
         counts = {
-            os.fsdecode(ending): count for ending, count in self._db.execute(f"{query} LIMIT 100")
+            os.fsdecode(extension): count
+            for extension, count in self._db.execute(f"{query} LIMIT 100")
         }
         most = max(counts.values(), default=0)
-        for ending in _DESCRIBING:
-            if 0 < counts.get(ending, 0) <= max(most // 10, min(3, most - 1)):
+        for extension in _DESCRIBING:
+            if 0 < counts.get(extension, 0) <= max(most // 10, min(3, most - 1)):
                 self._db.execute(
-                    "UPDATE m SET side = 1 WHERE ending = ?1 AND NOT EXISTS ("
-                    "SELECT 1 FROM m o WHERE o.stem = m.stem AND o.ending != ?1 AND NOT o.side"
-                    f" AND CAST(o.ending AS TEXT) NOT IN {_DESCRIBING})",
-                    (ending.encode(),),
+                    "UPDATE m SET side = 1 WHERE extension = ?1 AND NOT EXISTS ("
+                    "SELECT 1 FROM m o WHERE o.stem = m.stem AND o.extension != ?1 AND NOT o.side"
+                    f" AND CAST(o.extension AS TEXT) NOT IN {_DESCRIBING})",
+                    (extension.encode(),),
                 )
 
     def _key(self) -> str:
@@ -160,11 +164,11 @@ class Members:
         return int(self._db.execute(query).fetchone()[0])
 
 
-def _row(numbered: tuple[int, Member]) -> tuple[object, ...]:
-    number, (name, size_bytes) = numbered
+def _row(numbered: tuple[int, str]) -> tuple[object, ...]:
+    number, name = numbered
     folder, _, base = name.removeprefix("./").rpartition("/")
-    texts = map(_stored, (name, folder, *stem_and_ending(base)))
-    return number, *texts, min(size_bytes, _MOST_MEMBER_BYTES), is_side_name(base)
+    texts = map(_stored, (name, folder, *stem_and_extension(base)))
+    return number, *texts, bool(is_side_name(base))
 
 
 def _last_number(stem: bytes) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import os
 from collections.abc import Iterator, Sequence
@@ -33,12 +34,16 @@ class NpyReader(Reader):
         if array.offset + array.nbytes < os.path.getsize(path):
             raise self.refusal("more follows its array", "Save one array to a file")
         self.row_count = len(array) if array.ndim else 0
+        self.row_form = array.shape[1:], array.dtype.names
         self._row_bytes = array.nbytes // max(self.row_count, 1)
 
-    def join(self, other: NpyReader) -> None:
-        self.paths += other.paths
-        self.stored_bytes += other.stored_bytes
-        self._row_bytes += other._row_bytes
+    def joined(self, others: Sequence[NpyReader]) -> NpyReader:
+        """A reader of this array's rows together with those of others as long."""
+        table, arrays = copy.copy(self), [self, *others]
+        table.paths = [path for each in arrays for path in each.paths]
+        table.stored_bytes = sum(each.stored_bytes for each in arrays)
+        table._row_bytes = sum(each._row_bytes for each in arrays)
+        return table
 
     def sizes(self, on_progress: OnProgress) -> Iterator[list[int]]:
         for start in range(0, self.row_count if self._row_bytes else 0, _BATCH_ROWS):

@@ -10,12 +10,16 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from memguard._corpus import splitting
+from memguard._corpus.readers.csv_rows import CsvRows
+from memguard._corpus.readers.lines import TextRecords
 from memguard._corpus.source import CHUNK_BYTES, OnProgress, Source
 from memguard._corpus.summary import line_end_count
 
 Cut = Literal["lines", "pieces"]  # what a record is: pieces are of lines too long to sample
 
 GOLDEN_STEP = 0.6180339887498949  # its multiples spread evenly over 0..1, however many are taken
+# For text whose lines are too long to sample: runs of words, or else of characters.
+_PIECE = re.compile(rb"(?s).{1,2048}(?:\s|\Z)|.{1,2048}[\x80-\xbf]{0,3}")
 
 
 class Block(NamedTuple):
@@ -25,7 +29,7 @@ class Block(NamedTuple):
 
 
 def read_blocks(
-    source: Source,
+    reader: TextRecords,
     cut: Cut,
     share: float,
     seed: int,
@@ -34,7 +38,7 @@ def read_blocks(
 ) -> Iterator[Block]:
     """The first block, those with wanted lines, and `share` of all. Others are not split."""
     draw, first_line = random.Random(seed).random(), 1
-    for data, rows in _whole_records(source, cut, on_progress):
+    for data, rows in _whole_records(reader, cut, on_progress):
         draw = (draw + GOLDEN_STEP) % 1
         ended_count = line_end_count(data) if wanted_lines else 1
         is_open = not data.endswith((b"\n", b"\r"))
@@ -65,9 +69,9 @@ def seek_blocks(source: Source, cut: Cut, share: float, seed: int) -> Iterator[B
     window_bytes = CHUNK_BYTES // 8
     draw = random.Random(seed).random()
     with open(source.path, "rb") as file:
-        for start in range(len(source.mark), source.stored_bytes, window_bytes):
+        for start in range(len(source.bom), source.stored_bytes, window_bytes):
             draw = (draw + GOLDEN_STEP) % 1
-            is_first = start == len(source.mark)
+            is_first = start == len(source.bom)
             if draw >= share and not is_first:
                 continue
             file.seek(start)
@@ -80,26 +84,39 @@ def seek_blocks(source: Source, cut: Cut, share: float, seed: int) -> Iterator[B
             while not (end := edge.search(data, window_bytes)) and (more := file.read(len(data))):
                 data += more
                 if len(data) > splitting.LONGEST_RECORD_BYTES:
-                    raise splitting.too_long(source.path, "Let it be scanned")
+                    raise splitting.too_long(f"{source.path}: a record", "Let it be scanned")
             data = data[begin.end() if begin and not is_first else 0 : end.end() if end else None]
             yield Block(_split(data, cut), draw < share, {})
 
 
 def _split(data: bytes, cut: Cut) -> list[bytes]:
-    return splitting.split_pieces(data) if cut == "pieces" else data.splitlines(keepends=True)
+    return _PIECE.findall(data) if cut == "pieces" else data.splitlines(keepends=True)
+
+
+def header_lines(reader: TextRecords) -> list[bytes]:
+    """Of a table, all that stands above its first row."""
+    wanted_bytes, head = reader.dialect.offset if isinstance(reader, CsvRows) else 0, b""
+    for chunk in reader.source.chunks() if wanted_bytes else ():
+        if len(head := head + chunk) >= wanted_bytes:
+            break
+    return head[:wanted_bytes].splitlines(keepends=True)
 
 
 def _whole_records(
-    source: Source, cut: Cut, on_progress: OnProgress | None
+    reader: TextRecords, cut: Cut, on_progress: OnProgress | None
 ) -> Iterator[tuple[bytes, list[bytes] | None]]:
-    chunks = source.chunks(on_progress)
-    if source.format == "csv":
-        separator = splitting.sniff_table(source.head, source.path).separator
-        for rows in filter(None, splitting.whole_rows(chunks, separator, source.path)):
-            yield b"".join(rows), rows
+    if isinstance(reader, CsvRows):
+        above, chunks = (
+            header_lines(reader),
+            reader.source.chunks(on_progress, reader.dialect.offset),
+        )
+        for rows in splitting.whole_rows(chunks, reader.dialect.syntax, reader.path):
+            if stored := above + rows.stored:
+                yield b"".join(stored), stored
+            above = []
         return
     longest_bytes = CHUNK_BYTES if cut == "pieces" else splitting.LONGEST_RECORD_BYTES
-    for data in splitting.whole_lines(chunks, longest_bytes):
+    for data in splitting.whole_lines(reader.source.chunks(on_progress), longest_bytes):
         if len(data) > splitting.LONGEST_RECORD_BYTES:
-            raise splitting.too_long(source.path, "Split that record, or forecast without it")
+            raise splitting.too_long(f"{reader.path}: a record", "Split it, or forecast without it")
         yield data, None

@@ -13,10 +13,17 @@ from contextlib import ExitStack
 
 from memguard._corpus import compression, splitting
 from memguard._corpus.readers.base import Place
+from memguard._corpus.readers.lines import TextRecords
 from memguard._corpus.scan import Scan
 from memguard._corpus.source import OnProgress, Source
-from memguard._corpus.text_scan import estimated_bytes
-from memguard._forecast.sampling.blocks import Block, Cut, can_seek, read_blocks, seek_blocks
+from memguard._forecast.sampling.blocks import (
+    Block,
+    Cut,
+    can_seek,
+    header_lines,
+    read_blocks,
+    seek_blocks,
+)
 from memguard._forecast.sampling.pool import (
     EVERY_FILE_UP_TO,
     HEADER,
@@ -39,11 +46,17 @@ _MOST_REMEMBERED_SIZES = 2_000_000
 
 class TextPool(Pool):
     def __init__(
-        self, sources: Sequence[Source], scan: Scan | None, limit_bytes: int, seed: int, path: str
+        self,
+        readers: Sequence[TextRecords],
+        scan: Scan | None,
+        limit_bytes: int,
+        seed: int,
+        path: str,
     ) -> None:
-        total_bytes = scan.bytes if scan else sum(map(estimated_bytes, sources))
+        total_bytes = scan.bytes if scan else sum(map(estimated_bytes, readers))
         super().__init__(total_bytes, limit_bytes, seed)
-        self.sources, self._scan, self._seed, self._path = sources, scan, seed, path
+        self._readers, self._scan, self._seed, self._path = readers, scan, seed, path
+        self.sources = [reader.source for reader in readers]
         self.cut = self._choose_cut()
         self.has_whole_records = self.cut == "lines"
         self._sizes = array("q")
@@ -58,25 +71,26 @@ class TextPool(Pool):
         )
         seen_count = seen_bytes = 0
         with open(self._path, "wb") as file:
-            for index, source in enumerate(self.sources):
+            for index, reader in enumerate(self._readers):
+                source = reader.source
                 is_whole = len(self.sources) >= WHOLE_FILES_FROM
                 file_key = next(self._dealer.deal([source.stored_bytes])) if is_whole else None
-                for number, block in enumerate(self._blocks(source, read_share, on_progress)):
+                for number, block in enumerate(self._blocks(reader, read_share, on_progress)):
                     seen_count += len(block.records)
                     seen_bytes += len(source.stored_form(b"".join(block.records)))
                     if seen_count < _MOST_REMEMBERED_SIZES:
                         self._seen_sizes.extend(map(len, block.records))
-                    kept = self._kept(source, block, number == 0, share / read_share, file_key)
+                    kept = self._kept(reader, block, number == 0, share / read_share, file_key)
                     pickle.dump((index, kept), file)
         self.record_count = seen_count * self.total_bytes / max(seen_bytes, 1)
         if self._scan and self.cut == "lines" and self._scan.format != "csv":
             self.record_count = self._scan.lines
-        self.longest_drawn_bytes = max(self._sizes, default=0)
+        self.longest_drawn_bytes = max(self.longest_drawn_bytes, max(self._sizes, default=0))
         self._rank(self._sizes)
 
     def write(self, count: int, place: Place, form: Form = USUAL) -> None:
         for index, blocks in itertools.groupby(self._stored(), key=lambda block: block[0]):
-            source, header = self.sources[index], [self.sources[index].mark]
+            source, header = self.sources[index], [self.sources[index].bom]
             with ExitStack() as stack:
                 out = None
                 for key, record in itertools.chain.from_iterable(kept for _, kept in blocks):
@@ -99,7 +113,7 @@ class TextPool(Pool):
         if not self._scan or self.total_bytes > 50 * most_bytes:
             return None
         share = min(1.0, most_bytes / self.total_bytes)
-        blocks = (b for s in self.sources for b in read_blocks(s, self.cut, share, self._seed))
+        blocks = (b for r in self._readers for b in read_blocks(r, self.cut, share, self._seed))
         return share, (record for block in blocks if block.is_drawn for record in block.records)
 
     def _is_in(self, key: float, count: int, form: Form) -> bool:
@@ -127,16 +141,17 @@ class TextPool(Pool):
         )
 
     def _blocks(
-        self, source: Source, share: float, on_progress: OnProgress | None
+        self, reader: TextRecords, share: float, on_progress: OnProgress | None
     ) -> Iterator[Block]:
+        source = reader.source
         if self._scan:
             return read_blocks(
-                source, self.cut, share, self._seed, (*self._pins(source),), on_progress
+                reader, self.cut, share, self._seed, (*self._pins(source),), on_progress
             )
         if can_seek(source):
             return seek_blocks(source, self.cut, share, self._seed)
         return _head_blocks(
-            read_blocks(source, self.cut, 1, self._seed), share * estimated_bytes(source)
+            read_blocks(reader, self.cut, 1, self._seed), share * estimated_bytes(reader)
         )
 
     def _pins(self, source: Source) -> dict[int, float]:
@@ -148,13 +163,17 @@ class TextPool(Pool):
         return pins
 
     def _kept(
-        self, source: Source, block: Block, is_first: bool, below: float, file_key: float | None
+        self,
+        reader: TextRecords,
+        block: Block,
+        is_first: bool,
+        below: float,
+        file_key: float | None,
     ) -> list[tuple[float, bytes]]:
-        pins = self._pins(source)
+        pins = self._pins(source := reader.source)
         fixed = {index: pins[number] for number, index in block.wanted.items()}
-        if is_first and source.format == "csv":
-            title_rows = splitting.sniff_table(source.head, source.path).title_rows
-            fixed.update(dict.fromkeys(range(title_rows + 1), HEADER))
+        if is_first:
+            fixed.update(dict.fromkeys(range(len(header_lines(reader))), HEADER))
         # A build that opens each of a few files by its name must find a record in each.
         is_needed = is_first and 1 < len(self.sources) <= EVERY_FILE_UP_TO
         if is_needed and (first := sum(key == HEADER for key in fixed.values())) not in fixed:
@@ -199,7 +218,9 @@ class TextPool(Pool):
             body = record.rstrip(b"\r\n")
             start = max(0, min(body.find(max(body)), len(body) - most_bytes))
             part = body[start : start + most_bytes]
-            is_utf8 = (source.codec or "utf").startswith("utf")
+            is_utf8 = (
+                source.chunk_codec == "utf-8" and body.decode(errors="ignore").encode() == body
+            )
             part = (
                 part.decode(errors="ignore").encode()
                 if is_utf8
@@ -209,7 +230,21 @@ class TextPool(Pool):
         record = source.stored_form(record)
         self.pinned_bytes[key] += len(record)
         self._pinned_count += key != HEADER
+        if key == HEADER:  # it may be the longest line
+            self.longest_drawn_bytes = max(self.longest_drawn_bytes, len(record))
         return key, record
+
+
+def estimated_bytes(reader: TextRecords) -> int:
+    """The size of the content, going by how the start of a compressed file unpacks."""
+    if not (source := reader.source).compression:
+        return source.stored_bytes
+    read, content_bytes = [0.0], 0
+    for chunk in source.chunks(lambda done, _: read.append(done)):
+        if content_bytes > 16 * MIB:
+            return int(content_bytes * source.stored_bytes / read[-1])
+        content_bytes += len(source.stored_form(chunk))
+    return content_bytes
 
 
 def _head_blocks(blocks: Iterator[Block], size_bytes: float) -> Iterator[Block]:

@@ -9,10 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from memguard._corpus.options import InputOptions
-from memguard._corpus.readers.lines import StreamedLines
+from memguard._corpus.readers.json_array import JsonArrayReader
+from memguard._corpus.readers.lines import Lines
 from memguard._corpus.records import Records
 from memguard._corpus.source import OnProgress
+from memguard._corpus.splitting import whole_lines
 from memguard._errors import InputError
+from memguard._sizes import MIB
 from memguard._store.build import Build
 from memguard._store.folder import FORMAT_VERSION, Folder
 from memguard._store.identity.inputs import files_digest, input_identity
@@ -49,7 +52,7 @@ class TokenBuild(Build):
             self._function.chat.check()
 
     def older_parts(self) -> Iterable[Part]:
-        sources = [each.source for each in self.feed.sources if isinstance(each, StreamedLines)]
+        sources = [each.source for each in self.feed.sources if isinstance(each, Lines)]
         return parts_of_format_1(self.folder, sources)
 
     def check_result(self, parts: list[Part]) -> None:
@@ -80,6 +83,15 @@ def _settings(
         **text.settings(),
     }
     if function.field is None:
-        return settings
+        return settings | ({"records": "files"} if text.records == "files" else {})
+    if function.chat.takes_tools and _may_have_tools(feed):  # format 2 left them out
+        settings["tools"] = True
     template = hashlib.sha256(function.chat.identity.encode()).hexdigest()
     return {**settings, "field": function.field, "template": template}
+
+
+def _may_have_tools(records: Records) -> bool:
+    """Any record of JSON may, so its whole text is searched."""
+    texts = [each.source for each in records.sources if isinstance(each, (Lines, JsonArrayReader))]
+    blocks = (block for source in texts for block in whole_lines(source.chunks(), MIB))
+    return "tools" in field_names(first_records(records)) or any(b'"tools"' in b for b in blocks)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from memguard._errors import InputError
 
@@ -15,11 +16,17 @@ def is_chat(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(m, Mapping) and "role" in m for m in value)
 
 
+class Conversation(NamedTuple):
+    messages: list[Any]
+    tools: Any
+
+
 class Chat:
     def __init__(self, tokenizer: Any, template: str | None) -> None:
         """`tokenizer` is None where no field is read, so that workers are not sent it."""
         self._tokenizer, self._template = tokenizer, template
         own = getattr(tokenizer, "chat_template", None)
+        self.takes_tools = "tools" in str(template or own) or "tool_use" in (own or ())
         is_name = isinstance(own, dict) and template in own
         if template is not None and not is_name and not _USES_MESSAGES.search(str(template)):
             raise InputError(
@@ -46,7 +53,11 @@ class Chat:
                 "tokenizer of a chat model, or pass chat_template= (--chat-template FILE)"
             )
 
-    def text_of(self, messages: list[Any]) -> str:
+    def text_of(self, conversation: Conversation) -> str:
         self.check()
         render = self._tokenizer.apply_chat_template
-        return str(render(messages, chat_template=self._template, tokenize=False))
+        messages, tools = conversation
+        options: dict[str, Any] = {"chat_template": self._template, "tokenize": False}
+        if tools and self.takes_tools:  # a table often holds them as the text of JSON
+            options["tools"] = json.loads(tools) if isinstance(tools, str) else list(tools)
+        return str(render(messages, **options))

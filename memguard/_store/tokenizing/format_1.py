@@ -12,7 +12,7 @@ import pyarrow as pa
 from memguard._corpus.source import Source
 from memguard._corpus.splitting import whole_lines
 from memguard._corpus.summary import line_end_count
-from memguard._corpus.text_scan import scan_sources
+from memguard._corpus.text_scan import scan_text
 from memguard._sizes import KIB, MIB
 from memguard._store.folder import Folder
 from memguard._store.part import Part
@@ -38,7 +38,7 @@ def parts_of_format_1(folder: Folder, sources: Sequence[Source]) -> Iterator[Par
 
 def _part_ends(sources: Sequence[Source]) -> Iterator[int]:
     """The number of lines up to the end of each part."""
-    aimed_bytes = scan_sources(sources).bytes // _AIMED_PARTS
+    aimed_bytes = sum(scan_text(source).bytes for source in sources) // _AIMED_PARTS
     part_bytes = min(max(aimed_bytes, _SMALLEST_PART_BYTES), _LARGEST_PART_BYTES)
     line_count = filled_bytes = 0
     for source in sources:

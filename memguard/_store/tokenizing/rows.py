@@ -15,7 +15,7 @@ from memguard._corpus.readers.lines import LinePieces
 from memguard._sizes import KIB
 from memguard._store.results import Rows
 from memguard._store.shape import lists_of
-from memguard._store.tokenizing.chat import Chat, is_chat
+from memguard._store.tokenizing.chat import Chat, Conversation, is_chat
 from memguard._store.tokenizing.encoder import Encoder
 
 _LONG_TEXT_CHARS = 64 * KIB
@@ -50,8 +50,12 @@ class Tokenizing:
         value = value.tolist() if isinstance(value, np.ndarray) else value
         if isinstance(value, bytes):
             return value.decode()
-        if value is None or isinstance(value, str) or is_chat(value):
+        if value is None or isinstance(value, str):
             return value
+        if is_chat(value):
+            tools = record.get("tools")
+            tools = tools.tolist() if isinstance(tools, np.ndarray) else tools
+            return value and Conversation(value, tools)
         raise UnreadableRecord(
             f"its field {self.field!r} is {type(value).__name__}, and neither text nor a list of "
             "messages that each have a 'role'"

@@ -15,7 +15,7 @@ from memguard._store.loading import load_tokenizer
 from memguard._store.options import Options, out_folder
 from memguard._store.tokenizing.chat import Chat
 from memguard._store.tokenizing.encoder import Encoder
-from memguard._store.tokenizing.fields import lines_or_refusal
+from memguard._store.tokenizing.fields import open_texts
 
 _MOST_BATCH_RECORDS = 10_000
 
@@ -49,7 +49,9 @@ def tokenize_file(
     what was cut off. `tokenizer` is one of transformers or tokenizers, or a name or path.
 
     With `field`, the input is JSON, a table or a dataset, and that field of each record is the
-    text. A field of messages goes through `chat_template`, by default the tokenizer's own.
+    text. A field of messages goes through `chat_template`, by default the tokenizer's own, with
+    the record's `tools`. `records="lines"` takes such files as plain text, and `records="files"`
+    makes one text of each file.
 
     A second call resumes an unfinished build, or opens a finished one. Anything else in `out` is an
     `InputError` unless `overwrite=True`. The other options are those of `map_to_disk`.
@@ -76,8 +78,10 @@ def tokenize_file(
     folder = out_folder(out)
     if chat_template is not None and field is None:
         raise InputError("a chat template needs field= (--field), to name the list of messages")
+    if field is not None and records in ("lines", "files"):
+        raise InputError(f"records={records!r} gives plain text: leave out field={field!r}")
     is_shared = client is not None
-    lines = None if field is not None else lines_or_refusal(path, text, str(folder), is_shared)
+    lines = None if field is not None else open_texts(path, text, str(folder), is_shared)
     import_extra("datasets", "tokenize_file")
     from memguard._store.splits import Splits
     from memguard._store.tokenizing.build import TokenBuild

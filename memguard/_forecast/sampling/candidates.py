@@ -1,4 +1,4 @@
-"""One pass over a table's readers: its scan, and the records that samples can be drawn from."""
+"""Scans a table's readers, and keeps the records that samples can be drawn from."""
 
 from __future__ import annotations
 
@@ -6,18 +6,17 @@ import random
 from array import array
 from collections.abc import Iterator, Sequence
 
-from memguard._corpus.findings import Finding
 from memguard._corpus.progress import with_progress
 from memguard._corpus.readers.base import Reader
 from memguard._corpus.scan import Scan, combined
+from memguard._corpus.scanning import refuse_if_empty, scan_records
 from memguard._corpus.source import OnProgress
-from memguard._errors import InputError
 
 _MOST_CANDIDATES = 1_000_000
 _SLICE_CANDIDATES = 64
 
 
-class Census:
+class Candidates:
     """Records are numbered on through all the readers.
 
     Samples are drawn from the candidates, whose `indexes` and `sizes` are kept: one record in every
@@ -34,48 +33,27 @@ class Census:
         self._random = random.Random(seed)
         scans = []
         for reader, report in with_progress(readers, on_progress):
-            with reader.reading():
-                scans.append(self._scan(reader, report))
-        if not self.starts[-1]:
-            raise InputError(
-                f"{readers[0].path}: it holds no records. Check the step that wrote it"
-            )
+            scans.append(self._scan(reader, report))
         self.scan = combined(scans)
+        refuse_if_empty(self.scan)
 
     def _scan(self, reader: Reader, on_progress: OnProgress) -> Scan:
-        first, count, total_bytes, longest = self.starts[-1], 0, 0, (0, 0)
+        first = self.starts[-1]
         pinned_bytes: dict[int, int] = {}
-        for sizes in filter(None, reader.sizes(on_progress)):
-            if (most_bytes := max(sizes)) > longest[0]:
-                longest = (most_bytes, count + sizes.index(most_bytes))
-            span, pinned = range(count, count + len(sizes)), reader.pinned
+
+        def on_sizes(sizes: list[int], start: int) -> None:
+            span, pinned = range(start, start + len(sizes)), reader.pinned
             for index in pinned if len(pinned) < len(span) else pinned.intersection(span):
                 if index in span:
-                    pinned_bytes[index] = sizes[index - count]
-            self._add_candidates(sizes, first + count)
-            count, total_bytes = count + len(sizes), total_bytes + sum(sizes)
+                    pinned_bytes[index] = sizes[index - start]
+            self._add_candidates(sizes, first + start)
+
+        scan = scan_records(reader, on_progress, on_sizes)
         self.needed.update({first + index: pinned_bytes[index] for index in reader.pinned})
-        self.starts.append(first + count)
-        if longest[0] > self.heaviest[0]:
-            self.heaviest = (longest[0], first + longest[1])
-        return Scan(
-            path=reader.path,
-            bytes=total_bytes,
-            lines=count,
-            longest_line_bytes=longest[0],
-            longest_line_number=longest[1] + 1,
-            encoding=reader.encoding,
-            format=reader.format,
-            compression=reader.compression,
-            stored_bytes=reader.stored_bytes,
-            char_bytes=1,
-            widest_line_number=None,
-            longest_path=reader.path,
-            widest_path=reader.path,
-            findings=tuple(Finding(*item) for item in reader.findings.items()),
-            record_name=reader.record_name,
-            longest_name=reader.name_of(longest[1]) if count else None,
-        )
+        self.starts.append(first + scan.lines)
+        if scan.longest_line_bytes > self.heaviest[0]:
+            self.heaviest = (scan.longest_line_bytes, first + scan.longest_line_number - 1)
+        return scan
 
     def _add_candidates(self, sizes: list[int], start: int) -> None:
         for some in self._one_in(self.stride, len(sizes)):
