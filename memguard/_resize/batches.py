@@ -15,6 +15,7 @@ from memguard._guard.guard import Guard
 from memguard._host.budget import Budget
 from memguard._resize.attempts import fixed_budget
 from memguard._resize.caution import Caution
+from memguard._resize.copies import Copier
 from memguard._resize.retry import give_back, is_retryable
 from memguard._sizes import KIB, MIB, format_bytes
 
@@ -39,7 +40,8 @@ def map_batches(
     """Yield `function(batch)` for successive lists of `items`, each as large as the budget allows.
 
     Items are read lazily, and each is in exactly one successful call, in order. A call that runs
-    out of memory is repeated with fewer items. Only the calls are guarded, never the consumer.
+    out of memory is repeated with fewer items. The function gets copies, so it may edit them. Only
+    the calls are guarded, never the consumer.
 
     Raises `BudgetExceeded`, naming the item, if one does not fit alone.
     """
@@ -116,15 +118,19 @@ def _results(
     while batch := queue.take(pace.limit_bytes):
         size_bytes, guard = sum(size for _, size in batch), Guard(budget, is_reported=False)
         results = []  # a list, so that the result can be yielded without a name that holds it
+        copier = Copier()
         try:
             with guard:
-                results.append(_run_to_its_end(function([item for item, _ in batch])))
+                results.append(_run_to_its_end(function(copier.copies([i for i, _ in batch]))))
         except Exception as error:
             if not is_retryable(error):
                 raise
             if len(batch) == 1:
                 raise _does_not_fit(batch[0][0], done_count, error, guard) from error
+            if copier.uncopied:
+                raise _not_repeatable(len(batch), copier.uncopied, error) from error
             results.clear()
+            del copier
             give_back(error)
             _log.info("memguard: %d items did not fit; trying fewer.", len(batch))
             queue.waiting.extendleft(reversed(batch))
@@ -132,13 +138,23 @@ def _results(
             continue
         pace.fitted(size_bytes, guard)
         done_count += len(batch)
-        del batch
+        del batch, copier
         yield results.pop()
 
 
 def _run_to_its_end(result: Any) -> Any:
     """Or a generator would do its work in the consumer, where nothing guards it."""
     return iter(list(result)) if isinstance(result, (GeneratorType, map)) else result
+
+
+def _not_repeatable(count: int, kind: str, error: Exception) -> BudgetExceeded:
+    failure = BudgetExceeded(
+        f"{count:,} items did not fit, and they cannot be passed again: they hold a {kind}, which "
+        f"cannot be copied and may be used up. Pass paths or plain values, or lower max_items."
+        f"\n{error}"
+    )
+    vars(failure).update(vars(error) if isinstance(error, BudgetExceeded) else {})
+    return failure
 
 
 def _does_not_fit(item: object, index: int, error: Exception, guard: Guard) -> BudgetExceeded:

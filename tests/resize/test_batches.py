@@ -1,4 +1,5 @@
 import itertools
+import types
 
 import pytest
 from fuzzing import FUZZ
@@ -21,6 +22,29 @@ def test_every_item_comes_once_and_in_order(items, most):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("memguard._resize.batches.give_back", lambda error: None)  # it takes a while
         assert [*itertools.chain(*memguard.map_batches(copy, iter(items)))] == items
+
+
+def test_a_retry_sees_no_edit_and_the_callers_items_stay(monkeypatch):
+    import numpy as np
+
+    def edit(batch):
+        for item in batch:
+            item["messages"].insert(0, "system")
+            item["note"].count += 1
+            item["pixels"] *= 2
+        if len(batch) > 3:
+            raise MemoryError
+        return [(len(each["messages"]), each["note"].count, each["pixels"][0]) for each in batch]
+
+    def make():
+        return {"messages": ["hi"], "note": types.SimpleNamespace(count=0), "pixels": np.ones(1)}
+
+    monkeypatch.setattr("memguard._resize.batches.give_back", lambda error: None)
+    items = [make() for _ in range(30)]
+    assert [*itertools.chain(*memguard.map_batches(edit, items))] == [(2, 1, 2)] * 30
+    assert items == [make()] * 30
+    with pytest.raises(memguard.BudgetExceeded, match="hold a list_iterator"):
+        list(memguard.map_batches(edit, [{**make(), "rest": iter([])} for _ in range(9)]))
 
 
 def test_items_are_read_lazily():
