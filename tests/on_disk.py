@@ -41,7 +41,7 @@ def die_past(share):
 
     def fatal_run(self, runner, on_progress, **options):
         def watched(count):
-            if count >= share * self._feed.total:
+            if count >= share * self._records.total:
                 os.kill(os.getpid(), signal.SIGKILL)
             on_progress(count)
 

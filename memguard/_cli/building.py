@@ -34,7 +34,7 @@ _OPTIONS = (
         default="raise",
         help="What to do with a record that fails or cannot fit.",
     ),
-    click.option("--overwrite", is_flag=True, help="Replace another dataset in --out."),
+    click.option("--overwrite", is_flag=True, help="Build again, and replace what --out holds."),
     common.input_options,
     click.option(
         "--errors",

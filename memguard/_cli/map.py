@@ -26,6 +26,11 @@ from memguard._store.map import map_to_disk
 @building.build_options
 @click.option("--max-items", type=int, default=1000, help="The most records in a batch.")
 @click.option("--pack", type=int, metavar="LENGTH", help="Join all lists, and cut rows this long.")
+@click.option(
+    "--check/--no-check",
+    default=True,
+    help="Run a few records again, and refuse rows that depend on the batches.",
+)
 @click.option("--fingerprint", help="Stands for the function when runs are compared.")
 def map_command(
     function: str, inputs: Sequence[str], scheduler: str | None, **options: Any

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-
 from memguard._corpus.readers.base import UnreadableRecord
 from memguard._corpus.records import Records
 from memguard._errors import BudgetExceeded, ChildFailed, InputError, RecordFailed
@@ -20,18 +18,9 @@ def reason_of(error: BaseException) -> str:
     return text if is_ours else f"{type(error).__name__}: {text}".removesuffix(": ")
 
 
-def input_changed(path: str) -> InputError:
-    if os.path.isabs(path) or os.path.exists(path):
-        return InputError(f"{path} changed during the build: run it again")
-    return InputError(
-        f"{path} changed or went missing during the build. If the function changes the working "
-        "folder, give the input's absolute path"
-    )
-
-
-def blamed(error: BaseException, culprit: Culprit, feed: Records) -> Exception:
+def blamed(error: BaseException, culprit: Culprit, records: Records) -> Exception:
     """The error that names a record, of the class that its cause calls for."""
-    place, reason = feed.place_of(culprit.start), reason_of(error)
+    place, reason = records.place_of(culprit.start), reason_of(error)
     failure: Exception
     if culprit.record_count > 1:
         failure = RecordFailed(

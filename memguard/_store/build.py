@@ -2,33 +2,38 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import logging
 import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import Any
 
 import datasets
 
 from memguard._corpus.records import Records
+from memguard._corpus.source import OnProgress
 from memguard._errors import InputError, RecordFailed
+from memguard._host.budget import Budget
+from memguard._resize.attempts import fixed_budget
 from memguard._sizes import format_bytes
-from memguard._store.blame import input_changed
 from memguard._store.cluster import Cluster
 from memguard._store.finishing import check_packable, final_parts
-from memguard._store.folder import Finished, Folder
+from memguard._store.folder import FORMAT_VERSION, Finished, Folder
 from memguard._store.here import Here
+from memguard._store.input_watch import InputWatch
 from memguard._store.options import Options
+from memguard._store.output import OVERWRITE_HINT, Output
 from memguard._store.part import Part
 from memguard._store.schedule import Schedule
-from memguard._store.shape import Shape
 from memguard._store.skipped import Skipped
-from memguard._store.task import Job, Runner
+from memguard._store.task import Job, Outcome, Runner, Task
 from memguard._store.workers import Workers
 
 _LABEL_EVERY_S = 0.5
-_IS_BUILT = "holds this build already, so nothing was run. To build it again, remove that folder."
+_IS_BUILT = "holds this build already. To build it again, pass overwrite=True (--overwrite)."
 
 _log = logging.getLogger("memguard")
 
@@ -36,24 +41,33 @@ _log = logging.getLogger("memguard")
 class Build:
     """Call `make`, then `publish` if that says so, then `opened`.
 
-    Subclasses may check the input, offer parts of an older format, or refuse the result.
+    Subclasses may check the input, tell builds apart by more than their settings, offer parts of
+    an older format, or refuse parts and the result.
     """
 
     label = "Mapping"
+    folder: Folder
 
     def __init__(
         self,
         function: Callable[[list[Any]], Any],
-        feed: Records,
-        folder: Folder,
+        records: Records,
+        out: Path,
         options: Options,
         pack: int | None,
+        describe: Callable[[OnProgress], dict[str, Any]],
     ) -> None:
-        self.feed, self.folder, self.pack, self._options = feed, folder, pack, options
-        self._job = Job(function, folder.path, options.max_items, options.on_error == "skip")
+        """`describe` reads and counts the input, and gives the settings that decide the rows."""
+        self.function, self.records, self.pack, self.options = function, records, pack, options
+        self.is_skipping = options.on_error == "skip"
+        self.is_here = options.client is None and options.workers is None
         self.has_run_here = False  # whether the function may have been called in this process
-        self.was_one_pass = True
-        self._parts: list[Part] = []
+        with options.shown("Reading") as report:
+            self.output = Output(out, settings := describe(report))
+        self._input = InputWatch(records, lambda: describe(lambda *_: None) == settings)
+        self._differences: dict[Path, str] = {}
+        self._mapped: list[Part] = []  # the parts as they were made
+        self._parts: list[Part] = []  # and as they are published
         self._skipped: list[Skipped] = []
         self._finished: Finished | None = None
 
@@ -62,25 +76,38 @@ class Build:
 
         The folder's lock is left in `locks`, and must be held until the parts are published.
         """
-        if self._find_finished():
-            level = logging.WARNING if self._options.overwrite else logging.INFO
-            _log.log(level, "memguard: %s %s", self.folder.out, _IS_BUILT)
+        # Before the lock too, so that a folder which is only read or refused is not touched.
+        if self._opens():
+            _log.info("memguard: %s %s", self.output.path, _IS_BUILT)
             return False
-        locks.enter_context(self.folder.claimed(overwrite=self._options.overwrite))
-        if self._find_finished():  # by the run that had the lock
+        locks.enter_context(self.output.claimed())
+        if self._opens():  # the run that had the lock has built it
             return False
+        self.check_input()
+        self.folder = self._resumed() or self.output.new_build()
+        version = self.folder.note.get("version", FORMAT_VERSION)
+        note = {"version": version, "settings": self.output.settings, **self.notes()}
+        self.folder.add_to_note({**note, "overwrite": self.options.overwrite})
         self._make_parts()
         return True
 
     def publish(self) -> None:
-        self.folder.publish(self._parts, self._skipped)
-        if not self._find_finished():
-            out = self.folder.out
-            raise InputError(f"files in {out} were removed during the build: run it again")
+        folder, replaced = self.folder, self.output.published()
+        self.output.publish(folder, self._parts, self._skipped)
+        self._finished = folder.finished()
+        # Packing uses the parts up. A later run needs their receipts, and one to replay.
+        replayed = [part for part in self._mapped if part.row_count][:1] if self.pack else []
+        receipts = (f"{p.name}.json" for p in (*self._parts, *(self._mapped if self.pack else ())))
+        folder.keep_only([*receipts, *(part.file_name for part in (*self._parts, *replayed))])
+        for other in (each for each in self.output.builds() if each.path != folder.path):
+            is_replaced = self.options.overwrite or (replaced and replaced.path == other.path)
+            if is_replaced or self._differences.get(other.path) == "" or not any(other.receipts()):
+                other.remove()
 
     def opened(self) -> Any:
         """Not by `load_from_disk`, which takes a path with "::" for a chain of URLs."""
-        assert self._finished
+        if not self._finished:
+            raise InputError(f"files in {self.output.path} have just been removed: run it again")
         paths, dropped_count, skipped = self._finished
         if skipped:
             _log.warning(
@@ -94,68 +121,125 @@ class Build:
         dataset.tokens_dropped, dataset.skipped = dropped_count, skipped
         return dataset
 
+    @functools.cached_property
+    def budget(self) -> Budget | None:
+        """On this machine."""
+        return fixed_budget(self.options.budget)
+
+    def job_in(self, folder: Folder) -> Job:
+        return Job(self.function, folder.path, self.options.max_items, self.is_skipping)
+
+    def notes(self) -> dict[str, Any]:
+        """What `difference` needs to know of this build in a later run."""
+        return {}
+
+    def difference(self, folder: Folder) -> str:
+        """What that build differs in, or nothing if it is this one."""
+        names = self.output.differing_settings(folder)
+        return f"its {' and '.join(names)}" if names else ""
+
+    def may_resume(self, folder: Folder) -> bool:
+        """Asked of a build that is this one."""
+        return True
+
     def check_input(self) -> None:
-        """Called once the records are counted, before anything is built."""
+        """Called before anything is built."""
 
     def older_parts(self) -> Iterable[Part]:
         return ()
 
+    def adjusted(self, task: Task) -> Task:
+        return task
+
+    def review(self, outcome: Outcome) -> None:
+        if outcome.part:
+            self._input.check(outcome.part.start, outcome.part.stop)
+            if self.pack:
+                check_packable(outcome.part.shape)
+
     def check_result(self, parts: list[Part]) -> None:
         """Called before they are published."""
 
-    def _check_columns(self, shape: Shape) -> None:
-        if self.pack:
-            check_packable(shape)
+    def _difference(self, folder: Folder) -> str:
+        if folder.path not in self._differences:
+            self._differences[folder.path] = self.difference(folder)
+        return self._differences[folder.path]
 
-    def _find_finished(self) -> bool:
-        """One with skipped records counts only while skipping is allowed."""
-        self._finished = found = self.folder.finished()
-        return found is not None and (self._job.is_skipping or not found.skipped)
+    def _opens(self) -> bool:
+        """Raises if `out` holds something else. Skipped records count only while they may be."""
+        has_others, published = self.output.has_other_files(), self.output.published()
+        if self.options.overwrite:
+            return False
+        if has_others:
+            raise InputError(f"{self.output.path} holds other files. {OVERWRITE_HINT}")
+        if not published:
+            return False
+        if difference := self._difference(published):
+            what = f"a dataset that differs in {difference}"
+            raise InputError(f"{self.output.path} holds {what}. {OVERWRITE_HINT}")
+        self.folder, self._finished = published, published.finished()
+        return self._finished is not None and (self.is_skipping or not self._finished.skipped)
+
+    def _resumed(self) -> Folder | None:
+        """With `overwrite`, only a build that was replacing something when it was cut short."""
+        builds, published = self.output.builds(), self.output.published()
+        if self.options.overwrite:
+            is_needed = self.output.has_other_files() or bool(
+                published and self.output.differing_settings(published)
+            )
+            builds = [each for each in builds if not (each.path / "manifest.json").exists()]
+            builds = [
+                b for b in builds if (is_needed or b.note.get("overwrite")) and not b.is_published
+            ]
+        elif published:
+            builds = [published]
+        sizes = {b.path: sum(each["bytes"] + 1 for _, each in b.receipts()) for b in builds}
+        builds = sorted((b for b in builds if sizes[b.path]), key=lambda each: -sizes[each.path])
+        if same := next((each for each in builds if not self._difference(each)), None):
+            return same if self.may_resume(same) else None
+        for other in builds[:1]:
+            _log.warning(
+                "memguard: starting again, since the unfinished build in %s differs in %s. %s",
+                other.path,
+                self._difference(other),
+                "It is kept until this one is done."
+                if self.options.overwrite
+                else "It is kept: delete that folder if you have no use for it.",
+            )
+        return None
 
     def _make_parts(self) -> None:
-        feed, folder = self.feed, self.folder
-        with self._options.shown("Counting", "files") as report:
-            feed.count(report)
-        self.check_input()
-        folder.begin()
+        folder = self.folder
+        folder.remove_temporary_files()
         kept = itertools.chain(folder.parts(), self.older_parts())
-        schedule = Schedule(feed, folder, kept, self._job.is_skipping, self._check_columns)
-        if schedule.done_count:
-            _log.info(f"memguard: resuming, with {schedule.done_count:,} of {feed.total:,} done.")
+        schedule = Schedule(self.records, folder, kept, self.is_skipping, self)
+        if done_count := schedule.done_count:
+            _log.info(f"memguard: resuming, with {done_count:,} of {self.records.total:,} done.")
         try:
             self._fill(schedule)
         except SystemExit:
-            _log.warning("memguard: sys.exit was called, so %s is unfinished.", folder.out)
+            _log.warning("memguard: sys.exit was called, so %s is unfinished.", self.output.path)
             raise
         finally:
             folder.remove_temporary_files()
-        self.was_one_pass = schedule.is_one_pass
-        if path := feed.changed_path():
-            for part in schedule.parts:  # it may be a file that any record's work has read
-                folder.retire(part)
-            raise input_changed(path)
-        skipped = sorted(each for part in schedule.parts for each in part.skipped)
-        if skipped and not any(part.row_count for part in schedule.parts):
-            for part in schedule.parts:
+        self._input.check()
+        self._mapped = sorted(schedule.parts, key=lambda part: part.start)
+        skipped = [each for part in self._mapped for each in part.skipped]
+        if skipped and not any(part.row_count for part in self._mapped):
+            for part in self._mapped:
                 folder.retire(part)
             index, place, reason = skipped[0]
             raise RecordFailed(f"no record gave a row. The first, {place}: {reason}", index, place)
-        with self._options.shown("Finishing", "parts") as report:
-            parts = final_parts(folder, schedule.parts, self.pack, report)
+        with self.options.shown("Finishing", "parts") as report:
+            parts = final_parts(folder, self._mapped, self.pack, report)
         self.check_result(parts)
         self._parts, self._skipped = parts, skipped
 
     def _fill(self, schedule: Schedule) -> None:
-        options, started_at, resumed_count = self._options, time.monotonic(), schedule.done_count
-        runner: Runner
-        if options.client is not None:
-            runner = Cluster(self._job, self.feed, options.budget, options.client)
-        elif options.workers is not None:
-            runner = Workers(self._job, self.feed, options.budget, options.workers)
-        else:
-            runner, self.has_run_here = Here(self._job, self.feed, options.budget), True
+        options, started_at, resumed_count = self.options, time.monotonic(), schedule.done_count
+        job = self.job_in(self.folder)
         label, labelled_at = self.label, started_at
-        with closing(runner), options.shown(self.label, "records") as report:
+        with closing(self._runner(job)) as runner, options.shown(self.label, "records") as report:
 
             def on_progress(done_count: int) -> None:
                 nonlocal label, labelled_at
@@ -163,6 +247,15 @@ class Build:
                     rate = (done_count - resumed_count) / (now - started_at)
                     memory = format_bytes(runner.used_bytes())
                     label, labelled_at = f"{self.label} {rate:,.{int(rate < 10)}f}/s, {memory}", now
-                report(done_count, self.feed.total, label)
+                report(done_count, self.records.total, label)
 
-            schedule.run(runner, on_progress, is_here=self.has_run_here)
+            schedule.run(runner, on_progress, is_here=self.is_here)
+
+    def _runner(self, job: Job) -> Runner:
+        options = self.options
+        if options.client is not None:
+            return Cluster(job, self.records, options.budget, options.client)
+        if options.workers is not None:
+            return Workers(job, self.records, options.budget, options.workers)
+        self.has_run_here = True
+        return Here(job, self.records, self.budget)

@@ -4,30 +4,44 @@ from __future__ import annotations
 
 import logging
 import pickle
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import cloudpickle
+
 from memguard._corpus.records import Records
 from memguard._errors import ChildFailed, InputError, import_extra
+from memguard._guard.room import pending_trip
 from memguard._host.worker import worker_budget
+from memguard._store.identity.code import is_library_module
 from memguard._store.mapper import Mapper
-from memguard._store.shipping import Sender, packed, with_error_packed, with_error_unpacked
+from memguard._store.pages import MappedPages
+from memguard._store.replay import Replay, Request
+from memguard._store.replicas import replay_sent, sent_for
+from memguard._store.shipping import (
+    Sender,
+    packed,
+    received,
+    with_error_packed,
+    with_error_unpacked,
+)
 from memguard._store.task import Job, Outcome, Task
 
-_LOOK_EVERY_S = 1.0
+_POLL_S = 1.0
 
 _log = logging.getLogger("memguard")
 
 
 class Cluster:
-    def __init__(self, job: Job, feed: Records, budget: int | str | None, client: Any) -> None:
+    def __init__(self, job: Job, records: Records, budget: int | str | None, client: Any) -> None:
         self._distributed = import_extra("distributed", "client=")
-        self._job, self._client, self._sender = job, client, Sender(feed)
-        self._is_sending = not feed.is_in_files
+        self._job, self._client, self._sender = job, client, Sender(records)
+        self._is_sending = not records.is_in_files
         try:
-            kit = _Kit(packed(job), None if self._is_sending else packed(feed), budget)
+            kit = _Kit(packed(job), None if self._is_sending else packed(records), budget)
         except (TypeError, pickle.PicklingError) as error:
             raise TypeError(
                 f"the function cannot be copied to a worker ({error}). Open files, locks and "
@@ -42,8 +56,8 @@ class Cluster:
         return max(1, int(sum(self._client.nthreads().values())))
 
     def submit(self, task: Task) -> None:
-        records = self._sender.records_for(task) if self._is_sending else None
-        future = self._client.submit(_Kit.run, self._kit, pickle.dumps(task), records, pure=False)
+        sent = self._sender.records_for(task.start, task.stop) if self._is_sending else None
+        future = self._client.submit(_Kit.run, self._kit, pickle.dumps(task), sent, pure=False)
         self._running[future] = task
 
     def wait(self, on_progress: Callable[[int], None]) -> list[tuple[Task, Outcome]]:
@@ -51,7 +65,7 @@ class Cluster:
         while not ended:
             on_progress(0)
             with suppress(self._distributed.TimeoutError):
-                self._distributed.wait(list(self._running), _LOOK_EVERY_S, "FIRST_COMPLETED")
+                self._distributed.wait(list(self._running), _POLL_S, "FIRST_COMPLETED")
             for future in [each for each in self._running if each.done()]:
                 task = self._running.pop(future)
                 if outcome := self._outcome(future):
@@ -87,30 +101,68 @@ class Cluster:
 class _Kit:
     """All that a worker needs. Each of its threads unpacks its own copy of the function."""
 
-    def __init__(self, job: bytes, feed: bytes | None, budget: int | str | None) -> None:
-        self._job, self._feed, self._budget = job, feed, budget
+    def __init__(self, job: bytes, records: bytes | None, budget: int | str | None) -> None:
+        self._job, self._records, self._budget = job, records, budget
         self._local = threading.local()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Kit, (self._job, self._feed, self._budget)
+        return _Kit, (self._job, self._records, self._budget)
 
-    def run(self, packed_task: bytes, records: bytes | None) -> bytes | None:
+    def run(self, packed_task: bytes, sent: bytes | None) -> bytes | None:
         """None if the worker needs the records, since it does not see the same input."""
         local, task = self._local, pickle.loads(packed_task)
         if not hasattr(local, "mapper"):
-            local.job, local.feed = pickle.loads(self._job), None
+            local.job, local.records = pickle.loads(self._job), None
             with suppress(OSError):  # a dataset opens its files here
-                local.feed = self._feed and pickle.loads(self._feed)
+                local.records = self._records and pickle.loads(self._records)
             local.mapper = Mapper(local.job)
+            local.pages = MappedPages(local.records.sources if local.records else ())
+            local.pages.release()
         if not local.job.folder.is_dir():
             raise _not_shared(local.job)
-        task, feed = pickle.loads(records).as_input(task) if records else (task, local.feed)
-        if not feed or feed.changed_path(task.start, task.stop):
+        records = received(sent) if sent else local.records
+        if not records or records.changed_path(task.start, task.stop):
             return None
         worker = import_extra("distributed", "client=").get_worker()
-        task = task._replace(crowd=min(task.crowd, worker.state.nthreads))
-        outcome = local.mapper.run(task, feed, worker_budget(self._budget), lambda _: None)
+        task = task._replace(concurrency=min(task.concurrency, worker.state.nthreads))
+        task, budget = (
+            task._replace(stop=min(task.stop, records.total)),
+            worker_budget(self._budget),
+        )
+        outcome = local.mapper.run(task, records, budget, lambda _: local.pages.release())
         return pickle.dumps(with_error_packed(outcome))
+
+
+def replay_on(
+    client: Any, records: Records, budget: int | str | None, job: Job, request: Request
+) -> Replay | None:
+    """On a worker, which may have files and devices that this process lacks."""
+    try:
+        arguments = _packed_with_its_state(job), sent_for(records, request), pickle.dumps(request)
+        found: Replay = client.submit(_replay, *arguments, budget, pure=False).result()
+    except Exception as error:
+        if pending_trip():
+            raise
+        _log.debug("memguard: a copy of the function cannot be run: %r", error)
+        return None
+    return found
+
+
+def _packed_with_its_state(job: Job) -> bytes:
+    """By name, a function of the user's own module would be the worker's, and no copy."""
+    name = getattr(getattr(job.function, "func", job.function), "__module__", None)
+    is_by_value = name in ("__main__", *cloudpickle.list_registry_pickle_by_value())
+    if is_by_value or name not in sys.modules or is_library_module(name):
+        return packed(job)
+    cloudpickle.register_pickle_by_value(sys.modules[name])
+    try:
+        return packed(job)
+    finally:
+        cloudpickle.unregister_pickle_by_value(sys.modules[name])
+
+
+def _replay(job: bytes, sent: bytes, request: bytes, budget: int | str | None) -> Replay:
+    return replay_sent(pickle.loads(job), sent, pickle.loads(request), worker_budget(budget))
 
 
 def _same(kit: _Kit) -> _Kit:

@@ -14,15 +14,13 @@ from memguard._corpus.source import OnProgress
 from memguard._errors import InputError
 from memguard._store.folder import Folder
 from memguard._store.part import Part, PartWriter, read_rows
-from memguard._store.results import Rows
-from memguard._store.shape import Shape, cast, lists_of
+from memguard._store.shape import Shape, cast, is_list, lists_of, plain_type
 
 
 def final_parts(
     folder: Folder, parts: Sequence[Part], pack: int | None, on_progress: OnProgress
 ) -> list[Part]:
-    """In their order. At least one has a file."""
-    parts = sorted(parts, key=lambda part: part.start)
+    """`parts` are in order. At least one has a file."""
     shape = functools.reduce(Shape.joined, (part.shape for part in parts), Shape())
     if not any(part.row_count for part in parts):
         with PartWriter(folder.path, shape) as writer:
@@ -49,26 +47,34 @@ def check_packable(shape: Shape) -> None:
 
 
 def _widened(folder: Folder, part: Part, shape: Shape) -> Part:
-    if not part.row_count or part.shape.schema.equals(shape.schema, check_metadata=True):
+    if not part.row_count or part.shape.is_stored_as(shape):
         return part
     with PartWriter(folder.path, shape) as writer:
-        for values in read_rows(folder.file_of(part)):
-            writer.add(Rows(values))
+        for values in read_rows(folder.path / part.file_name):
+            writer.add_stored(values)
         again = writer.finish(part.start, part.stop)
-    again = folder.keep(replace(again, dropped_count=part.dropped_count, skipped=part.skipped))
+    again = folder.keep(
+        replace(
+            part,
+            name=again.name,
+            size_bytes=again.size_bytes,
+            shape=shape,
+            opened=folder.opened_by(part),
+        )
+    )
     folder.retire(part)
     return again
 
 
 def _packed(folder: Folder, parts: Iterator[Part], shape: Shape, block_size: int) -> Part:
     """Joins each column's lists, and cuts them into full blocks. The remainder is dropped."""
-    kind = pa.struct(
-        [f if pa.types.is_list(f.type) else f.with_type(pa.list_(f.type)) for f in shape.row_type]
-    )
+    lists = (f.type if is_list(f.type) else pa.list_(f.type) for f in plain_type(shape.stored_type))
+    kind = pa.struct(list(zip((f.name for f in shape.row_type), lists, strict=True)))
+    features = {n: f for n, f in shape.features.items() if f.arrow_type == kind.field(n).type}
     pending: list[Any] = [pa.array([], column.type.value_type) for column in kind]
-    with PartWriter(folder.path, Shape(kind)) as writer:
+    with PartWriter(folder.path, Shape(kind, {}, features)) as writer:
         for part in parts:
-            for values in read_rows(folder.file_of(part)) if part.row_count else ():
+            for values in read_rows(folder.path / part.file_name) if part.row_count else ():
                 columns = zip(pending, cast(values, kind).flatten(), strict=True)
                 pending = [pa.concat_arrays([rest, more.flatten()]) for rest, more in columns]
                 if len(set(map(len, pending))) > 1:
@@ -76,7 +82,7 @@ def _packed(folder: Folder, parts: Iterator[Part], shape: Shape, block_size: int
                 lengths = np.full(len(pending[0]) // block_size, block_size)
                 end = len(lengths) * block_size
                 blocks = [lists_of(each[:end], lengths) for each in pending]
-                writer.add(Rows(pa.StructArray.from_arrays(blocks, fields=list(kind))))
+                writer.add_stored(pa.StructArray.from_arrays(blocks, fields=list(kind)))
                 pending = [each[end:] for each in pending]
         packed = writer.finish(0, 0, is_empty_kept=True)
     return folder.keep(replace(packed, dropped_count=len(pending[0])), "packed")

@@ -8,18 +8,36 @@ import os
 import signal
 import stat
 import sys
+import warnings
 from contextlib import suppress
 from pathlib import Path
 
 from memguard._host import procfs
+from memguard._store.randomness import global_generators, reseed
 
 _PR_SET_PDEATHSIG = 1
+_PARALLELISM = "TOKENIZERS_PARALLELISM"
 _NEVER_FORKED = ("tensorflow", "jax")
 
 
 def can_fork() -> bool:
     has_gpu = b"/libcuda.so" in procfs.read("/proc/self/maps")
     return sys.platform == "linux" and not has_gpu and sys.modules.keys().isdisjoint(_NEVER_FORKED)
+
+
+def fork() -> int:
+    """Without what Python and libraries say of their threads: a fork that hangs is replaced."""
+    getenv = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_char_p)(("getenv", ctypes.CDLL(None)))
+    is_unset = getenv(_PARALLELISM.encode()) is None  # tokenizers sets it unseen by `os.environ`
+    if is_unset:
+        os.putenv(_PARALLELISM, "false")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return os.fork()
+    finally:
+        if is_unset:
+            os.unsetenv(_PARALLELISM)
 
 
 def settle_fork(parent_pid: int) -> None:
@@ -31,28 +49,47 @@ def settle_fork(parent_pid: int) -> None:
     gc.freeze()  # a collection would write to every shared page, and so copy it
     with suppress(OSError):  # if the kernel must kill, let it be this process and not the caller
         Path("/proc/self/oom_score_adj").write_text("1000")
-    for name in os.listdir("/proc/self/fd"):
+    # Forks share a file's offset, so one's seek would move another's read. A file that can be
+    # written stays shared, or they would write over each other.
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
         with suppress(OSError):
-            _take_own_offset(int(name))
-    os.environ["TOKENIZERS_PARALLELISM"] = "false"
-    # Or all forks would draw the same numbers. Python does this for its own `random`.
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed()
+            if _access(descriptor) == os.O_RDONLY and _is_file(descriptor):
+                _reopen_for_reading(descriptor)
+    os.environ[_PARALLELISM] = "false"
+    reseed(global_generators())
     if torch := sys.modules.get("torch"):
-        torch.default_generator.seed()
         torch.set_num_threads(1)  # OpenMP's threads are gone, and it would wait for them
 
 
-def _take_own_offset(descriptor: int) -> None:
-    """Forks share a file's offset, so one's seek would move another's read.
+def cut_off(kept: int) -> None:
+    """Let this fork write to no file, pipe or socket of its parent's but that one.
 
-    A file that can be written stays shared, or the forks would write over each other.
+    It would repeat lines in a log, and take its parent's answers from a connection.
     """
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    sys.stdout = sys.stderr = os.fdopen(nowhere, "w", closefd=False)
+    for descriptor in {0, 1, 2} - {kept}:
+        os.dup2(nowhere, descriptor)
+    for descriptor in {*map(int, os.listdir("/proc/self/fd"))} - {kept}:
+        with suppress(OSError):
+            mode = os.fstat(descriptor).st_mode
+            if _access(descriptor) == os.O_WRONLY or stat.S_ISSOCK(mode) or stat.S_ISFIFO(mode):
+                os.dup2(nowhere, descriptor)
+            elif _access(descriptor) == os.O_RDWR and _is_file(descriptor):
+                _reopen_for_reading(descriptor)  # a database is opened so even to be read
+
+
+def _access(descriptor: int) -> int:
     import fcntl
 
-    is_read_only = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
-    if not is_read_only or not stat.S_ISREG(os.fstat(descriptor).st_mode):
-        return
+    return fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE
+
+
+def _is_file(descriptor: int) -> bool:
+    return stat.S_ISREG(os.fstat(descriptor).st_mode)
+
+
+def _reopen_for_reading(descriptor: int) -> None:
     own = os.open(f"/proc/self/fd/{descriptor}", os.O_RDONLY)
     try:
         os.lseek(own, os.lseek(descriptor, 0, os.SEEK_CUR), os.SEEK_SET)

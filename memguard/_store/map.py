@@ -9,8 +9,10 @@ from memguard._corpus.options import Header, InputOptions, RecordKind
 from memguard._corpus.source import PathLike
 from memguard._errors import import_extra
 from memguard._store.options import Options, check_count, out_folder
+from memguard._store.tracebacks import with_users_frames
 
 
+@with_users_frames
 def map_to_disk(
     function: Callable[[list[Any]], Any],
     data: Any,
@@ -22,6 +24,8 @@ def map_to_disk(
     on_error: Literal["raise", "skip"] = "raise",
     max_items: int = 1000,
     pack: int | None = None,
+    features: Any = None,
+    check: bool = True,
     fingerprint: str | None = None,
     overwrite: bool = False,
     encoding: str | None = None,
@@ -40,13 +44,17 @@ def map_to_disk(
     up to `max_items` records, and one that runs out of memory is repeated in smaller ones.
 
     A second call resumes an unfinished build, or opens a finished one, if the function and the
-    input are the same. Anything else in `out` is an `InputError` unless `overwrite=True`.
+    input are the same. Anything else in `out` is an `InputError`. `overwrite=True` builds again,
+    and replaces what is there.
 
     workers: a number of processes, or "auto" for as many as the cores and the budget allow.
     client: a Dask client, whose workers do the work.
     on_error: a record that fails raises `RecordFailed`, and one that cannot fit `BudgetExceeded`.
         With "skip" it is left out, and listed in the result's `skipped`.
     pack: join the lists of all rows, and cut them into rows of this length.
+    features: a `datasets.Features`. By default a column keeps the input's, if its values fit.
+    check: a few dozen records are run again, to refuse a function whose rows depend on the batches
+        or the workers, and to notice one that has changed. False allows such rows, and runs none.
     fingerprint: text that stands for the function when runs are compared.
     sep, skip_rows, header: a table's separator, the lines above its header, and True, False or the
         columns' names. By default the file tells them, and `InputError` asks where it does not.
@@ -74,8 +82,7 @@ def map_to_disk(
     )
     block_size = None if pack is None else check_count("pack", pack)
     import_extra("datasets", "map_to_disk")
-    from memguard._store.mapping import build_mapped
+    from memguard._store.mapping import Mapped, build_mapped
 
-    return build_mapped(
-        function, data, out_folder(out), options, input_options, block_size, fingerprint
-    )
+    mapped = Mapped(function, block_size, features, bool(check), fingerprint)
+    return build_mapped(mapped, data, out_folder(out), options, input_options)

@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from memguard._corpus.records import Cursor, Records, load
-from memguard._errors import BudgetExceeded
+from memguard._errors import BudgetExceeded, InputError
 from memguard._guard.guard import Guard
 from memguard._guard.room import pending_trip
 from memguard._host.budget import Budget
 from memguard._host.release import release_memory
 from memguard._host.tree import tree_use_bytes
+from memguard._resize.copies import Copier
 from memguard._resize.retry import give_back, is_retryable
 from memguard._sizes import MIB
 from memguard._store.batches import Batch, batches_of
 from memguard._store.blame import reason_of
+from memguard._store.identity.digest import identity_of
+from memguard._store.identity.files import Recorder
 from memguard._store.pace import Cost, Pace
 from memguard._store.part import DISK_FULL, PartWriter
+from memguard._store.randomness import reseed
 from memguard._store.results import WrongResult, rows_in
 from memguard._store.shape import TypeConflict
 from memguard._store.skipped import Skipped
@@ -51,7 +58,7 @@ class _Suspect(NamedTuple):
     error: Exception
 
 
-class _Crowded(Exception):
+class _Contended(Exception):
     """A record does not fit, but it may once it has the memory to itself."""
 
 
@@ -64,21 +71,33 @@ class Mapper:
 
     def __init__(self, job: Job) -> None:
         self._job, self._pace = job, Pace(job.max_items)
-        self._feed: Records | None = None
+        self._recorder = Recorder(job.folder.parent, job.started_ns) if job.started_ns else None
+        self._records: Records | None = None
         self._floor_bytes = 0  # the use between batches, without what allocators keep
+        self._uncopied: str | None = None  # a type in this step's records that cannot be copied
         self._step_batches = 1  # how many the next guard covers
         # A cap that falls at each skipped record, since finding one in a large batch is slow.
         self._sound_records = float(job.max_items)
 
     def run(
-        self, task: Task, feed: Records, budget: Budget | None, on_progress: Callable[[int], None]
+        self,
+        task: Task,
+        records: Records,
+        budget: Budget | None,
+        on_progress: Callable[[int], None],
     ) -> Outcome:
         """`on_progress` gets the number of this task's records that are done."""
-        if feed is not self._feed:
-            self._feed, self._cursor = feed, Cursor(feed)
+        if records is not self._records:
+            self._records, self._cursor = records, Cursor(records)
+            # What is read from files or a dataset is new at each call.
+            held = [each.held for each in records.sources if each.held is not None]
+            self._is_copying = not all(hasattr(each, "cache_files") for each in held)
         self._task, self._budget = task, budget
         self._suspect: _Suspect | None = None
-        self._need_bytes, self._has_repeated, started_at = 0, False, time.monotonic()
+        self._why_repeated: str | None = None
+        self._need_bytes, started_at = 0, time.monotonic()
+        if task.is_reseeded:
+            reseed(self._generators)
         outcome = Outcome()
         with PartWriter(self._job.folder, task.shape) as writer:
             self._done = _Mark(task.start, writer.state, ())
@@ -89,8 +108,8 @@ class Mapper:
                     is_late = time.monotonic() - started_at > task.seconds
                     if (is_late or writer.size_bytes >= task.most_bytes) and not self._suspect:
                         break
-            except _Crowded:
-                outcome = Outcome(trouble="crowded")
+            except _Contended:
+                outcome = Outcome(trouble="contended")
             except _Blamed as blamed:
                 outcome = Outcome(None, *blamed.args)
             except BaseException as error:  # Ctrl-C too keeps what is done
@@ -99,20 +118,25 @@ class Mapper:
                 outcome = Outcome(error=error)
             stop, writer.state, skipped = self._done
             if stop > task.start:
-                part = replace(writer.finish(task.start, stop), skipped=skipped)
+                opened = self._recorder.take() if self._recorder else {}
+                part = replace(writer.finish(task.start, stop), skipped=skipped, opened=opened)
                 outcome = outcome._replace(part=part)
         return outcome._replace(
             seconds=time.monotonic() - started_at,
             need_bytes=self._need_bytes,
-            has_repeated=self._has_repeated,
+            why_repeated=self._why_repeated,
         )
+
+    @functools.cached_property
+    def _generators(self) -> list[Any]:
+        return identity_of(self._job.function).generators
 
     def _step(self, writer: PartWriter) -> None:
         """Some batches under one guard, since entering it takes longer than a quick batch does."""
         batches, guard = self._next_batches(), Guard(self._budget, is_reported=False)
         marks = [self._done]  # before the first batch, and after each that has returned
         begun_count = most_output_bytes = 0
-        longest_s = 0.0
+        longest_s, self._uncopied = 0.0, None
         try:
             with guard:
                 for batch in batches:
@@ -129,13 +153,15 @@ class Mapper:
         except BaseException as error:
             # After a stop none is trusted: any may have swallowed a refusal, and given wrong rows.
             kept_count = 0 if guard.stopped or pending_trip() else max(begun_count - 1, 0)
-            self._done, self._step_batches, self._has_repeated = marks[kept_count], 1, True
+            self._done, self._step_batches = marks[kept_count], 1
             writer.state = self._done.state
-            if not begun_count and self._task.crowd > 1 and isinstance(error, BudgetExceeded):
-                raise _Crowded from None
+            if not begun_count and self._task.concurrency > 1 and isinstance(error, BudgetExceeded):
+                raise _Contended from None
             is_disk = error is writer.failure or getattr(error, "errno", None) in DISK_FULL
             if not isinstance(error, Exception) or not begun_count or is_disk or pending_trip():
                 raise
+            if kept_count < begun_count - 1 or batches[kept_count].record_count > 1:
+                self._before_repeating(error)
             if kept_count < begun_count - 1:  # one at a time, they will show which it was
                 return give_back(error)
             return self._failed(error, batches[kept_count])
@@ -152,9 +178,25 @@ class Mapper:
         self._step_batches = max(int(min(4 * self._step_batches, fitting)), 1) if is_steady else 1
 
     def _call(self, batch: Batch, writer: PartWriter) -> None:
-        if records := load(batch.spans):
-            for rows in rows_in(self._job.function(records)):
+        if not (records := load(batch.spans)):
+            return
+        if self._is_copying:
+            records = (copier := Copier()).copies(records)
+            self._uncopied = self._uncopied or copier.uncopied
+        are_files = isinstance(records[0], Path) and not self._is_copying
+        inputs = map(str, records if are_files else ())
+        with self._recorder.recording(inputs) if self._recorder else nullcontext():
+            for rows in rows_in(self._job.function(records), self._job.columns):
                 writer.add(rows)
+
+    def _before_repeating(self, error: Exception) -> None:
+        self._why_repeated = self._why_repeated or reason_of(error)
+        if self._uncopied:
+            raise InputError(
+                f"a batch failed ({reason_of(error)}), and it cannot be repeated: its records hold "
+                f"a {self._uncopied}, which cannot be copied and may be used up. Pass paths or "
+                "plain values, or max_items=1"
+            ) from error
 
     def _most_records(self) -> int:
         most = (self._suspect.stop - self._done.at) // 2 if self._suspect else self._sound_records
@@ -201,8 +243,8 @@ class Mapper:
             traceback.clear_frames(error.__traceback__)  # or its variables would fill the budget
             self._suspect = _Suspect(at, at + count, error)
             return None
-        if is_short and self._task.crowd > 1:
-            raise _Crowded from None
+        if is_short and self._task.concurrency > 1:
+            raise _Contended from None
         if not self._job.is_skipping or isinstance(error, WrongResult):
             raise _Blamed(error, Culprit(at, 1, is_short))
         skipped = (*self._done.skipped, Skipped(at, "", reason_of(error)))

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from memguard._sizes import MIB
-from memguard._store.results import Rows
+from memguard._store.identity.files import Opened
+from memguard._store.results import Rows, check_dense
 from memguard._store.shape import Shape, cast
 from memguard._store.skipped import Skipped
 
@@ -35,6 +36,11 @@ class Part:
     dropped_count: int = 0
     skipped: tuple[Skipped, ...] = ()
     shape: Shape = field(default_factory=Shape)
+    opened: Opened = field(default_factory=dict)  # only until its receipt is written
+
+    @property
+    def file_name(self) -> str:
+        return self.name if self.name.endswith(".tmp") else f"{self.name}.arrow"
 
 
 class _Written(NamedTuple):
@@ -77,32 +83,42 @@ class PartWriter:
     def add(self, rows: Rows) -> None:
         values, shape = rows.values, self.state.shape
         if len(values):  # the types of no rows say nothing
-            shape = shape.joined(Shape.of(values, rows.image_columns))
+            shape = shape.joined(Shape.of(values, rows.features))
+            if shape.row_type != self.state.shape.row_type:
+                check_dense(values, shape.row_type, rows.features)
         elif not shape.row_type.num_fields:
-            shape = replace(shape, row_type=pa.struct([(f.name, pa.null()) for f in values.type]))
+            row_type = pa.struct([(f.name, pa.null()) for f in values.type])
+            shape = Shape(row_type, {}, dict(rows.features))
+        self._wait(values, shape, rows.dropped_count)
+
+    def _wait(self, values: Any, shape: Shape, dropped_count: int) -> None:
         state = self.state
         self.state = state._replace(
             shape=shape,
             waiting=(*state.waiting, values) if len(values) else state.waiting,
             waiting_bytes=state.waiting_bytes + values.nbytes,
             row_count=state.row_count + len(values),
-            dropped_count=state.dropped_count + rows.dropped_count,
+            dropped_count=state.dropped_count + dropped_count,
         )
         state = self.state
         if state.waiting_bytes >= _BATCH_BYTES or len(state.waiting) >= _MOST_WAITING_RESULTS:
             self._flush()
+
+    def add_stored(self, values: Any) -> None:
+        """Rows from a part's file, which the writer's shape covers already."""
+        self._wait(values, self.state.shape, 0)
 
     def finish(self, start: int, stop: int, *, is_empty_kept: bool = False) -> Part:
         """The file is then whole and on the disk, under its temporary name."""
         self._flush()
         state, shape = self.state, self.state.shape
         part = Part(start, stop, "", 0, state.row_count, state.dropped_count, (), shape)
-        if state.written and state.written[0].shape.schema != shape.schema:  # it has widened
+        if not all(each.shape.is_stored_as(shape) for each in state.written):
             with PartWriter(self._path.parent, shape) as again:
                 for each in state.written:
                     self._file.seek(each.start)
                     message = pa.py_buffer(self._file.read(each.end - each.start))
-                    again.add(Rows(_rows(pa.ipc.read_record_batch(message, each.shape.schema))))
+                    again.add_stored(_rows(pa.ipc.read_record_batch(message, each.shape.schema)))
                 return replace(again.finish(start, stop), dropped_count=state.dropped_count)
         if not state.row_count and not is_empty_kept:
             return part
@@ -126,7 +142,7 @@ class PartWriter:
         if not state.waiting:
             return
         end, written = end or self._write(0, state.shape.schema.serialize()), state.written
-        for rows in _evened(_cast_in_slices(state.waiting, state.shape.row_type)):
+        for rows in _evened(_cast_in_slices(state.waiting, state.shape.stored_type)):
             start, end = end, self._write(end, _batch(rows).serialize())
             written += (_Written(start, end, state.shape),)
         self.state = state._replace(written=written, waiting=(), waiting_bytes=0)

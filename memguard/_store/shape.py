@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import base64
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,10 +18,28 @@ import pyarrow.compute as pc
 from memguard._errors import InputError
 
 _EXACT_IN_FLOAT = 1 << 53
+MOST_LEVELS = 60  # Arrow's files allow 64, a few of which the row and a feature may take
+PAIRS_HINT = (
+    "Return a list of {'key': ..., 'value': ...} dicts, or JSON text. features= with such a list "
+    "converts it for you"
+)
 
 
 class TypeConflict(InputError):
     """No column can hold both these values and the earlier ones."""
+
+
+class Feature(NamedTuple):
+    """How a column is stored, where that is more than its values tell."""
+
+    arrow_type: Any
+    spec: str = ""  # the `datasets` feature as JSON, unless `arrow_type` implies it
+    is_encoded: bool = False  # without the feature, the stored values are not the function's
+
+
+IMAGE = Feature(
+    pa.struct([("bytes", pa.binary()), ("path", pa.string())]), '{"_type": "Image"}', True
+)
 
 
 @dataclass(frozen=True)
@@ -29,11 +47,12 @@ class Shape:
     row_type: Any = field(default_factory=lambda: pa.struct([]))
     # The least and greatest integer, by column. They decide what such a column can become.
     extremes: dict[str, tuple[int, int]] = field(default_factory=dict)
-    image_columns: frozenset[str] = frozenset()
+    # Of the columns whose every value so far fits one. The others are stored as in `row_type`.
+    features: dict[str, Feature] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, rows: Any, image_columns: frozenset[str] = frozenset()) -> Shape:
-        return cls(rows.type, dict(_extremes(rows, "")), image_columns)
+    def of(cls, rows: Any, features: Mapping[str, Feature]) -> Shape:
+        return cls(rows.type, dict(_extremes(rows, "")), dict(features))
 
     def joined(self, later: Shape) -> Shape:
         """The shape that holds the rows of both, with no value changed."""
@@ -42,46 +61,99 @@ class Shape:
             before = extremes.get(path, (least, most))
             extremes[path] = min(least, before[0]), max(most, before[1])
         row_type = _joined(self.row_type, later.row_type, "", extremes)
-        return Shape(row_type, extremes, self.image_columns | later.image_columns)
+        features = {}
+        for name in {**self.features, **later.features}:
+            found = [each.features.get(name) for each in (self, later) if each._has_values(name)]
+            found = found or [self.features.get(name) or later.features[name]]
+            if found[0] == found[-1]:
+                features[name] = found[0]
+            elif any(each and each.is_encoded for each in found):
+                raise TypeConflict(
+                    f"{name!r} has another feature here than in other rows. Return one kind of "
+                    "value there, or set features="
+                )
+        return Shape(row_type, extremes, {name: each for name, each in features.items() if each})
+
+    @property
+    def stored_type(self) -> Any:
+        types = {name: feature.arrow_type for name, feature in self.features.items()}
+        return pa.struct([(f.name, types.get(f.name, f.type)) for f in self.row_type])
 
     @property
     def schema(self) -> Any:
-        """`datasets` works out the features of all but images by itself."""
-        features = {name: {"_type": "Image"} for name in sorted(self.image_columns)}
-        notes = {"huggingface": json.dumps({"info": {"features": features}})}
-        return pa.schema(list(self.row_type), notes if features else None)
+        specs = {name: json.loads(f.spec) for name, f in sorted(self.features.items()) if f.spec}
+        notes = {"huggingface": json.dumps({"info": {"features": specs}})}
+        return pa.schema(list(self.stored_type), notes if specs else None)
+
+    def is_stored_as(self, other: Shape) -> bool:
+        return bool(self.schema.equals(other.schema, check_metadata=True))
 
     def to_json(self) -> dict[str, Any]:
-        schema = base64.b64encode(pa.schema(list(self.row_type)).serialize()).decode()
-        return {"schema": schema, "extremes": self.extremes, "images": sorted(self.image_columns)}
+        return {
+            "schema": _text_of(self.row_type),
+            "extremes": self.extremes,
+            "stored": _text_of(self.stored_type),
+            "features": {name: feature[1:] for name, feature in self.features.items()},
+        }
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Shape:
-        schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(fields["schema"])))
         extremes = {path: (least, most) for path, (least, most) in fields["extremes"].items()}
-        return cls(pa.struct(list(schema)), extremes, frozenset(fields["images"]))
+        features = dict.fromkeys(fields.get("images", ()), IMAGE)  # format 2 had no others
+        stored = _type_in(fields.get("stored", fields["schema"]))
+        for name, rest in fields.get("features", {}).items():
+            features[name] = Feature(stored.field(name).type, *rest)
+        return cls(_type_in(fields["schema"]), extremes, features)
+
+    def _has_values(self, name: str) -> bool:
+        at = self.row_type.get_field_index(name)
+        return at >= 0 and not pa.types.is_null(self.row_type.field(at).type)
+
+
+def _text_of(row_type: Any) -> str:
+    return base64.b64encode(pa.schema(list(row_type)).serialize()).decode()
+
+
+def _type_in(text: str) -> Any:
+    return pa.struct(list(pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))))
+
+
+def is_list(kind: Any) -> bool:
+    """Of any layout."""
+    return hasattr(kind, "value_field") and not pa.types.is_map(kind)
+
+
+def members_of(structs: Any) -> dict[str, Any]:
+    return dict(zip((each.name for each in structs.type), structs.flatten(), strict=True))
 
 
 def cast(values: Any, kind: Any) -> Any:
     """Unlike Arrow's own in all but its latest versions, it fills a missing field with nulls."""
-    if isinstance(values.type, pa.BaseExtensionType):
-        values = values.storage
-    if pa.types.is_dictionary(values.type):
-        values = values.dictionary_decode()
     if values.type == kind:
         return values
-    if pa.types.is_null(values.type):
+    if isinstance(kind, pa.BaseExtensionType):
+        return pa.ExtensionArray.from_storage(kind, cast(values, kind.storage_type))
+    if isinstance(values.type, pa.BaseExtensionType):
+        return cast(values.storage, kind)
+    if pa.types.is_dictionary(values.type):
+        return cast(values.dictionary_decode(), kind)
+    if values.null_count == len(values):
         return pa.nulls(len(values), kind)
     mask = values.is_null() if values.null_count else None
-    if pa.types.is_struct(kind):
-        given = dict(zip((each.name for each in values.type), values.flatten(), strict=True))
-        columns = [cast(given.get(each.name, pa.nulls(len(values))), each.type) for each in kind]
+    if pa.types.is_struct(kind) and pa.types.is_struct(values.type):
+        given = members_of(values)
+        columns = [cast(given.pop(each.name, pa.nulls(len(values))), each.type) for each in kind]
+        if given:
+            raise TypeError(f"its type has no field {next(iter(given))!r}")
+        if not columns:
+            return values
         return pa.StructArray.from_arrays(columns, fields=list(kind), mask=mask)
-    if pa.types.is_list(kind):
+    if is_list(kind) and is_list(values.type):
         lengths = pc.list_value_length(values).fill_null(0).to_numpy()
-        return lists_of(cast(values.flatten(), kind.value_type), lengths, mask)
-    if pa.types.is_float16(values.type):  # old versions of Arrow have no cast from it
-        values = pa.array(values.to_numpy(zero_copy_only=False).astype("float32"), mask=mask)
+        values = lists_of(cast(values.flatten(), kind.value_type), lengths, mask)
+    elif pa.types.is_float16(values.type):  # old versions of Arrow have no cast from it
+        floats = values.to_numpy(zero_copy_only=False).astype("float32")
+        values = pa.array(floats, mask=values.is_null().to_numpy(zero_copy_only=False))
     return values.cast(kind)
 
 
@@ -93,17 +165,24 @@ def lists_of(values: Any, lengths: Any, mask: Any = None) -> Any:
     return pa.ListArray.from_arrays(pa.array(offsets), values, mask=mask)
 
 
-def plain_type(kind: Any, path: str = "") -> Any:
+def plain_type(kind: Any, path: str = "", level: int = 0) -> Any:
     """The type, among those that every version of `datasets` opens, for the same values."""
     types = pa.types
+    if level > MOST_LEVELS:
+        name = path.partition(".")[0]
+        raise TypeConflict(f"{name!r} nests over {MOST_LEVELS} deep. Return it as JSON text")
     if isinstance(kind, pa.BaseExtensionType):
-        return plain_type(kind.storage_type, path)
+        return plain_type(kind.storage_type, path, level)
     if types.is_dictionary(kind):
-        return plain_type(kind.value_type, path)
+        return plain_type(kind.value_type, path, level)
     if types.is_struct(kind):
-        return pa.struct([(f.name, plain_type(f.type, _inside(path, f.name))) for f in kind])
-    if hasattr(kind, "value_field"):  # a list of any layout
-        return pa.list_(plain_type(kind.value_type, path))
+        return pa.struct(
+            [(f.name, plain_type(f.type, _inside(path, f.name), level + 1)) for f in kind]
+        )
+    if types.is_map(kind):
+        raise TypeConflict(f"{path!r} is a map, which `datasets` cannot open. {PAIRS_HINT}")
+    if is_list(kind):
+        return pa.list_(plain_type(kind.value_type, path, level + 1))
     if str(kind) in ("large_string", "string_view"):
         return pa.string()
     if str(kind) in ("large_binary", "binary_view") or types.is_fixed_size_binary(kind):
@@ -130,10 +209,10 @@ def _joined(earlier: Any, later: Any, path: str, extremes: dict[str, tuple[int, 
     both = (earlier, later)
     if all(types.is_integer(each) or types.is_floating(each) for each in both):
         return _joined_numbers(earlier, later, path, *extremes.get(path, (0, 0)))
-    if all(map(types.is_decimal128, both)):
+    if all(map(types.is_decimal, both)):
         scale = max(each.scale for each in both)
-        if (precision := scale + max(each.precision - each.scale for each in both)) <= 38:
-            return pa.decimal128(precision, scale)
+        if (precision := scale + max(each.precision - each.scale for each in both)) <= 76:
+            return (pa.decimal128 if precision <= 38 else pa.decimal256)(precision, scale)
     if all(map(types.is_duration, both)):
         return pa.duration(_finer_unit(earlier, later))
     if all(map(types.is_timestamp, both)) and (earlier.tz is None) == (later.tz is None):
@@ -170,8 +249,8 @@ def _finer_unit(earlier: Any, later: Any) -> str:
 def _extremes(values: Any, path: str) -> Iterator[tuple[str, tuple[int, int]]]:
     kind = values.type
     if pa.types.is_struct(kind):
-        for each, column in zip(kind, values.flatten(), strict=True):
-            yield from _extremes(column, _inside(path, each.name))
+        for name, column in members_of(values).items():
+            yield from _extremes(column, _inside(path, name))
     elif pa.types.is_list(kind):
         yield from _extremes(values.flatten(), path)
     elif pa.types.is_integer(kind) and values.null_count < len(values):

@@ -15,7 +15,8 @@ from memguard._corpus.records import Cursor, Records
 from memguard._process import exceptions
 from memguard._process.transfer import ChildTraceback, Pickler
 from memguard._sizes import MIB
-from memguard._store.task import Outcome, Task
+from memguard._store.task import Outcome
+from memguard._store.tracebacks import keep_users_frames
 
 _MOST_SENT_BYTES, _SENT_TOGETHER = 8 * MIB, 64
 
@@ -31,22 +32,28 @@ def packed(value: object) -> bytes:
 class Sender:
     """Reads the records of a task for a worker that cannot read them itself."""
 
-    def __init__(self, feed: Records) -> None:
-        self._cursor = Cursor(feed)
+    def __init__(self, records: Records) -> None:
+        self._cursor = Cursor(records)
 
-    def records_for(self, task: Task) -> bytes:
-        """A packed `Sent`. It stops before the task does if the records are large."""
+    def records_for(self, start: int, stop: int) -> bytes:
+        """For `received`. It stops sooner if the records are large."""
         entries: list[_Entry] = []
         sizes: list[int] = []
         room_bytes = _MOST_SENT_BYTES
-        for span in self._cursor.spans(task.start, task.stop):
+        for span in self._cursor.spans(start, stop):
             for at in range(span.start, span.stop, _SENT_TOGETHER):
                 some = span.chunk.sizes[at : min(at + _SENT_TOGETHER, span.stop)]
                 entries += _entries(span.chunk, at, at + len(some))
                 sizes += some
                 if (room_bytes := room_bytes - sum(some) - 64 * len(some)) < 0:
-                    return packed(Sent(task.start, entries, sizes))
-        return packed(Sent(task.start, entries, sizes))
+                    return packed(Sent(start, entries, sizes))
+        return packed(Sent(start, entries, sizes))
+
+
+def received(sent: bytes) -> Records:
+    records = Records([pickle.loads(sent)])
+    records.count(ignore_progress)
+    return records
 
 
 class Sent(RecordSource):
@@ -56,11 +63,6 @@ class Sent(RecordSource):
 
     def __init__(self, start: int, entries: list[_Entry], sizes: list[int]) -> None:
         self._start, self.held, self._sizes = start, entries, sizes
-
-    def as_input(self, task: Task) -> tuple[Task, Records]:
-        feed = Records([self])
-        feed.count(ignore_progress)
-        return task._replace(stop=feed.total), feed
 
     def count_records(self) -> int:
         return self._start + len(self.held)
@@ -76,7 +78,7 @@ class Sent(RecordSource):
         for entry in self.held[start:stop]:
             if isinstance(entry, Exception):
                 raise entry
-            records += [dict(each) if type(each) is dict else each for each in entry]
+            records += entry
         return records
 
 
@@ -98,15 +100,18 @@ def with_error_packed(outcome: Outcome) -> tuple[Outcome, Any]:
     """Pickle drops an error's traceback, and the caller may lack its class."""
     if not (error := outcome.error):
         return outcome, None
+    if outcome.culprit:
+        keep_users_frames(error)
     text = "".join(traceback.format_exception(error)).rstrip()
     return outcome._replace(error=None), (_copies(error), text)
 
 
-def with_error_unpacked(outcome: Outcome, parcel: Any) -> Outcome:
-    if parcel is None:
+def with_error_unpacked(outcome: Outcome, packed_error: Any) -> Outcome:
+    if packed_error is None:
         return outcome
-    error = _first_that_loads(parcel[0])
-    BaseException.__setattr__(error, "__cause__", ChildTraceback(f"\n{parcel[1]}"))  # if frozen
+    copies, text = packed_error
+    error = _first_that_loads(copies)
+    BaseException.__setattr__(error, "__cause__", ChildTraceback(f"\n{text}"))  # if frozen
     return outcome._replace(error=error)
 
 

@@ -14,11 +14,12 @@ from typing import Any
 
 import datasets
 
-from memguard._corpus.records import opened_if_saved
+from memguard._corpus.records import Records, opened_if_saved
 from memguard._errors import InputError
 from memguard._host.release import release_memory
 from memguard._store.build import Build
-from memguard._store.folder import CLUTTER, OVERWRITE_HINT, read_json, write_json
+from memguard._store.folder import read_json, write_json
+from memguard._store.output import CLUTTER, OVERWRITE_HINT, is_replaced_in
 from memguard._store.part import DISK_FULL
 
 
@@ -32,14 +33,14 @@ class Splits:
             self._names = list(data)
             self._check_folder(overwrite)
             self.inputs_and_outs = [(data[name], out / str(name)) for name in data]
-        for records, _ in self.inputs_and_outs:
-            _check_lies_outside(records, out)
 
     def run(self, builds: Sequence[Build]) -> Any:
         """`builds` are those for `inputs_and_outs`. Returns the dataset, or the splits."""
+        for build in builds:
+            _check_lies_outside(build.records, self._out)
         try:
             with ExitStack() as locks:
-                in_order = sorted(builds, key=lambda build: build.folder.out)  # of their locks
+                in_order = sorted(builds, key=lambda build: build.output.path)  # of their locks
                 if made := [build for build in in_order if build.make(locks)]:
                     self._publish(made)
                     release_memory(collect=False)  # or Arrow keeps tens of MiB of the batches
@@ -73,8 +74,15 @@ class Splits:
             raise InputError(f"{out} holds a single dataset, not splits: choose another out")
 
 
-def _check_lies_outside(records: Any, out: Path) -> None:
+def _check_lies_outside(records: Records, out: Path) -> None:
     """Even with `overwrite`: the input would be lost, and a second run would map the result."""
-    files = records.cache_files if isinstance(records, datasets.Dataset) else ()
-    if any(Path(each["filename"]).resolve().is_relative_to(out.resolve()) for each in files):
-        raise InputError(f"{out} holds the input's own files: choose another out")
+    if not out.is_dir() or not os.listdir(out):
+        return
+    root = out.resolve()
+    for source in records.sources:
+        mapped = [each["filename"] for each in getattr(source.held, "cache_files", ())]
+        for path in map(Path, source.paths if source.held is None else mapped):
+            for place in (path.resolve(), path.parent.resolve() / path.name):
+                is_inside = place.is_relative_to(root)
+                if is_inside and (mapped or is_replaced_in(root, place)):
+                    raise InputError(f"{out} holds the input's own files: choose another out")

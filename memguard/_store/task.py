@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
+from memguard._store.features import Columns
 from memguard._store.part import Part
 from memguard._store.shape import Shape
 
@@ -19,6 +20,9 @@ class Job:
     folder: Path
     max_items: int
     is_skipping: bool
+    columns: Columns = field(default_factory=Columns)
+    has_generators: bool = False  # random ones of its own
+    started_ns: int | None = None  # of the build, if the files that it opens are to be noted
 
 
 class Task(NamedTuple):
@@ -29,7 +33,8 @@ class Task(NamedTuple):
     seconds: float
     most_bytes: int
     shape: Shape  # of the rows so far
-    crowd: int  # how many tasks share the memory; a record is blamed only if that is 1
+    concurrency: int  # how many tasks share the memory; a record is blamed only if that is 1
+    is_reseeded: bool = False  # whether the function's own generators get new seeds first
 
 
 class Culprit(NamedTuple):
@@ -50,10 +55,10 @@ class Outcome(NamedTuple):
     error: BaseException | None = None
     culprit: Culprit | None = None
     # A record did not fit beside other tasks; the worker crashed; or it got a SIGKILL.
-    trouble: Literal["crowded", "died", "killed"] | None = None
+    trouble: Literal["contended", "died", "killed"] | None = None
     seconds: float = 0.0
     need_bytes: int = 0  # the most that the process used
-    has_repeated: bool = False  # whether the function got some record more than once
+    why_repeated: str | None = None  # if the function got some record more than once
 
 
 class Runner(Protocol):

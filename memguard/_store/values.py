@@ -8,6 +8,7 @@ import io
 import itertools
 import operator
 import os
+import re
 import sys
 import uuid
 from array import array as array_of
@@ -18,33 +19,93 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from memguard._store.shape import lists_of
+from memguard._store.shape import PAIRS_HINT, cast, is_list, lists_of, plain_type
 
 REFUSALS = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, TypeError)
 _UNCHANGING_TYPES = {type(None), bool, int, float, str, bytes}
 _PLAIN_TYPES = {*_UNCHANGING_TYPES, list, tuple, dict}
 _PANDAS_GAPS = ("NAType", "NaTType")
+_STORED_AS_THEY_READ = re.compile(r"arrow\.json|datasets\..*")  # Arrow's extension types
 _FAMILIES = (bool, (int, float), str, bytes, datetime.datetime)  # what may share a column
+
+
+class _Mixed(TypeError):
+    pass
 
 
 def column_of(values: Any, int_type: str) -> tuple[Any, bool]:
     """The array, and whether it holds images. Lists of ints get `int_type` if they fit it."""
-    if isinstance(values, (pa.Array, pa.ChunkedArray)):
-        return pa.concat_arrays(getattr(values, "chunks", [values]) or [pa.nulls(0)]), False
-    if _is_array(values):
-        return _of_array(_as_numpy(values)), False
-    values = values if isinstance(values, list) else list(values)
-    if _is_image(_first(values)):
-        return _of_values([*map(_encoded_image, values)]), True
+    values = unwrapped(values)
+    if isinstance(values, pa.Array):
+        return _of_arrow(pa.concat_arrays([values])), False  # a copy: see `_of_array`
+    if isinstance(values, np.ndarray):
+        if not values.dtype.hasobject:
+            return _of_array(values), False
+        values = values.tolist()
+    if is_image(_first(values)):
+        return _of_values([*map(encoded_image, values)]), True
     return _of_values(values, int_type), False
+
+
+def unwrapped(values: Any) -> Any:
+    """A column of any library as a list, a NumPy array or an Arrow array.
+
+    pandas' and polars' own way to NumPy turns integers beside a gap into floats, and drops zones.
+    """
+    if isinstance(values, (list, pa.Array)):
+        return values
+    if isinstance(values, pa.ChunkedArray):
+        return pa.concat_arrays(values.chunks) if values.chunks else pa.nulls(0)
+    if hasattr(values, "columns"):
+        raise TypeError("a table cannot be one value. Return its columns, or a list of dicts")
+    if hasattr(values, "to_arrow") and hasattr(values, "dtype"):  # polars
+        is_foreign = re.search(r"Object|Int128", str(values.dtype))
+        return values.to_list() if is_foreign else unwrapped(values.to_arrow())
+    if hasattr(values, "isna") and hasattr(values, "dtype"):  # pandas
+        if isinstance(values.dtype, np.dtype) or "Sparse" in str(values.dtype):
+            return _with_pandas_gaps(np.asarray(values))
+        return unwrapped(pa.array(values))
+    return _as_numpy(values) if _is_array(values) else list(values)
+
+
+def _with_pandas_gaps(array: Any) -> Any:
+    """Among objects that are no numbers, NaN is how pandas spells a gap."""
+    if not array.dtype.hasobject:
+        return array
+    values = array.tolist()
+    gapless = [None if type(each) is float and each != each else each for each in values]
+    has_numbers = any(isinstance(each, (float, np.floating)) for each in gapless)
+    return values if has_numbers else gapless
+
+
+def _of_arrow(values: Any) -> Any:
+    """What an extension type stores may not be its values: a period's is a count of months."""
+    kind = values.type
+    if "extension<" not in str(kind):
+        return values
+    if pa.types.is_struct(kind):
+        columns, names = [*map(_of_arrow, values.flatten())], [each.name for each in kind]
+        return pa.StructArray.from_arrays(columns, names, mask=values.is_null())
+    if is_list(kind):
+        lists = cast(values, pa.list_(kind.value_type))
+        lengths = lists.value_lengths().fill_null(0).to_numpy()
+        return lists_of(_of_arrow(lists.flatten()), lengths, lists.is_null())
+    name = getattr(kind, "extension_name", str(kind))
+    if _STORED_AS_THEY_READ.fullmatch(name):
+        return cast(values, plain_type(kind))
+    if name == "arrow.fixed_shape_tensor":
+        return _of_values([each.to_numpy() if each.is_valid else None for each in values])
+    if name in ("arrow.uuid", "arrow.bool8"):
+        return _of_values(values.to_pylist())
+    raise TypeError(f"a dataset has no type for {name}. Return it as text")
 
 
 def copied(value: Any) -> Any:
     """What the value holds now, whatever is done to it later."""
     if type(value) in _UNCHANGING_TYPES:
         return value
-    if _is_image(value):
-        return value.copy()
+    if is_image(value):
+        return value.copy() if getattr(value, "n_frames", 1) == 1 else value
     value = _plain(value)
     if isinstance(value, Mapping):
         return {name: copied(member) for name, member in value.items()}
@@ -68,7 +129,7 @@ def _of_values(values: list[Any], int_type: str = "int64") -> Any:
     if kinds and all(issubclass(kind, Mapping) for kind in kinds):
         names = list(dict.fromkeys(itertools.chain.from_iterable(filter(None, values))))
         if odd := [name for name in names if not isinstance(name, str)]:
-            raise TypeError(f"the keys of a dict must be text, unlike {odd[0]!r}")
+            raise TypeError(f"the keys of a dict must be text, unlike {odd[0]!r}. {PAIRS_HINT}")
         if not names:
             return pa.array([None if each is None else {} for each in values], pa.struct([]))
         columns = [_of_values([(each or {}).get(name) for each in values]) for name in names]
@@ -94,28 +155,39 @@ def _of_lists(values: list[Any], int_type: str) -> Any:
             return lists_of(pa.array(exact), lengths, mask)
     members: list[Any] = []
     collections.deque(map(members.extend, present), maxlen=0)
-    return lists_of(_of_values(members), lengths, mask)
+    try:
+        return lists_of(_of_values(members), lengths, mask)
+    except _Mixed as error:
+        if all(type(each) is tuple and len(each) == 2 for each in present):  # as a map is read
+            raise TypeError(f"{error} in pairs. {PAIRS_HINT}") from None
+        raise
 
 
 def _of_scalars(values: list[Any], kinds: set[type]) -> Any:
     if len(kinds) > 1:
-        values = [each.item() if isinstance(each, np.generic) else each for each in values]
+        values = [_item(each) if isinstance(each, np.generic) else each for each in values]
         kinds = set(map(type, values)) - {type(None)}
         families = {next((f for f in _FAMILIES if issubclass(kind, f)), kind) for kind in kinds}
         if len(families) > 1:
-            raise TypeError(f"it holds {' and '.join(sorted(kind.__name__ for kind in kinds))}")
+            raise _Mixed(f"it holds {' and '.join(sorted(kind.__name__ for kind in kinds))}")
     if any(
         issubclass(kind, (datetime.datetime, datetime.time, datetime.timedelta)) for kind in kinds
     ):
         return _of_times(values)
-    if _is_image(_first(values)):
-        raise TypeError("an image cannot lie in a list or a dict. Give it a column of its own")
+    if is_image(_first(values)):
+        raise TypeError("an image in a list or a dict needs features=, or a column of its own")
     try:
         return _whole(pa.array(values))
     except OverflowError:
         if kinds == {int} and min(filter(None, values)) >= 0:
             return pa.array(values, pa.uint64())
         raise
+
+
+def _item(scalar: Any) -> Any:
+    """NumPy gives a time in nanoseconds as a bare int."""
+    item = scalar.item()
+    return scalar if scalar.dtype.kind in "mM" and type(item) is int else item
 
 
 def _of_times(values: list[Any]) -> Any:
@@ -189,8 +261,12 @@ def _as_numpy(value: Any) -> Any:
 def _plain(value: Any) -> Any:
     if type(value) is np.ndarray and value.ndim:
         return value
-    if _is_array(value):
-        array = _as_numpy(value)
+    if isinstance(value, pa.Scalar):
+        return value.as_py()
+    if _is_array(value) or isinstance(value, (pa.Array, pa.ChunkedArray)):
+        array = unwrapped(value)
+        if not isinstance(array, np.ndarray):
+            return array if isinstance(array, list) else _of_arrow(array).to_pylist()
         if np.ma.isMaskedArray(array):
             return array.tolist()
         return array if array.ndim else array[()]
@@ -203,18 +279,20 @@ def _plain(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _is_image(value: Any) -> bool:
+def is_image(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ()))
 
 
-def _encoded_image(image: Any) -> dict[str, Any] | None:
+def encoded_image(image: Any) -> dict[str, Any] | None:
     """Without loss, and in the form that `datasets` decodes."""
     if image is None:
         return None
-    if not _is_image(image):
+    if not is_image(image):
         raise TypeError(f"it holds both images and {type(image).__name__}")
     file, is_common = io.BytesIO(), image.mode in ("1", "L", "LA", "P", "RGB", "RGBA")
-    options = {"format": "PNG", "compress_level": 1} if is_common else {"format": "TIFF"}
+    options: dict[str, Any] = {"format": "PNG" if is_common else "TIFF", "compress_level": 1}
+    if getattr(image, "n_frames", 1) > 1:
+        options = {"format": "TIFF", "save_all": True}
     try:
         image.save(file, **options)
     except (OSError, ValueError, AssertionError, AttributeError) as error:

@@ -7,12 +7,11 @@ running may hang in it. A fresh process is safe from that, and must load everyth
 from __future__ import annotations
 
 import os
-import pickle
 import signal
 import sys
 import time
 import traceback
-import warnings
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
@@ -27,13 +26,13 @@ from memguard._host.tree import end_processes
 from memguard._host.usage import own_use_bytes
 from memguard._process.call import own_sinks, send_call, start_worker
 from memguard._process.transfer import receive_error
-from memguard._store.forking import settle_fork
+from memguard._store.forking import fork, settle_fork
 from memguard._store.mapper import Mapper
-from memguard._store.shipping import with_error_packed
+from memguard._store.shipping import received, with_error_packed
 from memguard._store.task import Job, Outcome, Task
 
 READY = "ready"
-_HUNG_AFTER_S, _IDLE_BELOW_SHARE = 5.0, 0.03
+_IDLE_BELOW_SHARE = 0.03
 _PROGRESS_EVERY_S = 0.1
 
 
@@ -47,7 +46,7 @@ class Worker:
         self.task: Task | None = None
         self.is_ready, self.done_count = False, 0
 
-    def is_hung(self) -> bool:
+    def is_hung(self, after_s: float) -> bool:
         return False
 
     def end(self) -> int:
@@ -56,11 +55,11 @@ class Worker:
 
 
 class Fresh(Worker):
-    def __init__(self, job: Job, feed: Records | None, thread_count: int) -> None:
+    def __init__(self, job: Job, records: Records | None, thread_count: int) -> None:
         super().__init__()
         self._scratch, descriptor = scratch_folder(), self._their_end.fileno()
         with self._their_end:
-            send_call(_serve_fresh, (descriptor, job, feed), {}, self._scratch.name)
+            send_call(_serve_fresh, (descriptor, job, records), {}, self._scratch.name)
             threads = dict.fromkeys(("OMP_NUM_THREADS", "RAYON_NUM_THREADS"), str(thread_count))
             self._child = start_worker(
                 self._scratch.name,
@@ -86,13 +85,10 @@ class Fresh(Worker):
 
 
 class Forked(Worker):
-    def __init__(self, job: Job, feed: Records, others: list[Worker]) -> None:
+    def __init__(self, serve: Callable[[Connection], None], others: Iterable[Worker] = ()) -> None:
         super().__init__()
         _flush_streams()
-        parent_pid = os.getpid()
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)  # of threads; see `is_hung`
-            self.pid = os.fork()
+        parent_pid, self.pid = os.getpid(), fork()
         if self.pid:
             self._their_end.close()
             self._checked = time.monotonic(), 0.0, 0
@@ -101,17 +97,17 @@ class Forked(Worker):
             for each in (self, *others):
                 each.connection.close()
             settle_fork(parent_pid)
-            _serve(self._their_end, job, feed, own_use_bytes())
+            serve(self._their_end)
         except BaseException:
             traceback.print_exc()
         finally:
             _flush_streams()
             os._exit(1)
 
-    def is_hung(self) -> bool:
-        """Whether it has waited on a lock for seconds, while no thread or child of it worked."""
+    def is_hung(self, after_s: float) -> bool:
+        """Whether it has waited on a lock that long, while no thread or child of it worked."""
         now, (checked_at, cpu_s_before, count_before) = time.monotonic(), self._checked
-        if now - checked_at < _HUNG_AFTER_S:
+        if now - checked_at < after_s:
             return False
         cpu_s = 0.0
         with suppress(psutil.Error):
@@ -134,12 +130,16 @@ class Forked(Worker):
         return -signal.SIGKILL
 
 
-def _serve_fresh(descriptor: int, job: Job, feed: Records | None) -> None:
+def serve_forked(job: Job, records: Records, connection: Connection) -> None:
+    _serve(connection, job, records, own_use_bytes())
+
+
+def _serve_fresh(descriptor: int, job: Job, records: Records | None) -> None:
     os.set_inheritable(descriptor, False)
-    _serve(Connection(descriptor), job, feed, 0)
+    _serve(Connection(descriptor), job, records, 0)
 
 
-def _serve(connection: Connection, job: Job, feed: Any, inherited_bytes: int) -> None:
+def _serve(connection: Connection, job: Job, records: Any, inherited_bytes: int) -> None:
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the caller, which ends this
     mapper, told_at = Mapper(job), 0.0
 
@@ -152,10 +152,11 @@ def _serve(connection: Connection, job: Job, feed: Any, inherited_bytes: int) ->
     with suppress(EOFError, ConnectionError):
         connection.send(READY)
         while True:
-            task, share, records = connection.recv()
+            task, share, sent = connection.recv()
             budget = Budget(inherited_bytes + share.bytes, share.source)
             try:
-                task, given = pickle.loads(records).as_input(task) if records else (task, feed)
+                given = received(sent) if sent else records
+                task = task._replace(stop=min(task.stop, given.total))
                 outcome = mapper.run(task, given, budget, on_progress)
             except Exception as error:
                 outcome = Outcome(error=error)

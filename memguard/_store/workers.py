@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import os
 import signal
@@ -20,9 +21,9 @@ from memguard._sizes import MIB, format_bytes
 from memguard._store.forking import can_fork
 from memguard._store.shipping import Sender, with_error_unpacked
 from memguard._store.task import Job, Outcome, Task
-from memguard._store.worker import READY, Forked, Fresh, Worker
+from memguard._store.worker import READY, Forked, Fresh, Worker, serve_forked
 
-_LONGEST_POLL_S = 0.1
+_LONGEST_POLL_S, _HUNG_AFTER_S = 0.1, 5.0
 _SHARED_OUT = 0.9  # of the room, since a fork's own guard cannot see the pages that it copies
 _SPARE_SHARE, _SPARE_BYTES = 0.2, 24 * MIB  # beyond a worker's measured need
 _NEED_FADES_TO = 0.8  # with each part, so that one heavy record does not count for ever
@@ -32,9 +33,9 @@ _log = logging.getLogger("memguard")
 
 class Workers:
     def __init__(
-        self, job: Job, feed: Records, budget: int | str | None, wanted: int | str
+        self, job: Job, records: Records, budget: int | str | None, wanted: int | str
     ) -> None:
-        self._job, self._feed, self._sender, self._wanted = job, feed, Sender(feed), wanted
+        self._job, self._records, self._sender, self._wanted = job, records, Sender(records), wanted
         self._workers: list[Worker] = []
         # An order waits until its worker has started, or sending it could block.
         self._unsent: dict[Worker, tuple[Task, Budget, bytes | None]] = {}
@@ -61,14 +62,14 @@ class Workers:
 
     def submit(self, task: Task) -> None:
         idle = [worker for worker in self._workers if not worker.task]
-        while len(self._workers) > task.crowd and len(idle) > 1:
+        while len(self._workers) > task.concurrency and len(idle) > 1:
             self._end(idle.pop())
-        worker = idle[0] if idle else self._start(task.crowd)
-        is_sent = isinstance(worker, Fresh) and not self._feed.is_in_files
+        worker = idle[0] if idle else self._start()
+        is_sent = isinstance(worker, Fresh) and not self._records.is_in_files
         share = f"a worker's share of {format_bytes(self._budget.bytes)}, {self._budget.source}"
         worker.task, worker.done_count = task, 0
-        records = self._sender.records_for(task) if is_sent else None
-        self._unsent[worker] = (task, Budget(self._room_bytes // task.crowd, share), records)
+        sent = self._sender.records_for(task.start, task.stop) if is_sent else None
+        self._unsent[worker] = (task, Budget(self._room_bytes // task.concurrency, share), sent)
 
     def wait(self, on_progress: Callable[[int], None]) -> list[tuple[Task, Outcome]]:
         while True:
@@ -84,7 +85,7 @@ class Workers:
             self._used_bytes = self._meter.read(self._line_bytes).used_bytes
             if self._used_bytes >= self._line_bytes:
                 return [self._stop_largest(list(busy.values()))]
-            if self._is_watching_forks and any(worker.is_hung() for worker in busy.values()):
+            if self._is_watching_forks and any(w.is_hung(_HUNG_AFTER_S) for w in busy.values()):
                 self._replace_forks()
             on_progress(sum(worker.done_count for worker in busy.values()))
 
@@ -95,14 +96,16 @@ class Workers:
         while self._workers:
             self._end(self._workers[-1])
 
-    def _start(self, crowd: int) -> Worker:
+    def _start(self) -> Worker:
         worker: Worker
         if self._is_forking:
-            worker = Forked(self._job, self._feed, self._workers)
+            worker = Forked(
+                functools.partial(serve_forked, self._job, self._records), self._workers
+            )
         else:
-            most = self._core_count if isinstance(self._wanted, str) else crowd
-            feed = self._feed if self._feed.is_in_files else None
-            worker = Fresh(self._job, feed, max(self._core_count // most, 1))
+            most = self._core_count if isinstance(self._wanted, str) else int(self._wanted)
+            records = self._records if self._records.is_in_files else None
+            worker = Fresh(self._job, records, max(self._core_count // most, 1))
         self._workers.append(worker)
         return worker
 
@@ -144,7 +147,7 @@ class Workers:
             f"a worker died ({how})", "signal" if status < 0 else "exit", status
         )
         is_killed = status == -signal.SIGKILL
-        if not worker.is_ready and (task.crowd == 1 or not is_killed):
+        if not worker.is_ready and (task.concurrency == 1 or not is_killed):
             raise error  # no record is to blame
         return task, Outcome(error=error, trouble="killed" if is_killed else "died")
 
@@ -153,7 +156,7 @@ class Workers:
         self._is_watching_forks, forks = False, list(self._workers)
         try:
             self._is_forking = False
-            self._start(len(forks))
+            self._start()
         except TypeError:
             self._is_forking = True
             _log.warning("memguard: a worker may be hanging. If so, run without workers.")

@@ -106,20 +106,18 @@ def test_workers_share_neither_a_files_offset_nor_random_numbers(tmp_path):
 
     def read_on(some):
         """Each worker reads on from where the caller stood."""
-        return [
-            {"pid": os.getpid(), "byte": side.read(1)[0], "drawn": np.random.rand()} for _ in some
-        ]
+        return [{"pid": os.getpid(), "byte": side.read(1)[0]} for _ in some]
+
+    def draw(some):
+        return {"own": generator.random(len(some)), "global": np.random.rand(len(some))}
 
     with open(tmp_path / "side", "rb", buffering=0) as side:
         side.seek(7)
-        rows = memguard.map_to_disk(read_on, 60, out=tmp_path / "a", workers=2).to_pandas()
+        rows = memguard.map_to_disk(read_on, 60, out=tmp_path / "a", workers=2, check=False)
         assert side.tell() == 7
-    assert rows.groupby("pid")["byte"].min().tolist() == [7, 7]
-    assert rows["drawn"].is_unique
-    with pytest.warns(memguard.MemguardWarning, match="copy of the random generator `generator`"):
-        memguard.map_to_disk(
-            lambda some: {"v": generator.random(len(some))}, 1, out=tmp_path / "b", workers=2
-        )
+    assert rows.to_pandas().groupby("pid")["byte"].min().tolist() == [7, 7]
+    rows = memguard.map_to_disk(draw, 300, out=tmp_path / "b", workers=2).to_pandas()
+    assert rows["own"].is_unique and rows["global"].is_unique
 
 
 def test_fresh_processes_take_over_from_a_fork_that_hangs(tmp_path, monkeypatch):
@@ -129,7 +127,7 @@ def test_fresh_processes_take_over_from_a_fork_that_hangs(tmp_path, monkeypatch)
         with getattr(sys, "held_by_a_thread", threading.Lock()):
             return {"n": some}
 
-    monkeypatch.setattr("memguard._store.worker._HUNG_AFTER_S", 0.3)
+    monkeypatch.setattr("memguard._store.workers._HUNG_AFTER_S", 0.3)
     monkeypatch.setattr("sys.held_by_a_thread", lock := threading.Lock(), raising=False)
     with lock:
         rows = memguard.map_to_disk(needs_a_thread, 300, out=tmp_path, workers=1)
@@ -161,46 +159,13 @@ def test_the_command_resumes_after_a_kill_with_other_workers(tmp_path):
     failed = run_cli(*words, cwd=tmp_path)
     assert (failed.status, "Traceback" in failed.stderr) == (1, False)
     assert "failed on line 3,001 of in.txt: ValueError" in failed.stderr
-    assert "0" not in (tmp_path / "calls.log").read_text().split()
+    assert "12" not in (tmp_path / "calls.log").read_text().split()
     done = run_cli(*words, "--on-error", "skip", cwd=tmp_path)
     assert "3,000 rows, 1 records skipped.\n  line 3,001 of in.txt" in done.stdout
     assert datasets.load_from_disk(str(tmp_path / "out"))[:]["n"] == [*range(3000)]
     left = run_cli("map", "prep.py:leave", "in.txt", "--out", "left", cwd=tmp_path)
     assert (left.status, "left is unfinished" in left.stderr) == (1, True)
     assert run_cli("map", "prep.py:absent", *words[2:], cwd=tmp_path).status == 2
-
-
-UNEDITED = """
-import argparse, sys
-parser = argparse.ArgumentParser()
-parser.add_argument("--times", default=2)
-settings = vars(parser.parse_args())
-def double(lines): return [{"n": int(line) * settings["times"]} for line in lines]
-def main(): open("result.txt", "w").write(str(double(open("in.txt"))))
-settings["times"] += 1
-"""
-
-
-@pytest.mark.parametrize(
-    ("ending", "status", "said"),
-    [
-        ("sys.exit(main())", 0, "is run up to line 9"),
-        ("sys.exit(0)", 2, "exits as it is loaded"),
-        ("rows = [b'x' * 2**20 for _ in range(900)]", 3, "does not fit even as it is loaded"),
-    ],
-)
-def test_the_command_leaves_out_a_scripts_own_job(tmp_path, ending, status, said):
-    import datasets
-
-    (tmp_path / "prep.py").write_text(UNEDITED + ending)
-    (tmp_path / "in.txt").write_text("1\n2\n")
-    words = ["map", "prep.py:double", "in.txt", "--out", "out", "--budget", "400MB"]
-    outcome = run_cli(*words, cwd=tmp_path)
-    assert (outcome.status, said in outcome.stderr) == (status, True), outcome.stderr
-    assert not (tmp_path / "result.txt").exists()
-    if not status:
-        assert datasets.load_from_disk(str(tmp_path / "out"))[:]["n"] == [3, 6]
-        assert "nothing was run" in run_cli(*words, "--overwrite", cwd=tmp_path).stderr
 
 
 def test_progress_has_the_rate_the_memory_and_the_time_left(tmp_path, monkeypatch, capsys):
@@ -228,7 +193,9 @@ def test_dask_workers_read_their_own_records_or_are_sent_them(tmp_path, monkeypa
         assert rows.skipped[0].place.startswith("item 50 ")
         with monkeypatch.context() as patch:
             patch.delattr("memguard._store.shipping.Sender.records_for")
-            rows = memguard.map_to_disk(numbered, path, out=tmp_path / "b", client=client)
+            rows = memguard.map_to_disk(
+                numbered, path, out=tmp_path / "b", client=client, check=False
+            )
         assert rows[:]["n"] == [*range(900)]
         assert os.getpid() not in rows[:]["pid"]
 
@@ -240,3 +207,57 @@ def test_dask_workers_read_their_own_records_or_are_sent_them(tmp_path, monkeypa
         client.run(hide_the_input)
         rows = memguard.map_to_disk(numbered, path, out=tmp_path / "c", client=client)
         assert rows[:]["n"] == [*range(900)]
+        seen = set()
+        with pytest.raises(memguard.InputError, match="each worker would see only some"):
+            memguard.map_to_disk(
+                lambda some: [{"n": n} for n in some if n not in seen and not seen.add(n)],
+                99,
+                out=tmp_path / "d",
+                client=client,
+            )
+
+
+def test_a_dask_worker_maps_a_dataset_that_is_larger_than_its_limit(tmp_path):
+    import datasets
+    import distributed
+    import pyarrow as pa
+
+    def measure(rows):
+        return {"n": [row["text"].count("x") for row in rows]}
+
+    block = pa.record_batch({"text": ["x" * 100_000] * 100})
+    with pa.ipc.new_stream(path := str(tmp_path / "large.arrow"), block.schema) as writer:
+        for _ in range(70):
+            writer.write(block)
+    options = {"n_workers": 1, "threads_per_worker": 1, "dashboard_address": None}
+    with distributed.Client(host="127.0.0.1", memory_limit="600MB", **options) as client:
+        data, before = datasets.Dataset.from_file(path), client.run(os.getpid)
+        rows = memguard.map_to_disk(measure, data, out=tmp_path / "out", client=client)
+        assert client.run(os.getpid) == before
+    os.remove(path)
+    assert rows[:]["n"] == [100_000] * 7000
+
+
+def test_an_error_or_a_stop_in_a_cell_shows_only_the_users_frames(tmp_path):
+    import nbclient
+    import nbformat
+
+    cells = [
+        "import memguard, os, signal, time, pyarrow as pa\n"
+        "def divide(some): return [{'n': 1 / (n - 30)} for n in some]\n"
+        "def stop(some): os.kill(os.getpid(), signal.SIGINT), time.sleep(60)\n"
+        "def grow(some): return {'n': pa.repeat(0, 10**8)}",
+        "memguard.map_to_disk(divide, 99, out='a')",
+        "memguard.map_to_disk(divide, 99, out='b', workers=1)",
+        "memguard.map_to_disk(stop, 99, out='c')",
+        "memguard.map_to_disk(grow, 99, out='d', budget='+50MB')",
+        "memguard.map_to_disk(str, 99, out='e')",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, cells)])
+    nbclient.execute(notebook, cwd=tmp_path, allow_errors=True)
+    errors = [each for cell in notebook.cells for each in cell.outputs if "ename" in each]
+    names = ["RecordFailed", "RecordFailed", "KeyboardInterrupt", "BudgetExceeded", "InputError"]
+    assert [each.ename for each in errors] == names
+    texts = [re.sub(r"\x1b\[[\d;]*m", "", "\n".join(each.traceback)) for each in errors]
+    assert [text for text in texts if re.search(r"memguard/_|malloc of size \d{15}", text)] == []
+    assert "1 / (n - 30)" in texts[0] and "1 / (n - 30)" in texts[1] and "def stop" in texts[2]

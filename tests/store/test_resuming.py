@@ -1,5 +1,6 @@
 """Failures, resuming, and what makes two runs the same build."""
 
+import errno
 import functools
 import os
 import sys
@@ -11,7 +12,7 @@ import pytest
 from support import run_command
 
 import memguard
-from memguard._store.identity.function import function_identity
+from memguard._store.identity.digest import identity_of
 
 
 def snapshot(folder):
@@ -107,7 +108,8 @@ def test_overwriting_spares_what_is_not_a_datasets(tmp_path):
     first = memguard.map_to_disk(Doubling(), 2, out=tmp_path)
     mine = Path(first.cache_files[0]["filename"]).with_name("notes.txt")
     mine.write_text("mine")
-    for data in (first, tmp_path):
+    (tmp_path.parent / "link.arrow").symlink_to(arrow := first.cache_files[0]["filename"])
+    for data in (first, tmp_path, [arrow], tmp_path.parent / "link.arrow"):
         with pytest.raises(memguard.InputError, match="the input's own files"):
             memguard.map_to_disk(list, data, out=tmp_path, overwrite=True)
     memguard.map_to_disk(Doubling(), 3, out=tmp_path, overwrite=True)
@@ -142,18 +144,87 @@ def test_splits_are_replaced_all_together_or_not_at_all(tmp_path):
     assert saved() == {"a": 3, "b": 4, "c": 2}
 
 
-def test_a_function_that_remembers_records_is_warned_of_a_second_pass(tmp_path, recwarn):
-    seen = set()
+def test_overwriting_builds_again_and_resumes_only_its_own_work(tmp_path):
+    def build(function, **options):
+        return memguard.map_to_disk(function, 600, out=tmp_path, fingerprint="f", **options)
 
-    def distinct(some):
-        new = [n for n in some if n not in seen and not seen.add(n)]
-        return {"n": [1 / (n - 13) for n in new]}
+    with pytest.raises(KeyboardInterrupt):
+        build(Doubling([500], KeyboardInterrupt))
+    first = build(function := Doubling(), overwrite=True)
+    assert function.seen == [*range(600)]
+    with pytest.raises(KeyboardInterrupt):
+        build(stopped := Doubling([500], KeyboardInterrupt), overwrite=True)
+    assert build(None.__eq__, check=False).cache_files == first.cache_files
+    second = build(function := Doubling(), overwrite=True)
+    assert stopped.seen and stopped.seen + function.seen == [*range(600)]
+    assert second._fingerprint != first._fingerprint
+    assert len(list(tmp_path.glob("memguard-*"))) == 1
 
-    memguard.map_to_disk(distinct, 12, out=tmp_path / "a")
-    assert not [each for each in recwarn if each.category is memguard.MemguardWarning]
-    with pytest.warns(memguard.MemguardWarning, match="changes `seen`") as caught:
-        memguard.map_to_disk(distinct, 20, out=tmp_path / "b", on_error="skip")
-    assert caught[0].filename == __file__
+
+def test_another_unfinished_build_is_kept_and_can_be_resumed(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        memguard.map_to_disk(Doubling([500], KeyboardInterrupt), 600, out=tmp_path, fingerprint="a")
+    memguard.map_to_disk(Doubling(), 3, out=tmp_path)
+    function = Doubling()
+    rows = memguard.map_to_disk(function, 600, out=tmp_path, fingerprint="a", overwrite=True)
+    assert function.seen[0] > 0 and rows[:]["n"] == [*range(0, 1200, 2)]
+
+
+@pytest.mark.parametrize("event", ["touched", "gone", "edited"])
+def test_an_inputs_content_decides_and_an_error_deletes_nothing(event, tmp_path, monkeypatch):
+    monkeypatch.setattr("memguard._store.input_watch._PATIENCE_S", 0)
+    paths, out = [tmp_path / "a.txt", tmp_path / "b.txt"], tmp_path / "out"
+    for path in paths:
+        path.write_text(text := "".join(f"{n}\n" for n in range(12)))
+    batches = []
+
+    def meddle(lines):
+        if len(batches) > 2:
+            paths[0].write_text(text.replace("5", "6") if event == "edited" else text)
+            if event == "gone":
+                paths[0].unlink()
+        batches.append(lines)
+        return {"line": lines}
+
+    options = {"out": out, "fingerprint": "f"}
+    if event != "touched":
+        with pytest.raises(memguard.InputError, match=r"a.txt (changed|went missing) during"):
+            memguard.map_to_disk(meddle, paths, **options)
+        assert not (out / "state.json").exists()
+        paths[0].write_text(text)
+    function = meddle if event == "touched" else pytest.fail
+    options["check"] = event == "touched"
+    assert memguard.map_to_disk(function, paths, **options)[:]["line"] == text.split() * 2
+
+
+@pytest.mark.parametrize(
+    ("device", "kind", "said"),
+    [
+        ("tmpfs", "tmpfs", "is in RAM"),
+        ("drive", "fuse.drive", "flush_and_unmount"),
+        ("a", "ext4", ""),
+    ],
+)
+def test_storage_that_can_lose_the_dataset_is_named(
+    device, kind, said, tmp_path, monkeypatch, caplog
+):
+    mounts = [
+        types.SimpleNamespace(device="root", mountpoint="/", fstype="tmpfs"),
+        types.SimpleNamespace(device=device, mountpoint=str(tmp_path.resolve()), fstype=kind),
+    ]
+    monkeypatch.setattr("psutil.disk_partitions", lambda all: mounts)
+    memguard.map_to_disk(Doubling(), 1, out=tmp_path / "out")
+    assert said in caplog.text and bool(said) == bool(caplog.text)
+
+
+def test_storage_without_renames_is_refused_before_any_work(tmp_path, monkeypatch):
+    def unsupported(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr("os.replace", unsupported)
+    with pytest.raises(memguard.InputError, match=r"cannot be renamed.*copy the folder"):
+        memguard.map_to_disk(pytest.fail, 1, out=tmp_path)
+    assert os.listdir(tmp_path) == []
 
 
 def test_an_input_that_changes_meanwhile_gives_no_dataset(tmp_path):
@@ -247,14 +318,14 @@ EDITS = [
 def digest_of(source, name="cell"):
     names = {"__name__": "__main__"}
     exec(compile(source, name, "exec"), names)
-    return function_identity(names["function"]).digest
+    return identity_of(names["function"]).digest
 
 
 def test_a_function_is_known_by_all_that_it_reaches_and_nothing_else():
     same = digest_of(SOURCE)
     assert digest_of("\n\n# moved\nUNUSED = 1" + SOURCE, "another cell") == same
     assert len({same, *(digest_of(SOURCE.replace(*edit)) for edit in EDITS)}) == len(EDITS) + 1
-    show = "from memguard._store.identity.function import *\nprint(function_identity(function)[0])"
+    show = "from memguard._store.identity.digest import *\nprint(identity_of(function)[0])"
     for seed in "12":
         shown = run_command([sys.executable, "-c", SOURCE + show], env={"PYTHONHASHSEED": seed})
         assert shown.stdout.strip() == same
@@ -290,7 +361,7 @@ def test_a_value_counts_however_it_is_reached(use, counts, tmp_path, monkeypatch
         monkeypatch.setattr("sys.argv", ["script.py", str(size)])
         own = own_module(SIZE=size, OTHER=0, inner=own_module(SIZE=size))
         names = {"own": own, "sys": sys, "SIZE": size, "QUERY": "select a from SIZE"}
-        digests.add(function_identity(eval(f"lambda: {use}", names)).digest)
+        digests.add(identity_of(eval(f"lambda: {use}", names)).digest)
     assert len(digests) == 1 + counts
 
 
@@ -318,11 +389,37 @@ def test_the_files_of_a_datasets_images_are_part_of_the_input(tmp_path):
         assert rows[0]["shade"] == shade
 
 
-def test_what_cannot_be_compared_is_said(tmp_path):
+def test_what_can_be_neither_compared_nor_replayed_is_said(tmp_path, recwarn):
     def function(some, source):
         return {"n": some}
 
     holding = functools.partial(function, source=(n for n in ()))
-    memguard.map_to_disk(holding, 2, out=tmp_path)
-    with pytest.warns(memguard.MemguardWarning, match="generator cannot be compared"):
+    for _ in range(2):
         memguard.map_to_disk(holding, 2, out=tmp_path)
+    assert not [each for each in recwarn if each.category is memguard.MemguardWarning]
+    with pytest.warns(memguard.MemguardWarning, match="generator can be compared") as caught:
+        memguard.map_to_disk(holding, 2, out=tmp_path, check=False)
+    assert caught[0].filename == __file__
+
+
+LIBRARY_OBJECTS = """
+import pydantic
+from sklearn.feature_extraction.text import CountVectorizer
+from memguard._store.identity.digest import identity_of
+for least, field, word in [(0, "a", "aa"), (1, "a", "aa"), (0, "b", "aa"), (0, "a", "bb")]:
+    class Inner(pydantic.BaseModel):
+        a: int = pydantic.Field(3, gt=least)
+        b: int = 3
+        @pydantic.field_validator(field)
+        @classmethod
+        def checked(cls, value): return value
+    class Outer(pydantic.BaseModel):
+        inner: Inner | None
+    held = Outer, pydantic.TypeAdapter(list[Outer]), CountVectorizer().fit([word, "cc"])
+    print(identity_of(held).digest)
+"""
+
+
+def test_objects_that_hold_addresses_are_the_same_in_each_process():
+    one, other = (run_command([sys.executable, "-c", LIBRARY_OBJECTS]).stdout for _ in range(2))
+    assert one == other and len(set(one.split())) == 4

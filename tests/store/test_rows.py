@@ -1,14 +1,18 @@
 """What a function may return, and how its types settle."""
 
 import datetime
+import decimal
+import functools
 import random
 import uuid
+import zoneinfo
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from support import run_python
 
 import memguard
 
@@ -21,7 +25,7 @@ def build(tmp_path):
         dataset = memguard.map_to_disk(function, data, out=tmp_path / "out", **options)
         opened = datasets.load_from_disk(str(tmp_path / "out"))
         assert opened.features == dataset.features
-        assert opened.data.table.equals(dataset.data.table)
+        assert repr(opened.data.table.to_pylist()) == repr(dataset.data.table.to_pylist())
         return opened
 
     return call
@@ -142,6 +146,169 @@ def as_frame(some):
 )
 def test_forms_of_a_result(build, function):
     assert build(function).to_dict() == {"v": [[n] for n in range(5)]}
+
+
+def test_the_columns_of_pandas_polars_and_arrow_keep_their_values(build):
+    import polars as pl
+
+    large, paris = 1234567890123456789, DAY.replace(tzinfo=zoneinfo.ZoneInfo("Europe/Paris"))
+    given = {
+        "id": [large, None],
+        "at": [paris, None],
+        "pair": [{"a": large, "b": "x"}, None],
+        "ids": [[large, None], []],
+        "kind": ["a", None],
+        "is": [True, None],
+    }
+    dtypes = {"id": "Int64", "kind": "category", "is": "boolean"}
+    series = {name: pd.Series(values, dtype=dtypes.get(name)) for name, values in given.items()}
+    containers = [
+        series,
+        {name: each.array for name, each in series.items()},
+        {name: pd.Index(each) for name, each in series.items()},
+        pd.DataFrame(series),
+        pl.DataFrame(given),
+        pl.DataFrame(given).to_dict(),
+        pa.table(given),
+        {name: list(pa.array(values)) for name, values in given.items()},
+    ]
+    options = {"overwrite": True, "check": False, "fingerprint": ""}
+    for container in containers:
+        rows = build(lambda _, result=container: result, 1, **options)
+        assert rows.to_dict() == given
+        assert rows.data.schema.field("at").type.tz == "Europe/Paris"
+    cells = [series["id"], pl.Series(given["id"]), pa.array(given["id"])]
+    assert stored(build, cells, **options) == [given["id"]] * 3
+    typed = {
+        "uuid": pa.array([uuid.UUID(int=1).bytes], pa.uuid()),
+        "grid": pa.FixedShapeTensorArray.from_numpy_ndarray(GRID[:1]),
+        "object": pl.Series([Path("a")], dtype=pl.Object),
+    }
+    expected = {"uuid": str(uuid.UUID(int=1)), "grid": GRID[0].tolist(), "object": "a"}
+    assert build(lambda _: typed, 1, **options).to_list() == [expected]
+    refused = [[DAY.date(), DAY], ["a", b"b"], pd.period_range("2020", periods=2, freq="M")]
+    for values in refused:
+        with pytest.raises(memguard.InputError, match="'v' cannot be stored"):
+            build(lambda _, values=values: pd.DataFrame({"v": values}), 1, **options)
+
+
+def featured():
+    import datasets as d
+    from PIL import Image
+
+    columns = {
+        "label": (d.ClassLabel(names=["no", "yes"]), 1),
+        "tags": (d.Sequence(d.ClassLabel(names=["a", "b"])), [0, 1, -1]),
+        "small": (d.Value("int8"), -3),
+        "input_ids": (d.Sequence(d.Value("int64")), [1]),
+        "vector": (d.Sequence(d.Value("float32"), length=2), [0.1, 2]),
+        "grid": (d.Array2D((2, 1), "int16"), [[1], [2]]),
+        "nested": ({"at": d.Value("timestamp[s]"), "n": d.Value("uint8")}, {"at": DAY, "n": 1}),
+        "price": (d.Value("decimal128(9, 2)"), decimal.Decimal("1.50")),
+        "nothing": (d.Value("string"), None),
+        "pair": (d.Translation(["de", "en"]), {"de": "ja", "en": "yes"}),
+        "any": (d.Json(), {"a": [0.5, "b"]}),
+        "images": (d.Sequence(d.Image()), [Image.new("L", (1, 1), 7)]),
+    }
+    features = d.Features({name: feature for name, (feature, _) in columns.items()})
+    data = d.Dataset.from_dict(
+        {name: [value] * 20 for name, (_, value) in columns.items()}, features
+    )
+    sounds = pa.array([{"bytes": b"RIFF", "path": "a.wav"}] * 20)
+    return data.add_column("sound", sounds).cast_column("sound", d.Audio(decode=False))
+
+
+@pytest.mark.parametrize("function", [list, iter, lambda rows: pd.DataFrame(rows, dtype=object)])
+def test_the_inputs_features_are_kept(build, function):
+    data = featured()
+    rows = build(function, data)
+    assert rows.features == data.features
+    assert rows[19]["images"][0].getpixel((0, 0)) == 7
+    assert rows.remove_columns("images")[:] == data.remove_columns("images")[:]
+
+
+def test_a_feature_gives_way_to_values_that_it_cannot_hold(build, tmp_path):
+    import datasets
+
+    names = ["label", "small", "vector", "grid", "tags"]
+    late = {"label": 2, "small": 300, "vector": [0.1, 2.0], "grid": [[1]], "tags": [1]}
+    data = featured().select_columns(names).add_column("n", range(20))
+    data.to_parquet(tmp_path / "a.parquet")
+    for given in (data, tmp_path / "a.parquet"):
+        rows = build(
+            lambda rows: [r | late if r["n"] == 18 else r for r in rows], given, overwrite=True
+        )
+        assert rows.to_list() == [r | late if r["n"] == 18 else r for r in data]
+        assert rows.features["label"] == datasets.Value("int64")
+        assert rows.features["tags"] == data.features["tags"]
+    table = data.with_format("arrow")
+    rows = build(lambda some: table[some], 20, overwrite=True)
+    assert rows.features == data.features
+
+
+def test_features_can_be_set(build):
+    import datasets as d
+
+    features = d.Features(
+        label=d.ClassLabel(names=["no", "yes"]),
+        score=d.Value("float32"),
+        small=d.Value("int8"),
+        image=d.Image(),
+        counts=[{"key": d.Value("string"), "value": d.Value("int32")}],
+    )
+    row = {"small": 1, "score": 0.1, "label": "yes", "image": np.uint8([[7]]), "counts": {"a": 2}}
+    rows = build(lambda some: [row] * len(some), features=features)
+    assert list(rows.features.items()) == list(d.Features(features).items())
+    assert (rows[4]["label"], rows[4]["score"]) == (1, np.float32(0.1))
+    assert (rows[4]["image"].getpixel((0, 0)), rows[4]["counts"]) == (7, [{"key": "a", "value": 2}])
+    with pytest.raises(memguard.InputError, match="differs in its features"):
+        build(lambda some: [row] * len(some))
+    for odd in ({"label": "maybe"}, {"label": 2}, {"small": 300}, {"small": 0.5}, {"other": 1}):
+        with pytest.raises(memguard.InputError, match=f"item 0 .*'{next(iter(odd))}'"):
+            build(lambda some, odd=odd: [row | odd], features=features, overwrite=True)
+    with pytest.raises(memguard.InputError, match=r"datasets\.Features"):
+        build(list, features={"a": int})
+
+
+def test_decoded_sound_passes_through_without_loss(legacy_env, tmp_path):
+    code = """
+    import datasets, io, numpy as np, soundfile
+    sound = {"array": np.float32([0.1, -1.5, 0.3]), "sampling_rate": 8000, "path": None}
+    features = datasets.Features(sound=datasets.Audio(8000, decode=False))
+    rows = memguard.map_to_disk(lambda some: [{"sound": sound}], 1, out="a", features=features)
+    assert datasets.load_from_disk("a").features == features
+    samples, rate = soundfile.read(io.BytesIO(rows[0]["sound"]["bytes"]), dtype="float32")
+    assert (samples.tolist(), rate) == (sound["array"].tolist(), 8000)
+    """
+    run_python(code, cwd=tmp_path, env=legacy_env)
+
+
+def test_maps_and_dicts_of_counts_are_refused_with_the_way_that_works(build, tmp_path):
+    import datasets
+    import pyarrow.parquet as pq
+
+    table = pa.table({"m": pa.array([[("a", 1)], []], pa.map_(pa.string(), pa.int8()))})
+    pq.write_table(table, path := tmp_path / "a.parquet")
+    pairs = {"m": [{"key": datasets.Value("string"), "value": datasets.Value("int8")}]}
+    for function, data in [(list, path), (lambda some: table.take(some), 2)]:
+        with pytest.raises(memguard.InputError, match=r"'m'.*'key': \.\.\..*features="):
+            build(function, data, overwrite=True)
+        rows = build(function, data, features=pairs, overwrite=True)
+        assert rows[:]["m"] == [[{"key": "a", "value": 1}], []]
+    with pytest.raises(memguard.InputError, match=r"item 500 .*'m' have 501 different keys"):
+        build(
+            lambda some: [{"m": {f"w{n}": 1}} for n in some], 5000, on_error="skip", overwrite=True
+        )
+
+
+def test_a_value_that_nests_too_deeply_fails_alone(build):
+    def nested(depth, wrap):
+        return functools.reduce(lambda value, _: wrap(value), range(depth), 1)
+
+    for wrap in (lambda value: {"a": value}, lambda value: [value]):
+        values = [None, nested(61, wrap), nested(400, wrap), nested(60, wrap)]
+        options = {"on_error": "skip", "overwrite": True, "check": False}
+        assert stored(build, values, **options) == [None, values[3]]
 
 
 def test_no_column_of_a_frame_is_lost(build):

@@ -8,8 +8,11 @@ import os
 import re
 import sys
 import sysconfig
+import warnings
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from importlib.machinery import PathFinder
+from pathlib import Path
 from types import CodeType, ModuleType
 
 _OWN_HOME = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
@@ -36,6 +39,7 @@ class Names:
         self._steps = steps = list(_instructions(code))
         self.globals = [step.argval for step in steps if step.opname in _GLOBAL_LOADS]
         self.attributes = [step.argval for step in steps if step.opname in _ATTRIBUTE_LOADS]
+        self.stored_globals = {step.argval for step in steps if step.opname == "STORE_GLOBAL"}
 
     def is_used_whole(self, name: str) -> bool:
         """Whether it does more with that value than to name members of it."""
@@ -46,15 +50,27 @@ class Names:
             for step, after in itertools.pairwise(self._steps)
         )
 
-    def imported(self, package: str | None) -> Iterator[str]:
+    def imported(self, package: str | None, *, has_parents: bool = False) -> Iterator[str]:
         """All that its imports may name, since `from a import b` does not say what b is."""
         homes: list[str] = []
         for step in self._steps:
             if step.opname == "IMPORT_NAME":
                 beside = [f"{package}.{step.argval}".rstrip(".")] if package else []
+                above = (package or "").split(".") if has_parents else []
+                beside += [
+                    ".".join([*above[:n], step.argval]).rstrip(".") for n in range(1, len(above))
+                ]
                 yield from (homes := [step.argval, *beside])
             elif step.opname == "IMPORT_FROM":
                 yield from (f"{home}.{step.argval}" for home in homes)
+
+    def environment(self, variables: Iterable[object]) -> list[str]:
+        """The environment variables that are set, and that it may read."""
+        if {"environ", "getenv"}.isdisjoint((*self.globals, *self.attributes)):
+            return []
+        constants = (step.argval for step in self._steps if step.opname == "LOAD_CONST")
+        texts = {each for each in (*constants, *variables) if type(each) is str}
+        return sorted(texts.intersection(os.environ))
 
     def looked_up(self, variables: Iterable[object]) -> list[str]:
         """What it may find by text, as in `df.query("a > @LIMIT")`: the words in its strings."""
@@ -90,18 +106,34 @@ def is_library_module(module: ModuleType | str | None) -> bool:
     return is_library_file(path) or not path.endswith(".py")
 
 
-def users_source(name: str) -> list[bytes]:
+def users_files(name: str) -> list[str]:
     """Of a module that a function imports for itself, without importing it. Empty for a library."""
-    sources, folders = [], None
+    paths, folders = [], None
     for part in name.split("."):
         spec = PathFinder.find_spec(part, folders) if part and folders != [] else None
         if not spec or is_library_file(spec.origin or ""):
             break
-        sources += [_read(spec.origin)] if spec.origin else []
+        paths += [spec.origin] if spec.origin else []
         folders = list(spec.submodule_search_locations or ())
-    return sources
+    return paths
 
 
-def _read(path: str) -> bytes:
-    with open(path, "rb") as file:
-        return file.read()
+def users_imports(name: str, found: dict[str, tuple[bytes, Names]]) -> None:
+    """Add that module of the user's, and those that it imports in turn, by their names."""
+    paths = users_files(name)
+    if name in found or len(paths) == 0 or not paths[-1].endswith(".py"):
+        return
+    folder, file = os.path.split(paths[-1])
+    is_package = file == "__init__.py"
+    if (os.path.basename(folder) if is_package else file[:-3]) != name.rpartition(".")[2]:
+        return  # it names a member of a module
+    with suppress(SyntaxError, ValueError), warnings.catch_warnings():  # importing it will tell
+        warnings.simplefilter("ignore")
+        source = Path(paths[-1]).read_bytes()
+        found[name] = (
+            source,
+            (names := Names(compile(source, paths[-1], "exec", dont_inherit=True))),
+        )
+        package = name if is_package else name.rpartition(".")[0]
+        for each in (package, *names.imported(package, has_parents=True)):
+            users_imports(each, found)

@@ -2,6 +2,9 @@
 
 Pickle's bytes will not do: they hold file names and line numbers, follow the random order of sets,
 name a function in a module without its code, and fail on a lock.
+
+Stored builds are found by this hash, so it must stay as it is for any value that hashes alike in
+every process. Whatever else is to count goes into `extras`.
 """
 
 from __future__ import annotations
@@ -13,11 +16,14 @@ import io
 import itertools
 import logging
 import operator
+import os
 import re
 import sys
 import weakref
+from array import array
 from collections.abc import Iterable, MutableMapping
 from contextlib import suppress
+from pathlib import Path
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -25,23 +31,29 @@ import xxhash
 
 from memguard._errors import InputError
 from memguard._store.identity import code, libraries
+from memguard._store.identity.files import content_hash, path_of
+from memguard._store.randomness import is_generator
 
 _PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})
 _RUN_ITEMS, _SHORT_CHARS = 256, 4096
 _MOST_RUN_MEMBERS, _MOST_RUN_CHARS = 1 << 16, 1 << 20  # in a run that is hashed as one text
 _DEEPEST_CALLS = 5000  # a model's layers nest far beyond what Python's usual limit lets us follow
-# A larger dict is a lookup table, such as a vocabulary that comes in a new order each time.
-_MOST_ORDERED_ITEMS = 1000
+_MOST_ORDERED_ITEMS = 1000  # the order of a larger dict is an extra
 _NO_STATE = (io.IOBase, logging.Logger, weakref.ref, weakref.WeakKeyDictionary, weakref.WeakSet)
 _NO_STATE_MODULES = ("_thread", "threading", "_abc", "_contextvars", "multiprocessing", "tqdm")
 _CLASS_CLUTTER = re.compile(r"__(module|doc|dict|weakref|slotnames|firstlineno|annotat\w*)__")
+ORDER, ENVIRONMENT = "the order of the ids in ", "$"  # how the names of those extras start
 
 
 class Identity(NamedTuple):
     digest: str
     variables: dict[str, str]  # those that the user's functions read, each with its own hash
-    types: dict[str, type]  # of those variables
+    extras: dict[str, str]  # hashes of open files, modules, environment variables and orders
     opaque: set[str]  # types whose content could not be seen
+    generators: list[Any]  # random ones
+    large_dicts: list[dict[Any, Any]]
+    size_bytes: int  # of its arrays and long texts
+    has_hidden_state: bool  # in an open file, or in a module that it imports as it runs
 
 
 def identity_of(value: Any) -> Identity:
@@ -56,7 +68,7 @@ def identity_of(value: Any) -> Identity:
         ) from None
     finally:
         sys.setrecursionlimit(usual_limit)
-    return Identity(digest.hex(), digest.variables, digest.types, digest.opaque)
+    return digest.identity()
 
 
 def new_hash() -> Any:
@@ -71,15 +83,38 @@ class _Digest:
         self._seen: MutableMapping[int, tuple[int, object]] = {}
         self._open: list[int] = []  # the containers being read, which may hold themselves
         self._library_depth = 0  # inside a library's object, the order of a dict does not count
-        self.variables: dict[str, str] = {}
-        self.types: dict[str, type] = {}
+        self._variable = "a value"  # the one being read
+        self._variables: dict[str, str] = {}
+        self._extras: dict[str, Any] = collections.defaultdict(new_hash)
+        self._large_dicts: dict[int, dict[Any, Any]] = {}
+        self._modules: dict[str, tuple[bytes, code.Names]] = {}  # that functions import themselves
+        self._environment: set[str] = set()
+        self._size_bytes, self._has_streams = 0, False
         self.opaque: set[str] = set()
 
     def hex(self) -> str:
         return str(self._hash.hexdigest())
 
+    def identity(self) -> Identity:
+        for name, (source, names) in self._modules.items():
+            self._extras[f"the module {name}"].update(source)
+            self._environment.update(names.environment(()))
+        for name in self._environment:
+            self._extras[ENVIRONMENT + name].update(os.fsencode(os.environ[name]))
+        return Identity(
+            self.hex(),
+            self._variables,
+            {name: each.hexdigest()[:16] for name, each in sorted(self._extras.items())},
+            self.opaque,
+            [value for _, value in self._seen.values() if is_generator(value)],
+            list(self._large_dicts.values()),
+            self._size_bytes,
+            self._has_streams or bool(self._modules),
+        )
+
     def add_bytes(self, data: Any) -> None:
-        self._hash.update(b"%d:" % memoryview(data).nbytes)
+        self._size_bytes += (size_bytes := memoryview(data).nbytes)
+        self._hash.update(b"%d:" % size_bytes)
         self._hash.update(data)
 
     def add(self, value: Any) -> None:
@@ -134,10 +169,34 @@ class _Digest:
             keys = list(value) if is_ordered else self._sorted(value)
             self.add_all(keys)
             self.add_all(map(value.__getitem__, keys))
+            if not is_ordered and not self._library_depth:
+                self._add_order(value, keys)
         else:
             self.add_all(value if isinstance(value, (list, tuple)) else self._sorted(value))
         self._open.pop()
         return None
+
+    def _add_order(self, large: dict[Any, Any], sorted_keys: list[Any]) -> None:
+        """A tokenizer gives its vocabulary in a new order each time, so there a replay decides."""
+        ranks = map(dict(zip(large, itertools.count())).__getitem__, sorted_keys)
+        is_vocabulary = any(
+            set(map(type, each)) == {int} and len(set(each)) == len(large)
+            for each in (large, large.values())
+        )
+        name = (ORDER if is_vocabulary else "the order of ") + self._variable
+        self._extras[name].update(array("q", ranks))
+        self._large_dicts[id(large)] = large
+
+    def _add_stream(self, stream: Any) -> None:
+        """By its content, unless it is written to."""
+        self._has_streams, content = True, None
+        with suppress(OSError, ValueError):  # it is closed, or no file
+            if isinstance(stream, (io.StringIO, io.BytesIO)):
+                content = identity_of(stream.getvalue()).digest
+            elif not stream.writable() and (path := path_of(stream)):
+                content = content_hash(path)
+        if content:
+            self._extras[f"the file in {self._variable}"].update(content.encode())
 
     def _sorted(self, members: Any) -> list[Any]:
         kinds = set(map(type, members))
@@ -174,6 +233,8 @@ class _Digest:
             self.add(getattr(value, "fget", None) or getattr(value, "func", None))
         elif isinstance(value, _NO_STATE) or kind.__module__.partition(".")[0] in _NO_STATE_MODULES:
             self._note(kind.__name__)
+            if isinstance(value, io.IOBase):
+                self._add_stream(value)
         elif not libraries.add_known(value, self):
             self._add_instance(value)
 
@@ -193,22 +254,24 @@ class _Digest:
         words = names.looked_up(variables.values())
         variables = {**{word: space[word] for word in words if word in space}, **variables}
         for name in (*names.imported(space.get("__package__")), *words):
-            self.add(code.users_source(name))
+            self.add([Path(path).read_bytes() for path in code.users_files(name)])
+            code.users_imports(name, self._modules)
+        self._environment.update(names.environment(variables.values()))
         for name, value in variables.items():
             self._add_variable(name, value, names)
         return self.add({k: v for k, v in vars(function).items() if not k.startswith("__")})
 
     def _add_variable(self, name: str, value: Any, names: code.Names) -> None:
-        outer, self._hash = self._hash, new_hash()
+        outer, self._hash = (self._hash, self._variable), new_hash()
+        self._variable = name
         try:
             if isinstance(value, ModuleType):
                 self._add_members(name, value, names, set())
             else:
                 self.add(value)
         finally:
-            own, self._hash = self.hex(), outer
-        self.variables.setdefault(name, own[:16])
-        self.types.setdefault(name, type(value))
+            own, (self._hash, self._variable) = self.hex(), outer
+        self._variables.setdefault(name, own[:16])
         self._note((name, own))
 
     def _add_members(
@@ -234,6 +297,7 @@ class _Digest:
         self._note(kind.__name__)
         if not code.is_library_module(str(kind.__module__)):
             members = {k: v for k, v in vars(kind).items() if not _CLASS_CLUTTER.fullmatch(k)}
+            members = libraries.without_compiled(kind, members)
             opaque = set(self.opaque)  # descriptors of slots and fields hold no state of their own
             self.add((kind.__bases__, members))
             self.opaque = opaque
@@ -254,7 +318,7 @@ class _Digest:
         is_library = code.is_library_module(str(kind.__module__))
         self._library_depth += is_library
         try:
-            self.add(reduced[1:3])
+            self.add((reduced[1], *map(libraries.without_addresses, reduced[2:3])))
         finally:
             self._library_depth -= is_library
         for items in reduced[3:5]:

@@ -8,21 +8,33 @@ from memguard._errors import InputError
 from memguard._store.identity.digest import Identity, identity_of
 
 # A run may fill a cache or a counter. For a notebook's next run it is still the same function.
-_before_by_after: dict[str, Identity] = {}
+_before_by_after: dict[str, tuple[str, dict[str, str], dict[str, str]]] = {}
 
 
-def function_identity(function: Any) -> Identity:
-    found = identity_of(function)
-    return _before_by_after.get(found.digest, found)
+class Function:
+    def __init__(self, function: Any) -> None:
+        self._function, self._found = function, identity_of(function)
+        self.identity = self._found
+        if before := _before_by_after.get(_key(self._found)):
+            digest, variables, extras = before
+            self.identity = self._found._replace(digest=digest, variables=variables, extras=extras)
+
+    def left_over(self) -> list[str] | None:
+        """The variables that an earlier run in this process changed. None if it changed nothing."""
+        if self._found.digest == self.identity.digest:
+            return None
+        return [k for k, v in self.identity.variables.items() if self._found.variables.get(k) != v]
+
+    def has_changed(self) -> bool:
+        """Since this run began. Call it once the function has run in this process."""
+        try:
+            after = identity_of(self._function)
+        except (InputError, MemoryError):  # it must not hide how the run itself ended
+            return True
+        if has_changed := _key(after) != _key(self._found):
+            _before_by_after[_key(after)] = self.identity[:3]
+        return has_changed
 
 
-def note_effects(function: Any, before: Identity) -> list[str]:
-    """Call it once the function has run in this process. Returns the variables that it changed."""
-    try:
-        after = identity_of(function)
-    except (InputError, MemoryError):  # it must not hide how the run itself ended
-        return []
-    _before_by_after[after.digest] = before
-    return [
-        name for name, digest in before.variables.items() if after.variables.get(name) != digest
-    ]
+def _key(identity: Identity) -> str:
+    return f"{identity.digest} {identity.extras}"

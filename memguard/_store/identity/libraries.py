@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 import json
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -17,6 +19,10 @@ _SLAB_BYTES = 4 * MIB
 # A transformers tokenizer sets these anew at each call, or only remembers in them.
 _TOKENIZER_SCRATCH = {"_tokenizer", "cache", "deprecation_warnings", "_in_target_context_manager"}
 _COPIES_OF_BACKEND = {"_vocab", "_merges"}  # what transformers 5 made the Rust tokenizer from
+_PYDANTIC_MADE = re.compile(
+    r"__pydantic_(core_schema|validator|serializer|parent_namespace|setattr_handlers|complete)__"
+    r"|__pydantic_decorators__|__signature__"
+)
 
 
 class _Sink(Protocol):
@@ -34,6 +40,27 @@ def add_known(value: Any, sink: _Sink) -> bool:
             add(value, sink)
             return True
     return False
+
+
+def without_compiled(kind: type, members: dict[str, Any]) -> dict[str, Any]:
+    """A class's members, less what a library made from the others with this process's addresses."""
+    if "class_type" in members and type(kind).__module__.startswith("numba."):
+        return {
+            "methods": members["class_type"].methods,
+            "fields": str(members["class_type"].struct),
+        }
+    if "__pydantic_core_schema__" in members:
+        kept = {name: each for name, each in members.items() if not _PYDANTIC_MADE.fullmatch(name)}
+        made = members.get("__pydantic_decorators__")
+        groups = (getattr(made, each.name) for each in dataclasses.fields(made)) if made else ()
+        return kept | {"validators": [(n, each.info) for g in groups for n, each in g.items()]}
+    return members
+
+
+def without_addresses(state: Any) -> Any:
+    if type(state) is dict and "_stop_words_id" in state:  # scikit-learn's vectorizers
+        return {name: each for name, each in state.items() if name != "_stop_words_id"}
+    return state
 
 
 def is_global_generator(value: object) -> bool:
@@ -137,5 +164,16 @@ _KNOWN: list[tuple[str, str, Any]] = [
     ("pandas", "DataFrame", lambda frame, sink: sink.add([*frame.items()])),
     ("pandas", "Series", lambda series, sink: sink.add((series.index, series.array))),
     ("transformers.tokenization_utils_base", "PreTrainedTokenizerBase", _add_tokenizer),
+    ("numba.core.dispatcher", "Dispatcher", lambda f, sink: sink.add((f.py_func, f.targetoptions))),
+    (
+        "pydantic.type_adapter",
+        "TypeAdapter",
+        lambda adapter, sink: sink.add((adapter._type, adapter._config)),
+    ),
+    (
+        "pydantic._internal._validate_call",
+        "ValidateCallWrapper",
+        lambda wrapper, sink: sink.add(wrapper.function),
+    ),
     ("os", "_Environ", lambda environment, sink: None),
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import logging
 from collections.abc import Iterable, Mapping
@@ -17,7 +18,7 @@ from memguard._corpus.splitting import whole_lines
 from memguard._errors import InputError
 from memguard._sizes import MIB
 from memguard._store.build import Build
-from memguard._store.folder import FORMAT_VERSION, Folder
+from memguard._store.folder import FORMAT_VERSION
 from memguard._store.identity.inputs import files_digest, input_identity
 from memguard._store.options import Options
 from memguard._store.part import Part
@@ -35,14 +36,13 @@ class TokenBuild(Build):
     def __init__(
         self, function: Tokenizing, feed: Records, out: Path, options: Options, text: InputOptions
     ) -> None:
-        with options.shown("Reading") as report:
-            folder = Folder(out, _settings(function, feed, text, report), {})
         pack = function.block_size if function.is_packed else None
-        super().__init__(function, feed, folder, options, pack)
+        describe = functools.partial(_settings, function, feed, text)
+        super().__init__(function, feed, out, options, pack, describe)
         self._function = function
 
     def check_input(self) -> None:
-        if (field := self._function.field) is None or not (some := first_records(self.feed)):
+        if (field := self._function.field) is None or not (some := first_records(self.records)):
             return
         if not (names := field_names(some)):
             raise InputError(f"the input's records have no fields: leave out field={field!r}")
@@ -52,7 +52,7 @@ class TokenBuild(Build):
             self._function.chat.check()
 
     def older_parts(self) -> Iterable[Part]:
-        sources = [each.source for each in self.feed.sources if isinstance(each, Lines)]
+        sources = [each.source for each in self.records.sources if isinstance(each, Lines)]
         return parts_of_format_1(self.folder, sources)
 
     def check_result(self, parts: list[Part]) -> None:

@@ -16,10 +16,12 @@ from memguard._store.options import Options, out_folder
 from memguard._store.tokenizing.chat import Chat
 from memguard._store.tokenizing.encoder import Encoder
 from memguard._store.tokenizing.fields import open_texts
+from memguard._store.tracebacks import with_users_frames
 
 _MOST_BATCH_RECORDS = 10_000
 
 
+@with_users_frames
 def tokenize_file(
     path: Any,
     tokenizer: Any,

@@ -1,0 +1,155 @@
+"""The files that a function opens as it runs, which decide its rows as much as its code does.
+
+An audit hook sees what Python opens, in any thread. It misses what native code and child processes
+open, which is left to a replay.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import os
+import stat
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from memguard._sizes import MIB
+from memguard._store.identity.code import is_library_file
+
+# By path: a stamp and a hash; nothing if it was made during the build; None if the function wrote
+# it, as it does a log or a cache.
+Opened = dict[str, list[str] | None]
+
+_MOST_REMEMBERED = 4096
+_WRITING = os.O_WRONLY | os.O_RDWR
+# Credentials and the system's state change by themselves.
+_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/var/run/")
+_NOT_THE_FUNCTION = ("memguard", "linecache", "tokenize")  # the last two quote code in warnings
+
+_recording: list[Recorder] = []
+_in_hook = threading.local()
+
+
+class Recorder:
+    def __init__(self, out: Path, started_ns: int) -> None:
+        self._started_ns, self._hidden = started_ns, os.path.expanduser("~/.")
+        self._left_out = (*_SYSTEM, os.path.join(out, "memguard-"))
+        self._opened: Opened = {}
+        self._records: frozenset[str] = frozenset()
+        _install_hook()
+
+    @contextmanager
+    def recording(self, records: Iterable[str]) -> Iterator[None]:
+        """`records` are paths that are compared already, as the input."""
+        self._records = frozenset(records)
+        _recording.append(self)
+        try:
+            yield
+        finally:
+            _recording.remove(self)
+
+    def take(self) -> Opened:
+        opened, self._opened = self._opened, {}
+        return opened
+
+    def note(self, path: str, *, is_written: bool) -> None:
+        if path in self._records or (path in self._opened and not is_written):
+            return
+        whole = os.path.abspath(path)
+        is_setting = whole.startswith(self._hidden) and ".cache" not in whole.split(os.sep)
+        if whole.startswith(self._left_out) or is_setting or is_library_file(whole):
+            return
+        if is_written:
+            self._opened[path] = None
+        elif stat.S_ISREG((status := os.stat(path)).st_mode):
+            is_new = status.st_ctime_ns >= self._started_ns  # as what a child process converts to
+            self._opened[path] = [] if is_new else [_stamp(status), content_hash(path)]
+
+
+class Watch:
+    """Finds a file that is no longer what some parts were made with."""
+
+    def __init__(self) -> None:
+        self._first: Opened = {}
+
+    def changed_in(self, opened: Opened) -> str | None:
+        """For each part of a run in turn. A file that is not opened again may change."""
+        for path, entry in opened.items():
+            if entry is None or (entry and len(self._first) < _MOST_REMEMBERED):
+                self._first[path] = entry and self._first.get(path, entry)
+            if _is_changed(path, self._first.get(path, entry)):
+                return path
+        return None
+
+
+def changed_file(parts: Callable[[], Iterable[Opened]]) -> str | None:
+    """Among all that an earlier run opened. `parts` is read twice, since it may not fit."""
+    changed = {path for each in parts() for path, entry in each.items() if _is_changed(path, entry)}
+    for each in parts() if changed else ():
+        changed -= {path for path, entry in each.items() if entry is None}
+    return min(changed, default=None)
+
+
+def path_of(stream: Any) -> str | None:
+    """Its own name may be a number, or relative to another working folder."""
+    paths = (f"/proc/self/fd/{stream.fileno()}", getattr(stream, "name", None))
+    return next((each for each in paths if isinstance(each, str) and os.path.isfile(each)), None)
+
+
+def content_hash(path: str) -> str:
+    return _content_hash(path, _stamp(os.stat(path)))
+
+
+@functools.lru_cache(_MOST_REMEMBERED)
+def _content_hash(path: str, _stamp: str) -> str:
+    digest = xxhash.xxh3_64()
+    with open(path, "rb", buffering=0) as file:
+        while data := file.read(MIB // 4):
+            digest.update(data)
+    return str(digest.hexdigest())
+
+
+def _stamp(status: os.stat_result) -> str:
+    return f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
+
+
+def _is_changed(path: str, entry: list[str] | None) -> bool:
+    """One that is missing says nothing: a new machine has yet to download its models."""
+    with suppress(OSError):
+        if entry and _stamp(os.stat(path)) != entry[0]:
+            return content_hash(path) != entry[1]
+    return False
+
+
+@functools.cache
+def _install_hook() -> None:
+    sys.addaudithook(_on_event)  # for good: Python cannot remove one
+
+
+def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if _recording and event in ("open", "os.rename") and not getattr(_in_hook, "is_set", False):
+        _in_hook.is_set = True
+        try:
+            with suppress(OSError, TypeError, ValueError):  # a descriptor, or no such file
+                caller: Mapping[str, Any] = sys._getframe(1).f_globals
+                if str(caller.get("__name__")).partition(".")[0] not in _NOT_THE_FUNCTION:
+                    _note(event, arguments)
+        finally:
+            _in_hook.is_set = False
+
+
+def _note(event: str, arguments: tuple[Any, ...]) -> None:
+    path = os.fsdecode(arguments[event != "open"])
+    is_written = event != "open" or bool(arguments[2] & _WRITING)
+    if "__pycache__" in path:
+        if is_written:
+            return
+        path = importlib.util.source_from_cache(path)
+    for recorder in _recording:
+        recorder.note(path, is_written=is_written)

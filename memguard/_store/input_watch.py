@@ -1,0 +1,45 @@
+"""Stops a build whose input changes. A file's time only tells when to compare its content."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+
+from memguard._corpus.records import Records
+from memguard._errors import InputError
+
+_PATIENCE_S, _RETRY_EVERY_S = 5.0, 0.25  # a mount can drop for a moment
+
+
+class InputWatch:
+    def __init__(self, records: Records, is_same: Callable[[], bool]) -> None:
+        """`is_same` reads the whole input again."""
+        self._records, self._is_same = records, is_same
+        self._compared: Records | None = None  # with the times at which it was last the same
+
+    def check(self, start: int = 0, stop: int | None = None) -> None:
+        """The files that hold these records, or by default all."""
+        path = self._records.changed_path(start, stop)
+        if not path or (self._compared and not self._compared.changed_path()):
+            return
+        deadline = time.monotonic() + _PATIENCE_S
+        while (missing := self._missing_path()) and time.monotonic() < deadline:
+            time.sleep(_RETRY_EVERY_S)
+        if missing:
+            hint = ". If the function changes the working folder, give the input's absolute path"
+            raise InputError(
+                f"{missing} went missing during the build. What is done is kept: run it again once "
+                f"it is back{hint * (not os.path.isabs(missing))}"
+            )
+        compared = Records(self._records.sources)
+        if not self._is_same():
+            raise InputError(
+                f"{path} changed during the build. Run it again to start anew, or put the file "
+                "back to resume"
+            )
+        self._compared = compared
+
+    def _missing_path(self) -> str | None:
+        paths = (path for each in self._records.sources if each.held is None for path in each.paths)
+        return next((path for path in paths if not os.path.exists(path)), None)

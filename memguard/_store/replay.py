@@ -1,0 +1,230 @@
+"""Calls a copy of the function again on a few records of a part, and sums up the rows.
+
+Only summaries leave the copy, since a few rows can be large.
+"""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from memguard._corpus.records import Cursor, Records, load
+from memguard._guard.guard import Guard
+from memguard._host.budget import Budget
+from memguard._resize.copies import Copier
+from memguard._store import randomness
+from memguard._store.identity.digest import identity_of
+from memguard._store.part import Part, read_rows
+from memguard._store.results import rows_in
+from memguard._store.shape import cast, is_list, members_of, plain_type
+from memguard._store.task import Job
+from memguard._store.values import REFUSALS
+
+_SINGLES_S = 5.0  # after which two records are enough
+_MOST_FLOATS = 4096
+# Of a column's largest value. A model in bfloat16 differs by about 1% from batch to batch.
+_TOLERANCE = 0.02
+
+
+class ColumnSummary(NamedTuple):
+    exact: str
+    unordered: str  # the same for any order of a set, which differs from process to process
+    floats: list[Any]  # some of each field's
+
+
+Summary = dict[str, ColumnSummary]
+Way = Literal["both", "singles", "batches"]
+
+
+class Request(NamedTuple):
+    """`indexes` are passed, and then `repeated`, as single records, as batches, or both in turn."""
+
+    way: Way
+    part: Part
+    indexes: Sequence[int]
+    repeated: Sequence[int]  # "both" chooses as many anew, of those that give rows
+    is_reseeded: bool = False  # the function's own generators; the global ones always are
+    is_reordered: bool = False  # its large dicts
+
+
+class Replay(NamedTuple):
+    """The summaries are named for their rows, and missing where the way did not make them.
+
+    singles: of `indexes`, one at a time. saved: as many of the part's.
+    first, again: of `repeated`, at their first and their second call.
+    whole: of all the records, one at a time. batched: of the same in batches.
+    """
+
+    request: Request
+    summaries: dict[str, Summary]
+    row_count: int  # of the singles
+    draws: Literal["never", "once", "always"]  # from a random generator that we know of
+
+
+def replay(job: Job, records: Records, request: Request, budget: Budget | None) -> Replay:
+    own, dicts = [], []
+    if job.has_generators or request.is_reordered:
+        identity = identity_of(job.function)
+        own, dicts = identity.generators, identity.large_dicts if request.is_reordered else []
+    generators = [*own, *randomness.global_generators()]
+    with randomness.restored(generators), _reversed(dicts):
+        randomness.reseed(generators if request.is_reseeded else generators[len(own) :])
+        return _Player(job, records, request, budget, generators).play()
+
+
+@contextmanager
+def _reversed(dicts: list[dict[Any, Any]]) -> Iterator[None]:
+    def reverse() -> None:
+        for each in dicts:
+            items = [*reversed(each.items())]
+            each.clear()
+            each.update(items)
+
+    reverse()
+    try:
+        yield
+    finally:
+        reverse()
+
+
+def differing(one: Summary, other: Summary, *, is_ordered: bool = True) -> set[str]:
+    """The names of the columns."""
+
+    def is_same(a: ColumnSummary, b: ColumnSummary) -> bool:
+        is_alike = a.exact == b.exact if is_ordered else a.unordered == b.unordered
+        return is_alike and all(map(_are_close, a.floats, b.floats))
+
+    shared = one.keys() & other.keys()
+    return {*one, *other} - {name for name in shared if is_same(one[name], other[name])}
+
+
+class _Player:
+    def __init__(
+        self,
+        job: Job,
+        records: Records,
+        request: Request,
+        budget: Budget | None,
+        generators: list[Any],
+    ) -> None:
+        self._job, self._cursor, self._request = job, Cursor(records), request
+        self._budget, self._generators = budget, generators
+        self._states = [randomness.states_of(generators)]  # and after the first call
+
+    def play(self) -> Replay:
+        request, rows = self._request, dict[str, list[Any]]()
+        if request.way != "batches":
+            singles = self._singles(request.indexes, may_stop=request.way == "both")
+            if request.way == "both":
+                fullest = sorted(singles, key=lambda index: not any(map(len, singles[index])))
+                repeated = fullest[: len(request.repeated)]
+                request = request._replace(indexes=list(singles), repeated=repeated)
+            rows["singles"] = [*itertools.chain(*singles.values())]
+            rows["first"] = [each for index in request.repeated for each in singles[index]]
+        if request.way == "singles":
+            again = self._singles(request.repeated, may_stop=False)
+            rows["again"] = [*itertools.chain(*again.values())]
+            rows["whole"] = rows["singles"] + rows["again"]
+        elif request.way == "batches":
+            rows["batched"] = self._batched([*request.indexes, *request.repeated])
+        else:
+            rows["whole"] = rows["singles"] + rows["first"]
+            with suppress(Exception):  # the singles still tell whether it has changed
+                rows["batched"] = self._batched([*request.indexes, *request.repeated])
+        row_count = sum(map(len, rows.get("singles", ())))
+        if request.way == "both":
+            rows["saved"] = self._saved(request, row_count)
+        kind = plain_type(request.part.shape.stored_type)
+        summaries = {name: _summary(each, kind) for name, each in rows.items()}
+        before, after_one = self._states
+        if randomness.states_of(self._generators) != after_one:
+            return Replay(request, summaries, row_count, "always")
+        return Replay(request, summaries, row_count, "never" if before == after_one else "once")
+
+    def _singles(self, indexes: Iterable[int], *, may_stop: bool) -> dict[int, list[Any]]:
+        found, started_at = {}, time.monotonic()
+        with Guard(self._budget, is_reported=False):
+            for index in indexes:
+                found[index] = self._rows([index])
+                if may_stop and len(found) > 1 and time.monotonic() - started_at > _SINGLES_S:
+                    break
+        return found
+
+    def _batched(self, indexes: list[int]) -> list[Any]:
+        size = self._job.max_items
+        with Guard(self._budget, is_reported=False):
+            batches = (indexes[at : at + size] for at in range(0, len(indexes), size))
+            return [each for batch in batches for each in self._rows(batch)]
+
+    def _rows(self, indexes: list[int]) -> list[Any]:
+        given = [each for at in indexes for each in load([*self._cursor.spans(at, at + 1)])]
+        result = self._job.function(Copier().copies(given)) if given else []
+        rows = [each.values for each in rows_in(result, self._job.columns)]
+        if len(self._states) == 1 and given:
+            self._states.append(randomness.states_of(self._generators))
+        return rows
+
+    def _saved(self, request: Request, row_count: int) -> list[Any]:
+        """A part does not say which record gave a row, so only its first rows can be compared."""
+        part, found = request.part, []
+        is_whole = len(request.indexes) + len(part.skipped) == part.stop - part.start
+        left_count = part.row_count if is_whole else row_count
+        for values in read_rows(self._job.folder / part.file_name):
+            found.append(values.slice(0, left_count))
+            if (left_count := left_count - len(values)) <= 0:
+                break
+        return found
+
+
+def _summary(arrays: list[Any], kind: Any) -> Summary:
+    """All are read as the part's type, since a batch's own types depend on what else is in it."""
+    tables = [(members_of(each), len(each)) for each in arrays if len(each)]
+    types, summary = {each.name: each.type for each in kind}, {}
+    for name in {*types, *(name for columns, _ in tables for name in columns)}:
+        exact, unordered, floats = xxhash.xxh3_64(), xxhash.xxh3_64(), list[Any]()
+        pieces = [columns.get(name, pa.nulls(count)) for columns, count in tables]
+        try:
+            joined = pa.concat_arrays([cast(each, types[name]) for each in (pa.nulls(0), *pieces)])
+        except (*REFUSALS, KeyError):
+            joined = pa.array([repr(value) for each in pieces for value in each.to_pylist()])
+        _add(joined, exact, unordered, floats, is_in_list=False)
+        summary[name] = ColumnSummary(exact.hexdigest(), unordered.hexdigest(), floats)
+    return summary
+
+
+def _add(values: Any, exact: Any, unordered: Any, floats: list[Any], *, is_in_list: bool) -> None:
+    def add_numbers(numbers: Any) -> None:
+        exact.update(numbers.tobytes())
+        unordered.update((np.sort(numbers) if is_in_list else numbers).tobytes())
+
+    add_numbers(values.is_null().to_numpy(zero_copy_only=False))
+    kind = values.type
+    if pa.types.is_struct(kind):
+        for member in values.flatten():
+            _add(member, exact, unordered, floats, is_in_list=is_in_list)
+    elif is_list(kind):
+        add_numbers(values.value_lengths().fill_null(0).to_numpy())
+        _add(values.flatten(), exact, unordered, floats, is_in_list=True)
+    elif pa.types.is_floating(kind):
+        numbers = values.to_numpy(zero_copy_only=False)
+        if len(numbers) > _MOST_FLOATS:
+            numbers = numbers[np.random.default_rng(0).integers(len(numbers), size=_MOST_FLOATS)]
+        floats.append(numbers.astype("float64"))
+    elif pa.types.is_integer(kind):
+        add_numbers(values.drop_null().to_numpy())
+    else:
+        text = repr(values.to_pylist()).encode()
+        exact.update(text)
+        unordered.update(np.bincount(np.frombuffer(text, "uint8")).tobytes())
+
+
+def _are_close(one: Any, other: Any) -> bool:
+    largest = np.abs(one[np.isfinite(one)]).max(initial=0)
+    return bool(np.allclose(one, other, rtol=0, atol=_TOLERANCE * largest, equal_nan=True))

@@ -1,0 +1,17 @@
+import os
+import random
+import sys
+
+import pytest
+from support import ROOT, run_command
+
+
+@pytest.mark.native
+@pytest.mark.timeout(0)
+def test_random_tables_give_plain_pythons_rows(tmp_path):
+    """The first 13 seeds cover each format and each container, and any 91 each pair of them."""
+    count = int(os.environ.get("FUZZ_EXAMPLES", 0))
+    seeds = (random.randrange(10**9), count) if count else (0, 13)
+    command = [sys.executable, ROOT / "tests" / "store" / "random_maps.py", *seeds]
+    outcome = run_command(command, cwd=tmp_path, timeout_s=200 + 20 * count)
+    assert outcome.status == 0, outcome.stdout[-300:] + outcome.stderr[-4000:]
