@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import ast
-import logging
 import os
 import sys
 from importlib import import_module
+from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -16,28 +14,25 @@ import cloudpickle
 
 from memguard._errors import BudgetExceeded, InputError, import_extra
 from memguard._guard.guard import Guard
-from memguard._store.script import is_main_block, job_start
-
-_OWN_WORK = 'Keep its own work under `if __name__ == "__main__":`'
-
-_log = logging.getLogger("memguard")
+from memguard._store.identity.code import is_library_file
+from memguard._store.script import OWN_WORK, run_setup
 
 
 def load_function(reference: str, budget: str | None) -> Any:
-    """From "file.py:name" or "module:name". It is guarded, as the file may do a whole job."""
+    """From "file.py:name" or "module:name". It is guarded, as the file may load a model."""
     place, _, name = reference.rpartition(":")
     if not place or not name.isidentifier():
         raise InputError(f"{reference!r} names no function: write it as prep.py:function")
     arguments, sys.argv = sys.argv, [place]  # ours would confuse a script that parses them
     try:
         with Guard(None if (budget or "").lstrip().startswith("+") else budget):
-            module = _script(place, name) if place.endswith(".py") else _module(place)
+            module = _script(place, name) if place.endswith(".py") else _module(place, name)
     except BudgetExceeded as error:
-        text = f"{place} does not fit even as it is loaded. {_OWN_WORK}, or raise the budget."
+        text = f"{place} does not fit even as it is loaded. {OWN_WORK}, or raise the budget."
         error.args = (f"{text}\n{error}",)
         raise
     except SystemExit:
-        raise InputError(f"{place} exits as it is loaded. {_OWN_WORK}") from None
+        raise InputError(f"{place} exits as it is loaded. {OWN_WORK}") from None
     finally:
         sys.argv = arguments
     if not callable(getattr(module, name, None)):
@@ -45,28 +40,30 @@ def load_function(reference: str, budget: str | None) -> Any:
     return getattr(module, name)
 
 
-def _module(name: str) -> ModuleType:
+def _module(name: str, function: str) -> ModuleType:
     sys.path.insert(0, os.getcwd())
-    return import_module(name)
+    spec = None if name in sys.modules else find_spec(name)
+    path = (spec and spec.origin) or ""
+    is_users = spec and path.endswith(".py") and not is_library_file(path)
+    return _loaded(spec, function) if spec and is_users else import_module(name)
 
 
 def _script(path: str, function: str) -> ModuleType:
-    """It is run up to where it starts to use the function, which is the job that did not fit."""
     if not os.path.isfile(path):
         raise InputError(f"{path}: no such file. Check the path and the working folder")
     sys.path.insert(0, os.path.dirname(os.path.abspath(path)))
     stem = os.path.basename(path)[:-3]
     # A script may be called tokenize.py, and must not stand in for the module of that name.
     spec = spec_from_file_location(f"{stem}_script" if stem in sys.modules else stem, path)
-    assert spec and spec.origin
-    tree = ast.parse(Path(path).read_bytes(), spec.origin)
-    start = job_start(tree.body, function)
-    if job := [each for each in tree.body[start:] if not is_main_block(each)]:
-        _log.info("%s is run up to line %d, where its own job starts.", path, job[0].lineno)
-    del tree.body[start:]
-    module = sys.modules[spec.name] = module_from_spec(spec)
-    exec(compile(tree, spec.origin, "exec", dont_inherit=True), vars(module))
+    assert spec
+    module = _loaded(spec, function)
     cloudpickle.register_pickle_by_value(module)  # workers may not have the file
+    return module
+
+
+def _loaded(spec: ModuleSpec, function: str) -> ModuleType:
+    module = sys.modules[spec.name] = module_from_spec(spec)
+    run_setup(module, function)
     return module
 
 

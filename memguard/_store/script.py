@@ -1,49 +1,141 @@
-"""Tells the part of a script that sets a function up from the part that does the job with it."""
+"""Runs what a script's function needs of the script, and never the script's own job.
+
+Importing it would run a job that is not under `if __name__ == "__main__":`, and no library runs
+less. So each top-level statement is setup, or has no bearing on the function and is left out, or
+else the script is refused.
+"""
 
 from __future__ import annotations
 
 import ast
+import dis
+import functools
+import logging
+import re
+from pathlib import Path
+from types import ModuleType
 
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+from memguard._errors import InputError
+from memguard._store.identity.code import Names
+from memguard._store.read_only import read_only
 
+OWN_WORK = 'Keep its own work under `if __name__ == "__main__":`'
 
-def job_start(statements: list[ast.stmt], function: str) -> int:
-    """The index of the first statement that uses the function, after all that it needs is set."""
-    needed = _reached(statements, {function})
-    is_set_at = max((at for at, each in enumerate(statements) if _sets(each) & needed), default=-1)
-    for at, statement in enumerate(statements[is_set_at + 1 :], is_set_at + 1):
-        is_definition = isinstance(statement, _DEFINITIONS)
-        if not is_definition and function in _reached(statements, _names(statement, ast.Load)):
-            return at
-    return len(statements)
+_MAIN_TESTS = ("__name__ == '__main__'", "'__main__' == __name__")
+# Calls that only configure this process, or fetch what a library needs.
+_SETTINGS = re.compile(
+    r"(sys\.path|os\.environ|warnings|logging|csv)\.\w+|nltk\.download|os\.makedirs"
+    r"|([\w.]+\.)?((manual_|set_)?seed|load_dotenv|set_(option|verbosity|num|grad|default)\w*)"
+)
 
-
-def is_main_block(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.If) and "__name__" in _names(statement.test, ast.Load)
-
-
-def _reached(statements: list[ast.stmt], names: set[str]) -> set[str]:
-    """These names, and all that the definitions of them mention."""
-    mentions = {s.name: _names(s, ast.Load) for s in statements if isinstance(s, _DEFINITIONS)}
-    found = set(names)
-    while new := set().union(*(mentions.get(name, ()) for name in found)) - found:
-        found |= new
-    return found
+_log = logging.getLogger("memguard")
 
 
-def _sets(statement: ast.stmt) -> set[str]:
-    if isinstance(statement, _DEFINITIONS):
-        return {statement.name}
-    imports = (node for node in ast.walk(statement) if isinstance(node, ast.alias))
-    imported = {each.asname or each.name.partition(".")[0] for each in imports}
-    return imported | _names(statement, ast.Store)
+class _Statement:
+    def __init__(self, node: ast.stmt, path: str, flags: int) -> None:
+        self.line, value = node.lineno, getattr(node, "value", None)
+        self.code = compile(ast.Module([node], []), path, "exec", flags, dont_inherit=True)
+        names, steps = Names(self.code), dis.get_instructions(self.code)
+        self.reads, self.sets_when_called = set(names.globals), names.stored_globals
+        self.sets = {each.argval for each in steps if each.opname in ("STORE_NAME", "STORE_GLOBAL")}
+        self.is_decorated = bool(getattr(node, "decorator_list", ()))
+        self.is_definition = hasattr(node, "decorator_list") or isinstance(value, ast.Lambda)
+        self.is_constant = isinstance(node, ast.FunctionDef) or isinstance(value, ast.Constant)
+        nodes = [] if self.is_definition else list(ast.walk(node))
+        self.imports = any(isinstance(each, ast.alias) for each in nodes)
+        self.has_calls = any(isinstance(each, (ast.Call, ast.For)) for each in nodes)
+        values = [each.value for each in nodes if isinstance(each, ast.Expr)]
+        self.bare_calls = {ast.unparse(v.func) for v in values if isinstance(v, ast.Call)} - {
+            "print"
+        }
+        stored = [n for n in nodes if isinstance(getattr(n, "ctx", None), (ast.Store, ast.Del))]
+        edited = (
+            *(ast.unparse(n) for n in stored if not isinstance(n, ast.Name)),
+            *self.bare_calls,
+        )
+        self.edits = {re.split(r"\W", each)[0] for each in edited}
+        self.is_setting = all(map(_SETTINGS.fullmatch, self.bare_calls))
 
 
-def _names(node: ast.AST, use: type[ast.expr_context]) -> set[str]:
-    """Of a definition, only those that are not its own variables."""
-    nodes = list(ast.walk(node))
-    names = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, use)}
-    if isinstance(node, _DEFINITIONS):
-        names -= {n.arg for n in nodes if isinstance(n, ast.arg)}
-        names -= {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
-    return names
+class _Script:
+    def __init__(self, path: str, function: str) -> None:
+        self._name, self._function = Path(path).name, function
+        tree = ast.parse(Path(path).read_bytes(), path)
+        flags = compile(tree, path, "exec", dont_inherit=True).co_flags  # of `__future__`
+        self._all = [_Statement(node, path, flags) for node in tree.body if not _is_main(node)]
+        self._has_main_block = len(self._all) < len(tree.body)
+        self._definitions = {name: s for s in self._all if s.is_definition for name in s.sets}
+        self._imported = {n for s in self._all if s.imports and not s.has_calls for n in s.sets}
+        self._mutable = {n for s in self._all if not s.is_constant for n in s.sets} - self._imported
+
+    def setup(self) -> list[_Statement]:
+        start = next((at for at, s in enumerate(self._all) if self._is_job(s)), len(self._all))
+        before, kept = self._all[:start], set[_Statement]()
+        needed = set(direct := self._reached({self._function}))
+        while more := {s for s in before if s not in kept and self._is_setup(s, needed)}:
+            kept |= more
+            for each in more:  # without a call, what it sets may be another name for what it reads
+                needed |= self._reached(
+                    each.reads - each.sets if each.has_calls else each.reads | each.sets
+                )
+        own = {name for each in self._defined(direct) for name in each.sets_when_called}  # a cache
+        left_out = [each for each in self._all if each not in kept]
+        for each in left_out:
+            if names := self._set_by(each) & direct - own:
+                raise self._refusal(each, f"sets `{min(names)}` once its own job has begun")
+            if each in before and not each.is_definition:
+                if names := (self._reached(each.reads) - each.sets) & needed & self._mutable:
+                    raise self._refusal(each, f"may change `{min(names)}`, or be its own job")
+                if each.edits & self._imported:
+                    raise self._refusal(each, "may set a library up, or be its own job")
+        if lines := [str(each.line) for each in left_out if each.has_calls]:
+            _log.info("%s is run without its own job, at line %s.", self._name, ", ".join(lines))
+        return [each for each in before if each in kept]
+
+    def _is_job(self, statement: _Statement) -> bool:
+        is_use = statement.has_calls and self._function in self._reached(statement.reads)
+        return is_use and self._function not in statement.sets
+
+    def _is_setup(self, statement: _Statement, needed: set[str]) -> bool:
+        if (self._set_by(statement) | statement.edits - self._imported) & needed:
+            return True
+        if statement.is_definition:
+            return statement.is_decorated  # which may register it somewhere
+        if statement.edits & self._imported:  # beside a main block, it is meant to run on import
+            return statement.is_setting or self._has_main_block
+        is_alias = bool(statement.reads & needed & self._mutable)
+        return not statement.has_calls and (statement.imports or is_alias)
+
+    def _reached(self, names: set[str]) -> set[str]:
+        """These names, and all that the functions and classes among them read."""
+        found = set(names)
+        while new := {n for each in self._defined(found) for n in each.reads} - found:
+            found |= new
+        return found
+
+    def _set_by(self, statement: _Statement) -> set[str]:
+        called = self._defined(self._reached(statement.reads) if statement.has_calls else set())
+        return statement.sets.union(*(each.sets_when_called for each in called))
+
+    def _defined(self, names: set[str]) -> list[_Statement]:
+        return [self._definitions[name] for name in names & self._definitions.keys()]
+
+    def _refusal(self, statement: _Statement, what: str) -> InputError:
+        return InputError(
+            f"line {statement.line} of {self._name} {what}. {OWN_WORK}, and only what "
+            f"{self._function} needs outside"
+        )
+
+    def would_change(self, statement: _Statement, target: object) -> InputError:
+        return self._refusal(statement, f"would change or run {target}")
+
+
+def run_setup(module: ModuleType, function: str) -> None:
+    script = _Script(str(module.__file__), function)
+    for each in script.setup():
+        with read_only(functools.partial(script.would_change, each), is_loading=each.is_setting):
+            exec(each.code, vars(module))
+
+
+def _is_main(node: ast.stmt) -> bool:
+    return isinstance(node, ast.If) and not node.orelse and ast.unparse(node.test) in _MAIN_TESTS
