@@ -25,7 +25,7 @@ from memguard._sizes import MIB, format_bytes, suggested_limit_bytes
 
 _CURVE_POINTS = 24
 _WIDEST_RANGE = 30  # high over low
-# Samples stop growing at a trial that is this large, and was this well foretold by the others.
+# Samples stop growing at a trial that is this large, and was this well predicted by the others.
 _SETTLED_FROM_BYTES, _SETTLED_WITHIN = 256 * MIB, 0.03
 _USUAL_PROBES = 2
 
@@ -124,10 +124,10 @@ class Forecaster:
         if top.peak_bytes - top.base_bytes < _SETTLED_FROM_BYTES:
             return False
         growth = forecast_growth(probes.evidence_of(self.series))
-        is_foretold = (
+        is_predicted = (
             growth.backtest_miss is not None and abs(growth.backtest_miss) < _SETTLED_WITHIN
         )
-        return is_foretold and not any(step.is_unfilled for step in growth.steps)
+        return is_predicted and not any(step.is_unfilled for step in growth.steps)
 
     def _start(self) -> None:
         build, samples = self.series.runner.build, self.series.runner.samples
@@ -188,7 +188,7 @@ class Forecaster:
         stopped = [run for run in self.series.runs if run.is_stopped or run.is_timed_out]
         surprises = [r for r in stopped if growth.at(r.drawn.byte_share).high < r.peak_bytes]
         if surprises and self._whole(max(run.peak_bytes for run in stopped)) <= self.budget.bytes:
-            raise _Unknown("a trial took far more memory than the smaller ones foretold.")
+            raise _Unknown("a trial took far more memory than the smaller ones predicted.")
 
         @functools.cache
         def at(share: float) -> Span:

@@ -38,7 +38,7 @@ _DOUBTS: dict[Doubt, str] = {
     "unfilled": "no sample held more than two of the batches that {line} works on",
     "distinct": "{line} follows a count of distinct items, of which a sample shows too few",
     "faster": "{line} grows faster than the input",
-    "backtest": "the smaller trials foretold the largest badly",
+    "backtest": "the smaller trials predicted the largest badly",
     "faint": "the trials grew by too little for their noise",
 }
 

@@ -221,10 +221,11 @@ def test_a_second_dataset_comes_from_the_real_cache_but_the_inputs_rows_do_not(
     unreachable_hub, refusal_of, monkeypatch
 ):
     build = """
-        import datasets
+        import datasets, gzip
         def lines(): yield from ({"text": line} for line in open("few.txt"))
         made = datasets.Dataset.from_generator(lines)
-        loaded = datasets.load_dataset("text", data_files="few.txt", split="train")
+        with gzip.open("few.txt.gz", "wt") as packed: packed.write(open("few.txt").read())
+        loaded = datasets.load_dataset("text", data_files="few.txt.gz", split="train")
         assert len(made) == len(loaded) == len(open("few.txt").readlines())
     """
     os.makedirs("labels"), Path("labels/train.csv").write_text("label\n7\n")

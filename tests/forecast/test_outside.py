@@ -18,12 +18,13 @@ from contextlib import ExitStack, suppress
 from ipaddress import ip_address
 from multiprocessing import Manager
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from support import MIB, run_cli, run_python
 
 import memguard
-from memguard._forecast.trials.tracer import internet
+from memguard._forecast.trials.tracer import changes, internet
 from memguard._forecast.trials.tracer.refusal import Refused
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -427,3 +428,20 @@ def test_a_sparse_file_is_changed_in_a_copy_that_keeps_its_holes(refusal_of):
     with open("sparse", "rb") as file:
         assert os.pread(file.fileno(), 6, 1 << 39) == b"middle"
     os.remove("sparse")
+
+
+def test_a_file_with_no_room_for_its_copy_ends_the_trial(home, monkeypatch):
+    """An error could be swallowed, and the build's work skipped."""
+    monkeypatch.setattr(os, "statvfs", lambda _: mock.Mock(f_bavail=1000, f_frsize=4096))
+    with pytest.raises(Refused) as caught:
+        changes._copy("in.txt", f"{home}/copy", os.stat("in.txt"), True)
+    assert caught.value.fields["option"] == "allow_writes"
+
+
+def test_a_crash_leaves_no_core_file(refusal_of):
+    limit = resource.getrlimit(resource.RLIMIT_CORE)
+    resource.setrlimit(resource.RLIMIT_CORE, (limit[1], limit[1]))
+    try:
+        refusal_of("import resource; assert not resource.getrlimit(resource.RLIMIT_CORE)[0]")
+    finally:
+        resource.setrlimit(resource.RLIMIT_CORE, limit)

@@ -1,6 +1,6 @@
 """One figure of one step, such as what it holds, in every trial and probe; and its forecast.
 
-The trials give its course. The probes show how much of it follows what a sample has too little
+The trials give its trend. The probes show how much of it follows what a sample has too little
 of: distinct items, heavy batches, and the longest record.
 """
 
@@ -11,7 +11,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 
 from memguard._forecast.model.evidence import Curve, Evidence, Probe
-from memguard._forecast.model.laws import Course, Faster, Point, Span, interpolated, noise_bytes
+from memguard._forecast.model.laws import Faster, Point, Span, Trend, interpolated, noise_bytes
 
 _CLEAR_BYTES = 3 * noise_bytes(is_exact=False)
 _DISTINCT_FROM = 0.25  # of a figure's growth, saved when the records are copies of a few
@@ -39,9 +39,9 @@ class Figure:
             _DISTINCT_FROM * (self.top_bytes - in_trials[0]), _CLEAR_BYTES
         )
         distinct = evidence.distinct if self.follows_distinct else None
-        self.course = Course(self._points, distinct, is_exact=is_exact, faster=faster)
-        self.kind = self.course.kind
-        once, twice = (self.course.at(n * top.byte_share, n * top.record_share) for n in (1, 2))
+        self.trend = Trend(self._points, distinct, is_exact=is_exact, faster=faster)
+        self.kind = self.trend.kind
+        once, twice = (self.trend.at(n * top.byte_share, n * top.record_share) for n in (1, 2))
         self._level_bytes = min(max(2 * once.middle - twice.middle, 0), max(self.top_bytes, 0))
         self._heavier = _heavier_ratio(evidence.heavier_batches, batch_count)
         self._batch_extra = self._for_heaviest_batch()
@@ -54,7 +54,7 @@ class Figure:
         return growing_bytes > _PADS_FROM * without_bytes + _CLEAR_BYTES
 
     def at(self, share: float) -> Span:
-        spans = zip(self.course.at(share), self._batch_extra, strict=True)
+        spans = zip(self.trend.at(share), self._batch_extra, strict=True)
         low, middle, high = (own + extra for own, extra in spans)
         longer = self._evidence.longer_record
         if "without_longest" not in self._probed:

@@ -18,12 +18,12 @@ _FEWEST_TRIALS = 4
 # What samples of any size leave open, as shares of the growth: in all, and for each power of ten
 # between the largest sample and the input. Buffers, tables and allocators grow in steps.
 _SPREAD, _SPREAD_A_DECADE = 0.09, 0.04
-_RECORD_SPREAD = 1.5  # of one record's cost around what its length foretells, as a filter makes it
+_RECORD_SPREAD = 1.5  # of one record's cost around what its length predicts, as a filter makes it
 _LEAST_SPREAD_BYTES = 2 * MIB
 _OWN_BYTES = 5 * MIB  # what a trial's hooks and their modules may have added
 _CLEAR_BYTES = 4 * MIB  # a smaller growth is mostly noise
 # What Arrow, polars and DuckDB keep after it is freed, as fitted on the tuning builds: it grew
-# with the cube root of the input, and was up to three times what that foretold.
+# with the cube root of the input, and was up to three times what that predicted.
 _LINGERING_POWER, _LINGERING_SPREAD = 1 / 3, 3
 _MOST_REUSED_BYTES = 64 * MIB  # glibc's highest threshold for trimming
 # Without a scan, one unseen emoji can triple the cost of reading, and lines may be unlike the rest.
@@ -36,7 +36,7 @@ class Growth:
 
     evidence: Evidence
     steps: Sequence[StepForecast]
-    backtest_miss: float | None  # of the largest trial's growth, foretold from half its size
+    backtest_miss: float | None  # of the largest trial's growth, predicted from half its size
 
     def at(self, share: float) -> Span:
         top = self.evidence.trials[-1]
@@ -97,8 +97,8 @@ def forecast_growth(evidence: Evidence) -> Growth:
     miss = None
     if len(smaller) >= 3:
         earlier = step_forecasts(_late(Evidence(smaller, {}, evidence.record_count)))
-        foretold_bytes = max((step.peak(top.byte_share).middle for step in earlier), default=0)
-        miss = (foretold_bytes - top.peak_bytes) / max(top.peak_bytes, _CLEAR_BYTES)
+        predicted_bytes = max((step.peak(top.byte_share).middle for step in earlier), default=0)
+        miss = (predicted_bytes - top.peak_bytes) / max(top.peak_bytes, _CLEAR_BYTES)
     return Growth(fitted, step_forecasts(fitted), miss)
 
 

@@ -80,7 +80,7 @@ class _Fit(NamedTuple):
         return _dot(self.scales, values), math.hypot(*(_dot(row, values) for row in self.basis))
 
 
-class Course:
+class Trend:
     """What is believed of one figure. `distinct` is None if repeated records do not lower it."""
 
     def __init__(

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import http.client
 import importlib
+import logging
 import os
 import re
 import secrets
@@ -20,6 +21,8 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 from urllib.parse import urljoin, urlsplit
+
+_log = logging.getLogger("memguard")
 
 _HUB = "https://huggingface.co"
 _TIMEOUT_S = 60
@@ -92,6 +95,11 @@ class HubRelay:
         if self._has_answered:
             request.send_error(502, explain=str(error))  # on which clients try again
             return
+        _log.warning(
+            "memguard: %s cannot be reached (%s), so trials have only what is cached. If the build "
+            "itself can reach it, pass allow_network=True (--allow-network).",
+            *(self._hub, getattr(error, "reason", error)),
+        )
         # Offline, libraries fall back on their caches only if they cannot connect. So they are
         # sent round again, to a port that is now closed.
         self.close()

@@ -7,6 +7,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+_DOWNLOADS, _EXTRACTED = (
+    f"HF_DATASETS_{each}_DATASETS_PATH" for each in ("DOWNLOADED", "EXTRACTED")
+)
+
 
 def download_caches(inputs: Iterable[str]) -> list[tuple[str, str]]:
     """Each folder that trials may add downloads to, and its library. None lies in the input."""
@@ -24,21 +28,29 @@ def download_caches(inputs: Iterable[str]) -> list[tuple[str, str]]:
 
 def hidden_paths() -> list[str]:
     token_path = _setting("HF_TOKEN_PATH", default=f"{_hub_home()}/token")
+    downloads = _setting(_DOWNLOADS, default=f"{_datasets_cache()}/downloads")
     return [
-        # `from_generator` knows its rows by the function alone, and would find the whole input's.
+        # These are found by a function or a path alone, and so could be those of the whole input.
         os.path.abspath(f"{_datasets_cache()}/generator"),
+        os.path.abspath(_setting(_EXTRACTED, default=f"{downloads}/extracted")),
         # A login that a trial renewed would be revoked for the user, whose file keeps the old one.
         os.path.abspath(os.path.join(os.path.dirname(token_path), "stored_tokens")),
     ]
 
 
-def make_datasets_cache(folder: str) -> None:
+def make_datasets_cache(folder: str) -> dict[str, str]:
     """For a trial whose writes are real. It shares only the Hub's datasets with the user's cache,
-    where the real build could find the rows of a sample."""
+    where the real build could find the rows of a sample. Returns the variables that name it."""
     os.mkdir(folder)
     for dataset in Path(_datasets_cache()).absolute().glob("*___*/"):  # as in owner___name
         with suppress(OSError):
             os.symlink(dataset, os.path.join(folder, dataset.name), target_is_directory=True)
+    downloads = os.path.join(folder, "downloads")
+    return {
+        "HF_DATASETS_CACHE": folder,
+        _DOWNLOADS: downloads,
+        _EXTRACTED: f"{downloads}/extracted",
+    }
 
 
 def _datasets_cache() -> str:

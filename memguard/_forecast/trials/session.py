@@ -126,8 +126,7 @@ class Session:
         env = surroundings.environment(self.own_folder, endpoint, is_as_is=bool(order["is_as_is"]))
         env["MEMGUARD_TRIAL"] = json.dumps(plan)
         if self._allowed.writes or not self._is_traced:
-            env["HF_DATASETS_CACHE"] = os.path.join(self.own_folder, "datasets")
-            library_caches.make_datasets_cache(env["HF_DATASETS_CACHE"])
+            env |= library_caches.make_datasets_cache(os.path.join(self.own_folder, "datasets"))
         self._child = Child(command, env=env, sinks=(len, self.errors.append), has_stdin=False)
         self.pid = self._child.pid
         if not self._is_traced:

@@ -36,6 +36,8 @@ _NO_TELEMETRY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "SCARF_NO_ANALYTICS": "true",  # unstructured, Daft
 }
+# `datasets` derives the last from the endpoint, and does without it when that is not found.
+_RELAY_HOSTS = ("127.0.0.1", "localhost", "datasets-server.127.0.0.1")
 _DISPLAYS = ("DISPLAY", "WAYLAND_DISPLAY")  # Matplotlib connects to one, to choose its backend
 
 
@@ -74,7 +76,7 @@ def environment(own_folder: str, hub_endpoint: str | None, *, is_as_is: bool) ->
     if hub_endpoint is None:
         return variables
     exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-    exempt = "*" if exempt == "*" else ",".join(filter(None, [exempt, "127.0.0.1", "localhost"]))
+    exempt = "*" if exempt == "*" else ",".join(filter(None, [exempt, *_RELAY_HOSTS]))
     return {
         **{name: value for name, value in variables.items() if name not in _DISPLAYS},
         **dict.fromkeys(("no_proxy", "NO_PROXY"), exempt),

@@ -197,12 +197,12 @@ def _watch_imports() -> None:
     bootstrap._find_and_load = find_and_load
 
 
-def _before(owner: Any, name: str, look: Callable[..., None]) -> None:
+def _before(owner: Any, name: str, observe: Callable[..., None]) -> None:
     original = getattr(owner, name)
 
     def wrapper(*arguments: Any, **options: Any) -> Any:
         with contextlib.suppress(Exception):
-            look(*arguments, **options)
+            observe(*arguments, **options)
         return original(*arguments, **options)
 
     setattr(owner, name, functools.wraps(original)(wrapper))

@@ -19,7 +19,7 @@ _RENAME_NOREPLACE = 1
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 _EXCLUSIVE = os.O_CREAT | os.O_EXCL
 
-# A request to the tracer is a look at a path in this folder, which does not exist.
+# A request to the tracer is a lookup of a path in this folder, which does not exist.
 REQUESTS = "/memguard-tracer/"
 
 
@@ -87,7 +87,7 @@ class Calls:
             assert path.text_at is not None
             call.replace(path.text_at, disk + "/" * text.endswith("/"))
 
-    def _look(self, call: Call, flags: int, path: _Path) -> int | None:
+    def _lookup(self, call: Call, flags: int, path: _Path) -> int | None:
         text = self._text(call, path)
         if text.startswith(REQUESTS):
             self._on_request(call.thread, text[len(REQUESTS) :])

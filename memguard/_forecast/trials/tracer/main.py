@@ -17,6 +17,7 @@ import ctypes
 import errno
 import json
 import os
+import resource
 import signal
 import stat
 import sys
@@ -71,6 +72,8 @@ class _Tracer:
         self._root = self._snapshot = 0  # the latter is the process that trials are forked from
         self._idle: set[int] = set()  # its threads
         self._has_started = False
+        for path in filter(os.path.lexists, plan["hidden"]):
+            changes.substitute(path, None)
         state.show_bytecode(self._changes, plan["bytecode"])
         self._begin_trial()
 
@@ -125,9 +128,6 @@ class _Tracer:
         self._status: int | None = None
         for path, sample in plan["substitutes"]:
             self._changes.substitute(path, sample)
-        for path in filter(os.path.lexists, plan["hidden"]):
-            with suppress(OSError):  # it lies in the input, or the build has removed its folder
-                self._changes.substitute(path, None)
 
     def _on_stop(self, thread: int, event: int, signal_number: int) -> None:
         how = ptrace.CONTINUE
@@ -209,7 +209,7 @@ class _Tracer:
             self._note("status", status=self._status, can_fork=bool(self._snapshot), **times)
 
     def _on_contact(self, thread: int, spot: Spot, reads: bool) -> None:
-        """Contact is any look at what differs from one sample to the next."""
+        """Contact is any access to what differs from one sample to the next."""
         is_sample = is_within(spot.source or "", self._plan["sample"])
         if not self._has_contact and (
             is_sample or (spot.path in self._hidden and (reads or not spot.status))
@@ -281,6 +281,7 @@ def _become(command: list[str], writable: list[str]) -> None:
         signal.signal(number, signal.SIG_DFL)
     with open("/proc/self/environ", "rb") as file:  # Python may have added a locale to its own
         pairs = [entry.partition(b"=") for entry in file.read().split(b"\0")]
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the kernel would write a real file
     prctl = ctypes.CDLL(None).prctl
     # As a subreaper it keeps orphans in its tree, where they are counted.
     for option in (_PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS):
