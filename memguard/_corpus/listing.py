@@ -45,6 +45,9 @@ class Listing:
         for prefix, names in self._runs:
             yield from map(prefix.__add__, names.split("\0"))
 
+    def __len__(self) -> int:
+        return sum(names.count("\0") + 1 for _, names in self._runs)
+
     def companions(self) -> Iterator[str]:
         """The files beside the named ones that share a stem with one, or describe them."""
         named: dict[str, set[str]] = {}

@@ -24,7 +24,10 @@ def with_progress(
 
     def report(done: float, total: float) -> None:
         if on_progress and total:
-            on_progress(done_bytes + round(part.stored_bytes * done / total), total_bytes)
+            on_progress(
+                done_bytes + round(part.stored_bytes * done / total),
+                total_bytes or part.stored_bytes,
+            )
 
     for part in parts:
         yield part, report

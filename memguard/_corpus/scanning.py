@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 
 from memguard._corpus.description import Input, describe
@@ -40,6 +41,8 @@ def scan(
         encoding=encoding, sep=sep, skip_rows=skip_rows, header=header, records=records
     )
     described = describe(path, options)
+    if described.is_by_files:
+        described.files_reader.is_sampled = False
     found = combined(_file_scans(described, on_progress))
     refuse_if_empty(found)
     if described.is_by_files:  # a sample draws the files of one stem together, as one
@@ -106,12 +109,13 @@ def _file_scans(described: Input, on_progress: OnProgress | None) -> list[Scan]:
     options, paths = described.options, [] if described.is_by_files else described.data_files
     if len(paths) < _MANY_FILES or options.encoding or options.table_options:
         return scan_readers(described.readers, on_progress)
+    format_of = functools.cache(lambda end: end not in BINARY_FORMATS and text_format(end, options))
     scans: dict[str, Scan] = {}
     done_bytes = 0
     for number, path in enumerate(paths, 1):
-        extension = stem_and_extension(path)[1]
-        format = extension not in BINARY_FORMATS and text_format(extension, options)
-        if format and (found := scan_if_small(path, format)):
+        if (format := format_of(stem_and_extension(path)[1])) and (
+            found := scan_if_small(path, format)
+        ):
             scans[path], done_bytes = found, done_bytes + found.bytes
             if on_progress and not number % _MANY_FILES:
                 on_progress(done_bytes, done_bytes * len(paths) // number)

@@ -28,15 +28,16 @@ _PATTERNS = {
     "float": re.compile(
         rf"{_IS_EXACT}(?:{_WHOLE}(?:\.[0-9]*)?|-?\.[0-9]+){_EXPONENT}|(?i:nan|-?inf)"
     ),
-    # Only a file with semicolons has these: 1.234,5, and 1,234, whose comma may be either kind.
+    # A decimal comma, as in 1.234,5. Then what else a comma may be: 1,234, or two labels as 8,20.
     "comma": re.compile(
         rf"{_IS_EXACT}(?:{_WHOLE}|{_GROUPED % _GROUP_MARKS})(?:,[0-9]+)?{_EXPONENT}"
     ),
     "grouped": re.compile(rf"{_WHOLE}|{_GROUPED % ','}"),
+    "list": re.compile(rf"{_WHOLE}(?:,{_WHOLE})*"),
 }
 _TO_POINT = str.maketrans(",", ".", _GROUP_MARKS)
 _PARSERS: dict[str, Callable[[str], Any]] = {
-    "bool": lambda text: text[0] in "tT",
+    "bool": lambda text: "t" in text or "T" in text,
     "int": int,
     "float": float,
     "comma": lambda text: float(text.translate(_TO_POINT)),
@@ -50,22 +51,25 @@ class ColumnTypes:
 
     def __init__(self) -> None:
         self._possible: dict[str, list[str]] = {}  # the types that every value so far can have
-        self._padded: set[str] = set()  # the columns that have a value with spaces around it
+        self._padded: set[str] = set()  # the columns that have a space in a value
 
     def narrow(self, name: str, column: Iterable[str], separator: str) -> None:
         if not (kinds := self._possible.setdefault(name, list(_PATTERNS))):
             return
-        written = set(column) - {""}
-        if (values := {each.strip(" ") for each in written}) != written:
+        values = set(column)
+        if " " in "".join(values):
             self._padded.add(name)
-        if not (values := values - {""}):
+            values = {each.strip(" ") for each in values}
+        values.discard("")
+        if not values:
             return
         if "int" in kinds and all(map(_PATTERNS["int"].fullmatch, values)):
             # A short one is a number of every other kind, but a float would round a long one.
             is_long = max(map(len, values)) > _EXACT_DIGITS
             kinds[:] = ["int"] if is_long else kinds[kinds.index("int") :]
         else:
-            allowed = _PATTERNS if separator == ";" else ("bool", "float")
+            # Semicolons are the separator where commas are decimal, so there 8,20 is a number.
+            allowed = _PATTERNS.keys() - {"int", "list" if separator == ";" else ""}
             kinds[:] = [
                 k for k in kinds if k in allowed and all(map(_PATTERNS[k].fullmatch, values))
             ]
@@ -74,15 +78,15 @@ class ColumnTypes:
     def settled(self) -> dict[str, str]:
         """Once all files are counted. Numbers that could be read two ways stay text."""
         all_kinds = self._possible.values()
-        has_commas, has_points = ["comma"] in all_kinds, ["float"] in all_kinds
-        is_sure = {
-            ("float", "comma"): not has_commas,
-            ("comma",): not has_points,
-            ("comma", "grouped"): has_commas and not has_points,
-            ("grouped",): False,
-            (): False,
+        has_commas = ["comma"] in all_kinds and ["float"] not in all_kinds
+        may_have_commas = ["comma"] in all_kinds or ["comma", "list"] in all_kinds
+        return {
+            name: kinds[0]
+            for name, kinds in self._possible.items()
+            if kinds and kinds[0] in _PARSERS
+            if has_commas or kinds[0] != "comma"
+            if not may_have_commas or kinds != ["float", "comma"]  # such as 1.234
         }
-        return {n: k[0] for n, k in self._possible.items() if is_sure.get(tuple(k), True)}
 
     def are_plain(self) -> bool:
         """Whether no column's type hangs on a decimal comma, or on spaces around its values."""
@@ -235,5 +239,6 @@ class CsvRows(TextRecords):
         for name in self.types.settled.keys() & names:
             parse = _PARSERS[self.types.settled[name]]
             for row in loaded:
-                row[name] = parse(text) if (text := row[name] and row[name].strip(" ")) else None
+                text = row[name]
+                row[name] = parse(text) if text and not text.isspace() else None
         return loaded

@@ -9,7 +9,7 @@ import re
 import shutil
 import zlib
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,21 +36,26 @@ class FilesReader(Reader):
 
     format, title, record_name = "files", "folder", "file"
     can_repeat = False
+    is_sampled = True  # if not, files that are all records need no grouping, which is slow
 
     def __init__(self, top: str, listing: Listing, takes_all: bool, is_uniform: bool) -> None:
         self._listing, self._takes_all = listing, takes_all
         self._are_all_records = is_uniform or listing.named.issuperset(listing.paths)
+        self._prefix = os.path.join(top, "")
         super().__init__(top)
 
     def paths_of(self, *, records: bool) -> Iterator[str]:
-        for number, (path, describes) in enumerate(
-            zip(self._listing, self._describing(), strict=False)
-        ):
+        if self._are_all_records:
+            yield from self._listing if records else ()
+            return
+        by_name = (bool(is_side_name(os.path.basename(path))) for path in self._listing)
+        describing = by_name if self._takes_all else self._members.describing()
+        for number, (path, describes) in enumerate(zip(self._listing, describing, strict=False)):
             if records != (describes and number not in self._unexplained):
                 yield path
 
     def count_records(self) -> int:
-        return sum(1 for _ in self.paths_of(records=True))
+        return len(self._listing) - sum(1 for _ in self.paths_of(records=False))
 
     def runs(self) -> list[RecordSource]:
         """For a build. The files that describe others come last, since they may be read too."""
@@ -62,9 +67,10 @@ class FilesReader(Reader):
         return runs
 
     def sizes(self, on_progress: OnProgress) -> Iterator[list[int]]:
-        member_sizes, self.stored_bytes = array("q"), 0
+        member_sizes, done_bytes = array("q"), 0
+        file_count = len(self._listing) + len(self._companions)
         for number, name in enumerate(self._names(), 1):
-            size_bytes = stored_bytes = regular_size(path := self._real(name))
+            size_bytes = stored_bytes = regular_size(path := self._prefix + name)
             if kind := media.kind_by_name(name):
                 with open(path, "rb") as file:
                     size_bytes = max(
@@ -72,8 +78,12 @@ class FilesReader(Reader):
                     )
             member_sizes.append(size_bytes)
             self.decoded_bytes += size_bytes - stored_bytes
-            self.stored_bytes += stored_bytes
-            on_progress(number, self._members.count)
+            done_bytes += stored_bytes
+            if number % _FILES_IN_A_RUN == 1 or number == file_count:
+                self.stored_bytes = done_bytes * file_count // number  # so far, a guess
+                on_progress(number, file_count)
+        if not self._is_grouped:
+            return iter([member_sizes.tolist()])
         sizes = self._members.sizes(member_sizes)
         self.pinned = self._members.one_of_each_folder()
         return sizes
@@ -81,18 +91,28 @@ class FilesReader(Reader):
     def keep(self, indexes: Sequence[int], scratch_path: str, on_progress: OnProgress) -> None:
         self._side_files, kept = {}, set(indexes)
         for number, name in self._members.side_files().items():
-            self._side_files[name] = side_file = SideFile(self._real(name), name, self._members)
+            self._side_files[name] = side_file = SideFile(self._prefix + name, name, self._members)
             side_file.keep(kept, f"{scratch_path}.{number}")
 
     def write(self, indexes: Sequence[int], place: Place) -> None:
         for name in self._members.of_records(indexes).values():
-            shutil.copyfile(self._real(name), place(self._real(name)))
+            shutil.copyfile(self._prefix + name, place(self._prefix + name))
         chosen = set(indexes)
         for name, side_file in self._side_files.items():
-            side_file.write(chosen, place(self._real(name)))
+            side_file.write(chosen, place(self._prefix + name))
 
     def name_of(self, index: int) -> str:
-        return f"the file {self._members.name_of(index)}"
+        if self._is_grouped:
+            return f"the file {self._members.name_of(index)}"
+        return f"the file {next(itertools.islice(self._names(), index, None))}"
+
+    @property
+    def _is_grouped(self) -> bool:
+        return self.is_sampled or not self._are_all_records or bool(self._companions)
+
+    @functools.cached_property
+    def _companions(self) -> list[str]:
+        return list(self._listing.companions())
 
     @functools.cached_property
     def _members(self) -> Members:
@@ -103,34 +123,21 @@ class FilesReader(Reader):
         """Files of a rare kind, which describe others neither by name nor by content."""
         return {
             number: name
-            for number, name in (
-                {} if self._are_all_records or self._takes_all else self._members.side_files()
-            ).items()
+            for number, name in ({} if self._takes_all else self._members.side_files()).items()
             if not is_side_name(os.path.basename(name))
             and stem_and_extension(name)[1] not in CODE_EXTENSIONS
             and not _is_label_name(name)
-            and not SideFile(self._real(name), name, self._members).names_records
+            and not SideFile(self._prefix + name, name, self._members).names_records
         }
 
-    def _describing(self) -> Iterable[object]:
-        if self._are_all_records:
-            return itertools.repeat(False)
-        if self._takes_all:
-            return (bool(is_side_name(os.path.basename(path))) for path in self._listing)
-        return self._members.describing()
-
     def _names(self) -> Iterator[str]:
-        prefix = os.path.join(self.path, "")
         absolute = functools.lru_cache(1)(lambda folder: os.path.join(os.path.abspath(folder), ""))
-        for path in itertools.chain(self._listing, self._listing.companions()):
+        for path in itertools.chain(self._listing, self._companions):
             folder, separator, name = path.rpartition(os.sep)
-            yield absolute(folder + separator).removeprefix(prefix) + name
+            yield absolute(folder + separator).removeprefix(self._prefix) + name
 
     def _stored_bytes(self) -> int:
         return 0  # until `sizes` has added them up
-
-    def _real(self, name: str) -> str:
-        return f"{self.path.rstrip(os.sep)}{os.sep}{name}"
 
 
 class Paths(RecordSource):

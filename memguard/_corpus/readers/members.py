@@ -60,7 +60,6 @@ class Members:
             INSERT INTO owners SELECT n, number - 1 FROM keyed JOIN records USING (key);
             CREATE INDEX by_record ON owners (record);
         """)
-        self.count = self._value("SELECT count(*) FROM m")
         self.record_count = self._value("SELECT count(*) FROM records")
 
     def sizes(self, member_sizes: Sequence[int]) -> Iterator[list[int]]:
