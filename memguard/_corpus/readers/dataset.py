@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import itertools
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -26,6 +25,11 @@ class DatasetReader(ArrowRows):
     def count_records(self) -> int:
         is_tabular = self._dataset.format["type"] in ("arrow", "pandas", "polars")
         self._formatted = self._dataset.with_format(None) if is_tabular else self._dataset
+        require_decoding = sys.modules["datasets.features.features"].require_decoding
+        is_decoded = any(map(require_decoding, self._dataset.features.values()))
+        style = self._formatted.format
+        is_whole = style["columns"] == self._dataset.column_names
+        self._is_as_stored = style["type"] is None and is_whole and not is_decoded
         return len(self._dataset)
 
     def start_for(self, index: int) -> int:
@@ -33,9 +37,15 @@ class DatasetReader(ArrowRows):
 
     def load_rows(self, batch: Any, first: int, start: int, stop: int) -> list[Any]:
         """As the dataset itself gives them: decoded, formatted or transformed."""
-        columns = self._formatted[first + start : first + stop]
-        rows = zip(*columns.values(), strict=True)
-        return [*map(dict, map(zip, itertools.repeat(list(columns)), rows))]
+        if self._is_as_stored:  # indexing a dataset takes longer than a cheap function does
+            columns = batch.slice(start, stop - start).to_pydict()
+        else:
+            columns = self._formatted[first + start : first + stop]
+        rows: list[Any] = [{} for _ in next(iter(columns.values()), ())]
+        for name, values in columns.items():
+            for row, value in zip(rows, values, strict=True):
+                row[name] = value
+        return rows
 
     def place_of(self, index: int) -> str:
         return f"row {index} of {self.path}"
