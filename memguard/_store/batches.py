@@ -25,12 +25,16 @@ def batches_of(spans: Iterable[Span], most_records: int, most_bytes: float) -> I
     for chunk, start, stop in spans:
         while start < stop:
             sizes = chunk.sizes[start : min(stop, start + most_records - batch.record_count)]
-            ends = list(itertools.accumulate(map(_RECORD_BYTES.__add__, sizes)))
-            if taken := max(bisect.bisect(ends, most_bytes - batch.input_bytes), not batch.spans):
+            taken, size_bytes = len(sizes), sum(sizes) + _RECORD_BYTES * len(sizes)
+            if size_bytes > (room_bytes := most_bytes - batch.input_bytes):
+                ends = [0, *itertools.accumulate(map(_RECORD_BYTES.__add__, sizes))]
+                taken = max(bisect.bisect(ends, room_bytes) - 1, not batch.spans)
+                size_bytes = ends[taken]
+            if taken:
                 batch.spans.append(Span(chunk, start, start := start + taken))
                 batch.record_count += taken
-                batch.input_bytes += ends[taken - 1]
-            if taken < len(ends) or batch.record_count == most_records:
+                batch.input_bytes += size_bytes
+            if taken < len(sizes) or batch.record_count == most_records:
                 yield batch
                 batch = Batch()
     if batch.spans:

@@ -60,6 +60,8 @@ class Shape:
         for path, (least, most) in later.extremes.items():
             before = extremes.get(path, (least, most))
             extremes[path] = min(least, before[0]), max(most, before[1])
+        if self.row_type == later.row_type and self.features == later.features:
+            return Shape(self.row_type, extremes, self.features)
         row_type = _joined(self.row_type, later.row_type, "", extremes)
         features = {}
         for name in {**self.features, **later.features}:
