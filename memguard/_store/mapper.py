@@ -28,7 +28,7 @@ from memguard._store.identity.digest import identity_of
 from memguard._store.identity.files import Recorder
 from memguard._store.pace import Cost, Pace
 from memguard._store.part import DISK_FULL, PartWriter
-from memguard._store.randomness import reseed
+from memguard._store.randomness import global_generators, reseed
 from memguard._store.results import WrongResult, rows_in
 from memguard._store.shape import TypeConflict
 from memguard._store.skipped import Skipped
@@ -97,7 +97,7 @@ class Mapper:
         self._why_repeated: str | None = None
         self._need_bytes, started_at = 0, time.monotonic()
         if task.is_reseeded:
-            reseed(self._generators)
+            reseed([*self._generators, *global_generators()])
         outcome = Outcome()
         with PartWriter(self._job.folder, task.shape) as writer:
             self._done = _Mark(task.start, writer.state, ())
@@ -129,7 +129,7 @@ class Mapper:
 
     @functools.cached_property
     def _generators(self) -> list[Any]:
-        return identity_of(self._job.function).generators
+        return identity_of(self._job.function).generators if self._job.has_generators else []
 
     def _step(self, writer: PartWriter) -> None:
         """Some batches under one guard, since entering it takes longer than a quick batch does."""

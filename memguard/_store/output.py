@@ -114,5 +114,10 @@ class Output:
 
 
 def is_replaced_in(out: Path, path: Path) -> bool:
-    """Whether a build in `out` may replace or remove this file inside it."""
-    return path.name in _INDEXES or any(map(_BUILD.fullmatch, path.relative_to(out).parts))
+    """Whether a build in `out` may remove this file inside it, or replace its dataset."""
+    is_of_dataset = path.suffix == ".arrow" and path.with_name("state.json").exists()
+    return (
+        is_of_dataset
+        or path.name in _INDEXES
+        or any(map(_BUILD.fullmatch, path.relative_to(out).parts))
+    )

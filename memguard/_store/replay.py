@@ -6,6 +6,7 @@ Only summaries leave the copy, since a few rows can be large.
 from __future__ import annotations
 
 import itertools
+import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -50,6 +51,7 @@ class Request(NamedTuple):
     part: Part
     indexes: Sequence[int]
     repeated: Sequence[int]  # "both" chooses as many anew, of those that give rows
+    most_records: int = sys.maxsize  # in a batch; "both" lowers it if they do not fit
     is_reseeded: bool = False  # the function's own generators; the global ones always are
     is_reordered: bool = False  # its large dicts
 
@@ -133,11 +135,14 @@ class _Player:
             rows["again"] = [*itertools.chain(*again.values())]
             rows["whole"] = rows["singles"] + rows["again"]
         elif request.way == "batches":
-            rows["batched"] = self._batched([*request.indexes, *request.repeated])
+            rows["batched"] = self._batched(request)
         else:
             rows["whole"] = rows["singles"] + rows["first"]
-            with suppress(Exception):  # the singles still tell whether it has changed
-                rows["batched"] = self._batched([*request.indexes, *request.repeated])
+            for most_records in (request.most_records, 2):
+                request = request._replace(most_records=most_records)
+                with suppress(Exception):  # the singles still tell whether it has changed
+                    rows["batched"] = self._batched(request)
+                    break
         row_count = sum(map(len, rows.get("singles", ())))
         if request.way == "both":
             rows["saved"] = self._saved(request, row_count)
@@ -157,8 +162,9 @@ class _Player:
                     break
         return found
 
-    def _batched(self, indexes: list[int]) -> list[Any]:
-        size = self._job.max_items
+    def _batched(self, request: Request) -> list[Any]:
+        indexes = [*request.indexes, *request.repeated]
+        size = min(self._job.max_items, request.most_records)
         with Guard(self._budget, is_reported=False):
             batches = (indexes[at : at + size] for at in range(0, len(indexes), size))
             return [each for batch in batches for each in self._rows(batch)]

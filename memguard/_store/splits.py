@@ -6,6 +6,7 @@ cut short never leaves the splits of two functions side by side in a folder that
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -78,11 +79,11 @@ def _check_lies_outside(records: Records, out: Path) -> None:
     """Even with `overwrite`: the input would be lost, and a second run would map the result."""
     if not out.is_dir() or not os.listdir(out):
         return
-    root = out.resolve()
+    root, resolved = os.path.join(os.path.realpath(out), ""), functools.cache(os.path.realpath)
     for source in records.sources:
         mapped = [each["filename"] for each in getattr(source.held, "cache_files", ())]
-        for path in map(Path, source.paths if source.held is None else mapped):
-            for place in (path.resolve(), path.parent.resolve() / path.name):
-                is_inside = place.is_relative_to(root)
-                if is_inside and (mapped or is_replaced_in(root, place)):
-                    raise InputError(f"{out} holds the input's own files: choose another out")
+        for path in source.paths if source.held is None else mapped:
+            folder, name = os.path.split(os.path.realpath(path) if os.path.islink(path) else path)
+            place = os.path.join(resolved(folder), name)
+            if place.startswith(root) and (mapped or is_replaced_in(Path(root), Path(place))):
+                raise InputError(f"{out} holds the input's own files: choose another out")

@@ -34,7 +34,7 @@ class Task(NamedTuple):
     most_bytes: int
     shape: Shape  # of the rows so far
     concurrency: int  # how many tasks share the memory; a record is blamed only if that is 1
-    is_reseeded: bool = False  # whether the function's own generators get new seeds first
+    is_reseeded: bool = False  # whether the random generators get new seeds first
 
 
 class Culprit(NamedTuple):

@@ -45,6 +45,7 @@ ACROSS_THE_BATCH = {
     "distinct": lambda texts: {"v": list(dict.fromkeys(texts))},
     "padded": lambda texts: {"v": [text.ljust(max(map(len, texts))) for text in texts]},
     "centred": lambda texts: {"v": (a := np.float32([*map(len, texts)])) - a.mean()},
+    "heavy": lambda texts: {"v": [len(texts)] * len(texts) if len(texts) < 5 else bytes(2**60)},
     "sorted": lambda texts: {"v": sorted(texts)},
     "beside_chance": lambda texts: [{"id": uuid.uuid4(), "v": n} for n in range(len(texts))],
 }
@@ -119,9 +120,10 @@ def test_state_is_refused_with_several_workers(build, workers):
     assert build(distinct_by(set()), workers=1)[:]["v"] == USERS
 
 
-def test_state_starts_again_and_is_never_left_over(build, tmp_path):
+@pytest.mark.parametrize("at", [0, 7, 150])
+def test_state_starts_again_and_is_never_left_over(build, tmp_path, at):
     def stop(texts):
-        if TEXTS[150] in texts and (tmp_path / "stop").exists():
+        if TEXTS[at] in texts and (tmp_path / "stop").exists():
             raise KeyboardInterrupt
 
     (tmp_path / "stop").touch()

@@ -11,7 +11,7 @@ CODE = """
 import gc, os, pathlib, traceback, on_disk, memguard._store.mapping
 from memguard._store import schedule
 schedule._SHORTEST_PART_S = schedule._LONGEST_PART_S = 0
-memguard._store.mapping.CHECKED_RECORDS = (2,)
+memguard._store.checked_build.CHECKED_RECORDS = (2,)
 def parts():
     return {(p, p.stat().st_mtime_ns) for p in pathlib.Path("out").rglob("part-*.arrow")}
 for name, (_, output) in on_disk.SCRIPTS.items():

@@ -120,6 +120,14 @@ def test_overwriting_spares_what_is_not_a_datasets(tmp_path):
     assert (tmp_path / "state.json").read_text() == '{"step": 5}'
 
 
+def test_a_saved_dataset_is_not_replaced_by_a_map_of_its_files(tmp_path):
+    import datasets
+
+    datasets.Dataset.from_dict({"n": [1]}).save_to_disk(tmp_path)
+    with pytest.raises(memguard.InputError, match="the input's own files"):
+        memguard.map_to_disk(list, [*tmp_path.glob("*.arrow")], out=tmp_path, overwrite=True)
+
+
 def test_splits_are_replaced_all_together_or_not_at_all(tmp_path):
     import datasets
 

@@ -81,7 +81,7 @@ class Watch:
     def changed_in(self, opened: Opened) -> str | None:
         """For each part of a run in turn. A file that is not opened again may change."""
         for path, entry in opened.items():
-            if entry is None or (entry and len(self._first) < _MOST_REMEMBERED):
+            if entry != [] and (path in self._first or len(self._first) < _MOST_REMEMBERED):
                 self._first[path] = entry and self._first.get(path, entry)
             if _is_changed(path, self._first.get(path, entry)):
                 return path

@@ -19,11 +19,12 @@ class Function:
             digest, variables, extras = before
             self.identity = self._found._replace(digest=digest, variables=variables, extras=extras)
 
-    def left_over(self) -> list[str] | None:
-        """The variables that an earlier run in this process changed. None if it changed nothing."""
+    def left_over(self) -> str | None:
+        """The name of what an earlier run in this process has changed, if it changed anything."""
         if self._found.digest == self.identity.digest:
             return None
-        return [k for k, v in self.identity.variables.items() if self._found.variables.get(k) != v]
+        before, now = self.identity.variables, self._found.variables
+        return next((f"`{name}`" for name in before if now.get(name) != before[name]), "the object")
 
     def has_changed(self) -> bool:
         """Since this run began. Call it once the function has run in this process."""

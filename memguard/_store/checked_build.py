@@ -1,0 +1,181 @@
+"""A build that refuses a function whose rows would depend on batches, workers or retries."""
+
+from __future__ import annotations
+
+import functools
+import logging
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from memguard._errors import InputError
+from memguard._sizes import MIB
+from memguard._store import randomness
+from memguard._store.blame import reason_of
+from memguard._store.build import Build
+from memguard._store.checking import CHECKED_RECORDS, Verdict, check
+from memguard._store.cluster import replay_on
+from memguard._store.folder import Folder
+from memguard._store.identity.function import Function
+from memguard._store.part import Part
+from memguard._store.replay import Replay, Request
+from memguard._store.replicas import Replicas
+from memguard._store.task import Job, Outcome, Task
+
+_CHECKED_PART_S = 5.0  # so that a slow function shows more than one record
+_MOST_PICKLED_BYTES = 256 * MIB  # a larger model is not loaded twice for a check
+UNCHECKED = "check=False (--no-check)"
+_ON_THE_RESULT = "Count, or remove duplicates, on the finished dataset"
+
+_log = logging.getLogger("memguard")
+# By the hash of each function that has run in this process, and its out: whether it is stateful.
+_runs_here: dict[tuple[str, Path], bool] = {}
+
+
+class CheckedBuild(Build):
+    known: Function | None  # None where a fingerprint stands for the function
+    is_checked: bool
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._verdicts: dict[Path, Verdict] = {}
+        self._lengths_to_check = list(CHECKED_RECORDS)
+        self._draws, self._is_stateful, self._is_pure = "never", False, False
+        self.is_one_process = self.options.client is None and self.options.workers in (None, 1)
+
+    def note_run(self) -> None:
+        if self.known and self.has_run_here:
+            key = self.known.identity.digest, self.output.path
+            _runs_here[key] = self._is_stateful or _runs_here.get(key, False)
+
+    def may_resume(self, folder: Folder) -> bool:
+        """The state of a function is not saved, so one whose rows depend on it starts again."""
+        if not self.is_checked or not _first_with_rows(folder):
+            return True
+        verdict = self.verdict(folder)
+        self._is_stateful = bool(verdict.by_state or folder.note.get("is_stateful"))
+        self._refuse_if_unsound(verdict)
+        if self._is_stateful and verdict.changed:
+            raise InputError(
+                f"the function remembers the records of the earlier run in {self.output.path}, so "
+                "it can neither resume nor start again. Clear what it remembers and pass "
+                f"overwrite=True, or pass {UNCHECKED} if that is just the saved records"
+            )
+        if self._is_stateful:
+            _log.warning("memguard: starting again, since the function's state was not saved.")
+            return False
+        self._lengths_to_check, self._draws = [], verdict.draws
+        if verdict.draws == "always" and self.is_here:  # or a seed would give the same draws again
+            own = self.known.identity.generators if self.known else []
+            randomness.reseed([*own, *randomness.global_generators()])
+        return True
+
+    def check_input(self) -> None:
+        if self.known and _runs_here.get((self.known.identity.digest, self.output.path)):
+            self.refuse_left_over_state()
+
+    def adjusted(self, task: Task) -> Task:
+        if self.is_checked and self._lengths_to_check:
+            stop, seconds = task.start + self._lengths_to_check[0], _CHECKED_PART_S
+            return task._replace(stop=stop, seconds=seconds, concurrency=1)
+        # A generator that is drawn from only once sets something up, alike in every worker.
+        may_draw = self._draws == "always" or bool(self.known and self.known.identity.generators)
+        is_alone = self.is_here or self._is_stateful or self._draws == "once"
+        return task._replace(is_reseeded=may_draw and not is_alone)
+
+    def review(self, outcome: Outcome) -> None:
+        super().review(outcome)
+        part, is_interrupted = outcome.part, not isinstance(outcome.error, Exception | None)
+        if part and self.is_checked and self._lengths_to_check and not is_interrupted:
+            self._check_first(part)
+        why = (
+            reason_of(outcome.error) if outcome.trouble and outcome.error else outcome.why_repeated
+        )
+        if self._is_stateful and why and not (outcome.culprit or is_interrupted):
+            raise InputError(
+                f"a batch failed ({why}), and it cannot be repeated, since the function remembers "
+                f"the records that it has seen. {_ON_THE_RESULT}, or pass max_items=1 (--max-items)"
+            )
+
+    def _check_first(self, part: Part) -> None:
+        del self._lengths_to_check[0]
+        if not part.row_count:
+            return
+        self._lengths_to_check = []
+        verdict = self.replayed(self.folder, part)
+        # A copy that is made after the function ran has its state, and so gives other rows.
+        self._is_stateful |= bool(verdict.by_state or (self.is_here and verdict.changed))
+        self._draws = verdict.draws
+        if self._is_stateful:
+            self.refuse_left_over_state()
+        self._refuse_if_unsound(verdict)
+        if self._is_stateful or self._is_pure:
+            self.folder.add_to_note({"is_stateful": self._is_stateful, "is_pure": self._is_pure})
+
+    def refuse_left_over_state(self) -> None:
+        """State from a build in another folder may be meant, as in keeping a test set apart."""
+        known = self.known
+        has_run = known and (known.identity.digest, self.output.path) in _runs_here
+        if known and has_run and self.is_checked and (name := known.left_over()):
+            raise InputError(
+                f"{name} still holds what the function put there in its last run, and its rows "
+                f"depend on that. Make {name} anew, and run it again"
+            )
+
+    def _refuse_if_unsound(self, verdict: Verdict) -> None:
+        if verdict.by_batch:
+            raise InputError(
+                f"the function's rows depend on what else is in the batch, in "
+                f"{spelled(verdict.by_batch)}. memguard chooses the batches, so they would depend "
+                "on the budget. Treat each record alone: pad to a fixed length, join records with "
+                "pack=, and count, sort or remove duplicates on the finished dataset. To accept "
+                f"such rows, pass {UNCHECKED}"
+            )
+        if self._is_stateful and not self.is_one_process:
+            raise InputError(
+                "the function's rows depend on the records that it has seen before, and each "
+                f"worker would see only some. {_ON_THE_RESULT}, or run without workers. To accept "
+                f"such rows, pass {UNCHECKED}"
+            )
+
+    def verdict(self, folder: Folder) -> Verdict:
+        if folder.path not in self._verdicts:
+            self._verdicts[folder.path] = self.replayed(folder)
+        return self._verdicts[folder.path]
+
+    def replayed(
+        self, folder: Folder, part: Part | None = None, is_reordered: bool = False
+    ) -> Verdict:
+        if not (part := part or _first_with_rows(folder)):
+            return Verdict()
+        job, options, known = self.job_in(folder), self.options, self.known
+        play: Callable[[Job, Request], Replay | None]
+        if options.client is not None:
+            play = functools.partial(replay_on, options.client, self.records, options.budget)
+        else:
+            is_small = bool(known and known.identity.size_bytes < _MOST_PICKLED_BYTES)
+            may_run_here = functools.cache(functools.partial(self._is_unchanged_by_calls, folder))
+            play = Replicas(
+                self.records, self.budget, may_run_here=may_run_here, may_be_pickled=is_small
+            ).play
+        return check(
+            part,
+            lambda each: play(job, each._replace(is_reordered=is_reordered)),
+            self.records.total,
+        )
+
+    def _is_unchanged_by_calls(self, folder: Folder) -> bool:
+        if not (known := self.known) or known.identity.opaque or known.identity.has_hidden_state:
+            return False
+        if not self.has_run_here:
+            return bool(folder.note.get("is_pure"))
+        self._is_pure = not known.has_changed()
+        return self._is_pure
+
+
+def _first_with_rows(folder: Folder) -> Part | None:
+    return min((p for p in folder.parts() if p.row_count), key=lambda p: p.start, default=None)
+
+
+def spelled(columns: Iterable[str]) -> str:
+    return ", ".join(map(repr, sorted(columns)[:5]))
