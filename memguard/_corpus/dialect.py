@@ -27,6 +27,7 @@ _EXCEL_LINE = re.compile(rb'"?sep=([\t -!#-~])"?[,;\t]*[\r\n]')
 _QUOTED = re.compile(rb'"[^"]*"')
 _is_typed = re.compile(r"(?i)[-+$]?\.?\d[\d.,:/ t+-]*(e[-+]?\d+)?[%z]?|true|false").fullmatch
 _is_missing = re.compile(r"(?i)|n/?a|nan|null|none|[?.]|\\n|-?inf").fullmatch
+_has_letter = re.compile(r"[^\W\d]").search
 _is_year = re.compile(r"(19|20)\d\d").fullmatch
 _is_name = re.compile(r"|[\w%#$./-]+( [\w%#$./-]+){0,5}( ?\([^()]*\))?").fullmatch
 _is_sentence_or_address = re.compile(r"[.!?。]$|://|\w@\w|/.*\.\w{3}$|\.(jpg|png|wav)$").search
@@ -102,7 +103,7 @@ class _Reading:
         if row.filled_count == 1 < self._most_filled and (self.width > 2 or row.fields[0]):
             return True  # a spreadsheet pads it with separators
         is_lesser = row.filled_count < rows[1].filled_count or row.stored.startswith(b"#")
-        return self.has_header and is_lesser and bool(_is_header(rows[1:]))
+        return self.has_header and is_lesser and bool(_is_header(rows[1:], is_strict=True))
 
     def _are_titles_marked(self) -> bool:
         """By a blank line below them, or as comments, or by a spreadsheet's padding."""
@@ -196,7 +197,10 @@ def _doubt(best: _Reading, rivals: list[_Reading], usual: str, options: InputOpt
 
 
 def _is_header(rows: list[_Row], *, is_strict: bool = False) -> bool | None:
-    """Whether the first row names the columns below it. None if all is text that does not tell."""
+    """Whether the first row names the columns below it. None if all is text that does not tell.
+
+    If it `is_strict`, no number may be a name, as years may otherwise.
+    """
     names, below = rows[0].fields, [row.fields for row in rows[1:_COMPARED_ROWS]]
     if below and all(len(each) == len(names) + 1 and each[-1] for each in below):
         names = ["", *names]  # R writes no name for the column of row names
@@ -217,7 +221,8 @@ def _is_header(rows: list[_Row], *, is_strict: bool = False) -> bool | None:
     ]
     if typed_names and is_strict:
         return False
-    if words:
+    is_like_values = any("." in name for name in typed_names) or not any(map(_has_letter, words))
+    if words and not (typed_names and is_like_values):
         return True
     if typed_names:
         pairs = zip(names, columns, strict=False)

@@ -47,6 +47,7 @@ TABLES = [
     ('"x,y";"b"\n"1,z";"2"\n', {"x,y": ["1,z"], "b": [2]}),
     ("a,b\nx,1,2\ny,3,4\n", {"Unnamed: 0": ["x", "y"], **AB}),
     (",0,1\n0,5,6\n", {"Unnamed: 0": [0], "0": [5], "1": [6]}),
+    (",c\n0,A1\n1,12\n2,13\n", {"Unnamed: 0": [0, 1, 2], "c": ["A1", "12", "13"]}),
     ("#,name\n1,x\n", {"#": [1], "name": ["x"]}),
     ("land,2020,2021\nPeru,1.5,2\n", {"land": ["Peru"], "2020": [1.5], "2021": [2]}),
     # Only a mark that splits the header is a separator.
@@ -85,6 +86,7 @@ AMBIGUOUS = [
     ("# ids\n1,2\n3,4\n", r"line 2 \('1,2'\).*header=", {"header": ["a", "b"]}, AB),
     ("7,cat\n8,dog\n", "header=", {"header": ("n", "t")}, {"n": [7, 8], "t": ["cat", "dog"]}),
     ("5.1,NA\n4.9,3\n", "header=", {"header": False}, {"0": [5.1, 4.9], "1": ["NA", "3"]}),
+    ("7,-\n8,3\n", "header=", {"header": False}, {"0": [7, 8], "1": ["-", "3"]}),
     ("ham\ta\nham\tb\nham\tc\n", "header=", {"header": False}, {"0": ["ham"] * 3, "1": [*"abc"]}),
     ("Go.\tVa !\nHi.\tSalut\n", "header=", {"header": True}, {"Go.": ["Hi."], "Va !": ["Salut"]}),
     ("# a,b\n1,2\n3,4\n", "skip_rows=1", {"skip_rows": 1, "header": ["a", "b"]}, AB),

@@ -135,22 +135,22 @@ INPUTS = {
 
 
 def records_of(data):
-    feed = open_records(data, InputOptions(), "")
-    feed.count(ignore_progress)
-    return feed, load([*Cursor(feed).spans(0, feed.total)])
+    opened = open_records(data, InputOptions(), "")
+    opened.count(ignore_progress)
+    return opened, load([*Cursor(opened).spans(0, opened.total)])
 
 
 @pytest.mark.parametrize("kind", INPUTS)
 def test_any_stretch_can_be_read_in_any_order(kind, tmp_path):
     data, expected = INPUTS[kind](tmp_path)
-    feed, records = records_of(data)
+    opened, records = records_of(data)
     assert records == expected
-    cursor, randomly = Cursor(feed), random.Random(0)
+    cursor, randomly = Cursor(opened), random.Random(0)
     for _ in range(12):
-        start = randomly.randrange(feed.total)
-        stop = min(start + randomly.choice((1, 30, 900)), feed.total)
+        start = randomly.randrange(opened.total)
+        stop = min(start + randomly.choice((1, 30, 900)), opened.total)
         assert load([*cursor.spans(start, stop)]) == expected[start:stop]
-    assert feed.place_of(feed.total - 1)
+    assert opened.place_of(opened.total - 1)
 
 
 def test_a_csv_column_has_one_type_in_all_its_files(tmp_path):

@@ -34,11 +34,16 @@ class TokenBuild(Build):
     label = "Tokenizing"
 
     def __init__(
-        self, function: Tokenizing, feed: Records, out: Path, options: Options, text: InputOptions
+        self,
+        function: Tokenizing,
+        records: Records,
+        out: Path,
+        options: Options,
+        text: InputOptions,
     ) -> None:
         pack = function.block_size if function.is_packed else None
-        describe = functools.partial(_settings, function, feed, text)
-        super().__init__(function, feed, out, options, pack, describe)
+        describe = functools.partial(_settings, function, records, text)
+        super().__init__(function, records, out, options, pack, describe)
         self._function = function
 
     def check_input(self) -> None:
@@ -67,13 +72,13 @@ class TokenBuild(Build):
 
 
 def _settings(
-    function: Tokenizing, feed: Records, text: InputOptions, on_progress: OnProgress
+    function: Tokenizing, records: Records, text: InputOptions, on_progress: OnProgress
 ) -> dict[str, Any]:
     """For lines of text they are just as in format 1, so that its builds keep their names."""
     if function.field is None:
-        version, content = 1, files_digest(feed, hashlib.sha256(), on_progress)
+        version, content = 1, files_digest(records, hashlib.sha256(), on_progress)
     else:
-        version, content = FORMAT_VERSION, input_identity(feed, on_progress).digest
+        version, content = FORMAT_VERSION, input_identity(records, on_progress).digest
     settings = {
         "version": version,
         "input": content,
@@ -84,7 +89,7 @@ def _settings(
     }
     if function.field is None:
         return settings | ({"records": "files"} if text.records == "files" else {})
-    if function.chat.takes_tools and _may_have_tools(feed):  # format 2 left them out
+    if function.chat.takes_tools and _may_have_tools(records):  # format 2 left them out
         settings["tools"] = True
     template = hashlib.sha256(function.chat.identity.encode()).hexdigest()
     return {**settings, "field": function.field, "template": template}

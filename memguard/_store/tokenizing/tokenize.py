@@ -97,8 +97,8 @@ def tokenize_file(
     function = Tokenizing(encoder, int(block_size), pack, field, chat)
     splits, builds = Splits(lines or path, folder, overwrite=overwrite), []
     for split, split_out in splits.inputs_and_outs:
-        feed = lines or open_records(split, text, str(split_out), is_shared=is_shared)
-        builds.append(TokenBuild(function, feed, split_out, options, text))
+        opened = lines or open_records(split, text, str(split_out), is_shared=is_shared)
+        builds.append(TokenBuild(function, opened, split_out, options, text))
     return splits.run(builds)
 
 
