@@ -41,14 +41,16 @@ class Cluster:
         self._job, self._client, self._sender = job, client, Sender(records)
         self._is_sending = not records.is_in_files
         try:
-            kit = _Kit(packed(job), None if self._is_sending else packed(records), budget)
+            remote_job = _RemoteJob(
+                packed(job), None if self._is_sending else packed(records), budget
+            )
         except (TypeError, pickle.PicklingError) as error:
             raise TypeError(
                 f"the function cannot be copied to a worker ({error}). Open files, locks and "
                 "connections must be made inside it"
             ) from error
         # Not `scatter`: Dask can make a task's result again when a worker is lost.
-        self._kit = client.submit(_same, kit, pure=False)
+        self._remote_job = client.submit(_same, remote_job, pure=False)
         self._running: dict[Any, Task] = {}
         self._need_bytes = 0
 
@@ -57,7 +59,9 @@ class Cluster:
 
     def submit(self, task: Task) -> None:
         sent = self._sender.records_for(task.start, task.stop) if self._is_sending else None
-        future = self._client.submit(_Kit.run, self._kit, pickle.dumps(task), sent, pure=False)
+        future = self._client.submit(
+            _RemoteJob.run, self._remote_job, pickle.dumps(task), sent, pure=False
+        )
         self._running[future] = task
 
     def wait(self, on_progress: Callable[[int], None]) -> list[tuple[Task, Outcome]]:
@@ -82,7 +86,7 @@ class Cluster:
         return self._need_bytes
 
     def close(self) -> None:
-        self._client.cancel([self._kit, *self._running])
+        self._client.cancel([self._remote_job, *self._running])
 
     def _outcome(self, future: Any) -> Outcome | None:
         try:
@@ -98,7 +102,7 @@ class Cluster:
         return outcome
 
 
-class _Kit:
+class _RemoteJob:
     """All that a worker needs. Each of its threads unpacks its own copy of the function."""
 
     def __init__(self, job: bytes, records: bytes | None, budget: int | str | None) -> None:
@@ -106,7 +110,7 @@ class _Kit:
         self._local = threading.local()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Kit, (self._job, self._records, self._budget)
+        return _RemoteJob, (self._job, self._records, self._budget)
 
     def run(self, packed_task: bytes, sent: bytes | None) -> bytes | None:
         """None if the worker needs the records, since it does not see the same input."""
@@ -165,8 +169,8 @@ def _replay(job: bytes, sent: bytes, request: bytes, budget: int | str | None) -
     return replay_sent(pickle.loads(job), sent, pickle.loads(request), worker_budget(budget))
 
 
-def _same(kit: _Kit) -> _Kit:
-    return kit
+def _same(remote_job: _RemoteJob) -> _RemoteJob:
+    return remote_job
 
 
 def _not_shared(job: Job) -> InputError:

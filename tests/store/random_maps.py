@@ -170,6 +170,11 @@ def run(seed, kill_at):
         {"n": n, **{name: random_value(r, schema.field(name).type, gaps) for name in names}}
         for n in range(r.choice([1, 10, 60, 200]))
     ]
+    if format_name == "csv":  # there a number of 19 digits is a code, and stays text
+        rows = [
+            {k: v // 10 if type(v) is int and abs(v) > 999 else v for k, v in row.items()}
+            for row in rows
+        ]
     expected = [row for record in copy.deepcopy(rows) for row in rows_of(record)]
     options = {"budget": r.choice([None, "+150MB", "+400MB"]), "max_items": r.choice([7, 1000])}
     heavy = r.randrange(len(rows))

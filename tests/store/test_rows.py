@@ -207,9 +207,10 @@ def featured():
         "price": (d.Value("decimal128(9, 2)"), decimal.Decimal("1.50")),
         "nothing": (d.Value("string"), None),
         "pair": (d.Translation(["de", "en"]), {"de": "ja", "en": "yes"}),
-        "any": (d.Json(), {"a": [0.5, "b"]}),
         "images": (d.Sequence(d.Image()), [Image.new("L", (1, 1), 7)]),
     }
+    if hasattr(d, "Json"):
+        columns["any"] = d.Json(), {"a": [0.5, "b"]}
     features = d.Features({name: feature for name, (feature, _) in columns.items()})
     data = d.Dataset.from_dict(
         {name: [value] * 20 for name, (_, value) in columns.items()}, features
