@@ -2,28 +2,50 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import pickle
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from memguard._guard.room import require
 from memguard._host.budget import Budget
 from memguard._host.scratch import scratch_folder
-from memguard._process import transfer, worker
+from memguard._places import ipython_shell
+from memguard._process import settings, transfer, worker
 from memguard._process.call import own_sinks, send_call, start_worker
+from memguard._process.child import Sink
 from memguard._process.inheritance import descriptors_named_in
 from memguard._process.supervise import child_budget, supervise
 from memguard._profile import frames
 from memguard._profile.follower import Follower
 
+Sinks = tuple[Sink | None, Sink | None]  # for stdout and stderr
+
 _Result = TypeVar("_Result")
+_Parameters = ParamSpec("_Parameters")
 _STACK_LINE = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)
 
 
+def users_traceback(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    """For a public function that runs the user's code. Its errors show none of our frames."""
+
+    @functools.wraps(function)
+    def call(*arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> _Result:
+        try:
+            return function(*arguments, **keywords)
+        except BaseException as error:
+            transfer.hide_our_frames(error, inlines_child=bool(ipython_shell()))
+            raise  # unlike `raise error`, this does not add this frame again
+
+    return call
+
+
+@users_traceback
 def isolated(
     function: Callable[..., _Result],
     args: Iterable[Any] = (),
@@ -35,7 +57,8 @@ def isolated(
 
     This stops anything, native code included. `budget` covers the child and its descendants;
     "+500MB" counts from the child's use once it has loaded the call. The call and its result travel
-    by cloudpickle, and changes to the arguments do not come back.
+    by cloudpickle, so the function works on copies: return what it changes. Random seeds and
+    common settings of libraries hold in the child.
 
     Raises the function's own error, `BudgetExceeded` if it was stopped or killed for lack of
     memory, or `ChildFailed` if it crashed or was ended from outside.
@@ -44,7 +67,8 @@ def isolated(
         raise TypeError(f"isolated takes a function to call, not {type(function).__name__}")
     if isinstance(args, (str, bytes)):
         raise TypeError(f"args is a tuple of arguments: write args=({args!r},)")
-    return call_in_child(function, tuple(args), dict(kwargs or {}), budget)[0]
+    name = getattr(function, "__name__", "the call")
+    return call_in_child(function, tuple(args), dict(kwargs or {}), budget, name)[0]
 
 
 def call_in_child(
@@ -52,11 +76,14 @@ def call_in_child(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     budget: int | str | None,
+    name: str,
+    sinks: Sinks | None = None,
 ) -> tuple[_Result, int]:
     """The result, and the child's peak in bytes."""
     with scratch_folder() as folder, closing(Follower()) as follower:
-        stop_budget = _LateBudget(budget, folder)
+        stop_budget, error_path = _LateBudget(budget, folder), os.path.join(folder, "error")
         send_call(function, args, kwargs, folder)
+        transfer.reply(settings.current(), os.path.join(folder, worker.SETTINGS_FILE))
         descriptors = descriptors_named_in([*sys.argv, *args, *kwargs.values()])
         if follower.pipe.open():
             os.symlink(follower.pipe.path, os.path.join(folder, worker.TRAIL_LINK))
@@ -65,20 +92,26 @@ def call_in_child(
             follower.on_reading(used_bytes)
             return stop_budget(used_bytes)
 
-        ending = supervise(
-            start_worker(folder, descriptors=descriptors, sinks=own_sinks()),
-            stop_budget.first,
-            on_reading=on_reading,
-            last_words_signal=worker.LAST_WORDS_SIGNAL,
-        )
+        try:
+            ending = supervise(
+                start_worker(folder, descriptors=descriptors, sinks=sinks or own_sinks()),
+                stop_budget.first,
+                on_reading=on_reading,
+                last_words_signal=worker.LAST_WORDS_SIGNAL,
+            )
+        except KeyboardInterrupt as interrupt:
+            if type(interrupt) is KeyboardInterrupt and os.path.exists(error_path):
+                interrupt.__cause__ = transfer.receive_error(error_path).__cause__  # where it was
+            raise
+        with suppress(FileNotFoundError, EOFError, pickle.UnpicklingError):  # it was killed
+            settings.resume_random(transfer.receive(os.path.join(folder, worker.RANDOM_FILE)))
         if os.path.exists(os.path.join(folder, "result")):
             return transfer.receive(os.path.join(folder, "result")), ending.peak_bytes
         require(0)  # a guard around this call may have ended the child
-        if ending.kind in ("exit", "signal") and os.path.exists(os.path.join(folder, "error")):
-            raise transfer.receive_error(os.path.join(folder, "error"))
+        if ending.kind in ("exit", "signal") and os.path.exists(error_path):
+            raise transfer.receive_error(error_path)
         place = _last_place(folder)
     report = follower.report(ending.budget.bytes, is_stopped=ending.is_of_memory, last_place=place)
-    name = getattr(function, "__name__", "the call")
     raise ending._replace(report=report).error(f"{name} (isolated)")
 
 

@@ -20,7 +20,7 @@ from memguard._process import transfer
 
 _STAND_IN = """\
 def __getattr__(name):
-    if name.startswith("__"):
+    if name.startswith("__") and name != "__file__":
         raise AttributeError(name)
     from memguard._process.definitions import find
     return find({folder!a}, name)
@@ -30,8 +30,7 @@ _SPAWNERS = ("popen_spawn_posix", "popen_spawn_win32", "popen_forkserver")
 
 _found: dict[str, object] = {}
 _saved: set[str] = set()
-# The globals of all that was loaded, so that a task sees what the pool's initializer has set.
-_namespace: dict[str, Any] = {"__name__": "__main__"}
+_served: set[str] = set()  # the folder, in the worker itself and not in what it has spawned
 
 
 def serve_from(folder: str) -> None:
@@ -40,16 +39,21 @@ def serve_from(folder: str) -> None:
     with open(path, "w", encoding="ascii") as file:
         file.write(source)
     main = vars(sys.modules["__main__"])
-    main["__file__"] = path
     exec(source, main)
+    _served.add(folder)
 
 
 def find(folder: str, name: str) -> object:
+    if name == "__file__":  # asked for at each spawn, and the new process needs today's globals
+        _saved.clear()
+        return os.path.join(folder, "main.py")
     path = os.path.join(folder, "main", name.encode().hex())  # some file systems ignore case
-    if name not in _found:
+    if getattr(bound := transfer.main_globals.get(name), "__qualname__", None) == name:
+        _found[name] = bound
+    elif name not in _found:
         _found[name] = _defined_here(name) or _load(name, path)
     if name not in _saved and _has_spawned():
-        if not os.path.exists(path):
+        if folder in _served or not os.path.exists(path):
             _save(_found[name], path)
         _saved.add(name)
     return _found[name]
@@ -85,25 +89,14 @@ def _save(definition: object, path: str) -> None:
 def _load(name: str, path: str) -> object:
     if not os.path.exists(path):
         raise AttributeError(f"module '__main__' has no attribute {name!r}")
-    before = dict(_namespace)
+    before = dict(transfer.main_globals)  # a task must see what the pool's initializer has set
     try:
         with open(path, "rb") as file:
             return pickle.load(file)
     finally:
-        _namespace.update(before)
+        transfer.main_globals.update(before)
 
 
-def _shared_namespace() -> dict[str, Any]:
-    return _namespace
-
-
-class _SharedNamespace:
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _shared_namespace, ()
-
-
-class _SharingPickler(transfer.Pickler):
-    def reducer_override(self, value: object) -> Any:
-        if type(value) is types.FunctionType and value.__globals__.get("__name__") == "__main__":
-            self.globals_ref.setdefault(id(value.__globals__), _SharedNamespace())
-        return super().reducer_override(value)
+class _SharingPickler(transfer.SharingPickler):
+    def is_main(self, namespace: dict[str, Any]) -> bool:
+        return namespace.get("__name__") == "__main__"

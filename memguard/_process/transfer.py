@@ -12,12 +12,15 @@ import sys
 import traceback
 import types
 import weakref
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 
-from memguard._process import exceptions
+from memguard._errors import error_chain
+from memguard._process import exceptions, tracebacks
+from memguard._profile.origins import is_ours
 
 _TEXT_CHUNK_CHARS = 1 << 20
 
@@ -26,9 +29,23 @@ _TEXT_CHUNK_CHARS = 1 << 20
 _lent_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
 _borrowed_keys: dict[int, tuple[type, int]] = {}  # by the copy's id
 
+# In a child, the globals of all functions from the caller's `__main__`, however many calls or files
+# they came in. So each sees what another has set, as it would in the caller.
+main_globals: dict[str, Any] = {"__name__": "__main__"}
+
+
+class _Link(NamedTuple):
+    """An error, or one of those that led to it."""
+
+    copies: list[bytes]  # the most faithful first: only the receiver knows what it can load
+    frames: list[tracebacks.Frame]
+    has_cause: bool  # and not a mere context
+
 
 class ChildTraceback(Exception):
     """The traceback that an error had in the child. It is that error's `__cause__`."""
+
+    links: Sequence[_Link] = ()
 
 
 class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
@@ -53,10 +70,46 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
                     return torch.from_numpy, (tensor.numpy(),)
                 except (TypeError, RuntimeError):  # a type, device or gradient that NumPy lacks
                     pass
+        reduced = super().reducer_override(value)
+        if (
+            isinstance(value, type)
+            and reduced is not NotImplemented
+            and vars(value).get("__slots__")
+        ):
+            # cloudpickle sets them after it has made the class, when they no longer have effect.
+            for members in (each for each in reduced[1][3:4] if isinstance(each, dict)):
+                members["__slots__"] = vars(value)["__slots__"]
+        return reduced
+
+
+class SharingPickler(Pickler):
+    """The functions of `__main__` get `main_globals` for their globals when they are loaded."""
+
+    def is_main(self, namespace: dict[str, Any]) -> bool:
+        return namespace is main_globals or namespace is vars(sys.modules["__main__"])
+
+    def reducer_override(self, value: object) -> Any:
+        if type(value) is types.FunctionType and self.is_main(value.__globals__):
+            self.globals_ref.setdefault(id(value.__globals__), _MainGlobals(value.__globals__))
         return super().reducer_override(value)
 
 
-class _CallPickler(Pickler):
+class _MainGlobals:
+    def __init__(self, namespace: dict[str, Any]) -> None:
+        self._origin = {
+            key: namespace[key] for key in ("__package__", "__file__") if key in namespace
+        }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _main_globals_with, (self._origin,)
+
+
+def _main_globals_with(origin: dict[str, Any]) -> dict[str, Any]:
+    main_globals.update(origin)
+    return main_globals
+
+
+class CallPickler(SharingPickler):
     def __init__(self, file: Any) -> None:
         super().__init__(file, protocol=5)
         self.copied_classes: dict[int, type] = {}
@@ -110,7 +163,7 @@ def _home_of(module: types.ModuleType) -> str | None:
 
 def send(call: object, path: str) -> None:
     with open(path, "wb") as file:
-        pickler = _CallPickler(file)
+        pickler = CallPickler(file)
         pickler.dump((call, _Later(pickler.copied_classes)))
 
 
@@ -127,8 +180,12 @@ class _Later:
 def receive_call(path: str) -> Any:
     with open(path, "rb") as file:
         call, classes = pickle.load(file)
-    _borrowed_keys.update({id(copy): (copy, key) for key, copy in classes.items()})
+    note_borrowed(classes)
     return call
+
+
+def note_borrowed(copied_classes: dict[int, type]) -> None:
+    _borrowed_keys.update({id(copy): (copy, key) for key, copy in copied_classes.items()})
 
 
 def reply(value: object, path: str) -> None:
@@ -151,16 +208,37 @@ def receive(path: str) -> Any:
 
 
 def send_error(error: BaseException, path: str) -> None:
-    """Several copies, the most faithful first, since only the receiver knows what it can load."""
-    trace = error.__traceback__ and error.__traceback__.tb_next  # without our own frame
-    text = "".join(traceback.format_exception(type(error), error, trace)).rstrip()
+    reply(packed_error(error), path)
+
+
+def receive_error(path: str) -> BaseException:
+    return unpacked_error(receive(path))
+
+
+def packed_error(error: BaseException) -> tuple[list[_Link], str]:
+    """With its causes and their frames, which pickle would drop."""
+    links, seen = [], set()
+    link: BaseException | None = error
+    while link is not None and id(link) not in seen:
+        seen.add(id(link))
+        shown = list(tracebacks.entries(link.__traceback__))
+        if shown and not (is_ours(tracebacks.file_of(shown[-1])) and not is_expected(link)):
+            shown = [each for each in shown if not is_ours(tracebacks.file_of(each))]
+        BaseException.with_traceback(link, tracebacks.joined(shown))
+        frames = [tracebacks.described(each) for each in shown]
+        links.append(_Link(_copies_of(link), frames, link.__cause__ is not None))
+        link = link.__cause__ if link.__suppress_context__ else link.__context__
+    return links, "".join(traceback.format_exception(error)).rstrip()
+
+
+def _copies_of(error: BaseException) -> list[bytes]:
     copies = []
     for copy in (error, _Salvaged(error), exceptions.lookalike(error)):
         with suppress(Exception):
             file = io.BytesIO()
             _ReplyPickler(file, protocol=5).dump(copy)
             copies.append(file.getvalue())
-    reply((copies, text), path)
+    return copies
 
 
 class _Salvaged:
@@ -183,13 +261,51 @@ def _copyable(part: object) -> object:
     return part
 
 
-def receive_error(path: str) -> BaseException:
-    copies, text = receive(path)
-    error: BaseException = RuntimeError(text.rpartition("\n")[2])
+def unpacked_error(packed: tuple[list[_Link], str]) -> BaseException:
+    links, text = packed
+    cause = ChildTraceback(f"\n{text}")
+    cause.links = links
+    error = _first_that_loads(links[0].copies) or RuntimeError(text.rpartition("\n")[2])
+    BaseException.__setattr__(error, "__cause__", cause)  # it may be frozen
+    return error
+
+
+def _first_that_loads(copies: list[bytes]) -> BaseException | None:
     for copy in copies:
         with suppress(Exception):
             if isinstance(loaded := pickle.loads(copy), BaseException):
-                error = loaded
-                break
-    BaseException.__setattr__(error, "__cause__", ChildTraceback(f"\n{text}"))  # it may be frozen
-    return error
+                return loaded
+    return None
+
+
+def is_expected(error: BaseException) -> bool:
+    """Whether memguard raises this error on purpose, or only passes it on."""
+    is_passed_on = isinstance(error.__cause__, ChildTraceback) or not isinstance(error, Exception)
+    return is_passed_on or isinstance(error, MemoryError) or type(error).__module__ == "memguard"
+
+
+def hide_our_frames(error: BaseException, *, inlines_child: bool) -> None:
+    """Take memguard's frames out of the tracebacks of an error and its causes.
+
+    `inlines_child` puts a child's frames and causes in place of the `ChildTraceback`, as if the
+    error had been raised in this process. IPython draws those, where it only quotes a text.
+    """
+    for each in list(error_chain(error)):
+        kept = tracebacks.without_ours(each.__traceback__, is_expected=is_expected(each))
+        links = getattr(each.__cause__, "links", ()) if inlines_child else ()
+        if isinstance(each.__cause__, ChildTraceback) and links:
+            _inline(each, kept, links)
+        else:
+            BaseException.with_traceback(each, tracebacks.joined(kept))
+
+
+def _inline(error: BaseException, outer: list[types.TracebackType], links: Sequence[_Link]) -> None:
+    link, *earlier = links
+    frames = [*outer, *map(tracebacks.rebuilt, link.frames)]
+    BaseException.with_traceback(error, tracebacks.joined(frames))
+    origin = _first_that_loads(earlier[0].copies) if earlier else None
+    BaseException.__setattr__(error, "__cause__", origin if link.has_cause else None)
+    BaseException.__setattr__(error, "__context__", origin)
+    BaseException.__setattr__(error, "__suppress_context__", link.has_cause)
+    if origin is not None:
+        _inline(origin, [], earlier)

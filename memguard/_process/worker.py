@@ -12,12 +12,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from memguard._host.usage import own_use_bytes
-from memguard._process import definitions, transfer
+from memguard._process import definitions, settings, transfer
 from memguard._profile import follow
 
 # On this signal the child writes its stack and dies, even while a native call holds the GIL.
 LAST_WORDS_SIGNAL: int | None = getattr(signal, "SIGUSR2", None)
 TRAIL_LINK = "trail"  # in the folder, to the pipe of a caller that follows the child
+SETTINGS_FILE, RANDOM_FILE = "settings", "random"  # from a caller that wants them; and back
 
 
 def serve(folder: str, argv: list[str], start_method: str | None) -> None:
@@ -36,7 +37,10 @@ def serve(folder: str, argv: list[str], start_method: str | None) -> None:
         threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
     with suppress(OSError):
         follow.start(os.readlink(os.path.join(folder, TRAIL_LINK)))
+    settings_path = os.path.join(folder, SETTINGS_FILE)
     try:
+        if os.path.exists(settings_path):
+            settings.apply(transfer.receive(settings_path))
         function, arguments, keywords = transfer.receive_call(os.path.join(folder, "call"))
         os.unlink(os.path.join(folder, "call"))
         Path(folder, "baseline").write_text(f"{own_use_bytes()}\n")
@@ -46,6 +50,8 @@ def serve(folder: str, argv: list[str], start_method: str | None) -> None:
         Path(folder, "partial").unlink(missing_ok=True)
         transfer.send_error(error, os.path.join(folder, "partial"))
         os.replace(os.path.join(folder, "partial"), os.path.join(folder, "error"))
+    if os.path.exists(settings_path):
+        transfer.reply(settings.random_states(), os.path.join(folder, RANDOM_FILE))
 
 
 def _default_to(start_method: str) -> None:

@@ -52,6 +52,46 @@ def test_a_scripts_functions_go_to_any_pool(method):
     assert (outcome.stdout.count("ran"), outcome.stderr) == (1, "")
 
 
+def test_a_new_pool_sees_the_globals_of_its_own_time():
+    script = """
+        import multiprocessing
+        def scale(n): return n * factor
+        def build():
+            global factor
+            for factor in (2, 3):
+                with multiprocessing.get_context("spawn").Pool(1) as pool:
+                    yield pool.map(scale, [1])
+        report(values=memguard.isolated(lambda: list(build())))
+    """
+    assert run_python(script).facts["values"] == [[2], [3]]
+
+
+def test_seeds_and_settings_hold_in_the_child(tmp_path):
+    (tmp_path / "config.py").write_text(
+        "SIZE, _ready, _model = 1, False, None\n"
+        "def model():\n    global _ready, _model\n"
+        "    if not _ready: _ready, _model = True, lambda: 'loaded'\n    return _model()"
+    )
+    script = f"""
+        import sys; sys.path.append({str(tmp_path)!r})
+        import config, random, numpy as np, torch
+        from concurrent.futures import ThreadPoolExecutor
+        def draw():
+            import torch
+            numbers = random.random(), np.random.rand(), torch.rand(1).item()
+            return *numbers, config.SIZE, config.model()
+        def draws(call):
+            random.seed(0); np.random.seed(0); torch.manual_seed(0)
+            return [call(draw), draw()]
+        config.SIZE = 5
+        with ThreadPoolExecutor(2) as pool:
+            side_by_side = set(pool.map(memguard.isolated, [lambda: random.random()] * 2))
+        report(plain=draws(lambda f: f()), child=draws(memguard.isolated), count=len(side_by_side))
+    """
+    facts = run_python(script).facts
+    assert (facts["child"], facts["count"]) == (facts["plain"], 2)
+
+
 def test_so_do_those_of_a_cell_that_runs_in_the_child():
     cell = f"{POOLS}\nprint(build('spawn'))"
     outcome = run_python(f"memguard.isolated(exec, [{cell!r}, {{'__name__': '__main__'}}])")
