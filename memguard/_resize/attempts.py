@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
+import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,11 +16,15 @@ from memguard._guard.edges import Block, uninterrupted
 from memguard._guard.guard import Guard
 from memguard._host.budget import Budget, resolve_budget
 from memguard._host.release import release_memory
+from memguard._host.scratch import scratch_folder
 from memguard._host.tree import tree_use_bytes
-from memguard._isolate.function import call_in_child
+from memguard._isolate.function import Sinks, call_in_child, users_traceback
+from memguard._process import settings
 from memguard._resize import evidence
+from memguard._resize.appends import Appends
 from memguard._resize.plan import AttemptRecord, SizeSpec
 from memguard._resize.retry import Retries, give_back, is_retryable
+from memguard._resize.side_effects import Inputs
 
 _Value = TypeVar("_Value")
 
@@ -34,33 +40,62 @@ class Downsized(Generic[_Value]):
     attempts: tuple[AttemptRecord, ...]
 
 
+class Series:
+    """What the attempts at one block share."""
+
+    def __init__(
+        self,
+        retries: Retries,
+        budget: Budget | None,
+        find_inputs: Callable[[FrameType], Inputs] | None,
+        *,
+        check: bool,
+    ) -> None:
+        self.check = check
+        self.retries, self.budget, self.find_inputs = retries, budget, find_inputs
+        self.inputs: Inputs | None = None
+        self.appended: dict[str, int] = {}
+
+    def __iter__(self) -> Iterator[Attempt]:
+        while True:
+            attempt = Attempt(self)
+            yield attempt
+            if not attempt._has_ended:
+                raise RuntimeError("each attempt must be entered: put `with attempt:` in the loop")
+            if not attempt._has_failed:
+                return
+
+
 class Attempt(Block):
     """One turn of `memguard.attempts`. Enter it, and build with its `sizes`."""
 
     __module__ = "memguard"
 
-    def __init__(self, retries: Retries, budget: Budget | None, build: object = None) -> None:
-        self.sizes = retries.sizes
-        self.number = len(retries.records) + 1
-        self._retries, self._guard = retries, Guard(budget)
+    def __init__(self, series: Series) -> None:
+        self.sizes = series.retries.sizes
+        self.number = len(series.retries.records) + 1
+        self._series, self._guard = series, Guard(series.budget)
+        self._appends = Appends(series.appended)
         self._has_ended = self._has_failed = False
-        self._surroundings = build  # or, once entered, the frame that holds the `with`
-        self._outer_lengths: evidence.Lengths = {}
 
     def _open(self, caller: FrameType) -> None:
-        if self._surroundings is None:
-            self._surroundings = caller
-        self._outer_lengths = evidence.outer_lengths(self._surroundings)
+        series = self._series
+        if series.find_inputs and self.number == 1:
+            series.inputs = series.find_inputs(caller)
+        if series.check:
+            self._appends.start()
         try:
             self._guard._open(caller)
         except BudgetExceeded as error:
             if self.number == 1:
                 raise
-            raise self._retries.giving_up(error, self._retries.why_no_room()) from error
+            why = "what the failed attempts left behind fills the budget. Build inside a function."
+            raise series.retries.giving_up(error, why) from error
 
     @uninterrupted
     def _close(self) -> None:
         self._guard._close()
+        self._appends.stop()
         super()._close()
 
     @uninterrupted
@@ -70,8 +105,8 @@ class Attempt(Block):
         trace: TracebackType | None,
         interruption: BaseException | None,
     ) -> bool:
-        guard, stop = self._guard, None
-        surroundings, self._surroundings = self._surroundings, None
+        guard, series, stop = self._guard, self._series, None
+        inputs, series.inputs = series.inputs, None  # it holds the caller's frame
         lengths, left_counts = evidence.stopped_variables(trace) if trace else ({}, ())
         try:
             guard._conclude(error, trace, interruption)
@@ -79,47 +114,57 @@ class Attempt(Block):
             stop = raised
         self._has_ended, failure = True, stop or error
         if failure is None:
-            self._retries.finished(guard.peak, guard.seconds)
+            self._appends.check()
+            series.retries.finished(guard.peak, guard.seconds)
         elif is_retryable(failure):
             self._has_failed = True
             give_back(failure)
-            self._retries.failed(
+            series.retries.failed(
                 failure,
                 guard.peak,
                 guard.seconds,
                 guard.baseline,
                 progress=evidence.progress(lengths, left_counts, stop.report if stop else None),
-                grown=evidence.grown(self._outer_lengths, evidence.outer_lengths(surroundings)),
+                rewind=inputs.rewind if inputs else lambda: None,
             )
+            series.inputs = inputs
         elif stop:
             raise stop
         return self._has_failed
 
 
-def attempts(sizes: SizeSpec, *, budget: int | str | None = None) -> Iterator[Attempt]:
+def attempts(
+    sizes: SizeSpec, *, budget: int | str | None = None, check: bool = True
+) -> Iterator[Attempt]:
     """Rerun a block with smaller sizes until it fits. See `downsize` for the rules.
 
     for attempt in memguard.attempts({"batch_size": 1000}, budget="4GB"):
         with attempt:
             dataset = prepare(raw, **attempt.sizes)
     """
-    return _attempts(Retries(sizes), fixed_budget(budget))
+    find_inputs = Inputs.of_block if check else None
+    return iter(Series(Retries(sizes), fixed_budget(budget), find_inputs, check=check))
 
 
+@users_traceback
 def downsize(
     build: Callable[..., _Value],
     sizes: SizeSpec,
     *,
     budget: int | str | None = None,
     isolate: bool = False,
+    check: bool = True,
 ) -> Downsized[_Value]:
     """Call `build(**sizes)` under a guard, and again with smaller sizes until it fits.
 
     An int shrinks towards 1, and a sequence takes only its values. Sizes shrink in the order named,
-    so put last those that change the result. Only memory errors cause a retry. The whole call
-    reruns and nothing is undone. `isolate=True` runs each attempt as `isolated` does.
+    so put last those that change the result. Only memory errors cause a retry.
 
-    Raises `BudgetExceeded`, with `.attempts`, when shrinking does not help.
+    isolate: run each attempt as `isolated` does.
+    check: the whole call reruns and nothing is undone. So there is no retry after an attempt that
+        has changed what it was given, such as a list or an iterator. False retries all the same.
+
+    Raises `BudgetExceeded`, with `.attempts`, when shrinking does not help or is not safe.
     """
     if not callable(build):
         raise TypeError(f"downsize takes a function to call, not {type(build).__name__}")
@@ -132,9 +177,10 @@ def downsize(
     retries = Retries(sizes)
     values: list[_Value] = []
     if isolate:
-        values.append(_call_isolated(build, retries, budget))
+        values.append(call_isolated(build, retries, budget, check=check))
     else:
-        for attempt in _attempts(retries, fixed_budget(budget), build):
+        find_inputs = (lambda _: Inputs.of_call(build)) if check else None
+        for attempt in Series(retries, fixed_budget(budget), find_inputs, check=check):
             values.clear()  # an attempt that tripped at its very end has left one
             with attempt:
                 values.append(build(**attempt.sizes))
@@ -148,27 +194,34 @@ def fixed_budget(value: int | str | None) -> Budget | None:
     return None if value is None and budget.is_detected else budget
 
 
-def _attempts(retries: Retries, budget: Budget | None, build: object = None) -> Iterator[Attempt]:
-    while True:
-        attempt = Attempt(retries, budget, build)
-        yield attempt
-        if not attempt._has_ended:
-            raise RuntimeError("each attempt must be entered: put `with attempt:` inside the loop")
-        if not attempt._has_failed:
-            return
-
-
-def _call_isolated(
-    build: Callable[..., _Value], retries: Retries, budget: int | str | None
+def call_isolated(
+    build: Callable[..., _Value],
+    retries: Retries,
+    budget: int | str | None,
+    *,
+    check: bool,
+    sinks: Sinks | None = None,
 ) -> _Value:
-    while True:
-        started_at = time.monotonic()
-        try:
-            value, peak_bytes = call_in_child(build, (), retries.sizes, budget)
-        except Exception as error:
-            if not is_retryable(error):
-                raise
-            retries.failed(error, getattr(error, "used", 0), time.monotonic() - started_at)
-        else:
-            retries.finished(peak_bytes, time.monotonic() - started_at)
-            return value
+    name = getattr(build, "__name__", "the call")
+    random_states = settings.random_states()
+    with scratch_folder() as folder:
+        appends = Appends({}, log=os.path.join(folder, "appended"))
+        while True:
+            started_at, call = time.monotonic(), functools.partial(build, **retries.sizes)
+            try:
+                value, peak_bytes = call_in_child(
+                    functools.partial(appends.call, call) if check else call,
+                    (),
+                    {},
+                    budget,
+                    name,
+                    sinks,
+                )
+            except Exception as error:
+                if not is_retryable(error):
+                    raise
+                settings.apply(random_states)
+                retries.failed(error, getattr(error, "used", 0), time.monotonic() - started_at)
+            else:
+                retries.finished(peak_bytes, time.monotonic() - started_at)
+                return value

@@ -11,8 +11,10 @@ from memguard._errors import BudgetExceeded
 from memguard._guard.guard import Guard
 from memguard._host.release import release_memory
 from memguard._host.worker import worker_budget
+from memguard._resize.state import state_fingerprint
 
 _LONGEST_WAIT_S = 60  # a task may itself be waiting for another, so no wait can be endless
+_HAS_CHANGED = "It is not run again, since it has changed its input in place: work on a copy."
 
 
 class TaskRunner:
@@ -22,11 +24,15 @@ class TaskRunner:
         self._running_count = self._started_count = self._waiting_count = 0
 
     def run(self, task: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+        before = state_fingerprint([arguments, keywords])
         with self._turn(is_alone=False) as had_company:
             try:
                 return self._guarded(task, arguments, keywords)
-            except BudgetExceeded:
+            except BudgetExceeded as error:
                 if not had_company() and not self._can_spill():
+                    raise
+                if state_fingerprint([arguments, keywords]) != before:
+                    error.args = (f"{error}\n{_HAS_CHANGED}",)
                     raise
         with self._turn(is_alone=True):
             self._spill()

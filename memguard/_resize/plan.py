@@ -75,12 +75,13 @@ def _has_gained(before: AttemptRecord, after: AttemptRecord) -> bool:
 class Plan:
     """`sizes` are those to try now. Call `after` with each failure."""
 
-    def __init__(self, spec: SizeSpec) -> None:
+    def __init__(self, spec: SizeSpec, start: Mapping[str, int] | None = None) -> None:
+        """`start` has the sizes that an earlier plan had come to."""
         if not isinstance(spec, Mapping) or not spec:
             raise ValueError("name at least one size to lower, such as {'batch_size': 1000}")
         self._choices = {name: _checked(name, value) for name, value in spec.items()}
         self.first = {name: c if isinstance(c, int) else c[0] for name, c in self._choices.items()}
-        self.sizes = dict(self.first)
+        self.sizes = {**self.first, **(start or {})}
         self.failures: list[AttemptRecord] = []
         self._progress = Progress()  # of the last failure
         self._steps = self._all_steps()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -18,8 +18,12 @@ from memguard._sizes import format_bytes
 
 _log = logging.getLogger("memguard")
 
-_MOST_NAMED = 3
 _TO_DISK = "write them to disk as they are made, as memguard.map_to_disk does."
+_NOT_REPEATABLE = (
+    "the failed attempt {deed}, which is from outside the retried code, so a retry could give a "
+    "wrong result. Make it inside that code. If a retry is safe as it is, pass check=False "
+    "(--no-check in a cell)."
+)
 _DATA_CHANGING_WORDS = ("block", "max_len", "seq_len", "sequence_len", "context_len")
 
 
@@ -53,7 +57,6 @@ class Retries:
     def __init__(self, spec: SizeSpec) -> None:
         self._plan = Plan(spec)
         self.records: list[AttemptRecord] = []
-        self._outer_names: list[str] = []  # of collections that failed attempts have added to
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -67,11 +70,11 @@ class Retries:
         baseline: int = 0,
         *,
         progress: Progress | None = None,
-        grown: Sequence[tuple[str, int]] = (),
+        rewind: Callable[[], str | None] = lambda: None,
     ) -> None:
         """Announce the next sizes, or raise BudgetExceeded if there are none.
 
-        `grown` names collections from outside the block, with the items that it has added to each.
+        `rewind` prepares a retry, or says what the attempt has done that rules one out.
         """
         stop = error if isinstance(error, BudgetExceeded) else BudgetExceeded()
         first_line = str(error).partition("\n")[0][:200]
@@ -79,25 +82,14 @@ class Retries:
         figures = (baseline, stop.budget, stop.used, stop.requested, stop.location)
         record = AttemptRecord(self.sizes, peak, seconds, why, *figures)
         self.records.append(record)
-        news = [(name, count) for name, count in grown if name not in self._outer_names]
-        self._outer_names += [name for name, _ in news]
         if not self._plan.after(record, progress or progress_in(stop.report)):
             raise self.giving_up(error, self._why_futile(stop)) from error
-        is_first = len(self.records) == 1
+        if deed := rewind():
+            raise self.giving_up(error, _NOT_REPEATABLE.format(deed=deed)) from error
         _log.warning(
-            "memguard: %s did not fit: %s. Trying %s.%s",
-            spelled(record.sizes),
-            why,
-            spelled(self.sizes),
-            " It all runs again, and what was added or written so far stays." * is_first,
+            "memguard: %s did not fit: %s. Trying %s.",
+            *(spelled(record.sizes), why, spelled(self.sizes)),
         )
-        for name, count in news[:_MOST_NAMED]:
-            _log.warning(
-                "memguard: `%s` is from outside the retried code and keeps the %s that the failed "
-                "attempt added, so it may end up with duplicates. Make or clear it inside.",
-                name,
-                f"{count:,} item{'s' * (count > 1)}",
-            )
 
     def finished(self, peak: int, seconds: float) -> None:
         self.records.append(AttemptRecord(self.sizes, peak, seconds))
@@ -123,12 +115,6 @@ class Retries:
         vars(gave_up).update(vars(stop), attempts=tuple(self.records))
         return gave_up
 
-    def why_no_room(self) -> str:
-        why = "what the failed attempts left behind fills the budget."
-        if not self._outer_names:
-            return f"{why} Build inside a function."
-        return f"{why} Results pile up in `{self._outer_names[0]}`: {_TO_DISK}"
-
     def _why_futile(self, stop: BudgetExceeded) -> str:
         first, last, names = self.records[0], self.records[-1], " or ".join(self._plan.first)
         if len(self.records) == 1:
@@ -142,7 +128,6 @@ class Retries:
         if last.requested and first.requested > 2 * last.requested > last.budget - last.baseline:
             return f"even the smallest {names} tried needs more than the budget: raise that."
         why = f"{names} is not the cause, since lowering it did not help."
-        variable = holder(stop.report)
-        if name := next(iter(self._outer_names), variable.name if variable else None):
-            return f"{why} The memory is in `{name}`. If results pile up there, {_TO_DISK}"
+        if variable := holder(stop.report):
+            return f"{why} The memory is in `{variable.name}`. If results pile up there, {_TO_DISK}"
         return f"{why} Look for a fixed cost, or for results that pile up: {_TO_DISK}"

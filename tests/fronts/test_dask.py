@@ -41,6 +41,16 @@ def test_a_task_fails_alone_and_the_worker_keeps_its_data(cluster):
         runaway.result()
     assert bystander.result() == 1
     assert client.gather([client.submit(hold, 300, pause) for pause in (1, 1.1)]) == [300, 300]
+
+    def double_and_hold(rows):
+        rows[0] *= 2
+        time.sleep(1)
+        return rows[0], hold(300, 1)
+
+    pair = [client.submit(double_and_hold, rows) for rows in client.scatter([[1], [3]])]
+    errors = [str(each.exception()) for each in pair]
+    assert any("changed its input in place" in text for text in errors)
+    assert all(each.result()[0] in (2, 6) for each in pair if each.status == "finished")
     assert (client.run(os.getpid), data.result()) == (pids, "precious")
 
 

@@ -86,46 +86,6 @@ def test_an_isolated_attempt_shows_how_far_it_got_too():
     assert facts["sizes"]["n"] >= 1000 / 3 and facts["count"] <= 7  # 1,048 would fill the budget
 
 
-def fails_once_after_adding_to(collection):
-    def build(n):
-        collection.append(n)
-        if n > 10:
-            raise MemoryError
-
-    return build
-
-
-class Job:
-    def __init__(self):
-        self.rows = []
-
-    def build(self, n):
-        fails_once_after_adding_to(self.rows)(n)
-
-
-def test_the_first_retry_names_a_collection_that_outlives_the_attempt(caplog):
-    def named():
-        first, *others = caplog.messages
-        caplog.clear()
-        assert "runs again" in first
-        return [text.split("`")[1] for text in others if "duplicates" in text]
-
-    outer, columns = [], {"text": []}
-    for attempt in memguard.attempts({"n": 81}):
-        with attempt:
-            inner = []
-            inner += range(100 - attempt.sizes["n"])
-            columns["text"] += "ab"
-            fails_once_after_adding_to(outer)(**attempt.sizes)
-    assert named() == ["columns['text']", "outer"]
-    memguard.downsize(fails_once_after_adding_to([]), {"n": 81})
-    assert named() == ["collection"]
-    memguard.downsize(Job().build, {"n": 81})
-    assert named() == ["self.rows"]
-    memguard.downsize(lambda n: fails_once_after_adding_to([])(n), {"n": 81})
-    assert named() == []
-
-
 def test_a_size_that_gains_nothing_is_put_back_and_changed_data_is_said():
     body = "held = [b'x' * MIB for _ in range(block_size // 2)]"
     outcome = downsized(body, {"batch_size": 64, "block_size": [512, 256, 128]})

@@ -1,0 +1,161 @@
+"""Finds what a failed attempt has changed outside itself, which a retry would then do twice.
+
+Nothing is undone, except that the global random generators are rewound. Undoing a part of an
+attempt, such as its list of finished items but not its uploads, could itself give a wrong result.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+import io
+import linecache
+import types
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from memguard._process import settings
+from memguard._profile import survey
+from memguard._resize import names, state
+from memguard._resize.fingerprint import attributes
+
+_Reached = dict[str, tuple[object, frozenset[str]]]  # each value, and what is set before its use
+
+
+class Inputs:
+    """The variables that some code reads, as they were before its first attempt."""
+
+    def __init__(
+        self,
+        variables: Callable[[], Mapping[str, object]],
+        statements: Sequence[ast.stmt],
+    ) -> None:
+        """`variables` looks them up anew."""
+        self._variables = variables
+        self._reads = names.Reads(statements).inputs
+        self._reset = list(names.members_reset(statements))
+        self._random_states = settings.random_states()
+        self._before = self._fingerprints()
+
+    @classmethod
+    def of_block(cls, frame: types.FrameType) -> Inputs:
+        """Of the `with` statement that this frame is entering."""
+        code = frame.f_code
+
+        def variables() -> Mapping[str, object]:
+            is_function = code.co_flags & survey._CO_OPTIMIZED
+            own = survey._frame_locals(frame) if is_function else frame.f_locals
+            return {**frame.f_globals, **own}
+
+        for node in _nodes(code.co_filename):
+            for block in (getattr(node, field, None) for field in ("body", "orelse")):
+                for at, each in enumerate(block if isinstance(block, list) else ()):
+                    if _is_entered_at(each, frame.f_lineno):
+                        earlier = block[:at] if isinstance(node, ast.For) else []  # type: ignore[index]
+                        return cls(variables, [*filter(names.is_set_up, earlier), *each.body])
+        every_name = {*names.globals_read(code), *code.co_varnames, *code.co_freevars}
+        return cls(variables, _reading({*every_name, *code.co_cellvars}))
+
+    @classmethod
+    def of_call(cls, build: Any) -> Inputs:
+        arguments: dict[str, object] = {}
+        while isinstance(build, functools.partial):
+            arguments.update({f"argument {at + 1}": each for at, each in enumerate(build.args)})
+            arguments.update(build.keywords)
+            build = build.func
+        if isinstance(build, types.MethodType) and hasattr(build.__func__, "__code__"):
+            arguments[(*build.__func__.__code__.co_varnames, "self")[0]] = build.__self__
+            build = build.__func__
+        if not isinstance(build, types.FunctionType):
+            arguments[getattr(build, "__name__", "build")] = build
+            return cls(lambda: arguments, _reading(arguments))
+        code = build.__code__
+
+        def variables() -> Mapping[str, object]:
+            return {**state.variables_of(build, is_build=True), **arguments}
+
+        for node in _nodes(code.co_filename):
+            if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
+                first_line = min([node.lineno, *(each.lineno for each in node.decorator_list)])
+                if first_line == code.co_firstlineno:
+                    unnamed = arguments.keys() - code.co_varnames
+                    return cls(variables, [*node.body, *_reading(unnamed)])
+        return cls(variables, _reading(variables()))
+
+    @property
+    def names(self) -> set[str]:
+        return set(self._before)
+
+    def rewind(self) -> str | None:
+        """What the attempt has done that rules out a retry, in words, or None."""
+        after = self._fingerprints()
+        changed = [name for name, before in self._before.items() if after.get(name) != before]
+        if not changed:
+            settings.apply(self._random_states)
+            return None
+        value, _ = self._reached().get(changed[0], (None, ()))
+        if isinstance(value, io.IOBase):
+            return f"may have read from or written to `{changed[0]}`"
+        verb = "may have taken items from" if isinstance(value, Iterator) else "has changed"
+        return f"{verb} `{changed[0]}`"
+
+    def _reached(self) -> _Reached:
+        """A function stands for the variables that it reads, so that a change gets their name."""
+        namespace = self._variables()
+        found: _Reached = {
+            name: (value, self._reads.get(name, frozenset()))
+            for name, value in state.picked(namespace, self._reads).items()
+        }
+        pending, expanded = list(found), set()
+        while pending:
+            function, known = found[name := pending.pop()]
+            if not isinstance(function, types.FunctionType):
+                continue
+            found[name] = id(function.__code__), known
+            for inner, value in (
+                () if function in expanded else state.variables_of(function).items()
+            ):
+                is_shared = inner in namespace and namespace[inner] is value
+                if inner not in known and not (is_shared and inner in found):
+                    pending.append(inner if inner not in found else f"{inner} in {name}")
+                    found[pending[-1]] = value, known
+            expanded.add(function)
+        return found
+
+    def _fingerprints(self) -> dict[str, int]:
+        reached = self._reached()
+        reset: dict[int, set[object]] = {}
+        for name, member in self._reset:
+            if name in reached:
+                reset.setdefault(id(reached[name][0]), set()).add(member)
+
+        def parts_of(known: frozenset[str], value: Any) -> Iterable[object]:
+            if id(value) not in reset:
+                return state.state_of(value, known)
+            if names.EVERY_NAME in reset[id(value)]:
+                return ()
+            if not isinstance(value, dict) and state.has_own_rule(value):
+                return state.state_of(value, known)
+            items = dict(value) if isinstance(value, dict) else attributes(value)
+            kept = [[key, each] for key, each in items.items() if key not in reset[id(value)]]
+            return [type(value), *kept]
+
+        return {
+            name: state.state_fingerprint(value, functools.partial(parts_of, known))
+            for name, (value, known) in reached.items()
+        }
+
+
+def _is_entered_at(node: ast.AST, line: int) -> bool:
+    return isinstance(node, ast.With) and node.lineno <= line <= node.body[0].lineno
+
+
+def _nodes(file: str) -> Iterator[ast.AST]:
+    with suppress(SyntaxError, ValueError):
+        yield from ast.walk(ast.parse("".join(linecache.getlines(file))))
+
+
+def _reading(wanted: Iterable[str]) -> list[ast.stmt]:
+    """Stands in for source that cannot be had."""
+    return [ast.Expr(ast.Name(name, ast.Load())) for name in wanted]
