@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Generator
 from typing import Any
 
 import pytest
 
+_PEAKS = "memguard_peaks"  # on an item and then on its report, which xdist copies to the controller
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("memguard").addoption(
+    group = parser.getgroup("memguard")
+    group.addoption(
         "--memguard",
         metavar="BUDGET",
         help="Fail each test that goes over this memory budget, such as +500MB or 4GB.",
+    )
+    group.addoption(
+        "--memguard-peaks",
+        metavar="N",
+        type=int,
+        help="Show the N tests that need the most memory (N=0 for all).",
     )
 
 
@@ -27,30 +37,117 @@ def pytest_configure(config: pytest.Config) -> None:
             parse_budget(budget)
         except ValueError as error:
             raise pytest.UsageError(f"--memguard: {error}") from None
+    if (config.getoption("memguard_peaks") or 0) < 0:
+        raise pytest.UsageError("--memguard-peaks takes a number of tests, or 0 for all")
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_runtest_call(item: Any) -> None:
-    marker, default = item.get_closest_marker("memguard"), item.config.getoption("memguard")
-    if marker is None and default is None:
+def pytest_collection_finish(session: pytest.Session) -> None:
+    config = session.config
+    is_for_all = any(config.getoption(name) is not None for name in ("memguard", "memguard_peaks"))
+    if is_for_all or any(item.get_closest_marker("memguard") for item in session.items):
+        config.pluginmanager.register(_Guards(config))
+
+
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    if (count := config.getoption("memguard_peaks")) is None:
         return
-    from memguard._errors import BudgetExceeded
-    from memguard._guard.guard import guard
+    from memguard._sizes import format_bytes
 
-    arguments, options = (marker.args, dict(marker.kwargs)) if marker else ((), {})
-    if not arguments:
-        options.setdefault("budget", default)
-    guarded = guard(*arguments, **options)
+    reports = [r for each in terminalreporter.stats.values() for r in each if hasattr(r, _PEAKS)]
+    reports.sort(key=lambda report: -getattr(report, _PEAKS)[0])
+    terminalreporter.write_sep("=", f"highest {count} memory peaks" if count else "memory peaks")
+    for report in reports[: count or None]:
+        added_bytes, peak_bytes, is_stopped = getattr(report, _PEAKS)
+        terminalreporter.write_line(
+            f"{'+' + format_bytes(added_bytes):>10} to {format_bytes(peak_bytes):>8}  "
+            f"{report.nodeid}{' (stopped)' * is_stopped}"
+        )
 
-    def runtest() -> None:
-        __tracebackhide__ = True
-        del item.runtest
-        try:
-            with guarded:
-                item.runtest()
-        except BudgetExceeded:
-            # For a unittest.TestCase, pytest would show the refusal that unittest has caught.
-            vars(item).pop("_excinfo", None)
-            raise
 
-    item.runtest = runtest
+class _Guards:
+    """Runs each test's call in a guard, from a start that earlier tests have no part in."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._default = config.getoption("memguard")
+        self._lists_peaks = config.getoption("memguard_peaks") is not None
+        self._collected_bytes = _settled_use_bytes(collect=True)
+        self._fixture_bytes: dict[str, int] = {}
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None]:
+        before_bytes = _settled_use_bytes(collect=False)
+        yield
+        added_bytes = _settled_use_bytes(collect=False) - before_bytes
+        self._fixture_bytes[fixturedef.argname] = max(added_bytes, 0)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self, item: Any) -> None:
+        marker = item.get_closest_marker("memguard")
+        is_limited = marker is not None or self._default is not None
+        if not is_limited and not self._lists_peaks:
+            return
+        from memguard._errors import BudgetExceeded
+        from memguard._guard.guard import Guard, guard
+        from memguard._host.ballast import fill_freed_memory
+
+        arguments, options = (marker.args, dict(marker.kwargs)) if marker else ((), {})
+        guard(*arguments, **options)  # refuses bad options
+        budget = arguments[0] if arguments else options.pop("budget", self._default)
+
+        def runtest() -> None:
+            __tracebackhide__ = True
+            del item.runtest
+            _settled_use_bytes(collect=True)
+            ballast = fill_freed_memory()
+            others_bytes = self._others_bytes(item)
+            if is_limited:
+                guarded = Guard(_raised(budget, others_bytes), **options)
+            else:
+                guarded = Guard(action="warn", is_reported=False)
+            try:
+                with guarded:
+                    item.runtest()
+            except BudgetExceeded:
+                # For a unittest.TestCase, pytest would show the refusal that unittest has caught.
+                vars(item).pop("_excinfo", None)
+                raise
+            finally:
+                ballast.clear()
+                added_bytes = guarded.peak - guarded.baseline
+                setattr(item, _PEAKS, (added_bytes, guarded.peak - others_bytes, guarded.stopped))
+
+        item.runtest = runtest
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self, item: Any) -> Generator[None, Any]:
+        report = (yield).get_result()
+        if report.when == "call" and hasattr(item, _PEAKS):
+            setattr(report, _PEAKS, vars(item).pop(_PEAKS))
+
+    def _others_bytes(self, item: Any) -> int:
+        """What is in use now, and would not be if this test were the first."""
+        from memguard._host.tree import tree_use_bytes
+
+        fixtures = (self._fixture_bytes.get(name, 0) for name in getattr(item, "fixturenames", ()))
+        return max(tree_use_bytes() - self._collected_bytes - sum(fixtures), 0)
+
+
+def _settled_use_bytes(*, collect: bool) -> int:
+    from memguard._host.release import release_memory
+    from memguard._host.tree import tree_use_bytes
+
+    release_memory(collect)
+    return tree_use_bytes()
+
+
+def _raised(budget: int | str | None, others_bytes: int) -> Any:
+    """A budget such as "1GB" is for the test as it would run alone."""
+    from memguard._host.budget import resolve_budget
+    from memguard._host.tree import tree_use_bytes
+    from memguard._sizes import format_bytes, parse_budget
+
+    if budget is None or (spec := parse_budget(budget)).kind != "bytes":
+        return budget
+    raised = resolve_budget(int(spec.amount) + others_bytes, used_bytes=tree_use_bytes())
+    source = f"set as {spec.text}, plus {format_bytes(others_bytes)} that is not this test's"
+    return raised if raised.is_detected else raised._replace(source=source)

@@ -1,3 +1,4 @@
+import re
 import sys
 
 import pytest
@@ -37,3 +38,54 @@ def test_one_test_fails_and_the_run_goes_on(tmp_path, arguments, summary):
 def test_a_bad_default_is_a_usage_error(tmp_path):
     outcome = run_command([sys.executable, "-m", "pytest", "--memguard=12"], cwd=tmp_path)
     assert (outcome.status, "12GB" in outcome.stderr) == (4, True)
+
+
+# Each needs about 130 MiB, and leaves that much freed in its own way, or in use.
+ALIKE = """
+import pytest
+kept = []
+def words(): return [str(n) * 3 for n in range(10**7, 10**7 + 1_500_000)]
+def in_heap():
+    rows = [b"x" * 2**16 for _ in range(2100)]
+    kept.append(max(rows, key=id))
+def in_arenas(): kept.append(words()[::1000])
+def in_pools(): kept.append(words()[::20])
+def in_a_cycle():
+    rows = words()
+    rows.append(rows)
+WAYS = [in_heap, in_arenas, in_pools, in_a_cycle]
+
+@pytest.mark.parametrize("budget", [
+    pytest.param(name, marks=pytest.mark.memguard(name)) for name in ["+200MB", "+70MB"]
+])
+@pytest.mark.parametrize("work", WAYS)
+def test_relative(work, budget): work()
+
+@pytest.fixture
+def large(): return b"x" * (150 << 20)
+def test_leaks(): kept.append(b"x" * (300 << 20))
+@pytest.mark.memguard("200MB")
+def test_absolute(): b"x" * (100 << 20)
+@pytest.mark.memguard("200MB")
+def test_absolute_with_a_fixture(large): b"x" * (100 << 20)
+"""
+
+
+def test_a_verdict_does_not_depend_on_earlier_tests(tmp_path):
+    (tmp_path / "test_it.py").write_text(ALIKE)
+    outcome = run_command([sys.executable, "-m", "pytest", "-v", "--tb=no"], cwd=tmp_path)
+    verdicts = dict(re.findall(r"^test_it.py::(\S+) ([A-Z]+)", outcome.stdout, re.M))
+    failed = [name for name in verdicts if "+70MB" in name or "fixture" in name]
+    assert len(failed) == 5, outcome.stdout
+    assert verdicts == {name: "FAILED" if name in failed else "PASSED" for name in verdicts}
+
+
+@pytest.mark.parametrize("workers", [[], ["-n", "2"]])
+def test_peaks_are_listed_as_durations_are(tmp_path, workers):
+    (tmp_path / "test_it.py").write_text(TESTS)
+    command = [sys.executable, "-m", "pytest", "-k", "mark", "--memguard-peaks=2", *workers]
+    text = run_command(command, cwd=tmp_path).stdout.partition("highest 2 memory peaks")[2]
+    rows = re.findall(r"\+(\d+) MiB to +\d+ MiB  test_it.py::(\w+)$", text, re.M)
+    assert {name for _, name in rows} == {"test_marker_wins", "test_unmarked"}, text
+    assert all(145 <= int(size_mib) <= 160 for size_mib, _ in rows), text
+    assert text.count(" MiB to ") == 2
