@@ -6,8 +6,8 @@ from html import escape
 from typing import TYPE_CHECKING
 
 from memguard._display import forecast_words, guard_words
-from memguard._display.chart import BUDGET_COLOUR, LINE_COLOUR, chart
-from memguard._display.report_html import block, fragment
+from memguard._display.chart import BUDGET_COLOUR, LINE_COLOUR, Chart
+from memguard._display.report_html import bar_html, block, fragment
 from memguard._sizes import format_bytes
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _VERDICT_COLOURS = {"fits": "#2da44e", "exceeds": BUDGET_COLOUR}
 _UNSURE_COLOUR = "#bf8700"
-_CODE = "font-family:monospace;white-space:pre-wrap"
+_CODE = "font-family:monospace;white-space:pre-wrap;overflow-wrap:anywhere"
 
 
 def forecast_html(forecast: Forecast) -> str:
@@ -25,12 +25,8 @@ def forecast_html(forecast: Forecast) -> str:
         f'<div style="font-weight:bold;color:{colour}">{headline}</div>',
         f'<div style="opacity:.75">for {escape(forecast.subject)}</div>',
     ]
-    if curve := forecast.curve:
-        band = [(p.size, p.high) for p in curve] + [(p.size, p.low) for p in reversed(curve)]
-        dots = [(trial.size, trial.peak) for trial in forecast.trials]
-        label = f"whole input, {forecast_words.amount(forecast, forecast.size)}"
-        line = [(point.size, point.peak) for point in curve]
-        parts.append(chart(line, forecast.budget, label, band=band, dots=dots))
+    if forecast.curve:
+        parts.append(_chart(forecast))
     details = forecast_words.details(forecast)
     if forecast.next_command:
         details.append(("Next", forecast.next_command))
@@ -39,10 +35,27 @@ def forecast_html(forecast: Forecast) -> str:
         kind = label or kind
         style = _CODE if kind in ("Where", "Next") else ""
         parts.append(
-            f'<div style="display:flex"><span style="flex:0 0 6.5em;opacity:.75">{label}</span>'
-            f'<span style="{style}">{escape(text)}</span></div>'
+            f'<div style="clear:left;float:left;opacity:.75">{label}</div>'
+            f'<div style="margin-left:5.5em"><span style="{style}">{escape(text)}</span></div>'
         )
     return block("".join(parts), f"border-left:3px solid {colour};padding-left:10px")
+
+
+def _chart(forecast: Forecast) -> str:
+    """The budget is drawn unless it would flatten the rest."""
+    curve, budget_bytes = forecast.curve, forecast.budget
+    most_bytes = max([*(point.high for point in curve), *(each.peak for each in forecast.trials)])
+    shows_budget = budget_bytes < 4 * most_bytes
+    chart = Chart(curve[-1].size, max(most_bytes, budget_bytes * shows_budget))
+    band = [(p.size, p.high) for p in curve] + [(p.size, p.low) for p in reversed(curve)]
+    chart.area(band, LINE_COLOUR)
+    chart.line([(point.size, point.peak) for point in curve], LINE_COLOUR, 2)
+    for trial in forecast.trials:
+        chart.dot(trial.size, trial.peak)
+    if shows_budget:
+        chart.budget(budget_bytes, f"budget {format_bytes(budget_bytes)}")
+    whole = forecast_words.amount(forecast, forecast.size)
+    return chart.html("Memory by size of input", f"dots are trials; whole input, {whole}")
 
 
 def guard_html(guard: Guard) -> str:
@@ -50,15 +63,9 @@ def guard_html(guard: Guard) -> str:
     return summary + fragment(guard.report(), is_under_a_guard=True)
 
 
-def meter_html(used_bytes: int, budget_bytes: int) -> str:
-    share = min(used_bytes / max(budget_bytes, 1), 1)
+def meter_html(share: float, text: str) -> str:
     colour = BUDGET_COLOUR if share > 0.85 else LINE_COLOUR
-    bar = (
-        '<span style="display:inline-block;width:200px;height:8px;background:rgba(128,128,128,.3)">'
-        f'<span style="display:block;width:{share:.0%};height:8px;background:{colour}">'
-        "</span></span>"
-    )
-    return block(f"{bar} {format_bytes(used_bytes)} of {format_bytes(budget_bytes)}")
+    return block(f"{bar_html(share, colour, 160)} {escape(text)}")
 
 
 def quiet_html(text: str) -> str:

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 from html import escape
-from itertools import groupby, pairwise
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 from memguard._display import report_words
-from memguard._display.chart import BUDGET_COLOUR, LINE_COLOUR, svg_text
+from memguard._display.chart import BUDGET_COLOUR, LINE_COLOUR, Chart
 from memguard._places import place_of
 from memguard._sizes import format_bytes
 
 if TYPE_CHECKING:
     from memguard._display.results import Report
 
-_Rise = tuple[float, float, float]  # its height, and the x and y at which it ends
+_Rise = tuple[float, float, float]  # its bytes, and the seconds and bytes at which it ends
 
 # Each has 3:1 contrast on white and on near black. Text takes the page's own colour.
 _COLOURS = (LINE_COLOUR, "#d9730d", "#2a9d63", "#a371f7", "#d6559a", "#1b9aaa", "#a68a00")
 _GREY = "#8b949e"
-_WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 720, 200, 66, 708, 20, 176
-_LETTER_WIDTH = 6.5
-_CODE = "font-family:ui-monospace,monospace;font-size:.9em;overflow-wrap:anywhere"
+_CODE = "font-family:monospace;font-size:0.9em;overflow-wrap:anywhere;word-wrap:break-word"
 _PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta name="viewport" content="width=device-width,initial-scale=1">
@@ -77,15 +75,24 @@ def _colour_of(mark: str) -> str:
 
 
 def _row(entry: report_words.Entry, peak_bytes: int) -> str:
-    share = min(entry.bytes / max(peak_bytes, 1), 1)
+    """With no flex or grid, which a notebook that is not trusted drops."""
+    bar = bar_html(entry.bytes / max(peak_bytes, 1), _colour_of(entry.mark), 44)
     return (
-        '<div style="display:flex;gap:.7em;align-items:baseline">'
-        f'<span style="flex:0 0 5em;text-align:right">{format_bytes(entry.bytes)}</span>'
-        '<span style="flex:0 0 70px;height:9px;background:rgba(128,128,128,.2)">'
-        f'<span style="display:block;height:9px;width:{share:.1%};'
-        f'background:{_colour_of(entry.mark)}"></span></span>'
+        '<div style="clear:left"><div style="float:left;width:5em;text-align:right">'
+        f'{format_bytes(entry.bytes)}</div><div style="float:left;margin-left:6px">{bar}</div>'
+        '<div style="margin-left:5em;padding-left:56px">'
         f'<span style="{_CODE}">{escape(entry.name)} &nbsp;'
-        f'<span style="opacity:.7">{escape(entry.detail)}</span></span></div>'
+        f'<span style="opacity:.7">{escape(entry.detail)}</span></span></div></div>'
+    )
+
+
+def bar_html(share: float, colour: str, width_px: int) -> str:
+    style = "display:inline-block;height:9px"
+    filled_px = round(min(share, 1) * width_px)
+    return (
+        f'<span style="{style};width:{filled_px}px;background-color:{colour}"></span>'
+        f'<span style="{style};width:{width_px - filled_px}px;background-color:{_GREY};opacity:.3">'
+        "</span>"
     )
 
 
@@ -94,69 +101,25 @@ def _chart(report: Report) -> str:
     if not report_words.has_chart(report):
         return ""
     shows_budget = 0 < report.budget < 2 * report.peak
-    top_bytes = max(report.peak, report.budget * shows_budget)
-    seconds = max(each.seconds for each in report.timeline) or 1
-    marks = report_words.marks(report)
-    points = [
-        (
-            round(_LEFT + (_RIGHT - _LEFT) * each.seconds / seconds, 1),
-            round(_BOTTOM - (_BOTTOM - _TOP) * each.bytes / top_bytes, 1),
-            each.location if each.location in marks else None,
-        )
-        for each in sorted(report.timeline, key=lambda each: each.seconds)
-    ]
-    line = " ".join(f"{x},{y}" for x, y, _ in points)
-    parts = [
-        f'<polygon points="{points[0][0]},{_BOTTOM} {line} {points[-1][0]},{_BOTTOM}" '
-        f'fill="{_GREY}" opacity=".15"/>',
-        f'<polyline points="{line}" fill="none" stroke="{_GREY}" stroke-width="1.5"/>',
-        f'<path d="M{_LEFT} {_TOP}V{_BOTTOM}H{_RIGHT}" fill="none" stroke="{_GREY}"/>',
-        svg_text(_LEFT - 6, _TOP + 4, format_bytes(top_bytes), "end"),
-        svg_text(_LEFT - 6, _BOTTOM + 4, "0", "end"),
-        svg_text(_RIGHT, _BOTTOM + 16, report_words.duration(seconds), "end"),
-    ]
-    rises: dict[str, _Rise] = {}  # each line's highest
-    for location, group in groupby(pairwise(points), key=lambda pair: pair[1][2]):
-        pairs = list(group)
-        if location:
-            stretch = [pairs[0][0], *(end for _, end in pairs)]
-            drawn = " ".join(f"{x},{y}" for x, y, _ in stretch)
-            parts.append(
-                f'<polyline points="{drawn}" fill="none" stroke="{_colour_of(marks[location])}" '
-                f'stroke-width="3" stroke-linejoin="round">'
-                f"<title>{escape(location)}</title></polyline>"
-            )
-            rise = (stretch[0][1] - stretch[-1][1], *stretch[-1][:2])
-            rises[location] = max(rises.get(location, rise), rise)
-    parts += _labels(rises, marks)
+    readings = sorted(report.timeline, key=lambda each: each.seconds)
+    seconds, marks = readings[-1].seconds, report_words.marks(report)
+    chart = Chart(seconds, max(report.peak, report.budget * shows_budget))
+    points = [(each.seconds, each.bytes) for each in readings]
+    chart.area([(points[0][0], 0), *points, (seconds, 0)], _GREY)
+    chart.line(points, _GREY, 1.5)
     if shows_budget:
-        y = round(_BOTTOM - (_BOTTOM - _TOP) * report.budget / top_bytes, 1)
-        parts.append(
-            f'<path d="M{_LEFT} {y}H{_RIGHT}" stroke="{BUDGET_COLOUR}" stroke-dasharray="5 4"/>'
-        )
-        parts.append(svg_text(_LEFT + 6, y - 5, "budget", "start", BUDGET_COLOUR))
-    return (
-        f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" width="{_WIDTH}" role="img" '
-        'aria-label="Memory in use over time" '
-        'style="max-width:100%;height:auto;font:12px sans-serif">'
-        f"{''.join(parts)}</svg>"
-    )
-
-
-def _labels(rises: dict[str, _Rise], marks: dict[str, str]) -> list[str]:
-    """Left of where each line's rise ends, unless the label of a larger line is in the way."""
+        chart.budget(report.budget, "budget")
+    rises: dict[str, _Rise] = {}  # each line's highest
+    for location, group in groupby(range(1, len(points)), key=lambda at: readings[at].location):
+        if location in marks:
+            first, *others = group
+            stretch = points[first - 1 : first + 1 + len(others)]
+            chart.line(stretch, _colour_of(marks[location]), 3)
+            rise = (stretch[-1][1] - stretch[0][1], *stretch[-1])
+            rises[location] = max(rises.get(location, rise), rise)
     is_one_file = len({place_of(location).file for location in marks}) == 1
-    labels: list[str] = []
-    taken: list[tuple[float, float, float]] = []  # each label's left, right and baseline
     for location in (location for location in marks if location in rises):
         name = report_words.short(location).rpartition("/")[2]
         name = f"line {place_of(location).number}" if is_one_file else name
-        _, x, y = rises[location]
-        width = len(name) * _LETTER_WIDTH
-        left = max(x - width, _LEFT + 8)
-        if all(left > end or left + width < start or abs(y - at) > 13 for start, end, at in taken):
-            taken.append((left, left + width, y))
-            labels.append(
-                svg_text(left + width - 4, y - 5, name, "end", _colour_of(marks[location]))
-            )
-    return labels
+        chart.label(*rises[location][1:], name, _colour_of(marks[location]))
+    return chart.html("Memory in use over time", report_words.duration(seconds))

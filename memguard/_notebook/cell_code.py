@@ -3,82 +3,83 @@
 from __future__ import annotations
 
 import ast
-import linecache
-import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-_SETS_UNWRITTEN_NAMES = re.compile(r"import\s*\*|\b(exec|globals|locals|vars)\b")
+from memguard._resize.names import Reads, names_read, names_set
+
+# For a variable: the number of statements after which it is replaced, and what gives its new value.
+Overrides = Mapping[str, tuple[int, Callable[[dict[str, Any]], object]]]
 
 
-@dataclass
+@dataclass(frozen=True)
 class CellCode:
     source: str
     filename: str
-    overridden: set[str] = field(default_factory=set)  # whose assignments in the cell are skipped
+    future_flags: int
+    interactivity: str  # which values IPython shows: its `ast_node_interactivity`
 
-    def override(self, name: str, namespace: Mapping[str, Any]) -> Any:
-        """The value that the cell would run with, which from now on comes from outside."""
-        values = [each.value for each in ast.parse(self.source).body if _assigns(each, {name})]  # type: ignore[attr-defined]
-        self.overridden.add(name)
-        if not values:
-            return namespace[name]
-        return eval(compile(ast.Expression(values[0]), self.filename, "eval"), dict(namespace))
+    def statements(self) -> list[ast.stmt]:
+        return ast.parse(self.source).body
 
-    def inputs(self) -> set[str]:
-        """The names that the cell reads before it sets them."""
-        read: set[str] = set()
-        written: set[str] = set()
-        for statement in self._statements():
-            nodes = list(ast.walk(statement))
-            names = [node for node in nodes if isinstance(node, ast.Name)]
-            targets = [getattr(n, "optional_vars", None) for n in nodes]
-            targets += [n.target for n in nodes if isinstance(n, (ast.For, ast.comprehension))]
-            own = {n.id for t in targets if t for n in ast.walk(t) if isinstance(n, ast.Name)}
-            own |= {node.arg for node in nodes if isinstance(node, ast.arg)}
-            loads = {name.id for name in names if isinstance(name.ctx, ast.Load)}
-            loads |= {getattr(n.target, "id", "") for n in nodes if isinstance(n, ast.AugAssign)}
-            read |= loads - written - own
-            if isinstance(statement, (ast.Assign, ast.With)):
-                written |= {name.id for name in names if isinstance(name.ctx, ast.Store)}
-        return read
+    def settled_after(self, name: str, *, is_size: bool) -> int | None:
+        """How many statements run before the variable has the value that the cell works with.
 
-    def may_set(self, name: str) -> bool:
-        """False only where that is sure without running the cell."""
-        is_named = re.search(rf"(?<!\w){re.escape(name)}(?!\w)", self.source)
-        return bool(is_named or _SETS_UNWRITTEN_NAMES.search(self.source))
+        None if it is set and used within one statement, or if a size is set again after its use.
+        """
+        statements, count = self.statements(), 0
+        for at, statement in enumerate(statements):
+            functions = [each for each in statements[:at] if isinstance(each, ast.FunctionDef)]
+            is_set = name in names_set(statement)
+            is_adjusted = is_size and is_set and not hasattr(statement, "body")  # n = min(n, 8)
+            if name in Reads([*functions, statement]).inputs and not is_adjusted:
+                is_set_again = any(name in names_set(each) for each in statements[at:])
+                return None if is_size and is_set_again else count
+            if is_set and name in names_read(statement) and not is_adjusted:
+                return None
+            count = at + 1 if is_set else count
+        return count
 
-    def run(self, namespace: dict[str, Any]) -> Any:
-        """Returns the value of the last expression."""
-        statements = self._statements()
-        last = statements.pop() if statements and isinstance(statements[-1], ast.Expr) else None
-        exec(
-            compile(ast.Module(statements, []), self.filename, "exec", dont_inherit=True), namespace
-        )
-        if not isinstance(last, ast.Expr):
-            return None
-        value = eval(
-            compile(ast.Expression(last.value), self.filename, "eval", dont_inherit=True), namespace
-        )
-        return None if self.source.rstrip().endswith(";") else value
+    def run(self, namespace: dict[str, Any], overrides: Overrides, stop: int | None = None) -> None:
+        """The first `stop` statements, or all. Values to be shown go to `sys.displayhook`."""
+        statements = self.statements()
+        if stop is not None:
+            statements, shown_from = statements[:stop], stop
+        elif self._ends_in_semicolon(statements):
+            shown_from = len(statements)
+        else:
+            statements = with_assigned_value(statements, self.interactivity)
+            shown_from = len(statements) - _shown_count(statements, self.interactivity)
+        cuts = {0, *range(shown_from, len(statements) + 1), *(at for at, _ in overrides.values())}
+        starts = sorted(cuts)
+        for start, end in zip(starts, [*starts[1:], len(statements)], strict=True):
+            for name, (at, value_for) in overrides.items():
+                if at == start:
+                    namespace[name] = value_for(namespace)
+            is_shown = shown_from <= start < end
+            part = statements[start:end]
+            tree = ast.Interactive(part) if is_shown else ast.Module(part, [])
+            mode = "single" if is_shown else "exec"
+            exec(compile(tree, self.filename, mode, self.future_flags, True), namespace)
 
-    def run_apart(
-        self, variables: Mapping[str, Any], keep: Sequence[str]
-    ) -> tuple[Any, dict[str, Any]]:
-        """For a child. Returns the last expression, and the variables to keep."""
-        lines = self.source.splitlines(keepends=True)
-        linecache.cache[self.filename] = (len(self.source), None, lines, self.filename)
-        namespace = {"__name__": "__main__", **variables}
-        value = self.run(namespace)
-        if missing := [name for name in keep if name not in namespace]:
-            raise NameError(f"--keep {missing[0]}: the cell set no variable of that name")
-        return value, {name: namespace[name] for name in keep}
-
-    def _statements(self) -> list[ast.stmt]:
-        return [each for each in ast.parse(self.source).body if not _assigns(each, self.overridden)]
+    def _ends_in_semicolon(self, statements: Sequence[ast.stmt]) -> bool:
+        last = statements[-1]
+        line = self.source.split("\n")[(last.end_lineno or 1) - 1].encode()
+        return len(statements) == 1 or line[last.end_col_offset :].lstrip().startswith(b";")
 
 
-def _assigns(statement: ast.stmt, names: set[str]) -> bool:
-    targets = statement.targets if isinstance(statement, ast.Assign) else []
-    return len(targets) == 1 and getattr(targets[0], "id", None) in names
+def with_assigned_value(statements: list[ast.stmt], interactivity: str) -> list[ast.stmt]:
+    """IPython can be set to show the value of a cell's last assignment."""
+    match statements[-1:]:
+        case [ast.Assign([name]) | ast.AugAssign(name) | ast.AnnAssign(name)] if (
+            interactivity == "last_expr_or_assign" and isinstance(name, ast.Name)
+        ):
+            value = ast.copy_location(ast.Name(name.id, ast.Load()), name)
+            return [*statements, ast.copy_location(ast.Expr(value), name)]
+    return statements
+
+
+def _shown_count(statements: Sequence[ast.stmt], interactivity: str) -> int:
+    counts = {"all": len(statements) - 1, "last": 1, "none": 0}  # the first is the magic's line
+    return counts.get(interactivity, isinstance(statements[-1], ast.Expr))

@@ -11,13 +11,15 @@ from IPython.core.error import UsageError
 
 from memguard._display import guard_words
 from memguard._display.terminal import printable
+from memguard._errors import BudgetExceeded
 from memguard._guard.guard import Guard
 from memguard._host.budget import Budget
 from memguard._host.release import release_memory
 from memguard._host.tree import tree_use_bytes
-from memguard._notebook import arguments, holdings, modes
+from memguard._notebook import arguments, holdings, modes, tracebacks
+from memguard._notebook.figures import Figures
 from memguard._notebook.meter import Meter
-from memguard._notebook.rewriting import CellWrapper, mark_cell
+from memguard._notebook.rewriting import CellWrapper
 from memguard._notebook.status import GuardedCell, status
 from memguard._profile import record
 from memguard._profile.death import last_report
@@ -33,8 +35,7 @@ class Session:
 
     def __init__(self, shell: Any) -> None:
         self._shell = shell
-        self.results: list[object] = []
-        self.wrapper = CellWrapper()
+        self.wrapper = CellWrapper(shell)
         self._source = ""  # of the cell that is running
         self._cells: deque[GuardedCell] = deque(maxlen=_LISTED_CELLS)
         self._is_on = False
@@ -54,34 +55,36 @@ class Session:
 
         A budget is such as 12GB, 80%, +500MB or colab. A plain guarded cell also takes --trace
         (show the report, with memray too), --warn (do not stop), --no-gate (refuse no request)
-        and --keep-frames (for %debug).
+        and --keep-frames (for %debug). --downsize takes --no-check (retry though the cell has
+        changed an earlier variable). --estimate takes these options of `memguard estimate`:
+        --time-limit, --max-sample, --allow-writes, --allow-network, --no-scan, --seed,
+        --flame-graph, --encoding, --sep, --skip-rows, --header, --no-header and --records.
         """
         if cell is None:
             return self._line_magic(line)
         options, shell = arguments.parse(line), self._shell
-        code = modes.cell_code(shell, cell, leaves_kernel=bool(options.isolate or options.estimate))
+        code, budget = modes.cell_code(shell, line, cell), options.budget
         if options.estimate:
-            budget = options.budget or self._notebooks_budget_text()
-            return modes.run_estimate(shell, code, options.estimate, budget)
+            budget = budget or self._notebooks_budget_text()
+            return modes.run_estimate(shell, code, options.estimate, budget, options.for_estimate)
         if options.isolate:
-            budget = options.budget or self._notebooks_budget_text(is_for_child=True)
-            return modes.run_isolated(shell, code, options.keep, options.downsize, budget)
-        if options.downsize:
-            budget = options.budget or self._notebooks_budget_text()
-            return modes.run_downsized(shell, code, options.downsize, budget)
-        with self.cell(line), self.guard():
-            return code.run(shell.user_ns)
+            budget = budget or self._notebooks_budget_text(is_for_child=True)
+            modes.run_isolated(
+                shell, code, options.keep, options.downsize, budget, check=options.check
+            )
+        elif options.downsize:
+            budget = budget or self._notebooks_budget_text()
+            modes.run_downsized(shell, code, options.downsize, budget, check=options.check)
+        else:
+            with self.cell(line), self.guard(), self.figures():
+                code.run(shell.user_ns, {})
+        return None
 
     def cell(self, line: str) -> Meter:
         options = arguments.parse(self._shell.var_expand(line))
-        guard = Guard(
-            options.budget or self._notebooks_budget(),
-            action="warn" if options.warn else "raise",
-            gate=not options.no_gate,
-            trace=options.trace,
-            keep_frames=options.keep_frames,
-        )
-        return self._metered(guard, reports_quick_cells=True)
+        guard = Guard(options.budget or self._notebooks_budget(), **options.for_guard)
+        is_relative = str(options.budget).startswith("+")  # then freeing memory first gains nothing
+        return self._metered(guard, reports_quick_cells=True, names_holdings=not is_relative)
 
     def every_cell(self) -> Meter:
         return self._metered(Guard(self._notebooks_budget()), reports_quick_cells=False)
@@ -91,14 +94,18 @@ class Session:
         guard: Guard = vars(self._next).pop("guard")
         return guard
 
+    def figures(self) -> Figures:
+        return Figures(self._shell)
+
+    def show(self, value: object) -> None:
+        sys.displayhook(value)
+
     def _notebooks_budget(self) -> Budget | None:
         """A kernel that is over its budget must still run the cell that frees memory."""
         budget = self._budget if self._is_on else None
         if budget and (least_bytes := tree_use_bytes() + _ROOM_TO_CLEAN_UP_BYTES) > budget.bytes:
-            print(
-                f"memguard: at the budget of {format_bytes(budget.bytes)}. See %memguard",
-                file=sys.stderr,
-            )
+            at_budget = f"memguard: at the budget of {format_bytes(budget.bytes)}. See %memguard"
+            print(at_budget, file=sys.stderr)
             return Budget(least_bytes, "a little above the use, to clean up in")
         return budget
 
@@ -110,26 +117,26 @@ class Session:
 
     def before_cell(self, info: object = None) -> None:
         self._source = str(getattr(info, "raw_cell", ""))
-        self.results.clear()
         self.wrapper.wraps_next_cell = self._is_on
+        _bind_package(self._shell)  # again, after %reset
 
-    def mark(self, lines: list[str]) -> list[str]:
-        return mark_cell(lines, self._shell.transform_cell)
-
-    def _metered(self, guard: Guard, *, reports_quick_cells: bool) -> Meter:
+    def _metered(
+        self, guard: Guard, *, reports_quick_cells: bool, names_holdings: bool = True
+    ) -> Meter:
         self._next.guard = guard
-        is_live = hasattr(self._shell, "kernel")  # a terminal cannot redraw an output
         number, source = len(self._shell.history_manager.input_hist_raw) - 1, self._source
 
         # Freed pages stay resident and are reused, which would blur "Kept" and widen "+500MB".
         release_memory(collect=False)
 
-        def on_end() -> None:
+        def on_end(error: BaseException | None) -> None:
             release_memory(collect=False)
             kept_bytes = tree_use_bytes() - guard.baseline
             self._cells.append(GuardedCell(number, source, guard.peak, kept_bytes, guard.stopped))
+            if guard.stopped and names_holdings and isinstance(error, BudgetExceeded):
+                error.args = ("\n".join([str(error), *holdings.advice(self._shell, guard.budget)]),)
 
-        return Meter(guard, on_end, is_live=is_live, reports_quick_cells=reports_quick_cells)
+        return Meter(self._shell, guard, on_end, reports_quick_cells=reports_quick_cells)
 
     def _line_magic(self, line: str) -> None:
         word, _, rest = line.partition("#")[0].strip().partition(" ")
@@ -151,11 +158,19 @@ class Session:
             )
 
 
+def _bind_package(shell: Any) -> None:
+    """Advice such as `memguard.map_to_disk(...)` must run when it is pasted."""
+    if "memguard" not in shell.user_ns:
+        shell.push({"memguard": sys.modules["memguard"]}, interactive=False)
+
+
 def load_ipython_extension(shell: Any) -> None:
     unload_ipython_extension(shell)
-    session = shell._memguard = Session(shell)
+    session = shell._memguard = vars(shell).get("_memguard") or Session(shell)
+    _bind_package(shell)
+    tracebacks.install(shell)
     shell.register_magic_function(session.magic, "line_cell", "memguard")
-    shell.input_transformers_cleanup.append(session.mark)
+    shell.input_transformers_cleanup.append(session.wrapper.mark)
     shell.ast_transformers.append(session.wrapper)
     shell.events.register("pre_run_cell", session.before_cell)
     if unseen := record.take_unseen():
@@ -166,10 +181,11 @@ def load_ipython_extension(shell: Any) -> None:
 
 
 def unload_ipython_extension(shell: Any) -> None:
-    if session := vars(shell).get("_memguard"):  # it stays, for the cell that is running
+    if session := vars(shell).get("_memguard"):  # it stays, for this cell and %reload_ext
         if session.wrapper in shell.ast_transformers:
-            shell.input_transformers_cleanup.remove(session.mark)
+            shell.input_transformers_cleanup.remove(session.wrapper.mark)
             shell.ast_transformers.remove(session.wrapper)
             shell.events.unregister("pre_run_cell", session.before_cell)
+            tracebacks.uninstall(shell)
         for kind in ("line", "cell"):
             shell.magics_manager.magics[kind].pop("memguard", None)

@@ -8,13 +8,16 @@ import re
 import sys
 import traceback
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from memguard._errors import error_chain
 from memguard._host.release import release_memory
 from memguard._profile.notes import Variable
 from memguard._profile.survey import largest
+from memguard._sizes import MIB, format_bytes
+
+_SMALL_BYTES, _NAMED_FROM_SHARE = 16 * MIB, 0.1
 
 
 def survey(shell: Any) -> tuple[list[Variable], int, int]:
@@ -26,6 +29,28 @@ def survey(shell: Any) -> tuple[list[Variable], int, int]:
     frames = {frame for trace in _tracebacks(shell) for frame, _ in traceback.walk_tb(trace)}
     held = [value for frame in frames for value in _locals(frame)]
     return variables, _further_bytes(shown, taken), _further_bytes(held, taken)
+
+
+def advice(shell: Any, budget_bytes: int) -> list[str]:
+    """After a stop: what counts against the budget, though no variable shows it."""
+    _, shown_bytes, traceback_bytes = survey(shell)
+    holders = {"`Out` (results that were shown)": shown_bytes, "old tracebacks": traceback_bytes}
+    least_bytes = max(_NAMED_FROM_SHARE * budget_bytes, _SMALL_BYTES)
+    named = [
+        f"{format_bytes(size)} in {name}" for name, size in holders.items() if size > least_bytes
+    ]
+    return [f"The notebook keeps {' and '.join(named)}. To free that: %memguard release"] * bool(
+        named
+    )
+
+
+def small(variables: Mapping[str, object]) -> dict[str, object]:
+    """Those that cost little to keep alive. What a native object holds is not known."""
+
+    def is_small(value: object) -> bool:
+        return all(0 < size_bytes < _SMALL_BYTES for _, size_bytes, _ in largest([{"it": value}]))
+
+    return {name: value for name, value in variables.items() if is_small(value)}
 
 
 def _further_bytes(values: list[Any], taken: set[object]) -> int:

@@ -1,13 +1,18 @@
-"""A guarded cell's live meter, and the line or chart that replaces it."""
+"""A guarded cell's live meter, and the line that replaces it.
+
+Its place is taken before the cell starts, by an empty output that is then only updated. A new
+output in the middle of the cell would cut a progress bar in two, or set off a `clear_output`.
+"""
 
 from __future__ import annotations
 
 import contextvars
 import threading
+import uuid
 from collections.abc import Callable
 from typing import Any
 
-from IPython.display import display
+from IPython.core.displaypub import CapturingDisplayPublisher
 
 from memguard._display import guard_words, html
 from memguard._guard.guard import Guard
@@ -23,12 +28,18 @@ class Meter:
     """
 
     def __init__(
-        self, guard: Guard, on_end: Callable[[], None], *, is_live: bool, reports_quick_cells: bool
+        self,
+        shell: Any,
+        guard: Guard,
+        on_end: Callable[[BaseException | None], None],
+        *,
+        reports_quick_cells: bool,
     ) -> None:
-        self._on_end = on_end
-        self._guard, self._is_live = guard, is_live
-        self._reports_quick_cells = reports_quick_cells
-        self._handle: Any = None
+        self._guard, self._on_end, self._reports = guard, on_end, reports_quick_cells
+        self._publisher = shell.display_pub  # now, since `%%capture` in the cell would swap it
+        self._is_captured = isinstance(self._publisher, CapturingDisplayPublisher)
+        self._is_live = hasattr(shell, "kernel") and not self._is_captured  # a terminal is not
+        self._place = {"display_id": uuid.uuid4().hex}
         self._has_ended = threading.Event()
         # The kernel tells from the context which cell an output belongs to.
         self._thread = threading.Thread(
@@ -37,34 +48,39 @@ class Meter:
 
     def __enter__(self) -> None:
         if self._is_live:
+            self._publisher.publish({}, transient=self._place)
             self._thread.start()
 
-    def __exit__(self, *_error: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
         self._has_ended.set()
         if self._is_live:
             self._thread.join()
         guard = self._guard
-        if guard.budget:
-            self._on_end()
-        if guard.budget and (guard.stopped or self._handle or self._reports_quick_cells):
-            text = f"memguard: {guard_words.summary(guard)}"
-            is_rich = guard.stopped or guard.top_lines
-            self._show(text, html.guard_html(guard) if is_rich else html.quiet_html(text))
+        if not guard.budget:
+            return
+        self._on_end(error)
+        text = f"memguard: {guard_words.summary(guard)}"
+        if guard.stopped or guard.top_lines:
+            self._update({})
+            self._publisher.publish({"text/plain": text, "text/html": html.guard_html(guard)})
+        elif self._reports and self._is_live:
+            self._update({"text/plain": text, "text/html": html.quiet_html(text)})
+        elif self._reports and not self._is_captured:
+            self._publisher.publish({"text/plain": text})
 
     def _keep_updating(self) -> None:
         pause_s = _SHOW_AFTER_S
         while not self._has_ended.wait(pause_s):
-            pause_s, used_bytes, budget_bytes = (
-                _UPDATE_EVERY_S,
-                self._guard.used,
-                self._guard.budget,
-            )
-            text = f"memguard: {format_bytes(used_bytes)} of {format_bytes(budget_bytes)}"
-            self._show(text, html.meter_html(used_bytes, budget_bytes))
+            pause_s, self._reports = _UPDATE_EVERY_S, True
+            self._update(_reading(self._guard))
 
-    def _show(self, text: str, markup: str) -> None:
-        bundle = {"text/plain": text, "text/html": markup}
-        if self._handle:
-            self._handle.update(bundle, raw=True)
-        else:
-            self._handle = display(bundle, raw=True, display_id=True)
+    def _update(self, bundle: dict[str, str]) -> None:
+        if self._is_live:
+            self._publisher.publish(bundle, transient=self._place, update=True)
+
+
+def _reading(guard: Guard) -> dict[str, str]:
+    used_bytes = guard.used
+    text = f"{format_bytes(used_bytes)} of {format_bytes(guard.budget)}"
+    markup = html.meter_html(used_bytes / max(guard.budget, 1), text)
+    return {"text/plain": f"memguard: {text}", "text/html": markup}

@@ -1,71 +1,14 @@
 """Real kernels: the newest IPython and ipykernel, and the versions that Colab pins."""
 
-import os
+import html
 import re
 import signal
-import threading
 import time
-from contextlib import suppress
-from dataclasses import dataclass, field
 from importlib import metadata
 
-import psutil
 import pytest
-from jupyter_client.manager import start_new_kernel
-from support import MIB, SAFETY_LIMIT_BYTES
-
-
-@dataclass
-class Outputs:
-    text: str = ""
-    value: str | None = None
-    error: str | None = None
-    traceback: str = ""
-    html: list = field(default_factory=list)
-
-
-class Kernel:
-    def __init__(self, env, folder):
-        self.manager, self.client = start_new_kernel(env={**os.environ, **env}, cwd=str(folder))
-        self.process = psutil.Process(int(self.run("import os, time; os.getpid()").value))
-        threading.Thread(target=self._kill_if_it_runs_away, daemon=True).start()
-
-    def _kill_if_it_runs_away(self):
-        with suppress(psutil.Error):
-            while self.used_bytes() < SAFETY_LIMIT_BYTES:
-                time.sleep(0.05)
-            self.process.kill()
-
-    def run(self, code, on_text=None):
-        found = Outputs()
-
-        def collect(message):
-            kind, content = message["msg_type"], message["content"]
-            if kind == "stream":
-                found.text += content["text"]
-                if on_text:
-                    on_text()
-            elif kind == "error":
-                found.error = content["ename"]
-                found.traceback = re.sub(r"\x1b\[[\d;]*m", "", "\n".join(content["traceback"]))
-            elif kind in ("execute_result", "display_data", "update_display_data"):
-                found.html += filter(None, [content["data"].get("text/html")])
-                if kind == "execute_result":
-                    found.value = content["data"]["text/plain"]
-
-        reply = self.client.execute_interactive(
-            code, output_hook=collect, timeout=120, stop_on_error=False
-        )
-        found.text += "".join(p["data"]["text/plain"] for p in reply["content"].get("payload", []))
-        return found
-
-    def used_bytes(self):
-        info = self.process.memory_info()
-        return info.rss - info.shared
-
-    def close(self):
-        self.client.stop_channels()
-        self.manager.shutdown_kernel(now=True)
+from kernels import Kernel
+from support import MIB
 
 
 @pytest.fixture(scope="module", params=["newest", "colab"])
@@ -149,6 +92,99 @@ def test_a_slow_cell_has_a_meter_and_then_one_line(kernel):
     *meters, last = kernel.run("%%memguard\ntime.sleep(3)").html
     assert meters
     assert "peak" in last
+
+
+UNDISTURBED = {
+    "a progress bar": "from tqdm import trange\n"
+    "for _ in trange(15, bar_format='{n}', mininterval=0): time.sleep(0.1)",
+    "a pending clear": "from IPython.display import clear_output\nprint('kept', flush=True)\n"
+    "clear_output(wait=True)\ntime.sleep(1.3)",
+    "a capture": "%%capture captured\nprint('a', end='')\ntime.sleep(1.3)\nprint('b')",
+}
+
+
+@pytest.mark.parametrize("name", UNDISTURBED)
+def test_the_meter_does_not_disturb_a_cells_output(kernel, name):
+    def outputs(first_line):
+        shown = kernel.run(first_line + UNDISTURBED[name]).users
+        return shown, kernel.run("captured.stdout, captured.outputs").value
+
+    assert outputs("%%memguard\n") == outputs("")
+
+
+def test_a_progress_widget_in_a_child_reaches_the_notebook(kernel):
+    cell = "%%memguard --isolate\nfrom tqdm.notebook import trange\nfor _ in trange(7): pass"
+    messages = []
+    kernel.client.execute_interactive(cell, output_hook=messages.append, timeout=120)
+    contents = [each["content"] for each in messages]
+    shown = [each["data"] for each in contents if "transient" in each][-1]
+    model = shown["application/vnd.jupyter.widget-view+json"]["model_id"]
+    assert any(each.get("comm_id") == model and "target_name" in each for each in contents)
+    assert any(each.get("data", {}).get("state", {}).get("value") == 7 for each in contents)
+
+
+def test_showing_a_value_or_a_figure_is_guarded(kernel):
+    kernel.run(
+        "import matplotlib.pyplot as plt, numpy as np\n"
+        "big = np.ones((4000, 4000)); plt.imshow([[1]])\n"
+        "class Long:\n    def __repr__(self): return str(len([b'x' * 2**20 for _ in range(300)]))"
+    )
+    for cell in ("plt.imshow(big);", "Long()"):
+        found = kernel.run(f"%%memguard +200MB\n{cell}")
+        assert [kind for kind, _ in found.users] == ["error"], found.users
+        assert found.error == "BudgetExceeded"
+    assert kernel.run("del big; plt.get_fignums()").users == [
+        ("execute_result", {"text/plain": "[]"})
+    ]
+
+
+WAITS = "def wait(*_):\n    print('ready'); time.sleep(60)\ndef fail(*_): 1 / 0"
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "%%memguard --isolate\n{}()",
+        "memguard.isolated({})",
+        "memguard.downsize(lambda n: {}(), dict(n=2), isolate=True)",
+        "%%memguard --downsize size\n{}(size)",
+    ],
+)
+def test_an_error_or_an_interrupt_shows_only_the_users_code(kernel, cell):
+    kernel.run(f"size = 9\n{WAITS}")
+    failed = kernel.run(cell.format("fail"))
+    stopped = kernel.run(cell.format("wait"), on_text=kernel.interrupt_once())
+    assert (failed.error, stopped.error) == ("ZeroDivisionError", "KeyboardInterrupt")
+    assert re.search(r"-> 4 +def fail", failed.traceback), failed.traceback
+    assert re.search(r"-> 3 +print", stopped.traceback), stopped.traceback
+    for trace in (failed.traceback, stopped.traceback):
+        assert not re.search(r"memguard/|get_ipython|ChildTraceback|lib/python", trace), trace
+
+
+def test_advice_runs_where_only_the_extension_was_loaded(fresh_kernel):
+    fresh_kernel.run("open('a.txt', 'w').write('some words\\n' * 10**5)")
+    cell = "rows = [line * 1000 for line in open('a.txt')]"
+    options = (
+        "+500MB --time-limit 50 --max-sample 5% --encoding ascii --allow-writes --allow-network"
+    )
+    forecast = fresh_kernel.run(f"%%memguard --estimate a.txt {options}\n{cell}")
+    step = re.search(r">Next<.*?<span[^>]*>([^<]*)", forecast.html[-1])[1]
+    pasted = fresh_kernel.run(html.unescape(step))
+    assert (pasted.error, "100000" in pasted.value) == (None, True), step
+
+
+def test_a_stopped_cell_gives_the_same_answer_when_it_is_run_again(fresh_kernel):
+    run = fresh_kernel.run
+    run("class Shown(bytes):\n    __repr__ = lambda self: 'shown'\n%memguard on +250MB")
+    run("Shown(b'x' * (100 << 20))")
+    for _ in range(2):
+        found = run("pile, few = [], [1, 2, 3]\nwhile True: pile.append(b'x' * 2**20)")
+        assert re.search(r"1[34]\d MiB from that line\n.*`pile`", found.traceback), found.traceback
+        assert re.search(r"100 MiB in `Out`.*%memguard release", found.traceback)
+    run("%reload_ext memguard")
+    assert run("pile = []\nlen(b'x' * (200 << 20))").error == "BudgetExceeded"
+    run("%memguard release")
+    assert run("len(b'x' * (200 << 20))").value == str(200 << 20)
 
 
 def test_every_cell_can_be_guarded(kernel):
@@ -255,6 +291,7 @@ def test_status_lists_and_releases_what_is_held(kernel):
         "%%memguard --keep a\n1",
         "%%memguard --downsize no\n1",
         "%memguard 12GB",
+        "%%memguard --time-limit 5\n1",
         "%%memguard --isolate --keep row\nrows = [1]\nprint('ran')",
     ],
 )
