@@ -39,7 +39,10 @@ def users_traceback(function: Callable[_Parameters, _Result]) -> Callable[_Param
         try:
             return function(*arguments, **keywords)
         except BaseException as error:
+            here = error.__traceback__
             transfer.hide_our_frames(error, inlines_child=bool(ipython_shell()))
+            if here and sys.version_info < (3, 11):  # `raise` then goes on from the old traceback
+                here.tb_next = error.__traceback__
             raise  # unlike `raise error`, this does not add this frame again
 
     return call

@@ -225,7 +225,7 @@ def outcome(kernel, case, first_line):
     probe = kernel.run(f"print(({case.probe}))")
     assert not probe.error, found.text + found.traceback + probe.traceback
     trace = re.sub(r"In ?\[\d+\]|\S*ipykernel_\S+|.*(%%memguard|# plain).*\n", "", found.traceback)
-    trace = trace.replace("<cell line: 0>()", "<module>")
+    trace = re.sub(r"<cell line: \d+>\(\)", "<module>", trace)
     # For the frame that caught the cause, IPython 9 marks the last line that ran, and not the call.
     trace = re.sub(r"(?s)(?<=JSONDecodeError ).*?json/", "", trace, count=1)
     return {"shown": found.users, "traceback": trace, "variables": probe.text}
