@@ -19,7 +19,7 @@ def install(shell: Any) -> None:
         error = (exc_tuple or sys.exc_info())[1]
         if error is not None and pending_trip():
             return  # a formatter has caught a refused allocation, and the stop follows
-        if error is not None and any(map(_has_our_frames, error_chain(error))):
+        if error is not None and any(map(_shows_ours, error_chain(error))):
             _drop_call_of_magic(error)
             transfer.hide_our_frames(error, inlines_child=True)
             exc_tuple = type(error), error, error.__traceback__
@@ -34,10 +34,9 @@ def uninstall(shell: Any) -> None:
         shell.showtraceback = shell.showtraceback.__wrapped__
 
 
-def _has_our_frames(error: BaseException) -> bool:
-    return any(
-        is_ours(tracebacks.file_of(each)) for each in tracebacks.entries(error.__traceback__)
-    )
+def _shows_ours(error: BaseException) -> bool:
+    files = map(tracebacks.file_of, tracebacks.entries(error.__traceback__))
+    return isinstance(error, transfer.ChildTraceback) or any(map(is_ours, files))
 
 
 def _drop_call_of_magic(error: BaseException) -> None:
