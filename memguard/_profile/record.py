@@ -33,7 +33,7 @@ class Record(NamedTuple):
     time: float
     pid: int
     host: str
-    command: str
+    command: str  # the program's name; in older records, its whole command line
     used: int
     budget: int
     location: str | None
@@ -84,7 +84,7 @@ class RecordFile:
         fields = {
             "pid": os.getpid(),
             "host": os.uname().nodename if hasattr(os, "uname") else os.getenv("COMPUTERNAME", ""),
-            "command": " ".join(sys.orig_argv)[:_LONGEST_TEXT],
+            "command": _program_name()[:_LONGEST_TEXT],
             "budget": budget_bytes,
             "location": location and location[-_LONGEST_TEXT:],
         }
@@ -117,6 +117,13 @@ class RecordFile:
         # Opened and stored in one call: a Ctrl-C between the two would leave it open.
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
         self._opened.extend(map(os.open, [self._path], [flags], [0o600]))
+
+
+def _program_name() -> str:
+    """Not its arguments, which may hold a token."""
+    main = sys.modules.get("__main__")
+    module = getattr(getattr(main, "__spec__", None), "name", "").removesuffix(".__main__")
+    return module or os.path.basename(str(getattr(main, "__file__", sys.executable)))
 
 
 def _paths() -> list[str]:

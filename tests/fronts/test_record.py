@@ -35,6 +35,19 @@ def test_last_shows_a_death_privately(folder):
     assert not os.listdir(folder)
 
 
+@pytest.mark.parametrize(
+    ("start", "name"), [(["prep.py"], "prep.py"), (["-m", "prep"], "prep"), (["-c"], "python")]
+)
+def test_a_record_holds_the_programs_name_and_no_argument(start, name, folder, tmp_path):
+    code = "import memguard; MIB = 1 << 20" + DIE
+    (tmp_path / "prep.py").write_text(code)
+    command = [sys.executable, *start, *[f"{code}# hf_secret"] * (start == ["-c"]), "hf_secret"]
+    assert run_command(command, cwd=tmp_path).status == -9
+    (record,) = folder.iterdir()
+    assert json.loads(record.read_text())["command"].startswith(name)
+    assert "hf_secret" not in json.loads(record.read_text())["command"]
+
+
 @pytest.mark.native
 def test_last_has_the_lines_also_of_a_native_call_that_never_returned(folder, tmp_path):
     code = """
