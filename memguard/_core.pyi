@@ -19,6 +19,9 @@ class Slot:
     def answer(self, has_raised: bool, /) -> None:
         """The thread has heard the gate's alert. If it has raised, its refusals are forgotten."""
 
+    def trace(self) -> None:
+        """Before Python 3.12, from any thread: see `trace_with`."""
+
     def take_peak(self) -> int:
         """The highest use of this process alone since the last call, in bytes."""
 
@@ -103,15 +106,28 @@ def refuse_nth(number: int, /) -> int:
     Returns how many there were since the last call.
     """
 
-def listen(listener: Callable[[FrameType], bool] | None, /) -> None:
-    """On the main thread: what an alert or `prod` calls. True asks for another turn."""
+def listen(listener: Callable[[FrameType], object], /) -> None:
+    """On the main thread: what the gate's alert calls there, between two bytecodes."""
 
-def prod(turn_count: int, /) -> None: ...
-def unprodded(function: Callable[..., _Result], /, *arguments: Any) -> _Result:
-    """As `shielded`, and prods wait until it has returned."""
+def trace_with(listener: Callable[[FrameType, str, Any], bool], /) -> None:
+    """Before Python 3.12: what a traced thread calls at "call", "exception" and "opcode".
 
-def trace_thread(thread_id: int, listener: Callable[[FrameType, int], bool], /) -> bool:
-    """Before Python 3.12: send it that thread's events until it says False. Returns if it will."""
+    A refusal or `Slot.trace` starts the tracing, and an answer of False ends it.
+    """
+
+def has_refused() -> bool:
+    """Whether any slot has a refusal that it has not answered."""
+
+def call_if_refused(function: Callable[..., object], /, *arguments: Any) -> Any:
+    """As `shielded`, but only if `has_refused`."""
+
+def call_after(
+    first: Callable[[], object], function: Callable[..., _Result], /, *arguments: Any
+) -> _Result: ...
+def call_from(
+    caller: FrameType | None, function: Callable[..., _Result], /, *arguments: Any, **keywords: Any
+) -> _Result:
+    """Call it as if from that frame of this thread's stack: it does not see those in between."""
 
 def hook(name: str, on: bool, detail: object = None, /) -> bool:
     """Put one hook in or take it out. Returns whether requests now reach it."""

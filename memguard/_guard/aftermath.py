@@ -37,7 +37,7 @@ def settle(
         for outer in outers:  # the peak has had its stop, so it must not trip them too
             outer.usage.unjudged_peak_bytes = 0
     scope.usage.account.last_variables = variables = pickle.loads(surveyed)
-    report = reporting.at_stop(scope, stop.verdict, raised_at, is_refused=stop.is_refused)
+    report = reporting.at_stop(scope, stop.verdict, raised_at)
     if held_bytes < message.STILL_HELD_FROM_BYTES:
         return report, []
     if not keeps_frames:

@@ -16,11 +16,14 @@ from __future__ import annotations
 import functools
 import io
 import json
+import operator
 import os
 import sys
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from memguard._guard.core import core
+from memguard._guard.edges import uninterrupted
 
 # In the order of `Kind` in _native/core.h.
 KINDS = (
@@ -39,11 +42,6 @@ with open(os.path.join(os.path.dirname(__file__), "callers.json"), "rb") as _fil
     CALLERS: dict[str, dict[str, Any]] = json.load(_file)["callers"]
 
 LIBRARIES = [name for name in CALLERS if name != "python"]
-CRASHES_ON_CTRL_C = frozenset(
-    tuple(name.split(":"))
-    for entry in CALLERS.values()
-    for name in entry.get("crashes_on_ctrl_c", ())
-)
 PYTHON_VERSION = "{}.{}".format(*sys.version_info) + "t" * ("t" in getattr(sys, "abiflags", ""))
 
 _PROBE_CHARS = 20_000  # too large for pymalloc, so that the request reaches the gate
@@ -66,6 +64,10 @@ def trust(library: str, version: str) -> Trust:
 
 @functools.cache
 def list_library(library: str, version: str) -> None:
+    for name in CALLERS[library].get("crashes_on_ctrl_c", ()):
+        module, _, function = name.partition(":")
+        with suppress(KeyError, AttributeError):
+            uninterrupted(operator.attrgetter(function)(sys.modules[module]))
     kinds = trust(library, version).kinds
     for part in CALLERS[library]["parts"]:
         bits = sum(1 << KINDS.index(kind) for kind in kinds.intersection(part["survives"]))

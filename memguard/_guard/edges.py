@@ -4,24 +4,40 @@ from __future__ import annotations
 
 import functools
 import sys
+import threading
 import weakref
 from collections.abc import Callable
 from types import CodeType, FrameType, TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from memguard._guard.core import core
+from memguard._guard.core import WHY_NO_CORE, core
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Self = TypeVar("_Self", bound="Block")
 
-uninterrupted_code: set[CodeType] = set()
+_uninterrupted: dict[int, CodeType] = {}  # by id, since hashing code is slow
 _entered: set[Block] = set()  # a weak reference calls back only while it is itself alive
 
 
 def uninterrupted(function: _Function) -> _Function:
-    """No trip is raised while this function is on the stack. Ctrl-C still can be."""
-    uninterrupted_code.add(function.__code__)
+    """No guard interrupts while this function is on the stack. Ctrl-C still can."""
+    _uninterrupted[id(function.__code__)] = function.__code__
     return function
+
+
+def is_uninterrupted(frame: FrameType) -> bool:
+    """Also true of a finalizer, whose exception Python would drop."""
+    return id(frame.f_code) in _uninterrupted or frame.f_code.co_name == "__del__"
+
+
+uninterrupted(weakref.finalize.__call__)
+uninterrupted(threading.Thread.start)  # it waits for the thread, which no pool knows of yet
+if WHY_NO_CORE:
+    from memguard._guard.no_core_tracer import Tracer
+
+    uninterrupted(core.leave)
+    uninterrupted(Tracer.__call__)
+    uninterrupted(Tracer.on_event)
 
 
 class _Exit:

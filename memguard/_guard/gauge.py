@@ -47,7 +47,7 @@ class Gauge:
         return tree
 
     @property
-    def is_death_near(self) -> bool:
+    def oom_is_imminent(self) -> bool:
         """Whether the use is halfway from the system's threshold to where the kernel must kill."""
         return 2 * self.tree.used_bytes > self.system_threshold_bytes + self._fatal_bytes
 

@@ -1,4 +1,4 @@
-"""`memguard.guard`: entering, leaving, and turning a trip into BudgetExceeded."""
+"""`memguard.guard`: entering, leaving, and turning an interrupt into BudgetExceeded."""
 
 from __future__ import annotations
 
@@ -13,15 +13,14 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 from memguard._errors import BudgetExceeded, MemguardWarning
 from memguard._guard import aftermath, message, outcome, reporting
 from memguard._guard.core import WHY_NO_CORE, core
-from memguard._guard.delivery import Trip, spend_trips
+from memguard._guard.delivery import BudgetInterrupt
 from memguard._guard.edges import Block, uninterrupted
 from memguard._guard.gauge import Gauge
-from memguard._guard.judge import verdict
 from memguard._guard.owner import Owner, thread_life
 from memguard._guard.room import pending_trip, require
 from memguard._guard.scope import Scope, SoftLimit, Stop, Terms, open_scopes, scopes_here
 from memguard._guard.usage import Usage
-from memguard._guard.watch import watch
+from memguard._guard.watch import verdict, watch
 from memguard._host.budget import Budget, margin_bytes, resolve_budget
 from memguard._host.release import release_memory
 from memguard._profile import frames
@@ -183,7 +182,7 @@ class Guard(Block):
                 if not gauge.limit.headroom_bytes:
                     found = found._replace(reason="system")
                 scope.usage.account.last_variables = reporting.variables_in(frames.stack(caller))
-                self._stop_report = reporting.at_stop(scope, found, None, is_refused=False)
+                self._stop_report = reporting.at_stop(scope, found, None)
                 raise message.entry_error(scope, found, self._stop_report)
             self._scope = scope
             watch().add(scope)
@@ -233,7 +232,7 @@ class Guard(Block):
             raise self._stop_error(scope, scope.stop, error, arguments).with_traceback(
                 frames.without_our_tail(trace)
             ) from outcome.cause(error)
-        if interruption and (pending_trip() or not isinstance(interruption, Trip)):
+        if interruption and (pending_trip() or not isinstance(interruption, BudgetInterrupt)):
             raise interruption
         kept_bytes = scope.usage.latest.used_bytes - self.baseline if scope else 0
         is_reported = self._options.get("is_reported", True) and not sys.is_finalizing()
@@ -257,7 +256,7 @@ class Guard(Block):
                 return False
             raise ctrl_c
         is_outer_trip = any(outer.stop and outer.is_around(scope) for outer in list(open_scopes))
-        # Any other interruption is part of the stop: the trip, or torch's error for a lost worker.
+        # Any other interruption is part of the stop: ours, or torch's error for a lost worker.
         return is_replaceable and not is_outer_trip and not isinstance(interruption, SystemExit)
 
     def _stop_error(
@@ -266,7 +265,7 @@ class Guard(Block):
         keeps_frames = bool(self._options.get("keep_frames"))
         report, remarks = aftermath.settle(scope, stop, error, keeps_frames, arguments)
         self._stop_report = report
-        spend_trips(stop)
+        stop.delivery.expire()
         if scope.soft:
             scope.soft.finish(scope.usage.peak_bytes)
         return message.stop_error(scope, stop.verdict, report, remarks)
@@ -334,5 +333,5 @@ def _warn_once_without_core() -> None:
             f"memguard's C core is off ({WHY_NO_CORE}). The guard only polls, so it cannot stop "
             "one large allocation, such as f.read() or np.ones(n): use memguard.isolated for those",
             MemguardWarning,
-            stacklevel=4,
+            stacklevel=5,
         )

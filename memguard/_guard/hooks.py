@@ -16,6 +16,7 @@ from memguard._guard import callers
 from memguard._guard.adapters import ADAPTERS, Adapter, LibraryChanged
 from memguard._guard.children.births import STARTING_MODULES, Starts
 from memguard._guard.core import WHY_NO_CORE, core
+from memguard._guard.edges import uninterrupted
 from memguard._guard.importlib_bootstrap import ImportWatcher
 from memguard._guard.lock import Lock
 from memguard._guard.scope import Scope
@@ -120,6 +121,7 @@ def _on_import(name: str) -> None:
             )
 
 
+@uninterrupted
 def _adapt(name: str, adapter: Adapter) -> str | None:
     """If the adapter steps aside, returns the reason."""
     with _lock:

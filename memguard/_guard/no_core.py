@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from memguard._guard.no_core_tracer import this_threads_tracer
+from memguard._guard.no_core_tracer import trace_with as trace_with
 from memguard._guard.os_threads import os_threads
 
 _CLOSE_TRY_COUNT = 1000
@@ -16,8 +19,8 @@ def _nothing(*_arguments: object) -> int:
     return 0
 
 
-publish = start = stop = record_to = list_caller = listen = prod = hook = _nothing
-set_alarm = set_origins = end_step = survey_with = take_notes = trace_thread = _nothing
+publish = start = stop = record_to = list_caller = listen = has_refused = hook = _nothing
+set_alarm = set_origins = end_step = survey_with = take_notes = _nothing
 READS_STACKS = False
 
 
@@ -25,7 +28,8 @@ class Slot:
     open = close = answer = take_peak = _nothing
 
     def __init__(self, *_terms: object) -> None:
-        pass
+        if sys.version_info < (3, 12):
+            self.trace = this_threads_tracer().install
 
     def refusals(self) -> tuple[int, int, int]:
         return 0, 0, 0
@@ -47,7 +51,8 @@ def shielded(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 
 
-unprodded = shielded
+def call_from(_caller: object, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
 
 
 def close(block: Any, *_ignored: object) -> BaseException | None:

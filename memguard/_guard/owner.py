@@ -22,6 +22,7 @@ class Owner(NamedTuple):
     task: Any
     greenlet_id: int
     holder: tuple[int, CodeType]  # the frame with the `with`, by id so as not to keep it alive
+    callers: frozenset[tuple[int, int]]  # the frames around that, by their ids and their codes'
     handled_error: BaseException | None  # the one that was being handled at entry
     place: frames.Place | None
 
@@ -33,6 +34,7 @@ class Owner(NamedTuple):
             current_task(),
             _greenlet_id(),
             (id(holder), holder.f_code),
+            frozenset((id(each), id(each.f_code)) for each in frames.stack(holder.f_back)),
             sys.exc_info()[1],
             frames.place_in_stack(caller),
         )
@@ -41,26 +43,54 @@ class Owner(NamedTuple):
     def is_main(self) -> bool:
         return self.thread_id == threading.main_thread().ident
 
-    def is_consumer_here(self) -> bool:
-        """While the frame with the `with` is suspended: whether the running code is guarded.
-
-        A generator's consumer is. Code that asyncio, trio or gevent has switched to is not.
-        """
-        if self.holder[1].co_flags & _CO_COROUTINE:
+    def is_suspended(self) -> bool:
+        """Whether the block's asyncio task is waiting for its turn."""
+        if self.task is None or self.task.done():
             return False
-        return self.greenlet_id in (0, _greenlet_id())
+        return sys.modules["asyncio"].current_task(self.task.get_loop()) is not self.task
 
-    def block_stack(self, frame: FrameType) -> tuple[list[FrameType], bool]:
-        """The frames from this one out to the holder's, and whether the holder is among them.
+    def holds_with(self, frame: FrameType) -> bool:
+        return id(frame) == self.holder[0] and frame.f_code is self.holder[1]
 
-        It is not while a generator that holds the guard is suspended, as a pytest fixture is.
+    def is_consumer(self, frame: FrameType) -> bool:
+        """Whether this is the user's code, and is guarded by a generator that is suspended."""
+        stack = self.block_stack(frame) if frames.is_users(frame.f_code.co_filename) else []
+        return bool(stack) and not self.holds_with(stack[-1])
+
+    def block_stack(self, frame: FrameType | None) -> list[FrameType]:
+        """The frames from this one out to the one with the `with`; none if the block is waiting.
+
+        A generator that has yielded inside its `with`, as a pytest fixture does, guards the user's
+        code that runs meanwhile. It does not guard pytest, nor what trio or gevent has switched to.
         """
-        stack = []
+        stack, users_count = [], 0
         for each in frames.stack(frame):
             stack.append(each)
-            if (id(each), each.f_code) == self.holder:
-                return stack, True
-        return stack, False
+            if self.holds_with(each):
+                return stack
+            if (id(each), id(each.f_code)) in self.callers:
+                break
+        is_here = self.thread_id != os_threads.get_ident() or self.greenlet_id in (
+            0,
+            _greenlet_id(),
+        )
+        if is_here and not self.holder[1].co_flags & _CO_COROUTINE:
+            files = [each.f_code.co_filename for each in stack]
+            users_count = max(
+                (at + 1 for at, f in enumerate(files) if frames.is_users(f)), default=0
+            )
+        return stack[:users_count]
+
+    def present_stack(self) -> list[FrameType]:
+        """As `block_stack`, from any thread. For a suspended task, the frames that are awaiting."""
+        if not self.is_suspended():
+            return self.block_stack(frames.frame_of(self.thread_id))
+        stack: list[FrameType] = []
+        coroutine = self.task.get_coro()
+        while frame := getattr(coroutine, "cr_frame", None):
+            stack = [frame] if self.holds_with(frame) else [frame, *stack]
+            coroutine = coroutine.cr_await
+        return stack
 
 
 def current_task() -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
@@ -10,9 +9,6 @@ from memguard._errors import Reason
 from memguard._sizes import MIB
 
 _SYSTEM_REASON_FROM_BYTES = 16 * MIB  # a detected budget and the system's threshold drift by less
-_GRACE_S = 0.5
-_GRACE_GROWTH_BYTES = 4 * MIB
-_MOST_REFUSALS_IN_CLEAN_UP = 2  # the first, and one of a handler's own
 _WORKERS_GROWTH_BYTES, _WORKERS_SHARE = 16 * MIB, 0.75
 _LEAST_UNHEEDED_BYTES = 32 * MIB  # temporaries of this size come and go without waking the poller
 _USUAL_SLEEP_S, _LONGEST_SLEEP_S, _SLEEP_OVER_COST = 0.05, 1.0, 1000
@@ -70,47 +66,6 @@ def overruns(standings: Sequence[Standing], used_bytes: int) -> list[int]:
 def reason(needed_bytes: int, threshold_bytes: int, system_threshold_bytes: int) -> Reason:
     is_short = system_threshold_bytes < threshold_bytes - _SYSTEM_REASON_FROM_BYTES
     return "system" if is_short and needed_bytes < threshold_bytes else "budget"
-
-
-class Moment(enum.Enum):
-    """When to raise a trip."""
-
-    NOW = enum.auto()
-    NEXT = enum.auto()  # look again at the next place where Ctrl-C could land
-    SOON = enum.auto()  # the same, but only a few times before the poller's next offer
-    LATER = enum.auto()  # when the poller next offers it
-
-
-class Situation(NamedTuple):
-    """A tripped block, at a place where a trip could be raised."""
-
-    seconds_since_told: float | None  # None until it has had a trip or a refusal
-    refusal_count: int = 0  # since the last trip; any code may swallow their MemoryError
-    growth_bytes: int = 0  # of this process, since the last trip
-    is_ignored: bool = False  # it has grown on after an earlier trip
-    is_cleaning_up: bool = False
-    is_users_line: bool = False
-    is_waiting: bool = False  # it is in the same call as at the last look
-
-    @property
-    def is_growing(self) -> bool:
-        return self.growth_bytes > _GRACE_GROWTH_BYTES
-
-
-def moment(now: Situation) -> Moment:
-    """Like Ctrl-C, a trip comes once and leaves handlers to finish, unless it is being ignored."""
-    if now.refusal_count > _MOST_REFUSALS_IN_CLEAN_UP:
-        return Moment.NOW
-    if now.is_growing:  # but a handler that only waits is not the one that grows
-        return Moment.SOON if now.is_cleaning_up and now.is_waiting else Moment.NOW
-    patience = Moment.SOON if now.refusal_count or now.is_ignored else Moment.LATER
-    if now.is_cleaning_up:
-        return patience
-    if now.seconds_since_told is None or now.seconds_since_told > _GRACE_S or now.is_ignored:
-        return Moment.NOW
-    # A library may keep an error aside while it cleans up. At the user's line, it was swallowed.
-    is_swallowed = now.refusal_count > 1 or (now.refusal_count and now.is_users_line)
-    return Moment.NOW if is_swallowed else patience
 
 
 def holds_the_excess(held_bytes: int, growth_bytes: int, held_since_trip_bytes: int) -> bool:

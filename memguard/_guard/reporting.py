@@ -39,7 +39,7 @@ def at_present(terms: Terms, usage: Usage) -> Report:
     return _report(terms, usage, history, history.now(), usage.latest.used_bytes, None)
 
 
-def at_stop(scope: Scope, verdict: Verdict, raised_at: Place | None, is_refused: bool) -> Report:
+def at_stop(scope: Scope, verdict: Verdict, raised_at: Place | None) -> Report:
     usage, history, sources = scope.usage, scope.usage.account.history(), Sources()
     history.unsurveyed.clear()  # the stopped frames were surveyed
     report = _report(scope.terms, usage, history, history.peak, usage.peak_bytes, sources)
@@ -54,7 +54,7 @@ def at_stop(scope: Scope, verdict: Verdict, raised_at: Place | None, is_refused:
     evidence = Evidence(
         line=place and compose.line_at(place, history, history.peak.held.get(place, 0)),
         is_budget_relative=budget.source.startswith("+") and not budget.is_detected,
-        is_refused=is_refused,
+        is_refused=verdict.is_refused,
         advice=scope.stop.advice if scope.stop else None,
     )
     return diagnosed(report, evidence, sources)

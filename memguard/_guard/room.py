@@ -8,9 +8,8 @@ import sys
 from memguard._guard import delivery
 from memguard._guard.core import core
 from memguard._guard.edges import uninterrupted
-from memguard._guard.judge import judge, verdict
 from memguard._guard.scope import Scope, scopes_here
-from memguard._guard.watch import watch
+from memguard._guard.watch import judge, trip, verdict, watch
 from memguard._host.release import release_memory
 
 
@@ -47,10 +46,11 @@ def require(size_bytes: int) -> None:
                 release_memory(collect=False)
                 used_bytes = gauge.read(scopes).used_bytes
                 if used_bytes + size_bytes > gauge.threshold_bytes(lowest):
-                    lowest.trip(verdict(lowest, gauge, used_bytes, size_bytes))
-    if (scope := pending_trip()) and (stop := scope.stop):
-        core.wake()  # the poller follows the trip up, in case it is swallowed
-        delivery.raise_trip(scope, stop, sys._getframe())
+                    trip(lowest, verdict(lowest, gauge, used_bytes, size_bytes))
+        delivery.update()
+    if (scope := pending_trip()) and scope.stop:
+        core.wake()  # the poller follows the interrupt up, in case it is swallowed
+        scope.stop.delivery.interrupt(scope.owner.block_stack(sys._getframe()))
 
 
 def pending_trip() -> Scope | None:

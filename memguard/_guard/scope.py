@@ -5,10 +5,8 @@ from __future__ import annotations
 import enum
 import itertools
 import threading
-import time
-import weakref
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from memguard._errors import Reason
 from memguard._guard.core import core
@@ -17,7 +15,9 @@ from memguard._guard.owner import Owner, current_task
 from memguard._guard.usage import Usage
 from memguard._host.budget import Budget
 from memguard._profile.frames import Place
-from memguard._profile.report import Report
+
+if TYPE_CHECKING:
+    from memguard._guard.delivery import Delivery
 
 _serials = itertools.count()
 
@@ -26,7 +26,7 @@ class Phase(enum.Enum):
     """A guard goes through these in order, and may skip any."""
 
     ENTERING = enum.auto()
-    OPEN = enum.auto()  # the block runs, and only now can a trip be raised
+    OPEN = enum.auto()  # the block runs, and only now can it be interrupted
     LEAVING = enum.auto()
     CLOSED = enum.auto()
 
@@ -51,39 +51,19 @@ class Verdict(NamedTuple):
     reason: Reason
     system_source: str
     place: Place | None
+    is_refused: bool = False  # the gate has refused that request
 
 
 class Stop:
-    """How far the stopping of a tripped block has got."""
+    """All that follows a trip."""
 
-    is_delivered: bool = False  # as BudgetExceeded, to the consumer of a generator with the guard
-    report: Report | None = None  # kept for that delivery, which may take several tries
-    is_reporting: bool = False  # no trip is offered meanwhile, or the report would never finish
-    is_ignored: bool = False  # the block has been told, and has gone on growing
-    is_desperate: bool = False  # the kernel is about to kill the process
-    last_seen_at: tuple[int, int] | None = None  # a frame's id and offset, to tell if it waits
-    # For how long a trip that is due has been kept out of two kinds of code: see delicate.py.
-    shared_step_count: int = 0
-    bracket_step_count: int = 0
-    own_bytes_at_bracket: int = 0
-    # While it waits for a native call to return: see native_calls.py.
-    frame_ids_around_callback: frozenset[int] = frozenset()
-    followed_step_count: int = 0
-    is_in_unprotected_loop: bool = False  # a signal finds no safe place there, but monitoring can
-    cancel_count: int = 0  # of its asyncio task
-    is_cancel_queued: bool = False
-    # By group, once children were looked at: what they added to the use, and their resident sum.
+    # By group, once children were seen: what they added to the use, and their resident sum.
     workers_at_trip_bytes: dict[int, tuple[int, int]] | None = None
     ended_workers_bytes: int = 0
     advice: str | None = None  # from an adapter that has cancelled its library's work
 
-    def __init__(self, verdict: Verdict, own_bytes: int, *, is_refused: bool) -> None:
-        self.verdict = verdict
-        self.trips: list[weakref.ref[BaseException]] = []  # those raised so far
-        self.own_bytes = own_bytes  # this process's use at the trip, or when one was last raised
-        self.is_refused = is_refused  # the gate has refused the request in the verdict
-        # When the block last had a trip or a refusal raised in it, or was seen cleaning up.
-        self.told_at = time.monotonic() if is_refused else None
+    def __init__(self, verdict: Verdict, delivery: Delivery) -> None:
+        self.verdict, self.delivery = verdict, delivery
 
 
 class SoftLimit:
@@ -145,16 +125,6 @@ class Scope:
         self.slot.close()
         self.usage.end()
         open_scopes.pop(self, None)
-
-    def trip(self, verdict: Verdict, *, is_refused: bool = False) -> None:
-        self.stop = Stop(verdict, self.usage.latest.root_bytes, is_refused=is_refused)
-
-    def note_trip_raised(self) -> None:
-        if stop := self.stop:
-            stop.told_at, stop.own_bytes = time.monotonic(), self.usage.latest.root_bytes
-            stop.shared_step_count = stop.bracket_step_count = 0
-            stop.is_in_unprotected_loop = False
-            self.slot.answer(True)
 
     def is_around(self, other: Scope) -> bool:
         """Whether an error that leaves `other` would reach this scope's block."""

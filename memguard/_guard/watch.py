@@ -1,4 +1,8 @@
-"""What runs for the process as a whole while any guard is open, and the round that it makes."""
+"""What runs for the process as a whole while any guard is open.
+
+The watchdog (_native/watchdog.c) wakes the poller when the use nears a threshold. The poller's
+`_tick` measures, trips the guards that are over, and offers each trip to its block (delivery/).
+"""
 
 from __future__ import annotations
 
@@ -6,21 +10,31 @@ import atexit
 import os
 import sys
 import time
+import warnings
 from types import FrameType
 
-from memguard._guard import delivery, hooks, policy
+from memguard._errors import MemguardWarning
+from memguard._guard import delivery, hooks, message, policy
 from memguard._guard.children import births
 from memguard._guard.children.ending import end_children
 from memguard._guard.core import WHY_NO_CORE, core
-from memguard._guard.edges import uninterrupted
+from memguard._guard.edges import is_uninterrupted, uninterrupted
 from memguard._guard.gauge import Gauge
-from memguard._guard.judge import judge
 from memguard._guard.lock import Lock
 from memguard._guard.poller import Poller
 from memguard._guard.recorder import Recorder
-from memguard._guard.scope import Scope, open_scopes, scopes_here, scopes_of_this_thread
+from memguard._guard.scope import (
+    Scope,
+    Stop,
+    Verdict,
+    open_scopes,
+    scopes_here,
+    scopes_of_this_thread,
+)
 from memguard._host.family import has_children
+from memguard._host.release import release_memory
 from memguard._host.tree import poll_interval_s
+from memguard._profile import frames
 
 _SHORTEST_LONE_SLEEP_S = 0.01
 _OFFER_EVERY_S = 0.002
@@ -41,8 +55,7 @@ class Watch:
     def add(self, scope: Scope) -> None:
         births.adopt(self.gauge.meter.states())
         hooks.install(is_gated=scope.terms.is_gated)
-        if scope.owner.is_main:
-            delivery.listen(_on_alert)
+        delivery.listen(scope, _await_verdict)
         self.gauge.trail.begin(scope)
         scope.open()
         births.mark_context(scope)
@@ -91,7 +104,7 @@ class Watch:
         """Take down what no open guard needs. If that stops the poller, it is returned to join."""
         if not any(scope.stop for scope in open_scopes):
             hooks.end_interruptions()
-        delivery.settle()
+        delivery.update()
         if open_scopes:
             return None
         hooks.remove()
@@ -109,12 +122,13 @@ class Watch:
         if not scopes:  # the last one's closing was interrupted, and is about to go on
             return _SHORTEST_LONE_SLEEP_S
         judge(scopes, self.gauge)
-        births.adopt(self.gauge.meter.states())
         tripped = [scope for scope in scopes if scope.stop]
+        for each in delivery.update() if tripped else ():
+            each.offer()  # first, so that it hears the errors of what is ended below
+        births.adopt(self.gauge.meter.states())
         for scope in tripped:
             end_children(scope, self.gauge)
             hooks.interrupt(scope)
-            delivery.offer(scope)
         for scope in scopes:
             if scope.soft:
                 scope.soft.check(scope.usage.peak_bytes)
@@ -160,19 +174,89 @@ def watch() -> Watch:
     return _watch
 
 
-@uninterrupted
-def _on_alert(frame: FrameType) -> bool:
-    """The gate has seen the main thread pass a threshold, and the thread is now between bytecodes.
+def judge(scopes: list[Scope], gauge: Gauge) -> None:
+    """Measure, and trip or warn each guard that is over its threshold.
 
-    It waits for the poller's verdict and takes no lock, since it may have been anywhere.
+    `scopes` are outermost first, and include the guards around each of them.
+    """
+    gauge.read(scopes)
+    for scope in scopes:
+        count, refused_bytes, used_bytes = scope.slot.refusals()
+        if count and not scope.stop:
+            trip(scope, verdict(scope, gauge, used_bytes, refused_bytes)._replace(is_refused=True))
+    if _overruns(scopes, gauge):
+        release_memory(collect=False)  # what allocators keep for reuse is no reason to trip
+        used_bytes = gauge.read(scopes).used_bytes
+        for scope in _overruns(scopes, gauge):
+            is_over_now = used_bytes >= gauge.threshold_bytes(scope)
+            found = verdict(scope, gauge, used_bytes if is_over_now else scope.usage.peak_bytes)
+            if scope.terms.is_stopping:
+                trip(scope, found)
+            else:
+                _warn(scope, found)
+    for scope in scopes:
+        scope.usage.unjudged_peak_bytes = 0
+        has_room = gauge.tree.used_bytes < gauge.threshold_bytes(scope)
+        if not scope.stop:
+            scope.slot.answer(False)
+        elif scope.stop.delivery.state is delivery.State.DELIVERED and has_room:
+            scope.stop = None  # the block is still open, and its user has made room
+        else:
+            scope.stop.delivery.oom_is_imminent = gauge.oom_is_imminent
+
+
+def trip(scope: Scope, found: Verdict) -> None:
+    scope.stop = Stop(found, delivery.Delivery(scope, found))
+
+
+def verdict(scope: Scope, gauge: Gauge, used_bytes: int, requested_bytes: int = 0) -> Verdict:
+    reason = policy.reason(
+        used_bytes + requested_bytes, scope.terms.threshold_bytes, gauge.system_threshold_bytes
+    )
+    place = frames.place_in_stack(frames.frame_of(scope.owner.thread_id))
+    return Verdict(used_bytes, requested_bytes, reason, gauge.limit.headroom_source, place)
+
+
+def _overruns(scopes: list[Scope], gauge: Gauge) -> list[Scope]:
+    heeded = [scope for scope in scopes if scope.stop or not scope.was_warned]
+    standings = [
+        policy.Standing(
+            scope.owner.thread_id,
+            scope.owner.task,
+            gauge.threshold_bytes(scope),
+            scope.terms.budget.bytes,
+            scope.usage.unjudged_peak_bytes,
+            scope.terms.is_stopping,
+            scope.stop is not None,
+        )
+        for scope in heeded
+    ]
+    return [heeded[index] for index in policy.overruns(standings, gauge.tree.used_bytes)]
+
+
+def _warn(scope: Scope, found: Verdict) -> None:
+    scope.was_warned = True
+    place = found.place or scope.owner.place or frames.Place("memguard", 0)
+    try:
+        warnings.warn_explicit(message.headline(scope, found), MemguardWarning, *place)
+    except MemguardWarning:  # the user has made it an error
+        trip(scope, found)
+
+
+@uninterrupted
+def _await_verdict(frame: FrameType) -> None:
+    """The gate has seen this thread pass a threshold, so it runs no further until a tick has ended.
+
+    It takes no lock, since the thread may be anywhere.
     """
     scopes = scopes_here()
-    is_verdict_open = any(not scope.stop for scope in scopes_of_this_thread())
-    if is_verdict_open and not any(scope.stop for scope in scopes):
-        if delivery.is_in_our_code(frame):
-            return bool(scopes)  # for another task's guard, the gate repeats its alert
+    is_open = any(not scope.stop for scope in scopes_of_this_thread())
+    may_hold_lock = any(map(is_uninterrupted, frames.stack(frame)))
+    if is_open and not may_hold_lock and not any(map(delivery.is_under_way, scopes)):
         watch().await_tick()
-    return delivery.raise_if_due(frame, delivery.Look.STEP)
+    else:
+        for scope in scopes:
+            scope.slot.answer(False)  # the gate then alerts again
 
 
 @atexit.register

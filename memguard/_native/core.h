@@ -48,7 +48,8 @@ typedef struct Slot {
     bool was_over;              /* at the watchdog's last reading */
     bool was_told_stuck;        /* of the notice on stderr; also set once it has raised */
     pthread_t thread;
-    const PyThreadState *state;        /* its thread's, which may have ended: only for stack_find */
+    PyThreadState *state;              /* its thread's; a guard is closed when that ends */
+    Py_tracefunc *chained_tracer;      /* its thread's tracer_chained */
     int shield_depth;                  /* its thread's gate_shield_depth in the block */
     const char *task_start, *task_end; /* the coroutine of the asyncio task that entered */
     Boundary boundary;
@@ -137,6 +138,8 @@ extern const bool stack_is_readable;
 void stack_set_origins(const char *text, size_t size_bytes);
 void stack_find(const PyThreadState *state, Place *place);
 PyObject *frame_locals(PyObject *module, PyObject *frame);
+PyObject *call_from(PyObject *module, PyObject *const *arguments, Py_ssize_t count,
+                    PyObject *names);
 
 /* trail.c */
 typedef struct {
@@ -199,17 +202,23 @@ PyObject *refuse_nth(PyObject *module, PyObject *number);
 PyObject *note_array_maker(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 PyObject *spare_method(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 
-/* prod.c */
+/* alert.c */
 PyObject *call_untraced(PyObject *function, PyObject *frame);
-PyObject *call_unprodded(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
-void prod_set_listener(PyObject *listener);
-bool prod_main_thread(int turn_count);
+PyObject *alert_listen(PyObject *module, PyObject *function);
+bool alert_main_thread(void);
 
 /* tracer.c */
-PyObject *trace_thread(PyObject *module, PyObject *arguments);
+extern _Thread_local Py_tracefunc tracer_chained;
+void tracer_start(Slot *slot);
+void tracer_note_refusal(Slot *slot);
+void tracer_recount_refusals(void);
+PyObject *trace_with(PyObject *module, PyObject *function);
+PyObject *tracer_has_refused(PyObject *module, PyObject *none);
+PyObject *call_if_refused(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 
 /* edges.c */
 PyObject *call_shielded(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+PyObject *call_after(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 PyObject *close_block(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 PyObject *leave_block(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 

@@ -20,6 +20,13 @@ PyObject *call_shielded(PyObject *Py_UNUSED(module), PyObject *const *arguments,
     return result;
 }
 
+/* In Python this would be one more frame, which a warning of the second function would name. */
+PyObject *call_after(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
+    PyObject *first = has_arguments(count, 2) ? PyObject_CallNoArgs(arguments[0]) : NULL;
+    Py_XDECREF(first);
+    return first ? PyObject_Vectorcall(arguments[1], arguments + 2, (size_t)count - 2, NULL) : NULL;
+}
+
 static PyObject *take_error(void) {
     PyObject *kind, *error, *trace;
     PyErr_Fetch(&kind, &error, &trace);

@@ -32,7 +32,6 @@
 #define MOST_CREDIT_BYTES (64 * MIB)
 #define LEAST_GRACE_BYTES (2 * MIB) /* two of pymalloc's arenas */
 #define SHIELDED_REFUSED_FROM_BYTES (32 * MIB)
-#define ALERT_TURN_COUNT 20000 /* enough to see a handler through that logs a traceback */
 #define MOST_OTHER_TASKS_ALERTS 64 /* the poller needs the GIL many times for one verdict */
 #define RECENT_PATH_COUNT 6
 #define SMALL_KINDS (KIND_ARENA | KIND_SMALL_OBJECT)
@@ -148,12 +147,12 @@ static void renew_credit(int64_t used_bytes) {
     gate_credit_bytes = MIN(MAX(room_bytes, LEAST_CREDIT_BYTES), MOST_CREDIT_BYTES);
 }
 
-/* Only the main thread can be made to look at once. Another is reached by the poller, so it waits
+/* Only the main thread can be made to stop at once. Another is reached by the poller, so it waits
    until that has asked for the GIL, and then hands the GIL over at its next chance. */
 static void alert(void) {
     poller_wake();
     watchdog_wake();
-    if (!prod_main_thread(ALERT_TURN_COUNT) && PyGILState_Check()) usleep(GIL_HANDOVER_US);
+    if (!alert_main_thread() && PyGILState_Check()) usleep(GIL_HANDOVER_US);
 }
 
 /* Whether to alert this thread for a guard that one of its other tasks holds, as around `gather`.
@@ -256,10 +255,11 @@ static bool admits_measured(int64_t cost_bytes, Kind kind) {
     } else {
         is_news = counts_alert_for_other_task(used_bytes + cost_bytes);
     }
-    if (is_refused && !slot->refusal_count++) {
+    if (is_refused && !slot->refusal_count) {
         slot->refused_bytes = cost_bytes;
         slot->used_at_refusal_bytes = used_bytes;
     }
+    if (is_refused) tracer_note_refusal(slot);
     if (!is_refused) ledger.claimed_bytes = ledger.own_bytes + cost_bytes;
     renew_credit(used_bytes + (is_refused ? 0 : cost_bytes));
     ledger_unlock();

@@ -19,13 +19,13 @@ static Site turn_site, signals_site;
 static _Atomic int64_t cancelled_at_ns;
 static _Thread_local bool has_had_turn;
 
-/* The query's error counts as a refusal, so that a trip follows if it is swallowed. Call it locked,
+/* The query's error counts as a refusal, so that the block knows of its trip. Call it locked,
    which keeps the connection alive. */
 static void cancel_if_wanted(Slot *slot) {
     if (!slot->is_cancel_wanted || !slot->connection) return;
     interrupt(slot->connection);
     slot->is_cancel_wanted = false;
-    slot->refusal_count = MAX(slot->refusal_count, 1);
+    tracer_note_refusal(slot);
     slot->has_cancelled = true;
 }
 

@@ -92,18 +92,6 @@ static PyObject *list_caller(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return PyBool_FromLong(callers_list(files, kinds));
 }
 
-static PyObject *listen(PyObject *Py_UNUSED(module), PyObject *listener) {
-    prod_set_listener(listener);
-    Py_RETURN_NONE;
-}
-
-static PyObject *prod(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    unsigned short turn_count;
-    if (!PyArg_ParseTuple(arguments, "H", &turn_count)) return NULL;
-    prod_main_thread(turn_count);
-    Py_RETURN_NONE;
-}
-
 static void *numpy_handler(PyObject *api) {
     enum { DEFAULT_HANDLER_INDEX = 306 };
     void **table = PyCapsule_CheckExact(api) ? PyCapsule_GetPointer(api, NULL) : NULL;
@@ -172,16 +160,18 @@ static PyMethodDef functions[] = {
     {"set_alarm", set_alarm, METH_VARARGS, NULL},
     {"record_to", record_to, METH_VARARGS, NULL},
     {"shielded", FASTCALL(call_shielded), NULL},
-    {"unprodded", FASTCALL(call_unprodded), NULL},
+    {"call_if_refused", FASTCALL(call_if_refused), NULL},
+    {"call_after", FASTCALL(call_after), NULL},
+    {"call_from", FASTCALL(call_from) | METH_KEYWORDS, NULL},
     {"close", FASTCALL(close_block), NULL},
     {"leave", FASTCALL(leave_block), NULL},
     {"list_caller", list_caller, METH_VARARGS, NULL},
     {"note_array_maker", FASTCALL(note_array_maker), NULL},
     {"spare_method", FASTCALL(spare_method), NULL},
     {"refuse_nth", refuse_nth, METH_O, NULL},
-    {"listen", listen, METH_O, NULL},
-    {"prod", prod, METH_VARARGS, NULL},
-    {"trace_thread", trace_thread, METH_VARARGS, NULL},
+    {"listen", alert_listen, METH_O, NULL},
+    {"trace_with", trace_with, METH_O, NULL},
+    {"has_refused", tracer_has_refused, METH_NOARGS, NULL},
     {"hook", hook, METH_VARARGS, NULL},
     {"knows_tensorflow", knows_tensorflow, METH_NOARGS, NULL},
     {"last_arrow_request", last_arrow_request, METH_NOARGS, NULL},

@@ -16,8 +16,10 @@ static bool admits_all_but_nth(Kind kind) {
     Slot *slot = kind ? gate_callers_slot(kind) : NULL;
     bool is_refused = slot && gate_shield_depth <= slot->shield_depth &&
                       gate_callers_survive(slot, kind) && ++refusable_count == doomed_number;
-    if (is_refused && (slot = gate_callers_slot(kind)))
-        slot->refusal_count = slot->refused_bytes = 1;
+    if (is_refused && (slot = gate_callers_slot(kind))) {
+        slot->refused_bytes = 1;
+        tracer_note_refusal(slot);
+    }
     ledger_unlock();
     gate_credit_bytes = 0;
     return !is_refused;

@@ -27,6 +27,7 @@ static PyObject *slot_open(Slot *slot, PyObject *is_gated) {
         trail_begin();
         slot->generation = ledger.generation;
         slot->state = PyThreadState_Get();
+        slot->chained_tracer = &tracer_chained;
         slot->is_gated = is_gated == Py_True;
         slot->thread = pthread_self();
         slot->shield_depth = gate_shield_depth - 1; /* it is opened under one shield */
@@ -50,6 +51,7 @@ static PyObject *slot_close(Slot *slot, PyObject *Py_UNUSED(none)) {
         else ledger.innermost = slot->outer;
     }
     slot->generation = 0;
+    tracer_recount_refusals();
     ledger_unlock();
     Py_RETURN_NONE;
 }
@@ -67,7 +69,15 @@ static PyObject *slot_answer(Slot *slot, PyObject *has_raised) {
         slot->was_told_stuck = true;
         slot->refusal_count = 0;
         slot->is_cancel_wanted = false;
+        tracer_recount_refusals();
     }
+    ledger_unlock();
+    Py_RETURN_NONE;
+}
+
+static PyObject *slot_trace(Slot *slot, PyObject *Py_UNUSED(none)) {
+    ledger_lock();
+    if (is_open(slot)) tracer_start(slot);
     ledger_unlock();
     Py_RETURN_NONE;
 }
@@ -99,6 +109,7 @@ static PyMethodDef methods[] = {
     {"open", (PyCFunction)slot_open, METH_O, NULL},
     {"close", (PyCFunction)slot_close, METH_NOARGS, NULL},
     {"answer", (PyCFunction)slot_answer, METH_O, NULL},
+    {"trace", (PyCFunction)slot_trace, METH_NOARGS, NULL},
     {"take_peak", (PyCFunction)slot_take_peak, METH_NOARGS, NULL},
     {"refusals", (PyCFunction)slot_refusals, METH_NOARGS, NULL},
     {"native_callers", (PyCFunction)slot_native_callers, METH_NOARGS, NULL},

@@ -13,10 +13,11 @@
 #include <stddef.h>
 #include <unistd.h>
 
-#if PY_VERSION_HEX < 0x030F0000 && !defined(Py_GIL_DISABLED)
+#if PY_VERSION_HEX < 0x03100000 && !defined(Py_GIL_DISABLED)
 #if PY_VERSION_HEX >= 0x030E0000
 #include <internal/pycore_interpframe_structs.h>
-#elif PY_VERSION_HEX >= 0x030B0000
+#endif
+#if PY_VERSION_HEX >= 0x030B0000
 #include <internal/pycore_frame.h>
 #endif
 
@@ -170,11 +171,48 @@ void stack_find(const PyThreadState *state, Place *place) {
     close(memory);
 }
 
+static Frame **running_frame(void) {
+#if PY_VERSION_HEX < 0x030B0000
+    return &PyThreadState_Get()->frame;
+#elif PY_VERSION_HEX < 0x030D0000
+    return &PyThreadState_Get()->cframe->current_frame;
+#else
+    return &PyThreadState_Get()->current_frame;
+#endif
+}
+
+/* The frames between the caller's and this call are left out of the stack until it returns. */
+static PyObject *call_as_callee_of(PyObject *caller, PyObject *const *arguments, size_t count,
+                                   PyObject *names) {
+    Frame **running = running_frame(), *hidden = *running, *frame = hidden;
+#if PY_VERSION_HEX < 0x030B0000
+    while (frame && (PyObject *)frame != caller) frame = CALLER_OF(*frame);
+#else
+    Frame *wanted = PyFrame_Check(caller) ? ((PyFrameObject *)caller)->f_frame : NULL;
+    while (frame && frame != wanted) frame = CALLER_OF(*frame);
+#endif
+    if (frame) *running = frame;
+    PyObject *result = PyObject_Vectorcall(arguments[0], arguments + 1, count - 1, names);
+    *running = hidden;
+    return result;
+}
+
 #else
 const bool stack_is_readable = false;
 void stack_set_origins(const char *Py_UNUSED(text), size_t Py_UNUSED(size_bytes)) {}
 void stack_find(const PyThreadState *Py_UNUSED(state), Place *place) { *place = (Place){0}; }
+
+static PyObject *call_as_callee_of(PyObject *Py_UNUSED(caller), PyObject *const *arguments,
+                                   size_t count, PyObject *names) {
+    return PyObject_Vectorcall(arguments[0], arguments + 1, count - 1, names);
+}
 #endif
+
+PyObject *call_from(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count,
+                    PyObject *names) {
+    if (count < 2) return PyErr_Format(PyExc_TypeError, "a frame and a function are needed");
+    return call_as_callee_of(arguments[0], arguments + 1, (size_t)count - 1, names);
+}
 
 /* Before 3.13, reading `f_locals` leaves a copy in the frame, which keeps deleted values alive. */
 PyObject *frame_locals(PyObject *Py_UNUSED(module), PyObject *object) {

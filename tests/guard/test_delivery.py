@@ -15,7 +15,6 @@ CASES = {
         with stops(), guard("+50MB", gate=GATE):
             try: grow()
             except BaseException: pass
-            time.sleep(60)
             report(late=True)
     """,
     "finally_blocks_finish": """
@@ -314,16 +313,27 @@ thread = threading.Thread(target=run); thread.start(); thread.join()
 """
 
 
-def test_another_thread_is_stopped_between_two_long_calls():
+def test_another_thread_is_stopped_between_two_blocking_calls():
+    """The first ends once the guard has tripped, and the second never would."""
     script = """
-def work():
-    held = b"x" * (80 * MIB)
-    time.sleep(1)
-    time.sleep(30)
-    report(late=True)
-def after(): pass
+from memguard._guard.delivery import is_under_way
+from memguard._guard.watch import watch
+(first := threading.Lock()).acquire(), (second := threading.Lock()).acquire()
+entered, waiting = [], threading.Event()
+def run():
+    with stops(), guard("+50MB", gate=False) as g:
+        entered.append(g._scope), waiting.set()
+        first.acquire()
+        second.acquire()
+(thread := threading.Thread(target=run)).start()
+waiting.wait()
+held = b"x" * (80 * MIB)
+while not is_under_way(entered[0]): watch().await_tick()
+watch().await_tick()
+first.release()
+thread.join()
 """
-    assert run_python(GROW + script + ON_A_THREAD).facts == {"stopped": True}
+    assert run_python(GROW + script, timeout_s=50).facts == {"stopped": True}
 
 
 @pytest.mark.parametrize("tracer", ["None", "lambda *_: None"])

@@ -36,7 +36,7 @@ def stopped(script, **options):
     [
         "careless.fill(60 * MIB)",
         "careless.describe(str, 1_500_000)",
-        "careless.describe(functools.partial(json.dumps, [1.5] * 9, indent=1), 400_000)",
+        "careless.describe(functools.partial(json.dumps, [1.5] * 50), 150_000)",
     ],
     ids=["unchecked_allocation", "unchecked_signal", "unchecked_callback"],
 )
@@ -98,15 +98,69 @@ def test_the_users_file_is_not_failed_under_an_unknown_library(running, careless
     )
 
 
-@pytest.mark.parametrize("call", ["grow()", "functools.reduce(lambda *_: grow(), [0, 0])"])
-def test_a_method_called_write_is_stopped_where_no_unknown_library_has_called_it(call):
+def test_a_functions_name_decides_nothing(careless):
+    stopped(
+        """
+        import careless, functools
+        class Archive:
+            def write(self, *_): grow()
+        calls = [Archive().write, lambda: functools.reduce(Archive().write, [0, 0])]
+        for name in ("release", "acquire", "write", "close", "__exit__", "start"):
+            exec(f"def {name}(): acquired = grow(); released = acquired")
+            calls += [globals()[name], functools.partial(careless.call, globals()[name])]
+        for call in calls:
+            with rises_less_than(30), stops(), guard("+30MB"): call()
+        """,
+        env=careless,
+    )
+
+
+@EITHER_THREAD
+def test_pandas_is_stopped_between_two_calls_of_an_unknown_library(running, careless):
     stopped(
         f"""
-        import functools
-        def write(): {call}
-        with rises_less_than(50 + 16), stops(), guard("+50MB"): write()
-        """
+        import careless, pandas as pd
+        from concurrent.futures import ThreadPoolExecutor
+        sizes = pd.Series([100_000] * 4000)
+        def work():
+            for call in (sizes.apply, sizes.map, sizes.to_frame().apply(abs)[0].astype(object).map):
+                with rises_less_than(30 + 16), stops(), guard("+30MB"): call(careless.fill)
+        {running}
+        assert list(sizes[:2].map(careless.fill)) == [b"\\1" * 100_000] * 2
+        """,
+        env={**careless, "MEMGUARD_SWEEPING": "pandas"},
     )
+
+
+def test_a_wrapped_calls_warning_names_the_line_that_it_would_without_a_guard(tmp_path):
+    script = """
+        import os, pandas as pd, sys, threading, types, warnings
+        from memguard._guard.adapters import Adapter
+        def deprecated(level): warnings.warn("old", stacklevel=level)
+        library = types.SimpleNamespace(native=warnings.warn, python=deprecated)
+        with open("mixed.csv", "w") as file:
+            file.write("a,b\\n" + "1,2\\n" * 600_000 + "x,2\\n" * 9)
+        def work():
+            library.native("old")
+            library.python(2)
+            library.python(3)
+            pd.read_csv("mixed.csv")
+            pd.Series(["old"]).apply(warnings.warn)
+            os.waitpid(os.fork() or os._exit(0), 0)  # which warns of threads, from Python 3.12
+        def places():
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                work()
+            return [(each.category.__name__, each.filename, each.lineno) for each in caught]
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+        plain = places()
+        for name in ("native", "python"):
+            Adapter().wrap(library, name, lambda original, *arguments: original(*arguments))
+        with memguard.guard("+2GB"): report(plain=plain, guarded=places())
+    """
+    facts = run_python(script, cwd=tmp_path).facts
+    assert facts["guarded"] == facts["plain"]
+    assert "DtypeWarning" in [name for name, *_ in facts["plain"]]
 
 
 FOREIGN_CALLS = {

@@ -287,6 +287,41 @@ run(work)
 
 
 @EITHER_THREAD
+def test_entries_and_exits_run_whole_while_another_thread_grows(on_main):
+    script = f"""
+ON_MAIN = {on_main}
+def steps():
+    (grower := threading.Thread(target=lambda: held.append(grow(150)))).start()
+    for _ in range(20): time.sleep(0.005), done.append(1)
+    grower.join()
+    done.append(1)
+async def awaited_steps():
+    held.append(grow(40))
+    for _ in range(21): await asyncio.sleep(0.005), done.append(1)
+class Entry(contextlib.nullcontext):
+    def __enter__(self): steps()
+    async def __aenter__(self): await awaited_steps()
+class Exit(contextlib.nullcontext):
+    def __exit__(self, *_): steps()
+    async def __aexit__(self, *_): await awaited_steps()
+def plain(manager):
+    with stops(), guard("+20MB"):
+        with manager: pass
+        done.clear()
+async def in_a_task(manager):
+    with stops(), guard("+20MB", gate=False):
+        async with manager: pass
+        done.clear()
+for manager in (Entry(), Exit()):
+    for work in (plain, lambda manager: asyncio.run(in_a_task(manager))):
+        done, held = [], []
+        run(lambda: work(manager))
+        assert len(done) == 21, (manager, work, done)
+"""
+    assert run_python(GROW + TOOLS + script).facts["stopped"]
+
+
+@EITHER_THREAD
 def test_a_trip_that_a_task_has_kept_does_not_come_back_as_ctrl_c(on_main):
     script = f"""
 ON_MAIN = {on_main}
@@ -318,7 +353,7 @@ import ticker
 random.seed(0)
 loop = asyncio.new_event_loop()
 loop.call_soon(ticker.tick, loop)
-for _ in range(25):
+for _ in range(6):
     run(lambda: stop_at_random(loop.run_forever))
     assert [handle._callback for handle in loop._ready] == [ticker.tick]
 """

@@ -5,7 +5,7 @@ import random
 import pytest
 from support import MIB
 
-from memguard._guard.policy import Moment, Situation, Standing, holds_the_excess, moment, overruns
+from memguard._guard.policy import Standing, holds_the_excess, overruns
 
 
 def guard(threshold, *, thread=1, task=None, peak=0, **more):
@@ -56,32 +56,6 @@ def test_each_overrun_is_answered_by_a_guard_in_its_nest_and_none_trips_twice(se
     assert all(map(is_over, tripped))
     assert all(any(are_nested(each, t) for t in tripped) for each in standings if is_over(each))
     assert not any(are_nested(a, b) for at, a in enumerate(tripped) for b in tripped[:at])
-
-
-@pytest.mark.parametrize(
-    ("situation", "expected"),
-    [
-        pytest.param(Situation(None), Moment.NOW, id="first"),
-        pytest.param(Situation(None, is_cleaning_up=True), Moment.LATER, id="after_ctrl_c"),
-        pytest.param(Situation(0.1), Moment.LATER, id="just_told"),
-        pytest.param(Situation(0.6), Moment.NOW, id="swallowed"),
-        pytest.param(Situation(9, is_cleaning_up=True), Moment.LATER, id="a_long_clean_up"),
-        pytest.param(Situation(0, 0, 5 * MIB, is_cleaning_up=True), Moment.NOW, id="grows_on"),
-        pytest.param(
-            Situation(0, 0, 5 * MIB, is_cleaning_up=True, is_waiting=True),
-            Moment.SOON,
-            id="another_thread_grows",
-        ),
-        pytest.param(Situation(0, is_ignored=True), Moment.NOW, id="ignored"),
-        pytest.param(Situation(0, 1, is_cleaning_up=True), Moment.SOON, id="refusal_handled"),
-        pytest.param(Situation(0, 1), Moment.SOON, id="refusal_kept_by_a_library"),
-        pytest.param(Situation(0, 1, is_users_line=True), Moment.NOW, id="refusal_swallowed"),
-        pytest.param(Situation(0, 2), Moment.NOW, id="refusal_swallowed_by_a_library"),
-        pytest.param(Situation(0, 3, is_cleaning_up=True), Moment.NOW, id="refused_again"),
-    ],
-)
-def test_when_a_trip_is_raised(situation, expected):
-    assert moment(situation) is expected
 
 
 @pytest.mark.parametrize(

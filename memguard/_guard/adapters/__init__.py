@@ -9,6 +9,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple
 
+from memguard._guard.core import core
 from memguard._guard.scope import Scope
 from memguard._profile import frames
 
@@ -53,6 +54,12 @@ def wrapped_caller() -> FrameType:
     return next(frame for frame in stack if not frames.is_ours(frame.f_code.co_filename))
 
 
+def is_cancel_due(scope: Scope) -> bool:
+    """Whether an engine's query, if the block is running one, is to be cancelled."""
+    is_running = scope.is_open and not scope.owner.is_suspended()
+    return bool(scope.stop and is_running and scope.stop.delivery.is_cancel_due())
+
+
 class Adapter:
     def __init__(self) -> None:
         self._patches: list[tuple[Any, str, object, object]] = []
@@ -84,7 +91,10 @@ class Adapter:
 
         @functools.wraps(function)
         def wrapped(*arguments: Any, **keywords: Any) -> Any:
-            return wrapper(function, *arguments, **keywords)
+            # A warning counts frames to find the line that it names, so ours are hidden from it.
+            direct: Any = functools.partial(core.call_from, sys._getframe().f_back, function)
+            direct.__wrapped__, direct.__name__ = function, name
+            return wrapper(direct, *arguments, **keywords)
 
         replacement = staticmethod(wrapped) if isinstance(original, staticmethod) else wrapped
         self._patches.append((owner, name, original, replacement))

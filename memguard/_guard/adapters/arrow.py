@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from memguard._guard.adapters import Adapter, LibraryChanged, minor_version
+from memguard._guard.adapters import Adapter, LibraryChanged, is_cancel_due, minor_version
 from memguard._guard.core import core
-from memguard._guard.delivery import tasks
-from memguard._guard.delivery.main_thread import SIGNAL
+from memguard._guard.delivery.signals import SIGNAL
 from memguard._guard.scope import Scope
 from memguard._sizes import MIB
 
@@ -33,7 +32,7 @@ class Arrow(Adapter):
         return core.last_arrow_request() == _PROBE_BYTES
 
     def interrupt(self, scope: Scope) -> None:
-        if scope.owner.is_main and SIGNAL and not tasks.is_suspended(scope):
+        if scope.owner.is_main and SIGNAL and is_cancel_due(scope):
             core.cancel_arrow(SIGNAL)
 
     def remove(self) -> None:

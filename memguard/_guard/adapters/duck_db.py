@@ -8,8 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from memguard._guard import callers
-from memguard._guard.adapters import Adapter, LibraryChanged
-from memguard._guard.adapters.cancelling import is_cancel_due
+from memguard._guard.adapters import Adapter, LibraryChanged, is_cancel_due
 from memguard._guard.core import core
 from memguard._guard.scope import Scope
 
@@ -47,4 +46,3 @@ def _cancel(scope: Scope, *, is_wanted: bool) -> None:
     has_cancelled = core.cancel_duckdb(scope.slot, is_wanted)
     if has_cancelled and scope.stop:
         scope.stop.advice = _ADVICE
-        scope.stop.own_bytes = scope.usage.latest.root_bytes  # this growth is not a handler's

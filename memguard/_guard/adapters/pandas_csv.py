@@ -2,18 +2,23 @@
 
 From pandas 3.1, threads of its own parse the chunks of a large file, and the gate refuses only the
 block's thread. If one chunk fails, pandas drops the rest and starts again on the calling thread,
-where the trip is waiting.
+where the interrupt is waiting.
+
+pandas' `apply` and `map` also get a place to stop, between two calls of a native function.
 """
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable
+from types import FunctionType, MethodType
 from typing import Any
 
 from memguard._guard.adapters import wrapped_caller
 from memguard._guard.adapters.allocators import Hooked
 from memguard._guard.children import births
+from memguard._guard.core import core
 from memguard._guard.scope import open_scopes
 from memguard._profile import frames
 
@@ -25,9 +30,22 @@ class PandasCsv(Hooked):
 
     def install(self, library: Any) -> None:
         super().install(library)
+        for name in ("map_infer", "map_infer_mask"):
+            self.wrap(library._libs.lib, name, _map)
         readers = sys.modules[_READERS]
         if hasattr(readers, "_read_csv_parallel"):
             self.wrap(readers.CParserWrapper, "read", _read)
+
+
+def _map(original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    match arguments:
+        case (values, function, *rest) if not isinstance(function, (FunctionType, MethodType)):
+            arguments = (values, functools.partial(core.call_after, _landing, function), *rest)
+    return original(*arguments, **options)
+
+
+def _landing() -> None:
+    """Here Python lets the poller run, and an interrupt can be raised."""
 
 
 def _read(original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:

@@ -13,8 +13,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from memguard._guard.adapters import Adapter, LibraryChanged
-from memguard._guard.adapters.cancelling import is_cancel_due
+from memguard._guard.adapters import Adapter, LibraryChanged, is_cancel_due
 from memguard._guard.core import core
 from memguard._guard.os_threads import os_threads
 from memguard._guard.room import require

@@ -1,136 +1,140 @@
-"""What a frame's bytecode says of the place that it is at."""
+"""Where in a function an interrupt can be raised, and where the function is cleaning up.
+
+Not everywhere: Python's compiler leaves some instructions outside the `try` or `with` that they
+seem to be in, such as the jump that closes some loops in 3.12 and 3.13. But it gives the right
+handlers to each instruction that can fail, and all that has an effect is among those.
+"""
 
 from __future__ import annotations
 
 import dis
-import functools
 import itertools
-import sys
-from collections.abc import Sequence
-from types import CodeType, FrameType
+import re
+from collections.abc import Iterable, Iterator
+from types import CodeType
+from typing import NamedTuple
 
-JUMPS = {*dis.hasjrel, *dis.hasjabs}
-CACHED_CODE_COUNT = 256
-
-
-def may_block(frame: FrameType) -> bool:
-    """False at a loop's jump and a function's start, where running code is seen repeatedly too."""
-    is_starting = frame.f_lasti < 0 or dis.opname[_opcode(frame)] == "RESUME"
-    return not is_starting and _opcode(frame) not in JUMPS
-
-
-def is_at_turn(frame: FrameType) -> bool:
-    """Whether it is at either end of the jump that closes a loop."""
-    jumps = _backward_jumps(frame.f_code)
-    return frame.f_lasti in jumps or frame.f_lasti in jumps.values()
-
-
-def is_where_ctrl_c_lands(frame: FrameType) -> bool:
-    """For a tracer, which sees each instruction before it runs."""
-    code, here = frame.f_code, frame.f_lasti
-    return here in _backward_jumps(code) or here in _offsets_after_calls(code)
+_CAN_FAIL = re.compile(
+    r"CALL(?!_INTRINSIC)|PRECALL|STORE_|DELETE_|BINARY_|INPLACE_|FOR_ITER|IMPORT_"
+    r"|LOAD_(FAST(?!_AND)|GLOBAL|NAME|DEREF|ATTR|METHOD)|RETURN_(VALUE|CONST)|YIELD_VALUE"
+)
+# These match the names of a function's instructions, with a space after each. None is NONE.
+_AWAIT = r"(GET_AWAITABLE (PUSH_NULL )?NONE (YIELD_FROM |SEND YIELD_VALUE RESUME ))?"
+_ENTRY = re.compile(rf"\b(SETUP_WITH|BEFORE_(ASYNC_)?WITH|LOAD_SPECIAL CALL) {_AWAIT}")
+_EXIT = re.compile(
+    r"\b(NONE NONE NONE (PRECALL )?CALL|NONE DUP_TOP DUP_TOP CALL_FUNCTION|WITH_EXCEPT_START) "
+    + _AWAIT
+)
+_IS_NO_FINALLY = re.compile(r"POP_EXCEPT|WITH_EXCEPT_START|END_ASYNC_FOR|.*_E(XC|G)_MATCH")
+_NEVER_FALLS_THROUGH = re.compile(r"RETURN_(VALUE|CONST)|RAISE_|RERAISE|JUMP_(FOR|BACK|ABS)")
+_LOADS_CONSTANT = ("LOAD_CONST", "LOAD_COMMON_CONSTANT")
+_JUMPS = {*dis.hasjrel, *dis.hasjabs}
+_MOST_CACHED = 512
 
 
-def is_on_line_that_acquires(frame: FrameType) -> bool:
-    """As in `lock.acquire()`, where the `try` that will release it has yet to begin."""
-    return frame.f_lineno in lines_that_name(frame.f_code, "acquire")
+class Offsets(NamedTuple):
+    landings: frozenset[int]  # where an exception reaches the right handler; the next four too
+    start: int
+    turns: frozenset[int]  # of loops
+    after_calls: frozenset[int]
+    returns: frozenset[int]
+    entries: frozenset[int]  # of `with` statements
+    exits: frozenset[int]  # of those, and `finally` blocks
 
 
-def skips_handlers(frame: FrameType, handled: BaseException | None) -> bool:
-    """Whether an exception here would miss the `try` or `with` that the code seems to be in.
-
-    Python 3.10 looks for signals between an error and the first step of its handler. From 3.12 one
-    end of some loops lies outside, and from 3.14 so does the call of `__enter__`.
-    """
-    if sys.version_info < (3, 12):
-        trace = handled.__traceback__ if handled else None
-        return trace is not None and (trace.tb_frame, trace.tb_lasti) == (frame, frame.f_lasti)
-    is_entering = dis.opname[_opcode(frame, 2)] == "LOAD_SPECIAL"
-    return is_entering or frame.f_lasti in _unprotected_turns(frame.f_code)
+class _Instruction(NamedTuple):
+    name: str
+    offsets: range  # with its prefixes and caches, at any of which its frame may be found
+    line: int | None
+    target: int | None  # of a jump, as an index
 
 
-def lands_in_block(frame: FrameType) -> bool:
-    """Whether an exception that is sent now will be raised before the block's `__exit__` starts.
+_cache: dict[int, tuple[CodeType, Offsets]] = {}  # by id, since hashing code is slow
 
-    Python looks for one after a call, at a loop's end and at a function's start. Without the C
-    core `__exit__` is such a function, and an exception there would leave the guard open.
-    """
-    here = frame.f_lasti
-    instructions = list(dis.get_instructions(frame.f_code))
-    current = next((each for each in reversed(instructions) if each.offset <= here), None)
-    if current is None or "CALL" in current.opname or current.opname == "RESUME":
-        return True
-    # The same holds in a loop, unless that enters a `with` and so may be around the guard.
-    entries = [each.offset for each in instructions if "WITH" in each.opname]
-    return any(
-        jump.argval <= here <= jump.offset and not any(jump.argval <= at <= here for at in entries)
-        for jump in instructions
-        if jump.opcode in JUMPS
+
+def offsets_in(code: CodeType) -> Offsets:
+    if not (found := _cache.get(id(code))):
+        if len(_cache) >= _MOST_CACHED:
+            _cache.clear()
+        found = _cache[id(code)] = code, _analyse(_instructions(code))
+    return found[1]
+
+
+def _analyse(code: list[_Instruction]) -> Offsets:
+    def offsets(indexes: Iterable[int]) -> frozenset[int]:
+        return frozenset(offset for index in indexes for offset in code[index].offsets)
+
+    def next_landing(start: int) -> int:
+        return next((index for index in range(start, len(code)) if index in landings), start)
+
+    names = [each.name for each in code]
+    entries = set(_matches(_ENTRY, names))
+    with_lines = {code[index].line for index in entries}
+    exits = {index for index in _matches(_EXIT, names) if code[index].line in with_lines}
+    loops = {
+        index: each.target
+        for index, each in enumerate(code)
+        if each.target is not None and each.target <= index and "NO_INTERRUPT" not in each.name
+    }
+    landings = {index for index, name in enumerate(names) if _CAN_FAIL.match(name)}
+    landings -= {index + 1 for index, name in enumerate(names) if name == "SEND"}  # an `await`
+    landings -= entries | exits
+    # `while True:` may have no other place outside its `try`. The faulty jumps follow a test.
+    for index in loops:
+        if not re.search("_IF_|NOT_TAKEN", names[index - 1] + names[index]):
+            landings.add(index)
+    returns = {index for index in landings if names[index].startswith("RETURN_")}
+    finally_lines = set(_lines_in_finally(code))
+    exits |= {index for index, each in enumerate(code) if each.line in finally_lines} - returns
+    calls = (index for index, name in enumerate(names) if name.startswith("CALL"))
+    return Offsets(
+        offsets(landings),
+        min(offsets(landings), default=-1),
+        offsets([*loops, *map(next_landing, loops.values())]),
+        offsets(next_landing(index + 1) for index in calls),
+        offsets(returns),
+        offsets(entries),
+        offsets(exits),
     )
 
 
-def _opcode(frame: FrameType, bytes_before: int = 0) -> int:
-    return frame.f_code.co_code[max(frame.f_lasti - bytes_before, 0)]
+def _instructions(code: CodeType) -> list[_Instruction]:
+    lines = {at: line for start, end, line in code.co_lines() for at in range(start, end, 2)}
+    every = list(dis.get_instructions(code))
+    ends = [*(each.offset for each in every[1:]), len(code.co_code)]
+    real = [pair for pair in zip(every, ends, strict=True) if pair[0].opcode != dis.EXTENDED_ARG]
+    spans = [range(*ends, 2) for ends in itertools.pairwise([0, *(end for _, end in real)])]
+    index_at = {span.start: index for index, span in enumerate(spans)}
+    return [
+        _Instruction(
+            "NONE" if each.opname in _LOADS_CONSTANT and each.argrepr == "None" else each.opname,
+            span,
+            lines.get(each.offset),
+            index_at[each.argval] if each.opcode in _JUMPS else None,
+        )
+        for (each, _), span in zip(real, spans, strict=True)
+    ]
 
 
-def _handlers(code: CodeType, offsets: Sequence[int]) -> list[int | None]:
-    """Where an exception at each would go. Python 3.10 has no such table."""
-    entries = getattr(dis.Bytecode(code), "exception_entries", ())
-    return [next((e.target for e in entries if e.start <= at < e.end), None) for at in offsets]
+def _matches(pattern: re.Pattern[str], names: list[str]) -> Iterator[int]:
+    text = " ".join([*names, ""])
+    for match in pattern.finditer(text):
+        yield from range(text.count(" ", 0, match.start()), text.count(" ", 0, match.end()))
 
 
-@functools.lru_cache(CACHED_CODE_COUNT)
-def _backward_jumps(code: CodeType) -> dict[int, int]:
-    """From each one's offset to its target's."""
-    jumps: dict[int, int] = {}
-    prefix: list[int] = []  # a long jump may be reported at the instruction that extends it
-    for each in dis.get_instructions(code):
-        is_backward = each.opcode in JUMPS and each.argval <= each.offset
-        if is_backward and "NO_INTERRUPT" not in each.opname:
-            jumps |= dict.fromkeys([*prefix, each.offset], each.argval)
-        prefix = [*prefix, each.offset] if each.opcode == dis.EXTENDED_ARG else []
-    return jumps
-
-
-@functools.lru_cache(CACHED_CODE_COUNT)
-def _unprotected_turns(code: CodeType) -> frozenset[int]:
-    """The ends of loops that have no handler, where the other end has one."""
-    offsets: set[int] = set()
-    for ends in _backward_jumps(code).items():
-        handlers = _handlers(code, ends)
-        if handlers.count(None) == 1:
-            offsets.add(ends[handlers.index(None)])
-    return frozenset(offsets)
-
-
-@functools.lru_cache(CACHED_CODE_COUNT)
-def _offsets_after_calls(code: CodeType) -> frozenset[int]:
-    """Not where the call is the last step of a `try` or `with`: the next one lies outside."""
-    instructions = list(dis.get_instructions(code))
-    handlers = _handlers(code, [each.offset for each in instructions])
-    steps = itertools.pairwise(zip(instructions, handlers, strict=True))
-    return frozenset(
-        after.offset
-        for (call, handler), (after, handler_after) in steps
-        if call.opname.startswith("CALL") and handler == handler_after and not after.is_jump_target
-    )
-
-
-@functools.lru_cache(CACHED_CODE_COUNT)
-def lines_that_name(code: CodeType, verb: str) -> frozenset[int]:
-    """For "acquire", those with `lock.acquire()` or `_acquireLock()`."""
-    names = [name for name in code.co_names if name.lstrip("_").startswith(verb)]
-    instructions = dis.get_instructions(code) if names else ()
-    loads = [each for each in instructions if each.opcode in dis.hasname and each.argval in names]
-    line_at = lines_by_offset(code) if loads else {}
-    return frozenset(line_at[each.offset] for each in loads)
-
-
-def lines_by_offset(code: CodeType) -> dict[int, int]:
-    """An instruction that has no line, as some loops' jumps do, gets that of the one before."""
-    lines: dict[int, int] = {}
-    last_line = code.co_firstlineno
-    for start, end, line in code.co_lines():
-        last_line = line or last_line
-        lines |= dict.fromkeys(range(start, end, 2), last_line)
-    return lines
+def _lines_in_finally(code: list[_Instruction]) -> Iterator[int]:
+    """Each is compiled twice. One copy is a handler that tests nothing, and raises again."""
+    handlers = [index for index, each in enumerate(code) if each.name == "PUSH_EXC_INFO"]
+    handlers += [each.target or 0 for each in code if each.name == "SETUP_FINALLY"]
+    for handler in handlers:
+        reached, pending = set(), [handler]
+        while pending:
+            if (index := pending.pop()) in reached or _IS_NO_FINALLY.match(code[index].name):
+                continue
+            reached.add(index)
+            name, _, _, target = code[index]
+            pending += [] if _NEVER_FALLS_THROUGH.match(name) else [index + 1]
+            pending += [] if target is None or name.startswith("SETUP_") else [target]
+        if any(code[index].name == "RERAISE" for index in reached):
+            body = (code[index] for index in reached if _CAN_FAIL.match(code[index].name))
+            yield from (each.line for each in body if each.line)
