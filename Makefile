@@ -5,7 +5,7 @@ ENVS := .venv-envs
 LIBRARY :=
 JOBS := 2
 
-SOURCES := pyproject.toml setup.py $(wildcard memguard/_native/*)
+SOURCES := pyproject.toml setup.py $(wildcard memguard/_native/* memguard/_native/spill/*)
 PIP = $(@D)/bin/python -m pip --quiet --disable-pip-version-check
 INSTALL = $(PIP) install --no-compile --prefer-binary
 INSTALL_LEGACY = $(INSTALL) --no-deps --upgrade --target $(@D)/legacy -r tests/legacy-requirements.txt
@@ -82,7 +82,7 @@ core: $(VENV)/ready
 	$(RUN) -c "import memguard._core"
 
 clean:
-	rm -rf .venv .venv-demo .venv-envs build dist *.egg-info memguard/*.so
+	rm -rf .venv .venv-demo .venv-envs build dist *.egg-info memguard/*.so memguard/_spill/*.so
 
 .venv-demo/ready: $(SOURCES)
 	$(PYTHON) -m venv $(@D)

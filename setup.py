@@ -12,10 +12,22 @@ FLAGS = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-fvisibility=hidden", "-fexce
 core = Extension(
     "memguard._core",
     sources=sorted(path.as_posix() for path in NATIVE.glob("*.c")),
-    depends=sorted(path.as_posix() for path in NATIVE.glob("*.h")),
+    depends=sorted(path.as_posix() for path in NATIVE.rglob("*.h")),
     extra_compile_args=FLAGS,
     libraries=["dl", "pthread"],
     optional=True,
 )
 
-setup(ext_modules=[core] if sys.platform == "linux" else [])
+# No Python module: it is loaded with ctypes, and preloaded into other programs.
+spill = Extension(
+    "memguard._spill.libspill",
+    sources=sorted(path.as_posix() for path in NATIVE.glob("spill/*.c")),
+    depends=sorted(path.as_posix() for path in NATIVE.glob("spill/*.h")),
+    # Its longjmp stays on one stack, which the fortified one cannot always tell.
+    extra_compile_args=[*FLAGS, "-U_FORTIFY_SOURCE"],
+    extra_link_args=["-Wl,-z,now,-z,nodelete"],
+    libraries=["dl", "pthread"],
+    optional=True,
+)
+
+setup(ext_modules=[core, spill] if sys.platform == "linux" else [])

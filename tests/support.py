@@ -7,11 +7,12 @@ import sys
 import tempfile
 import textwrap
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+from spill_files import SpillFiles
 
 ROOT = Path(__file__).resolve().parent.parent
 MIB = 1 << 20
@@ -33,6 +34,7 @@ class Outcome:
     stdout: str
     stderr: str
     peak_bytes: int | None  # anonymous and shared pages of the whole tree, as seen from outside
+    disk_bytes: int = 0  # the most that spill files took
 
     @property
     def facts(self):
@@ -69,9 +71,13 @@ def _environment_with(changes):
     return {**os.environ, **changes, **({"PYTHONPATH": os.pathsep.join(paths)} if paths else {})}
 
 
-def run_command(command, *, env=None, cwd=None, timeout_s=200, measure=False):
-    """Run a command to its end. To `measure` its tree's memory, poll about every millisecond."""
-    with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+def run_command(command, *, env=None, cwd=None, timeout_s=200, measure=False, spills_to=None):
+    """Run a command to its end. To `measure` its tree's memory, poll about every millisecond.
+
+    The cached pages of unlinked files in the folder `spills_to` count too.
+    """
+    files = SpillFiles(spills_to)
+    with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr, closing(files):
         child = psutil.Popen(
             [str(part) for part in command],
             stdin=subprocess.DEVNULL,
@@ -87,8 +93,15 @@ def run_command(command, *, env=None, cwd=None, timeout_s=200, measure=False):
                 if time.monotonic() - listed_at > (0.05 if measure else 0.5):
                     with suppress(psutil.Error):
                         tree = [child, *child.children(recursive=True)]
+                    files.find([p.pid for p in tree])
                     listed_at = time.monotonic()
-                peak_bytes = max(peak_bytes, _tree_bytes([p.pid for p in tree], peak_bytes))
+                # Read on both sides, since pages leave the cache as the process's own ones rise.
+                cached_bytes = files.cached_bytes()
+                used_bytes = _tree_bytes([p.pid for p in tree], peak_bytes - cached_bytes)
+                if used_bytes + cached_bytes > peak_bytes:
+                    peak_bytes = max(
+                        peak_bytes, used_bytes + min(cached_bytes, files.cached_bytes())
+                    )
                 assert peak_bytes < SAFETY_LIMIT_BYTES, f"ran away: {command}"
                 assert time.monotonic() < deadline, f"hung: {command}"
                 time.sleep(0.001 if measure else 0.03)
@@ -101,7 +114,7 @@ def run_command(command, *, env=None, cwd=None, timeout_s=200, measure=False):
         stdout.seek(0)
         stderr.seek(0)
         texts = [stream.read().decode(errors="replace") for stream in (stdout, stderr)]
-    return Outcome(child.returncode, *texts, peak_bytes if measure else None)
+    return Outcome(child.returncode, *texts, peak_bytes if measure else None, files.peak_bytes)
 
 
 def run_python(code, *args, status=0, flags=(), **options):

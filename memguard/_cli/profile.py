@@ -8,7 +8,8 @@ import click
 
 from memguard._cli import common
 from memguard._cli.reports import Reporting, report_option
-from memguard._cli.run import run_and_report, sizes_option
+from memguard._cli.run import run_and_report, sizes_option, spill_options
+from memguard._spill.folder import Spill
 
 
 @click.command(
@@ -22,11 +23,16 @@ from memguard._cli.run import run_and_report, sizes_option
 @sizes_option
 @report_option
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+@spill_options
 def profile(
-    budget: str | None, sizes: Sequence[str], report_path: str | None, command: Sequence[str]
+    budget: str | None,
+    sizes: Sequence[str],
+    report_path: str | None,
+    spill: Spill,
+    command: Sequence[str],
 ) -> int:
     """Run a command as `run` does, and then say on stderr what used the memory.
 
     A Python program gets its lines and variables, and any other command its peak and timeline.
     """
-    return run_and_report(command, budget, sizes, Reporting(report_path, is_shown=True))
+    return run_and_report(command, budget, sizes, spill, Reporting(report_path, is_shown=True))

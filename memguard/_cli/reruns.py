@@ -14,6 +14,7 @@ from memguard._isolate.reruns import Inputs, Outputs
 from memguard._isolate.stand_in import StandIn
 from memguard._process.supervise import Ending
 from memguard._resize.retry import Retries
+from memguard._spill.folder import Spill
 
 _log = logging.getLogger("memguard")
 
@@ -21,7 +22,12 @@ _SIZE = re.compile(r"([\w-]+)=([1-9][0-9]*(?:,[1-9][0-9]*)*)", re.ASCII)
 
 
 def run_downsized(
-    command: Sequence[str], budget: str | None, sizes: Sequence[str], *, wants_report: bool
+    command: Sequence[str],
+    budget: str | None,
+    sizes: Sequence[str],
+    *,
+    wants_report: bool,
+    spill: Spill,
 ) -> Ending:
     retries, stand_in = Retries(_parse_sizes(sizes, command)), StandIn()
     inputs = Inputs(stand_in.inheritance.descriptors)
@@ -30,7 +36,12 @@ def run_downsized(
             stand_in.on_resize = outputs.copy_window_size
             filled = fill(command, retries.sizes)
             ending = run_command(
-                filled, budget, stand_in, streams=outputs.streams, wants_report=wants_report
+                filled,
+                budget,
+                stand_in,
+                streams=outputs.streams,
+                wants_report=wants_report,
+                spill=spill,
             )
             stand_in.on_resize = None
         if ending.kind == "exit" and not ending.status:

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import logging
 import os
 import shlex
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import click
 
 from memguard._cli import common
 from memguard._cli.reports import Reporting, report_option
+from memguard._display import report_words
 from memguard._errors import BudgetExceeded
 from memguard._isolate.command import run_command
 from memguard._isolate.stand_in import StandIn, die_by
 from memguard._process.supervise import Ending
+from memguard._spill.folder import Spill
 
 _log = logging.getLogger("memguard")
 
@@ -29,10 +33,23 @@ sizes_option = click.option(
 )
 
 
+def spill_options(command: Callable[..., int]) -> Callable[..., int]:
+    """Gives the command one keyword, `spill`, as `guard` takes it."""
+
+    @click.option("--spill", is_flag=True, help="Move memory to disk rather than stop.")
+    @click.option("--spill-dir", metavar="FOLDER", help="Spill there. Default: a temp folder.")
+    @functools.wraps(command)
+    def with_spill(*, spill: bool, spill_dir: str | None, **others: Any) -> int:
+        return command(spill=spill if spill_dir is None else spill_dir, **others)
+
+    return with_spill
+
+
 @click.command(
     context_settings={"allow_interspersed_args": False},
     epilog=common.examples(
         "memguard run --budget 12GB -- python prep.py",
+        "memguard run --spill -- python prep.py",
         "memguard run --downsize batch=4096 -- python prep.py --batch {batch}",
     ),
 )
@@ -40,23 +57,32 @@ sizes_option = click.option(
 @sizes_option
 @report_option
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+@spill_options
 def run(
-    budget: str | None, sizes: Sequence[str], report_path: str | None, command: Sequence[str]
+    budget: str | None,
+    sizes: Sequence[str],
+    report_path: str | None,
+    spill: Spill,
+    command: Sequence[str],
 ) -> int:
     """Run a command, and stop it and its children at the budget.
 
     The status is the command's own, or 125 if it was stopped. No shell is involved.
     """
-    return run_and_report(command, budget, sizes, Reporting(report_path))
+    return run_and_report(command, budget, sizes, spill, Reporting(report_path))
 
 
 def run_and_report(
-    command: Sequence[str], budget: str | None, sizes: Sequence[str], reporting: Reporting
+    command: Sequence[str],
+    budget: str | None,
+    sizes: Sequence[str],
+    spill: Spill,
+    reporting: Reporting,
 ) -> int:
     program = command[0]
     gc.freeze()  # Collecting all that was imported would add 10 ms to the exit.
     try:
-        ending = _run(command, budget, sizes, reporting.is_wanted)
+        ending = _run(command, budget, sizes, spill, reporting.is_wanted)
     except BudgetExceeded as error:
         _log.error("%s", error)
         reporting.give(error.report)
@@ -78,6 +104,9 @@ def run_and_report(
         is_error = ending.is_of_memory or -ending.status == getattr(signal, "SIGBUS", 0)
         brief = ending._replace(report=None) if reporting.is_shown else ending
         _log.log(logging.ERROR if is_error else logging.DEBUG, "%s", brief.error(program))
+    elif ending.report and not reporting.is_shown:
+        for line in report_words.spilling(ending.report):
+            _log.warning("%s", line)
     is_given = reporting.give(ending.report)
     if ending.kind in ("budget", "system"):
         return common.EXIT_RUN_STOPPED
@@ -89,10 +118,16 @@ def run_and_report(
 
 
 def _run(
-    command: Sequence[str], budget: str | None, sizes: Sequence[str], wants_report: bool
+    command: Sequence[str],
+    budget: str | None,
+    sizes: Sequence[str],
+    spill: Spill,
+    wants_report: bool,
 ) -> Ending:
     if not sizes:
-        return run_command(command, budget, StandIn(), is_only_run=True, wants_report=wants_report)
+        return run_command(
+            command, budget, StandIn(), is_only_run=True, wants_report=wants_report, spill=spill
+        )
     from memguard._cli.reruns import run_downsized  # it loads the guard, which takes 40 ms
 
-    return run_downsized(command, budget, sizes, wants_report=wants_report)
+    return run_downsized(command, budget, sizes, wants_report=wants_report, spill=spill)

@@ -65,10 +65,10 @@ def _chart(report: Report, bars: str, columns: int) -> list[str]:
     count = min(max(columns - _LABEL_COLUMNS - 2 - len(end), _LEAST_CHART_COLUMNS), _CHART_COLUMNS)
     highest_bytes, letters = _chart_columns(report, seconds, count)
     steps = len(bars) - 1
-    levels = [max(round(size / report.peak * steps * _CHART_ROWS), 1) for size in highest_bytes]
+    levels = [max(round(size / report.needed * steps * _CHART_ROWS), 1) for size in highest_bytes]
     shown = [""]
     for row in reversed(range(_CHART_ROWS)):
-        label = {_CHART_ROWS - 1: format_bytes(report.peak), 0: "0"}.get(row, "")
+        label = {_CHART_ROWS - 1: format_bytes(report.needed), 0: "0"}.get(row, "")
         drawn = "".join(bars[min(max(level - row * steps, 0), steps)] for level in levels)
         shown.append(styled(f"{label:>{_LABEL_COLUMNS}}  ", "dim") + styled(drawn.rstrip(), "blue"))
     return [*shown, " " * (_LABEL_COLUMNS + 2) + styled(letters, "cyan") + styled(end, "dim")]
@@ -78,7 +78,7 @@ def _chart_columns(report: Report, seconds: float, count: int) -> tuple[list[int
     """For each slice of the time, the highest use and the letter of its largest rise."""
     marks = report_words.marks(report)
     highest, last, letters = [0] * count, [0] * count, [" "] * count
-    rises = [report.peak * _MARKED_FROM_SHARE] * count
+    rises = [report.needed * _MARKED_FROM_SHARE] * count
     before_bytes = report.baseline
     for each in report.timeline:
         column = min(int(each.seconds / seconds * count), count - 1)

@@ -29,12 +29,27 @@ def headline(report: Report) -> str:
     start, word = ("Stopped at", "on") if report.stopped else ("Peak", "at")
     where = f" {word} {short(report.location)}" if report.location else ""
     asked = f", asking for {format_bytes(report.requested)} more" if report.requested else ""
-    return f"{start} {format_bytes(report.peak)}{where}{asked}{_most_of_it(report)}."
+    return (
+        f"{start} {format_bytes(report.peak)}{_on_disk(report)}{where}{asked}{_most_of_it(report)}."
+    )
+
+
+def _on_disk(report: Report) -> str:
+    return f" in RAM and {format_bytes(report.spilled)} on disk" * bool(report.spilled)
+
+
+def spilling(report: Report) -> list[str]:
+    if not report.spilled:
+        return []
+    return [
+        f"Spilling put up to {format_bytes(report.spilled)} on disk, and took about "
+        f"{duration(report.spill_seconds)} of {duration(report.seconds)}."
+    ]
 
 
 def _most_of_it(report: Report) -> str:
     """The variable that holds most of the growth, and its line if the peak came on another."""
-    half_bytes = max((report.peak - report.baseline) / 2, MIB)
+    half_bytes = max((report.needed - report.baseline) / 2, MIB)
     # A much larger one is from before the block.
     names = [each.name for each in report.variables if half_bytes < each.bytes < 3 * half_bytes]
     lines = [f"{each.file}:{each.number}" for each in report.lines[:1] if each.bytes > half_bytes]
@@ -50,7 +65,9 @@ def closing(report: Report, *, has_advice: bool = True) -> list[str]:
         "It failed, perhaps before its real peak. Ask for at least" if report.failed else "Ask for"
     )
     ask = "It needs more than it got. Ask for at least" if report.stopped else ask
+    ask = "To do without spilling, ask for" if report.spilled and ask == "Ask for" else ask
     limit = [f"{ask} {limit_words(report.suggested_limit)}."] if report.peak else []
+    limit = [*spilling(report), *limit]
     return [*report.advice, *limit] if has_advice else limit
 
 
@@ -66,7 +83,7 @@ def short(location: str) -> str:
 
 
 def has_chart(report: Report) -> bool:
-    return len(report.timeline) > 2 and report.peak - report.baseline >= MIB
+    return len(report.timeline) > 2 and report.needed - report.baseline >= MIB
 
 
 def duration(seconds: float) -> str:
@@ -111,7 +128,7 @@ def sections(report: Report) -> list[tuple[str, list[Entry]]]:
 
 
 def _least_bytes(report: Report) -> float:
-    return max(_SHOWN_FROM_SHARE * (report.peak - report.baseline), MIB)
+    return max(_SHOWN_FROM_SHARE * (report.needed - report.baseline), MIB)
 
 
 def _holding(report: Report) -> dict[str, None]:

@@ -90,6 +90,10 @@ class TreeMeter:
         """The descendants at the last reading, by pid."""
         return {pid: member.state for pid, member in self._members.items() if pid != self._pid}
 
+    def uses(self) -> dict[int, tuple[int, int]]:
+        """By pid, at the last reading: the use, and how much of it is counted for others."""
+        return {pid: (m.use.used_bytes, m.discount_bytes) for pid, m in self._members.items()}
+
     def descendants(self) -> list[Process]:
         """The descendants now, with those that have lost their parent since they were seen."""
         self._poll()

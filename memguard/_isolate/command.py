@@ -14,6 +14,9 @@ from memguard._process.child import Child
 from memguard._process.supervise import Ending, child_budget, supervise
 from memguard._profile.follower import Follower
 from memguard._profile.origins import GENERATED_FILE
+from memguard._profile.spilling import with_spilling
+from memguard._spill.children import spilling_children
+from memguard._spill.folder import Spill
 
 # For a helper that ends just after the command does, such as the `tee` of `> >(tee log)`.
 _LINGER_S = 2.0
@@ -34,6 +37,7 @@ def run_command(
     streams: Mapping[int, int] | None = None,
     is_only_run: bool = False,
     wants_report: bool = False,
+    spill: Spill = False,
 ) -> Ending:
     """A Python program is followed unseen, so that a stop for memory has a report.
 
@@ -41,7 +45,11 @@ def run_command(
     the price of two variables in that command's environment.
     """
     resolved, inheritance = child_budget(budget), stand_in.inheritance
-    with closing(Follower()) as follower:
+    with spilling_children(spill, resolved) as spilling, closing(Follower()) as follower:
+        if spilling:
+            inheritance = inheritance._replace(
+                environment=spilling.added_to(inheritance.environment)
+            )
         if (wants_report or _is_python(command[0])) and follower.pipe.open():
             environment = follower.pipe.environment(
                 inheritance.environment, is_unseen=not wants_report
@@ -50,20 +58,24 @@ def run_command(
 
         def on_reading(used_bytes: int) -> None:
             stand_in.lend_terminal()
-            follower.on_reading(used_bytes)
+            follower.on_reading(spilling.needed_bytes if spilling else used_bytes)
 
         child = Child(command, streams=streams, inheritance=inheritance, on_stop=stand_in.on_stop)
         try:
             stand_in.follow(child)
             if is_only_run:
                 stand_in.let_go_of_descriptors()
-            ending = supervise(child, resolved, on_reading=on_reading, linger_s=_LINGER_S)
+            ending = supervise(
+                child, resolved, on_reading=on_reading, linger_s=_LINGER_S, spilling=spilling
+            )
         finally:
             stand_in.follow(None)
-    if not (wants_report or ending.is_of_memory):
+    if not (wants_report or ending.is_of_memory or (spilling and spilling.spilled.peak_disk_bytes)):
         return ending
     _remember_inline_code(command)
     report = follower.report(ending.budget.bytes, is_stopped=ending.is_of_memory)
+    if spilling:
+        report = with_spilling(report, spilling.spilled, ending.peak_bytes)
     report = report._replace(failed=bool(ending.status) and not ending.is_of_memory)
     return ending._replace(report=report)
 

@@ -60,7 +60,7 @@ class Child:
         else:
             self._process = subprocess.Popen(command, pass_fds=inheritance.descriptors, **options)
         self.pid = self._process.pid
-        self._meter = TreeMeter(self.pid)
+        self.meter = TreeMeter(self.pid)
         try:
             for pipe, sink in zip((self._process.stdout, self._process.stderr), sinks, strict=True):
                 if sink:
@@ -101,10 +101,10 @@ class Child:
         if word == b"failed":
             raise OSError(int(numbers[0]), os.strerror(int(numbers[0])), command[0])
         self.pid, parent_pid = map(int, numbers)
-        self._meter = TreeMeter(self._process.pid, uncounted={self._process.pid, parent_pid})
+        self.meter = TreeMeter(self._process.pid, uncounted={self._process.pid, parent_pid})
 
     def used_bytes(self, threshold_bytes: int) -> int:
-        return self._meter.read(threshold_bytes).used_bytes
+        return self.meter.read(threshold_bytes).used_bytes
 
     def wait(self, timeout_s: float) -> int | None:
         """The command's status, negative for a signal, or None if it is still running."""
@@ -127,7 +127,7 @@ class Child:
         return self._news is None or self._has_news(timeout_s)
 
     def descendant_count(self) -> int:
-        return len(self._meter.descendants())
+        return len(self.meter.descendants())
 
     def _has_news(self, timeout_s: float) -> bool:
         assert self._news
@@ -144,7 +144,7 @@ class Child:
                 self._process.send_signal(number)
 
     def kill(self, spare_pid: int | None = None) -> None:
-        end_processes(each for each in self._meter.descendants() if each.pid != spare_pid)
+        end_processes(each for each in self.meter.descendants() if each.pid != spare_pid)
         if not self._news and spare_pid is None:
             self._process.kill()
 

@@ -7,7 +7,7 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from memguard._errors import BudgetExceeded, ChildFailed
 from memguard._host.budget import Budget, margin_bytes, resolve_budget
@@ -17,6 +17,9 @@ from memguard._process.child import Child
 from memguard._profile import words
 from memguard._profile.report import Report
 from memguard._sizes import MIB, format_bytes
+
+if TYPE_CHECKING:
+    from memguard._spill.children import SpillingChildren
 
 Kind = Literal["exit", "budget", "system", "oom_kill", "crash", "signal", "timeout"]
 
@@ -90,6 +93,7 @@ def supervise(
     longest_poll_s: float = _LONGEST_POLL_S,
     last_words_signal: int | None = None,
     linger_s: float = 0,
+    spilling: SpillingChildren | None = None,
 ) -> Ending:
     """Wait for the child, and close it whatever happens. `on_reading` may give a new budget.
 
@@ -103,15 +107,22 @@ def supervise(
         kills_before, headroom = oom_kill_count(), _Headroom()
         threshold_bytes = budget.bytes - margin_bytes(budget.bytes, 0)
         while kind is None:
-            used_bytes = child.used_bytes(threshold_bytes)
+            used_bytes = child.used_bytes(
+                threshold_bytes - (spilling.set_aside_bytes if spilling else 0)
+            )
+            free_bytes = headroom.bytes_beside(used_bytes)
+            if spilling:
+                used_bytes = spilling.update(child.meter, used_bytes, threshold_bytes, free_bytes)
             peak_bytes = max(peak_bytes, used_bytes)
             if on_reading and (new_budget := on_reading(used_bytes)):
                 budget = new_budget
                 threshold_bytes = budget.bytes - margin_bytes(budget.bytes, used_bytes)
-            room_bytes = min(threshold_bytes - used_bytes, headroom.bytes_beside(used_bytes))
+            room_bytes = min(threshold_bytes - used_bytes, free_bytes)
+            if spilling:
+                room_bytes = spilling.room_bytes(room_bytes)
             pause_s = poll_interval_s(room_bytes, longest_poll_s)
             if room_bytes <= 0:
-                kind = "budget" if used_bytes >= threshold_bytes else "system"
+                kind = "system" if free_bytes <= 0 < threshold_bytes - used_bytes else "budget"
                 _stop(child, last_words_signal, used_bytes + _LAST_WORDS_BYTES)
             elif time.monotonic() - started_at > timeout_s:
                 kind = "timeout"

@@ -42,6 +42,9 @@ class Report:
     `workers` what other processes added to the peak. After a stop, `requested` is the request that
     did not fit, `kind` the kind of failure if one was measured, and `advice` what to do about it.
     `failed` marks a program that died or gave an error status, so that its peak may be too low.
+
+    `peak` is what was in RAM, and `spilled` the most that was on disk, which cost `spill_seconds`.
+    `needed` is the peak that it would have had without spilling, and is what the lines explain.
     """
 
     __module__ = "memguard"
@@ -63,6 +66,9 @@ class Report:
         kind: Kind | None = None,
         advice: Iterable[str] = (),
         timeline: Iterable[Reading] = (),
+        spilled: int = 0,
+        spill_seconds: float = 0.0,
+        needed: int = 0,
     ) -> None:
         self.peak, self.location = peak, location
         self.lines, self.variables = list(lines), list(variables)
@@ -71,6 +77,8 @@ class Report:
         self.stopped, self.failed, self.requested = stopped, failed, requested
         self.kind, self.advice = kind, list(advice)
         self.timeline = list(timeline)
+        self.spilled, self.spill_seconds = spilled, spill_seconds
+        self.needed = max(needed, peak) if spilled else peak
 
     def _replace(self, **changes: Any) -> Report:
         return Report(**{**vars(self), **changes})
@@ -81,12 +89,12 @@ class Report:
     @property
     def unexplained(self) -> int:
         """The growth that no line accounts for."""
-        return max(self.peak - self.baseline - sum(line.bytes for line in self.lines), 0)
+        return max(self.needed - self.baseline - sum(line.bytes for line in self.lines), 0)
 
     @property
     def suggested_limit(self) -> int:
         """What to ask a scheduler for. After a stop it is only the least that could do."""
-        return suggested_limit_bytes(self.peak + self.requested)
+        return suggested_limit_bytes(self.needed + self.requested)
 
     def to_dict(self) -> dict[str, Any]:
         fields = {"schema": SCHEMA, **vars(self), "advice": list(self.advice)}

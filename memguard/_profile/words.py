@@ -30,7 +30,7 @@ def named(variables: list[Variable]) -> str:
 
 def findings(report: Report) -> list[str]:
     """Where it was stopped, and what held the memory."""
-    growth_bytes = report.peak - report.baseline
+    growth_bytes = report.needed - report.baseline
     least_bytes = max(_SHOWN_FROM_SHARE * growth_bytes, MIB)
     shown = [f"  at {describe(place_of(report.location))}"] if report.location else []
     for line in (line for line in report.lines[:_MOST_SHOWN] if line.bytes >= least_bytes):

@@ -1,0 +1,176 @@
+/* Chooses memory and moves it to disk. Call it locked, with all other threads paused.
+ *
+ * Only root can learn which pages were used lately. So a hand goes round the address space, as in a
+ * clock, and evicts what it passes. It runs downwards, as mmap does, so the oldest goes first. A
+ * page that is in constant use costs one write and one read each time round.
+ */
+#include "spill.h"
+
+#define TOP ((Address)1 << 62)
+#define WINDOW_BYTES (16 * MIB) /* is laid out in the file as in memory, for reading ahead */
+#define LEAST_GAP_PAGES 32      /* a shorter one is quicker to write than to skip */
+#define LEAST_WORTH_BYTES (64 * KIB)
+
+typedef struct {
+    Eviction result;
+    int64_t wanted_bytes;
+    const char *folders;
+    int pagemap;
+    bool takes_all; /* also small pieces, and pages that a fork shares and must evict as well */
+    Address window;
+    int64_t window_offset;
+} Sweep;
+
+static Address hand = TOP;
+static uint64_t entries[MOST_PIECE_PAGES]; /* of the piece at hand */
+
+/* Whether the page has bytes that no file has. */
+static bool is_dirty(Range piece, int64_t page) {
+    return PAGE_IS_PRESENT(entries[page]) && !(piece.file && PAGE_IS_OF_FILE(entries[page]));
+}
+
+static bool succeeds(Sweep *sweep, long result) {
+    if (result >= 0) return true;
+    bool is_full = result == -ENOSPC || result == -EDQUOT || result == -EFBIG;
+    sweep->result.obstacle = is_full ? SPILL_DISK_FULL : SPILL_DISK_ERROR;
+    sweep->result.error = (int)-result;
+    return false;
+}
+
+/* Pages `first` to `stop` of the piece, to where `place` has them. */
+static bool write_pages(Sweep *sweep, Range piece, int64_t first, int64_t stop, Range place) {
+    static char copy[PIECE_BYTES] __attribute__((aligned(64 * KIB)));
+    int64_t size_bytes = (stop - first) * page_bytes;
+    const void *source = (void *)(piece.start + first * page_bytes);
+    /* A direct write must not have to read its source from the same file. */
+    if (piece.file) source = memcpy(copy, source, (size_t)size_bytes);
+    sweep->result.written_bytes += size_bytes;
+    return succeeds(sweep, files_write(place.file, source, size_bytes, place.offset + first * page_bytes));
+}
+
+static bool write_dirty_pages(Sweep *sweep, Range piece, int64_t first, int64_t stop, Range place) {
+    for (int64_t page = first, last = first; page <= stop; page++) {
+        if (page < stop && !is_dirty(piece, page)) continue;
+        if (page == stop || page - last > LEAST_GAP_PAGES) {
+            if (!write_pages(sweep, piece, first, last + 1, place)) return false;
+            first = page;
+        }
+        last = page;
+    }
+    return true;
+}
+
+static bool move_to_new_place(Sweep *sweep, Range piece, int64_t first, int64_t stop) {
+    if (!mappings.has_room || !ranges_have_room(&spilled)) {
+        sweep->result.obstacle = SPILL_TOO_MANY_MAPPINGS;
+        return false;
+    }
+    int file = files_open(sweep->folders);
+    if (!succeeds(sweep, file)) return false;
+    Address window = ROUND_DOWN(piece.start, WINDOW_BYTES);
+    if (window != sweep->window && !succeeds(sweep, sweep->window_offset = files_extend(file, WINDOW_BYTES)))
+        return false;
+    sweep->window = window;
+    Range place = {piece.start, piece.end, sweep->window_offset + piece.start - window, file};
+    /* Between dirty pages, anonymous memory has zeros, as a hole in the file does. */
+    bool is_written = piece.file ? write_pages(sweep, piece, first, stop, place)
+                                 : write_dirty_pages(sweep, piece, first, stop, place);
+    Range span = {piece.start + first * page_bytes, piece.start + stop * page_bytes,
+                  place.offset + first * page_bytes, file};
+    return is_written && succeeds(sweep, files_map(span));
+}
+
+static bool is_locked_in_ram(Range piece) {
+    return SYS(msync, piece.start, piece.end - piece.start, MS_INVALIDATE) == -EBUSY;
+}
+
+static void evict_piece(Sweep *sweep, Range piece) {
+    if (!pagemap_read(sweep->pagemap, piece.start, piece.end, entries)) return;
+    int64_t first = -1, stop = 0, present_count = 0, shared_count = 0;
+    for (int64_t page = 0; page < (piece.end - piece.start) / page_bytes; page++) {
+        present_count += PAGE_IS_PRESENT(entries[page]) != 0;
+        if (!is_dirty(piece, page)) continue;
+        shared_count += !PAGE_IS_EXCLUSIVE(entries[page]);
+        if (first < 0) first = page;
+        stop = page + 1;
+    }
+    bool is_worth_it = present_count * page_bytes >= LEAST_WORTH_BYTES && 2 * shared_count < present_count;
+    if (!(sweep->takes_all ? present_count : is_worth_it)) return;
+    if (paused_stack_near(piece.start, piece.end) || is_locked_in_ram(piece)) return;
+    if (stop) {
+        bool is_saved = !sweep->result.obstacle &&
+                        (piece.file && files_may_overwrite(piece)
+                             ? write_dirty_pages(sweep, piece, first, stop, piece)
+                             : move_to_new_place(sweep, piece, first, stop));
+        if (!is_saved) return;
+    }
+    if (piece.file) {
+        SYS(madvise, piece.start, piece.end - piece.start, MADV_DONTNEED);
+        files_drop_cache(&piece);
+    }
+    sweep->result.freed_bytes += present_count * page_bytes;
+}
+
+static bool is_done(const Sweep *sweep) { return sweep->result.freed_bytes >= sweep->wanted_bytes; }
+
+/* The kernel's list and the table must agree on where in which file the piece lies. */
+static bool is_as_recorded(Range piece) {
+    Range known;
+    if (!ranges_next(&spilled, piece.start, piece.end, &known)) return !piece.file;
+    return known.start == piece.start && known.end == piece.end && known.file == piece.file &&
+           known.offset == piece.offset;
+}
+
+static void sweep_mapping(Sweep *sweep, Range mapping) {
+    Range part;
+    if (!ranges_next(&owned, mapping.start, MIN(mapping.end, hand), &part)) return;
+    for (Address end = MIN(mapping.end, hand); end > mapping.start && !is_done(sweep); end = hand) {
+        hand = MAX(ROUND_DOWN(end - 1, PIECE_BYTES), mapping.start);
+        for (Address at = hand; ranges_next(&owned, at, end, &part); at = part.end) {
+            Range piece = {part.start, part.end, mapping.offset + part.start - mapping.start, mapping.file};
+            if (is_as_recorded(piece)) evict_piece(sweep, piece);
+        }
+    }
+}
+
+static void sweep_down(Sweep *sweep) {
+    sweep->window = 0;
+    if (hand == TOP) owners_survey(sweep->pagemap);
+    else mappings_read(false);
+    if (mappings.has_async_io) sweep->result.obstacle = SPILL_PINNED;
+    for (int index = mappings.count - 1; index >= 0 && !is_done(sweep); index--)
+        sweep_mapping(sweep, mappings.items[index].range);
+    if (!is_done(sweep)) hand = TOP;
+}
+
+/* After an obstacle, only pages that need no writing are dropped. */
+Eviction evict(int64_t wanted_bytes, const char *folders) {
+    static char status[64 * KIB];
+    Sweep sweep = {.wanted_bytes = wanted_bytes, .folders = folders, .pagemap = pagemap_open()};
+    if (field_bytes(read_text("/proc/thread-self/status", status, sizeof status), "\nVmPin:"))
+        sweep.result.obstacle = SPILL_PINNED;
+    if (!redirects_are_intact()) sweep.result.obstacle = SPILL_CALLS_UNSEEN;
+    if (hand != TOP) sweep_down(&sweep);
+    if (!is_done(&sweep)) sweep_down(&sweep);
+    sweep.takes_all = true;
+    if (2 * sweep.result.freed_bytes < wanted_bytes) sweep_down(&sweep);
+    SYS(close, sweep.pagemap);
+    return sweep.result;
+}
+
+Touched spilled_pages_touched(void) {
+    int pagemap = spilled.count ? pagemap_open() : -1;
+    int64_t dirty_count = 0, scattered_lead = 0;
+    for (const Range *each = spilled.items; each < spilled.items + spilled.count; each++)
+        for (Address at = each->start, end; at < each->end; at = end) {
+            if (!pagemap_read(pagemap, at, end = MIN(each->end, at + PIECE_BYTES), entries)) break;
+            int64_t page_count = (end - at) / page_bytes, present_count = 0;
+            for (int64_t page = 0; page < page_count; page++) {
+                dirty_count += is_dirty(*each, page);
+                present_count += PAGE_IS_PRESENT(entries[page]) != 0;
+            }
+            scattered_lead += 8 * present_count < 7 * page_count ? present_count : -present_count;
+        }
+    SYS(close, pagemap);
+    return (Touched){dirty_count * page_bytes, scattered_lead > 0};
+}

@@ -1,0 +1,320 @@
+/* The thread that watches a process's budgets, and decides when to spill and how much. */
+#include "spill.h"
+
+#include <sched.h>
+#include <sys/resource.h>
+
+#define STARTS_AFTER_BYTES (16 * MIB) /* shells and small tools get no thread */
+#define FASTEST_GROWTH_BYTES_PER_MS (16 * MIB)
+#define LONGEST_SLEEP_NS (100 * MS)
+#define RETRY_AFTER_NS (100 * MS)
+#define OTHERS_PATIENCE_NS SECOND
+#define UNPAUSABLE_AFTER_COUNT 10
+#define RELEASE_AFTER_THRASHING_NS (20 * SECOND)
+#define FIRST_GAP_BYTES (4 * MIB)
+#define GAP_BYTES (16 * MIB) /* what a process takes before the monitor wakes and pauses it */
+#define LEAST_BATCH_BYTES (8 * MIB)
+#define MOST_BATCH_BYTES (1024 * MIB)
+#define BATCHES_IN_A_BUDGET 12
+#define READ_AROUND_BYTES (64 * KIB) /* a fault in a hole takes cache, and reads nothing */
+#define TIME_OVER_COUNT_COST 50
+#define STACK_BYTES (256 * KIB)
+
+/* Spilling begins at `start`, goes down to `target`, and has failed at `most`. */
+typedef struct {
+    int64_t target_bytes, start_bytes, most_bytes;
+} Levels;
+
+static atomic_int bell, thread_id, is_fork_waiting;
+static atomic_bool is_running;
+static bool was_running; /* in the parent of a fork */
+static int64_t grown_bytes, inherited_bytes;
+
+/* The rest is the monitor's own. */
+static struct {
+    int64_t resident_bytes, cached_bytes, disk_bytes;
+    int64_t read_bytes, fault_count, at_ns; /* the first two are since the process began */
+} now;
+static struct {
+    int64_t resident_bytes, cached_bytes, read_bytes, fault_count, at_ns, cost_ns;
+    Touched touched;
+} counted;
+static int64_t dirty_again_bytes, read_back_bytes, waited_ns, retry_at_ns, retry_from_bytes;
+static int unpaused_count;
+
+#define EACH_MEMBERSHIP(each)                                                                     \
+    (Membership *each = memberships; each < memberships + membership_count; each++)
+
+bool monitor_has_threshold(void) {
+    for EACH_MEMBERSHIP(each)
+        if (each->budget->threshold_bytes < SPILL_UNLIMITED) return true;
+    return false;
+}
+
+static Levels levels_of(const SpillBudget *budget) {
+    int64_t threshold_bytes = budget->threshold_bytes, cap_bytes = budget->containment_bytes;
+    if (MIN(threshold_bytes, cap_bytes) < SPILL_UNLIMITED || spilled.count)
+        cap_bytes = MIN(cap_bytes, budget->limit_bytes);
+    /* A call that thrashes and cannot be stopped gets what the machine has, so that it ends. */
+    if (budget->failure == SPILL_THRASHING && now.at_ns - budget->failed_at_ns > RELEASE_AFTER_THRASHING_NS)
+        threshold_bytes = SPILL_UNLIMITED;
+    int64_t gap_bytes = budget->written_bytes ? MIN(GAP_BYTES, threshold_bytes / 8) : FIRST_GAP_BYTES;
+    int64_t start_bytes = MIN(threshold_bytes - gap_bytes, cap_bytes);
+    int64_t batch_bytes = MIN(MAX(start_bytes / BATCHES_IN_A_BUDGET, LEAST_BATCH_BYTES), MOST_BATCH_BYTES);
+    return (Levels){start_bytes - batch_bytes, start_bytes, MIN(threshold_bytes, cap_bytes)};
+}
+
+EXPORTED int64_t memguard_spill_disk_only_bytes(void) {
+    return MAX(MIN(now.disk_bytes, spilled.total_bytes) - dirty_again_bytes, 0);
+}
+
+/* Counting the cached pages is slow. In between, all that was read is taken to be of spill files. */
+static void measure(void) {
+    struct rusage usage = {0};
+    SYS(getrusage, RUSAGE_SELF, &usage);
+    Status status = status_of(own_pid);
+    if (spilled.count && status.is_waiting_for_disk) waited_ns += now_ns() - now.at_ns;
+    if (status.resident_bytes > 0) now.resident_bytes = status.resident_bytes;
+    now.read_bytes = usage.ru_inblock * 512;
+    now.fault_count = usage.ru_majflt;
+    now.at_ns = now_ns();
+    if (!spilled.count) {
+        counted = (typeof(counted)){.read_bytes = now.read_bytes, .fault_count = now.fault_count};
+        now.disk_bytes = 0;
+    }
+    int64_t read_since_bytes = MAX(now.read_bytes - counted.read_bytes,
+                                   (now.fault_count - counted.fault_count) * READ_AROUND_BYTES);
+    int64_t grown_since_bytes = MAX(now.resident_bytes - counted.resident_bytes, 0);
+    dirty_again_bytes = counted.touched.dirty_bytes + MIN(read_since_bytes, grown_since_bytes);
+    now.cached_bytes = counted.cached_bytes + read_since_bytes;
+    for EACH_MEMBERSHIP(each) {
+        if (!each->member && (each->member = budget_enrol(each->budget)))
+            each->member->discount_bytes = each->budget->owner_pid == own_pid ? 0 : inherited_bytes;
+        if (!each->member) continue;
+        each->member->resident_bytes = now.resident_bytes;
+        each->member->cached_bytes = now.cached_bytes;
+        each->member->disk_bytes = now.disk_bytes;
+        each->member->disk_only_bytes = memguard_spill_disk_only_bytes();
+    }
+}
+
+/* Call it locked. The waits for the disk are shared out between spill files and all others. */
+static void count_read_back(void) {
+    measure();
+    int64_t added_bytes = MAX(files_cached_bytes() - counted.cached_bytes, 0);
+    int64_t all_bytes = MAX(now.read_bytes - counted.read_bytes, 1);
+    added_bytes = MIN(added_bytes, all_bytes);
+    read_back_bytes += added_bytes;
+    for EACH_MEMBERSHIP(each) {
+        each->budget->read_bytes += added_bytes;
+        each->budget->lost_ns += (int64_t)((double)waited_ns * (double)added_bytes / (double)all_bytes);
+    }
+    waited_ns = 0;
+}
+
+/* Call it locked. */
+static void count_pages(void) {
+    files_return_space();
+    now.disk_bytes = files_disk_bytes();
+    measure();
+    counted = (typeof(counted)){now.resident_bytes, files_cached_bytes(), now.read_bytes,
+                                now.fault_count, now.at_ns, 0, spilled_pages_touched()};
+    counted.cost_ns = now_ns() - now.at_ns;
+    measure();
+}
+
+/* This process's part of the excess, by its part of the use. */
+static int64_t share_of_excess(const Membership *membership, int64_t used_bytes, int64_t target_bytes) {
+    const Member *self = membership->member;
+    double own_bytes = (double)(MAX(self->resident_bytes - self->discount_bytes, 0) + self->cached_bytes);
+    double members_bytes = (double)MAX(used_bytes - membership->budget->outside_bytes, 1);
+    double share = own_bytes < members_bytes ? own_bytes / members_bytes : 1;
+    return MAX((int64_t)((double)(used_bytes - target_bytes) * share), PIECE_BYTES);
+}
+
+static Eviction evict_and_count(int64_t wanted_bytes, const char *folders) {
+    Eviction eviction = evict(wanted_bytes, folders);
+    files_drop_cache(NULL);
+    count_pages();
+    for EACH_MEMBERSHIP(each) each->budget->written_bytes += eviction.written_bytes;
+    return eviction;
+}
+
+/* The process stays paused for as long as the sum is over the budget and still falling. */
+static void spill_paused(const Membership *membership) {
+    SpillBudget *budget = membership->budget;
+    Levels levels = levels_of(budget);
+    Eviction last = {.freed_bytes = SPILL_UNLIMITED};
+    int64_t lowest_bytes = SPILL_UNLIMITED, lowest_at_ns = 0;
+    count_read_back();
+    files_drop_cache(NULL);
+    count_pages();
+    for (int64_t enough_bytes = (levels.target_bytes + levels.start_bytes) / 2;;) {
+        budget_recheck_members(budget);
+        int64_t used_bytes = budget_used_bytes(budget);
+        if (used_bytes < levels.start_bytes && budget->failure) budget_fail(budget, SPILL_WORKS, 0);
+        if (used_bytes < enough_bytes) return;
+        enough_bytes = levels.start_bytes;
+        if (used_bytes < lowest_bytes - MIB) lowest_bytes = used_bytes, lowest_at_ns = now_ns();
+        int64_t patience_ns = budget->member_end > 1 && !budget->failure ? OTHERS_PATIENCE_NS : 0;
+        bool is_stalled = now_ns() - lowest_at_ns > MAX(patience_ns, RETRY_AFTER_NS);
+        if (last.freed_bytes >= MIB && !is_stalled) {
+            int64_t wanted_bytes = share_of_excess(membership, used_bytes, levels.target_bytes);
+            last = evict_and_count(wanted_bytes, budget->folders);
+        } else if (used_bytes >= levels.most_bytes && patience_ns && !is_stalled) {
+            sleep_ns(2 * MS);
+        } else {
+            bool has_failed = used_bytes >= levels.most_bytes;
+            if (has_failed) budget_fail(budget, last.obstacle ? last.obstacle : SPILL_UNMOVABLE, last.error);
+            retry_at_ns = now_ns() + RETRY_AFTER_NS;
+            retry_from_bytes = has_failed ? used_bytes + GAP_BYTES : levels.most_bytes;
+            return;
+        }
+    }
+}
+
+static void spill(const Membership *membership, int64_t before_fork_bytes) {
+    uint64_t signal_mask = lock();
+    int64_t started_ns = now_ns();
+    if (!forking_count) {
+        unpaused_count = pause_threads() ? 0 : unpaused_count + 1;
+        if (unpaused_count >= UNPAUSABLE_AFTER_COUNT) budget_fail(membership->budget, SPILL_UNPAUSABLE, 0);
+        if (!unpaused_count && before_fork_bytes) evict_and_count(before_fork_bytes, membership->budget->folders);
+        else if (!unpaused_count) spill_paused(membership);
+        resume_threads();
+        now.at_ns = now_ns();
+    }
+    if (unpaused_count >= UNPAUSABLE_AFTER_COUNT) {
+        retry_at_ns = now_ns() + unpaused_count * SECOND;
+        retry_from_bytes = SPILL_UNLIMITED;
+    }
+    for EACH_MEMBERSHIP(each) each->budget->lost_ns += now_ns() - started_ns;
+    unlock(signal_mask);
+}
+
+/* The room that is left before spilling. */
+static int64_t keep_within(const Membership *membership) {
+    SpillBudget *budget = membership->budget;
+    Levels levels = levels_of(budget);
+    int64_t used_bytes = budget_used_bytes(budget);
+    if (used_bytes >= levels.start_bytes) {
+        budget_recheck_members(budget);
+        used_bytes = budget_used_bytes(budget);
+    }
+    /* Pages that a fork shares are freed only once every process has written its own copy. */
+    if (is_fork_waiting && now.resident_bytes > levels.start_bytes / 2)
+        spill(membership, now.resident_bytes - levels.start_bytes / 2 + LEAST_BATCH_BYTES);
+    else if (used_bytes >= levels.start_bytes && (now.at_ns >= retry_at_ns || used_bytes >= retry_from_bytes))
+        spill(membership, 0);
+    return levels.start_bytes - budget_used_bytes(budget);
+}
+
+static bool is_needed(void) {
+    for EACH_MEMBERSHIP(each)
+        if (each->budget->owner_pid != own_pid || levels_of(each->budget).most_bytes < SPILL_UNLIMITED)
+            return true;
+    return spilled.count;
+}
+
+/* Returns whether the monitor goes on. */
+static bool tidy_up(void) {
+    bool is_due = now.at_ns - counted.at_ns > MAX(counted.cost_ns * TIME_OVER_COUNT_COST, LONGEST_SLEEP_NS);
+    bool has_changed = files_have_freed || now.cached_bytes || now.read_bytes != counted.read_bytes;
+    if (is_needed() && !(has_changed && (is_due || !spilled.count))) return true;
+    uint64_t signal_mask = lock();
+    count_read_back();
+    count_pages();
+    bool goes_on = is_running = is_needed();
+    unlock(signal_mask);
+    return goes_on;
+}
+
+/* From Linux 6.12, a thread that asks for short turns gets a busy core at once. */
+static void ask_for_short_turns(void) {
+    struct {
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t runtime_ns, deadline_ns, period_ns;
+    } attributes = {0};
+    if (SYS(sched_getattr, 0, &attributes, sizeof attributes) || attributes.policy) return;
+    attributes.runtime_ns = MS / 10;
+    SYS(sched_setattr, 0, &attributes);
+}
+
+static int run(void *unused) {
+    ask_for_short_turns();
+    do {
+        int heard_count = bell, answers_fork = is_fork_waiting;
+        int64_t room_bytes = SPILL_UNLIMITED;
+        measure();
+        bool thrashes = is_thrashing(read_back_bytes, spilled.total_bytes, counted.touched.is_scattered);
+        for EACH_MEMBERSHIP(each) {
+            if (thrashes && each->budget->threshold_bytes < SPILL_UNLIMITED)
+                budget_fail(each->budget, SPILL_THRASHING, 0);
+            int64_t its_room_bytes = each->member ? keep_within(each) : SPILL_UNLIMITED;
+            room_bytes = MIN(room_bytes, its_room_bytes);
+        }
+        if (answers_fork && atomic_exchange(&is_fork_waiting, 0)) wake_all(&is_fork_waiting);
+        int64_t sleep_ms = MIN(room_bytes / FASTEST_GROWTH_BYTES_PER_MS, LONGEST_SLEEP_NS / MS);
+        wait_while(&bell, heard_count, MAX(sleep_ms, 1) * MS);
+    } while (tidy_up());
+    return unused != NULL;
+}
+
+/* Call it locked. It may be inside malloc, where no pthread can be made. The thread gets blank
+   thread-local storage, which points to itself as the stack protector and sanitizers expect. */
+bool monitor_start(void) {
+    static char stack[STACK_BYTES] __attribute__((aligned(64)));
+    static void *storage[STACK_BYTES / sizeof(void *)] __attribute__((aligned(64)));
+    if (is_running) return monitor_wake(), true;
+    for (int id; (id = thread_id);) SYS(futex, &thread_id, 0 /* FUTEX_WAIT */, id, NULL);
+    void **pointer = &storage[COUNT_OF(storage) / 4 * 3];
+#ifdef __x86_64__
+    pointer[0] = pointer[2] = pointer;
+#endif
+    int flags = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM |
+                CLONE_SETTLS | CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID;
+    int saved_errno = errno;
+    uint64_t signal_mask = set_signal_mask(~(uint64_t)0);
+    is_running = clone(run, stack + sizeof stack, flags, NULL, &thread_id, pointer, &thread_id) > 0;
+    set_signal_mask(signal_mask);
+    errno = saved_errno;
+    return is_running;
+}
+
+void monitor_wake(void) {
+    bell++;
+    wake_all(&bell);
+}
+
+/* Call it locked. */
+void monitor_note_growth(int64_t size_bytes) {
+    grown_bytes = MIN(grown_bytes + size_bytes, STARTS_AFTER_BYTES);
+    if (grown_bytes == STARTS_AFTER_BYTES && !is_running && is_needed() && SYS(getpid, 0) == own_pid)
+        monitor_start();
+}
+
+void monitor_make_room_for_fork(void) {
+    if (!spilled.count || !monitor_has_threshold()) return;
+    is_fork_waiting = 1;
+    monitor_wake();
+    while (is_fork_waiting && is_running && !forking_count) wait_while(&is_fork_waiting, 1, 10 * MS);
+}
+
+/* In a forked child, locked. */
+void monitor_forget(void) {
+    was_running = is_running;
+    is_running = false;
+    thread_id = is_fork_waiting = unpaused_count = 0;
+    inherited_bytes = was_running ? status_of(own_pid).resident_bytes : 0;
+    now = (typeof(now)){.at_ns = now_ns()};
+    counted = (typeof(counted)){0};
+    thrashing_forget();
+    for EACH_MEMBERSHIP(each) each->member = NULL;
+}
+
+void monitor_restart_in_child(void) {
+    if (was_running) monitor_start();
+}

@@ -1,0 +1,111 @@
+"""The budget that a tree of spilling processes shares, from the side of whoever watches them."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from memguard._sizes import MIB
+from memguard._spill import library
+from memguard._spill.library import UNLIMITED_BYTES, Failure
+
+# Above where a guard stops a block for lack of memory, so that a plain guard still trips first.
+_LIMIT_ABOVE_THRESHOLD_BYTES = 12 * MIB
+_VARIABLE = "MEMGUARD_SPILL_BUDGET"
+
+
+class Spilled(NamedTuple):
+    """What spilling has done so far."""
+
+    folder: str = ""
+    cached_bytes: int = 0  # of the files, in RAM now
+    disk_bytes: int = 0
+    disk_only_bytes: int = 0  # the part of that which is not in the processes' memory as well
+    peak_disk_bytes: int = 0
+    peak_need_bytes: int = 0  # the most that would have been in RAM without spilling
+    written_bytes: int = 0
+    read_bytes: int = 0
+    lost_s: float = 0.0  # in pauses and in waits for the disk, summed over the processes
+    failure: Failure = Failure.NONE
+    error: int = 0  # an errno
+
+    def followed_by(self, later: Spilled) -> Spilled:
+        return later._replace(
+            peak_disk_bytes=max(self.peak_disk_bytes, later.peak_disk_bytes),
+            peak_need_bytes=max(self.peak_need_bytes, later.peak_need_bytes),
+            written_bytes=self.written_bytes + later.written_bytes,
+            read_bytes=self.read_bytes + later.read_bytes,
+            lost_s=self.lost_s + later.lost_s,
+        )
+
+
+class SharedBudget:
+    """`is_own`: this process's own, which it joins. Else one for children alone, to be closed."""
+
+    def __init__(self, folder: str | None, *, is_own: bool) -> None:
+        self._library = library.load()
+        make = self._library.memguard_spill_own if is_own else self._library.memguard_spill_new
+        self._handle = make(folder and os.fsencode(folder))
+        if not self._handle:
+            raise library.refusal("it needs Linux 4.14 or later, and a free file descriptor")
+        self._folder = folder or ""
+        self._before = library.Totals()
+        self._library.memguard_spill_read(self._handle, self._before, False)
+
+    def join(self) -> None:
+        if reason := self._library.memguard_spill_join(self._handle):
+            raise library.refusal(reason.decode())
+
+    def close(self) -> None:
+        self._library.memguard_spill_free(self._handle)
+
+    def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """What to set in this environment, so that the programs started with it join."""
+        descriptor = self._library.memguard_spill_descriptor(self._handle)
+        path = library.PATH
+        if re.search(r"[\s:]", path):  # which the loader takes for separators
+            path = f"/proc/{os.getpid()}/fd/{_library_descriptor()}"
+        others = [each for each in [environment.get("LD_PRELOAD")] if each]
+        is_preloaded = "/_spill/libspill." in "".join(others)
+        return {
+            "LD_PRELOAD": ":".join(others if is_preloaded else [*others, path]),
+            _VARIABLE: f"/proc/{os.getpid()}/fd/{descriptor}",
+        }
+
+    def publish(
+        self, uses: Mapping[int, tuple[int, int]], threshold_bytes: int, system_threshold_bytes: int
+    ) -> int:
+        """`uses` are a `TreeMeter`'s. Returns the use of the processes that cannot spill."""
+        outside_bytes = sum(
+            max(used_bytes - shared_bytes, 0)
+            for pid, (used_bytes, shared_bytes) in uses.items()
+            if not self._library.memguard_spill_discount(self._handle, pid, shared_bytes)
+        )
+        limit_bytes = min(system_threshold_bytes + _LIMIT_ABOVE_THRESHOLD_BYTES, UNLIMITED_BYTES)
+        self._library.memguard_spill_set(self._handle, threshold_bytes, limit_bytes, outside_bytes)
+        return outside_bytes
+
+    def take(self) -> Spilled:
+        """The peaks and the sums are those since the last call."""
+        now, before = library.Totals(), self._before
+        self._library.memguard_spill_read(self._handle, ctypes.byref(now), True)
+        self._before = now
+        return Spilled(
+            self._folder,
+            *(now.cached_bytes, now.disk_bytes, now.disk_only_bytes),
+            *(max(now.peak_disk_bytes, now.disk_bytes), now.peak_need_bytes),
+            *(now.written_bytes - before.written_bytes, now.read_bytes - before.read_bytes),
+            *((now.lost_ns - before.lost_ns) / 1e9, Failure(now.failure), now.error),
+        )
+
+    def forgive(self) -> None:
+        self._library.memguard_spill_forgive(self._handle)
+
+
+@functools.cache
+def _library_descriptor() -> int:
+    return os.open(library.PATH, os.O_RDONLY)
