@@ -7,10 +7,11 @@
 #define LONG_CALL_BYTES ((size_t)(4 * MIB))
 
 /* As in glibc, a thread can be cancelled during the call. */
-static long cancellable(long number, int descriptor, const char *data, size_t size_bytes, long offset) {
+static long cancellable(long number, int descriptor, const char *data, size_t size_bytes,
+                        long offset, bool *was_paused) {
     int type;
     pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &type);
-    long result = raw_call(number, descriptor, (long)data, (long)size_bytes, offset, 0, 0);
+    long result = call_noting_pause(descriptor, (long)data, (long)size_bytes, offset, was_paused, number);
     pthread_setcanceltype(type, NULL);
     return result;
 }
@@ -26,7 +27,7 @@ static long read_in_steps(long number, int descriptor, char *data, size_t size_b
     for (size_t done_bytes = 0;; done_bytes += step_bytes) {
         if (step_bytes > size_bytes - done_bytes) step_bytes = size_bytes - done_bytes;
         long count = cancellable(number, descriptor, data + done_bytes, step_bytes,
-                                 offset + (long)done_bytes);
+                                 offset + (long)done_bytes, &(bool){false});
         if (count < 0) return done_bytes ? (long)done_bytes : with_errno(count);
         if ((size_t)count < step_bytes || done_bytes + step_bytes == size_bytes)
             return (long)done_bytes + count;
@@ -39,12 +40,11 @@ static long write_whole(long number, int descriptor, const char *data, size_t si
     if (is_long_on_a_file(descriptor, size_bytes))
         return with_errno(call_unpaused(number, descriptor, (long)data, (long)size_bytes, offset));
     for (size_t done_bytes = 0;;) {
-        unsigned paused_before = paused_count, handled_before = handled_after_pause_count;
+        bool was_paused = false;
         long count = cancellable(number, descriptor, data + done_bytes, size_bytes - done_bytes,
-                                 offset + (long)done_bytes);
+                                 offset + (long)done_bytes, &was_paused);
         if (count <= 0) return done_bytes ? (long)done_bytes : with_errno(count);
         done_bytes += (size_t)count;
-        bool was_paused = paused_count != paused_before && handled_after_pause_count == handled_before;
         if (done_bytes == size_bytes || !was_paused) return (long)done_bytes;
     }
 }

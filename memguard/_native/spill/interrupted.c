@@ -2,8 +2,8 @@
  *
  * The kernel restarts most calls by itself, but after any handler it fails sleeps and polls with
  * EINTR, which not every library expects. Those are carried on here. What is left is what Ctrl-Z
- * also does: epoll_wait and sockets with a timeout give EINTR. So may a sleep that began in the
- * microseconds between the reading of /proc and the signal.
+ * also does: epoll_wait and sockets with a timeout give EINTR. So may a sleep that a thread is
+ * just entering when the pause begins.
  */
 #include "spill.h"
 
@@ -13,14 +13,15 @@
 #include <ucontext.h>
 
 /* resume_sleep(mask, again) unblocks signals and carries on with the interrupted sleep, to its old
-   deadline. `again` stays in a register, for the handler of the next pause. */
+   deadline. `again` stays in a register, for the handler of the next pause. So does the flag of
+   call_noting_pause. */
 #ifdef __x86_64__
 #define CALL_BYTES 2
 #define REGISTER(context, name) (((ucontext_t *)(context))->uc_mcontext.gregs[REG_##name])
 #define INSTRUCTION(context) REGISTER(context, RIP)
 #define STACK_POINTER(context) REGISTER(context, RSP)
 #define RESULT(context) REGISTER(context, RAX)
-#define AGAIN(context) REGISTER(context, R8)
+#define KEPT_POINTER(context) REGISTER(context, R8)
 #define LATER_ARGUMENTS(c) {REGISTER(c, RSI), REGISTER(c, RDX), REGISTER(c, R10)}
 #define RESULT_AT_ENTRY(call) (call)->number
 __asm__(".pushsection .text\n"
@@ -28,14 +29,17 @@ __asm__(".pushsection .text\n"
         "mov %rsi, %r8\n mov %rdi, %rsi\n mov $2, %edi\n xor %edx, %edx\n mov $8, %r10d\n"
         "mov $14, %eax\n syscall\n"
         "mov $219, %eax\n syscall\n"
-        "resume_sleep_end: ret\n .cfi_endproc\n .popsection");
+        "resume_sleep_end: ret\n .cfi_endproc\n"
+        ".globl call_noting_pause\n .hidden call_noting_pause\n"
+        "call_noting_pause: .cfi_startproc\n mov %rcx, %r10\n mov %r9, %rax\n syscall\n"
+        "call_noting_pause_end: ret\n .cfi_endproc\n .popsection");
 #else
 #define CALL_BYTES 4
 #define REGISTER(context, number) (((ucontext_t *)(context))->uc_mcontext.regs[number])
 #define INSTRUCTION(context) (((ucontext_t *)(context))->uc_mcontext.pc)
 #define STACK_POINTER(context) (((ucontext_t *)(context))->uc_mcontext.sp)
 #define RESULT(context) REGISTER(context, 0)
-#define AGAIN(context) REGISTER(context, 4)
+#define KEPT_POINTER(context) REGISTER(context, 4)
 #define LATER_ARGUMENTS(c) {REGISTER(c, 1), REGISTER(c, 2), REGISTER(c, 3)}
 #define RESULT_AT_ENTRY(call) (call)->arguments[0]
 __asm__(".pushsection .text\n .balign 4\n"
@@ -43,10 +47,13 @@ __asm__(".pushsection .text\n .balign 4\n"
         "mov x4, x1\n mov x1, x0\n mov x0, #2\n mov x2, #0\n mov x3, #8\n"
         "mov x8, #135\n svc 0\n"
         "mov x8, #128\n svc 0\n"
-        "resume_sleep_end: ret\n .cfi_endproc\n .popsection");
+        "resume_sleep_end: ret\n .cfi_endproc\n"
+        ".globl call_noting_pause\n .hidden call_noting_pause\n"
+        "call_noting_pause: .cfi_startproc\n mov x8, x5\n svc 0\n"
+        "call_noting_pause_end: ret\n .cfi_endproc\n .popsection");
 #endif
 __attribute__((visibility("hidden"))) long resume_sleep(const sigset_t *mask, jmp_buf again);
-__attribute__((visibility("hidden"))) extern const char resume_sleep_end[];
+__attribute__((visibility("hidden"))) extern const char resume_sleep_end[], call_noting_pause_end[];
 
 typedef enum { LEFT_ALONE, RESTARTS, REPEATED, RESUMED } Treatment;
 
@@ -80,11 +87,8 @@ static Treatment treatment_of(const BlockedCall *call) {
 BlockedCall blocked_call_of(int thread_id) {
     char path[64], text[256];
     BlockedCall call = {.number = -1};
-    const char *at = "";
     numbered_path(path, "/proc/self/task/", thread_id, "/syscall");
-    /* One that is running may be between two sleeps. */
-    for (int turn = 0; turn < 3 && (*at < '0' || *at > '9'); turn++)
-        at = read_text(path, text, sizeof text);
+    const char *at = read_text(path, text, sizeof text);
     if (*at < '0' || *at > '9') return call;
     call.number = parse_number(&at, 10);
     for (int index = 0; index < 6; index++) call.arguments[index] = parse_number(&at, 16);
@@ -119,7 +123,8 @@ void continue_call(const BlockedCall *call, void *context, HandlerRan ran) {
     Address at = instruction_of(context), end = (Address)resume_sleep_end;
     bool was_broken = (long)RESULT(context) == -EINTR;
     if (!ran && (Address)resume_sleep < at && (at < end || (at == end && was_broken)))
-        _longjmp((void *)AGAIN(context), 1);
+        _longjmp((void *)KEPT_POINTER(context), 1);
+    if (!ran && at == (Address)call_noting_pause_end) *(bool *)KEPT_POINTER(context) = true;
     if (!is_same_call(call, context)) return;
     Treatment treatment = treatment_of(call);
     if (at == call->next_instruction - CALL_BYTES) {

@@ -25,9 +25,8 @@ typedef struct {
     uint64_t mask;
 } KernelAction;
 
-atomic_uint paused_count, handled_after_pause_count;
-
-static Thread threads[8192];
+static Thread threads[8192], earlier_threads[COUNT_OF(threads)];
+static int earlier_count;
 static atomic_int thread_count, arrival_count, inside_count;
 static atomic_int phase; /* odd during a pause */
 static atomic_bool is_main_inside;
@@ -65,7 +64,6 @@ static HandlerRan run_waiting_handlers(const ucontext_t *context, bool is_main) 
         if ((uintptr_t)action.handler <= (uintptr_t)SIG_IGN) continue;
         ran = MAX(ran, action.flags & SA_RESTART ? RESTARTING_HANDLER_RAN : INTERRUPTING_HANDLER_RAN);
     }
-    if (ran) handled_after_pause_count++;
     if (pending) set_signal_mask(set_signal_mask(mask));
     return ran;
 }
@@ -82,7 +80,6 @@ static void on_signal(int number, siginfo_t *details, void *context) {
     bool is_main = id == own_pid;
     if (is_main) is_main_inside = true;
     inside_count++;
-    paused_count++;
     self->stack = (Address)__builtin_frame_address(0);
     self->instruction = instruction_of(context);
     self->paused_in = this_phase;
@@ -124,6 +121,9 @@ static bool signal_thread(int id, int64_t deadline_ns) {
         if (now_ns() > deadline_ns) return false;
         sleep_ns(MS);
     }
+    /* One that waits for a core may be on its way back into the call of the last pause. */
+    for (int index = 0; call.number < 0 && index < earlier_count; index++)
+        if (earlier_threads[index].id == id) call = earlier_threads[index].call;
     if (thread_count == COUNT_OF(threads)) return false;
     threads[thread_count] = (Thread){.id = id, .call = call};
     thread_count++;
@@ -180,10 +180,11 @@ static bool await_thread(Thread *thread, int64_t deadline_ns) {
 /* Call `resume_threads` whether or not it succeeds. */
 bool pause_threads(void) {
     int64_t deadline_ns = now_ns() + TIMEOUT_NS;
-    /* A thread that has not left the last pause would not be seen in its own system call. */
+    /* A thread that has not left the last pause would be seen in the handler's system call. */
     for (int turn = 0; inside_count && turn < 100; turn++) sleep_ns(MS / 5);
     inside_count = 0;
     install_handler();
+    memcpy(earlier_threads, threads, (size_t)(earlier_count = thread_count) * sizeof *threads);
     thread_count = 0;
     phase += 1 + (phase & 1); /* a fork may have copied an odd one */
     for (int awaited_count = 0; signal_new_threads(deadline_ns);) {

@@ -183,7 +183,6 @@ void files_after_fork(void);
 void files_inherit(bool is_table_whole);
 
 /* pause.c */
-extern atomic_uint paused_count, handled_after_pause_count; /* each only rises */
 bool pause_threads(void);
 void resume_threads(void);
 bool paused_within(Address start, Address end);
@@ -201,6 +200,8 @@ BlockedCall blocked_call_of(int thread_id);
 Address instruction_of(const void *context);
 typedef enum { NO_HANDLER_RAN, RESTARTING_HANDLER_RAN, INTERRUPTING_HANDLER_RAN } HandlerRan;
 
+/* Sets the flag if it was a pause, and no other signal, that ended the call. */
+long call_noting_pause(long a, long b, long c, long d, bool *was_paused, long number);
 void continue_call(const BlockedCall *call, void *context, HandlerRan ran);
 
 /* redirect.c */
