@@ -98,7 +98,7 @@ EXPORTED bool memguard_spill_discount(SpillBudget *budget, int pid, int64_t disc
 
 static void clear(Member *member) {
     member->resident_bytes = member->discount_bytes = member->cached_bytes = 0;
-    member->disk_bytes = member->disk_only_bytes = 0;
+    member->disk_bytes = member->disk_only_bytes = member->is_exhausted = 0;
 }
 
 /* This process's entry, which it may have had before an exec. NULL if none is free. */
@@ -154,8 +154,15 @@ int64_t budget_used_bytes(SpillBudget *budget) {
     return resident_bytes + totals.cached_bytes;
 }
 
+bool budget_is_exhausted(SpillBudget *budget) {
+    for EACH_MEMBER(member, budget)
+        if (member->pid && !member->is_exhausted) return false;
+    return true;
+}
+
 void budget_fail(SpillBudget *budget, SpillFailure failure, int error) {
-    if (budget->failure == SPILL_THRASHING) return;
+    /* The others only add that they have nothing left either. */
+    if (budget->failure == SPILL_THRASHING || (budget->failure && failure == SPILL_UNMOVABLE)) return;
     budget->failed_at_ns = now_ns();
     budget->error = error;
     budget->failure = failure;

@@ -48,7 +48,7 @@ const char *memguard_spill_join(SpillBudget *budget);
 void memguard_spill_set(SpillBudget *budget, int64_t threshold_bytes, int64_t limit_bytes,
                         int64_t outside_bytes);
 
-/* A second threshold, for a call that cannot be stopped. It holds even if the call thrashes. */
+/* A second threshold, for a call that cannot be stopped in a block that did not ask to spill. */
 void memguard_spill_contain(SpillBudget *budget, int64_t threshold_bytes, int64_t limit_bytes);
 
 /* Say how much of a process's use is counted for others. False if it has not joined. */

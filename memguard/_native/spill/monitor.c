@@ -8,7 +8,7 @@
 #define FASTEST_GROWTH_BYTES_PER_MS (16 * MIB)
 #define LONGEST_SLEEP_NS (100 * MS)
 #define RETRY_AFTER_NS (100 * MS)
-#define OTHERS_PATIENCE_NS SECOND
+#define OTHERS_PATIENCE_NS (5 * SECOND)
 #define UNPAUSABLE_AFTER_COUNT 10
 #define RELEASE_AFTER_THRASHING_NS (20 * SECOND)
 #define FIRST_GAP_BYTES (4 * MIB)
@@ -57,7 +57,7 @@ static Levels levels_of(const SpillBudget *budget) {
         cap_bytes = MIN(cap_bytes, budget->limit_bytes);
     /* A call that thrashes and cannot be stopped gets what the machine has, so that it ends. */
     if (budget->failure == SPILL_THRASHING && now.at_ns - budget->failed_at_ns > RELEASE_AFTER_THRASHING_NS)
-        threshold_bytes = SPILL_UNLIMITED;
+        threshold_bytes = SPILL_UNLIMITED, cap_bytes = budget->limit_bytes;
     int64_t gap_bytes = budget->written_bytes ? MIN(GAP_BYTES, threshold_bytes / 8) : FIRST_GAP_BYTES;
     int64_t start_bytes = MIN(threshold_bytes - gap_bytes, cap_bytes);
     int64_t batch_bytes = MIN(MAX(start_bytes / BATCHES_IN_A_BUDGET, LEAST_BATCH_BYTES), MOST_BATCH_BYTES);
@@ -140,12 +140,22 @@ static Eviction evict_and_count(int64_t wanted_bytes, const char *folders) {
     return eviction;
 }
 
-/* The process stays paused for as long as the sum is over the budget and still falling. */
+/* With nothing left to evict, the process stays paused while others still have something. */
+static bool others_make_room(SpillBudget *budget, int64_t most_bytes) {
+    for (int64_t lowest_bytes = SPILL_UNLIMITED, lowest_at_ns = 0;; sleep_ns(2 * MS)) {
+        budget_recheck_members(budget);
+        int64_t used_bytes = budget_used_bytes(budget);
+        if (used_bytes < most_bytes) return true;
+        if (used_bytes < lowest_bytes - MIB) lowest_bytes = used_bytes, lowest_at_ns = now_ns();
+        bool is_stalled = now_ns() - lowest_at_ns > OTHERS_PATIENCE_NS;
+        if (is_stalled || budget->failure || budget_is_exhausted(budget)) return false;
+    }
+}
+
 static void spill_paused(const Membership *membership) {
     SpillBudget *budget = membership->budget;
     Levels levels = levels_of(budget);
     Eviction last = {.freed_bytes = SPILL_UNLIMITED};
-    int64_t lowest_bytes = SPILL_UNLIMITED, lowest_at_ns = 0;
     count_read_back();
     files_drop_cache(NULL);
     count_pages();
@@ -154,23 +164,19 @@ static void spill_paused(const Membership *membership) {
         int64_t used_bytes = budget_used_bytes(budget);
         if (used_bytes < levels.start_bytes && budget->failure) budget_fail(budget, SPILL_WORKS, 0);
         if (used_bytes < enough_bytes) return;
+        if (last.freed_bytes < MIB) break;
+        last = evict_and_count(share_of_excess(membership, used_bytes, levels.target_bytes),
+                               budget->folders);
         enough_bytes = levels.start_bytes;
-        if (used_bytes < lowest_bytes - MIB) lowest_bytes = used_bytes, lowest_at_ns = now_ns();
-        int64_t patience_ns = budget->member_end > 1 && !budget->failure ? OTHERS_PATIENCE_NS : 0;
-        bool is_stalled = now_ns() - lowest_at_ns > MAX(patience_ns, RETRY_AFTER_NS);
-        if (last.freed_bytes >= MIB && !is_stalled) {
-            int64_t wanted_bytes = share_of_excess(membership, used_bytes, levels.target_bytes);
-            last = evict_and_count(wanted_bytes, budget->folders);
-        } else if (used_bytes >= levels.most_bytes && patience_ns && !is_stalled) {
-            sleep_ns(2 * MS);
-        } else {
-            bool has_failed = used_bytes >= levels.most_bytes;
-            if (has_failed) budget_fail(budget, last.obstacle ? last.obstacle : SPILL_UNMOVABLE, last.error);
-            retry_at_ns = now_ns() + RETRY_AFTER_NS;
-            retry_from_bytes = has_failed ? used_bytes + GAP_BYTES : levels.most_bytes;
-            return;
-        }
     }
+    membership->member->is_exhausted = true;
+    retry_from_bytes = levels.most_bytes;
+    if (!others_make_room(budget, levels.most_bytes)) {
+        budget_fail(budget, last.obstacle ? last.obstacle : SPILL_UNMOVABLE, last.error);
+        retry_from_bytes = budget_used_bytes(budget) + GAP_BYTES;
+    }
+    membership->member->is_exhausted = false;
+    retry_at_ns = now_ns() + RETRY_AFTER_NS;
 }
 
 static void spill(const Membership *membership, int64_t before_fork_bytes) {
@@ -251,7 +257,7 @@ static int run(void *unused) {
         measure();
         bool thrashes = is_thrashing(read_back_bytes, spilled.total_bytes, counted.touched.is_scattered);
         for EACH_MEMBERSHIP(each) {
-            if (thrashes && each->budget->threshold_bytes < SPILL_UNLIMITED)
+            if (thrashes && MIN(each->budget->threshold_bytes, each->budget->containment_bytes) < SPILL_UNLIMITED)
                 budget_fail(each->budget, SPILL_THRASHING, 0);
             int64_t its_room_bytes = each->member ? keep_within(each) : SPILL_UNLIMITED;
             room_bytes = MIN(room_bytes, its_room_bytes);

@@ -236,6 +236,7 @@ Touched spilled_pages_touched(void);
 typedef struct {
     atomic_int pid; /* 0 while the entry is free */
     _Atomic int64_t resident_bytes, discount_bytes, cached_bytes, disk_bytes, disk_only_bytes;
+    atomic_bool is_exhausted; /* it is paused, with nothing left to evict */
 } Member;
 
 /* In memory that all its processes share. */
@@ -259,6 +260,7 @@ extern atomic_int membership_count;
 Member *budget_enrol(SpillBudget *budget);
 int64_t budget_used_bytes(SpillBudget *budget);
 void budget_recheck_members(SpillBudget *budget);
+bool budget_is_exhausted(SpillBudget *budget);
 void budget_fail(SpillBudget *budget, SpillFailure failure, int error);
 
 /* monitor.c */
