@@ -50,7 +50,7 @@ def run_command(
             inheritance = inheritance._replace(
                 environment=spilling.added_to(inheritance.environment)
             )
-        if (wants_report or _is_python(command[0])) and follower.pipe.open():
+        if (wants_report or spilling or _is_python(command[0])) and follower.pipe.open():
             environment = follower.pipe.environment(
                 inheritance.environment, is_unseen=not wants_report
             )

@@ -13,6 +13,7 @@ import sys
 import time
 
 from memguard._profile import origins, survey
+from memguard._spill import at_exit
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ def start(pipe_path: str) -> None:
         has_core = _core.READS_STACKS and os.environ.get("MEMGUARD_NO_CORE", "") in ("", "0")
     except ImportError:  # not built, or built for another version of Python
         has_core = False
+    atexit.register(at_exit.drop_script_variables)
     (_Core(pipe_path, _core) if has_core else _Poller(pipe_path)).start()
 
 

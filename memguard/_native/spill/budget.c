@@ -54,6 +54,7 @@ EXPORTED SpillBudget *memguard_spill_own(const char *folders) {
 static const char *join(SpillBudget *budget, bool starts_now) {
     const char *refusal = redirect_libc();
     if (refusal) return refusal;
+    python_gc_init();
     uint64_t signal_mask = lock();
     int index = 0;
     while (index < membership_count && memberships[index].budget != budget) index++;

@@ -34,6 +34,7 @@ EXPORTED void *memguard_spill_mmap(void *address, size_t size_bytes, int protect
         if (is_heap) monitor_note_growth((int64_t)size_bytes);
     }
     unlock(signal_mask);
+    if (is_heap) python_gc_put_off();
     return (void *)with_errno(start);
 }
 

@@ -16,7 +16,7 @@
  * in. A shared mapping is shared with every fork, and a full disk kills with SIGBUS. userfaultfd and
  * ptrace are forbidden in many containers and clusters.
  *
- * The library knows nothing of Python, so that it can be preloaded into any program. The monitor is
+ * The library is not linked with Python, so that it can be preloaded into any program. The monitor is
  * no pthread, and works while other threads hold malloc's locks: code that it runs makes raw system
  * calls, and uses of libc only what needs neither a lock nor thread-local storage.
  */
@@ -271,6 +271,11 @@ void monitor_wake(void);
 void monitor_make_room_for_fork(void);
 void monitor_forget(void);
 void monitor_restart_in_child(void);
+
+/* python_gc.c */
+void python_gc_init(void);
+void python_gc_note_spill(void);
+void python_gc_put_off(void);
 
 /* thrashing.c */
 bool is_thrashing(int64_t read_back_bytes, int64_t disk_bytes, bool is_scattered);
