@@ -15,6 +15,7 @@
 #include <sys/select.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
+#include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -117,6 +118,19 @@ static bool locks_memory(void) {
     return !mincore(block, SIZE, is_resident) && is_resident[0] & 1 && msync(block, SIZE, MS_INVALIDATE);
 }
 
+/* As a GPU's driver does. Where io_uring is forbidden there is no way to pin, and nothing to see. */
+static bool pins_memory(void) {
+    char parameters[120] = {0}, line[512], *block = memset(aligned_alloc(MIB, 2 * MIB), 1, 2 * MIB);
+    long ring = syscall(SYS_io_uring_setup, 1, parameters);
+    if (syscall(SYS_io_uring_register, ring, 0, &(struct iovec){block + MIB, 32768}, 1)) return true;
+    while (!is_over) usleep(1000);
+    FILE *maps = fopen("/proc/self/maps", "r");
+    for (char *start, *end; fgets(line, sizeof line, maps);)
+        if (sscanf(line, "%p-%p", &start, &end) == 2 && start <= block + MIB && block + MIB < end)
+            return !strstr(line, "deleted");
+    return false;
+}
+
 static void *nothing(void *value) { return value; }
 
 static bool starts_threads(void) {
@@ -152,6 +166,7 @@ static const struct Bystander {
     NAMED(polls),          NAMED(selects),         NAMED(awaits_semaphore),
     NAMED(writes_to_pipe), NAMED(reads_from_pipe), NAMED(makes_own_system_calls),
     NAMED(locks_memory),   NAMED(starts_threads),  NAMED(handles_signals),
+    NAMED(pins_memory),
 };
 
 static void *run(void *argument) {

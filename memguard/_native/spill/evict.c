@@ -135,9 +135,9 @@ static void sweep_mapping(Sweep *sweep, Range mapping) {
 
 static void sweep_down(Sweep *sweep) {
     sweep->window = 0;
+    if (!mappings_read(hand == TOP)) return;
     if (hand == TOP) owners_survey(sweep->pagemap);
-    else mappings_read(false);
-    if (mappings.has_async_io) sweep->result.obstacle = SPILL_PINNED;
+    if (!pins_disown(sweep->pagemap)) sweep->result.obstacle = SPILL_PINNED;
     for (int index = mappings.count - 1; index >= 0 && !is_done(sweep); index--)
         sweep_mapping(sweep, mappings.items[index].range);
     if (!is_done(sweep)) hand = TOP;
@@ -145,10 +145,7 @@ static void sweep_down(Sweep *sweep) {
 
 /* After an obstacle, only pages that need no writing are dropped. */
 Eviction evict(int64_t wanted_bytes, const char *folders) {
-    static char status[64 * KIB];
     Sweep sweep = {.wanted_bytes = wanted_bytes, .folders = folders, .pagemap = pagemap_open()};
-    if (field_bytes(read_text("/proc/thread-self/status", status, sizeof status), "\nVmPin:"))
-        sweep.result.obstacle = SPILL_PINNED;
     if (!redirects_are_intact()) sweep.result.obstacle = SPILL_CALLS_UNSEEN;
     if (hand != TOP) sweep_down(&sweep);
     if (!is_done(&sweep)) sweep_down(&sweep);

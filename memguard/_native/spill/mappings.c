@@ -9,6 +9,8 @@ Mappings mappings;
 static int line_count;
 static Mapping *last; /* the one that the lines of smaps are about, if it is kept */
 
+static bool starts_with(const char *text, const char *start) { return !strncmp(text, start, strlen(start)); }
+
 static void parse_flags(const char *flags) {
     /* Locked; kept from forks, as memory that a device uses is; handled by userfaultfd; a stack. */
     static const char *const staying[] = {" lo", " dc", " wf", " um", " uw", " ui", " gd", " ht"};
@@ -20,7 +22,7 @@ static void parse_flags(const char *flags) {
 /* start-end permissions offset major:minor inode name */
 static void parse_line(const char *at) {
     if (*at >= 'A' && *at <= 'Z') {
-        if (last && !strncmp(at, "VmFlags:", 8)) parse_flags(at);
+        if (last && starts_with(at, "VmFlags:")) parse_flags(at);
         return;
     }
     line_count++;
@@ -28,15 +30,18 @@ static void parse_line(const char *at) {
     Range range = {.start = parse_number(&at, 16)};
     at++;
     range.end = parse_number(&at, 16);
-    bool is_private_data = !strncmp(at, " rw-p", 5);
+    bool is_private_data = starts_with(at, " rw-p");
     at += 5;
     range.offset = parse_number(&at, 16);
     at = strchr(at + 1, ' ');
     uint64_t inode = (uint64_t)parse_number(&at, 10);
     while (*at == ' ') at++;
-    mappings.has_async_io |= strstr(at, "[io_uring]") || strstr(at, "/[aio]");
+    bool is_nvidia = starts_with(at, "/dev/nvidia");
+    bool is_device = starts_with(at, "/dev/") && !starts_with(at, "/dev/shm/") && !starts_with(at, "/dev/zero");
+    mappings.has_nvidia |= is_nvidia;
+    mappings.has_unknown_writer |= (is_device && !is_nvidia) || strstr(at, "[io_uring]") || starts_with(at, "/[aio]");
     bool is_heap = !strcmp(at, "[heap]");
-    bool is_anonymous = !inode && (!*at || is_heap || !strncmp(at, "[anon:", 6));
+    bool is_anonymous = !inode && (!*at || is_heap || starts_with(at, "[anon:"));
     if (inode && strstr(at, " (deleted)")) range.file = files_with_inode(inode);
     if (is_private_data && (is_anonymous || range.file) && mappings.count < CAPACITY) {
         last = &mappings.items[mappings.count++];
@@ -70,7 +75,7 @@ bool mappings_read(bool with_flags) {
     }
     SYS(close, descriptor);
     mappings.has_room = line_count < most_mapping_count() * 2 / 3;
-    return !count && !held_bytes;
+    return !count && !held_bytes && mappings.count < CAPACITY;
 }
 
 int pagemap_open(void) {

@@ -81,9 +81,8 @@ static void survey_mapping(const Mapping *mapping, Address run_end, int pagemap)
     }
 }
 
-/* With all threads paused. It leaves `mappings` up to date. */
+/* With all threads paused. `mappings` must be up to date, with their flags. */
 void owners_survey(int pagemap) {
-    if (!mappings_read(true)) return;
     for (int index = 0, last = 0; index < mappings.count; index++) {
         const Mapping *mapping = &mappings.items[index];
         last = MAX(last, index);

@@ -147,8 +147,9 @@ typedef struct {
 typedef struct {
     Mapping *items; /* the private, writable ones that are anonymous or ours */
     int count;
-    bool has_room;     /* for more, under vm.max_map_count */
-    bool has_async_io; /* the kernel may be writing to memory while no thread runs */
+    bool has_room; /* for more, under vm.max_map_count */
+    bool has_nvidia;
+    bool has_unknown_writer; /* asynchronous I/O or another device, which no pause would stop */
 } Mappings;
 
 #define PAGE_IS_PRESENT(entry) ((entry) >> 62) /* in RAM, or in the kernel's swap */
@@ -163,6 +164,9 @@ bool pagemap_read(int pagemap, Address start, Address end, uint64_t entries[MOST
 /* owners.c */
 void owners_claim(Address start, Address end);
 void owners_survey(int pagemap);
+
+/* pins.c */
+bool pins_disown(int pagemap);
 
 /* files.c */
 extern atomic_bool files_have_freed; /* something that is not given back yet */
