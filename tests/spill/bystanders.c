@@ -2,6 +2,7 @@
    Prints the name of each that noticed. */
 #define _GNU_SOURCE
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -13,6 +14,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/select.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/uio.h>
@@ -121,6 +123,8 @@ static bool locks_memory(void) {
 /* As a GPU's driver does. Where io_uring is forbidden there is no way to pin, and nothing to see. */
 static bool pins_memory(void) {
     char parameters[120] = {0}, line[512], *block = memset(aligned_alloc(MIB, 2 * MIB), 1, 2 * MIB);
+    mkdir("dev", 0700);
+    mmap(NULL, 1, PROT_NONE, MAP_SHARED, open("dev/nvidia0", O_CREAT | O_RDWR, 0600), 0);
     long ring = syscall(SYS_io_uring_setup, 1, parameters);
     if (syscall(SYS_io_uring_register, ring, 0, &(struct iovec){block + MIB, 32768}, 1)) return true;
     while (!is_over) usleep(1000);

@@ -66,7 +66,7 @@ def test_the_model_with_another_malloc(compiled, spill_folder, allocator):
 
 
 def test_no_other_thread_notices(compiled, spill_folder):
-    outcome = spilling(80, compiled("bystanders"), folder=spill_folder)
+    outcome = spilling(80, compiled("bystanders"), folder=spill_folder, cwd=spill_folder.parent)
     assert outcome.stdout == "done\n" and outcome.report["spilled"] > 64 * MIB
 
 

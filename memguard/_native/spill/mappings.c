@@ -36,7 +36,7 @@ static void parse_line(const char *at) {
     at = strchr(at + 1, ' ');
     uint64_t inode = (uint64_t)parse_number(&at, 10);
     while (*at == ' ') at++;
-    bool is_nvidia = starts_with(at, "/dev/nvidia");
+    bool is_nvidia = strstr(at, "/dev/nvidia");
     bool is_device = starts_with(at, "/dev/") && !starts_with(at, "/dev/shm/") && !starts_with(at, "/dev/zero");
     mappings.has_nvidia |= is_nvidia;
     mappings.has_unknown_writer |= (is_device && !is_nvidia) || strstr(at, "[io_uring]") || starts_with(at, "/[aio]");
