@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import logging
 import re
 from collections.abc import Sequence
+from contextlib import closing
 
 import click
 
 from memguard._errors import BudgetExceeded, size_error_line
 from memguard._isolate.command import fill, run_command
-from memguard._isolate.reruns import Inputs, Outputs
+from memguard._isolate.reruns import HeldStdout, Inputs, Outputs
 from memguard._isolate.stand_in import StandIn
 from memguard._process.supervise import Ending
 from memguard._resize.retry import Retries
 from memguard._spill.folder import Spill
-
-_log = logging.getLogger("memguard")
 
 _SIZE = re.compile(r"([\w-]+)=([1-9][0-9]*(?:,[1-9][0-9]*)*)", re.ASCII)
 
@@ -30,9 +28,21 @@ def run_downsized(
     spill: Spill,
 ) -> Ending:
     retries, stand_in = Retries(_parse_sizes(sizes, command)), StandIn()
+    with closing(HeldStdout()) as held:
+        return _run(command, budget, retries, stand_in, held, wants_report)
+
+
+def _run(
+    command: Sequence[str],
+    budget: str | None,
+    retries: Retries,
+    stand_in: StandIn,
+    held: HeldStdout,
+    wants_report: bool,
+) -> Ending:
     inputs = Inputs(stand_in.inheritance.descriptors)
     while True:
-        with Outputs() as outputs:
+        with Outputs(held) as outputs:
             stand_in.on_resize = outputs.copy_window_size
             filled = fill(command, retries.sizes)
             ending = run_command(
@@ -59,9 +69,14 @@ def run_downsized(
                 "first, or put the pipe inside the command: sh -c '... | ...'",
                 report=ending.report,
             )
+        if held.has_overflowed:
+            raise BudgetExceeded(
+                f"{str(error).splitlines()[0]}\nIt is not run again, since a part of its stdout "
+                "has been passed on and would be repeated. Have it write to a file of its own",
+                report=ending.report,
+            )
         retries.failed(error, ending.peak_bytes, ending.seconds)
-        if outputs.has_grown_stdout:
-            _log.warning("what that attempt wrote to stdout stays in the file, before the next's.")
+        held.discard()
 
 
 def _parse_sizes(texts: Sequence[str], command: Sequence[str]) -> dict[str, int | list[int]]:

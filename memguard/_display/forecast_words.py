@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from memguard._places import is_cell
+from memguard._places import cell_name
 from memguard._sizes import format_bytes, limit_words
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def details(forecast: Forecast) -> list[tuple[str, str]]:
         rows.append(("Backtest", f"The smaller trials {verb} the largest one's growth {by}."))
     for line in forecast.lines:
         is_recipe = line.file.endswith("recipe_builds.py")
-        name = "cell" if is_cell(line.file) else os.path.basename(line.file)
+        name = cell_name(line.file) or os.path.basename(line.file)
         place = "" if is_recipe else f"{name}:{line.number}: "
         rows.append(("Where", f"{place}{line.growth}, {format_bytes(line.bytes)} in all"))
         rows += [("Where", f"{CODE_INDENT}{line.text}")] * bool(line.text)

@@ -21,7 +21,8 @@ from typing import Any
 from memguard._errors import InputError
 from memguard._host.usage import own_use_bytes
 from memguard._isolate.command import fill
-from memguard._process import transfer
+from memguard._process import settings as module_settings
+from memguard._process import transfer, worker
 from memguard._process.call import send_call, worker_command
 
 
@@ -58,6 +59,7 @@ class FunctionBuild:
         preload = [*self.preload, type(sample).__module__]
         call = (self.function, *given, {**self.keywords, **settings}, preload)
         send_call(_call_in_trial, call, {}, folder := os.path.join(own_folder, "call"))
+        transfer.reply(module_settings.current(), os.path.join(folder, worker.SETTINGS_FILE))
         return worker_command(folder)
 
     def own_imports(self) -> list[str]:

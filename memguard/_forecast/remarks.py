@@ -16,7 +16,7 @@ from memguard._forecast.offsets import fixed_offsets
 from memguard._forecast.result import HeldBy
 from memguard._forecast.series import Series
 from memguard._forecast.trials.measure import Run
-from memguard._places import Place, is_cell
+from memguard._places import Place, cell_name
 from memguard._profile.origins import is_ours
 from memguard._sizes import format_bytes
 
@@ -130,7 +130,7 @@ def _what_narrows(series: Series) -> str:
 def _named(step: Step | Holder | Place | None) -> str:
     if step is None or not step.file or is_ours(step.file):
         return "the build"
-    return f"{'cell' if is_cell(step.file) else os.path.basename(step.file)}:{step.number}"
+    return f"{cell_name(step.file) or os.path.basename(step.file)}:{step.number}"
 
 
 def _may_read_whole(steps: Sequence[Step]) -> bool:

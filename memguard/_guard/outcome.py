@@ -40,6 +40,7 @@ def cause(error: BaseException | None) -> BaseException | None:
         error is None
         or isinstance(error, KeyboardInterrupt)
         or type(error) in (MemoryError, ExpiredInterrupt)
+        or str(1 << 60) in str(error)  # Arrow's hook refuses by asking for this much instead
     ):
         return None
     return error.with_traceback(None)

@@ -1,23 +1,27 @@
-"""The streams of a command that may be run again: inputs to rewind, and errors to look at."""
+"""The streams of a command that may be run again: inputs to rewind, and outputs to hold back."""
 
 from __future__ import annotations
 
 import ctypes
 import os
 import select
+import shutil
 import stat
 import sys
+import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from memguard._sizes import KIB
+from memguard._host.scratch import scratch_folder
+from memguard._sizes import KIB, MIB
 
 if sys.platform != "win32":
     import fcntl
     import termios
 
 _TAIL_BYTES = 64 * KIB
+_MOST_HELD_FOR_A_PIPE_BYTES = 64 * MIB  # its reader may be waiting to compress it, or to stop
 _IN_ACCESS = 1
 _CHECK_FOR_END_EVERY_S = 0.1
 
@@ -67,47 +71,91 @@ class _Pipe:
         return _waiting_bytes(self._descriptor) < self._first_bytes
 
 
+class HeldStdout:
+    """Keeps an attempt's stdout from a file or a pipe until it is known to be the last attempt."""
+
+    def __init__(self) -> None:
+        self.has_overflowed = False  # then it is passed on as it comes
+        with scratch_folder() as folder:
+            self._file = tempfile.TemporaryFile(dir=os.path.dirname(folder))  # noqa: SIM115
+            self._most_bytes = shutil.disk_usage(folder).free // 2
+        if not stat.S_ISREG(os.fstat(1).st_mode):
+            self._most_bytes = min(self._most_bytes, _MOST_HELD_FOR_A_PIPE_BYTES)
+
+    def write(self, chunk: bytes) -> None:
+        if not self.has_overflowed and self._file.tell() + len(chunk) > self._most_bytes:
+            self.has_overflowed = True
+            self._pass_on()
+        if self.has_overflowed:
+            _write_all(1, chunk)
+        else:
+            self._file.write(chunk)
+
+    def discard(self) -> None:
+        self._file.seek(0)
+        self._file.truncate()
+
+    def close(self) -> None:
+        with self._file, suppress(BrokenPipeError):
+            self._pass_on()
+
+    def _pass_on(self) -> None:
+        self._file.seek(0)
+        while chunk := self._file.read(MIB):
+            _write_all(1, chunk)
+        self.discard()
+
+
 class Outputs:
     """Learns the end of what one attempt writes to stderr, which gets the same bytes as ever.
 
     A file is read afterwards. Anything else is relayed: a terminal through another terminal, and
-    with stdout if both go to one place, to keep their order.
+    with stdout if both go to one place, to keep their order. Such a stdout is a log. Any other
+    file or pipe may be the result, so it is held back.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, held: HeldStdout) -> None:
         self.streams: dict[int, int] = {}
         self.last_errors = ""
-        self.has_grown_stdout = False
-        self._before = os.fstat(1), os.fstat(2)
-        self._is_merged = os.get_inheritable(1) and os.path.samestat(*self._before)
+        self._held, self._before = held, (os.fstat(1), os.fstat(2))
         self._tail = b""
         self._has_ended = False
-        self._relay: threading.Thread | None = None
+        self._relays: dict[int, threading.Thread] = {}
 
     def __enter__(self) -> Outputs:
+        is_merged = os.get_inheritable(1) and os.path.samestat(*self._before)
+        if os.get_inheritable(1) and not is_merged and not stat.S_ISCHR(self._before[0].st_mode):
+            self._start_relay(1, os.pipe(), self._held.write)
         is_file = stat.S_ISREG(self._before[1].st_mode) and os.access("/proc/self/fd/2", os.R_OK)
-        if is_file or not os.get_inheritable(2):
-            return self
-        source, self.streams[2] = _terminal() if os.isatty(2) else os.pipe()
-        if self._is_merged:
-            self.streams[1] = self.streams[2]
-        self.copy_window_size()
-        self._relay = threading.Thread(target=self._copy, args=(source,), daemon=True)
-        self._relay.start()
+        if not is_file and os.get_inheritable(2):
+            self._start_relay(2, _terminal() if os.isatty(2) else os.pipe(), self._on_errors)
+            self.streams.update({1: self.streams[2]} if is_merged else {})
+            self.copy_window_size()
         return self
 
     def __exit__(self, *_error: object) -> None:
-        if self._relay:
-            os.close(self.streams.pop(2))
-            self._has_ended = True
-            self._relay.join()
-        else:
+        self._has_ended = True
+        for descriptor, relay in self._relays.items():
+            os.close(self.streams.pop(descriptor))
+            relay.join()
+        if 2 not in self._relays:
             with suppress(OSError), open("/proc/self/fd/2", "rb") as file:
                 file.seek(max(self._before[1].st_size, os.fstat(2).st_size - _TAIL_BYTES))
                 self._tail = file.read(_TAIL_BYTES)
         self.last_errors = self._tail.decode(errors="replace")
-        is_own_file = stat.S_ISREG(self._before[0].st_mode) and not self._is_merged
-        self.has_grown_stdout = is_own_file and os.fstat(1).st_size > self._before[0].st_size
+
+    def _start_relay(
+        self, descriptor: int, ends: tuple[int, int], write: Callable[[bytes], None]
+    ) -> None:
+        source, self.streams[descriptor] = ends
+        self._relays[descriptor] = threading.Thread(
+            target=self._copy, args=(source, write), daemon=True
+        )
+        self._relays[descriptor].start()
+
+    def _on_errors(self, chunk: bytes) -> None:
+        self._tail = (self._tail + chunk)[-_TAIL_BYTES:]
+        _write_all(2, chunk)
 
     def copy_window_size(self) -> None:
         if sys.platform != "win32" and 2 in self.streams:
@@ -115,16 +163,11 @@ class Outputs:
                 size = fcntl.ioctl(2, termios.TIOCGWINSZ, bytes(8))
                 fcntl.ioctl(self.streams[2], termios.TIOCSWINSZ, size)
 
-    def _copy(self, source: int) -> None:
+    def _copy(self, source: int, write: Callable[[bytes], None]) -> None:
         """If the reader goes, so does `source`, and the command meets a broken pipe itself."""
         with suppress(OSError), open(source, "rb", buffering=0):
             while self._waits_for_more(source) and (chunk := os.read(source, _TAIL_BYTES)):
-                self._tail = (self._tail + chunk)[-_TAIL_BYTES:]
-                while chunk:
-                    try:
-                        chunk = chunk[os.write(2, chunk) :]
-                    except BlockingIOError:
-                        select.select([], [2], [])
+                write(chunk)
 
     def _waits_for_more(self, source: int) -> bool:
         """A process that could not be ended may hold the other end for good."""
@@ -135,6 +178,14 @@ class Outputs:
             if had_ended:
                 return False
         return True
+
+
+def _write_all(descriptor: int, chunk: bytes) -> None:
+    while chunk:
+        try:
+            chunk = chunk[os.write(descriptor, chunk) :]
+        except BlockingIOError:
+            select.select([], [descriptor], [])
 
 
 def _terminal() -> tuple[int, int]:

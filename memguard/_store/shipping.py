@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import io
 import pickle
-import traceback
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from memguard._corpus.readers.base import Chunk, RecordSource, ignore_progress
 from memguard._corpus.readers.lines import LinePieces
 from memguard._corpus.records import Cursor, Records
-from memguard._process import exceptions
-from memguard._process.transfer import ChildTraceback, Pickler
+from memguard._process import transfer
+from memguard._process.transfer import Pickler
 from memguard._sizes import MIB
 from memguard._store.task import Outcome
 from memguard._store.tracebacks import keep_users_frames
@@ -102,30 +100,10 @@ def with_error_packed(outcome: Outcome) -> tuple[Outcome, Any]:
         return outcome, None
     if outcome.culprit:
         keep_users_frames(error)
-    text = "".join(traceback.format_exception(error)).rstrip()
-    return outcome._replace(error=None), (_copies(error), text)
+    return outcome._replace(error=None), transfer.packed_error(error)
 
 
 def with_error_unpacked(outcome: Outcome, packed_error: Any) -> Outcome:
     if packed_error is None:
         return outcome
-    copies, text = packed_error
-    error = _first_that_loads(copies)
-    BaseException.__setattr__(error, "__cause__", ChildTraceback(f"\n{text}"))  # if frozen
-    return outcome._replace(error=error)
-
-
-def _copies(error: BaseException) -> list[bytes]:
-    copies = []
-    for each in (error, exceptions.lookalike(error)):
-        with suppress(Exception):
-            copies.append(packed(each))
-    return copies
-
-
-def _first_that_loads(copies: list[bytes]) -> BaseException:
-    for copy in copies:
-        with suppress(Exception):
-            if isinstance(error := pickle.loads(copy), BaseException):
-                return error
-    return RuntimeError("a worker failed with an error that cannot be copied")
+    return outcome._replace(error=transfer.unpacked_error(packed_error))

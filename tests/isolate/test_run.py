@@ -262,6 +262,15 @@ def test_a_retry_reads_all_of_its_input_or_is_refused(line, status, shown, tmp_p
     assert (b"not run again" in outcome[2]) == bool(status)
 
 
-def test_a_retry_says_that_earlier_output_stays(tmp_path):
-    line = "$RUN sh -c 'echo row; [ {n} != 8 ] || { echo MemoryError >&2; exit 1; }' > out"
-    assert b"stays in the file" in shell(line, [*RUN, "--downsize", "n=8", "--"], tmp_path)[2]
+@pytest.mark.parametrize(
+    ("write", "target", "shown"),
+    [
+        ("echo {n}", "> out; cat out", b"3\n"),
+        ("echo {n}", "| cat", b"3\n"),
+        ("head -c 70000000 /dev/zero", "| wc -c", b"70000000\n"),
+    ],
+)
+def test_a_failed_attempts_output_is_not_repeated(write, target, shown, tmp_path):
+    line = f"$RUN sh -c '{write}; [ {{n}} != 8 ] || {{ echo MemoryError >&2; exit 1; }}' {target}"
+    _, out, errors = shell(line, [*RUN, "--downsize", "n=8", "--"], tmp_path)[:3]
+    assert (out, b"not run again" in errors) == (shown, "head" in write)
