@@ -29,7 +29,7 @@ def run_downsized(
 ) -> Ending:
     retries, stand_in = Retries(_parse_sizes(sizes, command)), StandIn()
     with closing(HeldStdout()) as held:
-        return _run(command, budget, retries, stand_in, held, wants_report)
+        return _run(command, budget, retries, stand_in, held, wants_report, spill)
 
 
 def _run(
@@ -39,6 +39,7 @@ def _run(
     stand_in: StandIn,
     held: HeldStdout,
     wants_report: bool,
+    spill: Spill,
 ) -> Ending:
     inputs = Inputs(stand_in.inheritance.descriptors)
     while True:

@@ -8,7 +8,7 @@ import pickle
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
@@ -23,6 +23,9 @@ from memguard._process.inheritance import descriptors_named_in
 from memguard._process.supervise import child_budget, supervise
 from memguard._profile import frames
 from memguard._profile.follower import Follower
+from memguard._profile.spilling import with_spilling
+from memguard._spill.children import spilling_children
+from memguard._spill.folder import Spill
 
 Sinks = tuple[Sink | None, Sink | None]  # for stdout and stderr
 
@@ -55,13 +58,14 @@ def isolated(
     kwargs: Mapping[str, Any] | None = None,
     *,
     budget: int | str | None = None,
+    spill: Spill = False,
 ) -> _Result:
     """Call `function(*args, **kwargs)` in a fresh process, and return its result.
 
     This stops anything, native code included. `budget` covers the child and its descendants;
     "+500MB" counts from the child's use once it has loaded the call. The call and its result travel
     by cloudpickle, so the function works on copies: return what it changes. Random seeds and
-    common settings of libraries hold in the child.
+    common settings of libraries hold in the child. `spill` is as for `guard`.
 
     Raises the function's own error, `BudgetExceeded` if it was stopped or killed for lack of
     memory, or `ChildFailed` if it crashed or was ended from outside.
@@ -71,7 +75,7 @@ def isolated(
     if isinstance(args, (str, bytes)):
         raise TypeError(f"args is a tuple of arguments: write args=({args!r},)")
     name = getattr(function, "__name__", "the call")
-    return call_in_child(function, tuple(args), dict(kwargs or {}), budget, name)[0]
+    return call_in_child(function, tuple(args), dict(kwargs or {}), budget, name, spill=spill)[0]
 
 
 def call_in_child(
@@ -81,10 +85,13 @@ def call_in_child(
     budget: int | str | None,
     name: str,
     sinks: Sinks | None = None,
+    spill: Spill = False,
 ) -> tuple[_Result, int]:
     """The result, and the child's peak in bytes."""
-    with scratch_folder() as folder, closing(Follower()) as follower:
+    with scratch_folder() as folder, closing(Follower()) as follower, ExitStack() as stack:
         stop_budget, error_path = _LateBudget(budget, folder), os.path.join(folder, "error")
+        spilling = stack.enter_context(spilling_children(spill, stop_budget.first))
+        env = {**os.environ, **(spilling.variables(os.environ) if spilling else {})}
         send_call(function, args, kwargs, folder)
         transfer.reply(settings.current(), os.path.join(folder, worker.SETTINGS_FILE))
         descriptors = descriptors_named_in([*sys.argv, *args, *kwargs.values()])
@@ -92,15 +99,16 @@ def call_in_child(
             os.symlink(follower.pipe.path, os.path.join(folder, worker.TRAIL_LINK))
 
         def on_reading(used_bytes: int) -> Budget | None:
-            follower.on_reading(used_bytes)
+            follower.on_reading(spilling.needed_bytes if spilling else used_bytes)
             return stop_budget(used_bytes)
 
         try:
             ending = supervise(
-                start_worker(folder, descriptors=descriptors, sinks=sinks or own_sinks()),
+                start_worker(folder, env=env, descriptors=descriptors, sinks=sinks or own_sinks()),
                 stop_budget.first,
                 on_reading=on_reading,
                 last_words_signal=worker.LAST_WORDS_SIGNAL,
+                spilling=spilling,
             )
         except KeyboardInterrupt as interrupt:
             if type(interrupt) is KeyboardInterrupt and os.path.exists(error_path):
@@ -115,6 +123,8 @@ def call_in_child(
             raise transfer.receive_error(error_path)
         place = _last_place(folder)
     report = follower.report(ending.budget.bytes, is_stopped=ending.is_of_memory, last_place=place)
+    if spilling:
+        report = with_spilling(report, spilling.spilled, ending.peak_bytes)
     raise ending._replace(report=report).error(f"{name} (isolated)")
 
 

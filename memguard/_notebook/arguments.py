@@ -57,6 +57,8 @@ def parse(line: str) -> argparse.Namespace:
     parser.add_argument("--budget")
     parser.add_argument("--estimate")
     parser.add_argument("--isolate", action="store_true")
+    parser.add_argument("--spill", action="store_true")
+    parser.add_argument("--spill-dir")
     parser.add_argument("--no-check", dest="check", action="store_false")
     for flag in ("--keep", "--downsize"):
         parser.add_argument(flag, nargs="+", action="extend", default=[])
@@ -72,7 +74,8 @@ def parse(line: str) -> argparse.Namespace:
         setattr(
             options, flag, [n for word in words if word not in options.size for n in _names(word)]
         )
-    options.budget = checked_budget(options.budget or " ".join(options.size))
+    options.budget = _checked_budget(options.budget or " ".join(options.size))
+    options.spill = options.spill_dir or options.spill
     options.for_guard = _keywords(options, _GUARD_FLAGS)
     options.for_estimate = _keywords(options, _ESTIMATE_FLAGS)
     if options.keep and not options.isolate:
@@ -81,6 +84,8 @@ def parse(line: str) -> argparse.Namespace:
         parser.error("--no-check goes with --downsize")
     if options.estimate and (options.isolate or options.downsize):
         parser.error("--estimate runs the cell on samples only, so it goes alone")
+    if options.spill and (options.estimate or options.downsize):
+        parser.error("--spill finishes the cell as it is, so it takes no --estimate or --downsize")
     if options.for_estimate and not options.estimate:
         parser.error(f"{next(f for f in _ESTIMATE_FLAGS if f in line)} goes with --estimate")
     if options.for_guard and (options.estimate or options.isolate or options.downsize):
@@ -93,7 +98,15 @@ def _keywords(options: argparse.Namespace, flags: dict[str, dict[str, Any]]) -> 
     return {keyword: value for keyword, value in vars(options).items() if keyword in wanted}
 
 
-def checked_budget(text: str) -> str | None:
+def parse_on(line: str) -> argparse.Namespace:
+    """What follows `%memguard on`."""
+    options = parse(line)
+    if options.for_guard or options.isolate or options.downsize or options.estimate:
+        raise UsageError("%memguard on takes only a budget, --spill and --spill-dir")
+    return options
+
+
+def _checked_budget(text: str) -> str | None:
     try:
         return parse_budget(text).text if text else None
     except ValueError as error:

@@ -25,6 +25,7 @@ from memguard._profile import record
 from memguard._profile.death import last_report
 from memguard._resize.attempts import fixed_budget
 from memguard._sizes import MIB, format_bytes
+from memguard._spill.folder import Spill, choose_folder
 
 _ROOM_TO_CLEAN_UP_BYTES = 16 * MIB
 _LISTED_CELLS = 15
@@ -40,20 +41,24 @@ class Session:
         self._cells: deque[GuardedCell] = deque(maxlen=_LISTED_CELLS)
         self._is_on = False
         self._budget: Budget | None = None
+        self._spill: Spill = False
         self._next = threading.local()  # subshells run cells on other threads
 
     def magic(self, line: str, cell: str | None = None) -> Any:
         """Guard, isolate, downsize or forecast a cell, so that it cannot take the kernel down.
 
         %%memguard 12GB                   guard this cell; by default at the notebook's budget
+        %%memguard --spill                finish it, with what does not fit on disk
         %%memguard --isolate --keep ds    run it in a child and bring the named variables back
         %%memguard --downsize batch_size  rerun it with that variable smaller until it fits
         %%memguard --estimate path        run it on samples, with that variable naming each
         %memguard on 12GB                 guard every cell, until `%memguard off`
+        %memguard on --spill              the same, and spill in place of a stop
         %memguard                         show the use, the largest variables and each cell's peak
         %memguard release                 forget shown results (Out) and old tracebacks
 
-        A budget is such as 12GB, 80%, +500MB or colab. A plain guarded cell also takes --trace
+        A budget is such as 12GB, 80%, +500MB or colab. --spill-dir FOLDER says where to spill.
+        A plain guarded cell also takes --trace
         (show the report, with memray too), --warn (do not stop), --no-gate (refuse no request)
         and --keep-frames (for %debug). --downsize takes --no-check (retry though the cell has
         changed an earlier variable). --estimate takes these options of `memguard estimate`:
@@ -70,7 +75,13 @@ class Session:
         if options.isolate:
             budget = budget or self._notebooks_budget_text(is_for_child=True)
             modes.run_isolated(
-                shell, code, options.keep, options.downsize, budget, check=options.check
+                shell,
+                code,
+                options.keep,
+                options.downsize,
+                budget,
+                check=options.check,
+                spill=options.spill or self._spill,
             )
         elif options.downsize:
             budget = budget or self._notebooks_budget_text()
@@ -82,12 +93,17 @@ class Session:
 
     def cell(self, line: str) -> Meter:
         options = arguments.parse(self._shell.var_expand(line))
-        guard = Guard(options.budget or self._notebooks_budget(), **options.for_guard)
+        is_stopping = "action" not in options.for_guard
+        spill = options.spill or (is_stopping and self._spill)
+        guard = Guard(
+            options.budget or self._notebooks_budget(spill), spill=spill, **options.for_guard
+        )
         is_relative = str(options.budget).startswith("+")  # then freeing memory first gains nothing
         return self._metered(guard, reports_quick_cells=True, names_holdings=not is_relative)
 
     def every_cell(self) -> Meter:
-        return self._metered(Guard(self._notebooks_budget()), reports_quick_cells=False)
+        guard = Guard(self._notebooks_budget(self._spill), spill=self._spill)
+        return self._metered(guard, reports_quick_cells=False)
 
     def guard(self) -> Guard:
         """The guard of the meter that was just made."""
@@ -100,10 +116,14 @@ class Session:
     def show(self, value: object) -> None:
         sys.displayhook(value)
 
-    def _notebooks_budget(self) -> Budget | None:
+    def _notebooks_budget(self, spill: Spill = False) -> Budget | None:
         """A kernel that is over its budget must still run the cell that frees memory."""
         budget = self._budget if self._is_on else None
-        if budget and (least_bytes := tree_use_bytes() + _ROOM_TO_CLEAN_UP_BYTES) > budget.bytes:
+        if (
+            budget
+            and not spill
+            and (least_bytes := tree_use_bytes() + _ROOM_TO_CLEAN_UP_BYTES) > budget.bytes
+        ):
             at_budget = f"memguard: at the budget of {format_bytes(budget.bytes)}. See %memguard"
             print(at_budget, file=sys.stderr)
             return Budget(least_bytes, "a little above the use, to clean up in")
@@ -141,11 +161,14 @@ class Session:
     def _line_magic(self, line: str) -> None:
         word, _, rest = line.partition("#")[0].strip().partition(" ")
         if word == "on":
-            self._budget, self._is_on = fixed_budget(arguments.checked_budget(rest.strip())), True
+            options = arguments.parse_on(rest)
+            self._spill = options.spill and choose_folder(options.spill)
+            self._budget, self._is_on = fixed_budget(options.budget), True
             budget = format_bytes(self._budget.bytes) if self._budget else "what is free"
-            print(f"memguard: every cell is now guarded, at {budget}.")
+            beyond = f" What does not fit goes to {self._spill}." * bool(self._spill)
+            print(f"memguard: every cell is now guarded, at {budget}.{beyond}")
         elif word == "off" and not rest:
-            self._is_on = False
+            self._is_on = self._spill = False
         elif word in ("release", "--release") and not rest:
             before_bytes = tree_use_bytes()
             holdings.release(self._shell)

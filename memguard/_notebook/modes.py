@@ -32,6 +32,7 @@ from memguard._process import transfer
 from memguard._resize.attempts import Series, call_isolated, fixed_budget
 from memguard._resize.names import names_read, names_set
 from memguard._resize.side_effects import Inputs
+from memguard._spill.folder import Spill
 
 _SETS_UNWRITTEN_NAMES = re.compile(r"import\s*\*|\b(exec|globals|locals|vars)\b")
 
@@ -56,6 +57,7 @@ def run_isolated(
     budget: str | None,
     *,
     check: bool,
+    spill: Spill,
 ) -> None:
     settled_after = {name: _settled_after(name, shell, code, is_size=True) for name in sizes}
     with scratch_folder() as folder:
@@ -72,7 +74,7 @@ def run_isolated(
                     call_isolated(build, retries, budget, check=check, sinks=receiver.sinks)
                 else:
                     call_in_child(
-                        cell.run_and_reply, ({}, kept), {}, budget, "cell", receiver.sinks
+                        cell.run_and_reply, ({}, kept), {}, budget, "cell", receiver.sinks, spill
                     )
             finally:
                 returned = job.receive(receiver)

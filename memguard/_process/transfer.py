@@ -115,6 +115,8 @@ class CallPickler(SharingPickler):
         self.copied_classes: dict[int, type] = {}
 
     def reducer_override(self, value: object) -> Any:
+        if any(kind.__name__ == "_ConnectionBase" for kind in type(value).__mro__):
+            raise TypeError("a multiprocessing connection is only the number of a descriptor")
         reduced = super().reducer_override(value)
         if isinstance(value, type) and reduced is not NotImplemented:
             self.copied_classes[id(value)] = _lent_classes[id(value)] = value

@@ -22,6 +22,7 @@ _SPILLS_FROM_BELOW_BYTES = 16 * MIB
 class SpillingChildren:
     def __init__(self, budget: SharedBudget) -> None:
         self._budget = budget
+        self.variables = budget.variables
         self.spilled = Spilled()
         self.needed_bytes = 0  # what they would use now without spilling
 
@@ -33,7 +34,7 @@ class SpillingChildren:
     def added_to(self, environment: list[bytes]) -> list[bytes]:
         """`environment` holds NAME=value."""
         pairs = (os.fsdecode(each).partition("=") for each in environment)
-        ours = self._budget.variables({name: value for name, _, value in pairs})
+        ours = self.variables({name: value for name, _, value in pairs})
         names = tuple(os.fsencode(f"{name}=") for name in ours)
         kept = [each for each in environment if not each.startswith(names)]
         return kept + [os.fsencode(f"{name}={value}") for name, value in ours.items()]

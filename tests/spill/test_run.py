@@ -158,14 +158,16 @@ def test_nothing_printed_to_a_slow_pipe_is_lost(spill_folder):
     code = """
         import threading
         kept = []
-        growing = threading.Thread(target=lambda: kept.extend(b"x" * 2**20 + bytes([n % 9]) for n in range(400)))
+        blocks = (b"x" * 2**20 + bytes([n % 9]) for n in range(400))
+        growing = threading.Thread(target=kept.extend, args=[blocks])
         growing.start()
         for n in range(200):
             print("y" * 99_999)
         growing.join()
     """
     python, path = script(spill_folder, code)
-    slowly = "import os, time; print(sum(time.sleep(0.002) or len(b) for b in iter(lambda: os.read(0, 65536), b'')))"
+    slowly = "import os, time; parts = iter(lambda: os.read(0, 65536), b'')\n"
+    slowly += "print(sum(time.sleep(0.002) or len(part) for part in parts))"
     command = ["sh", "-c", '"$0" -u "$1" | "$0" -c "$2"', python, path, slowly]
     assert spilling(80, *command, folder=spill_folder).stdout == "20000000\n"
 
@@ -243,9 +245,11 @@ def test_where_it_cannot_work_nothing_is_run(options, environment, cause):
 
 
 def test_the_default_folder_is_never_in_ram():
-    code = "data = b'x' * 2**27; print([l for l in open('/proc/self/maps') if 'rw-p' in l and 'deleted' in l][0])"
+    code = "data = b'x' * 2**27; print(open('/proc/self/maps').read())"
     outcome = run_cli(
         *("run", "--spill", "--budget", "80MB", "--", sys.executable, "-c", code),
         env={"TMPDIR": "/dev/shm"},
     )
-    assert outcome.status == 0 and "tmp/#" in outcome.stdout, outcome.stderr
+    assert outcome.status == 0 and "tmp/#" in outcome.stdout and "shm/#" not in outcome.stdout, (
+        outcome.stderr
+    )
