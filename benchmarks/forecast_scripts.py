@@ -24,7 +24,7 @@ from memguard._forecast import estimate, forecaster
 from memguard._forecast.builds import CommandBuild
 
 GROUPS = Path(__file__).parent / "scripts"
-NAMES = ["tuning", "varied", "held_out"]
+NAMES = ["tuning", "varied", "structured", "held_out", "structured_held_out"]
 LONGEST_RUN_S = 900
 
 
@@ -44,7 +44,7 @@ def prepared_folder(group, script, data):
     folder = Path(data, group).resolve()
     folder.mkdir(parents=True, exist_ok=True)
     shutil.rmtree(folder / "out", ignore_errors=True)
-    for name in declared(script, "Inputs"):
+    for name in declared(script, "Inputs") + declared(script, "Needs"):
         if not (folder / name).exists():
             partial = folder / "partial"
             shutil.rmtree(partial, ignore_errors=True)
