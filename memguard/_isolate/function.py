@@ -148,6 +148,5 @@ class _LateBudget:
 def _last_place(folder: str) -> frames.Place | None:
     with suppress(OSError):
         lines = _STACK_LINE.findall(Path(folder, "stack").read_text(errors="replace"))
-        places = (frames.Place(file, int(number)) for file, number in lines)
-        return next((p for p in places if frames.is_users(p.file) and p.file != "<string>"), None)
+        return frames.users_place([frames.Place(file, int(number)) for file, number in lines])
     return None

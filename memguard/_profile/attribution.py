@@ -64,8 +64,7 @@ def top_lines(capture_path: str) -> list[Line]:
             if any(name == "_find_and_load" for name, _, _ in calls):
                 continue  # imports do not grow with the data
             places = [frames.Place(file, number) for _, file, number in calls]
-            users = (place for place in places if frames.is_users(place.file))
-            if place := next(users, None):
+            if place := frames.users_place(places):
                 held_bytes[place] += record.size
     return [Line(*place, place.text, size) for place, size in held_bytes.most_common()]
 

@@ -40,7 +40,7 @@ class _Core:
     def __init__(self, pipe_path: str, core: Any) -> None:
         self._pipe_path, self._core = os.fsencode(pipe_path), core
         self._unhooked = {"numpy", "torch"}
-        self._path: list[str] = []
+        self._start: list[str] = []  # what the origins depend on
 
     def start(self) -> None:
         self.find_spec()
@@ -57,8 +57,8 @@ class _Core:
         )
 
     def find_spec(self, *_what: object, **_options: object) -> None:
-        if sys.path and self._path != sys.path:
-            self._path = list(sys.path)
+        if sys.path and self._start != (start := [*sys.argv[:1], *sys.path]):
+            self._start = start
             self._core.set_origins(origins.rules())
         if "numpy" in self._unhooked and "numpy" in sys.modules:
             names = ("numpy._core._multiarray_umath", "numpy.core._multiarray_umath")
@@ -141,8 +141,9 @@ def written_note(kind: str, used_bytes: int, details: bytes) -> bytes:
 
 def place_details(frame: Any) -> bytes:
     number, file, library_file = 0, "", ""
+    users = survey.users_frames(survey.stack(frame))
     for each in survey.stack(frame):
-        if origins.is_users(each.f_code.co_filename):
+        if each in users:
             number, file = each.f_lineno or 0, each.f_code.co_filename
             break
         if origins.is_installed(each.f_code.co_filename):

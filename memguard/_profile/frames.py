@@ -14,6 +14,7 @@ from memguard._profile.origins import is_installed as is_installed
 from memguard._profile.origins import is_ours as is_ours
 from memguard._profile.origins import is_standard as is_standard
 from memguard._profile.origins import is_users as is_users
+from memguard._profile.origins import users_among
 from memguard._profile.survey import stack as stack
 
 
@@ -31,15 +32,17 @@ def frame_of(thread_id: int) -> FrameType | None:
 
 def place_in_stack(frame: FrameType | None) -> Place | None:
     """The innermost line of the user's."""
-    for outer in stack(frame):
-        if is_users(outer.f_code.co_filename) and outer.f_lineno:
-            return Place(outer.f_code.co_filename, outer.f_lineno)
-    return None
+    return users_place([Place(each.f_code.co_filename, each.f_lineno) for each in stack(frame)])
 
 
 def place_in_traceback(trace: TracebackType | None) -> Place | None:
-    places = [Place(frame.f_code.co_filename, number) for frame, number in _walk(trace)]
-    return next((place for place in reversed(places) if is_users(place.file) and place[1]), None)
+    return users_place([Place(each.f_code.co_filename, at) for each, at in _walk(trace)][::-1])
+
+
+def users_place(places: list[Place]) -> Place | None:
+    """The innermost of the user's, in a stack that comes innermost first."""
+    users = (places[at] for at in users_among([place.file for place in places]))
+    return next((place for place in users if place.number), None)
 
 
 def frames_of(error: BaseException | None, spare: BaseException | None = None) -> list[FrameType]:

@@ -1,5 +1,9 @@
 """Whose a source file is: the user's, an installed library's, Python's or ours.
 
+The user's code in a stack is their own files. Where a stack has none of those, it is the program
+that they started, such as the installed package behind `python -m tool` or a console script. So
+pytest or a Dask worker, which run the user's files, do not take their place.
+
 It is loaded into followed programs, so it imports only what Python has loaded by then.
 """
 
@@ -8,16 +12,22 @@ from __future__ import annotations
 import os
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
 _STDLIB = os.path.dirname(os.__file__) + os.sep
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _SITE_FOLDER, _DIST_FOLDER = f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}"
 _INSTALL_FOLDERS = (_SITE_FOLDER, _DIST_FOLDER)
 _MOST_ENTRIES = 3000  # a folder on the path may be the user's data
+_LONGEST_LAUNCHER_BYTES = 1024
 GENERATED_FILE = "<string>"  # `python -c`, but also the methods that dataclasses write
 COPIED_FILE = "<dynamic-code>"  # cloudpickle's name for the file of a function that it has copied
 
 _installed_by_folder: dict[str, list[str]] = {}
 _known: tuple[list[str], tuple[str, ...]] = ([], ())  # sys.path, and what is installed along it
+_program: tuple[object, str, str] = (None, "", "")  # sys.argv[0], its package, and its launcher
 
 
 def is_installed(file: str) -> bool:
@@ -37,6 +47,14 @@ def is_users(file: str) -> bool:
     return not (is_compiled or is_installed(file) or is_standard(file) or is_ours(file))
 
 
+def users_among(files: Sequence[str]) -> list[int]:
+    """Which of a stack's files are the user's code, as indexes."""
+    prefixes, launcher = _program_prefixes(), _program[2]
+    own = [at for at, file in enumerate(files) if is_users(file)]
+    own = [at for at in own if files[at] not in (GENERATED_FILE, launcher)]
+    return own or [at for at, file in enumerate(files) if file.startswith(prefixes)]
+
+
 def library_of(file: str) -> str:
     """The name by which an installed file's package is imported, or ''."""
     for folder in _INSTALL_FOLDERS:
@@ -51,10 +69,48 @@ def rules() -> bytes:
 
     l is a library, s is skipped, and g is the user's only if none of their files is further out.
     """
-    found = [f"s{_PACKAGE}", *(f"l*{folder}" for folder in _INSTALL_FOLDERS)]
-    found += [f"s{_STDLIB}", "s<frozen ", "s<shim>", "s__init__", f"g{GENERATED_FILE}"]
+    found = [f"s{_PACKAGE}", *(f"g{prefix}" for prefix in _program_prefixes())]
+    found += [f"l*{folder}" for folder in _INSTALL_FOLDERS]
+    skipped = (_STDLIB, "<frozen ", "<shim>", "__init__", GENERATED_FILE, _program[2])
+    found += [f"s{prefix}" for prefix in skipped if prefix]
     found += [f"l{target}" for target in _targets()]
     return "".join(f"{rule}\0" for rule in found).encode(errors="surrogatepass")
+
+
+def _program_prefixes() -> tuple[str, ...]:
+    """Of the started program's files, unless they are the user's own."""
+    global _program
+    arguments = getattr(sys, "argv", None) or [""]
+    if (first := str(arguments[0])) == "-c":  # a spawned worker soon takes its parent's arguments
+        return (GENERATED_FILE,)
+    if first != _program[0]:
+        if first == "-m":  # Python is still looking for the module
+            name = sys.orig_argv[-len(arguments) :][0].removeprefix("-m")
+            found = name.partition(".")[0], ""
+        elif is_installed(first):
+            found = library_of(first), ""
+        else:
+            found = _launched_by(first), _absolute(first)
+        _program = (first, *(found if found[0] else _program[1:]))  # a program may rename itself
+    folders = [each for each in sys.path or () if isinstance(each, str) and _program[1]]
+    stems = [os.path.join(_absolute(folder), _program[1]) for folder in folders]
+    prefixes = (stem + end for stem in stems for end in (os.sep, ".py"))
+    return tuple(each for each in prefixes if not is_users(each) and not is_ours(each))
+
+
+def _launched_by(path: str) -> str:
+    """The package whose function a console script calls, as pip, uv and conda write one, or ''."""
+    try:
+        if path.endswith(".py") or not os.path.isfile(path):  # a read would empty a pipe
+            return ""
+        with open(path, "rb") as file:
+            text = file.read(_LONGEST_LAUNCHER_BYTES + 1).decode()
+    except (OSError, ValueError):
+        return ""
+    for words in map(str.split, text.splitlines() if len(text) <= _LONGEST_LAUNCHER_BYTES else ()):
+        if len(words) == 4 and words[0] == "from" and f"sys.exit({words[3]}" in text:
+            return words[1].partition(".")[0]
+    return ""
 
 
 def _targets() -> tuple[str, ...]:

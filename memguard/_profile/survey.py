@@ -60,6 +60,11 @@ def stack(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def users_frames(frames: Iterable[FrameType]) -> list[FrameType]:
+    frames = list(frames)
+    return [frames[at] for at in origins.users_among([f.f_code.co_filename for f in frames])]
+
+
 def in_passing(frame: FrameType) -> bytes | None:
     """For the C core, which calls it between two bytecodes of the main thread."""
     try:
@@ -88,7 +93,7 @@ def _copied_from(frames: Iterable[FrameType]) -> str:
 
 def namespaces(frames: Iterable[FrameType]) -> list[Mapping[str, object]]:
     """Those of the user's frames, outermost first. `frames` are innermost first."""
-    users = [each for each in frames if origins.is_users(each.f_code.co_filename)][:50][::-1]
+    users = users_frames(frames)[:50][::-1]
     modules = {id(each.f_globals): each.f_globals for each in users}
     functions = [each for each in users if each.f_code.co_flags & _CO_OPTIMIZED]
     return [*modules.values(), *map(_frame_locals, functions)]

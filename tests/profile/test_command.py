@@ -144,6 +144,48 @@ def test_what_a_loop_makes_and_then_appends_piles_up(tmp_path):
     assert "pile up in `pages`" in outcome.stderr
 
 
+TOOL = """\
+import dataclasses, runpy, sys, time, helper
+@dataclasses.dataclass
+class Row:
+    text: bytes = dataclasses.field(default_factory=helper.make)
+def main():
+    if sys.argv[1:]: return runpy.run_path(sys.argv[1]) and None
+    rows = [Row() for _ in range(40)]
+    time.sleep(0.1)
+"""
+LAUNCHER = """\
+import sys
+from tool.cli import main
+if __name__ == '__main__':
+    sys.exit(main())
+"""
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("start", ["-m tool", "-mtool", "bin/tool", "bin/tool own.py"])
+def test_an_installed_program_has_its_own_lines_unless_it_runs_the_users(tmp_path, start):
+    files = {
+        "site-packages/helper.py": "def make(): return b'x' * (2 << 20)",
+        "site-packages/tool/__init__.py": "import helper\ndef make(): return helper.make()",
+        "site-packages/tool/cli.py": TOOL,
+        "site-packages/tool/__main__.py": LAUNCHER,
+        "bin/tool": LAUNCHER,
+        "own.py": "import time, tool\nrows = [tool.make() for _ in range(40)]\ntime.sleep(0.1)",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    command = ["run", "--report", "r.json", "--", sys.executable, *start.split()]
+    outcome = run_cli(*command, cwd=tmp_path, env={"PYTHONPATH": tmp_path / "site-packages"})
+    assert outcome.status == 0, outcome.stderr
+    found = json.loads((tmp_path / "r.json").read_text())
+    top = found["lines"][0]
+    assert f"{top['file']}:{top['number']}".endswith("own.py:2" if "own" in start else "cli.py:7")
+    assert (top["bytes"], top["library"]) == (near(80), "helper")
+    assert found["variables"][0]["name"] == "rows"
+
+
 def test_a_program_that_fails_gets_a_lower_bound_and_inline_code_its_text():
     code = "import time\nrows = b'x' * (60 << 20); time.sleep(0.2)\nraise SystemExit(3)"
     outcome = run_cli("profile", "--", sys.executable, "-u", "-c", code)
