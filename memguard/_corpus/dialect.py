@@ -22,7 +22,7 @@ from memguard._sizes import MIB
 _SEPARATORS = ",\t;|"
 _BY_EXTENSION = {"tsv": "\t", "tab": "\t", "psv": "|"}
 _HEAD_LINES, _HEAD_BYTES, _COMPARED_ROWS = 500, 4 * MIB, 50
-_MOSTLY = 0.8
+_MOSTLY, _MOST_COUNTED_BY_CHANCE = 0.8, 10
 _EXCEL_LINE = re.compile(rb'"?sep=([\t -!#-~])"?[,;\t]*[\r\n]')
 _QUOTED = re.compile(rb'"[^"]*"')
 _is_typed = re.compile(r"(?i)[-+$]?\.?\d[\d.,:/ t+-]*(e[-+]?\d+)?[%z]?|true|false").fullmatch
@@ -102,7 +102,9 @@ class _Reading:
             return True
         if row.filled_count == 1 < self._most_filled and (self.width > 2 or row.fields[0]):
             return True  # a spreadsheet pads it with separators
-        is_lesser = row.filled_count < rows[1].filled_count or row.stored.startswith(b"#")
+        # One that names most of the columns is no title, but the first of two rows of headers.
+        filled, below = row.filled_count, rows[1].filled_count
+        is_lesser = (filled < below and filled <= max(2, below / 2)) or row.stored.startswith(b"#")
         return self.has_header and is_lesser and bool(_is_header(rows[1:], is_strict=True))
 
     def _are_titles_marked(self) -> bool:
@@ -217,6 +219,7 @@ def _is_header(rows: list[_Row], *, is_strict: bool = False) -> bool | None:
         if column
         and not _is_typed(name)
         and not _is_missing(name)
+        and (name not in column or names in below)  # else it is a mark, such as ** for "withheld"
         and sum(map(bool, map(_is_typed, column))) >= least_share * len(column)
     ]
     if typed_names and is_strict:
@@ -225,10 +228,13 @@ def _is_header(rows: list[_Row], *, is_strict: bool = False) -> bool | None:
     if words and not (typed_names and is_like_values):
         return True
     if typed_names:
-        pairs = zip(names, columns, strict=False)
+        pairs = list(zip(names, columns, strict=False))
         years = [n for n, column in pairs if _is_year(n) and not any(map(_is_year, column))]
-        is_of_pandas = names == ["", *map(str, range(len(names) - 1))]
-        return is_of_pandas or 1 < len(years) == len(typed_names) < len(names)
+        is_above_text = any(n in years and c and not any(map(_is_typed, c)) for n, c in pairs)
+        is_numbered = names[1:] == [*map(str, range(len(names) - 1))]
+        if is_numbered and (not names[0] or len(names) > _MOST_COUNTED_BY_CHANCE):
+            return True
+        return (len(years) > 1 or is_above_text) and len(years) == len(typed_names) < len(names)
     is_label = (
         column.count(name) > 1 and 2 * len(set(column)) <= len(column) and names not in below
         for name, column in zip(names, columns, strict=False)

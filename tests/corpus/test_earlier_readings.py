@@ -30,6 +30,7 @@ MISREAD = {
     "1473795a9e9c": ({"a.csv": "a;b\n1,5;2\n"}, {}),
     "335bbcbd3a67": ({"a.csv": "a,b\n1,2\n,\n"}, {}),
     "b4150061fcb2": ({"a.csv": 'a,b\n1,"x" y\n'}, {}),
+    "b3a1f32951e8": ({"a.csv": "a,b\n1,NA\n2,3\n"}, {}),
     "d0ef7c7ee228": ({"a.csv": "a,b\n1, 2\n"}, {}),
     "cac137bddc13": ({"a.txt": "Zażółć\n".encode("cp1250")}, {"errors": "replace"}),
     "ab124ff20246": ({"a.txt": "\ufeffé\n"}, {"encoding": "cp1252"}),

@@ -50,6 +50,12 @@ TABLES = [
     (",c\n0,A1\n1,12\n2,13\n", {"Unnamed: 0": [0, 1, 2], "c": ["A1", "12", "13"]}),
     ("#,name\n1,x\n", {"#": [1], "name": ["x"]}),
     ("land,2020,2021\nPeru,1.5,2\n", {"land": ["Peru"], "2020": [1.5], "2021": [2]}),
+    ("state,2018\nOhio,R+7\n", {"state": ["Ohio"], "2018": ["R+7"]}),
+    ("t,0,1,2,3,4,5,6,7,8,9\nA" + ",.5" * 10, {"t": ["A"], **{n: [0.5] for n in "0123456789"}}),
+    ("a,b\nx,**\ny,**\n" + "z,1\n" * 9, {"a": [*"xy" + "z" * 9], "b": ["**"] * 2 + ["1"] * 9}),
+    # Words for a gap are text unless the column is of numbers or booleans.
+    ("a,b,c\n1.5,TRUE,7\nNA,null, #N/A\n", {"a": [1.5, None], "b": [True, None], "c": [7, None]}),
+    ("land,region\nNA,NA\nZA,NA\n", {"land": ["NA", "ZA"], "region": ["NA", "NA"]}),
     # Only a mark that splits the header is a separator.
     ("id,tag\n0,Crime|Noir|War\n1,A|B|C\n", {"id": [0, 1], "tag": ["Crime|Noir|War", "A|B|C"]}),
     ("id,agent\n0,Mozilla (X11; Linux)\n", {"id": [0], "agent": ["Mozilla (X11; Linux)"]}),
@@ -85,7 +91,7 @@ AMBIGUOUS = [
     ("1,2\n3,4\n", "header=True", {"header": True}, {"1": [3], "2": [4]}),
     ("# ids\n1,2\n3,4\n", r"line 2 \('1,2'\).*header=", {"header": ["a", "b"]}, AB),
     ("7,cat\n8,dog\n", "header=", {"header": ("n", "t")}, {"n": [7, 8], "t": ["cat", "dog"]}),
-    ("5.1,NA\n4.9,3\n", "header=", {"header": False}, {"0": [5.1, 4.9], "1": ["NA", "3"]}),
+    ("5.1,NA\n4.9,3\n", "header=", {"header": False}, {"0": [5.1, 4.9], "1": [None, 3]}),
     ("7,-\n8,3\n", "header=", {"header": False}, {"0": [7, 8], "1": ["-", "3"]}),
     ("ham\ta\nham\tb\nham\tc\n", "header=", {"header": False}, {"0": ["ham"] * 3, "1": [*"abc"]}),
     ("Go.\tVa !\nHi.\tSalut\n", "header=", {"header": True}, {"Go.": ["Hi."], "Va !": ["Salut"]}),
@@ -94,6 +100,12 @@ AMBIGUOUS = [
     ("tags\nx|y\nz|w\n", "a title.*skip_rows=", {"skip_rows": 0}, {"tags": ["x|y", "z|w"]}),
     ("tags\nx|y\nz|w\n", "a title.*skip_rows=", {"skip_rows": 1}, {"x": ["z"], "y": ["w"]}),
     ("a,b\ncm,kg\n1,2\n3,4\n", "units.*skip_rows=2", {"skip_rows": 2, "header": ["a", "b"]}, AB),
+    (
+        "Age?,,Pets?,Cars?\nyears,months,n,m\n" + "1,2,3,4\n" * 2,
+        "header=",
+        {"skip_rows": 2, "header": [*"abcd"]},
+        {name: [n, n] for n, name in enumerate("abcd", 1)},
+    ),
 ]
 
 

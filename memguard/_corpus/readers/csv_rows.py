@@ -35,6 +35,8 @@ _PATTERNS = {
     "grouped": re.compile(rf"{_WHOLE}|{_GROUPED % ','}"),
     "list": re.compile(rf"{_WHOLE}(?:,{_WHOLE})*"),
 }
+# How R, Excel, SQL and Python write a gap. Only among numbers or booleans is it surely no text.
+_GAPS = frozenset({"NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None"})
 _TO_POINT = str.maketrans(",", ".", _GROUP_MARKS)
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "bool": lambda text: "t" in text or "T" in text,
@@ -52,6 +54,7 @@ class ColumnTypes:
     def __init__(self) -> None:
         self._possible: dict[str, list[str]] = {}  # the types that every value so far can have
         self._padded: set[str] = set()  # the columns that have a space in a value
+        self._with_gaps: set[str] = set()  # those that have one of `_GAPS`
 
     def narrow(self, name: str, column: Iterable[str], separator: str) -> None:
         if not (kinds := self._possible.setdefault(name, list(_PATTERNS))):
@@ -61,6 +64,9 @@ class ColumnTypes:
             self._padded.add(name)
             values = {each.strip(" ") for each in values}
         values.discard("")
+        if not values.isdisjoint(_GAPS):
+            self._with_gaps.add(name)
+            values -= _GAPS
         if not values:
             return
         if "int" in kinds and all(map(_PATTERNS["int"].fullmatch, values)):
@@ -84,17 +90,19 @@ class ColumnTypes:
             name: kinds[0]
             for name, kinds in self._possible.items()
             if kinds and kinds[0] in _PARSERS
+            if name not in self._with_gaps or kinds != list(_PATTERNS)  # it has a value too
             if has_commas or kinds[0] != "comma"
             if not may_have_commas or kinds != ["float", "comma"]  # such as 1.234
         }
 
     def are_plain(self) -> bool:
-        """Whether no column's type hangs on a decimal comma, or on spaces around its values."""
+        """Whether no column's type hangs on a decimal comma, or on spaces or words for gaps."""
         has_commas = any(kind == "comma" for kind in self.settled.values())
         is_held_back = any(
             k[:1] == ["float"] and n not in self.settled for n, k in self._possible.items()
         )
-        return not has_commas and not is_held_back and self._padded.isdisjoint(self.settled)
+        untidy = self._padded | self._with_gaps
+        return not has_commas and not is_held_back and untidy.isdisjoint(self.settled)
 
 
 class CsvRows(TextRecords):
@@ -239,6 +247,6 @@ class CsvRows(TextRecords):
         for name in self.types.settled.keys() & names:
             parse = _PARSERS[self.types.settled[name]]
             for row in loaded:
-                text = row[name]
-                row[name] = parse(text) if text and not text.isspace() else None
+                text = (row[name] or "").strip()
+                row[name] = parse(text) if text and text not in _GAPS else None
         return loaded
