@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from memguard._process.randomness import set_state, state_of
 from memguard._profile.origins import is_standard, is_users
 from memguard._sizes import MIB
 
@@ -63,6 +64,10 @@ def _options(names: Any, get: Callable[[str], Any], put: Callable[[str, Any], An
     return {name: of(name) for name in names}
 
 
+def _random(generator: Any) -> _Accessors:
+    return {RANDOM_STATE: (lambda: state_of(generator), lambda new: set_state(generator, new))}
+
+
 def _pandas(pandas: Any) -> _Accessors:
     config = pandas._config.config
     names = config._registered_options.keys() - config._deprecated_options.keys()
@@ -75,17 +80,14 @@ def _matplotlib(module: Any) -> _Accessors:
 
 
 _LIBRARIES: dict[str, Callable[[Any], _Accessors]] = {
-    "random": lambda random: {RANDOM_STATE: (random.getstate, random.setstate)},
-    "numpy.random": lambda random: {RANDOM_STATE: (random.get_state, random.set_state)},
+    "random": lambda random: _random(random._inst),
+    "numpy.random": lambda random: _random(random.mtrand._rand),
     "numpy": lambda np: {
         "printing": (np.get_printoptions, lambda options: np.set_printoptions(**options)),
         "errors": (np.geterr, lambda options: np.seterr(**options)),
     },
     "torch": lambda torch: {
-        RANDOM_STATE: (
-            lambda: torch.get_rng_state().tolist(),
-            lambda state: torch.set_rng_state(torch.tensor(state, dtype=torch.uint8, device="cpu")),
-        ),
+        **_random(torch.default_generator),
         "dtype": (torch.get_default_dtype, torch.set_default_dtype),
         "gradients": (torch.is_grad_enabled, torch.set_grad_enabled),
     },

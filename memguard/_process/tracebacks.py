@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 import itertools
+import logging
 import sys
 from collections.abc import Iterable, Iterator
 from types import FunctionType, TracebackType
@@ -47,7 +48,8 @@ def without_ours(trace: TracebackType | None, *, is_expected: bool) -> list[Trac
     unexpected one that memguard itself raised may be a bug, so that keeps all of its frames.
     """
     found = list(entries(trace))
-    if found and is_ours(file_of(found[-1])) and not is_expected:
+    is_verbose = logging.getLogger("memguard").level == logging.DEBUG
+    if is_verbose or (found and is_ours(file_of(found[-1])) and not is_expected):
         return found
     kept, is_below_ours = [], False
     for entry in found:

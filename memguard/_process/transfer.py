@@ -18,11 +18,11 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from memguard._errors import error_chain
+from memguard._errors import ChildFailed, InputError, RecordFailed, error_chain
 from memguard._process import exceptions, tracebacks
-from memguard._profile.origins import is_ours
 
 _TEXT_CHUNK_CHARS = 1 << 20
+_RAISED_ON_PURPOSE = (MemoryError, OSError, ImportError, InputError, ChildFailed, RecordFailed)
 
 # A class that was sent as a copy comes back as a key. Left to itself, cloudpickle would replace
 # the methods of the caller's class with copies that no longer see the caller's globals.
@@ -166,23 +166,15 @@ def _home_of(module: types.ModuleType) -> str | None:
 def send(call: object, path: str) -> None:
     with open(path, "wb") as file:
         pickler = CallPickler(file)
-        pickler.dump((call, _Later(pickler.copied_classes)))
-
-
-class _Later:
-    """Pickles a dict as it is once all before it has been pickled."""
-
-    def __init__(self, entries: dict[int, type]) -> None:
-        self._entries = entries
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (dict(self._entries),)
+        pickler.dump(call)
+        pickler.dump(dict(pickler.copied_classes))
 
 
 def receive_call(path: str) -> Any:
     with open(path, "rb") as file:
-        call, classes = pickle.load(file)
-    note_borrowed(classes)
+        unpickler = pickle.Unpickler(file)
+        call = unpickler.load()
+        note_borrowed(unpickler.load())
     return call
 
 
@@ -223,9 +215,7 @@ def packed_error(error: BaseException) -> tuple[list[_Link], str]:
     link: BaseException | None = error
     while link is not None and id(link) not in seen:
         seen.add(id(link))
-        shown = list(tracebacks.entries(link.__traceback__))
-        if shown and not (is_ours(tracebacks.file_of(shown[-1])) and not is_expected(link)):
-            shown = [each for each in shown if not is_ours(tracebacks.file_of(each))]
+        shown = tracebacks.without_ours(link.__traceback__, is_expected=_is_expected(error))
         BaseException.with_traceback(link, tracebacks.joined(shown))
         frames = [tracebacks.described(each) for each in shown]
         links.append(_Link(_copies_of(link), frames, link.__cause__ is not None))
@@ -280,10 +270,10 @@ def _first_that_loads(copies: list[bytes]) -> BaseException | None:
     return None
 
 
-def is_expected(error: BaseException) -> bool:
+def _is_expected(error: BaseException) -> bool:
     """Whether memguard raises this error on purpose, or only passes it on."""
     is_passed_on = isinstance(error.__cause__, ChildTraceback) or not isinstance(error, Exception)
-    return is_passed_on or isinstance(error, MemoryError) or type(error).__module__ == "memguard"
+    return is_passed_on or isinstance(error, _RAISED_ON_PURPOSE)
 
 
 def hide_our_frames(error: BaseException, *, inlines_child: bool) -> None:
@@ -292,8 +282,9 @@ def hide_our_frames(error: BaseException, *, inlines_child: bool) -> None:
     `inlines_child` puts a child's frames and causes in place of the `ChildTraceback`, as if the
     error had been raised in this process. IPython draws those, where it only quotes a text.
     """
+    is_expected = _is_expected(error)
     for each in list(error_chain(error)):
-        kept = tracebacks.without_ours(each.__traceback__, is_expected=is_expected(each))
+        kept = tracebacks.without_ours(each.__traceback__, is_expected=is_expected)
         links = getattr(each.__cause__, "links", ()) if inlines_child else ()
         if isinstance(each.__cause__, ChildTraceback) and links:
             _inline(each, kept, links)

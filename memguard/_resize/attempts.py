@@ -19,9 +19,9 @@ from memguard._host.release import release_memory
 from memguard._host.scratch import scratch_folder
 from memguard._host.tree import tree_use_bytes
 from memguard._isolate.function import Sinks, call_in_child, users_traceback
-from memguard._process import settings
+from memguard._process import randomness
 from memguard._resize import evidence
-from memguard._resize.appends import Appends
+from memguard._resize.outputs import Outputs
 from memguard._resize.plan import AttemptRecord, SizeSpec
 from memguard._resize.retry import Retries, give_back, is_retryable
 from memguard._resize.side_effects import Inputs
@@ -54,7 +54,7 @@ class Series:
         self.check = check
         self.retries, self.budget, self.find_inputs = retries, budget, find_inputs
         self.inputs: Inputs | None = None
-        self.appended: dict[str, int] = {}
+        self.file_marks: dict[str, int] = {}
 
     def __iter__(self) -> Iterator[Attempt]:
         while True:
@@ -75,7 +75,7 @@ class Attempt(Block):
         self.sizes = series.retries.sizes
         self.number = len(series.retries.records) + 1
         self._series, self._guard = series, Guard(series.budget)
-        self._appends = Appends(series.appended)
+        self._outputs = Outputs(series.file_marks)
         self._has_ended = self._has_failed = False
 
     def _open(self, caller: FrameType) -> None:
@@ -83,7 +83,7 @@ class Attempt(Block):
         if series.find_inputs and self.number == 1:
             series.inputs = series.find_inputs(caller)
         if series.check:
-            self._appends.start()
+            self._outputs.start()
         try:
             self._guard._open(caller)
         except BudgetExceeded as error:
@@ -95,7 +95,7 @@ class Attempt(Block):
     @uninterrupted
     def _close(self) -> None:
         self._guard._close()
-        self._appends.stop()
+        self._outputs.stop()
         super()._close()
 
     @uninterrupted
@@ -114,7 +114,7 @@ class Attempt(Block):
             stop = raised
         self._has_ended, failure = True, stop or error
         if failure is None:
-            self._appends.check()
+            self._outputs.check()
             series.retries.finished(guard.peak, guard.seconds)
         elif is_retryable(failure):
             self._has_failed = True
@@ -203,14 +203,14 @@ def call_isolated(
     sinks: Sinks | None = None,
 ) -> _Value:
     name = getattr(build, "__name__", "the call")
-    random_states = settings.random_states()
+    random_states = randomness.saved(randomness.global_generators())
     with scratch_folder() as folder:
-        appends = Appends({}, log=os.path.join(folder, "appended"))
+        outputs = Outputs({}, log=os.path.join(folder, "marks"))
         while True:
             started_at, call = time.monotonic(), functools.partial(build, **retries.sizes)
             try:
                 value, peak_bytes = call_in_child(
-                    functools.partial(appends.call, call) if check else call,
+                    functools.partial(outputs.call, call) if check else call,
                     (),
                     {},
                     budget,
@@ -220,7 +220,7 @@ def call_isolated(
             except Exception as error:
                 if not is_retryable(error):
                     raise
-                settings.apply(random_states)
+                randomness.rewind(random_states)
                 retries.failed(error, getattr(error, "used", 0), time.monotonic() - started_at)
             else:
                 retries.finished(peak_bytes, time.monotonic() - started_at)

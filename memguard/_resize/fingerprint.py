@@ -128,13 +128,17 @@ def names_of(kind: type) -> tuple[str, ...]:
     return tuple(f"{str(b.__module__).partition('.')[0]}.{b.__name__}" for b in kind.__mro__)
 
 
+def is_a(value: object, *class_names: str) -> bool:
+    return any(name in class_names for name in names_of(type(value)))  # type: ignore[arg-type]
+
+
 def rule_for(value: object, rules: Mapping[str, Parts]) -> Parts | None:
     return next((rules[name] for name in names_of(type(value)) if name in rules), None)  # type: ignore[arg-type]
 
 
 def address_range(value: Any) -> tuple[int, int] | None:
     """Of the elements of a NumPy array, or of a dense tensor in RAM."""
-    if "numpy.ndarray" in names_of(type(value)):  # type: ignore[arg-type]
+    if is_a(value, "numpy.ndarray"):
         start, size_bytes, strides = value.ctypes.data, value.itemsize, value.strides
     elif (
         value.device.type == "cpu" and str(value.layout) == "torch.strided" and not value.is_nested

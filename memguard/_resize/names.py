@@ -8,9 +8,11 @@ import functools
 import re
 from collections.abc import Iterator, Sequence
 from types import CodeType
+from typing import Any
 
 EVERY_NAME = "*"  # stands for all variables, in code that calls `globals()` or the like
 
+GLOBAL_LOADS, ATTRIBUTE_LOADS = ("LOAD_GLOBAL", "LOAD_NAME"), ("LOAD_ATTR", "LOAD_METHOD")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _SCOPES = (*_FUNCTIONS, *_COMPREHENSIONS, ast.ClassDef)
@@ -40,14 +42,10 @@ class Reads:
         elif isinstance(node, ast.If):
             self._read(names_read(node.test), known)
             return self._block(node.body, known) & self._block(node.orelse, known)
-        elif isinstance(node, (ast.For, ast.AsyncFor)):
-            self._read(names_read(node.iter) | names_read(node.target), known)
-            self._block(node.body, known | names_set(node.target))
-            self._block(node.orelse, known)
-            return known
-        elif isinstance(node, ast.While):
-            self._read(names_read(node.test), known)
-            self._block(node.body, known)
+        elif isinstance(node, (ast.For, ast.AsyncFor, ast.While)):
+            head = [node.test] if isinstance(node, ast.While) else [node.iter, node.target]
+            self._read(set().union(*map(names_read, head)), known)
+            self._block(node.body, known | names_set(head[-1], is_certain=True))
             self._block(node.orelse, known)
             return known
         elif isinstance(node, (ast.With, ast.AsyncWith)):
@@ -123,44 +121,51 @@ def _locals_of(function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) ->
     return parameters.union(*map(names_set, body)).difference(*(each.names for each in declared))
 
 
+def codes_in(code: CodeType) -> Iterator[CodeType]:
+    """It, and that of the functions, classes and comprehensions in it."""
+    yield code
+    for constant in code.co_consts:
+        yield from codes_in(constant) if isinstance(constant, CodeType) else ()
+
+
+class Names:
+    """Those that compiled code uses."""
+
+    def __init__(self, code: CodeType) -> None:
+        steps = (step for each in codes_in(code) for step in dis.get_instructions(each))
+        self.steps = [step for step in steps if step.opname != "EXTENDED_ARG"]
+        self.globals, self.attributes = self.of(*GLOBAL_LOADS), self.of(*ATTRIBUTE_LOADS)
+        self.texts = [each for each in self.of("LOAD_CONST") if type(each) is str]
+
+    def of(self, *operations: str) -> list[Any]:
+        return [step.argval for step in self.steps if step.opname in operations]
+
+
 @functools.lru_cache(4096)
 def globals_read(code: CodeType) -> frozenset[str]:
     """By a function whose source is not needed, and by those that it defines."""
-    loads = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS", "DELETE_GLOBAL")
-    found = {step.argval for step in dis.get_instructions(code) if step.opname in loads}
+    names = Names(code)
+    found = {*names.globals, *names.of("LOAD_FROM_DICT_OR_GLOBALS", "DELETE_GLOBAL")}
     pattern = _NAME if found & {"eval", "exec"} else _NAME_IN_QUERY
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            found |= globals_read(constant)
-        elif isinstance(constant, str):
-            found.update(pattern.findall(constant))
+    found.update(name for text in names.texts for name in pattern.findall(text))
     return frozenset(found | {EVERY_NAME} if "globals" in found else found)
 
 
 def members_reset(statements: Sequence[ast.stmt]) -> Iterator[tuple[str, object]]:
-    """What the code sets afresh before it can have read it.
+    """What the code sets afresh, in an object that it has not used yet.
 
     That is ("self", "rows") for `self.rows = []`, and ("rows", EVERY_NAME) for `rows.clear()`.
     """
-    used: set[tuple[str, object]] = set()
-    pending = list(statements)
-    while pending:
-        statement = pending.pop(0)
-        if isinstance(statement, ast.With):
-            used.update(found for item in statement.items for found in _members_read(item))
-            pending[:0] = statement.body
-            continue
-        if emptied := _emptied(statement):
-            resets = [
-                (emptied.id, EVERY_NAME) if isinstance(emptied, ast.Name) else _member(emptied)
-            ]
+    used: set[str] = set()
+    for statement in statements:
+        if isinstance(emptied := _emptied(statement), ast.Name):
+            resets: list[Any] = [(emptied.id, EVERY_NAME)]
         else:
-            used.update(_members_read(statement))
-            resets = list(map(_member, getattr(statement, "targets", ())))
-        for name, member in filter(None, resets):
-            earlier = {each for owner, each in used if owner == name}
-            if not (earlier if member == EVERY_NAME else earlier & {member, EVERY_NAME}):
-                yield name, member
+            resets = [*map(_member, [emptied] if emptied else getattr(statement, "targets", ()))]
+        if not emptied:
+            is_reset = resets and all(resets)
+            used |= names_read(getattr(statement, "value", None) if is_reset else statement)
+        yield from (each for each in resets if each and each[0] not in used)
 
 
 def is_set_up(statement: ast.stmt) -> bool:
@@ -186,18 +191,3 @@ def _member(node: ast.AST) -> tuple[str, object] | None:
         if isinstance(node.slice, ast.Constant):
             return node.value.id, node.slice.value
     return None
-
-
-def _members_read(node: ast.AST) -> Iterator[tuple[str, object]]:
-    """All of an object's, if it is passed on or one of its methods is called."""
-    if isinstance(node, ast.Call) and (method := _member(node.func)):
-        yield method[0], EVERY_NAME
-    if isinstance(node, ast.AugAssign) and (found := _member(node.target)):
-        yield found
-    if found := _member(node):
-        yield from [] if isinstance(vars(node)["ctx"], ast.Store) else [found]
-    elif isinstance(node, ast.Name):
-        yield node.id, EVERY_NAME
-    else:
-        for child in ast.iter_child_nodes(node):
-            yield from _members_read(child)

@@ -1,6 +1,6 @@
 """Finds what a failed attempt has changed outside itself, which a retry would then do twice.
 
-Nothing is undone, except that the global random generators are rewound. Undoing a part of an
+Nothing is undone, except that random generators are rewound. Undoing a part of an
 attempt, such as its list of finished items but not its uploads, could itself give a wrong result.
 """
 
@@ -15,10 +15,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from memguard._process import settings
+from memguard._process import randomness
 from memguard._profile import survey
 from memguard._resize import names, state
-from memguard._resize.fingerprint import attributes
+from memguard._resize.fingerprint import CONTAINERS, attributes
 
 _Reached = dict[str, tuple[object, frozenset[str]]]  # each value, and what is set before its use
 
@@ -35,7 +35,7 @@ class Inputs:
         self._variables = variables
         self._reads = names.Reads(statements).inputs
         self._reset = list(names.members_reset(statements))
-        self._random_states = settings.random_states()
+        self._random_states = randomness.saved(randomness.global_generators())
         self._before = self._fingerprints()
 
     @classmethod
@@ -92,7 +92,7 @@ class Inputs:
         after = self._fingerprints()
         changed = [name for name, before in self._before.items() if after.get(name) != before]
         if not changed:
-            settings.apply(self._random_states)
+            randomness.rewind(self._random_states)
             return None
         value, _ = self._reached().get(changed[0], (None, ()))
         if isinstance(value, io.IOBase):
@@ -131,6 +131,9 @@ class Inputs:
                 reset.setdefault(id(reached[name][0]), set()).add(member)
 
         def parts_of(known: frozenset[str], value: Any) -> Iterable[object]:
+            if type(value) not in CONTAINERS and randomness.is_generator(value):
+                self._random_states.setdefault(value, randomness.state_of(value))
+                return ()
             if id(value) not in reset:
                 return state.state_of(value, known)
             if names.EVERY_NAME in reset[id(value)]:

@@ -15,7 +15,7 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from memguard._process import settings
+from memguard._process import randomness, settings
 from memguard._profile.origins import is_users
 from memguard._resize import fingerprint, names
 from memguard._resize.fingerprint import Parts, attributes
@@ -47,10 +47,7 @@ _STATES: dict[str, Parts] = {
     "sqlite3.Cursor": lambda cursor: [cursor.connection, cursor.description and unknown()],
     "_hashlib.HASH": lambda hasher: [hasher.digest()],
     "pathlib.PurePath": lambda path: [str(path)],
-    "random.Random": lambda generator: [generator.getstate()],
-    "numpy.Generator": lambda generator: [generator.bit_generator.state],
-    "numpy.RandomState": lambda generator: [generator.get_state(legacy=False)],
-    "torch.Generator": lambda generator: [generator.get_state()],
+    "numpy.Generator": lambda generator: [generator.bit_generator],
     "torch.Module": lambda module: [*module.parameters(), *module.buffers()],
     "torch.DataLoader": lambda loader: [loader.dataset, loader.generator],
     "keras.Layer": lambda layer: (weight.numpy() for weight in layer.weights),
@@ -82,6 +79,8 @@ def state_of(value: Any, set_anew: Collection[str] = ()) -> Iterable[object]:
         return fingerprint.members(value)
     if rule := fingerprint.rule_for(value, _STATES):
         return rule(value)
+    if randomness.is_generator(value):
+        return [randomness.state_of(value)]
     if kind is types.FunctionType:
         found = variables_of(value)
         return [id(value.__code__), *(found[name] for name in found if name not in set_anew)]

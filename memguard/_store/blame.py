@@ -10,6 +10,10 @@ from memguard._store.shape import TypeConflict
 from memguard._store.task import Culprit
 
 _SKIP_HINT = "What is done is kept. To go on without it, pass on_error='skip' (--on-error skip)"
+_SIGNATURE_HINT = (
+    "Its one argument is a list of records, and not a row or a dict of columns as in datasets.map. "
+    "If only this record is at fault, pass on_error='skip' (--on-error skip)"
+)
 
 
 def reason_of(error: BaseException) -> str:
@@ -39,6 +43,8 @@ def blamed(error: BaseException, culprit: Culprit, records: Records) -> Exceptio
     elif isinstance(error, (UnreadableRecord, TypeConflict)):
         failure = InputError(f"{place}: {error}\n{_SKIP_HINT}")
     else:
-        failure = RecordFailed(f"the function failed on {place}: {reason}\n{_SKIP_HINT}")
+        is_misused = culprit.start == 0 and isinstance(error, (TypeError, AttributeError))
+        fix = _SIGNATURE_HINT if is_misused else _SKIP_HINT
+        failure = RecordFailed(f"the function failed on {place}: {reason}\n{fix}")
     vars(failure).update(item_index=culprit.start, place=place)
     return failure

@@ -9,20 +9,21 @@ from pathlib import Path
 from typing import Any
 
 from memguard._errors import InputError
+from memguard._process import randomness
 from memguard._sizes import MIB
-from memguard._store import randomness
 from memguard._store.blame import reason_of
 from memguard._store.build import Build
-from memguard._store.checking import CHECKED_RECORDS, Verdict, check
+from memguard._store.checking import CHECKED_RECORDS, Verdict, check, check_end
 from memguard._store.cluster import replay_on
 from memguard._store.folder import Folder
 from memguard._store.identity.function import Function
 from memguard._store.part import Part
 from memguard._store.replay import Replay, Request
 from memguard._store.replicas import Replicas
-from memguard._store.task import Job, Outcome, Task
+from memguard._store.task import Outcome, Task
 
 _CHECKED_PART_S = 5.0  # so that a slow function shows more than one record
+_END_CHECKED_FROM = 1000  # records, so that a long build is refused early; then at the last
 _MOST_PICKLED_BYTES = 256 * MIB  # a larger model is not loaded twice for a check
 UNCHECKED = "check=False (--no-check)"
 _ON_THE_RESULT = "Count, or remove duplicates, on the finished dataset"
@@ -41,6 +42,7 @@ class CheckedBuild(Build):
         self._verdicts: dict[Path, Verdict] = {}
         self._lengths_to_check = list(CHECKED_RECORDS)
         self._draws, self._is_stateful, self._is_pure = "never", False, False
+        self._end_count, self._end_checked_from = 0, min(_END_CHECKED_FROM, self.records.total)
         self.is_one_process = self.options.client is None and self.options.workers in (None, 1)
 
     def note_run(self) -> None:
@@ -50,7 +52,7 @@ class CheckedBuild(Build):
 
     def may_resume(self, folder: Folder) -> bool:
         """The state of a function is not saved, so one whose rows depend on it starts again."""
-        if not self.is_checked or not _first_with_rows(folder):
+        if not self.is_checked or not _with_rows(folder):
             return True
         verdict = self.verdict(folder)
         self._is_stateful = bool(verdict.by_state or folder.note.get("is_stateful"))
@@ -64,7 +66,7 @@ class CheckedBuild(Build):
         if self._is_stateful:
             _log.warning("memguard: starting again, since the function's state was not saved.")
             return False
-        self._lengths_to_check, self._draws = [], verdict.draws
+        self._lengths_to_check, self._draws, self._end_count = [], verdict.draws, verdict.end_count
         if verdict.draws == "always" and self.is_here:  # or a seed would give the same draws again
             own = self.known.identity.generators if self.known else []
             randomness.reseed([*own, *randomness.global_generators()])
@@ -86,8 +88,8 @@ class CheckedBuild(Build):
     def review(self, outcome: Outcome) -> None:
         super().review(outcome)
         part, is_interrupted = outcome.part, not isinstance(outcome.error, Exception | None)
-        if part and self.is_checked and self._lengths_to_check and not is_interrupted:
-            self._check_first(part)
+        if part and self.is_checked and not is_interrupted:
+            self._check_part(part)
         why = (
             reason_of(outcome.error) if outcome.trouble and outcome.error else outcome.why_repeated
         )
@@ -97,15 +99,22 @@ class CheckedBuild(Build):
                 f"the records that it has seen. {_ON_THE_RESULT}, or pass max_items=1 (--max-items)"
             )
 
-    def _check_first(self, part: Part) -> None:
-        del self._lengths_to_check[0]
+    def _check_part(self, part: Part) -> None:
+        is_first = bool(self._lengths_to_check)
+        self._lengths_to_check = [] if part.row_count else self._lengths_to_check[1:]
         if not part.row_count:
             return
-        self._lengths_to_check = []
-        verdict = self.replayed(self.folder, part)
-        # A copy that is made after the function ran has its state, and so gives other rows.
-        self._is_stateful |= bool(verdict.by_state or (self.is_here and verdict.changed))
-        self._draws = verdict.draws
+        if is_first:
+            verdict = check(part, self._player(self.folder), self.records.total)
+            self._draws, self._end_count = verdict.draws, verdict.end_count
+            # A copy that is made after the function ran has its state, and so gives other rows.
+            self._is_stateful |= bool(self.is_here and verdict.changed)
+        elif self._end_count and part.stop >= self._end_checked_from:
+            self._end_checked_from = self.records.total
+            verdict = check_end(part, self._player(self.folder), self._end_count)
+        else:
+            return
+        self._is_stateful |= bool(verdict.by_state)
         if self._is_stateful:
             self.refuse_left_over_state()
         self._refuse_if_unsound(verdict)
@@ -139,30 +148,27 @@ class CheckedBuild(Build):
             )
 
     def verdict(self, folder: Folder) -> Verdict:
-        if folder.path not in self._verdicts:
-            self._verdicts[folder.path] = self.replayed(folder)
-        return self._verdicts[folder.path]
+        """Of its first saved records, or of its last if only those show something."""
+        if folder.path not in self._verdicts and (parts := _with_rows(folder)):
+            play = self._player(folder)
+            self._verdicts[folder.path] = first = check(parts[0], play, self.records.total)
+            # A finished dataset of format 2 was never checked, and must open all the same.
+            if first.end_count and parts[1:] and (folder.version >= 3 or not folder.is_published):
+                last = check_end(parts[-1], play, first.end_count)
+                if last.by_batch or last.by_state or last.changed:
+                    self._verdicts[folder.path] = last
+        return self._verdicts.get(folder.path, Verdict())
 
-    def replayed(
-        self, folder: Folder, part: Part | None = None, is_reordered: bool = False
-    ) -> Verdict:
-        if not (part := part or _first_with_rows(folder)):
-            return Verdict()
+    def _player(self, folder: Folder) -> Callable[[Request], Replay | None]:
         job, options, known = self.job_in(folder), self.options, self.known
-        play: Callable[[Job, Request], Replay | None]
         if options.client is not None:
-            play = functools.partial(replay_on, options.client, self.records, options.budget)
-        else:
-            is_small = bool(known and known.identity.size_bytes < _MOST_PICKLED_BYTES)
-            may_run_here = functools.cache(functools.partial(self._is_unchanged_by_calls, folder))
-            play = Replicas(
-                self.records, self.budget, may_run_here=may_run_here, may_be_pickled=is_small
-            ).play
-        return check(
-            part,
-            lambda each: play(job, each._replace(is_reordered=is_reordered)),
-            self.records.total,
+            return functools.partial(replay_on, options.client, self.records, options.budget, job)
+        is_small = bool(known and known.identity.size_bytes < _MOST_PICKLED_BYTES)
+        may_run_here = functools.cache(functools.partial(self._is_unchanged_by_calls, folder))
+        replicas = Replicas(
+            self.records, self.budget, may_run_here=may_run_here, may_be_pickled=is_small
         )
+        return functools.partial(replicas.play, job)
 
     def _is_unchanged_by_calls(self, folder: Folder) -> bool:
         if not (known := self.known) or known.identity.opaque or known.identity.has_hidden_state:
@@ -173,8 +179,8 @@ class CheckedBuild(Build):
         return self._is_pure
 
 
-def _first_with_rows(folder: Folder) -> Part | None:
-    return min((p for p in folder.parts() if p.row_count), key=lambda p: p.start, default=None)
+def _with_rows(folder: Folder) -> list[Part]:
+    return sorted((part for part in folder.parts() if part.row_count), key=lambda part: part.start)
 
 
 def spelled(columns: Iterable[str]) -> str:

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from memguard._host import procfs
-from memguard._store.randomness import global_generators, reseed
+from memguard._process.randomness import global_generators, reseed
 
 _PR_SET_PDEATHSIG = 1
 _PARALLELISM = "TOKENIZERS_PARALLELISM"

@@ -8,11 +8,11 @@ from typing import Any, Literal
 from memguard._corpus.options import Header, InputOptions, RecordKind
 from memguard._corpus.source import PathLike
 from memguard._errors import import_extra
+from memguard._isolate.function import users_traceback
 from memguard._store.options import Options, check_count, out_folder
-from memguard._store.tracebacks import with_users_frames
 
 
-@with_users_frames
+@users_traceback
 def map_to_disk(
     function: Callable[[list[Any]], Any],
     data: Any,

@@ -19,6 +19,7 @@ from memguard._guard.room import pending_trip
 from memguard._host.budget import Budget
 from memguard._host.release import release_memory
 from memguard._host.tree import tree_use_bytes
+from memguard._process.randomness import global_generators, reseed
 from memguard._resize.copies import Copier
 from memguard._resize.retry import give_back, is_retryable
 from memguard._sizes import MIB
@@ -28,7 +29,6 @@ from memguard._store.identity.digest import identity_of
 from memguard._store.identity.files import Recorder
 from memguard._store.pace import Cost, Pace
 from memguard._store.part import DISK_FULL, PartWriter
-from memguard._store.randomness import global_generators, reseed
 from memguard._store.results import WrongResult, rows_in
 from memguard._store.shape import TypeConflict
 from memguard._store.skipped import Skipped

@@ -13,18 +13,18 @@ from typing import Any, NamedTuple
 from memguard._corpus.options import InputOptions
 from memguard._corpus.records import Records, open_records
 from memguard._corpus.source import OnProgress
-from memguard._errors import InputError, MemguardWarning
+from memguard._errors import MemguardWarning
 from memguard._store.checked_build import UNCHECKED, CheckedBuild, spelled
 from memguard._store.checking import Verdict
 from memguard._store.features import Columns, declared_columns, input_columns
 from memguard._store.folder import Folder
-from memguard._store.identity.digest import ENVIRONMENT, ORDER, Identity
-from memguard._store.identity.files import Watch, changed_file
+from memguard._store.identity.digest import ENVIRONMENT, Identity
+from memguard._store.identity.files import changed_file
 from memguard._store.identity.function import Function
 from memguard._store.identity.inputs import input_identity
 from memguard._store.options import Options
 from memguard._store.splits import Splits
-from memguard._store.task import Job, Outcome
+from memguard._store.task import Job
 
 
 class Mapped(NamedTuple):
@@ -79,7 +79,7 @@ class MapBuild(CheckedBuild):
     ) -> None:
         """`known` is None where a fingerprint stands for the function."""
         self._declared = declared
-        self._started_ns, self._files = time.time_ns(), Watch()
+        self._started_ns = time.time_ns()
         self._identities: list[Identity] = [known.identity] if known else []
         self.uncompared: set[str] = set()
 
@@ -119,8 +119,7 @@ class MapBuild(CheckedBuild):
             through = f"function (through {', '.join(names[:5])})"
             return difference.replace("function", through) if names else difference
         extras = folder.note.get("extras", self._extras)
-        names = [name for name, each in self._extras.items() if extras.get(name) != each]
-        for name in (each for each in names if not each.startswith(ORDER)):
+        for name in (name for name, each in self._extras.items() if extras.get(name) != each):
             if not name.startswith(ENVIRONMENT):
                 return f"its function (through {name})"
             if self.is_checked:
@@ -137,19 +136,6 @@ class MapBuild(CheckedBuild):
                 f"what its function gives for the same records, in {spelled(verdict.changed)} (if "
                 f"that is meant, pass {UNCHECKED})"
             )
-        if names := [name for name in names if name.startswith(ORDER)]:
-            if verdict.is_conclusive and self.replayed(folder, is_reordered=True).is_conclusive:
-                return ""
-            return f"its function (through {names[0]})"
         if not verdict.is_conclusive:
             self.uncompared = set().union(*(each.opaque for each in self._identities))
         return ""
-
-    def review(self, outcome: Outcome) -> None:
-        part = outcome.part
-        if part and (path := self._files.changed_in(part.opened)):
-            raise InputError(
-                f"{path}, which the function opens, changed during the build. Run it again to "
-                "start anew, or put the file back to resume"
-            )
-        super().review(outcome)

@@ -3,54 +3,38 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any
 
 from memguard._errors import InputError
+from memguard._process import audit
 from memguard._profile.origins import is_ours, is_standard, is_users
 
-_FILE_EVENTS = ("open", "os.remove", "os.rename", "os.truncate", "shutil.rmtree")
-_PROCESS_EVENTS = ("os.system", "subprocess.Popen")
 _HOUSEKEEPING = ("importlib", "_frozen_importlib", "tempfile", "platform", "ctypes", "uuid")
-
-_listeners: list[Callable[[str, tuple[Any, ...]], None]] = []
-_is_hooked = False
 
 
 @contextmanager
 def read_only(refusal: Callable[[object], InputError], *, is_loading: bool) -> Iterator[None]:
     """The user's code may only add to a log. While `is_loading`, a library may fill its cache."""
-    global _is_hooked
     refused: list[InputError] = []
 
-    def on_event(event: str, arguments: tuple[Any, ...]) -> None:
-        target = arguments[event == "os.rename"]
-        is_kept = event == "open" and not arguments[2] & os.O_TRUNC
-        if is_kept or isinstance(target, int) or target == os.devnull:
+    def on_event(event: audit.Event) -> None:
+        name, path, flags, caller = event
+        is_kept = name in ("open", audit.DATABASE_EVENT) and not flags & os.O_TRUNC
+        if is_kept or path == os.devnull:
             return
-        is_lost = event in _FILE_EVENTS and os.path.exists(target) and os.path.getsize(target)
-        if (is_lost and not is_loading) or _is_called_by_user(sys._getframe(2)):
-            refused.append(refusal(target))
+        is_lost = name in audit.FILE_EVENTS and os.path.exists(path) and os.path.getsize(path)
+        if (is_lost and not is_loading) or _is_called_by_user(caller):
+            refused.append(refusal(path))
             raise refused[0]
 
-    if not _is_hooked:
-        _is_hooked = True
-        sys.addaudithook(_on_event)
-    _listeners.append(on_event)
     try:
-        yield
+        with audit.listening(on_event):
+            yield
     finally:
-        _listeners.remove(on_event)
         if refused:  # the script may have caught it
             raise refused[0] from None
-
-
-def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
-    if _listeners and (event in _FILE_EVENTS or event in _PROCESS_EVENTS):
-        _listeners[-1](event, arguments)
 
 
 def _is_called_by_user(frame: FrameType | None) -> bool:

@@ -6,10 +6,11 @@ Only summaries leave the copy, since a few rows can be large.
 from __future__ import annotations
 
 import itertools
+import pickle
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -19,8 +20,8 @@ import xxhash
 from memguard._corpus.records import Cursor, Records, load
 from memguard._guard.guard import Guard
 from memguard._host.budget import Budget
+from memguard._process import randomness
 from memguard._resize.copies import Copier
-from memguard._store import randomness
 from memguard._store.identity.digest import identity_of
 from memguard._store.part import Part, read_rows
 from memguard._store.results import rows_in
@@ -53,7 +54,7 @@ class Request(NamedTuple):
     repeated: Sequence[int]  # "both" chooses as many anew, of those that give rows
     most_records: int = sys.maxsize  # in a batch; "both" lowers it if they do not fit
     is_reseeded: bool = False  # the function's own generators; the global ones always are
-    is_reordered: bool = False  # its large dicts
+    is_at_end: bool = False  # of the part, and not at its start
 
 
 class Replay(NamedTuple):
@@ -68,32 +69,22 @@ class Replay(NamedTuple):
     summaries: dict[str, Summary]
     row_count: int  # of the singles
     draws: Literal["never", "once", "always"]  # from a random generator that we know of
+    has_changed: bool = False  # itself; asked only of "both" at a part's end
 
 
 def replay(job: Job, records: Records, request: Request, budget: Budget | None) -> Replay:
-    own, dicts = [], []
-    if job.has_generators or request.is_reordered:
-        identity = identity_of(job.function)
-        own, dicts = identity.generators, identity.large_dicts if request.is_reordered else []
-    generators = [*own, *randomness.global_generators()]
-    with randomness.restored(generators), _reversed(dicts):
-        randomness.reseed(generators if request.is_reseeded else generators[len(own) :])
-        return _Player(job, records, request, budget, generators).play()
-
-
-@contextmanager
-def _reversed(dicts: list[dict[Any, Any]]) -> Iterator[None]:
-    def reverse() -> None:
-        for each in dicts:
-            items = [*reversed(each.items())]
-            each.clear()
-            each.update(items)
-
-    reverse()
+    is_compared = request.is_at_end and request.way == "both"
+    before = identity_of(job.function) if job.has_generators or is_compared else None
+    own, others = before.generators if before else [], randomness.global_generators()
+    states = randomness.saved([*own, *others])
     try:
-        yield
+        randomness.reseed(states if request.is_reseeded else others)
+        found = _Player(job, records, request, budget, list(states)).play()
     finally:
-        reverse()
+        randomness.rewind(states)
+    if before and is_compared:
+        return found._replace(has_changed=identity_of(job.function).digest != before.digest)
+    return found
 
 
 def differing(one: Summary, other: Summary, *, is_ordered: bool = True) -> set[str]:
@@ -116,14 +107,17 @@ class _Player:
         budget: Budget | None,
         generators: list[Any],
     ) -> None:
-        self._job, self._cursor, self._request = job, Cursor(records), request
+        self._job, self._request, cursor = job, request, Cursor(records)
+        # Read once, since going back in a compressed file means reading it from its start.
+        self._spans = {at: [*cursor.spans(at, at + 1)] for at in request.indexes}
         self._budget, self._generators = budget, generators
-        self._states = [randomness.states_of(generators)]  # and after the first call
+        self._states = [self._random_state()]  # and after the first call
 
     def play(self) -> Replay:
         request, rows = self._request, dict[str, list[Any]]()
         if request.way != "batches":
-            singles = self._singles(request.indexes, may_stop=request.way == "both")
+            may_stop = request.way == "both" and not request.is_at_end
+            singles = self._singles(request.indexes, may_stop=may_stop)
             if request.way == "both":
                 fullest = sorted(singles, key=lambda index: not any(map(len, singles[index])))
                 repeated = fullest[: len(request.repeated)]
@@ -144,14 +138,17 @@ class _Player:
                     rows["batched"] = self._batched(request)
                     break
         row_count = sum(map(len, rows.get("singles", ())))
-        if request.way == "both":
+        if request.way != "batches":
             rows["saved"] = self._saved(request, row_count)
         kind = plain_type(request.part.shape.stored_type)
         summaries = {name: _summary(each, kind) for name, each in rows.items()}
         before, after_one = self._states
-        if randomness.states_of(self._generators) != after_one:
+        if self._random_state() != after_one:
             return Replay(request, summaries, row_count, "always")
         return Replay(request, summaries, row_count, "never" if before == after_one else "once")
+
+    def _random_state(self) -> bytes:
+        return pickle.dumps([*map(randomness.state_of, self._generators)])
 
     def _singles(self, indexes: Iterable[int], *, may_stop: bool) -> dict[int, list[Any]]:
         found, started_at = {}, time.monotonic()
@@ -170,21 +167,26 @@ class _Player:
             return [each for batch in batches for each in self._rows(batch)]
 
     def _rows(self, indexes: list[int]) -> list[Any]:
-        given = [each for at in indexes for each in load([*self._cursor.spans(at, at + 1)])]
-        result = self._job.function(Copier().copies(given)) if given else []
+        """A record that is passed twice gets two copies, since the function may edit it."""
+        given, once, twice = [], Copier(), Copier()
+        for place, at in enumerate(indexes):
+            given += (twice if at in indexes[:place] else once).copies(load(self._spans[at]))
+        result = self._job.function(given) if given else []
         rows = [each.values for each in rows_in(result, self._job.columns)]
         if len(self._states) == 1 and given:
-            self._states.append(randomness.states_of(self._generators))
+            self._states.append(self._random_state())
         return rows
 
     def _saved(self, request: Request, row_count: int) -> list[Any]:
-        """A part does not say which record gave a row, so only its first rows can be compared."""
-        part, found = request.part, []
+        """A part does not say which record gave a row, so only its ends can be compared."""
+        part, found, at = request.part, [], 0
         is_whole = len(request.indexes) + len(part.skipped) == part.stop - part.start
-        left_count = part.row_count if is_whole else row_count
+        count = part.row_count if is_whole else row_count
+        start = part.row_count - count if request.is_at_end else 0
         for values in read_rows(self._job.folder / part.file_name):
-            found.append(values.slice(0, left_count))
-            if (left_count := left_count - len(values)) <= 0:
+            if at + len(values) > start:
+                found.append(values[max(start - at, 0) : start + count - at])
+            if (at := at + len(values)) >= start + count:
                 break
         return found
 

@@ -97,4 +97,6 @@ def sent_for(records: Records, request: Request) -> bytes:
 def replay_sent(job: Job, sent: bytes, request: Request, budget: Budget | None) -> Replay:
     records = received(sent)
     indexes = [index for index in request.indexes if index < records.total]
+    if request.is_at_end and indexes != request.indexes:
+        raise OverflowError("the records are too large to be sent")
     return replay(job, records, request._replace(indexes=indexes), budget)

@@ -8,7 +8,6 @@ else the script is refused.
 from __future__ import annotations
 
 import ast
-import dis
 import functools
 import logging
 import re
@@ -16,7 +15,7 @@ from pathlib import Path
 from types import ModuleType
 
 from memguard._errors import InputError
-from memguard._store.identity.code import Names
+from memguard._resize.names import Names, names_read, names_set
 from memguard._store.read_only import read_only
 
 OWN_WORK = 'Keep its own work under `if __name__ == "__main__":`'
@@ -28,6 +27,10 @@ _SETTINGS = re.compile(
     r"|([\w.]+\.)?((manual_|set_)?seed|load_dotenv|set_(option|verbosity|num|grad|default)\w*)"
 )
 
+# Calls that change none of their arguments, and use up no iterator.
+_SHOWING = re.compile(
+    r"print|len|str|repr|type|round|int|float|'.*'\.format|(logging|logger|log)\.(debug|info|warning)"
+)
 _log = logging.getLogger("memguard")
 
 
@@ -35,19 +38,19 @@ class _Statement:
     def __init__(self, node: ast.stmt, path: str, flags: int) -> None:
         self.line, value = node.lineno, getattr(node, "value", None)
         self.code = compile(ast.Module([node], []), path, "exec", flags, dont_inherit=True)
-        names, steps = Names(self.code), dis.get_instructions(self.code)
-        self.reads, self.sets_when_called = set(names.globals), names.stored_globals
-        self.sets = {each.argval for each in steps if each.opname in ("STORE_NAME", "STORE_GLOBAL")}
+        self.reads, self.sets = names_read(node), names_set(node)
+        self.sets_when_called = set(Names(self.code).of("STORE_GLOBAL"))
         self.is_decorated = bool(getattr(node, "decorator_list", ()))
         self.is_definition = hasattr(node, "decorator_list") or isinstance(value, ast.Lambda)
         self.is_constant = isinstance(node, ast.FunctionDef) or isinstance(value, ast.Constant)
         nodes = [] if self.is_definition else list(ast.walk(node))
         self.imports = any(isinstance(each, ast.alias) for each in nodes)
-        self.has_calls = any(isinstance(each, (ast.Call, ast.For)) for each in nodes)
+        calls = [ast.unparse(each.func) for each in nodes if isinstance(each, ast.Call)]
+        self.has_calls = bool(calls) or any(isinstance(each, ast.For) for each in nodes)
+        self.only_shows = isinstance(node, ast.Expr) and all(map(_SHOWING.fullmatch, calls))
         values = [each.value for each in nodes if isinstance(each, ast.Expr)]
-        self.bare_calls = {ast.unparse(v.func) for v in values if isinstance(v, ast.Call)} - {
-            "print"
-        }
+        self.bare_calls = {ast.unparse(v.func) for v in values if isinstance(v, ast.Call)}
+        self.bare_calls.discard("print")
         stored = [n for n in nodes if isinstance(getattr(n, "ctx", None), (ast.Store, ast.Del))]
         edited = (
             *(ast.unparse(n) for n in stored if not isinstance(n, ast.Name)),
@@ -63,7 +66,7 @@ class _Script:
         tree = ast.parse(Path(path).read_bytes(), path)
         flags = compile(tree, path, "exec", dont_inherit=True).co_flags  # of `__future__`
         self._all = [_Statement(node, path, flags) for node in tree.body if not _is_main(node)]
-        self._has_main_block = len(self._all) < len(tree.body)
+        self._main_blocks = [_Statement(node, path, flags) for node in tree.body if _is_main(node)]
         self._definitions = {name: s for s in self._all if s.is_definition for name in s.sets}
         self._imported = {n for s in self._all if s.imports and not s.has_calls for n in s.sets}
         self._mutable = {n for s in self._all if not s.is_constant for n in s.sets} - self._imported
@@ -83,12 +86,18 @@ class _Script:
         for each in left_out:
             if names := self._set_by(each) & direct - own:
                 raise self._refusal(each, f"sets `{min(names)}` once its own job has begun")
-            if each in before and not each.is_definition:
+            if each in before and not each.is_definition and not each.only_shows:
                 if names := (self._reached(each.reads) - each.sets) & needed & self._mutable:
                     raise self._refusal(each, f"may change `{min(names)}`, or be its own job")
                 if each.edits & self._imported:
                     raise self._refusal(each, "may set a library up, or be its own job")
-        if lines := [str(each.line) for each in left_out if each.has_calls]:
+        for block in self._main_blocks:
+            if names := block.sets & direct - {n for s in self._all for n in self._set_by(s) | own}:
+                raise InputError(
+                    f"{self._function} needs `{min(names)}`, which {self._name} sets only under "
+                    f"its `__main__` test at line {block.line}. Set it above that"
+                )
+        if lines := [str(each.line) for each in left_out if each.has_calls and not each.only_shows]:
             _log.info("%s is run without its own job, at line %s.", self._name, ", ".join(lines))
         return [each for each in before if each in kept]
 
@@ -97,12 +106,14 @@ class _Script:
         return is_use and self._function not in statement.sets
 
     def _is_setup(self, statement: _Statement, needed: set[str]) -> bool:
+        if statement.only_shows:
+            return False
         if (self._set_by(statement) | statement.edits - self._imported) & needed:
             return True
         if statement.is_definition:
             return statement.is_decorated  # which may register it somewhere
         if statement.edits & self._imported:  # beside a main block, it is meant to run on import
-            return statement.is_setting or self._has_main_block
+            return statement.is_setting or bool(self._main_blocks)
         is_alias = bool(statement.reads & needed & self._mutable)
         return not statement.has_calls and (statement.imports or is_alias)
 

@@ -14,7 +14,6 @@ from memguard._process import transfer
 from memguard._process.transfer import Pickler
 from memguard._sizes import MIB
 from memguard._store.task import Outcome
-from memguard._store.tracebacks import keep_users_frames
 
 _MOST_SENT_BYTES, _SENT_TOGETHER = 8 * MIB, 64
 
@@ -98,8 +97,6 @@ def with_error_packed(outcome: Outcome) -> tuple[Outcome, Any]:
     """Pickle drops an error's traceback, and the caller may lack its class."""
     if not (error := outcome.error):
         return outcome, None
-    if outcome.culprit:
-        keep_users_frames(error)
     return outcome._replace(error=None), transfer.packed_error(error)
 
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from multiprocessing import connection
 
 from memguard._corpus.records import Records
-from memguard._errors import BudgetExceeded, ChildFailed
+from memguard._errors import BudgetExceeded, ChildFailed, InputError
 from memguard._host.budget import Budget, margin_bytes, resolve_budget
 from memguard._host.cores import core_count
 from memguard._host.release import release_memory
@@ -19,6 +19,7 @@ from memguard._host.tree import TreeMeter, poll_interval_s
 from memguard._host.usage import process_use
 from memguard._sizes import MIB, format_bytes
 from memguard._store.forking import can_fork
+from memguard._store.identity.digest import identity_of
 from memguard._store.shipping import Sender, with_error_unpacked
 from memguard._store.task import Job, Outcome, Task
 from memguard._store.worker import READY, Forked, Fresh, Worker, serve_forked
@@ -158,6 +159,11 @@ class Workers:
             self._is_forking = False
             self._start()
         except TypeError:
+            if identity_of(self._job.function).has_pool:
+                raise InputError(
+                    "a worker hangs, since the function uses a pool of threads or processes that "
+                    "was started outside it. Make the pool inside it, or run without workers"
+                ) from None
             self._is_forking = True
             _log.warning("memguard: a worker may be hanging. If so, run without workers.")
             return

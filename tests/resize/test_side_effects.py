@@ -85,7 +85,6 @@ CHANGES = {
     "database": (database, lambda db: db.execute("insert into t values (1)")),
     "array": (lambda: np.ones((300_000, 2))[:, 1], doubled),
     "frame": (lambda: pd.DataFrame({"a": [1], "s": ["x"]}), lambda df: df.__setitem__("s", ["y"])),
-    "generator of numbers": (np.random.default_rng, lambda rng: rng.random()),
 }
 READS = {
     "rows": (lambda: [{"a": float("nan"), "b": [1]}] * 9, lambda rows: [len(row) for row in rows]),
@@ -157,14 +156,14 @@ def test_a_block_may_not_go_on_from_a_failed_attempts_total():
 
 
 def test_a_retry_draws_the_same_random_numbers():
-    def draw(_):
-        return random.random(), np.random.rand()
+    def draw(own):
+        return random.random(), np.random.rand(), [each.random() for each in own]
 
     found = []
-    for call in (draw, lambda _: retried(draw, None).value):
+    for call in (draw, lambda own: retried(draw, own).value):
         random.seed(0)
         np.random.seed(0)
-        found.append(call(None))
+        found.append(call([np.random.default_rng(0), np.random.RandomState(0), random.Random(0)]))
     assert found[0] == found[1]
 
 
@@ -181,11 +180,35 @@ def test_a_file_is_not_appended_to_twice(tmp_path, isolate):
         return build
 
     path = tmp_path / "rows.txt"
-    with pytest.raises(memguard.InputError, match=r"appended to .*rows\.txt"):
+    with pytest.raises(memguard.InputError, match=r"added to .*rows\.txt"):
         memguard.downsize(writing("a"), {"n": 9}, isolate=isolate)
     assert path.read_text() == "x"
     memguard.downsize(writing("w", "a"), {"n": 9}, isolate=isolate)
     assert path.read_text() == "x" * 14
+
+
+@pytest.mark.parametrize("isolate", [False, True])
+def test_a_failed_attempts_rows_and_shards_do_not_stay_unnoticed(tmp_path, isolate):
+    def build(n, writes, is_cleared):
+        for path in tmp_path.iterdir() if is_cleared else ():
+            path.unlink()
+        writes(n)
+        if n > 3:
+            raise MemoryError
+
+    def rows(n):
+        with sqlite3.connect(tmp_path / "rows.db") as db:
+            db.executescript("create table if not exists t (a); insert into t values (1)")
+
+    def shards(n):
+        (tmp_path / f"to-{n}.txt").write_text("rows")
+
+    for writes, said in ((rows, r"added to .*rows\.db"), (shards, r"left .*to-9\.txt")):
+        call = functools.partial(build, writes=writes, is_cleared=False)
+        with pytest.raises(memguard.InputError, match=said):
+            memguard.downsize(call, {"n": 9}, isolate=isolate)
+        memguard.downsize(functools.partial(call, is_cleared=True), {"n": 9}, isolate=isolate)
+        assert len(list(tmp_path.iterdir())) == 1
 
 
 def test_a_model_may_be_used_and_not_trained():

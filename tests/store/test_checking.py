@@ -1,6 +1,7 @@
 """Functions whose rows depend on more than their record, and functions that change unseen."""
 
 import collections
+import concurrent.futures
 import itertools
 import os
 import random
@@ -94,7 +95,7 @@ def test_a_few_dozen_records_are_run_again_and_only_in_a_copy(build, tmp_path):
         build(logged)
     assert passed == TEXTS
     assert sum(map(int, (tmp_path / "log").read_text().split())) == 200
-    assert (tmp_path / "calls").stat().st_size == 200 + 28
+    assert (tmp_path / "calls").stat().st_size == 200 + 28 + 12
 
 
 def distinct_by(seen, fail=lambda texts: None):
@@ -150,6 +151,69 @@ def test_state_is_never_passed_a_record_twice(build, error, at):
         build(distinct_by(set(), fail), on_error="skip")
     rows = build(distinct_by(set(), fail), on_error="skip", max_items=1)
     assert rows[:]["v"] == USERS[:at] + USERS[at + 1 :]
+
+
+def numbering(stop=lambda: None):
+    """Its first records all have one label, and a repeated call gives the same rows."""
+    ids = {}
+
+    def number(some):
+        if 150 in some:
+            stop()
+        return {"v": [ids.setdefault(n // 50, len(ids)) for n in some]}
+
+    return number
+
+
+@pytest.mark.parametrize("count", [200, 10**6])
+def test_a_growing_vocabulary_is_refused_with_several_workers(build, tmp_path, count):
+    with pytest.raises(memguard.InputError, match="each worker"):
+        build(numbering(), count, workers=2)
+    assert sum(path.stat().st_size for path in tmp_path.rglob("*.arrow")) < 10**6
+
+
+@pytest.mark.parametrize("workers", [None, 1])
+def test_a_growing_vocabulary_starts_again_and_opens_again(build, tmp_path, workers):
+    def stop():
+        if not (tmp_path / "go").exists():
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        build(numbering(stop), 200, workers=workers, max_items=10)
+    (tmp_path / "go").touch()
+    first, again = (build(numbering(stop), 200, workers=workers) for _ in range(2))
+    assert first[:]["v"] == [n // 50 for n in range(200)]
+    assert again.cache_files == first.cache_files
+
+
+def test_a_batch_that_matters_only_later_is_refused(build):
+    def filled(some):
+        return {"v": [len(some) if n > 20 and n % 5 == 0 else n for n in some]}
+
+    with pytest.raises(memguard.InputError, match="what else is in the batch"):
+        build(filled, 200)
+
+
+def test_a_function_may_edit_the_arrays_in_its_records(build):
+    def shifted(rows):
+        for row in rows:
+            row["v"] += 1
+        return rows
+
+    assert build(shifted, [{"v": np.zeros(1)} for _ in range(50)])[:]["v"] == [[1]] * 50
+
+
+def test_a_pool_that_a_fork_lacks_is_refused(build, monkeypatch):
+    monkeypatch.setattr("memguard._store.workers._HUNG_AFTER_S", 0.5)
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        with pytest.raises(memguard.InputError, match="Make the pool inside"):
+            build(lambda texts: {"v": [*pool.map(len, texts)]}, workers=1)
+
+
+def test_a_function_for_datasets_map_is_told_what_it_gets(build):
+    with pytest.raises(memguard.RecordFailed, match="a list of records, and not a row"):
+        build(lambda batch: {"v": batch["text"]}, [{"text": "a"}])
 
 
 def test_the_check_loses_no_row_of_a_function_that_notes_records_in_files(build, tmp_path):
@@ -269,11 +333,13 @@ def by_a_database(folder, value, monkeypatch):
         (by_the_environment, 150, r"\$OWN_SETTING"),
         (by_the_order_of_a_dict, 150, "the order of labels"),
         (by_a_database, 0, "for the same records, in 'v'"),
+        (by_a_database, 150, "for the same records, in 'v'"),
     ],
 )
 @pytest.mark.parametrize("pack", [None, 2])
 def test_a_change_is_noticed(reading, first, said, pack, build, tmp_path, monkeypatch):
-    """Where only the records from `first` on show it, no replay could."""
+    """Only the records from `first` on show it. Packing keeps none of those to replay."""
+    pack = None if reading is by_a_database and first else pack
 
     def function_with(value):
         read = reading(tmp_path, value, monkeypatch)
@@ -294,27 +360,19 @@ def test_a_vocabulary_may_come_in_any_order(build):
     assert build(function_with(1), 99).cache_files == build(function_with(2), 99).cache_files
 
 
-def test_the_order_of_a_vocabulary_counts_if_the_function_uses_it(build):
+def test_the_order_of_ids_counts_unless_they_are_shuffled(build):
     def function_with(*last):
         vocabulary = {str(n): n for n in (*range(1000), *last)}
-        return lambda some: {"v": [list(vocabulary)[n] for n in some]}
+        return lambda some: {"v": [list(vocabulary)[n] if n == 1000 else "" for n in some]}
 
     build(function_with(1000, 1001), 1002)
-    with pytest.raises(memguard.InputError, match="the order of the ids in vocabulary"):
+    with pytest.raises(memguard.InputError, match="the order of vocabulary"):
         build(function_with(1001, 1000), 1002)
 
 
-def test_an_unfinished_build_is_not_mixed_with_a_changed_file(build, tmp_path, monkeypatch):
-    (path := tmp_path / "template").write_text("a")
-
+def test_a_file_that_the_function_converts_to_is_no_change(build, tmp_path):
     def function(some):
-        if 150 in some and (tmp_path / "edit").exists():
-            os.system(f"printf b > '{path}'")
         os.system(f"echo {some[0]} > '{tmp_path}/converted'")
-        return {"v": [path.read_text() + (tmp_path / "converted").read_text()[:0] for _ in some]}
+        return {"v": [(tmp_path / "converted").read_text()[:0] for _ in some]}
 
-    (tmp_path / "edit").touch()
-    with pytest.raises(memguard.InputError, match="template, which the function opens, changed"):
-        build(function, 200)
-    (tmp_path / "edit").unlink()
-    assert build(function, 200)[:]["v"] == ["b"] * 200
+    assert build(function, 200).cache_files == build(function, 200).cache_files

@@ -25,8 +25,10 @@ WORKING = [
     "settings = vars(parser.parse_args())\n"
     + ROWS.replace("TIMES", "settings['times']")
     + "same = settings\nsame['times'] += 1\nrows([])",
+    "TIMES = int('3')\nprint('times', TIMES, len(str(TIMES)))\n" + ROWS,
 ]
 REFUSED = [
+    ROWS + "if __name__ == '__main__':\n    TIMES = 3",
     "import os\nos.remove('kept')\n" + PLAIN,
     "import os\nos.remove('kept')\n" + PLAIN + MAIN,
     "import subprocess\nsubprocess.run(['rm', 'kept'])\n" + PLAIN + MAIN,

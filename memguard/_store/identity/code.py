@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dis
 import itertools
 import os
 import re
@@ -15,9 +14,10 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from types import CodeType, ModuleType
 
+from memguard._resize.names import ATTRIBUTE_LOADS, GLOBAL_LOADS, Names
+
 _OWN_HOME = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 _LIBRARY_HOMES = tuple(os.path.join(each, "") for each in (sysconfig.get_path("stdlib"), _OWN_HOME))
-_GLOBAL_LOADS, _ATTRIBUTE_LOADS = ("LOAD_GLOBAL", "LOAD_NAME"), ("LOAD_ATTR", "LOAD_METHOD")
 # Python's own, and the calls in which pandas, DuckDB and polars read the caller's variables.
 _LOOKING_UP_BY_TEXT = frozenset(
     ("eval", "exec", "globals", "import_module", "__import__", "query", "sql", "execute")
@@ -32,28 +32,22 @@ def essence(code: CodeType) -> tuple[object, ...]:
     return code.co_code, table, counts, code.co_consts, code.co_names, code.co_varnames
 
 
-class Names:
-    """Those that a function's code uses, with the functions and comprehensions in it."""
-
-    def __init__(self, code: CodeType) -> None:
-        self._steps = steps = list(_instructions(code))
-        self.globals = [step.argval for step in steps if step.opname in _GLOBAL_LOADS]
-        self.attributes = [step.argval for step in steps if step.opname in _ATTRIBUTE_LOADS]
-        self.stored_globals = {step.argval for step in steps if step.opname == "STORE_GLOBAL"}
+class Uses(Names):
+    """The modules, variables and settings that a function may reach by other ways than a name."""
 
     def is_used_whole(self, name: str) -> bool:
         """Whether it does more with that value than to name members of it."""
         return any(
-            step.opname in (*_GLOBAL_LOADS, *_ATTRIBUTE_LOADS, "LOAD_DEREF")
+            step.opname in (*GLOBAL_LOADS, *ATTRIBUTE_LOADS, "LOAD_DEREF")
             and step.argval == name
-            and (after.opname not in _ATTRIBUTE_LOADS or after.argval == "__dict__")
-            for step, after in itertools.pairwise(self._steps)
+            and (after.opname not in ATTRIBUTE_LOADS or after.argval == "__dict__")
+            for step, after in itertools.pairwise(self.steps)
         )
 
     def imported(self, package: str | None, *, has_parents: bool = False) -> Iterator[str]:
         """All that its imports may name, since `from a import b` does not say what b is."""
         homes: list[str] = []
-        for step in self._steps:
+        for step in self.steps:
             if step.opname == "IMPORT_NAME":
                 beside = [f"{package}.{step.argval}".rstrip(".")] if package else []
                 above = (package or "").split(".") if has_parents else []
@@ -68,25 +62,16 @@ class Names:
         """The environment variables that are set, and that it may read."""
         if {"environ", "getenv"}.isdisjoint((*self.globals, *self.attributes)):
             return []
-        constants = (step.argval for step in self._steps if step.opname == "LOAD_CONST")
-        texts = {each for each in (*constants, *variables) if type(each) is str}
+        texts = {each for each in (*self.texts, *variables) if type(each) is str}
         return sorted(texts.intersection(os.environ))
 
     def looked_up(self, variables: Iterable[object]) -> list[str]:
         """What it may find by text, as in `df.query("a > @LIMIT")`: the words in its strings."""
         if _LOOKING_UP_BY_TEXT.isdisjoint((*self.globals, *self.attributes)):
             return []
-        constants = (step.argval for step in self._steps if step.opname == "LOAD_CONST")
-        texts = (each[:_MOST_READ_CHARS] for each in (*constants, *variables) if type(each) is str)
+        texts = (each[:_MOST_READ_CHARS] for each in (*self.texts, *variables) if type(each) is str)
         dotted = {word for text in texts for word in re.findall(r"[^\W\d][\w.]*", text)}
         return sorted({*dotted, *(word.partition(".")[0] for word in dotted)})
-
-
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from (step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)
 
 
 def is_library_file(path: str) -> bool:
@@ -118,7 +103,7 @@ def users_files(name: str) -> list[str]:
     return paths
 
 
-def users_imports(name: str, found: dict[str, tuple[bytes, Names]]) -> None:
+def users_imports(name: str, found: dict[str, tuple[bytes, Uses]]) -> None:
     """Add that module of the user's, and those that it imports in turn, by their names."""
     paths = users_files(name)
     if name in found or len(paths) == 0 or not paths[-1].endswith(".py"):
@@ -130,10 +115,7 @@ def users_imports(name: str, found: dict[str, tuple[bytes, Names]]) -> None:
     with suppress(SyntaxError, ValueError), warnings.catch_warnings():  # importing it will tell
         warnings.simplefilter("ignore")
         source = Path(paths[-1]).read_bytes()
-        found[name] = (
-            source,
-            (names := Names(compile(source, paths[-1], "exec", dont_inherit=True))),
-        )
+        found[name] = source, (names := Uses(compile(source, paths[-1], "exec", dont_inherit=True)))
         package = name if is_package else name.rpartition(".")[0]
         for each in (package, *names.imported(package, has_parents=True)):
             users_imports(each, found)

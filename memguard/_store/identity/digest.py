@@ -21,7 +21,7 @@ import re
 import sys
 import weakref
 from array import array
-from collections.abc import Iterable, MutableMapping
+from collections.abc import Collection, Iterable, MutableMapping
 from contextlib import suppress
 from pathlib import Path
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
@@ -30,9 +30,9 @@ from typing import Any, NamedTuple
 import xxhash
 
 from memguard._errors import InputError
+from memguard._process.randomness import global_generators, is_generator
 from memguard._store.identity import code, libraries
 from memguard._store.identity.files import content_hash, path_of
-from memguard._store.randomness import is_generator
 
 _PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})
 _RUN_ITEMS, _SHORT_CHARS = 256, 4096
@@ -42,7 +42,7 @@ _MOST_ORDERED_ITEMS = 1000  # the order of a larger dict is an extra
 _NO_STATE = (io.IOBase, logging.Logger, weakref.ref, weakref.WeakKeyDictionary, weakref.WeakSet)
 _NO_STATE_MODULES = ("_thread", "threading", "_abc", "_contextvars", "multiprocessing", "tqdm")
 _CLASS_CLUTTER = re.compile(r"__(module|doc|dict|weakref|slotnames|firstlineno|annotat\w*)__")
-ORDER, ENVIRONMENT = "the order of the ids in ", "$"  # how the names of those extras start
+ENVIRONMENT = "$"  # how the names of those extras start
 
 
 class Identity(NamedTuple):
@@ -51,7 +51,7 @@ class Identity(NamedTuple):
     extras: dict[str, str]  # hashes of open files, modules, environment variables and orders
     opaque: set[str]  # types whose content could not be seen
     generators: list[Any]  # random ones
-    large_dicts: list[dict[Any, Any]]
+    has_pool: bool  # of threads or processes that are running, and that a fork lacks
     size_bytes: int  # of its arrays and long texts
     has_hidden_state: bool  # in an open file, or in a module that it imports as it runs
 
@@ -76,6 +76,10 @@ def new_hash() -> Any:
     return xxhash.xxh3_128()
 
 
+def _is_shuffled(ids: Collection[int]) -> bool:
+    return 0.4 < sum(a < b for a, b in itertools.pairwise(ids)) / len(ids) < 0.6
+
+
 class _Digest:
     def __init__(self) -> None:
         self._hash = new_hash()
@@ -86,8 +90,7 @@ class _Digest:
         self._variable = "a value"  # the one being read
         self._variables: dict[str, str] = {}
         self._extras: dict[str, Any] = collections.defaultdict(new_hash)
-        self._large_dicts: dict[int, dict[Any, Any]] = {}
-        self._modules: dict[str, tuple[bytes, code.Names]] = {}  # that functions import themselves
+        self._modules: dict[str, tuple[bytes, code.Uses]] = {}  # that functions import themselves
         self._environment: set[str] = set()
         self._size_bytes, self._has_streams = 0, False
         self.opaque: set[str] = set()
@@ -107,7 +110,7 @@ class _Digest:
             {name: each.hexdigest()[:16] for name, each in sorted(self._extras.items())},
             self.opaque,
             [value for _, value in self._seen.values() if is_generator(value)],
-            list(self._large_dicts.values()),
+            any(libraries.is_running_pool(value) for _, value in self._seen.values()),
             self._size_bytes,
             self._has_streams or bool(self._modules),
         )
@@ -176,16 +179,15 @@ class _Digest:
         self._open.pop()
         return None
 
-    def _add_order(self, large: dict[Any, Any], sorted_keys: list[Any]) -> None:
-        """A tokenizer gives its vocabulary in a new order each time, so there a replay decides."""
+    def _add_order(self, large: dict[Any, Any], sorted_keys: list[Any]) -> Any:
+        """A tokenizer shuffles its vocabulary anew each time, so all shuffled ids count alike."""
+        extra = self._extras[f"the order of {self._variable}"]
+        for ids in (large, large.values()):
+            is_vocabulary = set(map(type, ids)) == {int} and len(set(ids)) == len(large)
+            if is_vocabulary and _is_shuffled(ids):
+                return extra.update(b"shuffled")
         ranks = map(dict(zip(large, itertools.count())).__getitem__, sorted_keys)
-        is_vocabulary = any(
-            set(map(type, each)) == {int} and len(set(each)) == len(large)
-            for each in (large, large.values())
-        )
-        name = (ORDER if is_vocabulary else "the order of ") + self._variable
-        self._extras[name].update(array("q", ranks))
-        self._large_dicts[id(large)] = large
+        return extra.update(array("q", ranks))
 
     def _add_stream(self, stream: Any) -> None:
         """By its content, unless it is written to."""
@@ -220,7 +222,9 @@ class _Digest:
         elif isinstance(value, FunctionType):
             self._add_function(value)
         elif isinstance(value, (MethodType, BuiltinFunctionType)):
-            owner = None if libraries.is_global_generator(value.__self__) else value.__self__
+            # `random.shuffle` is a method of one, which starts from a new seed in each process.
+            is_global = any(value.__self__ is each for each in global_generators())
+            owner = None if is_global else value.__self__
             self.add((value.__name__, getattr(value, "__func__", None), owner))
         elif isinstance(value, ModuleType):
             members = {} if code.is_library_module(value) else vars(value)
@@ -249,7 +253,7 @@ class _Digest:
                 variables[name] = cell.cell_contents
         if is_library:
             return self.add(variables)
-        names, space = code.Names(function.__code__), function.__globals__
+        names, space = code.Uses(function.__code__), function.__globals__
         variables = {**{name: space[name] for name in names.globals if name in space}, **variables}
         words = names.looked_up(variables.values())
         variables = {**{word: space[word] for word in words if word in space}, **variables}
@@ -261,7 +265,7 @@ class _Digest:
             self._add_variable(name, value, names)
         return self.add({k: v for k, v in vars(function).items() if not k.startswith("__")})
 
-    def _add_variable(self, name: str, value: Any, names: code.Names) -> None:
+    def _add_variable(self, name: str, value: Any, names: code.Uses) -> None:
         outer, self._hash = (self._hash, self._variable), new_hash()
         self._variable = name
         try:
@@ -275,7 +279,7 @@ class _Digest:
         self._note((name, own))
 
     def _add_members(
-        self, name: str, module: ModuleType, names: code.Names, visited: set[ModuleType]
+        self, name: str, module: ModuleType, names: code.Uses, visited: set[ModuleType]
     ) -> None:
         """Of a module of the user's: those that the code names, or all if it hands it on."""
         self._note(module.__name__)

@@ -10,15 +10,14 @@ import functools
 import importlib.util
 import os
 import stat
-import sys
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
 import xxhash
 
+from memguard._process import audit
 from memguard._sizes import MIB
 from memguard._store.identity.code import is_library_file
 
@@ -32,9 +31,6 @@ _WRITING = os.O_WRONLY | os.O_RDWR
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/var/run/")
 _NOT_THE_FUNCTION = ("memguard", "linecache", "tokenize")  # the last two quote code in warnings
 
-_recording: list[Recorder] = []
-_in_hook = threading.local()
-
 
 class Recorder:
     def __init__(self, out: Path, started_ns: int) -> None:
@@ -42,23 +38,27 @@ class Recorder:
         self._left_out = (*_SYSTEM, os.path.join(out, "memguard-"))
         self._opened: Opened = {}
         self._records: frozenset[str] = frozenset()
-        _install_hook()
 
-    @contextmanager
-    def recording(self, records: Iterable[str]) -> Iterator[None]:
+    def recording(self, records: Iterable[str]) -> AbstractContextManager[None]:
         """`records` are paths that are compared already, as the input."""
         self._records = frozenset(records)
-        _recording.append(self)
-        try:
-            yield
-        finally:
-            _recording.remove(self)
+        return audit.listening(self._on_event)
 
     def take(self) -> Opened:
         opened, self._opened = self._opened, {}
         return opened
 
-    def note(self, path: str, *, is_written: bool) -> None:
+    def _on_event(self, event: audit.Event) -> None:
+        if event.name not in ("open", "os.rename") or event.is_from(*_NOT_THE_FUNCTION):
+            return
+        path, is_written = event.path, event.name != "open" or bool(event.flags & _WRITING)
+        with suppress(OSError, ValueError):  # no such file
+            if "__pycache__" not in path:
+                self._note(path, is_written=is_written)
+            elif not is_written:
+                self._note(importlib.util.source_from_cache(path), is_written=False)
+
+    def _note(self, path: str, *, is_written: bool) -> None:
         if path in self._records or (path in self._opened and not is_written):
             return
         whole = os.path.abspath(path)
@@ -70,22 +70,6 @@ class Recorder:
         elif stat.S_ISREG((status := os.stat(path)).st_mode):
             is_new = status.st_ctime_ns >= self._started_ns  # as what a child process converts to
             self._opened[path] = [] if is_new else [_stamp(status), content_hash(path)]
-
-
-class Watch:
-    """Finds a file that is no longer what some parts were made with."""
-
-    def __init__(self) -> None:
-        self._first: Opened = {}
-
-    def changed_in(self, opened: Opened) -> str | None:
-        """For each part of a run in turn. A file that is not opened again may change."""
-        for path, entry in opened.items():
-            if entry != [] and (path in self._first or len(self._first) < _MOST_REMEMBERED):
-                self._first[path] = entry and self._first.get(path, entry)
-            if _is_changed(path, self._first.get(path, entry)):
-                return path
-        return None
 
 
 def changed_file(parts: Callable[[], Iterable[Opened]]) -> str | None:
@@ -125,31 +109,3 @@ def _is_changed(path: str, entry: list[str] | None) -> bool:
         if entry and _stamp(os.stat(path)) != entry[0]:
             return content_hash(path) != entry[1]
     return False
-
-
-@functools.cache
-def _install_hook() -> None:
-    sys.addaudithook(_on_event)  # for good: Python cannot remove one
-
-
-def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
-    if _recording and event in ("open", "os.rename") and not getattr(_in_hook, "is_set", False):
-        _in_hook.is_set = True
-        try:
-            with suppress(OSError, TypeError, ValueError):  # a descriptor, or no such file
-                caller: Mapping[str, Any] = sys._getframe(1).f_globals
-                if str(caller.get("__name__")).partition(".")[0] not in _NOT_THE_FUNCTION:
-                    _note(event, arguments)
-        finally:
-            _in_hook.is_set = False
-
-
-def _note(event: str, arguments: tuple[Any, ...]) -> None:
-    path = os.fsdecode(arguments[event != "open"])
-    is_written = event != "open" or bool(arguments[2] & _WRITING)
-    if "__pycache__" in path:
-        if is_written:
-            return
-        path = importlib.util.source_from_cache(path)
-    for recorder in _recording:
-        recorder.note(path, is_written=is_written)

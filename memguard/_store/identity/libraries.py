@@ -9,11 +9,14 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from memguard._sizes import MIB
+
+if TYPE_CHECKING:
+    from memguard._store.identity.digest import _Digest as _Sink
 
 _SLAB_BYTES = 4 * MIB
 # A transformers tokenizer sets these anew at each call, or only remembers in them.
@@ -23,12 +26,6 @@ _PYDANTIC_MADE = re.compile(
     r"__pydantic_(core_schema|validator|serializer|parent_namespace|setattr_handlers|complete)__"
     r"|__pydantic_decorators__|__signature__"
 )
-
-
-class _Sink(Protocol):
-    def add(self, value: Any) -> None: ...
-    def add_all(self, values: Iterable[Any]) -> None: ...
-    def add_bytes(self, data: Any) -> None: ...
 
 
 def add_known(value: Any, sink: _Sink) -> bool:
@@ -63,10 +60,9 @@ def without_addresses(state: Any) -> Any:
     return state
 
 
-def is_global_generator(value: object) -> bool:
-    """`random.shuffle` is a method of one, which starts from a new seed in each process."""
-    homes = (("random", "_inst"), ("numpy.random.mtrand", "_rand"))
-    return any(value is getattr(sys.modules.get(module), name, None) for module, name in homes)
+def is_running_pool(value: object) -> bool:
+    is_pool = type(value).__module__.startswith(("concurrent.futures.", "multiprocessing.pool"))
+    return is_pool and any(getattr(value, n, None) for n in ("_threads", "_processes", "_pool"))
 
 
 def _add_array(array: Any, sink: _Sink) -> None:

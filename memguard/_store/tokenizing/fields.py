@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -51,17 +52,19 @@ def open_texts(data: Any, options: InputOptions, out: str, is_shared: bool) -> R
         return Records([Document(source, options) for source in sources])
     lines = [each for each in records.sources if isinstance(each, Lines) and each.format == "text"]
     if lines:
-        names = [] if options.records else _json_fields(lines[0].source.head)
+        names, longest = [] if options.records else _json_fields(lines[0].source.head), ""
     else:
         records.count(ignore_progress)
-        names = field_names(first_records(records))
+        names = field_names(some := first_records(records))
+        texts = (p for each in some if isinstance(each, Mapping) for p in each.items())
+        longest, _ = max(texts, key=lambda pair: operator.length_hint(pair[1]), default=("", 0))
     if lines and not names:
         for each in lines:
             each.streams_long_lines = True
         return records
     first = records.sources[0]
     usual = (name for name in ("messages", "text", "content") if name in names)
-    name, ways = next(usual, names[0] if names else ""), []
+    name, ways = next(usual, longest or "NAME"), []
     if names:
         rows = " with records='rows'" * bool(lines)
         ways.append(f"To tokenize one, name it: field={name!r} (--field {name}){rows}")

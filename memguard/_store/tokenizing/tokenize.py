@@ -10,18 +10,18 @@ from memguard._corpus.options import Header, InputOptions, RecordKind
 from memguard._corpus.records import open_records
 from memguard._corpus.source import PathLike
 from memguard._errors import InputError, import_extra
+from memguard._isolate.function import users_traceback
 from memguard._sizes import PLACEHOLDER_LENGTH_FROM
 from memguard._store.loading import load_tokenizer
 from memguard._store.options import Options, out_folder
 from memguard._store.tokenizing.chat import Chat
 from memguard._store.tokenizing.encoder import Encoder
 from memguard._store.tokenizing.fields import open_texts
-from memguard._store.tracebacks import with_users_frames
 
 _MOST_BATCH_RECORDS = 10_000
 
 
-@with_users_frames
+@users_traceback
 def tokenize_file(
     path: Any,
     tokenizer: Any,
