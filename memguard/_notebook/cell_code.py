@@ -49,7 +49,6 @@ class CellCode:
         elif self._ends_in_semicolon(statements):
             shown_from = len(statements)
         else:
-            statements = with_assigned_value(statements, self.interactivity)
             shown_from = len(statements) - _shown_count(statements, self.interactivity)
         cuts = {0, *range(shown_from, len(statements) + 1), *(at for at, _ in overrides.values())}
         starts = sorted(cuts)
@@ -67,17 +66,6 @@ class CellCode:
         last = statements[-1]
         line = self.source.split("\n")[(last.end_lineno or 1) - 1].encode()
         return len(statements) == 1 or line[last.end_col_offset :].lstrip().startswith(b";")
-
-
-def with_assigned_value(statements: list[ast.stmt], interactivity: str) -> list[ast.stmt]:
-    """IPython can be set to show the value of a cell's last assignment."""
-    match statements[-1:]:
-        case [ast.Assign([name]) | ast.AugAssign(name) | ast.AnnAssign(name)] if (
-            interactivity == "last_expr_or_assign" and isinstance(name, ast.Name)
-        ):
-            value = ast.copy_location(ast.Name(name.id, ast.Load()), name)
-            return [*statements, ast.copy_location(ast.Expr(value), name)]
-    return statements
 
 
 def _shown_count(statements: Sequence[ast.stmt], interactivity: str) -> int:

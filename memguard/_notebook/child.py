@@ -19,6 +19,7 @@ from memguard._notebook.cell_code import CellCode, Overrides
 from memguard._notebook.figures import Figures
 from memguard._process import settings, transfer
 from memguard._resize.fingerprint import SCALARS, class_attributes
+from memguard._resize.names import codes_in
 from memguard._resize.retry import is_retryable
 from memguard._sizes import MIB
 
@@ -225,17 +226,9 @@ def code_digest(module: types.ModuleType) -> int:
     own = [each for each in vars(module).values() if isinstance(each, type)]
     spaces = [vars(module), *(class_attributes(c) for c in own if c.__module__ == module.__name__)]
     functions = [f for space in spaces for f in space.values() if type(f) is types.FunctionType]
-    pending = [
-        each.__code__
-        for each in functions
-        if each.__globals__["__name__"] in (module.__name__, "__main__")
-    ]
-    digest = 0
-    while pending:
-        code = pending.pop()
-        pending += [each for each in code.co_consts if isinstance(each, types.CodeType)]
-        constants = [each for each in code.co_consts if type(each) in SCALARS]
-        digest ^= zlib.crc32(
-            code.co_code + ascii((code.co_name, code.co_names, constants)).encode()
-        )
+    homes, digest = (module.__name__, "__main__"), 0
+    for function in (each for each in functions if each.__globals__["__name__"] in homes):
+        for code in codes_in(function.__code__):
+            told = code.co_name, code.co_names, [c for c in code.co_consts if type(c) in SCALARS]
+            digest ^= zlib.crc32(code.co_code + ascii(told).encode())
     return digest

@@ -19,11 +19,12 @@ from contextlib import suppress
 from typing import Any
 
 from memguard._resize import fingerprint
-from memguard._resize.fingerprint import BULK_DATA, CONTAINERS, SCALARS, members, rule_for
+from memguard._resize.fingerprint import BULK_DATA, CONTAINERS, SCALARS, is_a, members, rule_for
 
 Edit = tuple[int, Callable[[Any, Any], None], Any]  # an object's place in the list, how, and what
 
 _IMMUTABLE = (tuple, frozenset, types.MethodType, types.ModuleType, types.BuiltinFunctionType)
+_BUFFERS = ("builtins.bytearray", "array.array")
 _DEFAULTS = ("__defaults__", "__kwdefaults__")
 
 
@@ -89,9 +90,11 @@ class Snapshot:
         digest = functools.partial(
             fingerprint.fingerprint, parts_of=_parts, by_identity=self.places
         )
-        if _is(value, "numpy.ndarray"):
+        if is_a(value, "numpy.ndarray"):
             return digest(value), value.shape, value.dtype
-        is_replaced_whole = any(_is(value, name) for name in _REPLACED_WHOLE)
+        is_replaced_whole = is_a(
+            value, "torch.Tensor", "pandas.NDFrame", "pyarrow.Table", *_BUFFERS
+        )
         return digest(value), is_replaced_whole or digest(fingerprint.reduced(value)[:2])
 
 
@@ -101,7 +104,7 @@ def check_views(objects: Sequence[Any], edits: Iterable[Edit]) -> None:
     arrays = (
         (fingerprint.address_range(each), at)
         for at, each in enumerate(objects if changed else ())
-        if _is(each, "numpy.ndarray") or _is(each, "torch.Tensor")
+        if is_a(each, "numpy.ndarray", "torch.Tensor")
     )
     reaching: list[tuple[int, int]] = []  # the end and place of each that is not yet passed
     for (start, end), at in sorted((found, at) for found, at in arrays if found):
@@ -116,12 +119,8 @@ def check_views(objects: Sequence[Any], edits: Iterable[Edit]) -> None:
 
 def _share_memory(first: Any, second: Any) -> bool:
     """Their address ranges overlap, but so do those of two columns."""
-    are_arrays = _is(first, "numpy.ndarray") and _is(second, "numpy.ndarray")
+    are_arrays = is_a(first, "numpy.ndarray") and is_a(second, "numpy.ndarray")
     return not are_arrays or bool(sys.modules["numpy"].shares_memory(first, second))
-
-
-def _is(value: object, class_name: str) -> bool:
-    return class_name in fingerprint.names_of(type(value))  # type: ignore[arg-type]
 
 
 def _is_plain(value: object) -> bool:
@@ -157,24 +156,18 @@ def _parts(value: Any) -> Iterable[object]:
     return itertools.chain(arguments, state, items or (), *pairs or ())
 
 
+class _Attributes:
+    """Stands before them in `_contents`."""
+
+
 def _contents(value: Any) -> tuple[object, ...]:
-    """The members, then the attributes' names and values, then the number of attributes."""
+    """The members, and then the attributes' names and values."""
     if type(value) in CONTAINERS:
-        return (*members(value), 0)
+        return tuple(members(value))
     found = _attributes(value)
     own = members(value) if isinstance(value, CONTAINERS) else ()
     cells = value.__closure__ or () if isinstance(value, types.FunctionType) else ()
-    return (*own, *cells, *members(found), _COUNTS[len(found)])
-
-
-class _Counts(dict[int, int]):
-    """One object for each number, since contents are compared by identity."""
-
-    def __missing__(self, count: int) -> int:
-        return self.setdefault(count, count)
-
-
-_COUNTS = _Counts()
+    return (*own, *cells, _Attributes, *members(found))
 
 
 def _attributes(value: Any) -> dict[str, object]:
@@ -191,8 +184,8 @@ def _attributes(value: Any) -> dict[str, object]:
 
 
 def _refill(value: Any, contents: tuple[Any, ...]) -> None:
-    *own, count = contents
-    own, named = own[: len(own) - 2 * count], _paired(own[len(own) - 2 * count :])
+    end = next((at for at, each in enumerate(contents) if each is _Attributes), len(contents))
+    own, named = contents[:end], _paired(contents[end + 1 :])
     bases: Any = (collections.OrderedDict, dict, list, set, collections.deque)
     if base := next((each for each in bases if isinstance(value, each)), None):
         base.clear(value)
@@ -211,26 +204,17 @@ def _refill(value: Any, contents: tuple[Any, ...]) -> None:
             owner.__setattr__(value, name, named[name])
 
 
-def _paired(keys_then_values: list[Any]) -> dict[Any, Any]:
+def _paired(keys_then_values: Sequence[Any]) -> dict[Any, Any]:
     half = len(keys_then_values) // 2
     return dict(zip(keys_then_values[:half], keys_then_values[half:], strict=True))
 
 
-_REPLACED_WHOLE = (
-    "torch.Tensor",
-    "builtins.bytearray",
-    "array.array",
-    "pandas.NDFrame",
-    "pyarrow.Table",
-)
-
-
 def _edit_of(value: Any) -> tuple[Callable[[Any, Any], None], Any]:
-    if _is(value, "numpy.ndarray"):
+    if is_a(value, "numpy.ndarray"):
         return _set_array, value.view()
-    if _is(value, "torch.Tensor"):
+    if is_a(value, "torch.Tensor"):
         return _set_tensor, (value.detach(), value.requires_grad, value.grad)
-    if _is(value, "builtins.bytearray") or _is(value, "array.array"):
+    if is_a(value, *_BUFFERS):
         return _set_slice, value[:]
     state = fingerprint.reduced(value)[2]
     return _set_state, dict(state) if type(state) is dict else state

@@ -12,7 +12,6 @@ import os
 import pickle
 import sys
 import threading
-from contextlib import suppress
 from typing import Any
 
 from memguard._process.call import own_sinks
@@ -55,22 +54,10 @@ class Sender:
             setattr(shell.display_pub, name, self._sending(name))
         if self._file:
             sys.stderr = _Errors(self)
-            self._relay_widgets()
         return shell
 
     def _sending(self, kind: str) -> Any:
         return lambda *arguments, **options: self.send(kind, *arguments, **options)
-
-    def _relay_widgets(self) -> None:
-        """One way only, which is enough for a progress bar."""
-        with suppress(ImportError, AttributeError):
-            import comm
-
-            def publish_msg(own: Any, kind: str, **parts: Any) -> None:
-                buffers = [bytes(each) for each in parts.pop("buffers", None) or ()]
-                self.send("comm", kind, buffers, comm_id=own.comm_id, **parts)
-
-            comm.DummyComm.publish_msg = publish_msg  # type: ignore[method-assign,assignment]
 
 
 class _Errors(io.TextIOWrapper):
@@ -100,7 +87,6 @@ class Receiver:
         self._stdout, self._stderr = sys.stdout, sys.stderr
         self._written = sys.stdout  # last
         self._context = contextvars.copy_context()  # it tells the kernel which cell is running
-        self._has_widgets = False
         self._last_shown: LeftInChild | None = None
         self.sinks: tuple[Sink, Sink | None] = (self._on_stdout, own_sinks()[1])
 
@@ -142,8 +128,8 @@ class Receiver:
         self._write(self._stderr, text)
 
     def _on_publish(self, data: dict[str, Any], *arguments: Any, **options: Any) -> None:
-        shown = {kind: each for kind, each in data.items() if kind != _WIDGET or self._has_widgets}
-        self._shell.display_pub.publish(shown, *arguments, **options)
+        data.pop(_WIDGET, None)  # its model is in the child
+        self._shell.display_pub.publish(data, *arguments, **options)
 
     def _on_clear_output(self, wait: bool = False) -> None:
         self._shell.display_pub.clear_output(wait)
@@ -155,13 +141,3 @@ class Receiver:
             sys.displayhook(self._last_shown)
         finally:
             del formatter.format
-
-    def _on_comm(
-        self, kind: str, buffers: list[bytes], metadata: Any = None, **content: Any
-    ) -> None:
-        if kernel := getattr(self._shell, "kernel", None):
-            self._has_widgets, content["data"] = True, content.get("data") or {}
-            parent = self._shell.get_parent()
-            kernel.session.send(
-                kernel.iopub_socket, kind, content, parent, buffers=buffers, metadata=metadata
-            )

@@ -11,8 +11,6 @@ import itertools
 import re
 from typing import Any
 
-from memguard._notebook.cell_code import with_assigned_value
-
 _MAGIC = re.compile(r"%%memguard(\s+(?P<arguments>.*?))?\s*")
 _OWN_WAY = re.compile(r"(^|\s)--(isolate|keep(?!-)|downsize|estimate)")
 _OWN_MAGIC = re.compile(r"get_ipython\(\)\.run_\w+_magic\('memguard'")
@@ -58,7 +56,6 @@ class CellWrapper(ast.NodeTransformer):
         futures = [each for each in body if getattr(each, "module", None) == "__future__"]
         body = [each for each in body if each not in futures]
         interactivity = self._shell.ast_node_interactivity
-        body = with_assigned_value(body, interactivity)
         # In its other modes, IPython shows the values within a `with` by itself.
         if body and isinstance(last := body[-1], ast.Expr) and "last_expr" in interactivity:
             body[-1] = showing = _statement(f"{_SESSION}.show(0)", last)

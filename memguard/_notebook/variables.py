@@ -15,6 +15,7 @@ from contextlib import suppress
 from typing import IO, Any
 
 from memguard._process import transfer
+from memguard._resize.fingerprint import is_a
 from memguard._resize.names import globals_read
 
 NAMESPACE = "namespace"  # the reference that stands for it
@@ -53,9 +54,9 @@ class Pickler(transfer.CallPickler):
                 return _cell, (), {"cell_contents": value.cell_contents}, None, None, _set_fields
             return _cell, ()
         if isinstance(value, io.TextIOWrapper) and value not in (sys.stdout, sys.stderr):
-            raise TypeError(
-                "it is or holds a file object"
-            )  # cloudpickle would copy all of its text
+            raise TypeError("it is or holds a file object")  # cloudpickle would copy all its text
+        if is_a(value, "torch.Tensor") and value.is_leaf and value.grad is not None:
+            return *value.__reduce_ex__(5), {"grad": value.grad}, None, None, _set_fields
         return super().reducer_override(value)
 
     def dump_variables(

@@ -8,7 +8,7 @@ from textwrap import dedent
 from typing import NamedTuple
 
 import pytest
-from kernels import Kernel
+from real_kernel import Kernel
 
 
 class Case(NamedTuple):
@@ -136,6 +136,11 @@ CASES = {
         """,
         "table, alias.to_dict(), earlier.to_dict(), column, found, rng.integers(100)",
         "found",
+    ),
+    "gradients add up": Case(
+        "import torch\nw = torch.nn.Parameter(torch.ones(1)); (2 * w).backward()",
+        "(3 * w).backward()",
+        "w.grad",
     ),
     "settings of modules": Case(
         """
