@@ -39,7 +39,7 @@ def legacy_env():
     """The environment in which a child sees the versions in legacy-requirements.txt."""
     folder = Path(sys.prefix, "legacy")
     assert folder.is_dir(), f"{folder} is missing: `make test` installs it"
-    return {"PYTHONPATH": str(folder)}
+    return {"PYTHONPATH": os.pathsep.join([str(folder), str(Path(__file__).parent.parent)])}
 
 
 @pytest.fixture(params=["libtcmalloc_minimal.so.4", "libjemalloc.so.2"])

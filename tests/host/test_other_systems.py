@@ -37,7 +37,7 @@ def test_a_forecast_runs_a_build_only_if_it_may_write():
     script = """
 def build(n): return b"x" * n
 report(reason=memguard.estimate(build, 500 * MIB).reason)
-report(peak=memguard.estimate(build, 500 * MIB, allow_writes=True).peak)
+report(peak=memguard.estimate(build, 500 * MIB, allow_writes=True, allow_network=True).peak)
 """
     facts = run_python(WITHOUT_PROC + script).facts
     assert "cannot be kept from changing your files" in facts["reason"]

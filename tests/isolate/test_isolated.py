@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -112,3 +113,5 @@ def test_no_orphan_outlives_the_caller(number, tmp_path):
 def test_what_cannot_be_copied_is_explained():
     with pytest.raises(TypeError, match="inside the function"):
         memguard.isolated(list, [(n for n in range(3))])
+    with pytest.raises(TypeError, match="connection"):  # its number would name another file there
+        memguard.isolated(len, [multiprocessing.Pipe()])
