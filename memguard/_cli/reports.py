@@ -26,13 +26,13 @@ class Reporting(NamedTuple):
     def is_wanted(self) -> bool:
         return self.is_shown or self.path is not None
 
-    def give(self, report: Report | None) -> bool:
+    def give(self, report: Report | None, shown: Report | None = None) -> bool:
         """False if it could not be saved."""
         if report and self.is_shown:
             from memguard._display.report import show_report
 
             with suppress(OSError):
-                show_report(report, sys.stderr)
+                show_report(shown or report, sys.stderr)
         try:
             if report and self.path:
                 report.save(self.path)

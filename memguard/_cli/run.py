@@ -20,7 +20,9 @@ from memguard._errors import BudgetExceeded
 from memguard._isolate.command import run_command
 from memguard._isolate.stand_in import StandIn, die_by
 from memguard._process.supervise import Ending
+from memguard._profile.report import Report
 from memguard._spill.folder import Spill
+from memguard._spill.library import why_missing
 
 _log = logging.getLogger("memguard")
 
@@ -100,6 +102,9 @@ def run_and_report(
             "To keep them, have it wait for them.",
             *(ending.leftover_count, program),
         )
+    saved = ending.report
+    if saved and saved.stopped and spill is False:
+        ending = ending._replace(report=_with_command(saved, command, budget, sizes))
     if ending.kind != "exit":
         is_error = ending.is_of_memory or -ending.status == getattr(signal, "SIGBUS", 0)
         brief = ending._replace(report=None) if reporting.is_shown else ending
@@ -107,7 +112,7 @@ def run_and_report(
     elif ending.report and not reporting.is_shown:
         for line in report_words.spilling(ending.report):
             _log.warning("%s", line)
-    is_given = reporting.give(ending.report)
+    is_given = reporting.give(saved, shown=ending.report)
     if ending.kind in ("budget", "system"):
         return common.EXIT_RUN_STOPPED
     if not (is_given or ending.status):
@@ -115,6 +120,18 @@ def run_and_report(
     if ending.status < 0:
         die_by(-ending.status)
     return ending.status if ending.status >= 0 else 128 - ending.status  # pid 1 cannot die so
+
+
+def _with_command(
+    report: Report, command: Sequence[str], budget: str | None, sizes: Sequence[str]
+) -> Report:
+    """Only to be shown. A saved report may be passed around, and a command may hold a token."""
+    words = ["memguard", click.get_current_context().info_name or "run", "--spill"]
+    words += ["--budget", budget] if budget else []
+    words += [word for size in sizes for word in ("--downsize", size)]
+    text = shlex.join([*words, "--", *command])
+    is_shown = text.isprintable() and not why_missing()
+    return report._replace(advice=[*report.advice, *[f"  {text}"] * is_shown])
 
 
 def _run(

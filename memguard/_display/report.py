@@ -8,6 +8,7 @@ from memguard._display import report_words
 from memguard._display.terminal import (
     columns_of,
     paragraph,
+    printable,
     rows,
     shortened,
     show,
@@ -52,7 +53,10 @@ def _drawn(report: Report, columns: int, bars: str) -> str:
             for entry in entries
         ]
         parts += ["", styled(title, "bold"), rows(*cells, columns=columns)]
-    closing = [paragraph(text, columns) for text in report_words.closing(report)]
+    closing = [
+        printable(text) if report_words.is_code(text) else paragraph(text, columns)
+        for text in report_words.closing(report)
+    ]
     return "\n".join([*parts, "", *closing]).rstrip()
 
 

@@ -54,7 +54,10 @@ def fragment(report: Report, *, is_under_a_guard: bool = False) -> str:
         parts.append(f'<div style="font-weight:600;margin-top:.8em">{escape(title)}</div>')
         parts += [_row(entry, report.peak) for entry in entries]
     for text in report_words.closing(report, has_advice=not is_under_a_guard):
-        parts.append(f'<div style="margin-top:.8em">{_prose(text)}</div>')
+        markup = (
+            f"<code>{escape(text.strip())}</code>" if report_words.is_code(text) else _prose(text)
+        )
+        parts.append(f'<div style="margin-top:.8em;overflow-wrap:anywhere">{markup}</div>')
     return block("".join(parts))
 
 

@@ -71,6 +71,11 @@ def closing(report: Report, *, has_advice: bool = True) -> list[str]:
     return [*report.advice, *limit] if has_advice else limit
 
 
+def is_code(advice: str) -> bool:
+    """It is to be pasted, so it must not be wrapped."""
+    return advice.startswith("  ")
+
+
 def short(location: str) -> str:
     """'prep.py:25', or 'cell In[3]:2'."""
     file, number = place_of(location)

@@ -10,7 +10,8 @@ from memguard._guard import message, reporting
 from memguard._guard.scope import Scope, Stop, open_scopes
 from memguard._guard.watch import watch
 from memguard._host.release import release_memory
-from memguard._profile import frames
+from memguard._places import is_cell
+from memguard._profile import frames, tokenizer_call
 from memguard._profile.report import Report
 
 
@@ -27,6 +28,8 @@ def settle(
     raised_at = frames.place_in_traceback(error.__traceback__ if error else None)
     # As bytes until the memory has gone back: each small object would pin a megabyte of it.
     surveyed = pickle.dumps(reporting.variables_in([*left, *frames.stack(sys._getframe(1))]))
+    is_in_cell = bool(raised_at and is_cell(raised_at.file))
+    stop.advice = stop.advice or tokenizer_call.advice_in(left, is_in_cell=is_in_cell)
     left.clear()
     if not keeps_frames:
         frames.clear_frames(error, spare=spare)

@@ -48,6 +48,8 @@ class TreeUse(NamedTuple):
     rss_bytes: int  # the plain sum, files and all
     root_bytes: int = 0  # the first process's pages, shared ones in full
     process_count: int = 1
+    sibling_count: int = 0  # of the largest child, with it: those of a like size, as in a pool
+    copied_bytes: int = 0  # what forks shared with their parents at first, and share no longer
 
     @property
     def others_bytes(self) -> int:
@@ -56,8 +58,19 @@ class TreeUse(NamedTuple):
 
 
 class _Member:
-    def __init__(self, state: ProcessState, use: ProcessUse, discount_bytes: int = 0) -> None:
+    def __init__(
+        self,
+        state: ProcessState,
+        use: ProcessUse,
+        discount_bytes: int = 0,
+        inherited_bytes: int = 0,
+    ) -> None:
         self.state, self.use, self.discount_bytes = state, use, discount_bytes
+        self.inherited_bytes = inherited_bytes  # if it is a fork
+
+    @property
+    def share_bytes(self) -> int:
+        return max(0, self.use.used_bytes - self.discount_bytes)
 
 
 class TreeMeter:
@@ -84,7 +97,11 @@ class TreeMeter:
         members = self._members
         root_bytes = members[self._pid].use.used_bytes if self._pid in members else 0
         rss_bytes = sum(member.use.rss_bytes for member in members.values())
-        return TreeUse(self._used_bytes(), rss_bytes, root_bytes, len(members))
+        used_bytes = self._used_bytes()
+        # A copied page takes the place of a shared one, so it adds to no process's count.
+        made_bytes = sum(max(m.use.used_bytes - m.inherited_bytes, 0) for m in members.values())
+        children = (self._sibling_count(), max(used_bytes - made_bytes, 0))
+        return TreeUse(used_bytes, rss_bytes, root_bytes, len(members), *children)
 
     def states(self) -> dict[int, ProcessState]:
         """The descendants at the last reading, by pid."""
@@ -99,13 +116,20 @@ class TreeMeter:
         self._poll()
         return [Process(pid, state.start_time) for pid, state in self.states().items()]
 
+    def _sibling_count(self) -> int:
+        children = [m for m in self._members.values() if m.state.parent_pid in self._members]
+        if not (largest := max(children, key=lambda member: member.share_bytes, default=None)):
+            return 0
+        siblings = (m for m in children if m.state.parent_pid == largest.state.parent_pid)
+        return sum(4 * member.share_bytes >= largest.share_bytes for member in siblings)
+
     def _used_bytes(self) -> int:
         unsure_bytes = min(self._moved_bytes, self._repeatable_shmem_bytes())
         largest_bytes = max((m.use.used_bytes for m in self._members.values()), default=0)
         return max(self._discounted_bytes() - unsure_bytes, largest_bytes)
 
     def _discounted_bytes(self) -> int:
-        return sum(max(0, m.use.used_bytes - m.discount_bytes) for m in self._members.values())
+        return sum(member.share_bytes for member in self._members.values())
 
     def _repeatable_shmem_bytes(self) -> int:
         """The most shared memory that the sum can have counted more than once."""
@@ -138,14 +162,14 @@ class TreeMeter:
             inherited_bytes = min(use.used_bytes, parent.use.used_bytes) if parent else 0
             self._doubt_bytes += use.used_bytes if state.is_fork else use.shmem_bytes
             self._doubled_bytes += use.used_bytes - inherited_bytes if state.is_fork else 0
-            return _Member(state, use, inherited_bytes)
+            return _Member(state, use, inherited_bytes, inherited_bytes)
         if old.state.is_fork and not state.is_fork:
             self._doubt_bytes += old.discount_bytes
             return _Member(state, use)
         faulted_bytes = (state.fault_count - old.state.fault_count) * mmap.PAGESIZE
         unexplained_bytes = faulted_bytes - (use.used_bytes - old.use.used_bytes)
         self._doubt_bytes += max(0, unexplained_bytes) + moved_bytes
-        return _Member(state, use, old.discount_bytes)
+        return _Member(state, use, old.discount_bytes, old.inherited_bytes)
 
     def _sharers(self) -> set[int]:
         """The members that may hold a page in common."""

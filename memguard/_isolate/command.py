@@ -14,7 +14,7 @@ from memguard._process.child import Child
 from memguard._process.supervise import Ending, child_budget, supervise
 from memguard._profile.follower import Follower
 from memguard._profile.origins import GENERATED_FILE
-from memguard._profile.spilling import with_spilling
+from memguard._profile.spilling import with_spill_step, with_spilling
 from memguard._spill.children import spilling_children
 from memguard._spill.folder import Spill
 
@@ -58,7 +58,7 @@ def run_command(
 
         def on_reading(used_bytes: int) -> None:
             stand_in.lend_terminal()
-            follower.on_reading(spilling.needed_bytes if spilling else used_bytes)
+            follower.on_reading(spilling.needed_bytes if spilling else used_bytes, child.latest)
 
         child = Child(command, streams=streams, inheritance=inheritance, on_stop=stand_in.on_stop)
         try:
@@ -76,6 +76,8 @@ def run_command(
     report = follower.report(ending.budget.bytes, is_stopped=ending.is_of_memory)
     if spilling:
         report = with_spilling(report, spilling.spilled, ending.peak_bytes)
+    else:
+        report = with_spill_step(report, "--spill")
     report = report._replace(failed=bool(ending.status) and not ending.is_of_memory)
     return ending._replace(report=report)
 

@@ -23,7 +23,7 @@ from memguard._process.inheritance import descriptors_named_in
 from memguard._process.supervise import child_budget, supervise
 from memguard._profile import frames
 from memguard._profile.follower import Follower
-from memguard._profile.spilling import with_spilling
+from memguard._profile.spilling import with_spill_step, with_spilling
 from memguard._spill.children import spilling_children
 from memguard._spill.folder import Spill
 
@@ -75,7 +75,8 @@ def isolated(
     if isinstance(args, (str, bytes)):
         raise TypeError(f"args is a tuple of arguments: write args=({args!r},)")
     name = getattr(function, "__name__", "the call")
-    return call_in_child(function, tuple(args), dict(kwargs or {}), budget, name, spill=spill)[0]
+    call = (function, tuple(args), dict(kwargs or {}), budget, name)
+    return call_in_child(*call, spill=spill, spill_option="spill=True to isolated()")[0]
 
 
 def call_in_child(
@@ -86,8 +87,9 @@ def call_in_child(
     name: str,
     sinks: Sinks | None = None,
     spill: Spill = False,
+    spill_option: str = "",
 ) -> tuple[_Result, int]:
-    """The result, and the child's peak in bytes."""
+    """The result, and the child's peak in bytes. `spill_option` is how to ask for spilling."""
     with scratch_folder() as folder, closing(Follower()) as follower, ExitStack() as stack:
         stop_budget, error_path = _LateBudget(budget, folder), os.path.join(folder, "error")
         spilling = stack.enter_context(spilling_children(spill, stop_budget.first))
@@ -99,12 +101,15 @@ def call_in_child(
             os.symlink(follower.pipe.path, os.path.join(folder, worker.TRAIL_LINK))
 
         def on_reading(used_bytes: int) -> Budget | None:
-            follower.on_reading(spilling.needed_bytes if spilling else used_bytes)
+            follower.on_reading(spilling.needed_bytes if spilling else used_bytes, child.latest)
             return stop_budget(used_bytes)
 
         try:
+            child = start_worker(
+                folder, env=env, descriptors=descriptors, sinks=sinks or own_sinks()
+            )
             ending = supervise(
-                start_worker(folder, env=env, descriptors=descriptors, sinks=sinks or own_sinks()),
+                child,
                 stop_budget.first,
                 on_reading=on_reading,
                 last_words_signal=worker.LAST_WORDS_SIGNAL,
@@ -125,6 +130,8 @@ def call_in_child(
     report = follower.report(ending.budget.bytes, is_stopped=ending.is_of_memory, last_place=place)
     if spilling:
         report = with_spilling(report, spilling.spilled, ending.peak_bytes)
+    elif spill_option:
+        report = with_spill_step(report, spill_option)
     raise ending._replace(report=report).error(f"{name} (isolated)")
 
 

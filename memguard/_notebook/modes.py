@@ -74,7 +74,9 @@ def run_isolated(
                     call_isolated(build, retries, budget, check=check, sinks=receiver.sinks)
                 else:
                     call_in_child(
-                        cell.run_and_reply, ({}, kept), {}, budget, "cell", receiver.sinks, spill
+                        *(cell.run_and_reply, ({}, kept), {}, budget, "cell", receiver.sinks),
+                        spill=spill,
+                        spill_option="--spill to the %%memguard line",
                     )
             finally:
                 returned = job.receive(receiver)

@@ -15,7 +15,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import IO, Any
 
-from memguard._host.tree import TreeMeter, end_processes
+from memguard._host.tree import TreeMeter, TreeUse, end_processes
 from memguard._process import keeper
 from memguard._process.inheritance import Inheritance, private_pipe, usual
 
@@ -61,6 +61,7 @@ class Child:
             self._process = subprocess.Popen(command, pass_fds=inheritance.descriptors, **options)
         self.pid = self._process.pid
         self.meter = TreeMeter(self.pid)
+        self.latest = TreeUse(0, 0)
         try:
             for pipe, sink in zip((self._process.stdout, self._process.stderr), sinks, strict=True):
                 if sink:
@@ -104,7 +105,8 @@ class Child:
         self.meter = TreeMeter(self._process.pid, uncounted={self._process.pid, parent_pid})
 
     def used_bytes(self, threshold_bytes: int) -> int:
-        return self.meter.read(threshold_bytes).used_bytes
+        self.latest = self.meter.read(threshold_bytes)
+        return self.latest.used_bytes
 
     def wait(self, timeout_s: float) -> int | None:
         """The command's status, negative for a signal, or None if it is still running."""

@@ -1,28 +1,28 @@
-"""Which kind of failure a stop was, and the step that fits. With no evidence there is no advice."""
+"""What was measured at a stop, and the step that follows from it.
+
+Advice is one statement of the cause, and then any steps. An entry that starts with two spaces is
+code. No name or word of the user's decides anything, and tests/profile/test_advice.py follows
+each step to the letter.
+"""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from memguard._host.tree import TreeUse
 from memguard._places import Place
 from memguard._profile.notes import Variable
-from memguard._profile.remedies import PILE_REMEDIES, REMEDIES, remedies_for
 from memguard._profile.report import Kind, Line, Report
-from memguard._profile.source import Sources
-from memguard._profile.statement import Statement
+from memguard._profile.sizing import OF_SLICES, WITH_GRAPHS
+from memguard._profile.source import Sources, Statement
 from memguard._sizes import MIB, format_bytes
 
-_MUCH = 0.4  # of the growth
-_SUSPECT_FROM = 0.2  # of the need: a line that holds this much is searched for known calls
 LARGE_REQUEST_FROM_BYTES = 2 * MIB  # a smaller one is just the last of many
 _RAN_OVER_FROM_BYTES = 16 * MIB  # a stop between bytecodes comes sooner
-_MOST_REMEDIES = 2
-_ONE_BATCH = r"(?i)(range\()?\w*(batch|chunk)(_?size)?\b(\[.*\])?\)?"
+_MUCH = 0.25  # of the need
+_MOST_OVER_GROWTH = 1.5  # a larger variable is from before, or was sized badly
 _CACHE_TYPE = "_lru_cache_wrapper"
-_UPPER_BOUND = r"\b(max_rows|buffering|bufsize|buffer_size)=|\bcopyfileobj\("
-_LAZY_CALLS = frozenset({"zeros", "empty", "zeros_like", "empty_like", "recv", "bytes"})
 
 
 class Evidence(NamedTuple):
@@ -33,164 +33,196 @@ class Evidence(NamedTuple):
     is_refused: bool = False
     is_killed: bool = False
     is_unhooked: bool = False  # the line grew by an allocator that is not Python's or an array's
-    advice: str | None = None  # from an adapter that knows the library
+    advice: str | None = None  # from code that knows the library, with a line for each entry
+    tree: TreeUse | None = None  # at the peak
+    grown_bytes: int = 0  # more than the peak shows, if the block began by freeing older memory
 
 
 class _Case(NamedTuple):
     report: Report
     evidence: Evidence
-    top: Statement  # of the line that holds the most, if that is much
-    stop: Statement
+    top: Line | None  # the line that holds the most
+    top_statement: Statement
+    stop_statement: Statement
 
     @property
     def growth_bytes(self) -> int:
-        return self.report.peak - self.report.baseline
+        return max(self.report.peak - self.report.baseline, self.evidence.grown_bytes)
 
     @property
     def need_bytes(self) -> int:
         return self.growth_bytes + self.report.requested
 
+    @property
+    def grown(self) -> list[Variable]:
+        """The variables that the growth can be in."""
+        most_bytes = _MOST_OVER_GROWTH * self.growth_bytes
+        return [each for each in self.report.variables if each.bytes <= most_bytes]
+
+    @property
+    def holder(self) -> Variable | None:
+        """The one that has most of the growth, unless the stopped line was to replace it."""
+        least_bytes = max(self.growth_bytes / 2, _MUCH * self.need_bytes)
+        found = (each for each in self.grown if each.bytes >= least_bytes)
+        return next((each for each in found if each.name != self.stop_statement.assigned), None)
+
+    @property
+    def is_by_library_calls(self) -> bool:
+        """The growth came in calls that have returned, and not in one that is still at work."""
+        is_repeated = self.top_statement.is_in_loop and not self.top_statement.has_comprehension
+        is_most = self.top and self.top.library and 2 * self.top.bytes >= self.need_bytes
+        return bool(is_repeated and is_most)
+
 
 class _Finding(NamedTuple):
-    kind: Kind
-    measured: str
-    step: str
+    kind: Kind | None
+    cause: str
+    step: str = ""
 
 
 def diagnosed(report: Report, evidence: Evidence, sources: Sources) -> Report:
-    need_bytes = report.peak - report.baseline + report.requested
-    suspects = [line for line in report.lines if line.bytes >= _SUSPECT_FROM * need_bytes]
-    statements = {
-        line: sources.statement(Place(line.file, line.number))
-        for line in filter(None, (*suspects, evidence.line))
-    }
-    top = statements[suspects[0]] if suspects else Statement()
-    case = _Case(report, evidence, top, statements[evidence.line] if evidence.line else Statement())
-    finding = next(filter(None, (test(case) for test in _TESTS)), None)
-    # The stopped line may be only the last straw.
-    is_stop_to_blame = _large_request(case) or _native_call(case)
-    blamed = [evidence.line, *suspects] if is_stop_to_blame else [*suspects]
-    keys = [key for line in blamed if line for key in remedies_for(line, statements[line])]
-    remedies = [REMEDIES[key].advice for key in dict.fromkeys(keys)][:_MOST_REMEDIES]
-    remedies = [evidence.advice] if evidence.advice else remedies
-    if finding is None:
-        return report._replace(advice=remedies)
-    is_replaced = remedies and finding.kind in ("large_request", "heavy_batch", "native_call")
-    first = finding.measured if is_replaced else f"{finding.measured} {finding.step}"
-    return report._replace(kind=finding.kind, advice=[first, *remedies])
+    top = report.lines[0] if report.lines else None
+    statements = [
+        sources.statement(Place(line.file, line.number)) if line else Statement()
+        for line in (top, evidence.line)
+    ]
+    case = _Case(report, evidence, top, *statements)
+    unknown = _Finding(None, "memguard could not tell what holds the memory.")
+    kind, cause, step = next(filter(None, (test(case) for test in _TESTS)), unknown)
+    return report._replace(kind=kind, advice=[cause, *(evidence.advice or step).splitlines()])
+
+
+def _named(variable: Variable) -> str:
+    return f"`{variable.name}` ({variable.kind.partition(', ')[0]})"
+
+
+def _is_collection(variable: Variable) -> bool:
+    return " of " in variable.kind.partition(", ")[0]
+
+
+def _copied_pages(case: _Case) -> _Finding | None:
+    copied_bytes = case.evidence.tree.copied_bytes if case.evidence.tree else 0
+    if copied_bytes < max(_MUCH * case.need_bytes, case.report.workers / 2):
+        return None
+    cause = (
+        f"Forked workers hold {format_bytes(copied_bytes)} of pages that they once shared with "
+        "their parent. A page is copied when it is written, and reading a Python object writes it."
+    )
+    read = (each for each in case.report.variables if 16 * each.bytes >= copied_bytes)
+    example = "".join([f", such as `{each.name}`," for each in read if not each.workers][:1])
+    step = f"Keep what they only read{example} in NumPy or Arrow arrays, not in lists or dicts."
+    return _Finding("copied_pages", cause, step)
 
 
 def _workers(case: _Case) -> _Finding | None:
-    if 2 * case.report.workers <= case.need_bytes:
+    tree, size = case.evidence.tree, format_bytes(case.report.workers)
+    if 2 * case.report.workers <= case.need_bytes or (tree and tree.process_count < 2):
         return None
-    return _Finding(
-        "workers",
-        f"Worker processes took {format_bytes(case.report.workers)}.",
-        "Start fewer of them (num_proc, num_workers, max_workers, n_jobs), or give each "
-        "less at a time.",
-    )
+    if not tree or tree.sibling_count < 2:
+        return _Finding("workers", f"What the program started took {size}.")
+    step = "If they are a pool's workers, start fewer. That changes a result that depends on their "
+    cause = f"{tree.sibling_count} child processes, side by side, took {size}."
+    return _Finding("workers", cause, f"{step}number, as with a random seed for each.")
 
 
 def _held_from_before(case: _Case) -> _Finding | None:
     report = case.report
     if case.evidence.is_budget_relative or report.baseline < 1.5 * case.need_bytes:
         return None
-    measured = f"{format_bytes(report.baseline)} was held before the block began"
-    least_bytes = max(_SUSPECT_FROM * report.baseline, 1.2 * case.growth_bytes)
-    if names := [f"`{each.name}`" for each in report.variables if each.bytes >= least_bytes]:
-        step = "Delete what is no longer needed first."
-        return _Finding("held_from_before", f"{measured}, much of it by {', '.join(names)}.", step)
-    step = "Free some first, or give a budget such as '+500MB', which counts from the present use."
-    return _Finding("held_from_before", f"{measured}.", step)
+    cause = f"{format_bytes(report.baseline)} was in use before the block began."
+    least_bytes = max(report.baseline / 5, 1.2 * case.growth_bytes)
+    old = [each for each in report.variables if each.bytes >= least_bytes]
+    held = "".join(f" `{each.name}` holds {format_bytes(each.bytes)}." for each in old)
+    step = f"If it is no longer needed, free it first: del {old[0].name}" if old else ""
+    return _Finding("held_from_before", cause + held, step)
 
 
-def _is_one_batch(expression: str) -> bool:
-    """`batch` and `range(batch_size)` are, and `batches` is not."""
-    return bool(re.fullmatch(_ONE_BATCH, expression))
-
-
-def _pile(case: _Case) -> Variable | None:
-    """What results are collected in. Its name is '' if it has none."""
-    if case.growth_bytes < _MUCH * case.need_bytes:
+def _held_by_a_variable(case: _Case) -> _Finding | None:
+    if (holder := case.holder) is None:
         return None
-    top, added_to = case.top, case.top.added_to_in_source | case.stop.added_to_in_source
-    for each in case.report.variables:
-        is_the_growth = _MUCH * case.growth_bytes <= each.bytes <= 1.5 * case.growth_bytes
-        can_grow = " of " in each.kind or _type_of(each) in PILE_REMEDIES
-        if is_the_growth and can_grow and (each.name in added_to or _type_of(each) == _CACHE_TYPE):
-            return each
-    # A request as large as all that came before is one value, not the next of many.
-    if top.adds_to and case.report.requested < 1.25 * case.growth_bytes:
-        is_repeated = top.is_in_loop or "[" not in top.text.partition("=")[0]
-        return Variable(top.adds_to, 0) if is_repeated else None
-    if top.collects_over and not _is_one_batch(top.collects_over):
-        return Variable(top.assigned or "", 0)
-    return None
+    holds = f"{_named(holder)} holds {format_bytes(holder.bytes)}"
+    if OF_SLICES in holder.kind:
+        cause = f"{holds}, in slices that keep the whole of their arrays alive."
+        step = "Copy each slice that you keep: .copy() in NumPy and pandas, .clone() in torch."
+        return _Finding("pinned_by_slices", cause, step)
+    if holder.kind == _CACHE_TYPE:
+        cause = f"The cache of `{holder.name}` holds {format_bytes(holder.bytes)}."
+        step = "Bound it: functools.lru_cache(maxsize=32). Some calls are then made again."
+        return _Finding("piling_up", cause, step)
+    if _is_collection(holder):
+        return _Finding("piling_up", f"{holds}.")
+    if case.top and case.is_by_library_calls:
+        return _Finding("library", f"{holds}. {_taken_in_calls(case.top)}.")
+    return _large_request(case) or _unnamed(case) or _Finding("piling_up", f"{holds}.")
 
 
-def _type_of(variable: Variable) -> str:
-    return variable.kind.partition(" ")[0].rstrip(",")
+def _taken_in_calls(line: Line) -> str:
+    size = format_bytes(line.bytes)
+    return f"The calls to {line.library} on line {line.number} took {size} and have kept it"
 
 
-def _piling_up(case: _Case) -> _Finding | None:
-    if (pile := _pile(case)) is None or _is_one_batch(pile.name):
+def _autograd(case: _Case) -> _Finding | None:
+    kept = next((each for each in case.report.variables if WITH_GRAPHS in each.kind), None)
+    if kept is None or not case.top_statement.is_in_loop or _large_request(case):
         return None
-    name = f"`{pile.name}`" if pile.name else "one collection"
-    return _Finding(
-        "piling_up",
-        f"Results pile up in {name}, so smaller batches would not help.",
-        PILE_REMEDIES.get(_type_of(pile), PILE_REMEDIES["list"]),
-    )
-
-
-def _heavy_batch(case: _Case) -> _Finding | None:
-    is_at_stop = case.stop.is_about_a_batch and _large_request(case)
-    if not (case.top.is_about_a_batch or is_at_stop):
-        return None
-    return _Finding(
-        "heavy_batch",
-        f"The work on one batch needs {format_bytes(case.need_bytes)} or more.",
-        "Use smaller batches: memguard.downsize, memguard.map_batches or `memguard run --downsize` "
-        "finds a size that fits.",
-    )
+    cause = f"The tensors in {_named(kept)} keep their autograd graphs alive."
+    step = "Unless you need their gradients, keep only their values, as with .item()."
+    return _Finding("autograd", cause, step)
 
 
 def _large_request(case: _Case) -> _Finding | None:
     size_bytes = case.report.requested
-    if size_bytes < max(LARGE_REQUEST_FROM_BYTES, case.need_bytes / 4):
+    if size_bytes < max(LARGE_REQUEST_FROM_BYTES, _MUCH * case.need_bytes):
         return None
-    step = "Make that value in smaller pieces (memguard.downsize finds a size), or keep it on disk."
-    is_sized_read = "read" in case.stop.calls and "read()" not in case.stop.text
-    is_upper_bound = is_sized_read or re.search(_UPPER_BOUND, case.stop.text)
-    if case.evidence.is_refused and (is_upper_bound or case.stop.calls & _LAZY_CALLS):
-        step += " If most of it would never be touched, use guard(gate=False)."
     ending = ", and was stopped as it was being filled." if case.evidence.is_killed else "."
-    measured = f"One request for {format_bytes(size_bytes)} did not fit{ending}"
-    return _Finding("large_request", measured, step)
+    cause = f"One request for {format_bytes(size_bytes)} did not fit{ending}"
+    return _Finding("large_request", cause)
 
 
 def _native_call(case: _Case) -> _Finding | None:
-    report, evidence = case.report, case.evidence
-    over_bytes = report.peak - report.budget
+    evidence, stop = case.evidence, case.stop_statement
+    over_bytes = case.report.peak - case.report.budget
     if not evidence.is_killed and over_bytes >= _RAN_OVER_FROM_BYTES:
-        return _Finding(
-            "native_call",
-            f"A native call went {format_bytes(over_bytes)} over before it could be stopped.",
-            "Give it less at a time. Under memguard.isolated it is stopped at the budget.",
-        )
-    is_one_call = case.stop.calls and not (case.stop.is_in_loop or case.stop.collects_over)
-    if evidence.line and evidence.is_unhooked and is_one_call and case.top == case.stop:
-        measured = f"One native call took {format_bytes(evidence.line.bytes)} and had not finished."
-        return _Finding("native_call", measured, "Give it less at a time.")
+        cause = f"A native call went {format_bytes(over_bytes)} over before it could be stopped."
+        return _Finding("native_call", cause)
+    is_once = not (stop.is_in_loop or stop.has_comprehension)
+    is_much = evidence.line and evidence.line.bytes >= _MUCH * case.need_bytes
+    if evidence.line and evidence.is_unhooked and is_once and is_much:
+        cause = f"Native code took {format_bytes(evidence.line.bytes)} on that line."
+        return _Finding("native_call", cause)
     return None
+
+
+def _unnamed(case: _Case) -> _Finding | None:
+    size_bytes = sum(line.bytes for line in case.report.lines)
+    size_bytes -= sum(each.bytes for each in case.grown)
+    if case.top is None or size_bytes < _MUCH * case.need_bytes:
+        return None
+    unseen = f"No variable was seen to hold about {format_bytes(size_bytes)}"
+    if case.is_by_library_calls:
+        where = "in the library, its allocator, or objects that memguard cannot see into"
+        return _Finding("library", f"{unseen}. {_taken_in_calls(case.top)}: {where}.")
+    where = "a value that is still being built, such as a list, in a library, or in the allocator"
+    return _Finding("piling_up", f"{unseen}. It is in {where}.")
+
+
+def _spread(case: _Case) -> _Finding | None:
+    size_bytes = sum(each.bytes for each in case.grown)
+    if 2 * size_bytes < case.need_bytes:
+        return None
+    names = ", ".join(f"`{each.name}`" for each in case.grown if 10 * each.bytes >= size_bytes)
+    return _Finding("piling_up", f"Your variables hold {format_bytes(size_bytes)}: {names}.")
 
 
 # The first that finds something names the failure.
 _TESTS: tuple[Callable[[_Case], _Finding | None], ...] = (
+    _copied_pages,
     _workers,
     _held_from_before,
-    _piling_up,
-    _heavy_batch,
+    _held_by_a_variable,
+    _autograd,
     _large_request,
     _native_call,
+    _unnamed,
+    _spread,
 )

@@ -12,7 +12,7 @@ import os
 import sys
 import time
 
-from memguard._profile import origins, survey
+from memguard._profile import origins, survey, tokenizer_call
 from memguard._spill import at_exit
 
 TYPE_CHECKING = False
@@ -39,7 +39,7 @@ class _Core:
 
     def __init__(self, pipe_path: str, core: Any) -> None:
         self._pipe_path, self._core = os.fsencode(pipe_path), core
-        self._unhooked = {"numpy", "torch"}
+        self._unhooked = {"numpy", "torch", tokenizer_call.MODULE}
         self._start: list[str] = []  # what the origins depend on
 
     def start(self) -> None:
@@ -69,6 +69,17 @@ class _Core:
         if "torch" in self._unhooked and "torch._tensor" in sys.modules:
             self._unhooked.discard("torch")
             self._core.hook("torch", True)
+        is_loaded = tokenizer_call.MODULE in self._unhooked and tokenizer_call.MODULE in sys.modules
+        if is_loaded and tokenizer_call.before_each_call(self._note_tokenizer_call):
+            self._unhooked.discard(tokenizer_call.MODULE)
+
+    def _note_tokenizer_call(self, frames: list[Any]) -> None:
+        if advice := tokenizer_call.advice_in(frames):
+            frame = survey.users_frames(frames)[0]
+            fields = [frame.f_code.co_filename, str(frame.f_lineno), *advice.splitlines()]
+            _write(
+                self._pipe_path, written_note("t", 0, "\t".join(fields).encode(errors="replace"))
+            )
 
     def _resume(self) -> None:
         self._core.follow(self._pipe_path)
@@ -125,11 +136,15 @@ class _Poller:
 
     def _send(self, kind: str, details: bytes) -> None:
         self._noted_bytes = self._used_bytes()
-        try:
-            with open(os.open(self._pipe_path, os.O_RDWR | os.O_NONBLOCK), "wb", 0) as pipe:
-                pipe.write(written_note(kind, self._noted_bytes, details))
-        except OSError:
-            pass
+        _write(self._pipe_path, written_note(kind, self._noted_bytes, details))
+
+
+def _write(pipe_path: str | bytes, note: bytes) -> None:
+    try:
+        with open(os.open(pipe_path, os.O_RDWR | os.O_NONBLOCK), "wb", 0) as pipe:
+            pipe.write(note)
+    except OSError:
+        pass
 
 
 def written_note(kind: str, used_bytes: int, details: bytes) -> bytes:

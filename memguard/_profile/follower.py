@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from typing import NamedTuple
 
+from memguard._host.tree import TreeUse
 from memguard._host.usage import process_use
 from memguard._places import Place
 from memguard._profile import origins
@@ -32,16 +33,17 @@ class Follower:
         self._processes: dict[int, _Process] = {}
         self._largest: _Process | None = None  # of the main ones; a shell may run several in turn
         self._peak_bytes = 0
+        self._tree_at_peak = TreeUse(0, 0)
         self._at_peak: list[tuple[_Process, Moment]] = []
         self._timeline = Timeline()
         self._labels: dict[Place | None, int] = {None: 0}
         self._used_bytes = 0
         self._grown_at: Place | None = None
 
-    def on_reading(self, used_bytes: int) -> None:
+    def on_reading(self, used_bytes: int, tree: TreeUse) -> None:
         self._read_notes()
         if used_bytes > self._peak_bytes:
-            self._peak_bytes = used_bytes
+            self._peak_bytes, self._tree_at_peak = used_bytes, tree
             self._forget_the_dead()
             self._at_peak = [(each, each.history.now()) for each in self._processes.values()]
         holder = self._grown_at if used_bytes > self._used_bytes else None
@@ -74,7 +76,7 @@ class Follower:
             timeline=compose.readings(self._timeline, self._labels),
         )
         parts = [tree_report.Part(each.history, moment, each.is_worker) for each, moment in at_peak]
-        return tree_report.explained(totals, parts, last_place)
+        return tree_report.explained(totals, parts, self._tree_at_peak, last_place)
 
     def _read_notes(self) -> None:
         for note in self.pipe.read():
@@ -99,7 +101,11 @@ class Follower:
         if not process.is_worker and history.peak.own_bytes > best:
             self._largest = process
         is_alone = len(self._processes) == 1
-        if is_alone and self._used_bytes < _ALONE_UP_TO_TIMES * before_bytes and note.kind != "v":
+        if (
+            is_alone
+            and self._used_bytes < _ALONE_UP_TO_TIMES * before_bytes
+            and note.kind not in "vt"
+        ):
             holder = history.grown_at if history.own_bytes > before_bytes else None
             self._add_to_timeline(note.time_s, max(note.used_bytes, note.peak_bytes), holder)
 

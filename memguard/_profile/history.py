@@ -45,6 +45,7 @@ class History:
         self.variables: tuple[Variable, ...] = ()  # the last survey's, unless much was freed since
         self.left_bytes: Counter[Holder] = Counter()  # what each line held when it was last left
         self.unsurveyed: set[Holder] = set()  # the lines that were left since the last survey
+        self.advice: dict[Holder, str] = {}  # for a stop on that line
         self.timeline = Timeline()
         self.labels: dict[Holder, int] = {None: 0}  # each line's number in the timeline
         self._started_s, self._noted_s = started_s, started_s
@@ -81,6 +82,9 @@ class History:
     def add(self, note: Note) -> None:
         if note.kind == "v":
             return self._add_survey(note)
+        if note.kind == "t":
+            self.advice[note.place] = note.advice
+            return None
         if note.time_s - self._noted_s > 2 * _USUAL_GAP_S:
             # The use stood still until just now. Without this reading a chart would draw a slope.
             self.timeline.add(note.time_s - _USUAL_GAP_S - self._started_s, self.used_bytes)

@@ -5,6 +5,7 @@ Every note starts with its kind, the pid, the monotonic time in ns, and the proc
     s  a followed process has started
     o  the use of the other processes in the tree
     v  a survey: the file that copied code came from, and each variable's name, bytes and kind
+    t  a tokenizer's call on a whole file: the user's file and line, and the entries of the advice
     w  the use has changed           r  a large request           e  a block or program has ended
     a  a large request whose freeing will be noted                f  that is about to be freed
 
@@ -41,6 +42,7 @@ class Note(NamedTuple):
     library_file: str = ""
     variables: tuple[Variable, ...] = ()
     copied_from: str = ""
+    advice: str = ""
 
 
 def parse(text: bytes | bytearray) -> Iterator[Note]:
@@ -57,6 +59,8 @@ def _note(kind: str, pid: str, time_ns: str, used: str, *rest: str) -> Note:
         triples = zip(rest[1::3], map(int, rest[2::3]), rest[3::3], strict=False)
         variables = tuple(Variable(*each) for each in triples)
         return Note(*start, variables=variables, copied_from=rest[0])
+    if kind == "t":
+        return Note(*start, place=Place(rest[0], int(rest[1])), advice="\n".join(rest[2:]))
     if kind in ("s", "o"):
         return Note(*start, size_bytes=int(rest[0] or 0))
     peak, size, asker_id, number, file, library_file = rest

@@ -13,7 +13,15 @@ SCHEMA = 1
 SUFFIXES = (".html", ".htm", ".json")
 
 Kind = Literal[
-    "large_request", "piling_up", "heavy_batch", "workers", "held_from_before", "native_call"
+    "copied_pages",
+    "workers",
+    "held_from_before",
+    "pinned_by_slices",
+    "piling_up",
+    "library",
+    "autograd",
+    "large_request",
+    "native_call",
 ]
 
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 CONTAINERS = (list, tuple, dict, set, frozenset, deque)
+OF_SLICES, WITH_GRAPHS = ", slices of larger arrays", ", with autograd graphs"  # end a `kind`
 
 _SAMPLE_COUNT, _INNER_SAMPLE_COUNT, _INNER_WHOLE_COUNT = 256, 5, 12
 _DEEPEST, _LONGEST_STRIDE = 12, 500
@@ -60,15 +61,20 @@ class Sizer:
 
     In a sample it is not known what else was counted, so there an object's size is shared among
     all that refer to it. Objects whose ids are in `taken` count only when asked for by name.
+    With `copies_views`, a view counts as a copy of it would, and not as the array that it keeps.
     """
 
-    def __init__(self, taken: set[object]) -> None:
-        self._taken = taken
+    def __init__(self, taken: set[object], *, copies_views: bool = False) -> None:
+        self._taken, self._copies_views = taken, copies_views
         self._visits_left = 0
-        self.has_met_opaque = False  # in the last value: a native object of unknown size
+        # In the last value:
+        self.has_met_opaque = False  # a native object of unknown size
+        self.has_met_view = False
+        self.graph_count = 0  # tensors that have an autograd graph
 
     def size_bytes(self, value: object, most_visits: int) -> int:
-        self._visits_left, self.has_met_opaque = most_visits, False
+        self._visits_left, self.graph_count = most_visits, 0
+        self.has_met_opaque = self.has_met_view = False
         return int(self._size(value, _DEEPEST, False))
 
     def _size(self, value: Any, depth: int, is_sampled: bool) -> float:
@@ -135,7 +141,8 @@ class Sizer:
         plain = kind.view(array, kind)  # a subclass may have properties of its own
         own_bytes, owner = kind.__basicsize__ + 16, kind.base.__get__(array)
         if owner is not None:
-            return own_bytes, [owner]
+            self.has_met_view = True
+            return (own_bytes + plain.nbytes, []) if self._copies_views else (own_bytes, [owner])
         if plain.nbytes < _PROBED_FROM_BYTES:
             own_bytes += plain.nbytes
         else:
@@ -149,7 +156,11 @@ class Sizer:
         is_plain = str(_module_of(type(tensor))) in ("torch", "torch.nn.parameter")
         if not is_plain or tensor.device.type != "cpu" or str(tensor.layout) != "torch.strided":
             return 0, []
-        storage = tensor.untyped_storage()
+        storage, own_bytes = tensor.untyped_storage(), tensor.numel() * tensor.element_size()
+        self.has_met_view |= own_bytes < storage.nbytes()
+        self.graph_count += tensor.requires_grad and not tensor.is_leaf
+        if self._copies_views:
+            return own_bytes, []
         return self._buffer(storage.data_ptr(), storage.nbytes()), []
 
     def _arrow_table(self, kind: Any, table: Any) -> tuple[float, list[Any]]:

@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 import linecache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from memguard._places import Place
-from memguard._profile.statement import Statement
 
 if TYPE_CHECKING:
-    from memguard._profile.syntax import ParsedFile
+    import ast
+
+
+class Statement(NamedTuple):
+    assigned: str | None = None
+    is_in_loop: bool = False
+    has_comprehension: bool = False
 
 
 class Sources:
     """Syntax trees are large, so keep it no longer than one report takes."""
 
     def __init__(self) -> None:
-        self._files: dict[str, ParsedFile] = {}
+        self._trees: dict[str, ast.AST | None] = {}
 
     def statement(self, place: Place) -> Statement:
-        from memguard._profile.syntax import ParsedFile
+        from memguard._profile.syntax import parse, statement_at
 
-        if place.file not in self._files:
-            self._files[place.file] = ParsedFile("".join(linecache.getlines(place.file)))
-        return self._files[place.file].statement(place.number, place.text)
+        if place.file not in self._trees:
+            self._trees[place.file] = parse("".join(linecache.getlines(place.file)))
+        if tree := self._trees[place.file]:
+            return statement_at(tree, place.number)
+        return statement_at(parse(place.text), 1)

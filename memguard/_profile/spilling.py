@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from memguard._profile.report import Report
 from memguard._spill.budget import Spilled
+from memguard._spill.library import why_missing
 from memguard._spill.words import why_stopped
 
 
@@ -19,3 +20,12 @@ def with_spilling(report: Report, spilled: Spilled, peak_bytes: int) -> Report:
     if report.stopped and spilled.failure:
         report = report._replace(advice=[why_stopped(spilled, report.suggested_limit)])
     return report
+
+
+def with_spill_step(report: Report, how: str) -> Report:
+    """For a stop that came with no spilling. `how` is what to add, such as "--spill"."""
+    if not report.stopped or why_missing():
+        return report
+    start = "Or, with" if len(report.advice) > 1 else "No remedy in your code is known. With"
+    step = f"{start} no edit to the job, have what does not fit moved to disk: add {how}"
+    return report._replace(advice=[*report.advice, step])

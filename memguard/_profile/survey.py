@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     Found = tuple[str, int, str]  # a name, its bytes, and what it is
 
 _MOST_LISTED, _LISTED_FROM_BYTES = 10, 1 << 18
+_SLICES_FROM_BYTES, _GRAPHS_FROM_COUNT = 1 << 22, 4
 _MOST_NAMES = 2000
 _LONGEST_NAME = 60
 # Visits for each variable and CPU seconds in all: for a look in passing, and for one at the end.
@@ -34,9 +35,9 @@ _NOT_TO_BE_PAUSED = ("torch._dynamo", "polars.")
 def _frame_locals_reader() -> Callable[[FrameType], Mapping[str, object]]:
     try:
         if os.environ.get("MEMGUARD_NO_CORE", "") in ("", "0"):
-            from memguard._core import frame_locals
+            from memguard import _core
 
-            return frame_locals
+            return _core.frame_locals
     except ImportError:
         pass
     return _locals_without_core
@@ -51,7 +52,7 @@ def _locals_without_core(frame: FrameType) -> Mapping[str, object]:
     return found
 
 
-_frame_locals = _frame_locals_reader()
+frame_locals = _frame_locals_reader()
 
 
 def stack(frame: FrameType | None) -> Iterator[FrameType]:
@@ -95,8 +96,11 @@ def namespaces(frames: Iterable[FrameType]) -> list[Mapping[str, object]]:
     """Those of the user's frames, outermost first. `frames` are innermost first."""
     users = users_frames(frames)[:50][::-1]
     modules = {id(each.f_globals): each.f_globals for each in users}
-    functions = [each for each in users if each.f_code.co_flags & _CO_OPTIMIZED]
-    return [*modules.values(), *map(_frame_locals, functions)]
+    return [*modules.values(), *map(frame_locals, filter(is_function, users))]
+
+
+def is_function(frame: FrameType) -> bool:
+    return bool(frame.f_code.co_flags & _CO_OPTIMIZED)
 
 
 def largest(
@@ -121,11 +125,18 @@ def largest(
     for name, value, remark in reversed(named.values()):
         try:
             size_bytes = sizer.size_bytes(value, most_visits)
+            if sizer.has_met_view and size_bytes >= _SLICES_FROM_BYTES:
+                copier = sizing.Sizer({*named, *map(id, spaces)}, copies_views=True)
+                remark += sizing.OF_SLICES * (
+                    3 * copier.size_bytes(value, most_visits) < size_bytes
+                )
         except Exception as error:  # half made, changed by another thread, or of a new version
             if _is_from_a_signal_handler(error):
                 raise
             continue
-        if size_bytes >= _LISTED_FROM_BYTES:
+        has_graphs = sizer.graph_count >= _GRAPHS_FROM_COUNT
+        remark += sizing.WITH_GRAPHS * has_graphs
+        if size_bytes >= _LISTED_FROM_BYTES or has_graphs:
             found.append((name[:_LONGEST_NAME], size_bytes, _kind_of(value) + remark))
         if sizer.has_met_opaque:
             opaque.append((name[:_LONGEST_NAME], 0, _kind_of(value) + remark))

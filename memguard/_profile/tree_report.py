@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
 
+from memguard._host.tree import TreeUse
 from memguard._places import Place, place_of
 from memguard._profile import compose
 from memguard._profile.diagnosis import Evidence, diagnosed
@@ -26,7 +27,7 @@ class Part(NamedTuple):
     is_worker: bool
 
 
-def explained(totals: Report, parts: list[Part], last_place: Place | None) -> Report:
+def explained(totals: Report, parts: list[Part], tree: TreeUse, last_place: Place | None) -> Report:
     """`totals` with lines, variables and, after a stop, advice."""
     sources = Sources()
     own = [part.moment.own_bytes for part in parts if not part.is_worker]
@@ -34,9 +35,9 @@ def explained(totals: Report, parts: list[Part], last_place: Place | None) -> Re
         location=str(last_place) if last_place else None,
         lines=compose.within(_summed(map(_lines, parts)), totals.peak),
         variables=_variables(parts, sources),
-        workers=max(totals.peak - sum(own), 0) if own else 0,
+        workers=max(totals.peak - sum(own), 0) if own and tree.process_count > 1 else 0,
     )
-    evidence = Evidence(is_killed=True)
+    evidence = Evidence(is_killed=True, tree=tree)
     # The process that has grown the most tells where the peak came.
     if leader := max(parts, key=_growth_bytes, default=None):
         history, moment, is_worker = leader
@@ -50,6 +51,7 @@ def explained(totals: Report, parts: list[Part], last_place: Place | None) -> Re
             evidence = evidence._replace(
                 line=compose.line_at(place, history, held_bytes),
                 is_unhooked=compose.is_unhooked(place, history),
+                advice=history.advice.get(place),
             )
     return diagnosed(report, evidence, sources) if report.stopped else report
 

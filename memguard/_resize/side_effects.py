@@ -45,7 +45,7 @@ class Inputs:
 
         def variables() -> Mapping[str, object]:
             is_function = code.co_flags & survey._CO_OPTIMIZED
-            own = survey._frame_locals(frame) if is_function else frame.f_locals
+            own = survey.frame_locals(frame) if is_function else frame.f_locals
             return {**frame.f_globals, **own}
 
         for node in _nodes(code.co_filename):

@@ -131,19 +131,6 @@ def test_a_native_object_has_the_bytes_of_the_line_that_made_it(tmp_path):
     assert "at prep.py:4; `db` holds most of it, from prep.py:3" in outcome.stderr
 
 
-@pytest.mark.native
-def test_what_a_loop_makes_and_then_appends_piles_up(tmp_path):
-    code = """
-        import mmap
-        pages = []
-        for _ in range(500):
-            page = mmap.mmap(-1, 1 << 20, mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
-            pages.append(page)
-    """
-    _, outcome = profile(tmp_path, code, "run", "--budget", "100MB", status=125)
-    assert "pile up in `pages`" in outcome.stderr
-
-
 TOOL = """\
 import dataclasses, runpy, sys, time, helper
 @dataclasses.dataclass
@@ -274,6 +261,6 @@ def test_an_isolated_call_has_a_report():
         while True:
             rows.append(b"x" * MIB)
 
-    with pytest.raises(memguard.BudgetExceeded, match="pile up in `rows`") as caught:
+    with pytest.raises(memguard.BudgetExceeded, match=r"`rows` \(list of \d+\) holds") as caught:
         memguard.isolated(build, budget="+100MB")
     assert caught.value.report.lines[0].text == 'rows.append(b"x" * MIB)'

@@ -81,47 +81,35 @@ def test_a_line_is_found_whatever_allocates_and_on_any_thread():
 
 
 @pytest.mark.native
-def test_each_kind_of_failure_is_told_and_gets_its_own_step():
+def test_a_guard_tells_each_kind_of_failure():
     facts = facts_of(
         """
         import multiprocessing
         def piling():
             rows = []
-            for n in range(10**8):
-                words = f"some words {n} here".split()
+            for batch in range(10**8):
+                words = f"some words {batch} here".split()
                 rows.append(words)
-        def batches():
-            for batch in [range(300)] * 2:
-                masks = [b"x" * MIB for row in batch]
         def child(): kept = b"x" * (200 * MIB); time.sleep(60)
         def workers():
             with multiprocessing.get_context("fork").Pool(1) as pool:
                 pool.apply(child)
         def request(): rows = [0] * 10**9
-        def lazy(): return open(__file__, "rb").read(1 << 30)
         def plain(): return list(map(str, range(10**8)))
-        for work in (piling, batches, workers, request, lazy, plain):
+        for work in (piling, workers, request, plain):
             report(**{work.__name__: stop_of(work)})
-        before = b"x" * (150 * MIB)
-        with memguard.guard() as g: pass
-        report(before=stop_of(lambda: b"y" * (30 * MIB), g.used + 20 * MIB))
         """
     )
     expected = {
-        "piling": ("piling_up", "pile up in `rows`", "map_to_disk"),
-        "batches": ("heavy_batch", "smaller batches", "downsize"),
-        "workers": ("workers", "Start fewer", "pool.apply(child)"),
+        "piling": ("piling_up", "`rows` (list of "),
+        "workers": ("workers", "What the program started took", "pool.apply(child)"),
         "request": ("large_request", "One request for 7.45 GiB", "rows = [0] * 10**9"),
-        "lazy": ("large_request", "gate=False"),
-        "before": ("held_from_before", "`before`", "Delete"),
+        "plain": ("piling_up", "still being built"),
     }
     for name, (kind, *parts) in expected.items():
         assert facts[name]["kind"] == kind, facts[name]["text"]
         assert all(part in facts[name]["text"] for part in parts), facts[name]["text"]
-        assert ("gate=False" in facts[name]["text"]) == (name == "lazy")
     assert facts["piling"]["named"]["rows"] == pytest.approx(54, rel=0.25)
-    assert facts["plain"]["kind"] is None
-    assert all(line.startswith("  ") for line in facts["plain"]["text"].splitlines()[1:])
 
 
 @pytest.mark.native

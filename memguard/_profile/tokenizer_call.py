@@ -1,0 +1,147 @@
+"""Recognises one call of a transformers tokenizer on all lines of a file, and words the way out.
+
+The call's arguments are read from its frame, and its texts are compared with the file. It is loaded
+into followed programs, so it imports only built-in modules.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from itertools import islice
+
+from memguard._profile import survey
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator, Mapping
+    from types import FrameType
+    from typing import Any
+
+MODULE = "transformers.tokenization_utils_base"
+
+_COMPARED_COUNT = 1000  # lines at the start of the file; a shorter call is just a batch
+_LONGEST_PATH, _MOST_PATHS = 1024, 200
+_LONGEST_REAL_LENGTH = 10**9  # above it, model_max_length is a placeholder
+_UNLIKE_TOKENIZE_FILE = ("text_pair", "text_target", "is_split_into_words", "stride")
+
+
+def before_each_call(listener: Callable[[list[FrameType]], None]) -> bool:
+    """False while transformers is still loading. A process that is killed in Rust can tell nothing
+    afterwards. The wrapped method returns before the work begins, so it is in no traceback of that.
+    """
+    base = vars(sys.modules[MODULE]).get("PreTrainedTokenizerBase")
+    if original := getattr(base, "_get_padding_truncation_strategies", None):
+        seen: set[tuple[object, int]] = set()
+
+        def wrapped(*arguments: Any, **options: Any) -> Any:
+            frames = list(survey.stack(sys._getframe(1)))
+            if _arguments_in(frames[:4]):
+                for frame in survey.users_frames(frames)[:1]:
+                    if (place := (frame.f_code, frame.f_lineno)) not in seen:
+                        seen.add(place)
+                        listener(frames)
+            return original(*arguments, **options)
+
+        setattr(base, original.__name__, wrapped)
+    return base is not None
+
+
+def advice_in(frames: list[FrameType], *, is_in_cell: bool = False) -> str | None:
+    """`frames` come innermost first."""
+    try:
+        call = _arguments_in(frames)
+        return _advice(call, frames, is_in_cell) if call else None
+    except (ValueError, TypeError, RuntimeError):  # odd arguments, or a detached file
+        return None
+
+
+def _advice(call: Mapping[str, Any], frames: list[FrameType], is_in_cell: bool) -> str | None:
+    texts, tokenizer = call["text"], vars(call["self"])
+    name = str(tokenizer.get("name_or_path") or "")
+    is_plain = call.get("add_special_tokens") and not any(map(call.get, _UNLIKE_TOKENIZE_FILE))
+    if not (name and is_plain and all(type(each) is str for each in texts)):
+        return None
+    for path in islice(filter(os.path.isfile, dict.fromkeys(_paths(frames))), _MOST_PATHS):
+        if (is_exact := _compare(texts, path)) is not None and (path + name).isprintable():
+            return _words(path, name, _length(call, tokenizer), is_exact, is_in_cell)
+    return None
+
+
+def _arguments_in(frames: list[FrameType]) -> Mapping[str, Any] | None:
+    for frame in frames:
+        if frame.f_code.co_name == "__call__" and frame.f_globals.get("__name__") == MODULE:
+            call: Mapping[str, Any] = survey.frame_locals(frame)
+            is_whole = type(call.get("text")) is list and len(call["text"]) > _COMPARED_COUNT
+            return call if is_whole else None
+    return None
+
+
+def _paths(frames: list[FrameType]) -> Iterator[str]:
+    """Whatever in reach may name the file."""
+    values: list[Any] = []
+    for frame in frames:
+        values += survey.frame_locals(frame).values() if survey.is_function(frame) else ()
+    for frame in survey.users_frames(frames):
+        values += [*frame.f_code.co_consts, *frame.f_globals.values()]
+    values += [part for word in sys.argv for part in (word, str(word).partition("=")[2])]
+    for value in values:
+        if type(value) is io.TextIOWrapper:
+            value = getattr(value.buffer, "name", None)
+        elif type(type(value)) is type and type(value).__module__.startswith("pathlib"):
+            value = str(value)
+        if type(value) is str and len(value) < _LONGEST_PATH:
+            yield value
+
+
+def _compare(texts: list[str], path: str) -> bool | None:
+    """Whether the texts are the file's lines to the letter. None if they are not its lines."""
+    last = next((text for text in reversed(texts) if text.strip()), "").strip().encode()
+    try:
+        with open(path, "rb") as file:
+            head = file.read(1 << 20).decode("utf-8-sig", "replace").splitlines()[:-1]
+            file.seek(max(os.path.getsize(path) - len(last) - 4096, 0))
+            if not file.read(1 << 24).rstrip().endswith(last):
+                return None
+    except OSError:
+        return None
+    lines = list(islice(filter(str.strip, head), _COMPARED_COUNT))
+    given = islice(filter(str.strip, texts), len(lines))
+    if not lines or [*map(str.strip, given)] != [*map(str.strip, lines)]:
+        return None
+    return texts[: len(lines)] == lines and all(map(str.strip, texts))
+
+
+def _length(call: Mapping[str, Any], tokenizer: Mapping[str, Any]) -> int:
+    truncation, length = call.get("truncation"), call.get("max_length")
+    if truncation is None:  # transformers then truncates if it has a length and does not pad
+        truncation = bool(length) and not call.get("padding")
+    length = length or tokenizer.get("model_max_length") or _LONGEST_REAL_LENGTH
+    if truncation and truncation != "do_not_truncate" and length < _LONGEST_REAL_LENGTH:
+        return int(length)
+    return 1 << (4 * max(map(len, call["text"])) + 8).bit_length()  # a token for each byte fits
+
+
+def _words(path: str, name: str, length: int, is_exact: bool, is_in_cell: bool) -> str:
+    out = os.path.splitext(os.path.basename(path))[0] + ".tokens"
+    if is_in_cell:
+        code = [
+            f"ds = memguard.tokenize_file({path!r}, {name!r}, block_size={length}, out={out!r})"
+        ]
+    else:
+        options = f"--tokenizer {_quoted(name)} --block-size {length} --out {_quoted(out)}"
+        code = [f"memguard tokenize {_quoted(path)} {options}"]
+        code.append(f"ds = datasets.load_from_disk({out!r})  # in Python, in place of the call")
+    rows = "Each line that is not blank gives a row of input_ids, unpadded, from the tokenizer as "
+    rows += "it is stored under that name."
+    if not is_exact:
+        rows += " Your texts differ from those lines in white space, so some rows will differ too."
+    start = f"One call tokenizes all of {path}. This does it on disk, in little memory:"
+    return "\n".join([start, *(f"  {line}" for line in code), rows])
+
+
+def _quoted(word: str) -> str:
+    """As `shlex.quote`, which would import `re`."""
+    is_plain = all(letter.isalnum() or letter in "@%+=:,./-_" for letter in word)
+    return word if is_plain else "'" + word.replace("'", "'\"'\"'") + "'"
