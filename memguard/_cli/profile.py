@@ -8,7 +8,7 @@ import click
 
 from memguard._cli import common
 from memguard._cli.reports import Reporting, report_option
-from memguard._cli.run import run_and_report, sizes_option, spill_options
+from memguard._cli.run import grace_option, run_and_report, sizes_option, spill_options
 from memguard._spill.folder import Spill
 
 
@@ -21,6 +21,7 @@ from memguard._spill.folder import Spill
 )
 @common.budget_option
 @sizes_option
+@grace_option
 @report_option
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 @spill_options
@@ -29,10 +30,13 @@ def profile(
     sizes: Sequence[str],
     report_path: str | None,
     spill: Spill,
+    grace_s: float,
     command: Sequence[str],
 ) -> int:
     """Run a command as `run` does, and then say on stderr what used the memory.
 
     A Python program gets its lines and variables, and any other command its peak and timeline.
     """
-    return run_and_report(command, budget, sizes, spill, Reporting(report_path, is_shown=True))
+    return run_and_report(
+        command, budget, sizes, spill, grace_s, Reporting(report_path, is_shown=True)
+    )

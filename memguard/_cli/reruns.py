@@ -26,10 +26,11 @@ def run_downsized(
     *,
     wants_report: bool,
     spill: Spill,
+    grace_s: float,
 ) -> Ending:
     retries, stand_in = Retries(_parse_sizes(sizes, command)), StandIn()
     with closing(HeldStdout()) as held:
-        return _run(command, budget, retries, stand_in, held, wants_report, spill)
+        return _run(command, budget, retries, stand_in, held, wants_report, spill, grace_s)
 
 
 def _run(
@@ -40,6 +41,7 @@ def _run(
     held: HeldStdout,
     wants_report: bool,
     spill: Spill,
+    grace_s: float,
 ) -> Ending:
     inputs = Inputs(stand_in.inheritance.descriptors)
     while True:
@@ -53,6 +55,7 @@ def _run(
                 streams=outputs.streams,
                 wants_report=wants_report,
                 spill=spill,
+                grace_s=grace_s,
             )
             stand_in.on_resize = None
         if ending.kind == "exit" and not ending.status:

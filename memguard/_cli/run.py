@@ -19,6 +19,7 @@ from memguard._display import report_words
 from memguard._errors import BudgetExceeded
 from memguard._isolate.command import run_command
 from memguard._isolate.stand_in import StandIn, die_by
+from memguard._process.grace import DEFAULT_S, checked_seconds
 from memguard._process.supervise import Ending
 from memguard._profile.report import Report
 from memguard._spill.folder import Spill
@@ -26,12 +27,26 @@ from memguard._spill.library import why_missing
 
 _log = logging.getLogger("memguard")
 
+
+def _seconds(text: str) -> float:
+    return checked_seconds(float(text))
+
+
 sizes_option = click.option(
     "--downsize",
     "sizes",
     multiple=True,
     metavar="NAME=N[,N...]",
     help="Rerun with a smaller {NAME} until it fits. Give it again for another size.",
+)
+
+grace_option = click.option(
+    "--grace",
+    "grace_s",
+    type=_seconds,
+    default=DEFAULT_S,
+    metavar="SECONDS",
+    help=f"How long a stopped command may clean up, if it grows no more. Default: {DEFAULT_S:.0f}.",
 )
 
 
@@ -57,6 +72,7 @@ def spill_options(command: Callable[..., int]) -> Callable[..., int]:
 )
 @common.budget_option
 @sizes_option
+@grace_option
 @report_option
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 @spill_options
@@ -65,13 +81,14 @@ def run(
     sizes: Sequence[str],
     report_path: str | None,
     spill: Spill,
+    grace_s: float,
     command: Sequence[str],
 ) -> int:
     """Run a command, and stop it and its children at the budget.
 
     The status is the command's own, or 125 if it was stopped. No shell is involved.
     """
-    return run_and_report(command, budget, sizes, spill, Reporting(report_path))
+    return run_and_report(command, budget, sizes, spill, grace_s, Reporting(report_path))
 
 
 def run_and_report(
@@ -79,12 +96,13 @@ def run_and_report(
     budget: str | None,
     sizes: Sequence[str],
     spill: Spill,
+    grace_s: float,
     reporting: Reporting,
 ) -> int:
     program = command[0]
     gc.freeze()  # Collecting all that was imported would add 10 ms to the exit.
     try:
-        ending = _run(command, budget, sizes, spill, reporting.is_wanted)
+        ending = _run(command, budget, sizes, spill, grace_s, reporting.is_wanted)
     except BudgetExceeded as error:
         _log.error("%s", error)
         reporting.give(error.report)
@@ -139,12 +157,21 @@ def _run(
     budget: str | None,
     sizes: Sequence[str],
     spill: Spill,
+    grace_s: float,
     wants_report: bool,
 ) -> Ending:
     if not sizes:
         return run_command(
-            command, budget, StandIn(), is_only_run=True, wants_report=wants_report, spill=spill
+            command,
+            budget,
+            StandIn(),
+            is_only_run=True,
+            wants_report=wants_report,
+            spill=spill,
+            grace_s=grace_s,
         )
     from memguard._cli.reruns import run_downsized  # it loads the guard, which takes 40 ms
 
-    return run_downsized(command, budget, sizes, wants_report=wants_report, spill=spill)
+    return run_downsized(
+        command, budget, sizes, wants_report=wants_report, spill=spill, grace_s=grace_s
+    )

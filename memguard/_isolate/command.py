@@ -11,6 +11,7 @@ from itertools import takewhile
 
 from memguard._isolate.stand_in import StandIn
 from memguard._process.child import Child
+from memguard._process.grace import DEFAULT_S, Grace
 from memguard._process.supervise import Ending, child_budget, supervise
 from memguard._profile.follower import Follower
 from memguard._profile.origins import GENERATED_FILE
@@ -38,6 +39,7 @@ def run_command(
     is_only_run: bool = False,
     wants_report: bool = False,
     spill: Spill = False,
+    grace_s: float = DEFAULT_S,
 ) -> Ending:
     """A Python program is followed unseen, so that a stop for memory has a report.
 
@@ -66,7 +68,12 @@ def run_command(
             if is_only_run:
                 stand_in.let_go_of_descriptors()
             ending = supervise(
-                child, resolved, on_reading=on_reading, linger_s=_LINGER_S, spilling=spilling
+                child,
+                resolved,
+                on_reading=on_reading,
+                linger_s=_LINGER_S,
+                spilling=spilling,
+                grace=Grace(grace_s, follower),
             )
         finally:
             stand_in.follow(None)

@@ -19,6 +19,7 @@ from memguard._places import ipython_shell
 from memguard._process import settings, transfer, worker
 from memguard._process.call import own_sinks, send_call, start_worker
 from memguard._process.child import Sink
+from memguard._process.grace import DEFAULT_S, Grace, checked_seconds
 from memguard._process.inheritance import descriptors_named_in
 from memguard._process.supervise import child_budget, supervise
 from memguard._profile import frames
@@ -59,13 +60,15 @@ def isolated(
     *,
     budget: int | str | None = None,
     spill: Spill = False,
+    grace: float = DEFAULT_S,
 ) -> _Result:
     """Call `function(*args, **kwargs)` in a fresh process, and return its result.
 
     This stops anything, native code included. `budget` covers the child and its descendants;
     "+500MB" counts from the child's use once it has loaded the call. The call and its result travel
     by cloudpickle, so the function works on copies: return what it changes. Random seeds and
-    common settings of libraries hold in the child. `spill` is as for `guard`.
+    common settings of libraries hold in the child. `spill` is as for `guard`. At a stop the child
+    has `grace` seconds for its `finally` and `atexit`, unless it goes on growing.
 
     Raises the function's own error, `BudgetExceeded` if it was stopped or killed for lack of
     memory, or `ChildFailed` if it crashed or was ended from outside.
@@ -76,7 +79,8 @@ def isolated(
         raise TypeError(f"args is a tuple of arguments: write args=({args!r},)")
     name = getattr(function, "__name__", "the call")
     call = (function, tuple(args), dict(kwargs or {}), budget, name)
-    return call_in_child(*call, spill=spill, spill_option="spill=True to isolated()")[0]
+    grace_s, how = checked_seconds(grace), "spill=True to isolated()"
+    return call_in_child(*call, spill=spill, spill_option=how, grace_s=grace_s)[0]
 
 
 def call_in_child(
@@ -88,6 +92,7 @@ def call_in_child(
     sinks: Sinks | None = None,
     spill: Spill = False,
     spill_option: str = "",
+    grace_s: float = DEFAULT_S,
 ) -> tuple[_Result, int]:
     """The result, and the child's peak in bytes. `spill_option` is how to ask for spilling."""
     with scratch_folder() as folder, closing(Follower()) as follower, ExitStack() as stack:
@@ -114,6 +119,7 @@ def call_in_child(
                 on_reading=on_reading,
                 last_words_signal=worker.LAST_WORDS_SIGNAL,
                 spilling=spilling,
+                grace=Grace(grace_s, follower),
             )
         except KeyboardInterrupt as interrupt:
             if type(interrupt) is KeyboardInterrupt and os.path.exists(error_path):

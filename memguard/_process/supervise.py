@@ -19,6 +19,7 @@ from memguard._profile.report import Report
 from memguard._sizes import MIB, format_bytes
 
 if TYPE_CHECKING:
+    from memguard._process.grace import Grace
     from memguard._spill.children import SpillingChildren
 
 Kind = Literal["exit", "budget", "system", "oom_kill", "crash", "signal", "timeout"]
@@ -94,6 +95,7 @@ def supervise(
     last_words_signal: int | None = None,
     linger_s: float = 0,
     spilling: SpillingChildren | None = None,
+    grace: Grace | None = None,
 ) -> Ending:
     """Wait for the child, and close it whatever happens. `on_reading` may give a new budget.
 
@@ -103,17 +105,22 @@ def supervise(
     ended_at, leftover_count = 0.0, 0
     kind: Kind | None = None
     status: int | None = None
+
+    def measure() -> tuple[int, int]:
+        nonlocal peak_bytes
+        set_aside_bytes = spilling.set_aside_bytes if spilling else 0
+        used_bytes = child.used_bytes(threshold_bytes - set_aside_bytes)
+        free_bytes = headroom.bytes_beside(used_bytes)
+        if spilling:
+            used_bytes = spilling.update(child.meter, used_bytes, threshold_bytes, free_bytes)
+        peak_bytes = max(peak_bytes, used_bytes)
+        return used_bytes, free_bytes
+
     try:
         kills_before, headroom = oom_kill_count(), _Headroom()
         threshold_bytes = budget.bytes - margin_bytes(budget.bytes, 0)
         while kind is None:
-            used_bytes = child.used_bytes(
-                threshold_bytes - (spilling.set_aside_bytes if spilling else 0)
-            )
-            free_bytes = headroom.bytes_beside(used_bytes)
-            if spilling:
-                used_bytes = spilling.update(child.meter, used_bytes, threshold_bytes, free_bytes)
-            peak_bytes = max(peak_bytes, used_bytes)
+            used_bytes, free_bytes = measure()
             if on_reading and (new_budget := on_reading(used_bytes)):
                 budget = new_budget
                 threshold_bytes = budget.bytes - margin_bytes(budget.bytes, used_bytes)
@@ -123,7 +130,8 @@ def supervise(
             pause_s = poll_interval_s(room_bytes, longest_poll_s)
             if room_bytes <= 0:
                 kind = "system" if free_bytes <= 0 < threshold_bytes - used_bytes else "budget"
-                _stop(child, last_words_signal, used_bytes + _LAST_WORDS_BYTES)
+                if not (grace and grace.give(child, measure, used_bytes, budget.bytes)):
+                    _stop(child, last_words_signal, used_bytes + _LAST_WORDS_BYTES)
             elif time.monotonic() - started_at > timeout_s:
                 kind = "timeout"
             elif (status := child.wait(pause_s)) is not None:
@@ -165,7 +173,7 @@ class _Headroom:
 
 def _stop(child: Child, last_words_signal: int | None, most_bytes: int) -> None:
     """On a busy machine the child may wait long for a core, but then it does not grow either."""
-    if last_words_signal:
+    if last_words_signal and child.wait(0) is None:
         with suppress(OSError):
             os.kill(child.pid, last_words_signal)
         child.kill(spare_pid=child.pid)

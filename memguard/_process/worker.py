@@ -13,7 +13,7 @@ from pathlib import Path
 
 from memguard._host.usage import own_use_bytes
 from memguard._process import definitions, settings, transfer
-from memguard._profile import follow
+from memguard._profile import follow, unwinding
 
 # On this signal the child writes its stack and dies, even while a native call holds the GIL.
 LAST_WORDS_SIGNAL: int | None = getattr(signal, "SIGUSR2", None)
@@ -45,8 +45,11 @@ def serve(folder: str, argv: list[str], start_method: str | None) -> None:
         os.unlink(os.path.join(folder, "call"))
         Path(folder, "baseline").write_text(f"{own_use_bytes()}\n")
         transfer.reply(function(*arguments, **keywords), os.path.join(folder, "partial"))
-        os.replace(os.path.join(folder, "partial"), os.path.join(folder, "result"))
+        if not unwinding.has_begun():  # or it is the result of a part of the work
+            os.replace(os.path.join(folder, "partial"), os.path.join(folder, "result"))
     except BaseException as error:
+        if unwinding.has_begun():
+            return
         Path(folder, "partial").unlink(missing_ok=True)
         transfer.send_error(error, os.path.join(folder, "partial"))
         os.replace(os.path.join(folder, "partial"), os.path.join(folder, "error"))

@@ -12,7 +12,7 @@ import os
 import sys
 import time
 
-from memguard._profile import origins, survey, tokenizer_call
+from memguard._profile import origins, survey, tokenizer_call, unwinding
 from memguard._spill import at_exit
 
 TYPE_CHECKING = False
@@ -49,6 +49,7 @@ class _Core:
         finders: list[Any] = sys.meta_path
         finders.insert(0, self)
         atexit.register(self._end)
+        unwinding.listen(self._core.survey_now)
         # From 3.12, Python warns of a fork in a process that has a second thread.
         os.register_at_fork(
             before=self._core.rest,
@@ -110,6 +111,7 @@ class _Poller:
         if os.path.exists("/proc/self/statm") and getattr(sys, "_is_gil_enabled", lambda: True)():
             self._resume()
             atexit.register(self._end)
+            unwinding.listen(lambda frame: self._send("v", survey.in_passing(frame) or b""))
             os.register_at_fork(after_in_child=self._resume)
 
     def _resume(self) -> None:

@@ -39,6 +39,7 @@ class Follower:
         self._labels: dict[Place | None, int] = {None: 0}
         self._used_bytes = 0
         self._grown_at: Place | None = None
+        self._unsurveyed: set[int] | None = None  # after a stop: the pids with no survey since
 
     def on_reading(self, used_bytes: int, tree: TreeUse) -> None:
         self._read_notes()
@@ -50,6 +51,18 @@ class Follower:
         self._used_bytes = used_bytes or self._used_bytes
         if used_bytes:
             self._add_to_timeline(time.monotonic(), used_bytes, holder)
+
+    def stop(self) -> tuple[dict[int, bool], int]:
+        """The report stays that of this moment, but for one more survey of each process.
+
+        Returns whether each followed pid is a worker, and the size of the largest request that may
+        be being filled.
+        """
+        self._read_notes()
+        self._unsurveyed = set(self._processes)
+        histories = [each.history for each in self._processes.values()]
+        sizes = [each.request[1] for each in histories if each.request[0] == each.latest_place]
+        return {pid: each.is_worker for pid, each in self._processes.items()}, max(sizes, default=0)
 
     def close(self) -> None:
         try:
@@ -80,7 +93,11 @@ class Follower:
 
     def _read_notes(self) -> None:
         for note in self.pipe.read():
-            self._add(note)
+            if self._unsurveyed is None:
+                self._add(note)
+            elif note.kind == "v" and note.pid in self._unsurveyed:
+                self._unsurveyed.remove(note.pid)
+                self._add(note)
 
     def _add(self, note: Note) -> None:
         if note.kind == "s" or note.pid not in self._processes:

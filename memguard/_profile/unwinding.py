@@ -1,0 +1,75 @@
+"""How a followed Python takes its supervisor's stop: its SIGTERM handler runs, and then it unwinds.
+
+The stop comes by a signal of its own, since a handler for SIGTERM would change what that does to
+the program. It is loaded into followed programs, so it imports only built-in modules.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found,unused-ignore]
+import sys
+
+from memguard._profile import survey
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import CodeType, FrameType
+    from typing import Any
+
+SIGNAL = getattr(_signal, "SIGRTMAX", 0) - 5  # valgrind and a few runtimes take the very last ones
+
+_STATUS = 128 + _signal.SIGTERM
+
+_outermost: CodeType | None = None  # of the stack that was stopped
+
+
+class Stopped(SystemExit):
+    """Not a KeyboardInterrupt, which some libraries answer with a half-made result."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SystemExit, self.args
+
+    def __del__(self) -> None:
+        """If it was swallowed, the next line might save a partial result over a good one."""
+        if sys is None or sys.is_finalizing():
+            return
+        frames = list(survey.stack(sys._getframe().f_back))
+        if frames and frames[-1].f_code is _outermost:
+            for frame in survey.users_frames(frames):
+                frame.f_trace, frame.f_trace_opcodes = _raise_again, True
+            sys.settrace(lambda *_: None)
+
+
+def has_begun() -> bool:
+    return _outermost is not None
+
+
+def listen(take_survey: Callable[[FrameType], object]) -> None:
+    def on_stop(_number: int, frame: FrameType) -> None:
+        global _outermost
+        take_survey(frame)
+        if _is_a_pools_worker():  # it would pass the error on, and take the next task
+            _signal.raise_signal(_signal.SIGTERM)
+            return
+        _outermost = [*survey.stack(frame)][-1].f_code
+        if getattr(_signal.getsignal(_signal.SIGCHLD), "__module__", "").startswith("torch."):
+            # DataLoader's handler would raise in the clean-up, as its workers end.
+            _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
+        if callable(handler := _signal.getsignal(_signal.SIGTERM)):
+            handler(_signal.SIGTERM, frame)
+        raise Stopped(_STATUS)
+
+    if _signal.getsignal(SIGNAL) == _signal.SIG_DFL:
+        _signal.signal(SIGNAL, on_stop)
+
+
+def _is_a_pools_worker() -> bool:
+    module = sys.modules.get("multiprocessing.process")
+    return getattr(module, "_parent_process", None) is not None
+
+
+def _raise_again(_frame: FrameType, event: str, _value: object) -> Any:
+    if event in ("line", "opcode"):
+        raise Stopped(_STATUS)
+    return _raise_again
