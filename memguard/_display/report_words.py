@@ -65,6 +65,11 @@ def closing(report: Report, *, has_advice: bool = True) -> list[str]:
         "It failed, perhaps before its real peak. Ask for at least" if report.failed else "Ask for"
     )
     ask = "It needs more than it got. Ask for at least" if report.stopped else ask
+    if report.rising and not (report.stopped or report.failed or report.spilled):
+        ask = (
+            f"It was still rising at its end, by {rate(report.rising)}, so a longer run needs "
+            "more. Ask for at least"
+        )
     ask = "To do without spilling, ask for" if report.spilled and ask == "Ask for" else ask
     limit = [f"{ask} {limit_words(report.suggested_limit)}."] if report.peak else []
     limit = [*spilling(report), *limit]
@@ -95,6 +100,18 @@ def duration(seconds: float) -> str:
     if seconds < 600:
         return f"{seconds:.1f} s" if seconds < 100 else f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def rough_duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"
+
+
+def rate(bytes_per_s: float) -> str:
+    units = [(1, "a second", 5 * MIB), (60, "a minute", MIB), (3600, "an hour", 0)]
+    seconds, name, _ = next(unit for unit in units if bytes_per_s * unit[0] >= unit[2])
+    return f"{format_bytes(int(bytes_per_s * seconds))} {name}"
 
 
 def marks(report: Report) -> dict[str, str]:

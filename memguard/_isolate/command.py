@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import logging
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,7 @@ from memguard._isolate.stand_in import StandIn
 from memguard._process.child import Child
 from memguard._process.grace import DEFAULT_S, Grace
 from memguard._process.supervise import Ending, child_budget, supervise
+from memguard._profile.early_warning import EarlyWarning, to_stderr
 from memguard._profile.follower import Follower
 from memguard._profile.origins import GENERATED_FILE
 from memguard._profile.spilling import with_spill_step, with_spilling
@@ -47,6 +49,7 @@ def run_command(
     the price of two variables in that command's environment.
     """
     resolved, inheritance = child_budget(budget), stand_in.inheritance
+    warning = EarlyWarning(to_stderr)
     with spilling_children(spill, resolved) as spilling, closing(Follower()) as follower:
         if spilling:
             inheritance = inheritance._replace(
@@ -61,6 +64,8 @@ def run_command(
         def on_reading(used_bytes: int) -> None:
             stand_in.lend_terminal()
             follower.on_reading(spilling.needed_bytes if spilling else used_bytes, child.latest)
+            if not spilling and logging.getLogger("memguard").isEnabledFor(logging.WARNING):
+                follower.warn_if_due(warning, resolved.bytes)
 
         child = Child(command, streams=streams, inheritance=inheritance, on_stop=stand_in.on_stop)
         try:

@@ -130,8 +130,11 @@ def supervise(
             pause_s = poll_interval_s(room_bytes, longest_poll_s)
             if room_bytes <= 0:
                 kind = "system" if free_bytes <= 0 < threshold_bytes - used_bytes else "budget"
+                spilled = spilling.spilled if spilling else None
                 if not (grace and grace.give(child, measure, used_bytes, budget.bytes)):
                     _stop(child, last_words_signal, used_bytes + _LAST_WORDS_BYTES)
+                if spilling and spilled:  # the clean-up has ended the failure that caused the stop
+                    spilling.spilled = spilled
             elif time.monotonic() - started_at > timeout_s:
                 kind = "timeout"
             elif (status := child.wait(pause_s)) is not None:

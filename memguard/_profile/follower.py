@@ -9,6 +9,7 @@ from memguard._host.tree import TreeUse
 from memguard._host.usage import process_use
 from memguard._places import Place
 from memguard._profile import origins
+from memguard._profile.early_warning import EarlyWarning
 from memguard._profile.history import History, Moment
 from memguard._profile.notes import Note
 from memguard._profile.pipe import NotePipe
@@ -51,6 +52,11 @@ class Follower:
         self._used_bytes = used_bytes or self._used_bytes
         if used_bytes:
             self._add_to_timeline(time.monotonic(), used_bytes, holder)
+
+    def warn_if_due(self, warning: EarlyWarning, budget_bytes: int) -> None:
+        histories = [each.history for each in self._processes.values()]
+        elapsed_s = time.monotonic() - self._started_s
+        warning.check(elapsed_s, self._timeline, budget_bytes, lambda: histories)
 
     def stop(self) -> tuple[dict[int, bool], int]:
         """The report stays that of this moment, but for one more survey of each process.

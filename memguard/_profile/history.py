@@ -75,6 +75,11 @@ class History:
             return place._replace(file=min(self._copied_from))
         return place
 
+    def grown_since(self, time_s: float) -> set[Holder]:
+        readings, since_s = self.timeline.labelled, time_s - self._started_s
+        labels = {label for elapsed_s, _, label in readings if elapsed_s >= since_s}
+        return {holder for holder, label in self.labels.items() if label in labels}
+
     def now(self) -> Moment:
         held = self._holdings.by_holder()
         return Moment(self.own_bytes, self.others_bytes, self.grown_at, held, self.variables)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
 from memguard._profile.notes import Variable
+from memguard._profile.rise import rise_at_end
 from memguard._sizes import suggested_limit_bytes
 
 SCHEMA = 1
@@ -100,6 +101,12 @@ class Report:
         return max(self.needed - self.baseline - sum(line.bytes for line in self.lines), 0)
 
     @property
+    def rising(self) -> int:
+        """Bytes a second, if the use was still rising steadily at the end. Else 0."""
+        rise = rise_at_end([each[:2] for each in self.timeline])
+        return int(rise.bytes_per_s) if rise else 0
+
+    @property
     def suggested_limit(self) -> int:
         """What to ask a scheduler for. After a stop it is only the least that could do."""
         return suggested_limit_bytes(self.needed + self.requested)
@@ -108,7 +115,8 @@ class Report:
         fields = {"schema": SCHEMA, **vars(self), "advice": list(self.advice)}
         for name in ("lines", "variables", "timeline"):
             fields[name] = [each._asdict() for each in getattr(self, name)]
-        return {**fields, "unexplained": self.unexplained, "suggested_limit": self.suggested_limit}
+        derived = ("unexplained", "rising", "suggested_limit")
+        return {**fields, **{name: getattr(self, name) for name in derived}}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it as JSON, or as one HTML page that needs no network, as the name's end says."""

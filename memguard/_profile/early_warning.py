@@ -1,0 +1,80 @@
+"""Says once that the budget will be reached at the present rate, and which line grows."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from memguard._display import report_words
+from memguard._places import Place
+from memguard._profile.history import History
+from memguard._profile.rise import Rise, alarming_rise
+from memguard._profile.timeline import Timeline
+
+_LEAST_PAUSE_S, _PAUSE_SHARE = 0.2, 0.005  # between two looks; the share is of the time so far
+
+
+class EarlyWarning:
+    def __init__(self, say: Callable[[str], object]) -> None:
+        self._say = say
+        self._due_s = _LEAST_PAUSE_S
+
+    def check(
+        self,
+        elapsed_s: float,
+        timeline: Timeline,
+        budget_bytes: int,
+        histories: Callable[[], Iterable[History]],
+    ) -> None:
+        if elapsed_s < self._due_s:
+            return
+        self._due_s = elapsed_s + max(_LEAST_PAUSE_S, _PAUSE_SHARE * elapsed_s)
+        if (rise := alarming_rise(timeline.readings, budget_bytes)) is None:
+            return
+        held = _held_by_growing_lines(histories(), rise)
+        imported = (n for place, n in held.items() if place.text.startswith(("import ", "from ")))
+        if 2 * sum(imported) >= rise.grown_bytes:
+            return
+        place, size_bytes = max(held.items(), key=lambda pair: pair[1], default=(None, 0))
+        if place and 4 * size_bytes >= rise.grown_bytes:
+            subject, size_bytes = report_words.short(str(place)), min(size_bytes, rise.grown_bytes)
+        else:
+            subject, size_bytes = "the job", rise.grown_bytes
+        self._due_s = float("inf")
+        self._say(
+            f"at this rate the budget is reached in about "
+            f"{report_words.rough_duration(rise.seconds_until(budget_bytes))}; "
+            f"{subject} gains {report_words.rate(size_bytes / rise.seconds)}"
+        )
+
+
+def _held_by_growing_lines(histories: Iterable[History], rise: Rise) -> Counter[Place]:
+    """A line that loaded much before the rise is not one of them."""
+    held: Counter[Place] = Counter()
+    for history in histories:
+        growing = history.grown_since(time.monotonic() - 0.75 * rise.seconds)
+        for place, size_bytes in history.now().held.items():
+            if place and place in growing:
+                held[history.in_its_file(place)] += size_bytes
+    return held
+
+
+def to_stderr(text: str) -> None:
+    """Not a Python warning, which a filter may turn into an error. It takes no lock of the job's,
+    and a full or broken pipe holds up only a thread of its own."""
+
+    def write() -> None:
+        if sys.platform != "win32":
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE, signal.SIGTTOU])
+        with suppress(OSError, ValueError):
+            if sys.__stderr__:
+                os.write(sys.__stderr__.fileno(), f"memguard: {text}\n".encode(errors="replace"))
+
+    with suppress(RuntimeError):  # no more threads are allowed
+        threading.Thread(target=write, daemon=True).start()
