@@ -9,6 +9,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import itertools
+import operator
 import re
 from typing import NamedTuple
 
@@ -19,10 +20,14 @@ from memguard._corpus.splitting import Rows, Syntax, whole_lines
 from memguard._errors import InputError
 from memguard._sizes import MIB
 
+HEADER_OR_VALUES = (
+    "may be the header, or a row of values. Pass header=True (--header true) if it is the header; "
+    "if not, header=False (--no-header) or a list of the columns' names"
+)
 _SEPARATORS = ",\t;|"
 _BY_EXTENSION = {"tsv": "\t", "tab": "\t", "psv": "|"}
 _HEAD_LINES, _HEAD_BYTES, _COMPARED_ROWS = 500, 4 * MIB, 50
-_MOSTLY, _MOST_COUNTED_BY_CHANCE = 0.8, 10
+_MOSTLY, _MOST_COUNTED_BY_CHANCE, _LONGEST_NAME_BYTES = 0.8, 10, 40
 _EXCEL_LINE = re.compile(rb'"?sep=([\t -!#-~])"?[,;\t]*[\r\n]')
 _QUOTED = re.compile(rb'"[^"]*"')
 _is_typed = re.compile(r"(?i)[-+$]?\.?\d[\d.,:/ t+-]*(e[-+]?\d+)?[%z]?|true|false").fullmatch
@@ -40,6 +45,7 @@ class Dialect(NamedTuple):
     offset: int  # of the first row below these, in what `Source.chunks` gives
     names: list[str]  # as they are written
     doubt: str | None
+    is_header_assumed: bool = False  # all is text, and nothing speaks against it
 
 
 class _Row(NamedTuple):
@@ -162,7 +168,9 @@ def read_dialect(source: Source, options: InputOptions) -> Dialect:
     header = first.stored if best.has_header else b""
     names = Rows(header, syntax).fields[0] if header else _given_names(best, options, source.path)
     offset = sum(map(len, lines[: first.line])) + len(header)
-    return Dialect(syntax, first.line, header, offset, names, _doubt(best, rivals, usual, options))
+    doubt = _doubt(best, rivals, usual, options)
+    is_assumed = options.header is None and best.is_named is None
+    return Dialect(syntax, first.line, header, offset, names, doubt, is_assumed)
 
 
 def _doubt(best: _Reading, rivals: list[_Reading], usual: str, options: InputOptions) -> str | None:
@@ -178,10 +186,7 @@ def _doubt(best: _Reading, rivals: list[_Reading], usual: str, options: InputOpt
             f"skip_rows={first.line} (--skip-rows {first.line}) if it is a title, and 0 if not"
         )
     if options.header is None and best.is_named is False:
-        return (
-            f"{first} may be the header, or a row of values. Pass header=True (--header true) if "
-            "it is the header; if not, header=False (--no-header) or a list of the columns' names"
-        )
+        return f"{first} {HEADER_OR_VALUES}"
     if options.skip_rows is not None or isinstance(options.header, bool):
         return None
     if options.header and (_is_header(best.rows) or [*options.header] == first.fields):
@@ -235,11 +240,11 @@ def _is_header(rows: list[_Row], *, is_strict: bool = False) -> bool | None:
         if is_numbered and (not names[0] or len(names) > _MOST_COUNTED_BY_CHANCE):
             return True
         return (len(years) > 1 or is_above_text) and len(years) == len(typed_names) < len(names)
-    is_label = (
-        column.count(name) > 1 and 2 * len(set(column)) <= len(column) and names not in below
-        for name, column in zip(names, columns, strict=False)
+    has_label = names not in below and any(map(operator.contains, columns, names))
+    has_text = any(
+        _is_sentence_or_address(n) or len(n.encode()) > _LONGEST_NAME_BYTES for n in names
     )
-    return False if any(is_label) or any(map(_is_sentence_or_address, names)) else None
+    return False if has_label or has_text else None
 
 
 def _given_names(reading: _Reading, options: InputOptions, path: str) -> list[str]:

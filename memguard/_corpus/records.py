@@ -215,10 +215,9 @@ def _sources_of(described: Input) -> list[RecordSource]:
             "the rows of {} and {} differ in shape. Pass records='files' (--records files) if each "
             "array is a record, or 'rows' if their rows are".format(*arrays.values())
         )
-    types = ColumnTypes()
-    for source in sources:
-        if isinstance(source, CsvRows):
-            source.types = types
+    types, tables = ColumnTypes(), [each for each in sources if isinstance(each, CsvRows)]
+    for table in tables:
+        table.types, table.first_file = types, tables[0]
     if left_out := described.left_out():
         _log.warning("memguard: %s", left_out)
     return sources

@@ -53,6 +53,7 @@ TABLES = [
     ("state,2018\nOhio,R+7\n", {"state": ["Ohio"], "2018": ["R+7"]}),
     ("t,0,1,2,3,4,5,6,7,8,9\nA" + ",.5" * 10, {"t": ["A"], **{n: [0.5] for n in "0123456789"}}),
     ("a,b\nx,**\ny,**\n" + "z,1\n" * 9, {"a": [*"xy" + "z" * 9], "b": ["**"] * 2 + ["1"] * 9}),
+    ("hash,p\n12e45678,1e-300\n12,2E10\n", {"hash": ["12e45678", "12"], "p": [1e-300, 2e10]}),
     # Words for a gap are text unless the column is of numbers or booleans.
     ("a,b,c\n1.5,TRUE,7\nNA,null, #N/A\n", {"a": [1.5, None], "b": [True, None], "c": [7, None]}),
     ("land,region\nNA,NA\nZA,NA\n", {"land": ["NA", "ZA"], "region": ["NA", "NA"]}),
@@ -94,6 +95,13 @@ AMBIGUOUS = [
     ("5.1,NA\n4.9,3\n", "header=", {"header": False}, {"0": [5.1, 4.9], "1": [None, 3]}),
     ("7,-\n8,3\n", "header=", {"header": False}, {"0": [7, 8], "1": ["-", "3"]}),
     ("ham\ta\nham\tb\nham\tc\n", "header=", {"header": False}, {"0": ["ham"] * 3, "1": [*"abc"]}),
+    ("ham,a\nspam,b\nham,c\n", "header=", {"header": True}, {"ham": ["spam", "ham"], "a": [*"bc"]}),
+    (
+        "天" * 14 + ",a\n地,b\n",
+        "header=",
+        {"header": False},
+        {"0": ["天" * 14, "地"], "1": [*"ab"]},
+    ),
     ("Go.\tVa !\nHi.\tSalut\n", "header=", {"header": True}, {"Go.": ["Hi."], "Va !": ["Salut"]}),
     ("# a,b\n1,2\n3,4\n", "skip_rows=1", {"skip_rows": 1, "header": ["a", "b"]}, AB),
     ("a;b,c\n1;2,5\n", "',' or by ';'.*sep=", {"sep": ";"}, {"a": [1], "b,c": [2.5]}),
@@ -118,6 +126,17 @@ def test_two_readings_are_an_error_that_an_option_settles(
     assert repr(read(tmp_path, text, **options)) == repr(as_rows(columns))
     (tmp_path / "a.csv").write_text(text * 200)
     assert largest_sample(tmp_path, tmp_path / "a.csv", None).read_text().startswith(text)
+
+
+@pytest.mark.parametrize("first", ["name,city\nAnn,Rome\n", "Ann,Rome\nAl,Bern\n", "a,b\n1,2\n"])
+def test_shards_whose_first_rows_of_words_differ_may_have_no_header(tmp_path, first):
+    (tmp_path / "0.csv").write_text(first)
+    (tmp_path / "1.csv").write_text("Bo,Oslo\nCy,Riga\n")
+    with pytest.raises(memguard.InputError, match=r"1\.csv: .*0\.csv.*header=False"):
+        records_of(tmp_path)
+    assert len(records_of(tmp_path, header=False)) == 4
+    (tmp_path / "1.csv").write_text(first)
+    assert len(records_of(tmp_path)) == 2
 
 
 @pytest.mark.parametrize(

@@ -9,17 +9,20 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
-from memguard._corpus.dialect import Dialect, read_dialect
+from memguard._corpus.dialect import HEADER_OR_VALUES, Dialect, read_dialect
 from memguard._corpus.names import unnumbered
 from memguard._corpus.readers.base import Chunk, UnreadableRecord
 from memguard._corpus.readers.lines import TextRecords, check_text, decoded
 from memguard._corpus.splitting import Rows, whole_rows
 from memguard._errors import InputError
 
-# With a leading zero or over 18 digits, it is a code that must stay as it is written.
+# With a leading zero or over 18 digits, or as 12e45678, it is a code that must stay as written.
 _WHOLE = r"-?(?:0|[1-9][0-9]{0,17})"
 _EXACT_DIGITS = 15  # of a whole number in a float
-_IS_EXACT, _EXPONENT = rf"(?![-0-9]{{{_EXACT_DIGITS + 1},}}$)", r"(?:[eE][-+]?[0-9]+)?"
+_IS_EXACT, _EXPONENT = (
+    rf"(?![-0-9]{{{_EXACT_DIGITS + 1},}}$)",
+    r"(?:[eE](?:[-+][0-9]+|[0-9]{1,2}))?",
+)
 _GROUPED = r"-?[1-9][0-9]{0,2}(?:[%s][0-9]{3})+"
 _GROUP_MARKS = ".\xa0\u202f"
 _PATTERNS = {
@@ -109,6 +112,7 @@ class CsvRows(TextRecords):
     """A row with no value keeps its number, and gives no record."""
 
     types: ColumnTypes
+    first_file: CsvRows  # of the input
 
     @functools.cached_property
     def dialect(self) -> Dialect:
@@ -125,6 +129,7 @@ class CsvRows(TextRecords):
         dialect, row_count = self.dialect, 0
         if dialect.doubt:
             raise InputError(f"{self.path}: {dialect.doubt}")
+        self._check_header_against(self.first_file)
         self._syntax = dialect.syntax._replace(
             errors=self.options.errors.replace("strict", "replace")
         )
@@ -152,6 +157,15 @@ class CsvRows(TextRecords):
         for rows in self._rows(start):
             if rows.stored:
                 yield Chunk([*map(len, rows.stored)], functools.partial(self._load, rows))
+
+    def _check_header_against(self, other: CsvRows) -> None:
+        """Shards that start differently may have no header, as Spark's and `split`'s have none."""
+        one, another = ([*map(str.strip, each.dialect.names)] for each in (self, other))
+        if len(one) == len(another) and set(one) != set(another):
+            for each, peer in ((self, other), (other, self)):
+                if each.dialect.is_header_assumed:
+                    why = f"its first row differs from that of {peer.path}, and"
+                    raise InputError(f"{each.path}: {why} {HEADER_OR_VALUES}")
 
     def _rows(self, start: int) -> Iterator[Rows]:
         chunks = self.source.chunks(offset=self._offset_of(start))

@@ -28,7 +28,7 @@ def new_readings(sources: Sequence[RecordSource]) -> Iterator[str]:
         if not isinstance(source, CsvRows):
             yield from [f"{number} mended"] * is_new
             continue
-        syntax, _, header, offset, names, _ = source.dialect
+        syntax, _, header, offset, names, *_ = source.dialect
         is_plain = header and not syntax.skips_spaces and source.types.are_plain()
         start = syntax.separator.encode(), offset
         head = source.source.head
