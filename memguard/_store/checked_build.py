@@ -112,6 +112,8 @@ class CheckedBuild(Build):
         elif self._end_count and part.stop >= self._end_checked_from:
             self._end_checked_from = self.records.total
             verdict = check_end(part, self._player(self.folder), self._end_count)
+            if verdict.changed and not verdict.by_batch:
+                self._allow_only_state(verdict.changed)
         else:
             return
         self._is_stateful |= bool(verdict.by_state)
@@ -120,6 +122,17 @@ class CheckedBuild(Build):
         self._refuse_if_unsound(verdict)
         if self._is_stateful or self._is_pure:
             self.folder.add_to_note({"is_stateful": self._is_stateful, "is_pure": self._is_pure})
+
+    def _allow_only_state(self, columns: Iterable[str]) -> None:
+        """Records gave other rows a moment ago, behind others, than they give alone."""
+        if not self.is_here or self._is_unchanged_by_calls(self.folder):
+            raise InputError(
+                f"the function's rows depend on the records before them, in {spelled(columns)}, "
+                "as if it carried a heading forward. Keep that in a variable outside it and run "
+                "without workers, or treat each record alone. To accept such rows, pass "
+                f"{UNCHECKED}"
+            )
+        self._is_stateful = True
 
     def refuse_left_over_state(self) -> None:
         """State from a build in another folder may be meant, as in keeping a test set apart."""

@@ -7,6 +7,7 @@ and skip those that it has seen, and a check that came first would lose their ro
 from __future__ import annotations
 
 import itertools
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -79,7 +80,9 @@ def _judged(request: Request, play: _Play) -> Verdict:
         changed = set()  # a rare draw may be in the part, and in no replay
     request = first.request._replace(is_reseeded=first.draws == "always")
     seen, by_chance = {"singles": seen["singles"]}, set[str]()
-    for way in _WAYS_TO_TELL if uneven else _WAYS_TO_TELL[:1]:
+    if is_suspect := bool(changed) and request.is_at_end:
+        time.sleep(1)  # so that a clock of whole seconds shows as chance
+    for way in _WAYS_TO_TELL if uneven or is_suspect else _WAYS_TO_TELL[:1]:
         if not (uneven | changed) - by_chance:
             return Verdict(
                 draws=first.draws,

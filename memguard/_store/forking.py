@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import builtins
 import ctypes
 import gc
+import io
 import os
 import signal
 import stat
@@ -11,6 +13,7 @@ import sys
 import warnings
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from memguard._host import procfs
 from memguard._process.randomness import global_generators, reseed
@@ -62,11 +65,17 @@ def settle_fork(parent_pid: int) -> None:
 
 
 def cut_off(kept: int) -> None:
-    """Let this fork write to no file, pipe or socket of its parent's but that one.
+    """Let this fork write to no file, pipe or socket of its parent's but that one, nor append.
 
     It would repeat lines in a log, and take its parent's answers from a connection.
     """
-    nowhere = os.open(os.devnull, os.O_RDWR)
+    nowhere, usual_open = os.open(os.devnull, os.O_RDWR), builtins.open
+
+    def open_but_not_to_append(file: Any, mode: str = "r", *others: Any, **options: Any) -> Any:
+        is_appended = "a" in mode and not isinstance(file, int) and "+" not in mode
+        return usual_open(os.devnull if is_appended else file, mode, *others, **options)
+
+    vars(builtins)["open"] = vars(io)["open"] = open_but_not_to_append
     sys.stdout = sys.stderr = os.fdopen(nowhere, "w", closefd=False)
     for descriptor in {0, 1, 2} - {kept}:
         os.dup2(nowhere, descriptor)

@@ -71,7 +71,9 @@ class Mapper:
 
     def __init__(self, job: Job) -> None:
         self._job, self._pace = job, Pace(job.max_items)
-        self._recorder = Recorder(job.folder.parent, job.started_ns) if job.started_ns else None
+        self._recorder: Recorder | None = None
+        if job.started_ns:
+            self._recorder = Recorder(job.folder.parent, job.started_ns, job.named_files)
         self._records: Records | None = None
         self._floor_bytes = 0  # the use between batches, without what allocators keep
         self._uncopied: str | None = None  # a type in this step's records that cannot be copied

@@ -105,6 +105,7 @@ class MapBuild(CheckedBuild):
             columns=self._declared or inherited,
             has_generators=bool(self.known and self.known.identity.generators),
             started_ns=self._started_ns if self.known else None,
+            named_files=self.known.identity.named_files if self.known else (),
         )
 
     def notes(self) -> dict[str, Any]:

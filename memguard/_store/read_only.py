@@ -1,10 +1,13 @@
-"""Stops the setup of a script before it empties or removes a file, as far as Python can see."""
+"""Keeps a script's setup, and a replay, from changing files, as far as Python can see."""
 
 from __future__ import annotations
 
 import os
+import shutil
+import tempfile
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from types import FrameType
 
 from memguard._errors import InputError
@@ -35,6 +38,36 @@ def read_only(refusal: Callable[[object], InputError], *, is_loading: bool) -> I
     finally:
         if refused:  # the script may have caught it
             raise refused[0] from None
+
+
+@contextmanager
+def restoring_files() -> Iterator[None]:
+    """Puts back what this thread writes over. A random function would leave other content."""
+    thread, seen = threading.get_ident(), set[str]()
+
+    def on_event(event: audit.Event) -> None:
+        is_written = event.name == "os.rename" or event.flags & os.O_CREAT
+        if is_written and threading.get_ident() == thread and event.path not in seen:
+            seen.add(event.path)
+            is_replaced = event.name == "os.rename" or event.flags & os.O_TRUNC
+            if is_replaced and os.path.isfile(event.path):
+                restore.enter_context(_restored(os.path.abspath(event.path)))
+
+    with ExitStack() as restore, audit.listening(on_event):
+        yield
+
+
+@contextmanager
+def _restored(path: str) -> Iterator[None]:
+    with tempfile.TemporaryFile() as copy:
+        with open(path, "rb") as file:
+            shutil.copyfileobj(file, copy)
+        try:
+            yield
+        finally:
+            copy.seek(0)
+            with open(path, "wb") as file:
+                shutil.copyfileobj(copy, file)
 
 
 def _is_called_by_user(frame: FrameType | None) -> bool:

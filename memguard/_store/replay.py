@@ -24,6 +24,7 @@ from memguard._process import randomness
 from memguard._resize.copies import Copier
 from memguard._store.identity.digest import identity_of
 from memguard._store.part import Part, read_rows
+from memguard._store.read_only import restoring_files
 from memguard._store.results import rows_in
 from memguard._store.shape import cast, is_list, members_of, plain_type
 from memguard._store.task import Job
@@ -79,7 +80,8 @@ def replay(job: Job, records: Records, request: Request, budget: Budget | None) 
     states = randomness.saved([*own, *others])
     try:
         randomness.reseed(states if request.is_reseeded else others)
-        found = _Player(job, records, request, budget, list(states)).play()
+        with restoring_files():
+            found = _Player(job, records, request, budget, list(states)).play()
     finally:
         randomness.rewind(states)
     if before and is_compared:

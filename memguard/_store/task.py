@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
@@ -23,6 +23,7 @@ class Job:
     columns: Columns = field(default_factory=Columns)
     has_generators: bool = False  # random ones of its own
     started_ns: int | None = None  # of the build, if the files that it opens are to be noted
+    named_files: Sequence[str] = ()  # these are noted too
 
 
 class Task(NamedTuple):

@@ -8,9 +8,11 @@ import random
 import sqlite3
 import sys
 import time
+import types
 import uuid
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import memguard
@@ -84,8 +86,9 @@ def test_sound_functions_build_and_open_again(build, name):
 
 def test_a_few_dozen_records_are_run_again_and_only_in_a_copy(build, tmp_path):
     def logged(texts):
-        with open(tmp_path / "calls", "a") as calls:
-            calls.write("." * len(texts))
+        for name, mode in (("calls", "a+"), ("notes", "a")):  # a copy's are dropped in mode "a"
+            with (tmp_path / name).open(mode) as file:
+                file.write("." * len(texts))
         print(len(texts), file=log, flush=True)
         passed.extend(texts)
         return {"v": texts}
@@ -96,6 +99,18 @@ def test_a_few_dozen_records_are_run_again_and_only_in_a_copy(build, tmp_path):
     assert passed == TEXTS
     assert sum(map(int, (tmp_path / "log").read_text().split())) == 200
     assert (tmp_path / "calls").stat().st_size == 200 + 28 + 12
+    assert (tmp_path / "notes").stat().st_size == 200
+
+
+def test_the_files_that_a_random_function_saves_stay_those_of_its_rows(build, tmp_path):
+    def saved(some):
+        draws = [str(random.random()) for _ in some]
+        for n, draw in zip(some, draws, strict=True):
+            (tmp_path / f"{n}.txt").write_text(draw)
+        return {"v": draws}
+
+    for _ in range(2):
+        assert build(saved, 30)[:]["v"] == [(tmp_path / f"{n}.txt").read_text() for n in range(30)]
 
 
 def distinct_by(seen, fail=lambda texts: None):
@@ -192,6 +207,25 @@ def test_a_batch_that_matters_only_later_is_refused(build):
 
     with pytest.raises(memguard.InputError, match="what else is in the batch"):
         build(filled, 200)
+
+
+def under_headings(state=None):
+    """Neither its first records nor its last have a heading among them."""
+
+    def headed(some):
+        last = {} if state is None else state
+        return {"v": [last.update({"n": n} if n % 50 == 20 else {}) or last.get("n") for n in some]}
+
+    return headed
+
+
+@pytest.mark.parametrize(("state", "workers"), [(None, None), ({}, 2)])
+def test_a_heading_is_carried_forward_only_in_one_process(build, state, workers):
+    with pytest.raises(memguard.InputError, match="records before them, in 'v'"):
+        build(under_headings(state), 200, workers=workers)
+    assert build(under_headings({}), 200, overwrite=True)[20:]["v"] == [
+        n - (n - 20) % 50 for n in range(20, 200)
+    ]
 
 
 def test_a_function_may_edit_the_arrays_in_its_records(build):
@@ -320,8 +354,20 @@ def by_the_order_of_a_dict(folder, value, monkeypatch):
 
 def by_a_database(folder, value, monkeypatch):
     database = sqlite3.connect(folder / "lookup.db", isolation_level=None)
-    database.executescript(f"drop table if exists t; create table t as select '{value}'")
-    return lambda: database.execute("select * from t").fetchone()[0]
+    database.executescript(f"create table if not exists {value} (v)")
+    return lambda: database.execute("select max(name) from sqlite_master").fetchone()[0]
+
+
+def by_native_code(folder, value, monkeypatch):
+    options = types.SimpleNamespace(path=str(folder / "lookup"))
+    (folder / "lookup").write_text(value)
+    return lambda: pa.OSFile(options.path).read().decode()
+
+
+def by_what_no_hook_sees(folder, value, monkeypatch):
+    (folder / "link").unlink(missing_ok=True)
+    (folder / "link").symlink_to(value)
+    return lambda: os.readlink(folder / "link")
 
 
 @pytest.mark.parametrize(
@@ -332,14 +378,16 @@ def by_a_database(folder, value, monkeypatch):
         (by_a_helpers_helper, 150, "the module own_inner"),
         (by_the_environment, 150, r"\$OWN_SETTING"),
         (by_the_order_of_a_dict, 150, "the order of labels"),
-        (by_a_database, 0, "for the same records, in 'v'"),
-        (by_a_database, 150, "for the same records, in 'v'"),
+        (by_a_database, 150, "the file .*lookup"),
+        (by_native_code, 150, "the file .*lookup"),
+        (by_what_no_hook_sees, 0, "for the same records, in 'v'"),
+        (by_what_no_hook_sees, 150, "for the same records, in 'v'"),
     ],
 )
 @pytest.mark.parametrize("pack", [None, 2])
 def test_a_change_is_noticed(reading, first, said, pack, build, tmp_path, monkeypatch):
     """Only the records from `first` on show it. Packing keeps none of those to replay."""
-    pack = None if reading is by_a_database and first else pack
+    pack = None if reading is by_what_no_hook_sees and first else pack
 
     def function_with(value):
         read = reading(tmp_path, value, monkeypatch)

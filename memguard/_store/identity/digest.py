@@ -31,6 +31,7 @@ import xxhash
 
 from memguard._errors import InputError
 from memguard._process.randomness import global_generators, is_generator
+from memguard._resize.fingerprint import attributes
 from memguard._store.identity import code, libraries
 from memguard._store.identity.files import content_hash, path_of
 
@@ -53,6 +54,7 @@ class Identity(NamedTuple):
     generators: list[Any]  # random ones
     has_pool: bool  # of threads or processes that are running, and that a fork lacks
     size_bytes: int  # of its arrays and long texts
+    named_files: list[str]  # by its code, which native code may open unseen
     has_hidden_state: bool  # in an open file, or in a module that it imports as it runs
 
 
@@ -92,6 +94,8 @@ class _Digest:
         self._extras: dict[str, Any] = collections.defaultdict(new_hash)
         self._modules: dict[str, tuple[bytes, code.Uses]] = {}  # that functions import themselves
         self._environment: set[str] = set()
+        self._named: list[object] = []  # the texts and variables in the user's functions
+        self._attributes: set[str] = set()  # that those read
         self._size_bytes, self._has_streams = 0, False
         self.opaque: set[str] = set()
 
@@ -112,8 +116,17 @@ class _Digest:
             [value for _, value in self._seen.values() if is_generator(value)],
             any(libraries.is_running_pool(value) for _, value in self._seen.values()),
             self._size_bytes,
+            self._named_files(),
             self._has_streams or bool(self._modules),
         )
+
+    def _named_files(self) -> list[str]:
+        named = list(self._named)
+        for _, value in self._seen.values() if self._attributes else ():
+            named += [each for name, each in attributes(value).items() if name in self._attributes]
+            named += libraries.open_files_of(value)
+        paths = {os.fspath(each) for each in named if type(each) is str or isinstance(each, Path)}
+        return sorted(path for path in paths if len(path) < _SHORT_CHARS and os.path.isfile(path))
 
     def add_bytes(self, data: Any) -> None:
         self._size_bytes += (size_bytes := memoryview(data).nbytes)
@@ -261,6 +274,8 @@ class _Digest:
             self.add([Path(path).read_bytes() for path in code.users_files(name)])
             code.users_imports(name, self._modules)
         self._environment.update(names.environment(variables.values()))
+        self._named += (*names.texts, *variables.values(), *(function.__defaults__ or ()))
+        self._attributes.update(names.attributes)
         for name, value in variables.items():
             self._add_variable(name, value, names)
         return self.add({k: v for k, v in vars(function).items() if not k.startswith("__")})

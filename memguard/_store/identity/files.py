@@ -1,7 +1,7 @@
 """The files that a function opens as it runs, which decide its rows as much as its code does.
 
-An audit hook sees what Python opens, in any thread. It misses what native code and child processes
-open, which is left to a replay.
+An audit hook sees what Python opens, in any thread. Of what native code and child processes open,
+the files that the function names count too. The rest is left to a replay.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import functools
 import importlib.util
 import os
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
@@ -33,7 +33,8 @@ _NOT_THE_FUNCTION = ("memguard", "linecache", "tokenize")  # the last two quote 
 
 
 class Recorder:
-    def __init__(self, out: Path, started_ns: int) -> None:
+    def __init__(self, out: Path, started_ns: int, named: Sequence[str]) -> None:
+        self._named = named
         self._started_ns, self._hidden = started_ns, os.path.expanduser("~/.")
         self._left_out = (*_SYSTEM, os.path.join(out, "memguard-"))
         self._opened: Opened = {}
@@ -45,6 +46,9 @@ class Recorder:
         return audit.listening(self._on_event)
 
     def take(self) -> Opened:
+        for path in (each for each in self._named if each not in self._opened):
+            with suppress(OSError):  # if it has changed meanwhile, it may be the function's cache
+                self._note(path, is_written=os.stat(path).st_ctime_ns >= self._started_ns)
         opened, self._opened = self._opened, {}
         return opened
 

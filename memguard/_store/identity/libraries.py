@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from memguard._resize.fingerprint import is_a
 from memguard._sizes import MIB
 
 if TYPE_CHECKING:
@@ -58,6 +59,15 @@ def without_addresses(state: Any) -> Any:
     if type(state) is dict and "_stop_words_id" in state:  # scikit-learn's vectorizers
         return {name: each for name, each in state.items() if name != "_stop_words_id"}
     return state
+
+
+def open_files_of(value: Any) -> list[str]:
+    with suppress(Exception):  # it is closed, or another thread's
+        if is_a(value, "sqlite3.Connection"):
+            return [path for *_, path in value.execute("pragma database_list")]
+        if is_a(value, "h5py.HLObject"):
+            return [value.file.filename]
+    return []
 
 
 def is_running_pool(value: object) -> bool:
