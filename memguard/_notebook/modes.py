@@ -71,7 +71,8 @@ def run_isolated(
                 if sizes:
                     retries = CellRetries(settled_after, os.path.join(folder, "sizes"))
                     build = child.attempt_of(cell, retries.overrides, kept)
-                    call_isolated(build, retries, budget, check=check, sinks=receiver.sinks)
+                    inputs = functools.partial(Inputs, lambda: shell.user_ns, code.statements())
+                    call_isolated(build, retries, budget, inputs, check=check, sinks=receiver.sinks)
                 else:
                     call_in_child(
                         *(cell.run_and_reply, ({}, kept), {}, budget, "cell", receiver.sinks),

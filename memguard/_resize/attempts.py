@@ -21,7 +21,7 @@ from memguard._host.tree import tree_use_bytes
 from memguard._isolate.function import Sinks, call_in_child, users_traceback
 from memguard._process import randomness
 from memguard._resize import evidence
-from memguard._resize.outputs import Outputs
+from memguard._resize.outputs import NativeShards, Outputs
 from memguard._resize.plan import AttemptRecord, SizeSpec
 from memguard._resize.retry import Retries, give_back, is_retryable
 from memguard._resize.side_effects import Inputs
@@ -55,6 +55,7 @@ class Series:
         self.retries, self.budget, self.find_inputs = retries, budget, find_inputs
         self.inputs: Inputs | None = None
         self.file_marks: dict[str, int] = {}
+        self.shards = NativeShards()
 
     def __iter__(self) -> Iterator[Attempt]:
         while True:
@@ -115,6 +116,7 @@ class Attempt(Block):
         self._has_ended, failure = True, stop or error
         if failure is None:
             self._outputs.check()
+            series.shards.check()
             series.retries.finished(guard.peak, guard.seconds)
         elif is_retryable(failure):
             self._has_failed = True
@@ -128,6 +130,7 @@ class Attempt(Block):
                 rewind=inputs.rewind if inputs else lambda: None,
             )
             series.inputs = inputs
+            series.shards.note_failure(inputs.paths() if inputs and series.check else ())
         elif stop:
             raise stop
         return self._has_failed
@@ -177,7 +180,9 @@ def downsize(
     retries = Retries(sizes)
     values: list[_Value] = []
     if isolate:
-        values.append(call_isolated(build, retries, budget, check=check))
+        values.append(
+            call_isolated(build, retries, budget, lambda: Inputs.of_call(build), check=check)
+        )
     else:
         find_inputs = (lambda _: Inputs.of_call(build)) if check else None
         for attempt in Series(retries, fixed_budget(budget), find_inputs, check=check):
@@ -198,6 +203,7 @@ def call_isolated(
     build: Callable[..., _Value],
     retries: Retries,
     budget: int | str | None,
+    find_inputs: Callable[[], Inputs],
     *,
     check: bool,
     sinks: Sinks | None = None,
@@ -205,7 +211,7 @@ def call_isolated(
     name = getattr(build, "__name__", "the call")
     random_states = randomness.saved(randomness.global_generators())
     with scratch_folder() as folder:
-        outputs = Outputs({}, log=os.path.join(folder, "marks"))
+        outputs, shards = Outputs({}, log=os.path.join(folder, "marks")), NativeShards()
         while True:
             started_at, call = time.monotonic(), functools.partial(build, **retries.sizes)
             try:
@@ -222,6 +228,8 @@ def call_isolated(
                     raise
                 randomness.rewind(random_states)
                 retries.failed(error, getattr(error, "used", 0), time.monotonic() - started_at)
+                shards.note_failure(find_inputs().paths() if check else ())
             else:
+                shards.check()
                 retries.finished(peak_bytes, time.monotonic() - started_at)
                 return value

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import os
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -14,6 +15,7 @@ from memguard._process import audit
 from memguard._profile.origins import is_users
 
 _UNCHECKED = "If that does no harm, pass check=False (--no-check)"
+_WRITTEN_NATIVELY = (".parquet", ".feather", ".csv", ".h5", ".hdf5", ".tfrecord")
 
 
 class Outputs:
@@ -39,13 +41,9 @@ class Outputs:
         """After an attempt that has finished. It may have caught a refusal and gone on."""
         if self._refusal:
             raise InputError(self._refusal)
-        kinds = set(map(_kind, self._opened))
-        for path in sorted(self._marks.keys() - self._opened):  # as shards that are named by size
-            if _kind(path) in kinds and _mark(path, is_database=False) > self._marks[path]:
-                raise InputError(
-                    f"a failed attempt has left {path} among the files that the retry wrote. "
-                    f"Remove such files at the start of each attempt. {_UNCHECKED}"
-                )
+        earlier = self._marks.keys() - self._opened
+        left = [path for path in earlier if _mark(path, is_database=False) > self._marks[path]]
+        _refuse_left_shards(left, self._opened)
 
     def call(self, function: Callable[[], Any]) -> Any:
         self.start()
@@ -78,6 +76,48 @@ class Outputs:
             if self._log:
                 with open(self._log, "a", encoding="ascii") as file:
                     print(json.dumps([path, mark]), file=file)
+
+
+class NativeShards:
+    """No hook sees what native code writes, so it is looked for in the folders that code names."""
+
+    def __init__(self) -> None:
+        self._started_ns = time.time_ns()
+        self._folders: set[str] = set()
+        self._left: dict[str, int] = {}
+
+    def note_failure(self, texts: Iterable[str]) -> None:
+        folders = (text if os.path.isdir(text) else os.path.dirname(text) or "." for text in texts)
+        self._folders = set(map(os.path.realpath, filter(os.path.isdir, folders))) - {os.sep}
+        self._left = self._written(self._folders)
+
+    def check(self) -> None:
+        found = self._written(self._folders)
+        left = {path for path in found if found[path] == self._left.get(path)}
+        _refuse_left_shards(left, found.keys() - left)
+
+    def _written(self, folders: Iterable[str]) -> dict[str, int]:
+        """When each was. Only partitions and folders that have changed are entered."""
+        found = {}
+        for folder in folders:
+            with suppress(OSError), os.scandir(folder) as entries:
+                for each in entries:
+                    if each.is_dir(follow_symlinks=False):
+                        is_entered = "=" in each.name or each.stat().st_mtime_ns >= self._started_ns
+                        found.update(self._written([each.path] * is_entered))
+                    elif each.name.endswith(_WRITTEN_NATIVELY):
+                        found[each.path] = each.stat().st_mtime_ns
+        return {path: at_ns for path, at_ns in found.items() if at_ns >= self._started_ns}
+
+
+def _refuse_left_shards(left: Iterable[str], written: Iterable[str]) -> None:
+    """As those that are named by their size, or at random."""
+    kinds = set(map(_kind, written))
+    if path := min((each for each in left if _kind(each) in kinds), default=None):
+        raise InputError(
+            f"a failed attempt has left {path} among the files that the retry wrote. Remove such "
+            f"files at the start of each attempt. {_UNCHECKED}"
+        )
 
 
 def _kind(path: str) -> tuple[str, str]:

@@ -13,6 +13,7 @@ import linecache
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from pathlib import PurePath
 from typing import Any
 
 from memguard._process import randomness
@@ -20,6 +21,7 @@ from memguard._profile import survey
 from memguard._resize import names, state
 from memguard._resize.fingerprint import CONTAINERS, attributes
 
+_LONGEST_PATH_CHARS = 4096
 _Reached = dict[str, tuple[object, frozenset[str]]]  # each value, and what is set before its use
 
 
@@ -33,6 +35,8 @@ class Inputs:
     ) -> None:
         """`variables` looks them up anew."""
         self._variables = variables
+        nodes = (node for each in statements for node in ast.walk(each))
+        self._constants = {node.value for node in nodes if isinstance(node, ast.Constant)}
         self._reads = names.Reads(statements).inputs
         self._reset = list(names.members_reset(statements))
         self._random_states = randomness.saved(randomness.global_generators())
@@ -87,6 +91,12 @@ class Inputs:
     def names(self) -> set[str]:
         return set(self._before)
 
+    def paths(self) -> set[str]:
+        """The texts in the code and its variables, any of which may be one."""
+        values = (*(value for value, _ in self._reached().values()), *self._constants)
+        texts = (str(each) for each in values if issubclass(type(each), (str, PurePath)))
+        return {text for text in texts if len(text) < _LONGEST_PATH_CHARS}
+
     def rewind(self) -> str | None:
         """What the attempt has done that rules out a retry, in words, or None."""
         after = self._fingerprints()
@@ -113,6 +123,7 @@ class Inputs:
             if not isinstance(function, types.FunctionType):
                 continue
             found[name] = id(function.__code__), known
+            self._constants.update(c for c in function.__code__.co_consts if type(c) is str)
             for inner, value in (
                 () if function in expanded else state.variables_of(function).items()
             ):

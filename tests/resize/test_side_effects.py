@@ -5,10 +5,14 @@ import csv
 import functools
 import io
 import logging
+import os
 import queue
 import random
+import shutil
 import sqlite3
+import time
 import types
+import uuid
 
 import numpy as np
 import pandas as pd
@@ -209,6 +213,27 @@ def test_a_failed_attempts_rows_and_shards_do_not_stay_unnoticed(tmp_path, isola
             memguard.downsize(call, {"n": 9}, isolate=isolate)
         memguard.downsize(functools.partial(call, is_cleared=True), {"n": 9}, isolate=isolate)
         assert len(list(tmp_path.iterdir())) == 1
+
+
+@pytest.mark.parametrize("isolate", [False, True])
+def test_nor_do_the_shards_that_native_code_wrote(tmp_path, isolate, monkeypatch):
+    def build(n, is_cleared):
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        time.sleep(0.02)  # the clock of files is coarse
+        if is_cleared:
+            shutil.rmtree("out")
+        os.makedirs("out/k=1", exist_ok=True)
+        pq.write_table(pa.table({"v": [1]}), f"out/k=1/{uuid.uuid4()}.parquet")
+        if n > 3:
+            raise MemoryError
+
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(memguard.InputError, match=r"left .*k=1/.*\.parquet"):
+        memguard.downsize(functools.partial(build, is_cleared=False), {"n": 9}, isolate=isolate)
+    memguard.downsize(functools.partial(build, is_cleared=True), {"n": 9}, isolate=isolate)
+    assert len(list(tmp_path.rglob("*.parquet"))) == 1
 
 
 def test_a_model_may_be_used_and_not_trained():
