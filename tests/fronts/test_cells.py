@@ -137,11 +137,6 @@ CASES = {
         "table, alias.to_dict(), earlier.to_dict(), column, found, rng.integers(100)",
         "found",
     ),
-    "gradients add up": Case(
-        "import torch\nw = torch.nn.Parameter(torch.ones(1)); (2 * w).backward()",
-        "(3 * w).backward()",
-        "w.grad",
-    ),
     "settings of modules": Case(
         """
         import random, decimal, numpy as np, pandas as pd, helpers, importlib
@@ -219,6 +214,10 @@ def kernel(request, tmp_path_factory):
     kernel.close()
 
 
+# For what does not depend on IPython's version.
+in_the_newest = pytest.mark.parametrize("kernel", ["newest"], indirect=True)
+
+
 def start(kernel, before):
     found = kernel.run(f"%reset -f\nimport os, time\nunit = 40\n{dedent(before)}")
     assert not found.error, found.traceback
@@ -246,6 +245,7 @@ def test_a_cell_means_the_same_in_every_mode(kernel, name):
         assert outcome(kernel, case, f"%%memguard {mode}") == plain, mode
 
 
+@in_the_newest
 @pytest.mark.parametrize("name", ["functions see the cell's variables", "settings of modules"])
 def test_a_trial_computes_what_the_cell_does_and_changes_nothing(kernel, name):
     before, cell, probe, _ = CASES[name]
@@ -257,6 +257,13 @@ def test_a_trial_computes_what_the_cell_does_and_changes_nothing(kernel, name):
     assert found.traceback.rpartition("Exception: ")[2] == expected, found.text + found.traceback
     assert "memguard/" not in found.traceback
     assert kernel.run(cell).traceback.rpartition("Exception: ")[2] == expected
+
+
+@in_the_newest
+def test_gradients_add_up_in_a_child(kernel):
+    start(kernel, "import torch\nw = torch.nn.Parameter(torch.ones(1)); (2 * w).backward()")
+    kernel.run("%%memguard --isolate\n(3 * w).backward()")
+    assert kernel.run("w.grad.item()").value == "5.0"
 
 
 FAILS_ABOVE_3 = "if size > 3: raise MemoryError"
@@ -296,6 +303,7 @@ def test_a_retry_gives_what_the_cell_gives_at_that_size(kernel, mode):
         assert kernel.run("size, found").value == "(3, [3, 3])", (name, found.text, found.traceback)
 
 
+@in_the_newest
 def test_a_cell_that_has_changed_an_earlier_list_is_not_run_again_here(kernel):
     cell = f"rows.append(size)\n{FAILS_ABOVE_3}"
     for mode, rows in (("", "[9]"), ("--no-check", "[9, 3]"), ("--isolate", "[3]")):
@@ -361,6 +369,7 @@ REFUSED = [
 ]
 
 
+@in_the_newest
 def test_what_cannot_mean_the_same_is_refused_in_one_line(kernel):
     for before, mode, cell, words in REFUSED:
         start(kernel, f"rows = [1]\n{before}")

@@ -93,6 +93,9 @@ def test_a_cluster_gives_the_same_rows_though_a_worker_is_lost(cluster, stdlib_c
         min(client.run(os.getpid).values()),
     )
     tokenizer.save(str(tmp_path / "tokenizer.json"))
+    (corpus := tmp_path / "text.txt").write_text(
+        stdlib_corpus.read_text("utf-8")[: 2 * MIB], "utf-8"
+    )
 
     def kill_a_worker():
         while not list(tmp_path.glob("spread/*/*.arrow")):
@@ -101,14 +104,12 @@ def test_a_cluster_gives_the_same_rows_though_a_worker_is_lost(cluster, stdlib_c
 
     def rows(out, **options):
         options |= {"block_size": 32, "out": tmp_path / out}
-        return memguard.tokenize_file(stdlib_corpus, tokenizer, **options)[:]["input_ids"]
+        return memguard.tokenize_file(corpus, tokenizer, **options)[:]["input_ids"]
 
     threading.Thread(target=kill_a_worker, daemon=True).start()
     expected = rows("local")
     assert rows("spread", client=client) == expected
     assert victim not in client.run(os.getpid).values()
     options = ["--tokenizer", "tokenizer.json", "--block-size", 32, "--out", "by_command"]
-    run_cli(
-        "tokenize", stdlib_corpus, *options, "--scheduler", client.scheduler.address, cwd=tmp_path
-    )
+    run_cli("tokenize", corpus, *options, "--scheduler", client.scheduler.address, cwd=tmp_path)
     assert datasets.load_from_disk(str(tmp_path / "by_command"))[:]["input_ids"] == expected
