@@ -115,7 +115,8 @@ def test_every_way_to_install_gives_every_command_with_or_without_a_compiler(pro
     run(*build, "--outdir", tmp_path, project, env={"CC": str(compiler)})
     (wheel,), (sdist,) = tmp_path.glob("*.whl"), tmp_path.glob("*.tar.gz")
     files = installed(wheel, tmp_path / "wheel")
-    del files[f"memguard/_core{sysconfig.get_config_var('EXT_SUFFIX')}"]
+    for compiled in ("_core", "_spill/libspill"):
+        del files[f"memguard/{compiled}{sysconfig.get_config_var('EXT_SUFFIX')}"]
     assert installed(sdist, tmp_path / "sdist", NO_COMPILER) == files
     assert installed(f"git+{project.as_uri()}", tmp_path / "git", NO_COMPILER) == files
     tracked = run("git", "ls-files", "memguard", ":!memguard/_native", cwd=project).stdout.split()
