@@ -55,6 +55,8 @@ class Pickler(transfer.CallPickler):
             return _cell, ()
         if isinstance(value, io.TextIOWrapper) and value not in (sys.stdout, sys.stderr):
             raise TypeError("it is or holds a file object")  # cloudpickle would copy all its text
+        if is_a(value, "numpy.memmap") and value.mode in ("r+", "w+"):
+            raise TypeError("a copy of a memmap would not write to its file")
         if is_a(value, "torch.Tensor") and value.is_leaf and value.grad is not None:
             return *value.__reduce_ex__(5), {"grad": value.grad}, None, None, _set_fields
         return super().reducer_override(value)

@@ -91,6 +91,7 @@ _LIBRARIES: dict[str, Callable[[Any], _Accessors]] = {
         "dtype": (torch.get_default_dtype, torch.set_default_dtype),
         "gradients": (torch.is_grad_enabled, torch.set_grad_enabled),
     },
+    "sklearn": lambda sk: {"config": (sk.get_config, lambda options: sk.set_config(**options))},
     "decimal": lambda decimal: {"context": (decimal.getcontext, decimal.setcontext)},
     "csv": lambda csv: {"field size": (csv.field_size_limit, csv.field_size_limit)},
     "sys": lambda sys: {"recursion": (sys.getrecursionlimit, sys.setrecursionlimit)},

@@ -343,6 +343,7 @@ rows = [pad(line) for line in open(path)]"""
 REFUSED = [
     ("items = (n for n in [1])", "--isolate", "print(list(items))", "`items` cannot be copied"),
     ("file = open('helpers.py')", "--isolate", "print(file.read())", "`file` cannot be copied"),
+    ("import numpy; m = numpy.memmap('m', 'u1', 'w+', shape=1)", "--isolate", "m[0] = 1", "memmap"),
     ("def look():\n    !ls", "--isolate", "print(look())", "magics and ! commands"),
     ("", "--isolate", "print(input())", "cannot ask for input"),
     ("", "--downsize n", "for n in [9]: print(n)", "sets 'n' where it is already in use"),

@@ -74,16 +74,17 @@ def test_seeds_and_settings_hold_in_the_child(tmp_path):
     )
     script = f"""
         import sys; sys.path.append({str(tmp_path)!r})
-        import config, random, numpy as np, torch
+        import config, random, numpy as np, sklearn, torch
         from concurrent.futures import ThreadPoolExecutor
         def draw():
             import torch
             numbers = random.random(), np.random.rand(), torch.rand(1).item()
-            return *numbers, config.SIZE, config.model()
+            return *numbers, config.SIZE, config.model(), sklearn.get_config()["working_memory"]
         def draws(call):
             random.seed(0); np.random.seed(0); torch.manual_seed(0)
             return [call(draw), draw()]
         config.SIZE = 5
+        sklearn.set_config(working_memory=7)
         with ThreadPoolExecutor(2) as pool:
             side_by_side = set(pool.map(memguard.isolated, [lambda: random.random()] * 2))
         report(plain=draws(lambda f: f()), child=draws(memguard.isolated), count=len(side_by_side))
