@@ -1,5 +1,6 @@
 """The kinds of work in map_to_disk.py, each as memguard and as `datasets` would be given it."""
 
+import csv
 import functools
 import json
 import os
@@ -54,7 +55,7 @@ def cleaned(lines):
 
 class Work(NamedTuple):
     function: Callable  # of a list of texts
-    form: str  # of the input: "text", "jsonl", or a "dataset" that is open already
+    form: str  # of the input: "text", "jsonl", "csv", or a "dataset" that is open already
     size_mib: float
 
 
@@ -63,6 +64,7 @@ TIMED = {
     "words": Work(words, "text", 10),
     "vectors": Work(vectors, "text", 5),
     "jsonl": Work(cleaned, "jsonl", 10),
+    "csv": Work(cleaned, "csv", 10),
     "dataset": Work(cleaned, "dataset", 10),
 }
 
@@ -75,8 +77,12 @@ def input_of(form, text_path):
     if form == "dataset":
         datasets.Dataset.from_dict({"id": range(len(lines)), "text": lines}).save_to_disk(path)
         return datasets.load_from_disk(path)
-    with open(path, "w", encoding="utf-8") as file:
-        file.writelines(json.dumps({"id": n, "text": line}) + "\n" for n, line in enumerate(lines))
+    with open(path, "w", encoding="utf-8", newline="") as file:
+        if form == "csv":  # with no empty text, which `datasets` would read as None
+            rows = ((n, f"> {line}", len(line) / 7) for n, line in enumerate(lines))
+            csv.writer(file).writerows([("id", "text", "score"), *rows])
+        else:
+            file.writelines(json.dumps({"id": n, "text": t}) + "\n" for n, t in enumerate(lines))
     return path
 
 
@@ -94,7 +100,7 @@ def by_memguard(work, data, out, workers=None):
 def by_datasets(work, data, out, workers=None):
     """At its defaults. It is handed only the column that the function reads, and keeps no other."""
     if work.form != "dataset":
-        read = datasets.Dataset.from_text if work.form == "text" else datasets.Dataset.from_json
+        read = getattr(datasets.Dataset, f"from_{work.form.replace('jsonl', 'json')}")
         data = read(data, cache_dir=out)
     options = {"input_columns": "text", "remove_columns": data.column_names, "num_proc": workers}
     cache = os.path.join(out, "rows.arrow")
