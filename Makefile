@@ -63,9 +63,9 @@ bench: .venv/ready
 	.venv/bin/python benchmarks/throughput.py $(CORPORA)
 	.venv/bin/python benchmarks/map_to_disk.py $(CORPORA)
 	.venv/bin/python benchmarks/forecast_accuracy.py $(CORPORA)
-	.venv/bin/python benchmarks/forecast_scripts.py forecast held_out --data build/inputs
+	.venv/bin/python benchmarks/forecast_scripts.py forecast structured_held_out --data build/inputs --max-sample 25%
+	.venv/bin/python benchmarks/forecast_scripts.py forecast held_out --data build/inputs --max-sample 25%
 	.venv/bin/python benchmarks/forecast_scripts.py forecast held_out --data build/inputs --max-sample 1%
-	.venv/bin/python benchmarks/forecast_startup.py
 	.venv/bin/python benchmarks/profiling.py
 	.venv/bin/python benchmarks/robustness.py
 

@@ -1,8 +1,7 @@
 """Forecasts of unedited scripts, against their peaks as measured from outside.
 
-scripts/tuning and scripts/varied are what the growth model was made on. scripts/held_out was
-written apart from the model, with its own data, and is run only to report. Each group stores its
-true peaks in peaks.json.
+The model was made on scripts/tuning, varied and structured. The two held-out groups have their own
+data, and are run only to report. Each group stores its true peaks in peaks.json.
 """
 
 import importlib.util
@@ -108,10 +107,12 @@ def measure(group, names, data):
 @takes_a_group
 @click.option("--max-sample", help="As for `memguard estimate`.")
 @click.option("--seed", default=0)
+@click.option("--time-limit", default=60, help="Raise it on a busy machine.")
 @click.option("--results", type=click.File("a"), help="Add each forecast to this JSONL file.")
-def forecast(group, names, data, max_sample, seed, results):
+def forecast(group, names, data, max_sample, seed, time_limit, results):
     """Forecast the builds, and compare with the stored peaks."""
-    options = ["--json", "--seed", seed, *(["--max-sample", max_sample] if max_sample else [])]
+    options = ["--json", "--seed", seed, "--time-limit", time_limit]
+    options += ["--max-sample", max_sample] if max_sample else []
     rows = []
     for script in scripts(group, names):
         command = ["estimate", *declared(script, "Inputs"), *options, "--", sys.executable, script]
@@ -139,9 +140,9 @@ def forecast(group, names, data, max_sample, seed, results):
 @click.option("--max-sample", help="As for `memguard estimate`.")
 def record(group, names, data, max_sample):
     """Print what the model is told, as lines for tests/forecast/recorded_trials.jsonl."""
-    if group == "held_out":
+    if group.endswith("held_out"):
         raise click.UsageError("the held-out group is run only to report")
-    options = estimate.Options(max_sample=max_sample, progress=False)
+    options = estimate.Options(max_sample=max_sample or "25%", progress=False)
     for script in scripts(group, names):
         os.chdir(prepared_folder(group, script, data))
         build = CommandBuild([sys.executable, str(script)])
@@ -196,6 +197,7 @@ def summary(rows):
         "The same, with no distinct count or unfilled batch": f"{ninth_decile(plain_errors):.0%}",
         "True peak in the range": sum(low <= true <= high for low, true, high in ranges),
         "Range wholly below the truth": sum(high < true for _, true, high in ranges),
+        'False "fits" at 60% of the peak': sum(high <= 0.6 * true for _, true, high in ranges),
         "Median high/low": f"{median([high / low for low, _, high in ranges]):.2f}",
         "Unknown": len(rows) - len(known),
     }

@@ -20,7 +20,7 @@ def count_trigrams(path: Path, batch_size: int = 50_000) -> int:
 
 
 with story(__doc__, "150MB") as (path, budget, _):
-    print("1. Forecast, from samples of the file\n", flush=True)
+    print("1. Forecast\n", flush=True)
     print(memguard.estimate(count_trigrams, path, budget=budget))
 
     print("\n2. Run it anyway, under a guard\n", flush=True)

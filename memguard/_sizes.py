@@ -68,7 +68,17 @@ def format_bytes(size_bytes: float) -> str:
 def suggested_limit_bytes(peak_bytes: float) -> int:
     """What to ask a scheduler for: a fifth above the peak, rounded up to a figure easy to write."""
     needed_bytes = max(peak_bytes * _LIMIT_OVER_PEAK, peak_bytes + _LEAST_SPARE_BYTES)
-    step_bytes = max(1 << (int(needed_bytes).bit_length() - 4), _LEAST_LIMIT_STEP_BYTES)
+    return _rounded_up(needed_bytes, _LEAST_LIMIT_STEP_BYTES)
+
+
+def limit_above_range_bytes(peak_bytes: float, high_bytes: float) -> int:
+    """The same for a forecast. Its range covers how runs differ, so it needs less to spare."""
+    needed_bytes = max(peak_bytes * _LIMIT_OVER_PEAK, high_bytes + _LEAST_SPARE_BYTES // 2)
+    return _rounded_up(needed_bytes, _LEAST_LIMIT_STEP_BYTES // 4)
+
+
+def _rounded_up(needed_bytes: float, least_step_bytes: int) -> int:
+    step_bytes = max(1 << (int(needed_bytes).bit_length() - 4), least_step_bytes)
     return math.ceil(needed_bytes / step_bytes) * step_bytes
 
 

@@ -8,13 +8,12 @@ from contextlib import suppress
 from memguard._corpus.options import InputOptions
 from memguard._corpus.readers.base import UnreadableRecord, ignore_progress
 from memguard._corpus.records import Cursor, open_records
-from memguard._forecast.inputs import samples_of
+from memguard._forecast.inputs import Data
 
 
-def open_samples(tmp_path, data, max_sample="4%", seed=0, **given):
+def open_samples(tmp_path, data, max_sample="4%", seed=0, is_scanned=True, **given):
     scratch = tempfile.mkdtemp(dir=tmp_path, prefix=".scratch")
-    options = {"scan": True, "options": InputOptions(**given), "progress": False}
-    return samples_of(data, scratch, max_sample=max_sample, seed=seed, **options)
+    return Data(data, scratch, max_sample, is_scanned, seed, InputOptions(**given), False).samples
 
 
 def make(tmp_path, samples, count=None, **options):

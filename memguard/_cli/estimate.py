@@ -16,7 +16,6 @@ from typing import Any
 import click
 
 from memguard._cli import common
-from memguard._corpus.formats import is_plain_lines
 from memguard._corpus.options import InputOptions
 from memguard._display.forecast import forecast_report
 from memguard._display.terminal import show
@@ -24,11 +23,11 @@ from memguard._errors import ChildFailed, InputError
 from memguard._forecast import recipes
 from memguard._forecast.builds import Build, CommandBuild, FunctionBuild
 from memguard._forecast.estimate import Options, forecast
-from memguard._forecast.next_step import suits_map_to_disk, unused_name
+from memguard._forecast.next_step import budget_words, tokenize_words, unused_name
+from memguard._forecast.remarks import described_error
 from memguard._forecast.result import Forecast
 from memguard._isolate.command import fill
 from memguard._process.transfer import ChildTraceback
-from memguard._profile.frames import is_users
 
 _STATUSES = {"fits": common.EXIT_DONE, "exceeds": common.EXIT_EXCEEDS}
 _DEFAULT_BLOCK_SIZE = 128
@@ -78,8 +77,8 @@ class _WithCommand(click.Command):
     metavar="NAME=N",
     help="A size to try lower values of: {NAME} in a command, or a keyword of --build.",
 )
-@click.option("--max-sample", metavar="SIZE", help="No trial gets more. Default: up to 25%.")
-@click.option("--time-limit", type=float, default=60, help="Seconds for all trials. Default: 60.")
+@click.option("--max-sample", metavar="SIZE", help="No run gets more of the input.")
+@click.option("--time-limit", type=float, default=60, help="In seconds. Default: 60.")
 @click.option("--scan/--no-scan", default=True, help="--no-scan is quicker, with a wider range.")
 @click.option("--seed", type=int, default=0, help="Of the sampling.")
 @click.option("--allow-writes", is_flag=True, help="Let trials change real files.")
@@ -88,7 +87,7 @@ class _WithCommand(click.Command):
 @common.input_options
 @common.json_option
 def estimate(files: Sequence[str], as_json: bool, **given: Any) -> int:
-    """Forecast a build's peak memory, from trials on samples of its input.
+    """Forecast a build's peak memory: by a whole run if that is quick, or else from samples.
 
     A command finds its sample at the input's own path, or where {} stands; {out} is a scratch
     path. The status is 0 if it fits, 3 if it exceeds the budget, and 4 if it is tight or unknown.
@@ -115,8 +114,10 @@ def estimate(files: Sequence[str], as_json: bool, **given: Any) -> int:
             error, (InputError, ImportError)
         ):
             raise
-        raise click.ClickException(_users_error(error)) from None
+        raise click.ClickException(f"the build failed with {described_error(error)}") from None
     result = dataclasses.replace(result, next_command=_next_command(result, files, command, given))
+    if given["tokenizer"]:  # the next step is that command already
+        result = dataclasses.replace(result, tokenize_command=None)
     if as_json:
         common.print_json(result.to_dict())
     else:
@@ -148,14 +149,14 @@ def _choose_build(
                 raise click.UsageError(
                     f"put {{{name}}} in the command, where {name or 'the size'} goes"
                 )
-        return lambda *_: CommandBuild(command)
+        return lambda _: CommandBuild(command)
     if reference := given["build"]:
         place = reference.rpartition(":")[0]
         if not place or (place.endswith(".py") and not os.path.isfile(place)):
             raise click.UsageError(
                 f"--build {reference!r}: name a file that exists and its function: prep.py:build"
             )
-        return lambda *_: FunctionBuild(reference, reference)
+        return lambda _: FunctionBuild(reference, reference)
     if not files or given["settings"]:
         raise click.UsageError("--size and --setting need --build or a command")
     return _choose_recipe(given)
@@ -176,56 +177,32 @@ def _choose_recipe(given: dict[str, Any]) -> Callable[..., Build]:
     elif name == "bpe":
         keywords = {key: given[key] for key in ("pre_tokenizer", "vocab_size")}
     given["format"] = recipes.FORMATS.get(name or "")
-    return lambda samples, _: recipes.recipe_build(name, keywords, samples)
-
-
-def _users_error(error: Exception) -> str:
-    """The error, and the innermost line that is the user's."""
-    places = re.findall(
-        r'^  File "(.*)", line (\d+).*\n    (.*)', str(error.__cause__), re.MULTILINE
-    )
-    where = [f"\n  at {file}, line {n}: {text}" for file, n, text in places if is_users(file)]
-    return f"a trial failed with {type(error).__name__}: {error}{''.join(where[-1:])}"
+    return lambda data: recipes.recipe_build(name, keywords, data)
 
 
 def _next_command(
     result: Forecast, files: Sequence[str], command: list[str], given: dict[str, Any]
 ) -> str | None:
-    budget = ["--budget", given["budget"]] if given["budget"] else []
     if result.verdict == "unknown":
         return None
     if given["tokenizer"] and result.verdict != "fits":
-        stem = os.path.splitext(os.path.basename(os.path.abspath(files[0])))[0]
-        out = unused_name(f"{stem}.tokens")
-        options = [
-            "--tokenizer",
-            given["tokenizer"],
-            "--block-size",
-            str(given["settings"]["block_size"]),
-            *common.input_arguments(given),
-        ]
-        return shlex.join(["memguard", "tokenize", *files, *options, "--out", out, *budget])
-    helpful = {each.name: each.largest_fitting for each in result.settings if each.helps}
-    if result.verdict == "exceeds" and not helpful:
-        if files and suits_map_to_disk(result) and (command or given["build"]):
-            return "memguard map --help  # to build it on disk, a batch at a time"
-        if result.shards and _is_splittable(files, given["input"]):
-            return shlex.join(["split", "-n", f"l/{result.shards}", files[0], f"{files[0]}.shard-"])
-        return None
+        name, block_size = given["tokenizer"], given["settings"]["block_size"]
+        return tokenize_words(
+            files, name, block_size, given["budget"], common.input_arguments(given)
+        )
     if given["build"]:
-        call = _call_of(given["build"], files or given["size"], {**given["settings"], **helpful})
-        return shlex.join(["memguard", "run", *budget, "--", sys.executable, "-c", call])
-    if not command:  # a recipe, which stands for code that is not known
-        return None
-    fixed = {name: value for name, value in given["settings"].items() if name not in helpful}
-    inputs = files or [given["size"]]
-    parts = [
-        fill([part], {"": each, "out": unused_name("out"), **fixed})[0]
-        for part in command
-        for each in (inputs if "{}" in part else inputs[:1])
-    ]
-    sizes = [word for name, value in helpful.items() for word in ("--downsize", f"{name}={value}")]
-    return shlex.join(["memguard", "run", *budget, *sizes, "--", *parts])
+        call = _call_of(given["build"], files or given["size"], given["settings"])
+        parts = [sys.executable, "-c", call]
+    else:
+        inputs = files or [given["size"]]
+        parts = [
+            fill([part], {"": each, "out": unused_name("out"), **given["settings"]})[0]
+            for part in command
+            for each in (inputs if "{}" in part else inputs[:1])
+        ]
+    options = ["--spill"] * (result.verdict != "fits") + budget_words(given["budget"])
+    # A recipe has no command: it stands for code that is not known.
+    return shlex.join(["memguard", "run", *options, "--", *parts]) if parts else None
 
 
 def _call_of(reference: str, data: Any, settings: dict[str, Any]) -> str:
@@ -238,10 +215,3 @@ def _call_of(reference: str, data: Any, settings: dict[str, Any]) -> str:
         *(f"{key}={value}" for key, value in settings.items()),
     ]
     return f"import runpy; runpy.{found}({', '.join(words)})"
-
-
-def _is_splittable(files: Sequence[str], options: InputOptions) -> bool:
-    """Whether `split` would give shards that can be read alone, and replace no earlier ones."""
-    if len(files) != 1 or not os.path.isfile(files[0]) or os.path.exists(f"{files[0]}.shard-aa"):
-        return False
-    return is_plain_lines(files[0], options)

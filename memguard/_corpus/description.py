@@ -126,7 +126,8 @@ class Input:
         kinds = {names.without_split(os.path.basename(each.path)) for each in arrays}
         # Arrays of one length are the columns of a table, unless named as shards or splits are.
         are_columns = len(kinds) == len(readers) and len({each.row_count for each in arrays}) == 1
-        return [arrays[0].joined(arrays[1:])] if are_columns else readers
+        is_joined = are_columns and not self.options.is_for_samples  # samples align any formats
+        return [arrays[0].joined(arrays[1:])] if is_joined else readers
 
     def left_out(self) -> str | None:
         """A sentence on the files that are not read."""
@@ -166,7 +167,10 @@ class Input:
             given = self.options
             as_lines: Any = "lines" if given.records == "lines" or given.format else None
             try:
-                reader = open_file(path, InputOptions(encoding=given.encoding, records=as_lines))
+                options = InputOptions(
+                    encoding=given.encoding, records=as_lines, is_for_samples=given.is_for_samples
+                )
+                reader = open_file(path, options)
             except NoRecords:
                 return "opaque"
             return "lines" if reader.format == "text" else "rows"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+from contextlib import suppress
 from importlib import import_module
 
 from memguard._corpus.names import BINARY_FORMATS, TEXT_FORMATS, stem_and_extension
@@ -11,10 +12,10 @@ from memguard._corpus.options import Format, InputOptions
 from memguard._corpus.readers.base import RecordSource
 from memguard._corpus.source import NoRecords, Source, open_source
 from memguard._corpus.text_scan import is_json
-from memguard._errors import InputError
+from memguard._errors import InputError, import_extra
 
 # Each is imported on use: together they would take a fifth of the time of a large scan of text.
-_READERS: dict[Format, str] = {
+_READERS: dict[str, str] = {
     "text": "lines.Lines",
     "jsonl": "lines.JsonLines",
     "csv": "csv_rows.CsvRows",
@@ -25,7 +26,14 @@ _READERS: dict[Format, str] = {
     "hdf5": "hdf5.Hdf5Reader",
     "tar": "tar.TarReader",
     "zip": "zip.ZipReader",
+    # These can only be sampled.
+    "xml": "documents.XmlReader",
+    "json object": "documents.JsonObjectReader",
+    "netcdf": "netcdf.NetcdfReader",
+    "pandas hdf5": "pandas_hdf5.PandasHdf5Reader",
+    "sparse hdf5": "sparse_hdf5.SparseHdf5Reader",
 }
+_NETCDF_EXTENSIONS = ("nc", "nc4", "cdf")
 # These are zip archives too, but their members are not records.
 _DOCUMENTS = {
     **dict.fromkeys(("xlsx", "xlsm", "ods"), ("a spreadsheet", "Save it as CSV")),
@@ -38,7 +46,12 @@ _DOCUMENTS = {
 def open_file(path: str, options: InputOptions, name: str = "") -> RecordSource:
     """`name` is the file's own, where `path` is only a copy of it."""
     extension = stem_and_extension(os.path.basename(name or path))[1]
+    is_for_samples = options.is_for_samples and not (options.format or options.records == "lines")
+    if is_for_samples and extension in _NETCDF_EXTENSIONS:
+        return _reader("netcdf", path)
     source = open_source(path, options.encoding, BINARY_FORMATS.get(extension, "text"))
+    if is_for_samples and (reader := _reader_for_samples(source, extension)):
+        return reader
     if (format := source.format) == "text":
         format = text_format(extension, options) or _table_format(source)
         if format == "jsonl":
@@ -68,10 +81,23 @@ def text_format(extension: str, options: InputOptions) -> Format | None:
     return "csv" if options.table_options else None if options.records == "rows" else "text"
 
 
-def is_plain_lines(path: str, options: InputOptions) -> bool:
-    """Whether the file can be cut after any line feed, into files that can each be read alone."""
-    is_lines = options.records != "files" and open_file(path, options).format in ("text", "jsonl")
-    return is_lines and open_source(path, options.encoding).can_seek
+def _reader_for_samples(source: Source, extension: str) -> RecordSource | None:
+    """Of a file that lines, or rows of each dataset, would tear apart."""
+    if source.format == "hdf5" and not source.compression:
+        from memguard._corpus.readers.hdf5 import is_of_pandas, sparse_groups
+
+        with suppress(OSError), import_extra("h5py", "an HDF5 file").File(source.path) as file:
+            kind = "pandas" if is_of_pandas(file) else "sparse" if sparse_groups(file) else None
+            return _reader(f"{kind} hdf5", source.path) if kind else None
+    head = source.head.lstrip() if source.format == "text" else b""
+    if head.startswith(b"<?xml" if extension != "xml" else b"<"):
+        from memguard._corpus.readers.documents import XmlReader
+
+        return _reader("xml", source) if XmlReader.can_read(source) else None
+    if head.startswith(b"{") and extension in ("json", "geojson"):
+        first, *others = head.rstrip().splitlines()
+        return None if others and is_json(first) else _reader("json object", source)
+    return None
 
 
 def _table_format(source: Source) -> Format:
@@ -97,7 +123,7 @@ def _json_format(source: Source, extension: str, options: InputOptions) -> Forma
     return "jsonl"
 
 
-def _reader(format: Format, *arguments: object) -> RecordSource:
+def _reader(format: str, *arguments: object) -> RecordSource:
     module, name = _READERS[format].split(".")
     reader: RecordSource = getattr(import_module(f"memguard._corpus.readers.{module}"), name)(
         *arguments

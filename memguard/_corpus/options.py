@@ -10,8 +10,9 @@ from typing import Any, Literal, get_args
 from memguard._errors import InputError
 
 Format = Literal[
-    "text", "csv", "jsonl", "json", "parquet", "arrow", "npy", "hdf5", "tar", "zip", "files"
-]
+    "text", "csv", "jsonl", "json", "xml", "parquet", "arrow", "npy", "hdf5", "netcdf", "tar",
+    "zip", "files",
+]  # fmt: skip
 Header = bool | Sequence[str] | None
 RecordKind = Literal["lines", "rows", "files", "items"]
 
@@ -26,9 +27,10 @@ class InputOptions:
     skip_rows: int | None = None
     header: Header = None
     records: RecordKind | None = None
-    # Users do not set these two.
+    # Users do not set these.
     skips_bad_records: bool = False  # bad bytes or a cut-off end then fail one record, not the file
     format: Format | None = None  # what a recipe takes every file for
+    is_for_samples: bool = False  # a sample of a document or a matrix must stay valid
 
     def __post_init__(self) -> None:
         if self.encoding is not None:

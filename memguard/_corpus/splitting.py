@@ -12,6 +12,7 @@ from memguard._errors import InputError
 from memguard._sizes import MIB, format_bytes
 
 LONGEST_RECORD_BYTES = 64 * MIB
+_NO_QUOTES = bytes(set(range(256)) - set(b'"\r\n'))
 
 
 class Syntax(NamedTuple):
@@ -28,13 +29,17 @@ class Rows:
     """The rows in some lines of a table. A last row whose quote is still open is left in `rest`.
 
     A line whose quoting is not valid CSV is a row with its quotes as text, listed in `misquoted`.
+    Without `has_fields`, lines whose quotes all pair up are taken for rows unparsed.
     """
 
-    def __init__(self, block: bytes, syntax: Syntax, *, is_last: bool = True) -> None:
+    def __init__(
+        self, block: bytes, syntax: Syntax, *, is_last: bool = True, has_fields: bool = True
+    ) -> None:
         self.stored, self._syntax = block.splitlines(keepends=True), syntax
         self.misquoted: set[int] = set()
         self.rest = b""
-        if syntax.has_quoting and b'"' in block:
+        quotes = block if has_fields else block.translate(None, _NO_QUOTES).replace(b'""', b"")
+        if syntax.has_quoting and b'"' in quotes:
             self.fields = self._parsed(is_last)
 
     @functools.cached_property
@@ -88,7 +93,9 @@ def whole_lines(chunks: Iterable[bytes], longest_bytes: int) -> Iterator[bytes]:
         yield b"".join(pending)
 
 
-def whole_rows(chunks: Iterable[bytes], syntax: Syntax, path: str) -> Iterator[Rows]:
+def whole_rows(
+    chunks: Iterable[bytes], syntax: Syntax, path: str, *, has_fields: bool = True
+) -> Iterator[Rows]:
     held: list[bytes] = []  # of a row that has not ended
     held_bytes = row_count = 0
     is_in_quotes = False
@@ -100,7 +107,7 @@ def whole_rows(chunks: Iterable[bytes], syntax: Syntax, path: str) -> Iterator[R
         # A long field is parsed only once it may have ended.
         is_in_quotes = is_in_quotes and b'"' not in block.replace(b'""', b"")
         if not is_in_quotes and block.endswith((b"\n", b"\r")):
-            yield (rows := Rows(b"".join(held), syntax, is_last=False))
+            yield (rows := Rows(b"".join(held), syntax, is_last=False, has_fields=has_fields))
             held, held_bytes, is_in_quotes = [rows.rest], len(rows.rest), bool(rows.rest)
             row_count += len(rows.stored)
     yield Rows(b"".join(held), syntax)

@@ -35,19 +35,23 @@ def forecast_report(forecast: Forecast, columns: int | None = None) -> str:
     ]
     if forecast.curve:
         parts += ["", *_chart(forecast)]
-    details = [(label, _one_line_if_code(text)) for label, text in words.details(forecast)]
-    if forecast.next_command:  # styled, which keeps it on one line so that it can be pasted
-        details.append(("Next", styled(forecast.next_command, "")))
+    details = [(label, _as_shown(text, forecast)) for label, text in words.details(forecast)]
+    # Several lines can be pasted only without the table's indent.
+    step, is_one_line = forecast.next_command, "\n" not in (forecast.next_command or "")
+    if step:
+        details.append(("Next", styled(step, "") if is_one_line else "Paste these lines:"))
     if details:
         parts += ["", rows(*details, columns=columns)]
-    return "\n".join(parts)
+    return "\n".join(parts if is_one_line else [*parts, "", str(step)])
 
 
 def forecast_text(forecast: Forecast) -> str:
     return unstyled(forecast_report(forecast, PIPE_COLUMNS))
 
 
-def _one_line_if_code(text: str) -> str:
+def _as_shown(text: str, forecast: Forecast) -> str:
+    if text == forecast.tokenize_command:  # styled, which keeps it on one line to be pasted
+        return styled(text, "")
     return shortened(text, _CODE_COLUMNS) if text.startswith(words.CODE_INDENT) else text
 
 

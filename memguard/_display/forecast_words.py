@@ -28,15 +28,18 @@ def headline(forecast: Forecast) -> str:
     if forecast.peak is None or forecast.low is None or forecast.high is None:
         return f"unknown: {forecast.reason}"
     low, high = format_bytes(forecast.low), format_bytes(forecast.high)
-    return (
-        f"{forecast.verdict}: peak {format_bytes(forecast.peak)} ({low} to {high}), "
-        f"budget {format_bytes(forecast.budget)}"
-    )
+    if forecast.reason:
+        return f"{forecast.verdict}: at least {low}, budget {format_bytes(forecast.budget)}"
+    peak = f"{'measured ' * forecast.measured}peak {format_bytes(forecast.peak)}"
+    return f"{forecast.verdict}: {peak} ({low} to {high}), budget {format_bytes(forecast.budget)}"
 
 
 def details(forecast: Forecast) -> list[tuple[str, str]]:
     """Labelled lines. A label that would repeat the one before is empty."""
-    rows = []
+    rows = [("No figure", forecast.reason)] if forecast.reason and forecast.peak else []
+    if forecast.measured:
+        seconds = forecast.trials[-1].seconds
+        rows.append(("Memory", f"measured in one run on the whole input, of {seconds:.1f} s"))
     if forecast.growth and forecast.baseline is not None:
         largest = max(trial.size for trial in forecast.trials)
         text = (
@@ -53,16 +56,23 @@ def details(forecast: Forecast) -> list[tuple[str, str]]:
         is_recipe = line.file.endswith("recipe_builds.py")
         name = cell_name(line.file) or os.path.basename(line.file)
         place = "" if is_recipe else f"{name}:{line.number}: "
-        rows.append(("Where", f"{place}{line.growth}, {format_bytes(line.bytes)} in all"))
+        size = format_bytes(line.bytes)
+        rows.append(("Where", place + (f"{line.growth}, {size} in all" if line.growth else size)))
         rows += [("Where", f"{CODE_INDENT}{line.text}")] * bool(line.text)
-    if forecast.verdict in ("tight", "exceeds"):
+    if forecast.spill_disk:
+        bound = "may need more than" if forecast.reason else "needs up to"
+        rows.append(("Spilling", f"{bound} {format_bytes(forecast.spill_disk)} of free disk."))
+    if forecast.curve and forecast.verdict != "fits":
         rows.append(("What fits", _what_fits(forecast)))
-        rows += [("What fits", advice.message) for advice in forecast.settings]
+    rows += [("What fits", advice.message) for advice in forecast.settings]
     if forecast.suggested_limit:
         rows.append(("Ask for", limit_words(forecast.suggested_limit)))
     codes = {finding.code for finding in forecast.findings}
     repeated = "outlier_line" if "outlier_sets_padding" in codes else None
     rows += [("Findings", each.message) for each in forecast.findings if each.code != repeated]
+    if forecast.tokenize_command:
+        text = "This gives the same ids in little memory, but no row for a blank line:"
+        rows += [("Tokenize", text), ("Tokenize", forecast.tokenize_command)]
     if forecast.flame_graph:
         rows.append(("Graph", forecast.flame_graph))
     labels = ["", *(label for label, _ in rows)]
@@ -73,10 +83,7 @@ def _what_fits(forecast: Forecast) -> str:
     share = forecast.fitting_share
     if not share:
         return "No share of the input: the fixed cost alone is over the budget."
-    return (
-        f"{_share(share)} of the input ({amount(forecast, share * forecast.size)}), "
-        f"or {forecast.shards:,} shards, one at a time."
-    )
+    return f"{_share(share)} of the input ({amount(forecast, share * forecast.size)})."
 
 
 def _share(share: float) -> str:

@@ -39,7 +39,7 @@ def room(budget: Budget, runs: Sequence[Run], high_bytes: int, caller_bytes: int
         # Several processes have the limit each, so their sum may pass it.
         if top.process_count == 1 and left_bytes < budget.bytes:
             budget = Budget(left_bytes, f"what is left under {limit.source}", is_detected=True)
-        half = min(curve[:-1], key=lambda point: abs(point[0] - curve[-1][0] / 2))
+        half = min(curve[:-1] or curve, key=lambda point: abs(point[0] - curve[-1][0] / 2))
         most_bytes = max(interpolated([half, curve[-1]], 1), high_bytes + unused_bytes)
         if most_bytes > limit.limit_bytes:
             why_unsure = (

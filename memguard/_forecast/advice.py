@@ -1,9 +1,8 @@
-"""What would fit: a share of the data, a number of shards, or a lower setting."""
+"""What would fit: a share of the data, or a lower setting."""
 
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable
 
 from memguard._forecast.model import causes
@@ -21,8 +20,6 @@ _HELPS_BELOW = 0.85  # of a step's growth
 _NOISE_BYTES = MIB
 _AIMED_SHARE, _ENOUGH_SHARE = 0.93, 0.75  # of the room, for the next value and for the last
 _NEAR_RATIO = 1.3  # between a value that fits and one that does not
-# A setting by any other name, such as a length or a resolution, may decide what the data holds.
-_KEEPS_THE_DATA = re.compile("batch|chunk|worker|proc|thread|job|shard|prefetch", re.IGNORECASE)
 
 
 def fitting_share(at: Callable[[float], Span], samples: Samples, budget_bytes: int) -> float:
@@ -64,11 +61,9 @@ def advise_on(name: str, series: Series, growth: Growth, room_bytes: float) -> S
         why = str(error)
     if largest := max(search.fitting, default=0):
         text = f"{name} up to {largest:,} fits ({value:,} now)."
-        keeps_the_data = _KEEPS_THE_DATA.search(name)
-        if top.drawn.record_count < min(value, _LOWER_BY**2 * largest) and keeps_the_data:
-            text += " More may: the samples held too few larger batches to show it."
-        if not keeps_the_data:
-            text += " That may change the data, as by truncation."
+        if top.drawn.record_count < min(value, _LOWER_BY**2 * largest):
+            text += " More may: the samples were too small to show it."
+        text += " Use it only if it leaves your result the same, as a length may not."
         return SettingAdvice(name, value, True, largest, text)
     if 1 in search.highs:
         text = f"Lowering {name} will not help enough: it would not fit even at 1."

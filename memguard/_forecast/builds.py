@@ -1,8 +1,4 @@
-"""What a trial runs: a function or a command. Also the child's side of a function's trial.
-
-A build's `start_up` stands for all that it is given before it looks at its sample. Trials for which
-that is equal can be forked from one process. It is None where no two are.
-"""
+"""What a trial runs: a function or a command. Also the child's side of a function's trial."""
 
 from __future__ import annotations
 
@@ -13,7 +9,7 @@ import inspect
 import os
 import shlex
 import sys
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -38,27 +34,9 @@ class FunctionBuild:
 
     program = sys.executable
 
-    def start_up(self, sample: object, settings: Mapping[str, int], *, is_path: bool) -> Hashable:
-        return repr(sample) if is_path else None, repr(settings), tuple(self.preload)
-
-    def hand_over(self, sample: object, sample_folder: str, *, is_path: bool) -> None:
-        """Items go in a file of their own, which is loaded after all else."""
-        if not is_path:
-            send_call(None, (sample,), {}, sample_folder)
-
-    def command_for(
-        self,
-        sample: object,
-        settings: Mapping[str, int],
-        sample_folder: str,
-        own_folder: str,
-        *,
-        is_path: bool,
-    ) -> list[str]:
-        given = (sample, None) if is_path else (None, os.path.join(sample_folder, "call"))
-        preload = [*self.preload, type(sample).__module__]
-        call = (self.function, *given, {**self.keywords, **settings}, preload)
-        send_call(_call_in_trial, call, {}, folder := os.path.join(own_folder, "call"))
+    def command_for(self, sample: object, settings: Mapping[str, int], folder: str) -> list[str]:
+        call = (self.function, sample, {**self.keywords, **settings}, self.preload)
+        send_call(_call_in_trial, call, {}, folder := os.path.join(folder, "call"))
         transfer.reply(module_settings.current(), os.path.join(folder, worker.SETTINGS_FILE))
         return worker_command(folder)
 
@@ -93,22 +71,8 @@ class CommandBuild:
     def takes_sample(self) -> bool:
         return any("{}" in part for part in self.command)
 
-    def start_up(self, sample: object, settings: Mapping[str, int], *, is_path: bool) -> Hashable:
-        return (repr(sample) if self.takes_sample else None, repr(settings)) if is_path else None
-
-    def hand_over(self, sample: object, sample_folder: str, *, is_path: bool) -> None:
-        """A command gets its sample among its words, or finds it by itself."""
-
-    def command_for(
-        self,
-        sample: object,
-        settings: Mapping[str, int],
-        sample_folder: str,
-        own_folder: str,
-        *,
-        is_path: bool,
-    ) -> list[str]:
-        values = {"out": os.path.join(own_folder, "out"), **settings}
+    def command_for(self, sample: object, settings: Mapping[str, int], folder: str) -> list[str]:
+        values = {"out": os.path.join(folder, "out"), **settings}
         parts: list[str] = []
         for part in self.command:
             samples = sample if isinstance(sample, list) and "{}" in part else [sample]
@@ -122,7 +86,6 @@ Build = FunctionBuild | CommandBuild
 def _call_in_trial(
     function: Any,
     sample: object,
-    sample_path: str | None,
     keywords: dict[str, Any],
     preload: Sequence[str],
 ) -> None:
@@ -134,10 +97,7 @@ def _call_in_trial(
     if isinstance(function, str):
         function, label = _load(function), function
         check_keywords(function, label, keywords)
-    modules_before = set(sys.modules)
-    sys.modules["_memguard_steps"].before_call(function)
-    if sample_path:
-        _, (sample,), _ = transfer.receive_call(sample_path)
+    importlib.import_module("_memguard_steps").before_call(function)
     arguments = (sample,) if takes_an_argument(function, keywords) else ()
     notes.mark("start")
     notes.note("baseline", used=own_use_bytes())
@@ -145,7 +105,6 @@ def _call_in_trial(
     if inspect.isgenerator(result) or inspect.iscoroutine(result):
         raise InputError("the build only returns a generator or a coroutine: give one that runs it")
     notes.finish()
-    notes.note("imports", names=[name for name in list(sys.modules) if name not in modules_before])
 
 
 def takes_an_argument(function: Any, keywords: Mapping[str, object]) -> bool:

@@ -5,25 +5,22 @@ from __future__ import annotations
 import dataclasses
 import os
 import sys
+import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
 from memguard._corpus.options import Header, InputOptions, RecordKind
-from memguard._corpus.scan import Scan
 from memguard._display.progress import progress as shown_progress
 from memguard._errors import InputError
 from memguard._forecast.builds import Build, FunctionBuild, check_keywords
-from memguard._forecast.clock import Clock
 from memguard._forecast.forecaster import Forecaster, no_forecast
-from memguard._forecast.inputs import samples_of
-from memguard._forecast.joins import forecast_tables
-from memguard._forecast.next_step import next_step
+from memguard._forecast.inputs import Data
+from memguard._forecast.next_step import next_step, tokenize_command
 from memguard._forecast.refusals import why_not_here
 from memguard._forecast.result import Forecast
-from memguard._forecast.samples import Samples
-from memguard._forecast.series import OnTrial, Series
+from memguard._forecast.series import Clock
 from memguard._forecast.trials.runner import Runner
 from memguard._forecast.trials.surroundings import Permissions
 from memguard._host.budget import Budget, resolve_budget
@@ -72,17 +69,19 @@ def estimate(
     records: RecordKind | None = None,
     progress: bool = True,
 ) -> Forecast:
-    """Forecast the peak memory of `build(data)`, by running it on samples in child processes.
+    """Forecast the peak memory of `build(data)`, by running it in child processes.
+
+    It is run on the whole of `data` if that fits `time_limit` and the free memory, or on samples.
 
     `data` is a file, a folder or a list of files, and `build` gets a sample in the same form; or
     an int, and it gets smaller ones; or a sequence, and it gets some of the items. A build that
     opens the files by their own paths finds the sample there, and need not take an argument.
 
     budget: what the verdict is judged against. It may be more than this machine has.
-    max_sample: no trial gets more than this share ("4%"), size or number of items. By default
-        samples grow for as long as that pays, up to a quarter of the input.
+    max_sample: no trial gets more than this share ("4%"), size or number of items, and the whole
+        is not run. By default samples grow for as long as that pays, up to a quarter of the input.
     settings: sizes passed to `build` as keywords. If it does not fit, lower values are tried.
-    time_limit: the seconds that the trials may take, kept to within the time of the first.
+    time_limit: the seconds for a whole run, and for the trials, apart from their start-ups.
     scan: False skips reading whole files, at the price of a wider range.
     allow_writes: let trials change real files. By default their writes go to scratch.
     allow_network: let trials reach servers and processes that they did not start. By default they
@@ -90,7 +89,8 @@ def estimate(
     flame_graph: a new HTML file, for memray's flame graph of a trial.
     encoding, sep, skip_rows, header, records: how files are cut into records, as in `map_to_disk`.
 
-    Raises the build's own error if a trial fails, and `InputError` for a file that is not text.
+    Raises the build's own error if it fails on the whole input or before it reads its sample, and
+    `InputError` for an input that cannot be read.
     """
     if not callable(build):
         raise TypeError(f"estimate takes the build function first, not {type(build).__name__}")
@@ -104,13 +104,15 @@ def estimate(
     )
     name = getattr(build, "__name__", "the build")
     check_keywords(build, name, options.settings)
-    result = forecast(lambda *_: FunctionBuild(build, name), data, options, is_in_caller=True)
+    function = FunctionBuild(build, name)
+    function.preload = [each for each in function.own_imports() if each in sys.modules]
+    result = forecast(lambda _: function, data, options, is_in_caller=True)
     step = next_step(result, build, data, options.settings, budget, sys._getframe(1))
     return dataclasses.replace(result, next_command=step)
 
 
 def forecast(
-    make_build: Callable[[Samples, Scan | None], Build],
+    make_build: Callable[[Data], Build],
     data: Any,
     options: Options,
     *,
@@ -120,40 +122,30 @@ def forecast(
     budget = resolve_budget(options.budget, used_bytes=caller_bytes, capped=False)
     _check(options)
     try:
-        with scratch_folder() as scratch:
-            samples = samples_of(
-                data,
-                scratch,
-                max_sample=options.max_sample,
-                scan=options.scan,
-                seed=options.seed,
-                options=options.input,
-                progress=options.progress,
+        with scratch_folder() as scratch, ExitStack() as stack:
+            given = Data(
+                *(data, scratch, options.max_sample, options.scan),
+                *(options.seed, options.input, options.progress),
             )
-            build = make_build(samples, samples.scan)
+            build, started_at = make_build(given), time.monotonic()
             allowed = Permissions(options.allow_writes, options.allow_network)
             if reason := why_not_here(build, allowed):
-                return no_forecast(build, samples, budget, reason)
+                return no_forecast(build.label, given.whole, budget, reason)
             spare_bytes = min(int(detect_limit().headroom_bytes * _SPARE_SHARE), _MOST_TRIAL_BYTES)
             cap = Budget(spare_bytes, "what this machine can spare")
-            with ExitStack() as stack:
-                runner = stack.enter_context(Runner(build, samples, scratch, cap, allowed))
-                clock = Clock(options.time_limit)
-                on_trial = _show_progress(stack, runner, clock) if options.progress else len
-                caller = caller_bytes if is_in_caller else None
-
-                def forecast_of(sampled: Samples, its_clock: Clock) -> Forecast:
-                    runner.samples = sampled
-                    series = Series(runner, options.settings, its_clock, on_trial)
-                    graph = options.flame_graph
-                    return Forecaster(series, budget, sampled.scan, caller, graph).forecast()
-
-                if samples.tables:
-                    blank = no_forecast(build, samples, budget)
-                    result = forecast_tables(forecast_of, samples, clock, spare_bytes, blank)
-                else:
-                    result = forecast_of(samples, clock)
-                return dataclasses.replace(result, seconds=clock.elapsed_s)
+            runner = stack.enter_context(Runner(build, given.whole, scratch, cap, allowed))
+            on_trial = (
+                _show_progress(stack, runner, options.time_limit) if options.progress else len
+            )
+            forecaster = Forecaster(
+                *(runner, given, budget, options.settings, Clock(options.time_limit), on_trial),
+                *(caller_bytes if is_in_caller else None, options.flame_graph),
+            )
+            result = forecaster.forecast()
+            if result.verdict in ("tight", "exceeds"):
+                command = tokenize_command(forecaster.runs, given, options.budget)
+                result = dataclasses.replace(result, tokenize_command=command)
+            return dataclasses.replace(result, seconds=time.monotonic() - started_at)
     finally:
         release_memory(collect=False)
 
@@ -168,11 +160,14 @@ def _check(options: Options) -> None:
             raise InputError(f"the setting {name}={value!r} is not a size: give a positive int")
 
 
-def _show_progress(stack: ExitStack, runner: Runner, clock: Clock) -> OnTrial:
-    report = stack.enter_context(shown_progress("Trials", unit="seconds"))
+def _show_progress(stack: ExitStack, runner: Runner, limit_s: float) -> Callable[[str], object]:
+    report, started_at = (
+        stack.enter_context(shown_progress("Trials", unit="seconds")),
+        time.monotonic(),
+    )
 
     def show(label: str | None = None) -> None:
-        report(clock.elapsed_s, clock.limit_s, label)
+        report(time.monotonic() - started_at, limit_s, label)
 
     runner.on_reading = show
     return show

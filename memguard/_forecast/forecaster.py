@@ -1,252 +1,382 @@
-"""Runs the trials of one forecast, and puts the result together."""
+"""Runs the build whole if that is cheap, or else on samples, and puts the result together."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 
-from memguard._corpus.scan import Scan
-from memguard._forecast import address_space, advice, probes, refusals, remarks
-from memguard._forecast.builds import Build, FunctionBuild
+from memguard._corpus.findings import Finding
+from memguard._errors import InputError
+from memguard._forecast import address_space, advice, cross_check, probes, refusals, remarks
+from memguard._forecast.builds import FunctionBuild
 from memguard._forecast.flame_graph import write_flame_graph
+from memguard._forecast.inputs import Data
 from memguard._forecast.model import causes
 from memguard._forecast.model.growth import Growth, forecast_growth
 from memguard._forecast.model.laws import Span
 from memguard._forecast.result import CurvePoint, Forecast, Trial, Verdict
 from memguard._forecast.samples import Samples
-from memguard._forecast.series import Series
+from memguard._forecast.series import Clock, Series
 from memguard._forecast.trials.measure import Run
-from memguard._forecast.trials.runner import why_not_traced
+from memguard._forecast.trials.runner import Runner, why_not_traced
+from memguard._forecast.trials.session import Session
 from memguard._host.budget import Budget
-from memguard._sizes import MIB, format_bytes, suggested_limit_bytes
+from memguard._sizes import GIB, MIB, format_bytes, limit_above_range_bytes
 
 _CURVE_POINTS = 24
 _WIDEST_RANGE = 30  # high over low
 # Samples stop growing at a trial that is this large, and was this well predicted by the others.
 _SETTLED_FROM_BYTES, _SETTLED_WITHIN = 256 * MIB, 0.03
-_USUAL_PROBES = 2
+# Past either, a whole run is paused until samples have shown that it can end.
+_UNASKED_SHARE_OF_TIME, _UNASKED_BYTES = 0.25, 3 * GIB
+_TRACED_TIMES = 2  # how much slower a trial may be than a whole run, which is not traced
+# How two runs of one build differ, as measured on the tuning builds. Workers, and the threads of
+# Arrow, polars and DuckDB, reach their peaks together or apart.
+_RUNS_DIFFER, _PARALLEL_RUNS_DIFFER = 0.04, 0.15
 
-IGNORED = "the build ignored its sample: it must read the input, by its own path or the one given."
+_IGNORED = "the build ignored its sample: it must read the input, by its own path or the one given."
 
 
 class _Unknown(Exception):
     """No forecast can be made, for the reason given."""
 
 
-def no_forecast(
-    build: Build, samples: Samples, budget: Budget, reason: str | None = None
-) -> Forecast:
+class _Unusable(_Unknown):
+    """Not from these samples, though perhaps from those of another table."""
+
+
+def no_forecast(label: str, whole: Samples, budget: Budget, reason: str | None) -> Forecast:
+    subject = f"{label} on {whole.label}"
     return Forecast(
-        *("unknown", None, None, None, None, budget.bytes, budget.source),
-        subject=f"{build.label} on {samples.label}",
-        size=samples.total,
-        unit=samples.unit,
-        reason=reason,
-        findings=tuple(samples.scan.findings if samples.scan else ()),
+        "unknown", None, None, None, None, *budget[:2], subject, whole.total, whole.unit, reason
     )
 
 
 @dataclass
 class Forecaster:
-    series: Series
+    runner: Runner
+    data: Data
     budget: Budget
-    scan: Scan | None
+    settings: Mapping[str, int]
+    clock: Clock
+    on_trial: Callable[[str], object]
     caller_bytes: int | None  # None on the command line, where the build has a process to itself
     flame_graph: str | None
+    _whole: Run | None = None
+    _series: Series | None = None  # the one that is gone by
+    _started: dict[Samples, Series] = field(default_factory=dict)
 
     def forecast(self) -> Forecast:
-        runner = self.series.runner
-        result, peak_bytes = no_forecast(runner.build, runner.samples, self.budget), None
+        build, whole = self.runner.build, self.data.whole
+        result = no_forecast(build.label, whole, self.budget, None)
         try:
-            growth = self._growth()
-            if runner.refusal:
-                peak_bytes = int(self._outlook(growth)(1).middle)
-            else:
-                result = self._with_figures(result, growth)
+            is_function = isinstance(build, FunctionBuild) and whole.unit == "items"
+            if is_function and build.ignores_its_argument():  # type: ignore[union-attr]
+                raise _Unknown("the build ignores its argument, so it cannot be given a sample.")
+            result = self._measured(result) or self._from_samples(result)
         except _Unknown as unknown:
-            result = dataclasses.replace(result, reason=str(unknown))
-        if runner.refusal:  # perhaps only now, in a trial of a lower setting
-            reason = refusals.why_ended(runner.refusal, peak_bytes)
-            result = no_forecast(runner.build, runner.samples, self.budget, reason)
-        runs = sorted(self.series.runs, key=lambda run: run.drawn.record_count)
-        trials = [
-            Trial(run.drawn.size_bytes, self._whole(run.peak_bytes), run.seconds, run.is_stopped)
-            for run in runs
-            if run.has_finished or run.is_stopped
-        ]
-        findings = (*remarks.noticed(runs), *result.findings)
-        return dataclasses.replace(result, trials=tuple(trials), findings=findings)
+            result = self._without_a_model(result, str(unknown))
+        return dataclasses.replace(result, findings=(*remarks.noticed(self.runs), *result.findings))
 
-    def _whole(self, trial_bytes: float) -> int:
+    @property
+    def runs(self) -> list[Run]:
+        """The smallest first."""
+        runs = self._series.runs if self._series else []
+        return [*sorted(runs, key=lambda run: run.drawn.byte_share), *filter(None, [self._whole])]
+
+    def _measured(self, result: Forecast) -> Forecast | None:
+        run = self._whole = self._run_whole()
+        if run and run.refusal:
+            raise _Unknown(refusals.why_ended(run.refusal, self._real(run, run.peak_bytes)))
+        if run and run.error:
+            self._raise_failure(run)
+        if not run or not run.has_finished or run.has_read_sample is False:
+            return None
+        peak, baseline = (self._real(run, each) for each in (run.peak_bytes, run.base_bytes))
+        is_parallel = run.process_count > 1 or run.has_own_allocator
+        spread = (_PARALLEL_RUNS_DIFFER if is_parallel else _RUNS_DIFFER) * peak + 4 * MIB
+        result, why_unsure = self._judged(result, Span(peak - spread, peak, peak + spread), run)
+        if result.verdict == "fits" and why_unsure:
+            raise _Unknown(why_unsure)
+        if self.flame_graph or (self.settings and result.verdict != "fits"):
+            with suppress(_Unknown, InputError):  # only trials on samples tell of these
+                sampled = self._from_samples(result)
+                graph, settings = sampled.flame_graph, sampled.settings
+                result = dataclasses.replace(result, flame_graph=graph, settings=settings)
+        lines = remarks.measured_lines(run)
+        scan = self.data.quick_scan() if result.verdict != "fits" else None
+        return dataclasses.replace(
+            result,
+            measured=True,
+            baseline=min(baseline, result.low or 0),
+            trials=(Trial(result.size, peak, run.seconds),),
+            lines=lines,
+            findings=tuple(remarks.of_scan(scan, [line.text for line in lines], is_padded=True)),
+        )
+
+    def _run_whole(self) -> Run | None:
+        """Not where the build could change the real input."""
+        runner, data, limit_s = self.runner, self.data, self.clock.limit_s
+        is_recipe = isinstance(runner.build, FunctionBuild) and runner.build.is_recipe
+        is_contained = not data.described or (
+            why_not_traced() is None and not runner.allowed.writes
+        )
+        if data.max_sample is not None or not (is_contained or is_recipe):
+            return None
+        unasked_bytes = min(_UNASKED_BYTES, runner.cap.bytes // 2)
+        is_asked = data.stored_bytes > unasked_bytes / 2
+        if is_asked and not self._may_end():
+            return None
+
+        def goes_on(session: Session, used_bytes: int, seconds: float) -> bool:
+            nonlocal is_asked
+            if is_asked or (
+                used_bytes < unasked_bytes and seconds < _UNASKED_SHARE_OF_TIME * limit_s
+            ):
+                return True
+            is_asked = True
+            with session.paused():
+                may_end = self._may_end()
+            self.on_trial("Running the whole input")
+            return may_end
+
+        self.on_trial("Running the whole input")
+        return runner.run(data.whole.total, self.settings, timeout_s=limit_s, goes_on=goes_on)
+
+    def _may_end(self) -> bool:
+        """Whether a whole run may fit the time and memory. Without samples, it is all there is."""
+        try:
+            samples = self.data.samples
+        except (InputError, ImportError):
+            return True
+        if samples.most_count < 3:
+            return True
+        series = self._series = self._series_of((samples.tables or [samples])[0])
+
+        def needs() -> tuple[float, float]:
+            """As shares of what there is."""
+            (first, *_, top), cap_bytes = series.finished, self.runner.cap.bytes
+            times = 1 / (top.drawn.byte_share - first.drawn.byte_share)
+            seconds = first.seconds + times * (top.data_seconds - first.data_seconds)
+            size_bytes = first.peak_bytes + times * (top.peak_bytes - first.peak_bytes)
+            return seconds / _TRACED_TIMES / self.clock.limit_s, size_bytes / cap_bytes
+
+        series.climb(lambda: max(needs()) < 1 or series.finished[-1].data_seconds > 1)
+        return bool(series.failure) or not series.finished[1:] or max(needs()) < 1
+
+    def _series_of(self, samples: Samples) -> Series:
+        if samples not in self._started:
+            series = Series(self.runner, samples, self.settings, self.clock, self.on_trial)
+            self._started[samples] = series
+        return self._started[samples]
+
+    def _from_samples(self, result: Forecast) -> Forecast:
+        """Samples of two tables share few keys. So one is sampled, with the others whole."""
+        try:
+            samples = self.data.samples
+        except InputError as error:
+            if not self._whole or self._whole.has_read_sample is False:
+                raise
+            advice = self.clock.advice(0) if self._whole.is_timed_out else ""
+            raise _Unknown(
+                f"a run on the whole did not end, and {error}. {advice}".strip()
+            ) from None
+        result = dataclasses.replace(result, size=samples.total)
+        room_bytes = self.runner.cap.bytes / 2 if samples.unit == "bytes" else math.inf
+        problems = []
+        for each in [*(t for t in samples.tables if samples.total - t.total < room_bytes), samples]:
+            try:
+                return self._modelled(result, self._series_of(each), samples)
+            except _Unusable as problem:
+                problems.append(problem)
+        raise next((each for each in problems if str(each) != _IGNORED), problems[0])
+
+    def _modelled(self, result: Forecast, series: Series, all_tables: Samples) -> Forecast:
+        if series.samples.most_count < 3:
+            raise _Unusable(remarks.why_too_few(series.samples))
+        series, head = cross_check.faithful(series, _is_settled)
+        self._series = series
+        self._check(series)
+        series.fill()
+        if len(series.finished) < 3:
+            raise _Unknown(series.why_cut_short or remarks.why_too_few_trials(series))
+        evidence = probes.probed(series, head)
+        growth = forecast_growth(evidence)
+        if causes.follows_distinct(growth) and not series.form.is_head:  # counting takes seconds
+            counts = [run.drawn.record_count for run in series.finished[-4:]]
+            growth = forecast_growth(
+                evidence._replace(distinct=series.samples.distinct_curves(counts))
+            )
+        at, top = self._outlook(growth), series.finished[-1]
+        if self.runner.refusal:
+            raise _Unknown(refusals.why_ended(self.runner.refusal, int(at(1).middle)))
+        result, why_unsure = self._judged(result, at(1), top)
+        if series.samples.tables:
+            why_unsure = "a join needs all tables but one whole, and no trial could have that."
+        why_unsure = why_unsure or series.why_cut_short or remarks.idle_work(growth, series, head)
+        low, peak, high = at(1)
+        if result.verdict == "fits" and why_unsure:
+            raise _Unknown(f"{why_unsure} What the trials did would take {format_bytes(peak)}.")
+        if result.verdict == "tight" and high > _WIDEST_RANGE * low:
+            raise _Unknown(series.why_cut_short or remarks.why_wide(growth, series))
+        findings = [*remarks.findings(growth, series, all_tables.scan, high / max(low, 1))]
+        if why_unsure:
+            findings.insert(0, Finding("may_need_more", f"It may need more: {why_unsure}"))
+        if all_tables.tables and result.verdict != "fits" and not series.samples.tables:
+            text = f"The share is of {series.samples.label}, with the other tables whole."
+            findings.insert(0, Finding("several_tables", text))
+        return self._with_advice(
+            dataclasses.replace(result, findings=tuple(findings)), series, growth
+        )
+
+    def _with_advice(self, result: Forecast, series: Series, growth: Growth) -> Forecast:
+        at, top, curve = self._outlook(growth), series.finished[-1], []
+        for step in reversed(range(_CURVE_POINTS + 1)):
+            span = at(share := 1 - (1 - top.drawn.byte_share) * step / _CURVE_POINTS)
+            figures = map(int, (span.middle, span.low, span.high))
+            curve.append(CurvePoint(int(share * result.size), *figures))
+        fitting, settings = 1.0, []
+        if result.verdict != "fits":
+            fitting = advice.fitting_share(at, series.samples, result.budget)
+            room_bytes = result.budget - self._offset_bytes(top)
+            settings = [
+                advice.advise_on(name, series, growth, room_bytes) for name in self.settings
+            ]
+        start_bytes = max(top.base_bytes + self._offset_bytes(top), self.caller_bytes or 0)
+        return dataclasses.replace(
+            result,
+            baseline=min(start_bytes, result.low or 0),
+            growth=causes.shape(growth),
+            trials=self._trials(result.size),
+            curve=tuple(curve),
+            fitting_share=fitting or None,
+            shards=math.ceil(1 / fitting) if fitting else None,
+            settings=tuple(settings),
+            lines=remarks.lines(growth),
+            flame_graph=write_flame_graph(series, self.flame_graph) if self.flame_graph else None,
+            backtest_miss=growth.backtest_miss,
+        )
+
+    def _judged(self, result: Forecast, span: Span, top: Run) -> tuple[Forecast, str | None]:
+        """With its figures and verdict, and why it may not fit though they say so."""
+        low, peak, high = map(int, span)
+        runs = [top] if top is self._whole else self.runs
+        budget, why_unsure = address_space.room(self.budget, runs, high, self.caller_bytes)
+        verdict: Verdict = "exceeds" if low > budget.bytes else "tight"
+        verdict = "fits" if high <= budget.bytes else verdict
+        figures = {"peak": peak, "low": max(low, 0), "high": high, "budget": budget.bytes}
+        return dataclasses.replace(
+            result,
+            verdict=verdict,
+            **figures,  # type: ignore[arg-type]
+            budget_source=budget.source,
+            suggested_limit=limit_above_range_bytes(peak, high),
+            spill_disk=None if verdict == "fits" else high,
+        ), why_unsure
+
+    def _without_a_model(self, result: Forecast, reason: str) -> Forecast:
+        """A run that passed the budget settles the verdict all the same."""
+        scan = self._series.samples.scan if self._series else None
+        size = self._series.samples.total if self._series else result.size
+        findings, trials = scan.findings if scan else (), self._trials(size)
+        result = dataclasses.replace(
+            result, reason=reason, size=size, trials=trials, findings=findings
+        )
+        least_bytes = max((self._real(run, run.peak_bytes) for run in self.runs), default=0)
+        if least_bytes <= self.budget.bytes or self.runner.refusal:
+            return result
+        figures = dict.fromkeys(("peak", "low", "high", "spill_disk"), least_bytes)
+        baseline = min(self._real(self.runs[0], self.runs[0].base_bytes), least_bytes)
+        return dataclasses.replace(result, verdict="exceeds", baseline=baseline, **figures)  # type: ignore[arg-type]
+
+    def _trials(self, size: int) -> tuple[Trial, ...]:
+        """Where one of several tables was sampled, their sizes are as for all."""
+        times = size / self._series.samples.total if self._series else 1
+        peaks = ((run, self._real(run, run.peak_bytes)) for run in self.runs)
+        return tuple(
+            Trial(round(run.drawn.size_bytes * times), peak_bytes, run.seconds, run.is_stopped)
+            for run, peak_bytes in peaks
+            if run is not self._whole and (run.has_finished or run.is_stopped)
+        )
+
+    def _real(self, run: Run, trial_bytes: float) -> int:
         """A trial's figure, as it would be in the process that runs the real build."""
-        setup_bytes = min((run.setup_peak_bytes for run in self.series.runs), default=0)
-        return int(max(trial_bytes, setup_bytes) + self._offset_bytes())
+        return int(max(trial_bytes, run.setup_peak_bytes) + self._offset_bytes(run))
 
-    def _offset_bytes(self) -> int:
-        run = (self.series.finished or self.series.runs)[-1]
+    def _offset_bytes(self, run: Run) -> int:
         if self.caller_bytes is not None:
-            return self.caller_bytes - run.start_bytes if run.start_bytes else 0
+            shared_bytes = sum(size for name, size in run.imports if name in sys.modules)
+            used_bytes = self.caller_bytes + self.data.imported_bytes
+            return used_bytes - run.start_bytes - shared_bytes if run.start_bytes else 0
         if "loaded" not in run.notes or not run.notes["launch"]["used"]:
             return 0
         # On its own, a build has only those of the trial's modules that it imports too.
         return int(run.notes["launch"]["used"] - run.notes["loaded"]["used"]) * 3 // 4
 
-    def _growth(self) -> Growth:
-        series = self.series
-        self._start()
-        series.climb(self._is_settled)
+    def _check(self, series: Series) -> None:
         for run in series.runs:
-            self._raise_failure(run)
-        if any(run.has_read_sample is False for run in series.finished):
-            raise _Unknown(IGNORED)
+            if note := run.notes.get("real_input"):
+                raise _Unknown(refusals.why_real_input(note["path"]))
+        if failed := series.failure:
+            if failed.is_blind or "placeholder_max_length" in failed.notes:
+                self._raise_failure(failed)
+            raise _Unusable(
+                remarks.why_failed(failed, series, has_limit=self.data.max_sample is not None)
+            )
+        first = series.runs[0]
+        if not series.finished:
+            if first.has_hit_ulimit:
+                raise _Unknown(address_space.DIED)
+            raise _Unusable(
+                f"the smallest sample did not finish in {first.seconds:.0f} s."
+                if first.is_timed_out
+                else "even a small sample took more memory than there is to spare here."
+            )
         top = series.finished[-1]
-        series.fill(reserved_s=_USUAL_PROBES * series.seconds_for(top.drawn.record_count // 2))
-        finished = series.finished
-        if len(finished) < 3 and series.clock.left_if_needed_s < series.runs[0].repeat_seconds:
-            raise _Unknown(series.lack_of_time())
-        if len(finished) < 3:
-            raise _Unknown(
-                "too few trials finished in the time and memory there is. Raise time_limit "
-                "(--time-limit), or use a larger machine."
-            )
-        self._check_that_size_matters(finished[0], top)
-        growth = forecast_growth(evidence := probes.probed(series))
-        if causes.follows_distinct(growth) and series.has_time_for(0):  # counting takes seconds
-            distinct = series.runner.samples.distinct_curves(top.drawn.record_count)
-            growth = forecast_growth(evidence._replace(distinct=distinct))
-        return growth
-
-    def _is_settled(self) -> bool:
-        top = self.series.finished[-1]
-        if top.peak_bytes - top.base_bytes < _SETTLED_FROM_BYTES:
-            return False
-        growth = forecast_growth(probes.evidence_of(self.series))
-        is_predicted = (
-            growth.backtest_miss is not None and abs(growth.backtest_miss) < _SETTLED_WITHIN
-        )
-        return is_predicted and not any(step.is_unfilled for step in growth.steps)
-
-    def _start(self) -> None:
-        build, samples = self.series.runner.build, self.series.runner.samples
-        if self.scan and self.scan.format == "jsonl" and self.scan.lines == 1:
-            raise _Unknown(
-                "the input is one JSON object, which cannot be sampled. Write its records as an "
-                "array or one a line, for instance with `jq -c '.data[]'`."
-            )
-        if self.scan and self.scan.record_name == "member" and self.scan.lines < 3:
-            raise _Unknown("an archive is sampled by its members, and this has too few. Unpack it.")
-        if samples.most_count < 3:
-            raise _Unknown("too few records fit in a sample. Raise max_sample (--max-sample).")
-        is_file = samples.unit == "bytes"
-        if not is_file and isinstance(build, FunctionBuild) and build.ignores_its_argument():
-            raise _Unknown("the build ignores its argument, so it cannot be run on a sample.")
-        first = self.series.warm_up(shares_callers_imports=self.caller_bytes is not None)
-        self._raise_failure(first)
-        if first.has_hit_ulimit:
-            raise _Unknown(address_space.DIED)
-        if first.is_stopped:
-            raise _Unknown(
-                f"the smallest sample took all the {format_bytes(first.peak_bytes)} to spare here."
-            )
-        if first.is_timed_out:
-            raise _Unknown(f"the smallest sample did not finish in {first.seconds:.0f} s.")
-        if first.has_read_sample is False:
-            raise _Unknown(IGNORED)
-        if not self.series.has_time_for_a_forecast():
-            raise _Unknown(self.series.lack_of_time())
-
-    @staticmethod
-    def _raise_failure(run: Run) -> None:
-        if note := run.notes.get("real_input"):
-            raise _Unknown(
-                f"the build opened the whole input as {note['path']}, a name that does not lead "
-                "to the sample. Give that path as the input."
-                if why_not_traced() is None
-                else f"the build opens {note['path']} by itself, and no sample can be put there: "
-                f"{why_not_traced()}. Have it read the path that it is given."
-            )
-        if run.error and "placeholder_max_length" in run.notes:
-            raise _Unknown(f"a trial failed with {type(run.error).__name__}.")
-        if run.error:
-            raise run.error
-
-    def _check_that_size_matters(self, first: Run, top: Run) -> None:
-        """Where a read cannot be seen, a build that takes neither memory nor time may ignore it."""
-        is_flat = abs(top.peak_bytes - first.peak_bytes) < MIB
-        quickest_s = min(run.data_seconds for run in self.series.finished)
-        is_timeless = top.data_seconds < 1.3 * quickest_s + 0.002
+        if any(run.has_read_sample is False for run in series.finished):
+            raise _Unusable(_IGNORED)
+        # Where a read cannot be seen, a build that takes neither memory nor time may ignore it.
+        is_flat = abs(top.peak_bytes - series.finished[0].peak_bytes) < MIB
+        is_timeless = top.data_seconds < 1.3 * min(r.data_seconds for r in series.finished) + 0.002
         if is_flat and is_timeless and not top.has_read_sample and top.drawn.record_count > 1000:
             raise _Unknown(
                 "neither memory nor time changed with the size: the build may ignore it."
             )
 
+    @staticmethod
+    def _raise_failure(run: Run) -> None:
+        assert run.error
+        if "placeholder_max_length" in run.notes:
+            raise _Unknown(f"the build failed with {type(run.error).__name__}.")
+        raise run.error
+
     def _outlook(self, growth: Growth) -> Callable[[float], Span]:
-        """For the real build's process, and never below a trial that had to be stopped."""
-        stopped = [run for run in self.series.runs if run.is_stopped or run.is_timed_out]
-        surprises = [r for r in stopped if growth.at(r.drawn.byte_share).high < r.peak_bytes]
-        if surprises and self._whole(max(run.peak_bytes for run in stopped)) <= self.budget.bytes:
-            raise _Unknown("a trial took far more memory than the smaller ones predicted.")
+        """For the real build's process, and never below a run that did not end."""
+        assert self._series
+        top = self._series.finished[-1]
+        unfinished = [run for run in self.runs if run.is_stopped or run.is_timed_out]
+        surprises = [r for r in unfinished if growth.at(r.drawn.byte_share).high < r.peak_bytes]
+        if surprises:
+            raise _Unknown("a run took far more memory than the smaller trials predicted.")
 
         @functools.cache
         def at(share: float) -> Span:
-            low, middle, high = growth.at(share)
-            for run in surprises:
-                high = max(high, run.peak_bytes * share / run.drawn.byte_share)
-            least_bytes = max(
-                (run.peak_bytes for run in stopped if run.drawn.byte_share <= share), default=0
-            )
-            return Span(*(self._whole(max(each, least_bytes)) for each in (low, middle, high)))
+            reached = (run.peak_bytes for run in unfinished if run.drawn.byte_share <= share)
+            least_bytes = max(reached, default=0)
+            return Span(*(self._real(top, max(each, least_bytes)) for each in growth.at(share)))
 
         return at
 
-    def _with_figures(self, result: Forecast, growth: Growth) -> Forecast:
-        series, at = self.series, self._outlook(growth)
-        low, peak, high = map(int, at(1))
-        budget, why_unsure = address_space.room(self.budget, series.runs, high, self.caller_bytes)
-        why_unsure = why_unsure or series.why_cut_short or remarks.idle_work(growth, series)
-        verdict: Verdict = (
-            "fits" if high <= budget.bytes else "exceeds" if low > budget.bytes else "tight"
-        )
-        if verdict == "fits" and why_unsure:
-            raise _Unknown(why_unsure)
-        if verdict == "tight" and high > _WIDEST_RANGE * low:
-            raise _Unknown(series.why_cut_short or remarks.why_wide(growth, series))
-        first_share, curve = growth.evidence.trials[-1].byte_share, []
-        for step in reversed(range(_CURVE_POINTS + 1)):
-            span = at(share := 1 - (1 - first_share) * step / _CURVE_POINTS)
-            figures = map(int, (span.middle, span.low, span.high))
-            curve.append(CurvePoint(int(share * result.size), *figures))
-        # Before a lower setting's start-up takes the place of this one.
-        flame_graph = self.flame_graph and write_flame_graph(series, self.flame_graph)
-        fitting, settings = 1.0, []
-        if verdict != "fits":
-            fitting = advice.fitting_share(at, series.runner.samples, budget.bytes)
-            room_bytes = budget.bytes - self._offset_bytes()
-            settings = [
-                advice.advise_on(name, series, growth, room_bytes) for name in series.settings
-            ]
-        start_bytes = series.finished[-1].base_bytes + self._offset_bytes()
-        lines = remarks.lines(growth)
-        return dataclasses.replace(
-            result,
-            verdict=verdict,
-            budget=budget.bytes,
-            budget_source=budget.source,
-            peak=peak,
-            low=low,
-            high=high,
-            baseline=min(max(start_bytes, self.caller_bytes or 0), low),
-            growth=causes.shape(growth),
-            curve=tuple(curve),
-            fitting_share=fitting or None,
-            shards=math.ceil(1 / fitting) if fitting else None,
-            settings=tuple(settings),
-            lines=lines,
-            findings=tuple(remarks.findings(growth, series, self.scan, high / max(low, 1))),
-            flame_graph=flame_graph or None,
-            suggested_limit=suggested_limit_bytes(high),
-            backtest_miss=growth.backtest_miss,
-        )
+
+def _is_settled(series: Series) -> bool:
+    top = series.finished[-1]
+    if len(series.finished) < 4 or top.peak_bytes - top.base_bytes < _SETTLED_FROM_BYTES:
+        return False
+    growth = forecast_growth(probes.evidence_of(series))
+    is_predicted = growth.backtest_miss is not None and abs(growth.backtest_miss) < _SETTLED_WITHIN
+    return is_predicted and not any(step.is_unfilled for step in growth.steps)

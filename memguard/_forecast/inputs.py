@@ -1,132 +1,178 @@
-"""Turns what the user gave as `data` into samples."""
+"""What the user gave as `data`: whole at once, and as samples when they are needed."""
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import math
 import operator
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from contextlib import nullcontext, suppress
 from typing import Any
 
-from memguard._corpus.description import describe, names_files
+from memguard._corpus.description import Input, describe, names_files
 from memguard._corpus.options import InputOptions
-from memguard._corpus.progress import with_progress
+from memguard._corpus.readers.base import RecordSource
 from memguard._corpus.readers.dataset import DatasetReader
-from memguard._corpus.source import OnProgress
+from memguard._corpus.readers.lines import TextRecords
+from memguard._corpus.scan import Scan, combined
+from memguard._corpus.scanning import scan_readers
+from memguard._corpus.source import NoRecords, regular_size
 from memguard._display.progress import progress as shown_progress
 from memguard._errors import InputError
-from memguard._forecast.dataset_samples import DatasetRows, DatasetTables, Splits
-from memguard._forecast.file_samples import Files, FileTables, SampleFolder
-from memguard._forecast.samples import Counts, Items, Samples, check_sequence
+from memguard._forecast.samples import Counts, Items, Samples, Whole, check_sequence
+from memguard._forecast.sampling.parts import Part, measure_parts
 from memguard._forecast.sampling.pool import Pool
-from memguard._forecast.sampling.tables import Table, group_tables, scan_of, tables_of
+from memguard._forecast.sampling.tables import readers_of, tables_to_sample
+from memguard._forecast.sampling.text import TextReader
+from memguard._forecast.table_samples import DatasetRows, Files
+from memguard._host.release import release_memory
+from memguard._host.usage import own_use_bytes
+from memguard._resize.batches import item_bytes
 from memguard._sizes import GIB, KIB, MIB, parse_budget
 
 _DEFAULT_SHARE = 0.25  # beyond that, the trials together would cost more than the build
-_MOST_DEFAULT_RECORDS = 1_000_000  # each takes memory and time to draw
 _LEAST_DEFAULT = {"bytes": 16 * KIB, "items": 8}  # or a tiny input would give too few trials
 _MOST_SAMPLE = {"bytes": 128 * MIB, "items": 2_000_000}
 # Of records as large as videos, the ceiling on bytes may leave too few for a series of trials.
 _LEAST_RECORDS, _AIMED_RECORDS = 8, 32
 _MOST_COPIED_BYTES = GIB
-# A table this small is whole in every trial, which is as true to the real run as can be.
-_LOOKUP_SHARE, _LOOKUP_BYTES = 0.02, 64 * KIB
+_SETTINGS_EXTENSIONS = (".yaml", ".yml", ".toml", ".cfg", ".ini", ".py")
 
 
-def samples_of(
-    data: Any,
-    scratch: str,
-    *,
-    max_sample: int | str | None,
-    scan: bool,
-    seed: int,
-    options: InputOptions,
-    progress: bool,
-) -> Samples:
-    draw = _Draw(scratch, max_sample, seed, progress)
-    if names_files(data, options):
-        described = describe(data, options)
-        folder = SampleFolder(data, described, tables := tables_of(described))
-        parts = [Files(folder, table, pool) for table, pool in draw.pools(tables, "bytes", scan)]
-        return parts[0] if len(parts) == 1 else FileTables(folder, parts, scan_of(tables))
-    datasets: Any = sys.modules.get("datasets")
-    if hasattr(datasets, "DatasetDict") and isinstance(
-        data, (datasets.Dataset, datasets.DatasetDict)
-    ):
-        named = data.items() if isinstance(data, dict) else [("the dataset", data)]
-        readers = [DatasetReader(each, str(name)) for name, each in named]
-        if not readers:
-            raise InputError("the DatasetDict is empty, so there is nothing to forecast")
-        splits = Splits(data, readers)
-        drawn = draw.pools(group_tables(readers, needs_every_file=True), "items", scan)
-        rows = [DatasetRows(splits, table, pool, draw.most_items(table)) for table, pool in drawn]
-        return rows[0] if len(rows) == 1 else DatasetTables(splits, rows)
-    if hasattr(data, "__index__") and not hasattr(data, "__len__") and not isinstance(data, bool):
-        if (total := operator.index(data)) < 1:
-            raise InputError(f"{total} is not a size: give the number of items, above 0")
-        return Counts(total, _sample_limit(max_sample, total, "count"))
-    check_sequence(data)
-    return Items(data, _sample_limit(max_sample, len(data), "items"), seed)
-
-
-@dataclass
-class _Draw:
+@dataclasses.dataclass
+class Data:
+    given: Any
     scratch: str
     max_sample: int | str | None
+    is_scanned: bool
     seed: int
+    options: InputOptions
     is_progress_shown: bool
 
-    def pools(self, tables: Sequence[Table], unit: str, scan: bool) -> list[tuple[Table, Pool]]:
-        """A filled pool for each table that is large enough to sample."""
-        _sample_limit(self.max_sample, 1, unit)  # refuse a bad one before a long scan
-        with self._progress("Scanning") as report:
-            for table, its_report in with_progress(tables, report):
-                table.measure(self.seed, its_report, scan=scan)
-        sizes = [table.total_bytes for table in tables]
-        least_bytes = min(max(_LOOKUP_SHARE * sum(sizes), _LOOKUP_BYTES), max(sizes))
-        pools = []
-        for number, table in enumerate(tables):
-            if table.total_bytes >= least_bytes:
-                limit_bytes = self._limit_bytes(table, unit)
-                if self.max_sample is None and table.scan:
-                    share = _MOST_DEFAULT_RECORDS / table.scan.lines
-                    limit_bytes = min(limit_bytes, math.ceil(share * table.total_bytes))
-                pool = table.pool(
-                    limit_bytes, self.seed, os.path.join(self.scratch, f"pool-{number}")
-                )
-                with self._progress("Sampling") as report:
-                    pool.fill(report)
-                pools.append((table, pool))
-        return pools
+    def __post_init__(self) -> None:
+        """`stored_bytes` is what a run on the whole must be handed."""
+        data, datasets = self.given, sys.modules.get("datasets")
+        self.imported_bytes = 0  # of the libraries that sampling leaves in this process
+        self.described: Input | None = None
+        self._splits: list[DatasetReader] = []
+        self._is_count = hasattr(data, "__index__") and not hasattr(data, "__len__")
+        if names_files(data, self.options):
+            options = dataclasses.replace(self.options, is_for_samples=True)
+            self.described = described = describe(data, options)
+            self.stored_bytes = sum(map(regular_size, described.listing))
+            is_list = not isinstance(data, (str, os.PathLike))
+            label = f"{len(data):,} files" if is_list else os.fspath(data)
+            self.whole = Whole(data, label, self.stored_bytes, described.given)
+        elif isinstance(data, tuple(getattr(datasets, n, ()) for n in ("Dataset", "DatasetDict"))):
+            named = data.items() if isinstance(data, dict) else [("the dataset", data)]
+            self._splits = [DatasetReader(each, str(name)) for name, each in named]
+            if not self._splits:
+                raise InputError("the DatasetDict is empty, so there is nothing to forecast")
+            self.stored_bytes = sum(each.stored_bytes for each in self._splits)
+            count = sum(len(each.held) for each in self._splits)
+            self.whole = Whole(data, f"{count:,} items", count)
+        elif self._is_count and not isinstance(data, bool):
+            if (count := operator.index(data)) < 1:
+                raise InputError(f"{count} is not a size: give the number of items, above 0")
+            self.stored_bytes, self.whole = 0, Whole(count, f"n = {count:,}", count)
+        else:
+            check_sequence(data)
+            self.stored_bytes = item_bytes(data)
+            self.whole = Whole(data, f"{len(data):,} items", len(data))
+        _sample_limit(self.max_sample, 1, self.whole.unit)  # refuse a bad one before any work
 
-    def most_items(self, table: Table) -> int:
-        assert table.scan
-        return _sample_limit(self.max_sample, table.scan.lines, "items")
+    @functools.cached_property
+    def readers(self) -> Sequence[RecordSource]:
+        return readers_of(self.described) if self.described else self._splits
 
-    def _limit_bytes(self, table: Table, unit: str) -> int:
-        total_bytes = table.total_bytes
-        if table.is_text or not table.scan:
-            return _sample_limit(self.max_sample, total_bytes, unit)
-        # The ceiling is on what is copied, and compressed media take far less than their size.
-        gain = total_bytes / max(total_bytes - table.decoded_bytes, 1)
-        count, mean_bytes = table.scan.lines, total_bytes / table.scan.lines
-        least_bytes = max(_LEAST_RECORDS, min(_AIMED_RECORDS, _DEFAULT_SHARE * count)) * mean_bytes
-        least_bytes = min(least_bytes, _MOST_COPIED_BYTES * gain)
-        most_bytes = int(max(_MOST_SAMPLE["bytes"] * gain, least_bytes))
-        if unit == "items":
-            # With room to spare, since the limit that counts is on rows.
-            spare_bytes = table.scan.longest_line_bytes
-            return min(
-                math.ceil(1.5 * self.most_items(table) * mean_bytes) + spare_bytes, most_bytes
+    @property
+    def is_plain_text(self) -> bool:
+        with suppress(InputError, ImportError):
+            return bool(self.described) and all(each.format == "text" for each in self.readers)
+        return False
+
+    def quick_scan(self) -> Scan | None:
+        """Where that takes no longer than reading the files."""
+        with suppress(InputError, ImportError):
+            if self.is_scanned and all(isinstance(each, TextRecords) for each in self.readers):
+                return combined(scan_readers(self.readers, None)) if self.readers else None
+        return None
+
+    @functools.cached_property
+    def samples(self) -> Samples:
+        """Of several tables, each gets the same share. Raises `InputError` if there can be none."""
+        if self._is_count:
+            return Counts(
+                self.whole.total, _sample_limit(self.max_sample, self.whole.total, "count")
             )
-        limit_bytes = _sample_limit(self.max_sample, total_bytes, unit, most_bytes)
+        if not self.described and not self._splits:
+            limit = _sample_limit(self.max_sample, len(self.given), "items")
+            return Items(self.given, limit, self.seed)
+        if self.described and all(p.endswith(_SETTINGS_EXTENSIONS) for p in self.described.given):
+            raise _only_settings(self.whole.label)
+        libraries, before_bytes = _loaded_libraries(), own_use_bytes()
+        with shown_progress("Scanning") if self.is_progress_shown else nullcontext() as report:
+            parts = measure_parts(self.readers, self.seed, report, scan=self.is_scanned)
+        if _loaded_libraries() != libraries:
+            release_memory(collect=False)
+            self.imported_bytes = max(own_use_bytes() - before_bytes, 0)
+        if not any(part.count for part in parts):
+            if parts[0].reader.title in ("JSON object", "XML file"):
+                raise _only_settings(self.whole.label)
+            path = parts[0].reader.path
+            raise InputError(f"{path}: it holds no records. Check the step that wrote it")
+        tables = tables_to_sample([p for p in parts if p.count or p.reader.format != "json"])
+        samples = self._samples_of([part for table in tables for part in table], "all")
+        samples.scan = _scan_of(parts)
+        if len(tables) > 1:
+            samples.tables = [self._samples_of(each, str(n)) for n, each in enumerate(tables)]
+        return samples
+
+    def _samples_of(self, parts: Sequence[Part], name: str) -> Samples:
+        path, scan = os.path.join(self.scratch, f"pool-{name}"), _scan_of(parts)
+        if self.described:
+            side_files = () if self.described.is_by_files else self.described.side_files
+            is_saved = any(each.endswith("state.json") for each in side_files)
+            pool = Pool(parts, self._limit_bytes(parts), self.seed, path, is_saved)
+            return Files(self.given, self.described, pool, scan)
+        assert scan
+        most_rows = _sample_limit(self.max_sample, sum(part.count for part in parts), "items")
+        pool = Pool(parts, self._limit_bytes(parts, most_rows), self.seed, path, True)
+        return DatasetRows(self.given, self._splits, pool, scan, most_rows)
+
+    def _limit_bytes(self, parts: Sequence[Part], most_rows: int = 0) -> int:
+        total_bytes, count = sum(p.total_bytes for p in parts), sum(p.count for p in parts)
+        if all(isinstance(part.reader, TextReader) for part in parts):
+            return _sample_limit(self.max_sample, total_bytes, "bytes")
+        # The ceiling is on what is copied, and compressed media take far less than their size.
+        gain = total_bytes / max(total_bytes - sum(p.reader.decoded_bytes for p in parts), 1)
+        least_count = max(_LEAST_RECORDS, min(_AIMED_RECORDS, _DEFAULT_SHARE * count))
+        least_bytes = min(least_count * total_bytes / count, _MOST_COPIED_BYTES * gain)
+        most_bytes = int(max(_MOST_SAMPLE["bytes"] * gain, least_bytes))
+        if most_rows:  # with room to spare, since the limit that counts is on rows
+            spare_bytes = max(part.heaviest[0] for part in parts)
+            return min(math.ceil(1.5 * most_rows * total_bytes / count) + spare_bytes, most_bytes)
+        limit_bytes = _sample_limit(self.max_sample, total_bytes, "bytes", most_bytes)
         return int(max(limit_bytes, least_bytes)) if self.max_sample is None else limit_bytes
 
-    def _progress(self, label: str) -> AbstractContextManager[OnProgress | None]:
-        return shown_progress(label) if self.is_progress_shown else nullcontext()
+
+def _loaded_libraries() -> set[str]:
+    return sys.modules.keys() & {"numpy", "pyarrow", "pandas"}
+
+
+def _scan_of(parts: Sequence[Part]) -> Scan | None:
+    scans = [each.scan for part in parts for each in (part, *part.aligned)]
+    return combined([each for each in scans if each]) if all(scans) else None
+
+
+def _only_settings(label: str) -> NoRecords:
+    return NoRecords(
+        f"{label} holds no long list of records, so it cannot be sampled. If it holds settings, "
+        "give the data that the build reads as the input"
+    )
 
 
 def _sample_limit(value: int | str | None, total: int, unit: str, most: int | None = None) -> int:

@@ -1,18 +1,23 @@
-"""The Python that a forecast offers as the next step. It can be pasted as it is."""
+"""The steps that a forecast offers. Each can be pasted as it is, and leaves the result the same."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+import shlex
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
 from types import FrameType
 from typing import Any
 
 from memguard._forecast.builds import takes_an_argument
+from memguard._forecast.inputs import Data
 from memguard._forecast.result import Forecast
-from memguard._profile.frames import is_ours
-from memguard._sizes import MIB
+from memguard._forecast.trials.measure import Run
+from memguard._places import ipython_shell
+from memguard._profile.origins import is_ours
 
-_STORE_BYTES = 120 * MIB  # `datasets` and its imports take 80 to 100, and a batch needs the rest
+_TOKENIZED_SHARE = 0.8  # of the text, in one call; the rest may be blank lines and line ends
 
 
 def next_step(
@@ -20,33 +25,59 @@ def next_step(
     build: object,
     data: Any,
     settings: Mapping[str, int],
-    budget: object,
+    budget: int | str | None,
     caller: FrameType,
 ) -> str | None:
     """The build and the data are called what they are called in `caller`."""
     if result.verdict == "unknown":
         return None
-    is_magic = is_ours(caller.f_code.co_filename)
-    names = {} if is_magic else caller.f_globals  # a look at its locals would keep them alive
-    given, limit = _spelled(data, names), [f"budget={budget!r}"] * (budget is not None)
-    values = {**settings, **{s.name: s.largest_fitting or s.value for s in result.settings}}
-    if result.verdict == "exceeds" and not any(each.helps for each in result.settings):
-        if not given or isinstance(data, int) or not suits_map_to_disk(result):
-            return None
-        rows = "lambda batch: [{'record': str(each)} for each in batch]"
-        arguments = ", ".join([rows, given, f"out={unused_name('built')!r}", *limit])
-        return f"memguard.map_to_disk({arguments})  # put your build's rows in the lambda"
-    if is_magic:
-        return f"%memguard on {budget or ''}".strip()
-    if not (name := _name_of(build, names)) or not given:
+    spills = result.verdict != "fits"
+    if is_ours(caller.f_code.co_filename):
+        return _magic(spills, budget)
+    names = caller.f_globals  # a look at its locals would keep them alive
+    name, given = _name_of(build, names), _spelled(data, names)
+    options = [f"budget={budget!r}"] * (budget is not None) + ["spill=True"] * spills
+    words = [given] * takes_an_argument(build, settings) + [f"{k}={v}" for k, v in settings.items()]
+    if not name or None in words:
         return None
-    words = [given] * takes_an_argument(build, values) + [f"{k}={v}" for k, v in values.items()]
-    return f"with memguard.guard({''.join(limit)}): result = {name}({', '.join(words)})"
+    module = _name_of(sys.modules["memguard"], names)
+    call = f"result = {name}({', '.join(map(str, words))})"
+    step = f"with {module or 'memguard'}.guard({', '.join(options)}): {call}"
+    return step if module else f"import memguard\n{step}"
 
 
-def suits_map_to_disk(result: Forecast) -> bool:
-    """Whether the build grows with its records, and the budget has room for Arrow beside it."""
-    return result.growth == "linear" and result.budget > (result.baseline or 0) + _STORE_BYTES
+def tokenize_command(runs: Sequence[Run], data: Data, budget: int | str | None) -> str | None:
+    """For a build that gives all the lines of its text to a tokenizer in one call."""
+    run = next((each for each in runs[::-1] if {"tokenize", "tokenizer"} <= {*each.notes}), None)
+    if not run or not data.described or not data.is_plain_text:
+        return None
+    call = run.notes["tokenize"]
+    if not call["is_plain"] or call["size"] < _TOKENIZED_SHARE * run.drawn.size_bytes:
+        return None
+    scan = None if call["max_length"] else data.quick_scan()
+    # With no truncation, a block has room for a token from each byte, and the special ones.
+    block_size = call["max_length"] or (scan and scan.longest_line_bytes + 8)
+    if not block_size:
+        return None
+    encoding = ["--encoding", data.options.encoding] if data.options.encoding else []
+    paths, name = data.described.listing.paths, run.notes["tokenizer"]["name"]
+    command = tokenize_words(paths, name, block_size, budget, encoding)
+    if not ipython_shell():
+        return command
+    start = "!" if shutil.which("memguard") else f"!{shlex.quote(sys.executable)} -m "
+    return start + command.replace("{", "{{").replace("}", "}}").replace("$", "$$")
+
+
+def tokenize_words(
+    paths: Sequence[str], name: str, block_size: int, budget: int | str | None, more: Sequence[str]
+) -> str:
+    out = unused_name(os.path.splitext(os.path.basename(os.path.abspath(paths[0])))[0] + ".tokens")
+    options = ["--tokenizer", name, "--block-size", str(block_size), *more, "--out", out]
+    return shlex.join(["memguard", "tokenize", *paths, *options, *budget_words(budget)])
+
+
+def budget_words(budget: int | str | None) -> list[str]:
+    return [] if budget is None else ["--budget", f"{budget}{'B' * isinstance(budget, int)}"]
 
 
 def unused_name(stem: str) -> str:
@@ -54,10 +85,25 @@ def unused_name(stem: str) -> str:
     return next(name for name in names if not os.path.lexists(name))
 
 
+def _magic(spills: bool, budget: int | str | None) -> str:
+    """The same cell under a guard; or, where its text is not known, a guard for every cell."""
+    shell: Any = ipython_shell()
+    cells = shell.history_manager.input_hist_raw if shell else []
+    first, _, body = (cells[-1] if cells else "").strip().partition("\n")
+    words = ["--spill"] * spills + [str(budget)] * (budget is not None)
+    if first.startswith("%%memguard") and "--estimate" in first:
+        return " ".join(["%%memguard", *words]) + f"\n{body}"
+    return " ".join(["%memguard on", *words])
+
+
 def _spelled(data: Any, names: Mapping[str, object]) -> str | None:
     if isinstance(data, (str, int)):
         return repr(data)
-    path = repr(os.fspath(data)) if isinstance(data, os.PathLike) else None
+    path = (
+        f"__import__('pathlib').Path({os.fspath(data)!r})"
+        if isinstance(data, os.PathLike)
+        else None
+    )
     return _name_of(data, names) or path
 
 

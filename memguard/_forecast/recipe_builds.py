@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
+from xml.etree import ElementTree
 
 from memguard._corpus import compression
 from memguard._corpus.formats import open_file
@@ -16,6 +17,7 @@ from memguard._corpus.listing import Listing
 from memguard._corpus.options import InputOptions
 from memguard._corpus.readers import media
 from memguard._corpus.readers.archive import ArchiveReader
+from memguard._corpus.readers.hdf5 import is_of_pandas
 from memguard._corpus.source import ignore_progress
 from memguard._errors import InputError, import_extra
 from memguard._store.loading import import_tokenizers, load_tokenizer
@@ -134,10 +136,27 @@ def _hdf5(paths: list[str]) -> Any:
     h5py, arrays = import_extra("h5py", "the load recipe"), []
     for path in paths:
         with h5py.File(path, "r") as file:
+            if is_of_pandas(file):
+                with import_extra("pandas", "the load recipe").HDFStore(path, "r") as store:
+                    arrays += [store[key] for key in store]
+                continue
             names: list[str] = []
             file.visit(names.append)
             arrays += [file[name][()] for name in names if isinstance(file[name], h5py.Dataset)]
     return arrays
+
+
+def _netcdf(paths: list[str]) -> Any:
+    files = map(import_extra("netCDF4", "the load recipe").Dataset, paths)
+    return [variable[:] for file in files for variable in file.variables.values()]
+
+
+def _xml(paths: list[str]) -> Any:
+    trees = []
+    for path in paths:
+        with _opened(path) as content:
+            trees.append(ElementTree.parse(content))
+    return trees
 
 
 def _members(paths: list[str]) -> Any:
@@ -170,6 +189,8 @@ _LOADERS = {
     "json": _json,
     "npy": _npy,
     "hdf5": _hdf5,
+    "netcdf": _netcdf,
+    "xml": _xml,
     "tar": _members,
     "zip": _members,
 }

@@ -11,7 +11,8 @@ from memguard._corpus.readers.csv_rows import CsvRows
 from memguard._corpus.readers.lines import TextRecords
 from memguard._forecast import recipe_builds
 from memguard._forecast.builds import FunctionBuild
-from memguard._forecast.file_samples import Files, FileTables
+from memguard._forecast.inputs import Data
+from memguard._forecast.sampling.tables import table_numbers
 
 LABELS = {
     "lines": "reading and splitting",
@@ -34,6 +35,8 @@ _LOADING = {
     "parquet": "pandas.read_parquet",
     "arrow": "reading into an Arrow table",
     "json": "json.load",
+    "xml": "ElementTree.parse",
+    "netcdf": "reading every variable",
     "npy": "numpy.load",
     "hdf5": "reading every dataset",
     "tar": "reading and decoding every member",
@@ -42,18 +45,18 @@ _LOADING = {
 }
 
 
-def recipe_build(
-    name: str | None, keywords: Mapping[str, object], files: Files | FileTables
-) -> FunctionBuild:
+def recipe_build(name: str | None, keywords: Mapping[str, object], data: Data) -> FunctionBuild:
     """With no `name`, the one that suits the input's format."""
-    described, tables = files.folder.described, files.folder.tables
-    formats = {table.format for table in tables}
+    described = data.described
+    assert described
+    _ = data.samples  # a damaged file is then named, and not left to the recipe's library
+    formats = {reader.format for reader in data.readers}
     format = formats.pop() if len(formats) == 1 else ""
     name = name or _DEFAULTS.get(format, "load")
-    numbers = {path: number for number, table in enumerate(tables) for path in table.paths}
     how = {
-        os.path.relpath(path, described.top): _how_to_read(reader, numbers[path])
-        for reader in (() if format == "files" else described.readers)
+        os.path.relpath(path, described.top): _how_to_read(reader, number)
+        for reader, number in zip(data.readers, table_numbers(data.readers), strict=True)
+        if format != "files"
         for path in reader.paths
     }
     label = _LOADING.get(format, LABELS[name]) if name == "load" else LABELS[name]

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import collections
+import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
 
 from memguard._corpus.findings import Finding
 from memguard._corpus.scan import Scan
+from memguard._forecast.cross_check import skipped_work
 from memguard._forecast.model import causes
 from memguard._forecast.model.causes import Doubt, Holder
-from memguard._forecast.model.evidence import KEYED_PROBES, Step
+from memguard._forecast.model.evidence import Step
 from memguard._forecast.model.growth import Growth
 from memguard._forecast.offsets import fixed_offsets
 from memguard._forecast.result import HeldBy
+from memguard._forecast.samples import Samples
 from memguard._forecast.series import Series
 from memguard._forecast.trials.measure import Run
 from memguard._places import Place, cell_name
-from memguard._profile.origins import is_ours
+from memguard._profile.origins import is_ours, is_users
 from memguard._sizes import format_bytes
 
 _MOST_LINES, _LEAST_LINE_SHARE = 3, 0.05
@@ -34,7 +38,6 @@ _LAWS = {
 }
 _DOUBTS: dict[Doubt, str] = {
     "repeated": "the build takes more when rows share a key, and a sample has fewer such rows",
-    "mirrored": "the build takes more when its files share rows, and their samples share few",
     "unfilled": "no sample held more than two of the batches that {line} works on",
     "distinct": "{line} follows a count of distinct items, of which a sample shows too few",
     "faster": "{line} grows faster than the input",
@@ -56,6 +59,18 @@ def lines(growth: Growth) -> tuple[HeldBy, ...]:
     )
 
 
+def measured_lines(run: Run) -> tuple[HeldBy, ...]:
+    sizes = collections.Counter[Place]()
+    for (below_bytes, *_), (size_bytes, file, number) in itertools.pairwise(run.levels):
+        sizes[Place(file, number)] += size_bytes - below_bytes
+    total_bytes = max(sizes.total(), 1)
+    return tuple(
+        HeldBy(*place, place.text, size_bytes / total_bytes, size_bytes)
+        for place, size_bytes in sizes.most_common(_MOST_LINES)
+        if place.file and size_bytes >= _LEAST_LINE_SHARE * total_bytes
+    )
+
+
 def _law(holder: Holder, growth: Growth) -> str:
     each_bytes = holder.size_bytes / growth.evidence.record_count
     each = format_bytes(each_bytes) if each_bytes >= 10 else f"{each_bytes:.2g} B"
@@ -68,9 +83,7 @@ def findings(growth: Growth, series: Series, scan: Scan | None, width: float) ->
     is_padded = False
     if scan:
         place = scan.place(scan.longest_line_number, scan.longest_path)
-        # Where that line also has the widest character, the probe without it lacked both.
-        is_widest = scan.widest_line_number == scan.longest_line_number
-        if is_padded := any(step.is_padded for step in growth.steps) and not is_widest:
+        if is_padded := any(step.is_padded for step in growth.steps):
             text = f"As in padding, {place} sets the cost of every row: truncate it."
             yield Finding("outlier_sets_padding", text)
         if evidence.longer_record > 1.1:
@@ -79,10 +92,14 @@ def findings(growth: Growth, series: Series, scan: Scan | None, width: float) ->
                 f"At {format_bytes(scan.longest_line_bytes)}, {place} was in no trial whole, "
                 "so the range is wider. A larger max_sample would narrow it.",
             )
-    if not evidence.is_scanned:
-        text = "The file was not scanned, so a long line or a wide character may have been missed."
-        yield Finding("not_scanned", text)
-    elif (is_keyed := next(causes.doubts(growth))[0] in KEYED_PROBES) or width > _WIDE_FROM:
+    if series.form.is_head:
+        text = "A random sample did not make the build do its work, so the first records were used."
+        yield Finding("first_records", text)
+    if evidence.has_unseen_extremes:
+        fix = " The columns of a table are read with pyarrow: install it." * bool(scan)
+        text = "A long line, a wide character or an extreme value may be in no trial."
+        yield Finding("not_scanned", text + fix * series.form.has_pins)
+    elif (is_keyed := next(causes.doubts(growth))[0] == "repeated") or width > _WIDE_FROM:
         reason = why_wide(growth, series)
         yield Finding(
             "rows_share_keys" if is_keyed else "wide_range", f"The range is wide: {reason}"
@@ -93,11 +110,51 @@ def findings(growth: Growth, series: Series, scan: Scan | None, width: float) ->
             f"No sample had more than {top.record_count:,} records. A build that streams in larger "
             "batches levels off, and needs less than this.",
         )
+    yield from of_scan(
+        scan, [Place(s.file, s.number).text for s in evidence.trials[-1].steps], is_padded
+    )
+
+
+def of_scan(scan: Scan | None, code: Sequence[str], is_padded: bool) -> Iterator[Finding]:
+    """Its findings that bear on a build with these lines of code."""
     bears = {
-        "wide_character": _may_read_whole(evidence.trials[-1].steps),
+        "wide_character": not any(code) or any(map(_READS_WHOLE.search, code)),
         "outlier_line": is_padded or bool(scan and scan.record_name in ("file", "member")),
     }
-    yield from (each for each in (scan.findings if scan else ()) if bears.get(each.code, True))
+    return (each for each in (scan.findings if scan else ()) if bears.get(each.code, True))
+
+
+def why_too_few(samples: Samples) -> str:
+    if samples.scan and samples.scan.record_name == "member" and samples.scan.lines < 3:
+        return "an archive is sampled by its members, and this has too few. Unpack it."
+    return "too few records fit in a sample. Raise max_sample (--max-sample), or leave it out."
+
+
+def why_too_few_trials(series: Series) -> str:
+    if any(run.is_timed_out for run in series.runs):
+        return series.lack_of_time()
+    if any(run.is_stopped for run in series.runs):
+        return "too few trials fit in the memory that there is to spare here."
+    return f"the build does its work only on the largest samples. {_what_narrows(series)}"
+
+
+def why_failed(run: Run, series: Series, *, has_limit: bool) -> str:
+    """The sample may be at fault, so the error is not given as the build's."""
+    fix = "Leave out max_sample (--max-sample)" if has_limit else series.clock.advice(0)[:-1]
+    return (
+        f"the build failed on samples of up to {run.drawn.record_count:,} records, which may lack "
+        f"what it needs: {described_error(run.error)}\n{fix}, so that it runs on the whole input."
+    )
+
+
+def described_error(error: BaseException | None) -> str:
+    """Its last line, and the innermost line that is the user's."""
+    trace = f"{error.__cause__ or ''}\n{error}" if error else ""
+    places = re.findall(r'^  File "(.*)", line (\d+).*\n    (.*)', trace, re.MULTILINE)
+    where = [f"\n  at {file}, line {n}: {text}" for file, n, text in places if is_users(file)]
+    is_own = error is not None and error.__cause__ is not None
+    text = f"{type(error).__name__}: {error}" if is_own else trace.strip().rpartition("\n")[2]
+    return text + "".join(where[-1:])
 
 
 def why_wide(growth: Growth, series: Series) -> str:
@@ -105,9 +162,12 @@ def why_wide(growth: Growth, series: Series) -> str:
     return f"{_DOUBTS[doubt].format(line=_named(step))}. {_what_narrows(series)}"
 
 
-def idle_work(growth: Growth, series: Series) -> str | None:
+def idle_work(growth: Growth, series: Series, head: Run | None) -> str | None:
     """Work that got nothing to do in any sample has a cost that is not known."""
     steps, sampled_count = growth.evidence.trials[-1].steps, series.finished[-1].drawn.record_count
+    if error := skipped_work(series, head):
+        where = f" at {_named(error.place)}" if error.place else ""
+        return f"the build may skip work on a sample: {error.what}{where}. {_what_narrows(series)}"
     if loop := next((step for step in steps if step.laps == 0), None):
         return f"the loop at {_named(loop)} ran in no trial. {_what_narrows(series)}"
     for place, offset in fixed_offsets(sorted({s.file for s in steps if not is_ours(s.file)})):
@@ -122,7 +182,7 @@ def idle_work(growth: Growth, series: Series) -> str | None:
 
 def _what_narrows(series: Series) -> str:
     top = series.finished[-1].drawn
-    if top.record_count < series.runner.samples.most_count / 1.5:
+    if top.record_count < series.samples.most_count / 1.5:
         return f"Samples stopped at {top.byte_share:.2%}: raise time_limit (--time-limit)."
     return f"Try a max_sample (--max-sample) of {min(4 * top.byte_share, 1):.0%}."
 
@@ -131,11 +191,6 @@ def _named(step: Step | Holder | Place | None) -> str:
     if step is None or not step.file or is_ours(step.file):
         return "the build"
     return f"{cell_name(step.file) or os.path.basename(step.file)}:{step.number}"
-
-
-def _may_read_whole(steps: Sequence[Step]) -> bool:
-    texts = [Place(step.file, step.number).text for step in steps]
-    return not any(texts) or any(map(_READS_WHOLE.search, texts))
 
 
 def noticed(runs: Sequence[Run]) -> Iterator[Finding]:

@@ -61,7 +61,8 @@ class Forecast:
 
     `peak`, `low` and `high` are bytes and include `baseline`. `verdict` is "fits" if `high` is
     within `budget`, "exceeds" if `low` is above it, and else "tight". With "unknown" the four
-    figures are None, and `reason` says why.
+    figures are None, and `reason` says why. With "exceeds" and a `reason`, a run passed the budget
+    and nothing more is known: all three figures are what it reached.
     """
 
     __module__ = "memguard"
@@ -82,7 +83,7 @@ class Forecast:
     curve: tuple[CurvePoint, ...] = ()
     lines: tuple[HeldBy, ...] = ()
     fitting_share: float | None = None  # the largest share of the input that fits
-    shards: int | None = None  # the fewest equal parts that each fit
+    shards: int | None = None  # the fewest equal parts that each fit; their results may not add up
     settings: tuple[SettingAdvice, ...] = ()
     findings: tuple[Finding, ...] = ()
     next_command: str | None = None
@@ -91,6 +92,9 @@ class Forecast:
     suggested_limit: int | None = None  # the bytes to ask a scheduler for
     # By what share the trials of up to half its size missed the largest one's growth.
     backtest_miss: float | None = None
+    measured: bool = False  # the build ran on the whole input, so there is no curve
+    spill_disk: int | None = None  # the bytes of disk that spilling needs, unless it fits
+    tokenize_command: str | None = None  # for a build that is one tokenizer call on all lines
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data, as `memguard estimate --json` prints it."""

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import importlib.util
 import pickle
 import random
-from collections.abc import Sequence
-from typing import Any, Generic, TypeVar
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import cloudpickle
 
 from memguard._corpus.scan import Scan
 from memguard._errors import InputError
+from memguard._forecast.model.evidence import Curve
 from memguard._forecast.model.laws import interpolated
 from memguard._forecast.result import Unit
-from memguard._forecast.sampling.blocks import GOLDEN_STEP
+from memguard._forecast.sampling.columns import distinct_counts, frame_extremes, rows_of
 from memguard._forecast.sampling.distinct import count_distinct
-from memguard._forecast.sampling.pool import USUAL, Drawn, Form, Pool, running_shares
+from memguard._forecast.sampling.parts import TABLE_FORMATS
+from memguard._forecast.sampling.pool import SPREAD, Drawn, Form, Pool, running_shares
+from memguard._forecast.sampling.text import GOLDEN_STEP
 from memguard._resize.batches import item_bytes
 from memguard._sizes import MIB
 
-_DISTINCT_READ_BYTES = 40 * MIB  # a few seconds' work
+_DISTINCT_READ_BYTES = 64 * MIB  # a few seconds' work
 
 
 class Samples:
@@ -30,15 +35,18 @@ class Samples:
     most_count: int
     first_count: int  # small enough for any build to finish at once
     label: str
-    can_repeat = False
+    is_whole = can_repeat = has_head = has_unseen_extremes = False
     scan: Scan | None = None
     # Of several different tables, each that is large enough to sample, with the others whole.
     tables: Sequence[Samples] = ()
 
-    def measure(self, count: int, form: Form = USUAL) -> Drawn:
+    def most_for(self, form: Form) -> int:
+        return self.most_count
+
+    def measure(self, count: int, form: Form = SPREAD) -> Drawn:
         return Drawn(count, count, count / self.total, count / self.total)
 
-    def make(self, count: int, folder: str, form: Form = USUAL) -> object:
+    def make(self, count: int, folder: str, form: Form = SPREAD) -> object:
         raise NotImplementedError
 
     def pairs(self, folder: str) -> list[tuple[str, str]]:
@@ -56,9 +64,34 @@ class Samples:
         """What a stretch of this share of the input may weigh, where the records are uneven."""
         return share
 
-    def distinct_curves(self, count: int) -> list[list[tuple[float, float]]]:
-        """For each kind of item: (share of the input, distinct items), at rising shares."""
+    def records_with(self, words: set[str]) -> Iterator[tuple[int, str]]:
+        """The index of each record that holds one of these, with the word."""
+        return iter(())
+
+    def pin(self, index: int) -> None:
+        """Put one of those in all later samples."""
+        raise NotImplementedError
+
+    def distinct_curves(self, counts: Sequence[int]) -> list[Curve]:
+        """For each kind of item: (share of the input, distinct items), at these and beyond."""
         return []
+
+
+class Whole(Samples):
+    """The input itself, as its only sample."""
+
+    is_whole = True
+
+    def __init__(self, data: object, label: str, total: int, paths: Sequence[str] = ()) -> None:
+        self._data, self.label, self._paths = data, label, paths
+        self.total = self.most_count = self.first_count = max(total, 1)
+        self.unit = "bytes" if paths else "items"
+
+    def make(self, count: int, folder: str, form: Form = SPREAD) -> object:
+        return self._data
+
+    def pairs(self, folder: str) -> list[tuple[str, str]]:
+        return [(path, path) for path in self._paths]
 
 
 class Counts(Samples):
@@ -66,7 +99,7 @@ class Counts(Samples):
         self.total, self.most_count, self.label = total, limit, f"n = {total:,}"
         self.first_count = min(limit, 1000)
 
-    def make(self, count: int, folder: str, form: Form = USUAL) -> object:
+    def make(self, count: int, folder: str, form: Form = SPREAD) -> object:
         return count
 
 
@@ -74,28 +107,25 @@ class Items(Samples):
     def __init__(self, items: Any, limit: int, seed: int) -> None:
         self._items, self.total = items, len(items)
         self.label = f"{self.total:,} items"
-        randomly, self._pinned = random.Random(seed), []
         self._sizes = [*map(item_bytes, items)] if isinstance(items, (list, tuple)) else []
+        self._pinned = frame_extremes(items)[: limit // 4]
+        order: Sequence[int] = range(self.total)
         if self._sizes:
-            order = sorted(range(self.total), key=self._sizes.__getitem__)
+            order = sorted(order, key=self._sizes.__getitem__)
             if self._sizes[order[-1]] > 2 * self._sizes[order[len(order) // 2]] and limit > 1:
                 self._pinned = [order.pop()]
-        else:
-            order = range(self.total)  # type: ignore[assignment]
         # Any first so many of these steps spread evenly over the order.
-        start = randomly.random()
-        steps = (int((start + k * GOLDEN_STEP) % 1 * len(order)) for k in range(3 * len(order) + 9))
-        drawn: dict[int, None] = {}
-        while len(drawn) < min(limit - len(self._pinned), len(order)):
-            if (step := next(steps, None)) is None:
+        start, drawn = random.Random(seed).random(), dict.fromkeys(self._pinned)
+        for step in range(3 * len(order) + 9):
+            if len(drawn) >= min(limit, self.total):
                 break
-            drawn[order[step]] = None
-        self._drawn = list(drawn)
-        self.most_count, self.first_count = len(drawn), min(len(drawn), 1000)
-        self.can_repeat = bool(self._sizes)
+            drawn[order[int((start + step * GOLDEN_STEP) % 1 * len(order))]] = None
+        self._drawn = list(drawn)[len(self._pinned) :]
+        self.most_count, self.first_count = len(self._drawn), min(len(self._drawn), 1000)
+        self.can_repeat = self.has_head = not isinstance(items, range)
         self._bytes, self._byte_shares = sum(self._sizes), running_shares(self._sizes)
 
-    def measure(self, count: int, form: Form = USUAL) -> Drawn:
+    def measure(self, count: int, form: Form = SPREAD) -> Drawn:
         share = count * form.repeats / (self.total - len(self._pinned))
         indexes = self._indexes(count, form)
         byte_share = sum(self._sizes[i] for i in indexes) / self._bytes if self._bytes else share
@@ -104,10 +134,20 @@ class Items(Samples):
     def weightiest_share(self, share: float) -> float:
         return _weightiest_share(self._byte_shares, share)
 
-    def _indexes(self, count: int, form: Form) -> list[int]:
-        return sorted(self._drawn[:count] * form.repeats + self._pinned)
+    def records_with(self, words: set[str]) -> Iterator[tuple[int, str]]:
+        is_frame = hasattr(self._items, "itertuples")
+        return _words_in(self._items.itertuples(index=False) if is_frame else self._items, words)
 
-    def make(self, count: int, folder: str, form: Form = USUAL) -> object:
+    def pin(self, index: int) -> None:
+        self._pinned.append(index)
+        self._drawn = [each for each in self._drawn if each != index]
+
+    def _indexes(self, count: int, form: Form) -> list[int]:
+        drawn = [*range(count)] if form.is_head else self._drawn[:count]
+        pinned = [n for n in self._pinned if form.has_pins and not (form.is_head and n < count)]
+        return sorted(drawn * form.repeats + pinned)
+
+    def make(self, count: int, folder: str, form: Form = SPREAD) -> object:
         items, indexes = self._items, self._indexes(count, form)
         if isinstance(items, range):
             return items[:count]
@@ -122,15 +162,11 @@ class Items(Samples):
             chosen = [pickle.loads(cloudpickle.dumps(item)) for item in chosen]
         return tuple(chosen) if isinstance(items, tuple) else chosen
 
-    def distinct_curves(self, count: int) -> list[list[tuple[float, float]]]:
+    def distinct_curves(self, counts: Sequence[int]) -> list[Curve]:
         if not self._sizes or not isinstance(self._items[0], str):
             return []
-        stride = max(1, self._bytes // _DISTINCT_READ_BYTES)
-        parts = [
-            self._drawn[: max(1, count // 8)],
-            self._drawn[:count],
-            range(0, self.total, stride),
-        ]
+        wide = range(0, self.total, max(1, self._bytes // _DISTINCT_READ_BYTES))
+        parts = [*(self._drawn[:count] for count in counts if 1.5 * count < len(wide)), wide]
         texts = ((str(self._items[i]).encode(errors="replace") for i in part) for part in parts)
         return _curves([len(part) / self.total for part in parts], [*map(count_distinct, texts)])
 
@@ -138,58 +174,54 @@ class Items(Samples):
 class Pooled(Samples):
     """Records that were drawn into a pool."""
 
+    has_head = True
+
     def __init__(self, pool: Pool, scan: Scan | None) -> None:
         self.pool, self.scan, self.can_repeat = pool, scan, pool.can_repeat
-        self.most_count = pool.most_count()
+        self.has_unseen_extremes = any(part.has_unseen_extremes for part in pool.parts)
+        self.most_count = self.most_for(SPREAD)
         mean_bytes = pool.total_bytes / max(pool.record_count, 1)
         self.first_count = min(self.most_count, max(1, int(MIB / 4 / mean_bytes)))
 
-    def measure(self, count: int, form: Form = USUAL) -> Drawn:
+    def most_for(self, form: Form) -> int:
+        return self.pool.most_count(form)
+
+    def measure(self, count: int, form: Form = SPREAD) -> Drawn:
         return self.pool.measure(count, form)
 
     def weightiest_share(self, share: float) -> float:
         return _weightiest_share(self.pool.byte_shares, share)
 
-    def distinct_curves(self, count: int) -> list[list[tuple[float, float]]]:
-        pool, cheap_share = (
-            self.pool,
-            _DISTINCT_READ_BYTES / 4 / self.pool.measure(count).size_bytes,
-        )
-        count = max(1, int(count * min(cheap_share, 1)))
-        counts = [max(1, count // 8), count]
-        shares = [pool.measure(each).byte_share for each in counts]
-        figures = [count_distinct(pool.drawn_records(each, USUAL)) for each in counts]
-        wider = pool.wider_records(_DISTINCT_READ_BYTES)
-        if wider and wider[0] > 2 * shares[-1]:
-            shares.append(wider[0])
-            figures.append(count_distinct(wider[1]))
-        return _curves(shares, figures) if any(figures[0]) else []
+    def records_with(self, words: set[str]) -> Iterator[tuple[int, str]]:
+        first = 0
+        for part in self.pool.parts:
+            yield from (
+                (first + index, word) for index, word in _words_in(rows_of(part.reader), words)
+            )
+            first += part.count
+
+    def pin(self, index: int) -> None:
+        self.pool.pin(index)
+
+    def distinct_curves(self, counts: Sequence[int]) -> list[Curve]:
+        shares, figures = [], []
+        has_columns = importlib.util.find_spec("pyarrow") is not None
+        for share, kept in self.pool.nested_samples(counts, _DISTINCT_READ_BYTES):
+            shares.append(share)
+            found: dict[object, float] = {}
+            texts = (text for reader, indexes in kept for text in reader.texts(indexes))
+            found.update(enumerate(count_distinct(texts)))
+            tables = [pair for pair in kept if has_columns and pair[0].format in TABLE_FORMATS]
+            found.update(distinct_counts(tables) if tables else {})
+            figures.append(found)
+        names = [name for name in figures[-1] if all(each.get(name) for each in figures)]
+        return _curves(shares, [[each[name] for name in names] for each in figures])
 
 
-_Part = TypeVar("_Part", bound=Pooled)
-
-
-class Tables(Samples, Generic[_Part]):
-    """Several different tables. A count is of the largest, and the others get the same share."""
-
-    def __init__(self, tables: Sequence[_Part], label: str, scan: Scan | None) -> None:
-        self.tables = self._pooled = tables
-        self.label, self.scan, self.unit = label, scan, tables[0].unit
-        self.total = sum(table.total for table in tables)
-        lead = max(tables, key=lambda table: table.pool.total_bytes)
-        self.most_count, self.first_count, self._lead = lead.most_count, lead.first_count, lead
-
-    def measure(self, count: int, form: Form = USUAL) -> Drawn:
-        drawn = [table.measure(each) for table, each in self._counts(count).items()]
-        size = sum(each.size_bytes for each in drawn)
-        return self._lead.measure(count)._replace(size_bytes=size, byte_share=size / self.total)
-
-    def _counts(self, count: int) -> dict[_Part, int]:
-        share = count / self._lead.pool.record_count
-        return {
-            table: min(max(round(share * table.pool.record_count), 1), table.most_count)
-            for table in self._pooled
-        }
+def _words_in(rows: Iterable[object], words: set[str]) -> Iterator[tuple[int, str]]:
+    for index, row in enumerate(rows):
+        text = row.decode(errors="replace") if isinstance(row, bytes) else str(row)
+        yield from ((index, word) for word in words.intersection(re.findall(r"[\w-]+", text)))
 
 
 def _weightiest_share(running: Sequence[tuple[float, float]], share: float) -> float:
@@ -203,10 +235,9 @@ def _weightiest_share(running: Sequence[tuple[float, float]], share: float) -> f
     return min(max(weights, default=share), 1)
 
 
-def _curves(
-    shares: Sequence[float], figures: Sequence[Sequence[float]]
-) -> list[list[tuple[float, float]]]:
-    return [list(zip(shares, column, strict=True)) for column in zip(*figures, strict=True)]
+def _curves(shares: Sequence[float], figures: Sequence[Sequence[float]]) -> list[Curve]:
+    columns = dict.fromkeys(zip(*figures, strict=True)) if len(shares) > 1 else ()
+    return [list(zip(shares, each, strict=True)) for each in columns if each[-1] > 1.2 * each[0]]
 
 
 def check_sequence(items: Any) -> None:

@@ -27,7 +27,7 @@ def run_as_trial(save: Callable[[str], None], options: Mapping[str, Any]) -> Ite
         raise InputError(why)
     with scratch_folder() as scratch:
         with Runner(build, Counts(1, 1), scratch, child_budget("75%"), allowed) as runner:
-            path, runner.may_fork = os.path.join(runner.captures, "value"), False
+            path = os.path.join(runner.captures, "value")
             run = runner.run(1, {}, timeout_s=math.inf, is_as_is=True)
         if run.refusal:
             raise InputError(refusals.why_ended(run.refusal, None))

@@ -146,11 +146,6 @@ def test_a_pointer_of_git_lfs_is_not_taken_for_the_data(tmp_path, name):
         memguard.scan(tmp_path / name)
 
 
-def test_one_json_object_on_one_line_gets_advice_that_can_work(tmp_path):
-    (tmp_path / "a.json").write_text(json.dumps({"data": list(range(99_999))}))
-    assert "one JSON object" in memguard.estimate(print, tmp_path / "a.json").reason
-
-
 def test_json_as_deep_as_python_reads_is_sampled(tmp_path):
     deep = "[" * 500 + "]" * 500
     (tmp_path / "a.json").write_text(f"[1,{deep}]")

@@ -103,7 +103,8 @@ def test_images_in_a_dataset_weigh_their_pixels(tmp_path, pictures, is_embedded)
     features = datasets.Features(image=datasets.Image())
     real = datasets.Dataset.from_dict({"image": images}, features=features)
     smallest = make(tmp_path, open_samples(tmp_path, real), 1)
-    assert sorted(row["image"].width for row in smallest) == [24, 300]
+    assert len(smallest) < 6
+    assert {row["image"].width for row in smallest} == {24, 300}
 
 
 def test_a_list_stays_a_list_with_companions_beside_it(tmp_path, pictures):
@@ -171,9 +172,7 @@ def test_a_table_of_classes_and_the_builds_script_stay_whole(tmp_path):
 def test_the_heaviest_file_can_be_left_out_with_its_class_kept(tmp_path):
     for number in range(100):
         write_image(tmp_path / "in" / f"{number % 2}" / f"{number}.png", None if number else 300)
-    sample = make(
-        tmp_path, open_samples(tmp_path, tmp_path / "in"), 0, form=Form(has_longest=False)
-    )
+    sample = make(tmp_path, open_samples(tmp_path, tmp_path / "in"), 0, form=Form(has_pins=False))
     assert [Image.open(path).width for path in sorted(sample.glob("*/*"))] == [24, 24]
 
 

@@ -6,12 +6,9 @@ import pytest
 from fuzzing import FUZZ
 from hypothesis import given
 from hypothesis import strategies as st
+from sampling import make, open_samples
 
 from memguard._corpus import splitting
-from memguard._corpus.formats import open_file
-from memguard._corpus.options import InputOptions
-from memguard._corpus.text_scan import scan_text
-from memguard._forecast.sampling.text_pool import TextPool
 
 LINES = [f"line {n} {'word ' * (n % 23)}" for n in range(20_000)]
 LINES[7000], LINES[19_999] = "long " * 400, "wide 😀"
@@ -19,15 +16,11 @@ LINES[7000], LINES[19_999] = "long " * 400, "wide 😀"
 
 def sampled(tmp_path, content, name, *, is_scanned=True, seed=0):
     (tmp_path / name).write_bytes(content)
-    sources = [open_file(str(tmp_path / name), InputOptions())]
-    scan = scan_text(sources[0].source) if is_scanned else None
     size_bytes = len(gzip.decompress(content) if name.endswith(".gz") else content)
-    pool = TextPool(sources, scan, size_bytes // 25, seed, str(tmp_path / "pool"))
-    pool.fill()
-    pool.write(pool.most_count(), lambda _: str(tmp_path / "out"))
-    sample = (tmp_path / "out").read_bytes()
+    samples = open_samples(tmp_path, tmp_path / name, size_bytes // 25, seed, is_scanned)
+    sample = make(tmp_path, samples).read_bytes()
     sample = gzip.decompress(sample) if name.endswith(".gz") else sample
-    assert size_bytes / 40 < len(sample) <= size_bytes / 25
+    assert size_bytes / 40 < len(sample) <= size_bytes / 25 + 50  # a header is on top
     return sample
 
 

@@ -5,11 +5,10 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from sampling import open_samples
 from support import MIB
 
-from memguard._corpus.options import InputOptions
 from memguard._forecast.builds import CommandBuild
-from memguard._forecast.inputs import samples_of
 from memguard._forecast.trials.runner import Runner
 from memguard._forecast.trials.surroundings import Permissions
 from memguard._host.budget import Budget
@@ -32,8 +31,7 @@ def trials_of(home):
         with tempfile.TemporaryDirectory() as scratch:
             Path(scratch, "build.py").write_text(textwrap.dedent(code))
             build = CommandBuild([sys.executable, f"{scratch}/build.py"])
-            given = {"max_sample": "50%", "scan": False, "seed": 0, "options": InputOptions()}
-            samples = samples_of(os.path.abspath("few.txt"), scratch, progress=False, **given)
+            samples = open_samples(scratch, os.path.abspath("few.txt"), "50%", is_scanned=False)
             cap = Budget(2000 * MIB, "")
             with Runner(build, samples, scratch, cap, Permissions(**allowed)) as runner:
                 runs = [runner.run(10, {}, timeout_s=120) for _ in range(count)]

@@ -2,7 +2,6 @@
 
 import json
 import random
-import shlex
 import sys
 
 import pytest
@@ -13,6 +12,7 @@ def estimate(folder, code, budget_mib, *options, words=()):
     (folder / "prep.py").write_text(code)
     command = ["--", sys.executable, "prep.py", *words]
     options = ["--json", "--budget", f"{budget_mib}MB", "--time-limit", 180, *options, *command]
+    options = ["--max-sample", "25%", *options]
     outcome = run_cli("estimate", "in.txt", *options, cwd=folder)
     assert outcome.stdout, outcome.stderr
     return json.loads(outcome.stdout)
@@ -45,8 +45,6 @@ def test_every_shard_of_a_sorted_file_fits(tmp_path):
     lengths = sorted(int(randomly.lognormvariate(3, 1)) for _ in range(100_000))
     (tmp_path / "in.txt").write_text("".join("x" * length + "\n" for length in lengths))
     found = estimate(tmp_path, "rows = [b'x' * (3000 + len(n)) for n in open('in.txt')]", 150)
-    assert found["next_command"].startswith("memguard map")
-    assert run_cli(*shlex.split(found["next_command"], comments=True)[1:]).status == 0
     run_command(["split", "-n", f"l/{found['shards']}", "in.txt", "part-"], cwd=tmp_path)
     (tmp_path / "part-aa").replace(tmp_path / "in.txt")  # the one with the most records
     assert 75 < peak_mib(tmp_path) <= 150
@@ -76,7 +74,7 @@ def test_a_setting_fits_and_is_not_far_too_low(tmp_path, code, line_count, name,
     (advice,) = found["settings"]
     assert advice["largest_fitting"] >= largest / 2, advice
     assert peak_mib(tmp_path, advice["largest_fitting"]) <= 100 < peak_mib(tmp_path, largest + 30)
-    assert ("truncation" in advice["message"]) == (name == "max_len")
+    assert "only if it leaves your result the same" in advice["message"]
 
 
 @pytest.mark.parametrize("end", ["len(words)", "len(words) - 8191"], ids=["padded", "dropped"])

@@ -4,11 +4,12 @@ import random
 import sys
 
 import pytest
+from huggingface_hub import hf_hub_download
 from support import MIB, TOKENIZER, run_cli, run_command, run_python
 
 import memguard
 
-QUICK = {"progress": False}
+QUICK = {"progress": False, "max_sample": "25%"}
 BUILDS = """
 import collections, itertools
 def split(path): return open(path, encoding="utf-8").read().splitlines()
@@ -51,7 +52,7 @@ def corpus(tmp_path_factory):
 
 
 def estimate(*arguments, **options):
-    outcome = run_cli("estimate", "--json", *arguments, **options)
+    outcome = run_cli("estimate", "--json", "--max-sample", "25%", *arguments, **options)
     assert outcome.stdout, outcome.stderr
     return json.loads(outcome.stdout), outcome
 
@@ -122,7 +123,8 @@ def test_builds_that_keep_nothing(tmp_path, name, growth, layout):
 
 def test_the_tokenize_recipe_says_that_block_size_is_no_help(stdlib_corpus):
     options = ["--budget", "300MB", "--max-sample", "4%", "--time-limit", 180]
-    found, outcome = estimate(stdlib_corpus, "--tokenizer", TOKENIZER, *options)
+    tokenizer = hf_hub_download(TOKENIZER, "tokenizer.json")  # transformers is slow to import
+    found, outcome = estimate(stdlib_corpus, "--tokenizer", tokenizer, *options)
     assert (found["verdict"], outcome.status) == ("exceeds", 3)
     assert "will not help" in found["settings"][0]["message"]
     assert found["next_command"].startswith("memguard tokenize")
@@ -163,13 +165,13 @@ def test_recipes_follow_the_file_type(tmp_path, name, head, row):
 
 def test_the_report_fits_one_screen_and_keeps_text_as_text(corpus, tmp_path):
     (tmp_path / "[bold]a.txt").symlink_to(corpus)
-    options = ["--budget", "40MB", "--flame-graph", "g.html"]
+    options = ["--budget", "40MB", "--max-sample", "25%", "--flame-graph", "g.html"]
     outcome = run_cli("estimate", "[bold]a.txt", *options, cwd=tmp_path)
     lines = outcome.stdout.splitlines()
     assert (outcome.status, lines[0].split(":")[0]) == (3, "exceeds")
     assert len(lines) <= 24
     assert max(map(len, lines)) <= 80
-    for part in ("[bold]a.txt", "shards", "splitlines()", "4 bytes", "a record", "--mem=", "Next"):
+    for part in ("[bold]a.txt", "Spilling", "splitlines()", "4 bytes", "a record", "--mem="):
         assert part in outcome.stdout
     assert "flame" in (tmp_path / "g.html").read_text()
 

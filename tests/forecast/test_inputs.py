@@ -29,7 +29,8 @@ arrays = [numpy.asarray(PIL.Image.open(path), "float32") for path in paths]
 def forecast_and_truth(tmp_path, name, data):
     script = tmp_path / "build.py"
     script.write_text(BUILDS[name])
-    outcome = run_cli("estimate", data, "--json", "--", sys.executable, script, "{}")
+    command = ["--", sys.executable, script, "{}"]
+    outcome = run_cli("estimate", data, "--json", "--max-sample", "25%", *command)
     assert outcome.stdout, outcome.stderr
     truth = run_command([sys.executable, script, data], measure=True)
     assert truth.status == 0, truth.stderr
@@ -63,7 +64,7 @@ def test_a_dataset_in_memory():
     import datasets
     rows = datasets.Dataset.from_dict({"i": range(1000)})
     build = lambda rows: b"x" * (len(rows) * MIB)
-    f = memguard.estimate(build, rows, budget="900MB")
+    f = memguard.estimate(build, rows, budget="900MB", max_sample="10%")
     report(verdict=f.verdict, grown=f.peak - f.baseline, size=f.size, unit=f.unit)
     """
     grown = pytest.approx(1000 * MIB, rel=0.1)

@@ -26,7 +26,17 @@ def folder(tmp_path_factory):
 
 
 def estimate(folder, code):
-    options = ["--json", "--budget", "70MB", "--", sys.executable, "-c", code]
+    options = [
+        "--json",
+        "--max-sample",
+        "25%",
+        "--budget",
+        "70MB",
+        "--",
+        sys.executable,
+        "-c",
+        code,
+    ]
     return run_cli("estimate", "events.csv", "users.csv", *options, cwd=folder)
 
 
@@ -77,13 +87,12 @@ def test_rows_that_a_sample_tears_apart_give_no_false_fit(tmp_path, names, step,
         rows = (f"{n},u{n // 50}\n" for n in ids)
         (tmp_path / name).write_text("id,user\n" + "".join(rows))
     command = [sys.executable, "-c", KEYED + step, *names]
-    outcome = run_cli(
-        "estimate", *names, "--json", "--budget", "120MB", "--", *command, cwd=tmp_path
-    )
+    options = ["--json", "--max-sample", "4%" if names[1:] else "25%", "--budget", "120MB"]
+    outcome = run_cli("estimate", *names, *options, "--", *command, cwd=tmp_path)
     found, real = json.loads(outcome.stdout), run_command(command, cwd=tmp_path, measure=True)
     assert real.peak_bytes <= found["high"]
     assert (found["verdict"] != "fits") == is_keyed
-    assert ("rows_share_keys" in [each["code"] for each in found["findings"]]) == is_keyed
+    assert ("rows_share_keys" in [each["code"] for each in found["findings"]]) == (not names[1:])
 
 
 @pytest.mark.parametrize(
@@ -103,7 +112,7 @@ def test_work_that_no_sample_reaches_gives_no_false_fit(tmp_path, step):
     (tmp_path / "prep.py").write_text(KEYED + step)
     command = [sys.executable, "prep.py", "in.csv"]
     assert run_command(command, cwd=tmp_path, measure=True).peak_bytes > 85 * MIB
-    options = ["--json", "--budget", "85MB", "--", *command]
+    options = ["--json", "--max-sample", "25%", "--budget", "85MB", "--", *command]
     found = json.loads(run_cli("estimate", "in.csv", *options, cwd=tmp_path).stdout)
     assert found["verdict"] in ("tight", "unknown")
     assert re.search("share a key|skips 30,000 records", json.dumps(found))
@@ -116,5 +125,5 @@ def test_a_table_may_go_unread_but_not_all(folder):
 
 def test_a_build_that_fails_on_every_table_shows_its_error(folder):
     outcome = estimate(folder, READ + "1 / 0")
-    assert outcome.status == 1
-    assert "ZeroDivisionError" in outcome.stderr
+    assert outcome.status == 4
+    assert "ZeroDivisionError" in json.loads(outcome.stdout)["reason"]

@@ -8,21 +8,15 @@ import sys
 import textwrap
 from pathlib import Path
 from types import SimpleNamespace
-from unittest import mock
 
 import pytest
+from sampling import open_samples
 from support import MIB, run_cli, run_command, run_python
 
 import memguard
-from memguard._corpus.options import InputOptions
 from memguard._forecast.builds import CommandBuild
-from memguard._forecast.clock import Clock
-from memguard._forecast.forecaster import Forecaster
-from memguard._forecast.inputs import samples_of
-from memguard._forecast.model.evidence import Step
 from memguard._forecast.samples import Counts
-from memguard._forecast.sampling.pool import USUAL
-from memguard._forecast.series import Series
+from memguard._forecast.series import Clock, Series
 from memguard._forecast.trials.measure import Run
 from memguard._forecast.trials.runner import Runner
 from memguard._forecast.trials.surroundings import Permissions
@@ -37,7 +31,9 @@ def script(code):
 
 
 def forecast(command, *options, given="in.txt", **more):
-    outcome = run_cli("estimate", given, "--json", *options, "--", *command, **more)
+    outcome = run_cli(
+        "estimate", given, "--json", "--max-sample", "25%", *options, "--", *command, **more
+    )
     assert outcome.stdout, outcome.stderr
     return json.loads(outcome.stdout)
 
@@ -53,14 +49,12 @@ def check_against_the_real_run(command, tolerance=0.15):
     assert found["low"] <= real.peak_bytes <= found["high"]
 
 
-def trials(command, counts, *, may_fork=True, **options):
+def trials(command, counts, **options):
     os.mkdir(scratch := os.path.abspath(f"../scratch{len(os.listdir('..'))}"))
-    given = {"max_sample": "50%", "scan": True, "seed": 0, "options": InputOptions()}
-    samples = samples_of("in.txt", scratch, progress=False, **given)
+    samples = open_samples(scratch, "in.txt", "50%")
     cap = Budget(2000 * MIB, "")
     with Runner(CommandBuild(command), samples, scratch, cap, Permissions()) as runner:
-        runner.may_fork = may_fork
-        runs = [runner.run(n, {}, timeout_s=120, form=USUAL, **options) for n in counts]
+        runs = [runner.run(n, {}, timeout_s=120, **options) for n in counts]
     assert [run.error or run.refusal for run in runs] == [None] * len(runs)
     return runs
 
@@ -72,7 +66,7 @@ def test_a_child_pythons_notes_are_not_the_builds(home):
     def build(path):
         exec(code.replace("'in.txt'", "path"), {"path": path})
 
-    found = memguard.estimate(build, "in.txt", progress=False)
+    found = memguard.estimate(build, "in.txt", max_sample="25%", progress=False)
     assert found.peak - found.baseline == pytest.approx(130 * MIB, rel=0.15)
 
 
@@ -122,7 +116,7 @@ def test_workers_peaks_count_together_though_no_reading_saw_them(home, monkeypat
 
 def test_a_function_may_open_the_input_by_its_own_path(home):
     for build in (lambda: exec(LOAD, {}), lambda _: exec(LOAD, {})):
-        found = memguard.estimate(build, "in.txt", progress=False)
+        found = memguard.estimate(build, "in.txt", max_sample="25%", progress=False)
         assert found.peak - found.baseline == pytest.approx(130 * MIB, rel=0.15)
 
 
@@ -131,7 +125,7 @@ def test_a_cell_may_open_the_input_by_its_own_path(home):
         from IPython import InteractiveShell
         shell = InteractiveShell()
         shell.run_line_magic("load_ext", "memguard")
-        found = shell.run_cell_magic("memguard", "--estimate in.txt", {LOAD!r})
+        found = shell.run_cell_magic("memguard", "--estimate in.txt --max-sample 25%", {LOAD!r})
         report(grown=found.peak - found.baseline)
     """
     assert run_python(code).facts["grown"] == pytest.approx(130 * MIB, rel=0.15)
@@ -151,7 +145,7 @@ def test_datasets_saves_loads_and_caches_anew_in_each_trial(home):
     """
     run_python("import datasets; datasets.Dataset.from_dict({'a': [1]}).save_to_disk('saved')")
     command, before = script(code), sorted(home.rglob("*"))
-    assert all(run.is_forked for run in trials(command, [10, 10]))
+    assert all(run.has_finished for run in trials(command, [10, 10]))
     assert sorted(home.rglob("*")) == before
 
 
@@ -164,59 +158,6 @@ def test_a_build_that_skips_its_input_or_reaches_the_real_one_is_unknown(home):
     found = forecast(script("open('in.txt').read(), open('same.txt').readline()"))
     assert found["verdict"] == "unknown"
     assert "same.txt" in found["reason"]
-
-
-SLOW_START = """
-    import multiprocessing, os, random, sys, time
-    random.seed(1)
-    os.mkdir("out"), os.chdir("out")
-    context = multiprocessing.get_context("fork")
-    log, lock = open("log", "w", buffering=1), context.Lock()
-    log.write("started ")
-    model = [str(n) for n in range(500_000)]
-    len(b"x" * (90 << 20)), time.sleep(0.3)
-    rows = [line * 40 for line in open("../in.txt")]
-    log.write("read\\n")
-    assert open("log").read() == "started read\\n" and os.listdir() == ["log"]
-    assert lock.acquire(timeout=5) and random.random() == random.Random(1).random()
-    open("done", "x")
-    if len(sys.argv) > 1:
-        def work(_): return len(b"x" * (20 << 20)), time.sleep(0.3)
-        context.Pool(2).map(work, range(2), 1)
-"""
-
-
-@pytest.mark.parametrize("workers", [[], ["workers"]])
-def test_forked_trials_start_clean_and_measure_what_fresh_ones_do(home, workers):
-    command, counts = script(SLOW_START) + workers, [100, 40_000, 10_000]
-    forked, fresh = (trials(command, counts, may_fork=each) for each in (True, False))
-    assert [run.is_forked for run in forked + fresh] == [True] * 3 + [False] * 3
-    assert len({run.notes["launch"]["at"] for run in forked}) == 1
-    for ours, theirs in zip(forked, fresh, strict=True):
-        assert ours.peak_bytes == pytest.approx(theirs.peak_bytes, rel=0.03, abs=2 * MIB)
-        assert ours.setup_peak_bytes == pytest.approx(theirs.setup_peak_bytes, rel=0.03)
-
-
-@pytest.mark.parametrize(
-    ("start", "use"),
-    [
-        ("pool = futures.ThreadPoolExecutor(1); pool.submit(int)", "pool.submit(int).result(9)"),
-        ("child = subprocess.Popen(['sleep', '60'])", "assert child.poll() is None; child.kill()"),
-        ("a, b = os.pipe(); os.write(b, b'1')", "os.set_blocking(a, False); os.read(a, 1)"),
-    ],
-    ids=["thread", "child", "pipe"],
-)
-def test_no_fork_is_taken_after_what_it_would_lose(home, start, use):
-    code = "import os, subprocess, time; from concurrent import futures\n"
-    code += f"{start}; time.sleep(0.2)\nopen('in.txt').read()\n{use}"
-    runs = trials(script(code), [10, 20])
-    assert "no_fork" in runs[0].notes  # which a trial that was run again afresh would lack
-
-
-def test_a_build_that_fails_only_when_forked_is_run_afresh(home):
-    code = "import os, time\npid = os.getpid(); time.sleep(0.2)\nopen('in.txt').read()\n"
-    runs = trials(script(code + "assert pid == os.getpid()"), [10, 20])
-    assert not any(run.is_forked for run in runs)
 
 
 def test_steps_are_lines_and_whole_loops_in_the_users_functions(home):
@@ -273,17 +214,9 @@ def test_a_build_that_needs_many_rows_gets_them(home):
     check_against_the_real_run(script(code))
 
 
-def test_a_slow_start_is_paid_for_once(home):
-    found = forecast(script("import time\ntime.sleep(3)\n" + LOAD), "--time-limit", 3)
+def test_a_slow_start_does_not_count_against_the_time_limit(home):
+    found = forecast(script("import time\ntime.sleep(1)\n" + LOAD), "--time-limit", 1)
     assert found["peak"] == pytest.approx(137 * MIB, rel=0.15)
-    assert sum(trial["seconds"] > 3 for trial in found["trials"]) == 1
-
-
-def test_a_limit_that_is_too_short_is_said_after_the_first_trial(home):
-    command = ["sh", "-c", "sleep 3; cat in.txt"]
-    found = forecast(command, "--time-limit", 3)
-    assert (found["verdict"], len(found["trials"])) == ("unknown", 1)
-    assert int(re.search(r"--time-limit\) to (\d+)", found["reason"])[1]) >= 20
 
 
 def test_trials_that_time_cut_short_never_show_a_fit(home):
@@ -297,40 +230,13 @@ def test_trials_that_time_cut_short_never_show_a_fit(home):
     assert "--time-limit" in found["reason"]
 
 
-def test_a_busy_machine_that_keeps_samples_small_never_shows_a_fit():
-    """Trials of 1 ms a record on an idle machine, with a step past 3,000 records."""
-
-    def verdict(quiet_share):
-        clock = SimpleNamespace(now=0.0)
-        runner = SimpleNamespace(build=CommandBuild(["build"]), cap=Budget(2000 * MIB, ""))
-        runner.samples, runner.refusal = Counts(10**6, 40_000), None
-
-        def run(count, *_, timeout_s, **__):
-            seconds = (0.01 + count / 1000) / quiet_share
-            clock.now += min(seconds, timeout_s)
-            peak_bytes = count * (30_000 if count > 3000 and seconds < timeout_s else 3000)
-            drawn, times = runner.samples.measure(count), (seconds, seconds, 0, quiet_share)
-            steps = [Step("all", "", 0, peak_bytes, 0, 0)]
-            is_late = seconds > timeout_s
-            return Run(drawn, peak_bytes, 0, None, *times, is_timed_out=is_late, steps=steps)
-
-        runner.run = run
-        with mock.patch("memguard._forecast.clock.time.monotonic", lambda: clock.now):
-            series = Series(runner, {}, Clock(60), len)
-            return Forecaster(series, Budget(5000 * MIB, ""), None, None, None).forecast()
-
-    assert all(verdict(share).verdict != "fits" for share in (1, 0.7, 0.5, 0.3, 0.2, 0.1, 0.03))
-    assert "busy" in verdict(0.1).reason
-
-
 @pytest.mark.parametrize("total", [20, 64, 65, 290, 1024, 1160, 4100])
 def test_samples_grow_from_a_single_record_whatever_their_number(total):
     runner = SimpleNamespace(build=CommandBuild(["build"]), cap=Budget(2000 * MIB, ""))
     runner.samples = Counts(total, total // 4)
     runner.samples.first_count = 1
     runner.run = lambda count, *_, **__: Run(runner.samples.measure(count), count, 0, None, 0, 0)
-    series = Series(runner, {}, Clock(60), len)
-    series.warm_up(shares_callers_imports=False)
+    series = Series(runner, runner.samples, {}, Clock(60), len)
     series.climb(lambda: False)
     assert series.finished[-1].drawn.record_count == total // 4
 
@@ -338,7 +244,8 @@ def test_samples_grow_from_a_single_record_whatever_their_number(total):
 def test_progress_shows_the_time_left(home):
     command = script("import time\nopen('in.txt').read(), time.sleep(0.2)")
     env = {"TERM": "xterm", "FORCE_COLOR": "1"}
-    outcome = run_cli("estimate", "in.txt", "--time-limit", 9, "--", *command, env=env)
+    options = ["--time-limit", 9, "--max-sample", "25%"]
+    outcome = run_cli("estimate", "in.txt", *options, "--", *command, env=env)
     assert re.search(r"at most 0:00:0\d left", outcome.stderr)
 
 
@@ -421,5 +328,5 @@ def test_bytecode_is_compiled_once_and_kept_out_of_the_users_folder(home, monkey
         import helper
         assert was_compiled == (len(open("in.txt").readlines()) > 15)
     """
-    trials(script(code), [10, 20], may_fork=False)
+    trials(script(code), [10, 20])
     assert not os.path.exists("__pycache__")

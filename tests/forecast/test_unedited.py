@@ -26,6 +26,8 @@ def test_an_example_is_forecast_within_a_quarter_and_in_range(tmp_path, name):
     assert not run_command([sys.executable, SCRIPTS / "make_data.py", data], **options).status
     command, before = [sys.executable, SCRIPTS / f"{name}.py"], sorted(tmp_path.rglob("*"))
     limits = ["--budget", "100MB", "--time-limit", 90]
+    if name not in ("instruction_tuning", "embed_corpus"):  # each sample would import torch anew
+        limits += ["--max-sample", "25%"]
     outcome = run_cli("-v", "estimate", *inputs, "--json", *limits, "--", *command, **options)
     assert outcome.stdout, outcome.stderr
     assert sorted(tmp_path.rglob("*")) == before

@@ -42,9 +42,9 @@ with tempfile.TemporaryDirectory() as scratch:
     given = {name.split("/")[0] for name in json.loads(pairs)}
     pairs = [(os.path.abspath(name), f"{session.sample_folder}/{name}") for name in given]
     session.place_sample(pairs, pairs, [])
-    order = {"is_as_is": False, "trace": None}
+    order = {"is_as_is": False, "is_whole": False, "trace": None}
     shown = f"{session.own_folder}/shown"
-    session.start(["sh", "-c", 'exec "$@" > "$0" 2>&1', shown, *command], order, may_fork=False)
+    session.start(["sh", "-c", 'exec "$@" > "$0" 2>&1', shown, *command], order)
     while (status := session.wait(0.01)) is None:
         pass
     print(open(shown).read(), end="")

@@ -330,12 +330,8 @@ open("made", "w").close()
 DIR, width = "full", 10_000
 path = f"{DIR}/a.txt"
 rows = [pad(line) for line in open(path)]"""
-    log = "import logging; logging.basicConfig(); logging.getLogger('memguard').setLevel({})"
-    kernel.run(log.format(10))
     found = kernel.run(cell)
-    kernel.run(log.format(0))
     assert found.value.startswith("exceeds") and "full/a.txt" in found.value, found.text
-    assert "a forked trial on" in found.text  # or each would have to import IPython
     assert not (kernel.folder / "made").exists()
     assert kernel.run("DIR, 'path' in globals()").value == "('small', False)"
 

@@ -160,7 +160,7 @@ def test_an_error_or_an_interrupt_shows_only_the_users_code(kernel, cell):
 
 def test_advice_runs_where_only_the_extension_was_loaded(fresh_kernel):
     fresh_kernel.run("open('a.txt', 'w').write('some words\\n' * 10**5)")
-    cell = "rows = [line * 1000 for line in open('a.txt')]"
+    cell = "rows = [line * 100 for line in open('a.txt')]\nlen(rows)"
     options = (
         "+500MB --time-limit 50 --max-sample 5% --encoding ascii --allow-writes --allow-network"
     )
@@ -215,9 +215,11 @@ def test_downsize_lowers_the_variable(kernel):
 
 
 def test_estimate_draws_a_forecast(kernel):
-    kernel.run("path = '<b>.txt'; open(path, 'w').write('some words\\n' * 10**6); seen = None")
-    found = kernel.run("%%memguard --estimate path\nseen = open(path).read().split()")
-    assert (found.value[:4], found.text) == ("fits", "")
+    kernel.run("path = '<b>.txt'; open(path, 'w').write('some words\\n' * 10**5); seen = None")
+    found = kernel.run(
+        "%%memguard --estimate path --max-sample 25%\nseen = open(path).read().split()"
+    )
+    assert (found.value[:4], found.text) == ("fits", ""), found.value
     assert "<svg" in found.html[-1]
     assert "&lt;b&gt;.txt" in found.html[-1]
     assert "<script" not in found.html[-1]

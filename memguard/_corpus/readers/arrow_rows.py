@@ -79,6 +79,11 @@ class ArrowRows(Reader):
             for column in batch.columns:
                 yield from self._texts_in(column)
 
+    def columns(self, indexes: Sequence[int] | None) -> Iterator[Any]:
+        if indexes is None:
+            return self._plain_batches(ignore_progress)
+        return self._kept_batches(indexes)
+
     def sample_groups(self, indexes: Sequence[int]) -> Iterator[Any]:
         """The sample, as a table for each of its groups. `restored` gives it the real types."""
         path = f"{self._kept_path}.sample"

@@ -120,6 +120,10 @@ class Reader(RecordSource):
         """The text in these kept records, for counting distinct words."""
         return iter(())
 
+    def columns(self, indexes: Sequence[int] | None) -> Iterator[Any]:
+        """These kept records, or all, in runs: as what `pyarrow.table` takes, or lists of JSON."""
+        return iter(())
+
     def name_of(self, index: int) -> str:
         return f"{self.record_name} {index + 1:,}"
 
@@ -153,7 +157,7 @@ class Groups:
         rows = by_weight if by_weight > _UNEVEN_FROM * rows else rows
         if holds_real_groups(kept_count, rows):
             return [min(rows, len(indexes) - start) for start in range(0, len(indexes), rows)]
-        edges = (bisect.bisect_left(indexes, end) for end in self._ends)
+        edges = (round(end * len(indexes) / max(self._ends[-1], 1)) for end in self._ends)
         return [end - start for start, end in itertools.pairwise(edges) if end > start]
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 from memguard._corpus.names import without_split
@@ -24,6 +25,7 @@ from memguard._corpus.source import OnProgress
 from memguard._errors import import_extra
 
 DEEPEST_GROUP = 100
+SPARSE_PARTS = ("data", "indices", "indptr")
 _MOST_DATASETS = 10_000
 _SAMPLED_FROM_SHARE, _SAMPLED_FROM_ROWS = 0.02, 100  # below either, a dataset is a lookup table
 _UNEVEN_ROWS, _MOST_ROWS = 256, 65_536  # in a slab, where rows vary in size and where they do not
@@ -41,6 +43,8 @@ class Hdf5Reader(Reader):
         self._numpy = import_extra("numpy", "an HDF5 file")
         names, weights = collections.defaultdict(list), collections.Counter[int]()
         with self.reading(), self._opened(path) as file:
+            if is_of_pandas(file):
+                raise self.refusal("pandas wrote it", "Give the frame that pandas.read_hdf returns")
             for number, (name, item) in enumerate(self._walk(file)):
                 if number > _MOST_DATASETS:
                     cause = f"it has over {_MOST_DATASETS:,} datasets and groups, not long arrays"
@@ -73,6 +77,17 @@ class Hdf5Reader(Reader):
                     end = min(start + rows, length)
                     yield sum(self._row_sizes(each, start, end) for each in datasets).tolist()  # type: ignore[union-attr]
                     on_progress(first + end, sum(self._sampled))
+
+    def columns(self, indexes: Sequence[int] | None) -> Iterator[Any]:
+        _, length, names = next(self._parts(), (0, 0, []))
+        with self._opened(self.path if indexes is None else self._kept_path) as file:
+            flat = {n: file[n] for n in names if file[n].ndim == 1 and file[n].dtype.kind in "iuf"}
+            if indexes is not None:
+                some = positions(between(indexes, 0, length), self._kept)
+                yield {name: each[:][some] for name, each in flat.items()}
+                return
+            for start in range(0, length, _MOST_ROWS):
+                yield {name: each[start : start + _MOST_ROWS] for name, each in flat.items()}
 
     def count_records(self) -> int:
         if names := ", ".join(self._unread[:5]):
@@ -110,7 +125,7 @@ class Hdf5Reader(Reader):
                     shape = (len(some), *real.shape[1:])
                     self._copy_rows(real, some, kept.create_dataset(name, shape, real.dtype))
 
-    def write(self, indexes: Sequence[int], place: Place) -> None:
+    def write(self, indexes: Sequence[int], place: Place, without: Container[str] = ()) -> None:
         rows = {}
         for first, length, names in self._parts():
             some, kept = (between(each, first, first + length) for each in (indexes, self._kept))
@@ -135,7 +150,7 @@ class Hdf5Reader(Reader):
                     made = self._shorter(item, out, name, len(rows[name]), len(kept_file[name]))
                     self._copy_rows(kept_file[name], rows[name], made)
                     self._copy_attributes(item, made)
-                else:
+                elif name not in without:
                     file.copy(item, out, name)
 
     def _opened(self, path: str) -> Any:
@@ -219,6 +234,25 @@ class Hdf5Reader(Reader):
     def _copy_attributes(real: Any, out: Any) -> None:
         for key in real.attrs:
             out.attrs.create(key, real.attrs[key], dtype=real.attrs.get_id(key).dtype)
+
+
+def is_of_pandas(file: Any) -> bool:
+    return "PYTABLES_FORMAT_VERSION" in file.attrs and any(
+        "pandas_type" in each.attrs for each in _groups(file)
+    )
+
+
+def sparse_groups(file: Any) -> list[Any]:
+    return [each for each in _groups(file) if all(part in each for part in SPARSE_PARTS)]
+
+
+def _groups(group: Any, depth: int = 3) -> Iterator[Any]:
+    """Those near the top, where both kinds lie."""
+    yield group
+    for key in itertools.islice(group, _MOST_DATASETS if depth else 0):
+        is_here = type(group.get(key, getlink=True)).__name__ == "HardLink"
+        if is_here and hasattr(group[key], "keys"):
+            yield from _groups(group[key], depth - 1)
 
 
 def _kind(name: str) -> str:

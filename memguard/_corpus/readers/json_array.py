@@ -99,6 +99,11 @@ class JsonArrayReader(Reader):
                 file.seek(self._ends[position])
                 yield file.read(self._ends[position + 1] - self._ends[position])
 
+    def columns(self, indexes: Sequence[int] | None) -> Iterator[Any]:
+        if indexes is None:
+            return ([item.encode("latin-1")] for item in self.items(ignore_progress))
+        return ([item] for item in self.texts(indexes))
+
     def write(self, indexes: Sequence[int], place: Place) -> None:
         stored_form = self.source.stored_form
         with compression.writing(place(self.path), self.compression) as out:

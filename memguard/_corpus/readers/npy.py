@@ -49,6 +49,13 @@ class NpyReader(Reader):
         for start in range(0, self.row_count if self._row_bytes else 0, _BATCH_ROWS):
             yield [self._row_bytes] * min(_BATCH_ROWS, self.row_count - start)
 
+    def columns(self, indexes: Sequence[int] | None) -> Iterator[Any]:
+        values = self._mapped(self.path)
+        if values.ndim == 1 and values.dtype.kind in "iuf":
+            for start in range(0, len(values if indexes is None else indexes), _BATCH_ROWS):
+                some = slice(start, start + _BATCH_ROWS)
+                yield {"": values[some if indexes is None else list(indexes[some])]}
+
     def count_records(self) -> int:
         return self.row_count
 

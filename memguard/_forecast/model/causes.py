@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from memguard._forecast.model.evidence import KEYED_PROBES, Probe, Step
+from memguard._forecast.model.evidence import Step
+from memguard._forecast.model.excess import keyed_bytes
 from memguard._forecast.model.growth import Growth
-from memguard._forecast.model.keys import keyed_bytes
 from memguard._forecast.model.laws import FASTER, Kind
 from memguard._forecast.model.steps import StepForecast
 from memguard._sizes import MIB
 
-Doubt = Probe | Literal["unfilled", "distinct", "faster", "backtest", "faint"]
+Doubt = Literal["repeated", "unfilled", "distinct", "faster", "backtest", "faint"]
 
 _BAD_MISS = 0.1
 # From a quarter of the input to all of it, a line rises fourfold.
@@ -83,7 +83,8 @@ def doubts(growth: Growth) -> Iterator[tuple[Doubt, Step | Holder | None]]:
     """Why the range may be wide, the weightiest first."""
     widest = max(growth.steps, key=lambda each: each.peak(1).high, default=None)
     steps = growth.steps[: growth.steps.index(widest) + 1] if widest else []
-    yield from ((probe, None) for probe in KEYED_PROBES if keyed_bytes(growth.evidence, probe))
+    if keyed_bytes(growth.evidence):
+        yield "repeated", None
     yield from (("unfilled", each.step) for each in steps if each.is_unfilled)
     for each in (held := holders(growth)):
         if each.size_bytes > held[0].size_bytes / 4 and each.kind in (*FASTER, "distinct"):

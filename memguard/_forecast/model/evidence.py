@@ -7,8 +7,7 @@ from typing import Literal, NamedTuple
 
 Curve = Sequence[tuple[float, float]]
 # Trials on a sample that is changed on purpose, to show what a step's cost follows.
-Probe = Literal["repeated", "repeated_more", "mirrored", "shortened", "without_longest", "as_is"]
-KEYED_PROBES: tuple[Probe, ...] = ("repeated", "mirrored")  # these put rows with one key together
+Probe = Literal["repeated", "repeated_more", "without_longest", "as_is"]
 
 
 class Step(NamedTuple):
@@ -23,8 +22,7 @@ class Step(NamedTuple):
     is_counted: bool = True  # no other allocator is known to be in use
     laps: int | None = None  # of a loop
     batch_share: float | None = None  # of the input, for one batch, if that is known
-    has_written: bool = False  # to a file
-    has_workers: bool = False
+    late_peak_bytes: int | None = None  # after the last of its laps
 
 
 class Sample(NamedTuple):
@@ -48,7 +46,6 @@ class Evidence(NamedTuple):
     # For batches of so many records, the input's heaviest over the largest sample's.
     heavier_batches: Curve = ()
     longer_record: float = 1  # the input's longest record over the samples'
-    is_scanned: bool = True
+    has_unseen_extremes: bool = False  # no sample is known to hold them
     has_huge_pages: bool = False  # whether the real run may get them
-    is_lingering_unseen: bool = False  # no trial ran with every allocator as it is
     repeats: int = 1  # of each record, in the probe "repeated"

@@ -7,13 +7,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from memguard._forecast.model.evidence import KEYED_PROBES, Evidence
-from memguard._forecast.model.keys import keyed_bytes
+from memguard._forecast.model.evidence import Evidence
+from memguard._forecast.model.excess import keyed_bytes
 from memguard._forecast.model.laws import Span
 from memguard._forecast.model.steps import StepForecast, step_forecasts, summed
 from memguard._sizes import MIB
 
-FITTED_SPAN = 9  # trials under a ninth of the largest show start-up more than growth
+_FITTED_SPAN = 9  # trials under a ninth of the largest show start-up more than growth
 _FEWEST_TRIALS = 4
 # What samples of any size leave open, as shares of the growth: in all, and for each power of ten
 # between the largest sample and the input. Buffers, tables and allocators grow in steps.
@@ -53,7 +53,7 @@ class Growth:
         margin = Span(middle / (1 + below) - middle, 0, middle * above)
         low, middle, high = summed([Span(low, middle, high), margin])
         high += self._keyed_bytes * share * (top.record_share < 1)
-        factors = Span(1, 1, 1) if self.evidence.is_scanned else _UNSCANNED
+        factors = _UNSCANNED if self.evidence.has_unseen_extremes else Span(1, 1, 1)
         least_bytes = top.peak_bytes if share >= top.byte_share else 0
         low, middle, high = (
             top.base_bytes + max(each * factor, least_bytes)
@@ -70,14 +70,11 @@ class Growth:
 
     @functools.cached_property
     def _keyed_bytes(self) -> float:
-        return sum(keyed_bytes(self.evidence, name) for name in KEYED_PROBES)
+        return keyed_bytes(self.evidence)
 
     def _with_allocators(self, step: StepForecast, share: float) -> Span:
         """Trials return freed memory at once, and have no huge pages. Real runs differ in both."""
         span = step.peak(share)
-        if self.evidence.is_lingering_unseen:  # so all that the step frees may be there twice
-            freed_bytes = max(span.middle - step.held(share).middle, 0) * bool(step.step.file)
-            span = span._replace(high=span.high + freed_bytes)
         if not (probe := self.evidence.probes.get("as_is")):
             return span
         times = max(share / probe.byte_share, 1)
@@ -104,7 +101,7 @@ def forecast_growth(evidence: Evidence) -> Growth:
 
 def _late(evidence: Evidence) -> Evidence:
     trials = evidence.trials
-    count = sum(each.record_share * FITTED_SPAN > trials[-1].record_share for each in trials)
+    count = sum(each.record_share * _FITTED_SPAN > trials[-1].record_share for each in trials)
     trials = trials[-max(count, _FEWEST_TRIALS) :]
     # Those that filled no batch are left out too, if enough others did.
     batch_share = max((step.batch_share or 0 for step in trials[-1].steps), default=0)

@@ -20,15 +20,13 @@ Outlook = Callable[[float], Span]  # of a share of the input
 Row = Sequence[float]  # one figure in each trial, and then in each probe
 
 _LARGEST_BUFFER_BYTES = 48 * MIB  # NumPy writes through 16 MiB, and Parquet by pages and groups
-# How often growth below that size levelled off in the tuning builds: in slack, and in a step that
-# writes a file or has workers.
-_SLACK_LEVELS, _BUFFER_LEVELS = 0.8, 0.5
+_SLACK_LEVELS = 0.8  # how often slack below that size levelled off in the tuning builds
 _FEW_LAPS = 2  # a loop with no more than these has not shown what a full batch costs
-_BENT_POWER = 0.75  # the heaviest of ever more batches grows more slowly than this
 _LEAST_BATCH = 8  # records a lap; a loop with fewer takes them one by one
 # A trial's heap has about this much free, so smaller temporary values add nothing resident. That
 # matters where growth is steep, and these few bytes stand for much of the whole input's peak.
 _REUSED_BYTES = 2 * MIB
+_PADDED_FROM = 5  # times; the sample without the longest record lacks the widest character too
 _LARGE_SHARE = 0.25  # of a trial's peak, for a figure to be worth a remark
 
 
@@ -96,9 +94,8 @@ class _Walk:
             if not (self._shows(kept) or self._shows(passing) or self._shows(live_kept, True)):
                 continue
             is_unfilled = self._note_laps(steps)
-            is_streaming = self._is_streaming(steps, _less(peaks, before), live_kept)
             figures = [
-                self._add(total, row, step, is_unfilled=is_unfilled, is_streaming=is_streaming)
+                self._add(total, row, step, is_unfilled=is_unfilled)
                 for total, row in ((self._live, live), (self._slack, _less(after, live)))
             ]
             held_before, held = held, self._held(step)
@@ -106,20 +103,17 @@ class _Walk:
             is_steep = figures[0].kind in FASTER
             passing_figure = self._figure(passing, faster="if_it_fits" if is_steep else "if_proven")
             extra = self._unfilled(passing_figure, step) if is_unfilled else passing_figure.at
-            extra = passing_figure.as_one_batch if is_streaming else extra
-            if step.has_written or step.has_workers:
-                # If one call is the whole build, its reading is hidden in there too.
-                is_whole_build = step.key == self._largest.steps[0].key
-                extra = self._may_level(extra, passing, _BUFFER_LEVELS * (not is_whole_build))
+            if step.late_peak_bytes is not None and step.late_peak_bytes < step.peak_bytes:
+                late = _less([each.late_peak_bytes or 0 for each in steps], after)
+                extra = _highest(extra, self._figure(late).at)
             peak = _sum_of([held if is_rising else held_before, _at_least_zero(extra)])
-            hiding_bytes = passing[top] + _REUSED_BYTES * is_steep
-            if step.laps is None and 0 < kept[top] < hiding_bytes:
+            if step.laps is None and 0 < kept[top] < passing[top] + _REUSED_BYTES * is_steep:
                 peak = _with_room_for_a_copy(peak, held, held_before)
             kept_kind = max(figures, key=lambda figure: figure.at(1).middle).kind
             large = [each for each in (*figures, passing_figure) if each.top_bytes > large_bytes]
             yield StepForecast(
                 *(step, peak, held, kept_kind, passing_figure.kind),
-                is_padded=any(each.is_padded for each in large),
+                is_padded=any(each.follows_longest(_PADDED_FROM) for each in large),
                 follows_distinct=any(each.follows_distinct for each in large),
                 is_unfilled=is_unfilled,
                 lingering_bytes=min(self._as_is_bytes(peaks), self._as_is_bytes(after)),
@@ -136,9 +130,7 @@ class _Walk:
                 yield step._replace(peak_bytes=int(peak_bytes))
                 peak_bytes = -math.inf
 
-    def _add(
-        self, total: _Total, row: Row, step: Step, *, is_unfilled: bool, is_streaming: bool
-    ) -> Figure:
+    def _add(self, total: _Total, row: Row, step: Step, *, is_unfilled: bool) -> Figure:
         """Bring a total to the end of a step. The figure is what the step added, or freed."""
         kept, total.row = _less(row, total.row), row
         is_rising = kept[self._top] >= 0
@@ -147,8 +139,6 @@ class _Walk:
             total.parts.append(figure.at if is_rising else _taken_away(figure.at))
         elif is_rising and (is_unfilled or self._has_few_laps(step)):
             total.parts.append(self._kept_by_laps(figure, step, is_unfilled))
-        elif is_rising and is_streaming:
-            total.parts.append(figure.as_one_batch)
         else:
             total.rest = _less(total.rest, _negated(kept))
         return figure
@@ -186,17 +176,6 @@ class _Walk:
             self._batch_count = count if count >= _LEAST_BATCH else self._batch_count
             return False
         return step.laps != steps[0].laps or _FEW_LAPS * (step.batch_share or 0) > top_share
-
-    def _is_streaming(self, steps: Sequence[Step], risen: Row, live_kept: Row) -> bool:
-        """Whether it is a loop over full batches that keeps next to nothing of them."""
-        laps, top_share = steps[self._top].laps or 0, self._largest.record_share
-        is_batched = _FEW_LAPS < laps < self._evidence.record_count * top_share / _LEAST_BATCH
-        is_batched &= laps > 2 * (steps[0].laps or laps)  # and not over workers, files or columns
-        # What piles up and is freed within the step would have grown as much as the samples did.
-        times = top_share / self._evidence.trials[0].record_share
-        is_bent = risen[self._top] < risen[0] * times**_BENT_POWER
-        keeps_little = self._grown_bytes(live_kept) < self._grown_bytes(risen) / 10
-        return is_batched and is_bent and keeps_little and steps[self._top].is_counted
 
     def _has_few_laps(self, step: Step) -> bool:
         """The loop that opens the sample goes through files, of which the input has as many."""
@@ -275,6 +254,10 @@ def _taken_away(outlook: Outlook) -> Outlook:
 
 def _sum_of(outlooks: Sequence[Outlook]) -> Outlook:
     return lambda share: summed([outlook(share) for outlook in outlooks])
+
+
+def _highest(first: Outlook, second: Outlook) -> Outlook:
+    return lambda share: Span(*map(max, first(share), second(share)))
 
 
 def _at_least_zero(outlook: Outlook) -> Outlook:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import collections
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from memguard._forecast.model.evidence import Sample, Step
 from memguard._forecast.sampling.pool import Drawn
-from memguard._host.cores import core_count
+from memguard._places import Place
 
 Note = dict[str, Any]
 
 # These say something of one process. The others, such as "map", hold for the build.
-_OF_ONE_PROCESS = ("launch", "loaded", "start", "baseline", "step", "end", "imports", "exit")
-_NOTES_BYTES = 16 * 1024  # more than a step writes in notes like these
+_OF_ONE_PROCESS = ("launch", "loaded", "start", "baseline", "step", "end", "import", "exit")
+_FAILING_FROM = 1 / 3  # of a line's visits; a statement of several lines is visited more than once
+_LOOKUPS_FROM = 8  # so many KeyErrors are how a program fills a dict
 
 
 class Reading(NamedTuple):
@@ -31,7 +33,15 @@ class Refusal(NamedTuple):
     option: str  # the keyword that would allow it
 
 
-@dataclass
+class Swallowed(NamedTuple):
+    """A failure that the build did not end with."""
+
+    what: str
+    place: Place | None  # None for a child process
+    times: int
+
+
+@dataclass(eq=False)
 class Run:
     drawn: Drawn
     peak_bytes: int  # since the sample was opened, where that could be seen
@@ -39,13 +49,10 @@ class Run:
     start_bytes: int | None  # when the function was called
     seconds: float
     data_seconds: float
-    saved_seconds: float = 0  # the part of the start-up that later trials do not repeat
-    quiet_share: float = 1  # of its time, what it would have taken on an idle machine
     mapped_bytes: int = 0  # the most address space of any one process
     writable_bytes: int = 0  # the same for what `ulimit -d` counts
     process_count: int = 1
-    is_forked: bool = False
-    uses_own_allocator: bool = False  # as Arrow, polars and DuckDB do, beside malloc
+    has_own_allocator: bool = False  # as Arrow, polars and DuckDB do, beside malloc
     is_stopped: bool = False
     is_timed_out: bool = False
     has_hit_ulimit: bool = False  # then it counts as stopped
@@ -55,26 +62,30 @@ class Run:
     notes: dict[str, Note] = field(default_factory=dict)  # the first of each event
     base_bytes: int = 0  # when the sample was opened
     steps: Sequence[Step] = ()  # from then on
+    imports: Sequence[tuple[str, int]] = ()  # of modules before then, with their bytes
+    swallowed: Sequence[Swallowed] = ()
+    levels: Sequence[tuple[int, str, int]] = ()  # of a whole run's peak: bytes, and whose line
 
     @property
     def sample(self) -> Sample:
         return Sample(self.drawn.byte_share, self.drawn.record_share, self.base_bytes, self.steps)
 
     @property
+    def is_blind(self) -> bool:
+        """Whether it never looked at its sample, which so cannot have made it fail."""
+        return self.has_read_sample is False and "contact" not in self.notes
+
+    @property
+    def failing_places(self) -> set[Place | None]:
+        return {each.place for each in self.swallowed}
+
+    @property
     def has_finished(self) -> bool:
         return not (self.is_stopped or self.is_timed_out or self.error)
 
-    @property
-    def repeat_seconds(self) -> float:
-        """What the same trial would take again."""
-        return self.seconds - self.saved_seconds
 
-
-def measured(
-    drawn: Drawn, notes: list[Note], readings: Sequence[Reading], began_at: float, ended_at: float
-) -> Run:
-    """A forked trial's notes and readings start with those of the process that it came from."""
-    mains = _main_pids(notes)
+def measured(drawn: Drawn, notes: list[Note], readings: Sequence[Reading], began_at: float) -> Run:
+    mains, ended_at = _main_pids(notes), time.time()
     kept = [n for n in notes if n["event"] not in _OF_ONE_PROCESS or n["pid"] in mains]
     first = {note["event"]: note for note in reversed(kept)}
     started_at = first.get("start", {}).get("at", 0)
@@ -88,8 +99,6 @@ def measured(
     def peak_between(start: float, end: float) -> int:
         return max((used_bytes for at, used_bytes in figures if start < at <= end), default=0)
 
-    forks = [n["at"] for n in notes if n["event"] == "root" and n["is_fork"]]
-    status = first.get("status", {})
     base: Note = {}
     for note in kept:
         base |= note if note.get("pid") in mains and note["at"] <= opened_at else {}
@@ -105,18 +114,33 @@ def measured(
         start_bytes=first.get("baseline", {}).get("used"),
         seconds=ended_at - began_at,
         data_seconds=done_at - max(opened_at, began_at),
-        saved_seconds=max(forks[-1] - began_at, 0) if forks and notes[0]["at"] > began_at else 0,
-        quiet_share=_quiet_share(status, ended_at - began_at),
         mapped_bytes=max((note.get("mapped", 0) for note in notes), default=0),
         writable_bytes=max((note.get("data", 0) for note in notes), default=0),
         process_count=1 + sum("ancestors" in note for note in notes),
-        is_forked=bool(forks),
-        uses_own_allocator=any(n.get("is_partial") or n.get("has_used_arrow") for n in notes),
+        has_own_allocator=any(n.get("is_partial") or n.get("has_used_arrow") for n in notes),
         refusal=_refusal(first["refused"], notes) if "refused" in first else None,
         notes=first,
         base_bytes=base.get("used") or 0,
         steps=list(steps),
+        imports=[
+            (note["name"], note["size"])
+            for note in kept
+            if note["event"] == "import" and started_at < note["at"] < opened_at
+        ],
+        swallowed=list(_swallowed(notes)),
+        levels=next((n["levels"] for n in reversed(notes) if n["event"] == "levels"), ()),
     )
+
+
+def _swallowed(notes: list[Note]) -> Iterator[Swallowed]:
+    crashes = {(n["program"], n["status"]) for n in notes if n["event"] == "crash"}
+    for program, status in sorted(crashes):
+        yield Swallowed(f"its child process {program} ended with status {status}", None, 1)
+    last = {(n["file"], n["number"], n["pid"]): n for n in notes if n["event"] == "error"}
+    for (file, number, _), note in last.items():
+        is_lookup = note["name"] == "KeyError" and note["failures"] >= _LOOKUPS_FROM
+        if note["failures"] > _FAILING_FROM * note["visits"] and not is_lookup:
+            yield Swallowed(f"it caught {note['name']}", Place(file, number), note["failures"])
 
 
 def _refusal(refused: Note, notes: list[Note]) -> Refusal:
@@ -135,23 +159,23 @@ def _steps(
 ) -> Iterator[Step]:
     """`ends` has a note for each step. The last is for what no line of Python accounts for."""
     base_bytes, visits = base.get("used") or 0, collections.Counter[str]()
-    exits = [note for note in notes if "born_at" in note]
     for start, end in zip([base, *ends], ends, strict=False):
         visits[place := f"{end['file']}:{end['number']}"] += 1
         held_bytes: int = end.get("used") or base_bytes
         laps = None if end["laps"] is None else max(end["laps"] - 1, 0)  # the last finds the end
         during = [note for note in notes if start["at"] < note["at"] <= end["at"]]
+        peak_bytes = max(peak_between(start["at"], end["at"]), held_bytes)
+        laps_bytes = end.get("high_water", 0) - end.get("late_high_water", end.get("high_water", 0))
         yield Step(
             f"{place}:{visits[place]}",
             end["file"],
             end.get("grown_on") or end["number"],
-            peak_bytes=max(peak_between(start["at"], end["at"]), held_bytes) - base_bytes,
+            peak_bytes=peak_bytes - base_bytes,
             held_bytes=held_bytes - base_bytes,
             live_bytes=end["live"] - base.get("live", 0) if "live" in end else 0,
             is_counted=not end.get("is_partial") and "live" in base,
             laps=laps,
-            has_written=end.get("written", 0) - start.get("written", 0) > _NOTES_BYTES,
-            has_workers=any(start["at"] < n["at"] and n["born_at"] <= end["at"] for n in exits),
+            late_peak_bytes=max(peak_bytes - laps_bytes, held_bytes) - base_bytes,
             batch_share=_batch_share(drawn, laps, end.get("sizes", ()), during),
         )
 
@@ -210,12 +234,3 @@ def _with_workers(notes: list[Note], readings: Sequence[Reading]) -> Iterator[tu
             together = [each for each in living.get(note["parent"], ()) if each[0] < note["at"]]
             living[note["parent"]] = [*together, (note["born_at"], note["private"] + freed_bytes)]
             yield note["at"], note["ancestors"] + sum(own for _, own in living[note["parent"]])
-
-
-def _quiet_share(status: Note, seconds: float) -> float:
-    running_s, waiting_s = status.get("running_s", 0), status.get("waiting_s", 0)
-    if not running_s:
-        return 1
-    # A build with more threads than there are cores waits for itself, on any machine.
-    least_share = running_s / core_count() / seconds
-    return float(min(max(running_s / (running_s + waiting_s), least_share), 1))

@@ -1,4 +1,4 @@
-"""One start of a build, which runs one trial, and more if they can be forked from it."""
+"""The processes and the folders of one trial."""
 
 from __future__ import annotations
 
@@ -6,18 +6,17 @@ import collections
 import json
 import os
 import secrets
-import shutil
 import signal
+import stat
 import time
-from collections.abc import Hashable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from memguard._forecast.trials import library_caches, surroundings
 from memguard._forecast.trials.hub_relay import HubRelay
 from memguard._forecast.trials.measure import Note, Reading
 from memguard._forecast.trials.surroundings import Permissions, for_tracer
-from memguard._forecast.trials.tracer.state import remove_tree
 from memguard._host.tree import TreeMeter, end_processes
 from memguard._host.usage import process_use
 from memguard._process.child import Child
@@ -29,7 +28,7 @@ _SHORT_FOLDERS = ("/dev/shm", "/tmp", "/var/tmp")  # a socket's path has at most
 
 
 class Session:
-    """To `supervise` it is a `Child`: the present trial, without the tracer or the snapshot."""
+    """To `supervise` it is a `Child`: the trial, without its tracer."""
 
     def __init__(
         self,
@@ -51,19 +50,15 @@ class Session:
         for name in ("sample", "control", "files/overlay", "files/own/call"):
             os.makedirs(os.path.join(folder, name))
         Path(self._control("notes")).touch()
-        self.start_up: Hashable = None  # what a trial must have in common with the first
         self.notes: list[Note] = []
         self.readings: list[Reading] = []
         self.errors: collections.deque[str] = collections.deque(maxlen=20)
         self.pid = 0
-        self.can_fork = False
         self._child: Child | None = None
         self._meter: TreeMeter | None = None
         self._status: int | None = None
-        self._orders: int | None = None
         self._read_bytes = 0
-        self._forked_at = self._news_at = 0.0
-        self._is_held = False  # a fork waits, or a small trial would be over before any reading
+        self._news_at = 0.0
 
     def place_sample(
         self,
@@ -75,18 +70,16 @@ class Session:
         paths = {
             "scratch": self.folder,
             "sample": self.sample_folder,
-            "files": os.path.join(self.folder, "files"),
             "overlay": os.path.join(self.folder, "files", "overlay"),
             "memory_overlay": self._memory_folder,
             "links": self._links_folder,
-            "saved": os.path.join(self.folder, "saved"),
             "bytecode": os.path.join(self._shared, "bytecode"),
             "notes": self._control("notes"),
             "contact": self._control("contact"),
         }
         own = [self.own_folder, self._control(""), os.path.join(self._shared, "captures")]
         writable = ["/"] if self._allowed.writes else own
-        caches = library_caches.download_caches(real for real, _ in pairs)
+        caches = library_caches.download_caches(real for real, _ in (*pairs, *watched))
         plan = {
             **{name: for_tracer(path) for name, path in paths.items()},
             "writable": [for_tracer(path).rstrip("/") for path in writable],
@@ -102,26 +95,24 @@ class Session:
                 for real, own in pairs
             ],
             "input_ids": input_ids,
-            "read": [for_tracer(own) for _, own in watched],
+            "read": [for_tracer(os.path.realpath(own)) for _, own in watched],
         }
         Path(self._control("plan")).write_text(json.dumps(plan))
-        inputs = {each for real, _ in watched for each in (real, os.path.realpath(real))}
+        reals = [real for real, own in watched if real != own]
+        inputs = {each for real in reals for each in (real, os.path.realpath(real))}
         names = {"inputs": list(inputs), "samples": [own for _, own in watched]}
         Path(self._control("paths")).write_text(json.dumps(names))
         Path(self._control("contact")).write_text("")
 
-    def start(self, command: Sequence[str], order: Mapping[str, object], may_fork: bool) -> None:
+    def start(self, command: Sequence[str], order: Mapping[str, object]) -> None:
         plan = {
-            **{name: self._control(name) for name in ("notes", "contact", "orders", "paths")},
+            **{name: self._control(name) for name in ("notes", "contact", "paths")},
             "is_traced": self._is_traced,
             "placeholder_from": PLACEHOLDER_LENGTH_FROM,
-            "may_fork": may_fork and self._is_traced,
             **order,
         }
         if self._is_traced:
             command = [*surroundings.tracer_command(self._control("plan")), *command]
-            os.mkfifo(self._control("orders"))
-            self._orders = os.open(self._control("orders"), os.O_RDWR)
         endpoint = self._relay.endpoint if self._relay else None
         env = surroundings.environment(self.own_folder, endpoint, is_as_is=bool(order["is_as_is"]))
         env["MEMGUARD_TRIAL"] = json.dumps(plan)
@@ -130,18 +121,7 @@ class Session:
         self._child = Child(command, env=env, sinks=(len, self.errors.append), has_stdin=False)
         self.pid = self._child.pid
         if not self._is_traced:
-            self.notes.append({"event": "root", "at": time.time(), "pid": self.pid, "is_fork": 0})
-
-    def fork(self, order: Mapping[str, object]) -> None:
-        """Start the next trial from the snapshot. What came before that holds for it too."""
-        assert self._orders is not None
-        self.notes = [note for note in self.notes if note["at"] <= self._forked_at]
-        self.readings = [each for each in self.readings if each.at <= self._forked_at]
-        self._status = self._meter = None
-        self.can_fork = False
-        self._is_held = True
-        self.errors.clear()
-        os.write(self._orders, json.dumps(order).encode() + b"\n")
+            self.notes.append({"event": "root", "at": time.time(), "pid": self.pid})
 
     def used_bytes(self, line_bytes: int) -> int:
         assert self._child
@@ -156,9 +136,6 @@ class Session:
         uses = {pid: process_use(pid) for pid in (self.pid, *(meter.states() if meter else ()))}
         files_bytes = {pid: use.rss_bytes - use.used_bytes for pid, use in uses.items()}
         self.readings.append(Reading(at, used_bytes, files_bytes))
-        if self._is_held and self._orders is not None:
-            self._is_held = False
-            os.write(self._orders, b"\n")
         return used_bytes
 
     def wait(self, timeout_s: float) -> int | None:
@@ -185,36 +162,37 @@ class Session:
         elif self._child:
             self._child.kill()
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        stopped: set[int] = set()
+        try:
+            while self._meter and (
+                more := {self.pid, *(each.pid for each in self._meter.descendants())} - stopped
+            ):
+                stopped |= more
+                _signal(more, signal.SIGSTOP)
+            yield
+        finally:
+            _signal(stopped, signal.SIGCONT)
+
     def close(self) -> None:
-        """End the present trial. A snapshot stays, until `end`."""
-        if self._status is None:
+        """End every process, after which `errors` is complete."""
+        if self._child and self._status is None:
             self.kill()
             deadline = time.monotonic() + _ENDING_WAIT_S
             while self.wait(0.002) is None and time.monotonic() < deadline:
                 pass
-        if not self.can_fork:
-            self.stop()
-
-    def stop(self) -> None:
-        """End every process, after which `errors` is complete."""
-        child, self._child, self.can_fork = self._child, None, False
+        child, self._child = self._child, None
         if child:
             child.close()
 
     def end(self) -> None:
         try:
-            self.stop()
+            self.close()
         finally:
-            if self._orders is not None:
-                os.close(self._orders)
-                self._orders = None
             for folder in (self._memory_folder, self._links_folder, self.folder):
                 with suppress(OSError):
-                    remove_tree(folder)
-
-    def clear_sample(self) -> None:
-        shutil.rmtree(self.sample_folder)
-        os.mkdir(self.sample_folder)
+                    _remove_tree(folder)
 
     def _poll_s(self) -> float:
         """The kernel's high-water mark catches a spike, but only of one process, and to within most
@@ -236,6 +214,19 @@ class Session:
             self._news_at = note["at"] if note["event"] in ("root", "read") else self._news_at
             if note["event"] == "root":
                 self.pid, self._meter = note["pid"], TreeMeter(note["pid"])
-                self._forked_at = note["at"] if note.get("is_snapshot") else self._forked_at
             elif note["event"] == "status":
-                self._status, self.can_fork = note["status"], note["can_fork"]
+                self._status = note["status"]
+
+
+def _signal(pids: Iterable[int], number: int) -> None:
+    for pid in pids:
+        with suppress(OSError):
+            os.kill(pid, number)
+
+
+def _remove_tree(folder: str) -> None:
+    """Whatever modes the build gave its folders."""
+    os.chmod(folder, stat.S_IRWXU)
+    for entry in list(os.scandir(folder)):
+        (_remove_tree if entry.is_dir(follow_symlinks=False) else os.unlink)(entry.path)
+    os.rmdir(folder)

@@ -80,8 +80,7 @@ def _object_bytes() -> int:
 
 
 def counts() -> dict[str, int]:
-    """What is handed out. Unlike resident pages, it is exact, and leaves out what was freed.
-    With it, what the process has written to files."""
+    """What is handed out. Unlike resident pages, it is exact, and leaves out what was freed."""
     found = {"live": 0, "is_partial": any(name in sys.modules for name in _UNCOUNTED_LIBRARIES)}
     for count_bytes in (_malloc_bytes, _object_bytes):
         try:
@@ -92,6 +91,4 @@ def counts() -> dict[str, int]:
         pool = sys.modules["pyarrow"].default_memory_pool()
         found["live"] += pool.bytes_allocated() * (pool.backend_name != "system")
         found["has_used_arrow"] = pool.max_memory() > 0
-    with contextlib.suppress(OSError, IndexError), open("/proc/self/io") as file:
-        found["written"] = int(file.read().split("\nwrite_bytes:")[1].split()[0])
     return found

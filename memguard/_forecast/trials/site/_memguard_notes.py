@@ -21,6 +21,7 @@ from typing import Any
 heap: Any = importlib.import_module("_memguard_heap")
 
 _PR_SET_THP_DISABLE = 41
+_LARGE_IMPORT_BYTES = 1 << 20
 
 _plan: dict[str, Any] = {}
 _descriptor = _contact = -1
@@ -28,44 +29,33 @@ _main_pid = 0  # workers are forked with all of this, and their ends are not the
 _paths: dict[str, tuple[str, ...]] = {}  # of the input and of the sample
 _marked: set[str] = set()
 _tracer: Any = None
-has_begun = False  # the start-up is over, and no trial will be forked from here on
-is_forking_a_trial = False
+_import_depth = 0
 around_imports: Callable[[], Any] = contextlib.nullcontext
+before_the_end: Callable[[], object] = int
 
 
 def start(plan: dict[str, Any], first_status: str) -> None:
-    global _descriptor, _contact
+    global _descriptor, _contact, _main_pid
     _plan.update(plan)
     _descriptor = os.open(plan["notes"], os.O_WRONLY | os.O_APPEND)
-    _contact = os.open(plan["contact"], os.O_RDONLY)
-    become_main()
+    _contact, _main_pid = os.open(plan["contact"], os.O_RDONLY), os.getpid()
     note("launch", used=_memory_in(first_status).get("used"))
     _watch_imports()
     atexit.register(finish)
-    _marked.add("launch")
-    begin_trial(plan)
-    if _paths["samples"]:
-        sys.addaudithook(_note_first_open)
-
-
-def become_main() -> None:
-    global _main_pid
-    _main_pid = os.getpid()
-
-
-def begin_trial(order: dict[str, Any]) -> None:
-    """At the launch, and again in each trial that is forked."""
-    _plan.update(order)
-    with open(_plan["paths"]) as file:
+    with open(plan["paths"]) as file:
         _paths.update({k: tuple(p + os.sep for p in v) for k, v in json.load(file).items()})
-    os.environ["MEMGUARD_TRIAL"] = json.dumps({**_plan, "is_helper": True})
-    with contextlib.suppress(Exception):
-        heap.libc().prctl(_PR_SET_THP_DISABLE, not order["is_as_is"], 0, 0, 0)
-    if order["trace"]:
+    os.environ["MEMGUARD_TRIAL"] = json.dumps({**plan, "is_helper": True})
+    if not plan["is_as_is"]:
+        with contextlib.suppress(Exception):
+            heap.libc().prctl(_PR_SET_THP_DISABLE, 1, 0, 0, 0)
+        heap.map_blocks_apart()
+    if plan["trace"]:
         # On its own threads, the tokenizer's memory belongs to no Python line.
         os.environ["TOKENIZERS_PARALLELISM"] = "false"
-        if order["trace"][0] in _marked:
+        if plan["trace"][0] == "launch":
             _start_tracing()
+    if _paths["samples"]:
+        sys.addaudithook(_note_first_open)
 
 
 def has_contact() -> bool:
@@ -75,12 +65,9 @@ def has_contact() -> bool:
     return True
 
 
-def end_start_up() -> None:
-    """Not sooner, since a trial that runs as is may be forked from any point before."""
-    global has_begun
-    if not has_begun and not _plan["is_as_is"]:
-        heap.map_blocks_apart()
-    has_begun = True
+def has_begun() -> bool:
+    """Whether what happens now may depend on the sample."""
+    return not _paths["samples"] or has_contact()
 
 
 def note(event: str, **fields: Any) -> None:
@@ -89,28 +76,33 @@ def note(event: str, **fields: Any) -> None:
         os.write(_descriptor, line.encode() + b"\n")
 
 
-def note_memory(event: str) -> None:
-    """The peak so far, and the use without what has been freed."""
-    before = _memory()
-    heap.trim()
-    note(event, **{**before, "used": _memory().get("used")}, **heap.counts())
-
-
-def note_step(fields: dict[str, Any]) -> None:
-    note("step", **fields, **_memory(), **heap.counts())
-    if not has_begun and has_contact():  # native code has opened the sample
-        end_start_up()
+def note_step(fields: dict[str, Any], earlier_high_water: int) -> None:
+    """`earlier_high_water` is of a part of the step, after which the mark was restarted."""
+    memory = _memory()
+    if "high_water" in memory:
+        fields["late_high_water"] = memory["high_water"]
+        memory["high_water"] = max(memory["high_water"], earlier_high_water)
+    note("step", **fields, **memory, **heap.counts())
+    if not _marked & {"open", "filled"} and has_contact():  # native code has opened the sample
+        _marked.add("filled")
         heap.fill_object_holes()
     _restart_high_water()
+
+
+def take_high_water() -> int:
+    high_water = _memory().get("high_water", 0)
+    _restart_high_water()
+    return high_water
 
 
 def mark(event: str) -> None:
     """Begin a phase, whose peak is measured apart from what came before."""
     _marked.add(event)
-    if has_contact():
-        end_start_up()
-    heap.fill_object_holes()
-    note_memory(event)
+    before = _memory()
+    if not _plan["is_whole"]:
+        heap.fill_object_holes()
+        heap.trim()
+    note(event, **{**before, "used": _memory().get("used")}, **heap.counts())
     _restart_high_water()
     if _plan["trace"] and _plan["trace"][0] == event:
         _start_tracing()
@@ -120,7 +112,8 @@ def finish() -> None:
     global _tracer
     if os.getpid() != _main_pid:
         return
-    note("end", **_memory())
+    before_the_end()
+    note("end", **_memory(), **heap.counts())
     atexit.unregister(finish)
     gc.freeze()  # or the last collections take longer than a small trial
     if _tracer:
@@ -183,12 +176,21 @@ def _watch_imports() -> None:
         "tokenizers": _watch_tokenizers,
         "datasets.arrow_dataset": _watch_datasets,
         "datasets.builder": _watch_loaders,
+        "transformers.tokenization_utils_base": _watch_tokenizer_calls,
         "socket": _watch_lookups,
     }
 
     def find_and_load(name: str, *arguments: Any) -> Any:
-        with around_imports():
-            module = original(name, *arguments)
+        global _import_depth
+        before_bytes = 0 if _import_depth else _memory().get("used", 0)
+        _import_depth += 1
+        try:
+            with around_imports():
+                module = original(name, *arguments)
+        finally:
+            _import_depth -= 1
+        if before_bytes and (size := _memory()["used"] - before_bytes) > _LARGE_IMPORT_BYTES:
+            note("import", name=name, size=size)
         if name in watchers and not getattr(module.__spec__, "_initializing", False):
             with contextlib.suppress(AttributeError, TypeError):
                 watchers.pop(name)(module)
@@ -226,10 +228,38 @@ def _watch_tokenizers(library: Any) -> None:
             if isinstance(value, (int, float)) and value >= _plan["placeholder_from"]:
                 note("placeholder_max_length", value=float(value))
 
+    def encoding(tokenizer: Any, texts: Any, *_: Any, **options: Any) -> None:
+        length = (tokenizer.truncation or {}).get("max_length")
+        is_plain = not tokenizer.padding and options.get("add_special_tokens", True)
+        _note_tokenizing(texts, length, is_plain)
+
+    def loading(name: str, *_: Any, **__: Any) -> None:
+        note("tokenizer", name=name)
+
+    for name in ("from_pretrained", "from_file"):
+        _before(library.Tokenizer, name, loading)
+    _before(library.Tokenizer, "encode_batch", encoding)
     for name in ("train", "train_from_iterator"):
         _before(library.Tokenizer, name, training)
     for name in ("enable_padding", "enable_truncation"):
         _before(library.Tokenizer, name, sizing)
+
+
+def _watch_tokenizer_calls(module: Any) -> None:
+    def calling(tokenizer: Any, *_: Any, **__: Any) -> None:
+        if "tokenizer" not in _marked:
+            _marked.add("tokenizer")
+            note("tokenizer", name=tokenizer.name_or_path)
+
+    for name in {"__call__", "batch_encode_plus"} & {*vars(module.PreTrainedTokenizerBase)}:
+        _before(module.PreTrainedTokenizerBase, name, calling)
+
+
+def _note_tokenizing(texts: Any, max_length: int | None, is_plain: bool) -> None:
+    if "tokenize" not in _marked and len(texts) > 1 and isinstance(texts[0], str):
+        _marked.add("tokenize")
+        counts = {"rows": len(texts), "size": sum(len(each.encode()) for each in texts)}
+        note("tokenize", **counts, max_length=max_length, is_plain=is_plain)
 
 
 def _watch_datasets(module: Any) -> None:

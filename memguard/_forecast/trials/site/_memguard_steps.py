@@ -8,15 +8,19 @@ size of its sample, and each step's cost can be carried to the whole input by it
 import collections
 import contextlib
 import dis
+import functools
 import importlib
 import itertools
 import os
 import sys
-from collections.abc import Callable, Iterator
+import threading
+import time
+from collections.abc import Iterator
 from typing import Any
 
 notes: Any = importlib.import_module("_memguard_notes")
 heap: Any = importlib.import_module("_memguard_heap")
+errors: Any = importlib.import_module("_memguard_errors")
 
 _LIBRARY_FOLDERS = (os.path.dirname(os.__file__), __file__.rpartition("/_forecast/")[0], "<frozen")
 _RESUMABLE = 0x20 | 0x80 | 0x200  # the flags of generators and coroutines
@@ -24,13 +28,13 @@ _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>")  # functions, before
 _MOST_STEPS = 500  # then no more calls are followed
 _ENOUGH_LAPS = 9  # with as many, a loop's laps tell the size of its batches
 _WEIGHED_FIRST, _WEIGHED_EVERY = 300, 47  # of a loop's lines; a prime keeps out of step with it
+_LONG_LAP_S = 0.002  # a shorter lap has no time to fill memory that could hide a later copy
 
-between_steps: Callable[[], object] = int
 _build_files: set[str] = set()
 _followed: set[tuple[object, object]] = set()  # each function, and the line that called it
 _stack: list["_Frame"] = []
 _step_count = 0
-_is_on = _is_in_loop = False
+_has_steps = _is_in_loop = False
 
 
 class _Frame:
@@ -38,23 +42,35 @@ class _Frame:
 
     def __init__(self, frame: Any) -> None:
         self.frame, self.loops = frame, _loop_lines(frame.f_code)
+        lines, steps = _line_by_offset(frame.f_code), dis.get_instructions(frame.f_code)
+        self._for_lines = {lines.get(each.offset) for each in steps if each.opname == "FOR_ITER"}
         self.first = self.last = frame.f_lineno or 1  # the step's lines
         self.laps: int | None = None  # how often a loop came to its first line
         self.grown_pages: collections.Counter[int] = collections.Counter()  # by line
         self._events = self._weighed_line = self._pages = 0
-        self._statm = -1
+        self._statm, self._visits = -1, errors.visits[frame.f_code]
+        self._lap_at, self._laps_high_water = time.monotonic(), 0
         # Only now, when no copy of the variables can keep a large one alive.
         self._arguments = {k: v for k, v in frame.f_locals.items() if type(v) is int}
 
-    def on_event(self, frame: Any, event: str, _value: object) -> Any:
+    def on_event(self, frame: Any, event: str, value: Any) -> Any:
         number = frame.f_lineno
-        if event == "return":
+        if not _has_steps:  # in a forked worker
+            return errors.watch(frame)
+        if event == "line":
+            self._visits[number] += 1
+        if event == "exception":
+            errors.on_error(frame, *value)
+        elif event == "return":
             self.end_step()
             _stack.pop()
         elif event == "line" and number and not self.first <= number <= self.last:
             self.end_step()
-            between_steps()
             self._begin_step(number)
+        elif _is_in_loop and event == "line" and self.first == self.last:
+            self.laps = (self.laps or 0) + 1
+            if number in self._for_lines:  # no event follows the last lap of a `while`
+                self.end_lap()
         elif _is_in_loop and event == "line":
             self.laps = (self.laps or 0) + (number == self.first)
             self._events += 1
@@ -66,11 +82,18 @@ class _Frame:
                 self._weigh(number)
         elif event == "line" and number in self.loops:  # the function starts on the loop's line
             self._begin_step(number)
-        return self.on_event if _is_on else None
+        return self.on_event
 
     def on_comprehension(self, frame: Any, event: str, _value: object) -> Any:
         self.laps = (self.laps or 0) + (event == "line" and frame.f_lineno == self.first)
+        self.end_lap()
         return self.on_comprehension
+
+    def end_lap(self) -> None:
+        """A line may end by joining what its laps made. Their own needs would hide that copy."""
+        before, self._lap_at = self._lap_at, time.monotonic()
+        if self._lap_at - before > _LONG_LAP_S:
+            self._laps_high_water = max(self._laps_high_water, notes.take_high_water())
 
     def end_step(self) -> None:
         global _step_count, _is_in_loop
@@ -87,7 +110,8 @@ class _Frame:
         self._statm, self._weighed_line, self._events, self.laps = -1, 0, 0, None
         self.grown_pages.clear()
         _step_count, _is_in_loop = _step_count + 1, False
-        notes.note_step(fields)
+        notes.note_step(fields, self._laps_high_water)
+        self._laps_high_water = 0
 
     def _begin_step(self, number: int) -> None:
         global _is_in_loop
@@ -132,10 +156,12 @@ class _Frame:
         return [value for value in values if type(value) is int and 1 < value < 1 << 40]
 
 
-def start() -> None:
-    global _is_on
-    _is_on, notes.around_imports = True, unwatched
-    os.register_at_fork(after_in_child=_stop_in_worker)
+def start(*, has_steps: bool) -> None:
+    """Without steps, only errors are watched."""
+    global _has_steps
+    _has_steps, notes.around_imports, notes.before_the_end = has_steps, unwatched, errors.note_all
+    os.register_at_fork(after_in_child=_end_steps)
+    threading.settrace(_on_call_without_steps)
     sys.settrace(_on_call)
 
 
@@ -146,7 +172,6 @@ def before_call(build: Any) -> None:
         _build_files.add(file)
     while _stack:
         _stack.pop().frame.f_trace = None
-    between_steps()
 
 
 @contextlib.contextmanager
@@ -158,43 +183,71 @@ def unwatched() -> Iterator[None]:
     try:
         yield
     finally:
-        if was_watched and _is_on and sys.gettrace() is None:
+        if was_watched and sys.gettrace() is None:
             sys.settrace(_on_call)
 
 
-def _stop_in_worker() -> None:
-    global _is_on
-    if not notes.is_forking_a_trial:
-        _is_on = False
-        if sys.gettrace() is _on_call:
-            sys.settrace(None)
+def is_users(frame: Any) -> bool:
+    file = frame.f_code.co_filename
+    is_main = file in _build_files or frame.f_globals.get("__name__") == "__main__"
+    return is_main or not _is_library(file)
+
+
+@functools.cache
+def _is_library(file: str) -> bool:
+    if file.startswith(_LIBRARY_FOLDERS) or "-packages/" in file:
+        return True
+    # As `pip install --target` leaves them.
+    folders = (
+        each for each in sys.path if file.startswith(f"{each}/") and os.access(f"{each}/.", os.R_OK)
+    )
+    return any(name.endswith(".dist-info") for each in folders for name in os.listdir(each))
+
+
+def _end_steps() -> None:
+    global _has_steps
+    _has_steps = False
+
+
+def _on_call_without_steps(frame: Any, _event: str, _value: object) -> Any:
+    return errors.watch(frame) if is_users(frame) else None
 
 
 def _on_call(frame: Any, _event: str, _value: object) -> Any:
-    if _is_in_loop:
+    if not is_users(frame):
         return None
+    caller = _stack[-1] if _stack and _has_steps else None
+    if not _has_steps or (_is_in_loop and caller and caller.first < caller.last):
+        return errors.watch(frame)
     code = frame.f_code
-    file = code.co_filename
-    is_library = file.startswith(_LIBRARY_FOLDERS) or "-packages/" in file
-    if is_library and file not in _build_files and frame.f_globals.get("__name__") != "__main__":
-        return None
-    caller = _stack[-1] if _stack else None
     is_direct = caller is None or frame.f_back is caller.frame
-    if not is_direct and file == "<string>":  # a library has generated it, as for a named tuple
+    if not is_direct and code.co_filename == "<string>":  # a library made it, as for a named tuple
         return None
     if caller and code.co_name in _COMPREHENSIONS:
-        return caller.on_comprehension if is_direct else None
+        return caller.on_comprehension if is_direct and not _is_in_loop else None
     call = (code, caller and (caller.frame.f_code, caller.first))
-    if code.co_flags & _RESUMABLE or call in _followed or _step_count > _MOST_STEPS:
-        return None
+    is_repeated = _is_in_loop or code.co_flags & _RESUMABLE or call in _followed
     _followed.add(call)
     # Before the sample is read, a library calls a `main`. Afterwards it calls back for each batch.
-    if not is_direct and code.co_name != "<module>" and notes.has_contact():
-        return None
+    is_callback = not is_direct and code.co_name != "<module>"
+    if is_repeated or _step_count > _MOST_STEPS or (is_callback and notes.has_contact()):
+        return _ending_a_lap(caller, errors.watch(frame)) if caller else errors.watch(frame)
     if caller:
         caller.end_step()
     _stack.append(_Frame(frame))
     return _stack[-1].on_event
+
+
+def _ending_a_lap(caller: _Frame, on_event: Any) -> Any:
+    """For a generator, or a function that `map` or a library calls."""
+
+    def traced(frame: Any, event: str, value: object) -> Any:
+        on_event(frame, event, value)
+        if event == "return":
+            caller.end_lap()
+        return traced
+
+    return traced
 
 
 def _line_by_offset(code: Any) -> dict[int, int]:

@@ -13,7 +13,6 @@ def _start() -> None:
     import importlib.machinery
     import importlib.util
     import json
-    from typing import Any
 
     here = os.path.dirname(os.path.abspath(__file__))
     plan = json.loads(os.environ.get("MEMGUARD_TRIAL") or "{}")
@@ -23,17 +22,11 @@ def _start() -> None:
     spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
     if spec and spec.loader:
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
-    if not plan:
-        return
-    may_fork = False
-    if not plan.get("is_helper"):  # a Python that the build starts is a part of one of its steps
-        steps: Any = importlib.import_module("_memguard_steps")
-        forks: Any = importlib.import_module("_memguard_forks")
-        if may_fork := plan["may_fork"] and forks.start(plan):
-            steps.between_steps = forks.checkpoint
-        steps.start()
-    if not may_fork:
-        sys.modules["_memguard_notes"].end_start_up()
+    if plan and not plan["is_whole"]:
+        # A Python that the build starts is a part of one of its steps.
+        importlib.import_module("_memguard_steps").start(has_steps=not plan.get("is_helper"))
+    elif plan and not plan.get("is_helper"):
+        importlib.import_module("_memguard_lines").start()
 
 
 _start()

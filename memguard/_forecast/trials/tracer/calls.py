@@ -19,9 +19,6 @@ _RENAME_NOREPLACE = 1
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 _EXCLUSIVE = os.O_CREAT | os.O_EXCL
 
-# A request to the tracer is a lookup of a path in this folder, which does not exist.
-REQUESTS = "/memguard-tracer/"
-
 
 class _Path(NamedTuple):
     """The positions of a path's arguments."""
@@ -39,12 +36,11 @@ class Calls:
         view: View,
         changes: Changes,
         on_contact: Callable[[int, Spot, bool], None],  # the thread, and whether it reads
-        on_request: Callable[[int, str], None],
         *,
         allows_network: bool,
     ) -> None:
         self._view, self._changes, self._allows_network = view, changes, allows_network
-        self._on_contact, self._on_request = on_contact, on_request
+        self._on_contact = on_contact
         self._table = {
             number: (getattr(self, f"_{name}"), letters.find("f"), _paths(letters))
             for number, (_, name, letters) in FILE_CALLS.items()
@@ -65,7 +61,7 @@ class Calls:
         written = text if text[0] == "/" else f"{self._start_of(call, path)}/{text}"
         known = self._view.known_as(written)
         spot = self._view.find(known.rstrip("/"), follows or text[-1] == "/", call.thread)
-        self._on_contact(call.thread, spot, reads)
+        self._on_contact(call.thread, spot, reads and stat.S_ISREG(spot.mode))
         return spot if known == written else spot._replace(is_plain=False)
 
     @staticmethod
@@ -89,9 +85,6 @@ class Calls:
 
     def _lookup(self, call: Call, flags: int, path: _Path) -> int | None:
         text = self._text(call, path)
-        if text.startswith(REQUESTS):
-            self._on_request(call.thread, text[len(REQUESTS) :])
-            return 0
         if text:
             spot = self._find(call, path, text, path.follows and not flags & _AT_SYMLINK_NOFOLLOW)
             if not spot.status:

@@ -24,9 +24,6 @@ class Ipc:
         self._objects: set[tuple[str, int]] = set()  # each one's kind and id
         self._queues: set[str] = set()
 
-    def has_objects(self) -> bool:
-        return bool(self._objects or self._queues)
-
     def remove_all(self) -> None:
         """They would outlive a trial that was killed, and keep their memory."""
         while self._objects:

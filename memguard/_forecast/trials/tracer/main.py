@@ -2,11 +2,14 @@
 
 The notes are JSON lines, in the file that the trial's own Pythons write to:
 
-    root        the trial's first process, or the fork that now stands for it
+    root        the trial's first process
+    contact     the sample was first looked at, listed or opened
     read        the sample was first opened to be read
     real_input  the input itself was opened, by a name that does not lead to the sample
     refused     the trial would have acted on something outside itself, and was ended
     exit        a process's memory as it ended
+    crash       a process other than the first ended with a failure, after the sample was read
+    named       the files beside the input that were read after it, by extension
     status      the trial is over, and none of its processes is left
     failure     the command could not be started
 """
@@ -19,14 +22,12 @@ import json
 import os
 import resource
 import signal
-import stat
 import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
-from . import landlock, ptrace, state, syscalls, usage
+from . import bytecode, landlock, ptrace, syscalls, usage
 from .caches import Caches
 from .calls import Calls
 from .changes import Changes
@@ -34,28 +35,37 @@ from .ipc import Ipc
 from .processes import Processes
 from .refusal import Refused
 from .sockets import Sockets
-from .view import Spot, View, fail, is_within
+from .view import Spot, View, is_within
 
 _ALL_CHILDREN = 0x40000000  # __WALL: threads too
 _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 36, 38
 _STOP_SIGNALS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+# Those of a process that was told to end, and of a program that is not installed.
+_NO_FAILURES = (
+    0,
+    -signal.SIGTERM,
+    -signal.SIGKILL,
+    -signal.SIGPIPE,
+    128 + signal.SIGPIPE,
+    127,
+    255,
+)
+_CODE_EXTENSIONS = (".py", ".pyc", ".so")
 
 
 class _Tracer:
     def __init__(self, plan_path: str) -> None:
-        self._plan_path = plan_path
-        plan = self._plan = _read_plan(plan_path)
+        with open(plan_path) as file:
+            plan = self._plan = json.load(file)
         self._notes = os.open(plan["notes"], os.O_WRONLY | os.O_APPEND)
         self._view = View(plan["overlay"], plan["memory_overlay"])
         caches, is_open = Caches(plan["caches"]), plan["allows_network"]
         changes = self._changes = Changes(self._view, plan["writable"], caches, plan["scratch"])
-        calls = Calls(
-            self._view, changes, self._on_contact, self._on_request, allows_network=is_open
-        )
+        calls = Calls(self._view, changes, self._on_contact, allows_network=is_open)
         sockets = Sockets(
             calls.find, changes, plan["links"], allows_network=is_open, relay=plan["relay"]
         )
-        processes = Processes(lambda: self._threads - self._idle, allows_network=is_open)
+        processes = Processes(lambda: self._threads, allows_network=is_open)
         self._internet, self._ipc = sockets.internet, Ipc(allows_network=is_open)
         owners = {"Sockets": sockets, "Processes": processes, "Ipc": self._ipc}
         self._handlers: dict[int, Callable[[ptrace.Call], int | None]] = {
@@ -65,17 +75,21 @@ class _Tracer:
                 for number, (_, owner, method) in syscalls.OUTWARD_CALLS.items()
             },
         }
-        folders = [plan["files"], plan["memory_overlay"]]
-        self._state, self._usage = state.State(self._view, folders, plan["saved"]), usage.Usage()
+        self._usage = usage.Usage()
         self._threads: set[int] = set()
         self._unfinished: dict[int, ptrace.Call] = {}  # by thread: calls whose return is awaited
-        self._root = self._snapshot = 0  # the latter is the process that trials are forked from
-        self._idle: set[int] = set()  # its threads
-        self._has_started = False
+        self._root = 0
+        self._has_started = self._has_contact = self._has_read = False
+        self._status: int | None = None
+        self._input_ids = {tuple(each) for each in plan["input_ids"]}
+        self._watched = set(plan["read"])
+        self._programs: dict[int, str] = {}  # of the processes that are ending
+        self._named: dict[str, dict[str, int]] = {}  # by extension and path, the size
         for path in filter(os.path.lexists, plan["hidden"]):
             changes.substitute(path, None)
-        state.show_bytecode(self._changes, plan["bytecode"])
-        self._begin_trial()
+        bytecode.show_bytecode(changes, plan["bytecode"])
+        for path, sample in plan["substitutes"]:
+            changes.substitute(path, sample)
 
     def run(self, command: list[str]) -> None:
         try:
@@ -92,7 +106,7 @@ class _Tracer:
                     self._on_end(thread, status)
                     continue
                 self._threads.add(thread)
-                if self._status is not None and thread not in self._idle:
+                if self._status is not None:
                     _kill(thread)
                 with suppress(ProcessLookupError):
                     self._on_stop(thread, status >> 16, os.WSTOPSIG(status))
@@ -118,17 +132,6 @@ class _Tracer:
         finally:
             os._exit(127)
 
-    def _begin_trial(self) -> None:
-        plan = self._plan = _read_plan(self._plan_path)
-        self._input_ids = {tuple(each) for each in plan["input_ids"]}
-        self._hidden = {path for path, sample in plan["substitutes"] if sample is None}
-        self._hidden |= {path.rpartition("/")[0] for path in self._hidden}
-        self._watched = set(plan["read"])
-        self._has_contact = self._has_read = False
-        self._status: int | None = None
-        for path, sample in plan["substitutes"]:
-            self._changes.substitute(path, sample)
-
     def _on_stop(self, thread: int, event: int, signal_number: int) -> None:
         how = ptrace.CONTINUE
         if event == ptrace.CALLING:
@@ -150,6 +153,8 @@ class _Tracer:
             self._on_exec(thread)
         elif event == ptrace.EXITING and (fields := self._usage.on_exit(thread)):
             self._note("exit", pid=thread, **fields)
+            with suppress(OSError), open(f"/proc/{thread}/comm", errors="replace") as file:
+                self._programs[thread] = file.read().strip()
         ptrace.resume(thread, how)
 
     def _handle(self, call: ptrace.Call) -> None:
@@ -176,7 +181,7 @@ class _Tracer:
         """Given an error, a build might try again for minutes, or go on without its work."""
         memory = usage.memory(usage.sizes(self._root))
         self._note("refused", pid=self._root, **refusal.fields, **memory)
-        for thread in self._threads - self._idle:
+        for thread in self._threads:
             _kill(thread)
 
     def _on_exec(self, pid: int) -> None:
@@ -186,89 +191,62 @@ class _Tracer:
         self._usage.on_start(pid)
         if not self._has_started:
             self._has_started = True
-            self._note("root", pid=pid, is_fork=False)
+            self._note("root", pid=pid)
 
     def _on_end(self, thread: int, status: int) -> None:
         self._threads.discard(thread)
-        self._idle.discard(thread)
         self._unfinished.pop(thread, None)
-        if thread == self._snapshot:
-            self._snapshot = 0
+        program, status = self._programs.pop(thread, None), os.waitstatus_to_exitcode(status)
         if thread == self._root:
-            self._status = os.waitstatus_to_exitcode(status)
-            for other in self._threads - self._idle:
+            self._status = status
+            for other in self._threads:
                 _kill(other)
-        if self._root and self._status is not None and self._threads <= self._idle:
+        elif program and status not in _NO_FAILURES and (self._has_read or not self._watched):
+            self._note("crash", program=program, status=status)
+        if self._root and self._status is not None and not self._threads:
             self._root = 0
             self._check(self._internet.check_sinks)
             self._check(self._internet.check_missed)
             self._ipc.remove_all()
             self._changes.remove_partial_downloads()
-            state.keep_bytecode(self._view, self._plan["bytecode"])
-            times = {"running_s": self._usage.running_s, "waiting_s": self._usage.waiting_s}
-            self._note("status", status=self._status, can_fork=bool(self._snapshot), **times)
+            bytecode.keep_bytecode(self._view, self._plan["bytecode"])
+            self._note("named", files=self._named)
+            self._note("status", status=self._status)
 
     def _on_contact(self, thread: int, spot: Spot, reads: bool) -> None:
-        """Contact is any access to what differs from one sample to the next."""
         is_sample = is_within(spot.source or "", self._plan["sample"])
-        if not self._has_contact and (
-            is_sample or (spot.path in self._hidden and (reads or not spot.status))
-        ):
+        if is_sample and not self._has_contact:
             self._has_contact = True
+            self._note("contact")
             with open(self._plan["contact"], "w") as file:
                 file.write("!")
-        if not reads or spot.status is None or not stat.S_ISREG(spot.mode):
+        if not reads or not spot.status:
             return
         if (spot.status.st_dev, spot.status.st_ino) in self._input_ids and not is_sample:
             self._input_ids.clear()
             self._note("real_input", path=spot.path)
-        if not self._has_read and self._is_watched(spot.source or ""):
-            self._has_read = True
-            for pid in {usage.sizes(thread).get("Tgid", thread), self._root}:
-                self._note("read", pid=pid, **usage.memory(usage.sizes(pid)))
-                usage.restart_high_water(pid)
+        if self._is_watched(spot.source or ""):
+            if not self._has_read:
+                self._has_read = True
+                self._note_first_read(thread)
+        elif (self._has_read or not self._watched) and spot.source == spot.path:
+            extension = os.path.splitext(spot.path)[1]
+            if spot.status.st_size and extension not in _CODE_EXTENSIONS:
+                self._named.setdefault(extension, {})[spot.path] = spot.status.st_size
+
+    def _note_first_read(self, thread: int) -> None:
+        for pid in {usage.sizes(thread).get("Tgid", thread), self._root}:
+            self._note("read", pid=pid, **usage.memory(usage.sizes(pid)))
+            usage.restart_high_water(pid)
 
     def _is_watched(self, path: str) -> bool:
         while path and path not in self._watched:
             path = path.rpartition("/")[0]
         return bool(path)
 
-    def _on_request(self, thread: int, request: str) -> None:
-        """From a Python that forks its trials: see _memguard_forks.py."""
-        name, _, number = request.partition("/")
-        if name == "restore" and thread == self._snapshot:
-            self._state.restore()
-            self._begin_trial()
-        elif name == "save" and thread == self._root:
-            pids = {usage.sizes(each).get("Tgid", thread) for each in self._threads}
-            others = pids - {thread, int(number), self._snapshot}
-            if self._has_contact or others or self._ipc.has_objects():
-                raise fail(errno.EBUSY)
-            state.keep_bytecode(self._view, self._plan["bytecode"])
-            self._state.save()
-            if self._snapshot:
-                _kill(self._snapshot)
-            self._snapshot = thread
-            self._idle = {thread, *map(int, os.listdir(f"/proc/{thread}/task"))}
-            self._hand_over(int(number), is_snapshot=True)
-        elif name == "run" and thread == self._snapshot:
-            self._hand_over(int(number), is_snapshot=False)
-        elif name != "is_root" or thread != self._root:
-            raise fail(errno.EPERM)
-
-    def _hand_over(self, pid: int, *, is_snapshot: bool) -> None:
-        self._root = pid
-        self._usage.begin_with(pid)
-        self._note("root", pid=pid, is_fork=True, is_snapshot=is_snapshot)
-
     def _note(self, event: str, **fields: object) -> None:
         line = json.dumps({"event": event, "at": time.time(), **fields})
         os.write(self._notes, line.encode() + b"\n")
-
-
-def _read_plan(path: str) -> dict[str, Any]:
-    with open(path) as file:
-        return dict(json.load(file))
 
 
 def _kill(thread: int) -> None:

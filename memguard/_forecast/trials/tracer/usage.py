@@ -39,7 +39,6 @@ def restart_high_water(pid: int) -> None:
 class Usage:
     def __init__(self) -> None:
         self._births: dict[int, tuple[float, int, dict[int, int]]] = {}
-        self.running_s = self.waiting_s = 0.0  # of all threads; the waits are for a free core
 
     def on_start(self, pid: int) -> None:
         """At a fork or an exec. Until its exec, the child of a vfork has no memory of its own."""
@@ -50,17 +49,8 @@ class Usage:
             ancestor = self._births[ancestor][1]
         self._births[pid] = (time.time(), parent, used_bytes)
 
-    def begin_with(self, root: int) -> None:
-        """The process that it was forked from is no part of a trial."""
-        self._births = {root: (time.time(), 0, {})}
-        self.running_s = self.waiting_s = 0.0
-
     def on_exit(self, thread: int) -> dict[str, float] | None:
         """The fields of a process's last note; None for a thread."""
-        with suppress(OSError, ValueError), open(f"/proc/{thread}/schedstat") as file:
-            running_ns, waiting_ns, _ = map(int, file.read().split())
-            self.running_s += running_ns / 1e9
-            self.waiting_s += waiting_ns / 1e9
         if thread not in self._births:
             return None
         born_at, parent, ancestors = self._births.pop(thread)

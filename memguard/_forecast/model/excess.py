@@ -1,4 +1,4 @@
-"""A sample tears apart the rows that share a key. Probes have put some back, by copying."""
+"""What a sample of another kind costs beyond a random one of its size."""
 
 from __future__ import annotations
 
@@ -11,17 +11,24 @@ from memguard._sizes import KIB, MIB
 # An excess counts from this size, and from so many times the usual. Less may be an allocator's
 # noise, or a table that has just doubled.
 _RESIDENT_FROM, _LIVE_FROM = (2 * MIB, 0.25), (256 * KIB, 2.0)
+_ALL_LIVE_FROM = (128 * KIB, 0.2)
 _ALIKE_WITHIN = 1.4  # of two probes' excess for each row
 
 
-def keyed_bytes(evidence: Evidence, name: Probe) -> float:
-    """The most that the whole input may take for what this probe has shown.
+def costs_more(trials: Sequence[Sample], other: Sample) -> bool:
+    most_live = [max(step.live_bytes for step in each.steps) for each in (*trials, other)]
+    in_all = _excess(trials, other, most_live[:-1], most_live[-1], _ALL_LIVE_FROM)
+    return any([in_all, *_excesses(trials, other)])
+
+
+def keyed_bytes(evidence: Evidence) -> float:
+    """The most that the whole input may take for rows that share a key, which copies stand for.
 
     If the excess stays when the same rows are copies of fewer records, it follows the rows.
     Otherwise it may follow the keys that pass a minimum count, of which each record may add one.
     """
-    by_rows_bytes = excess_bytes(evidence, name)
-    if name != "repeated" or not by_rows_bytes or "repeated_more" not in evidence.probes:
+    by_rows_bytes = excess_bytes(evidence, "repeated")
+    if not by_rows_bytes or "repeated_more" not in evidence.probes:
         return by_rows_bytes
     ratio = excess_bytes(evidence, "repeated_more") / by_rows_bytes
     return by_rows_bytes * (1 if 1 / _ALIKE_WITHIN < ratio < _ALIKE_WITHIN else evidence.repeats)
@@ -36,23 +43,32 @@ def excess_bytes(evidence: Evidence, name: Probe) -> float:
 
 def _excesses(trials: Sequence[Sample], probe: Sample) -> Iterator[float]:
     """In the peak, and in what each step keeps, which another step's peak would hide."""
-
-    def excess(usual: Sequence[float], size_bytes: float, bounds: tuple[int, float]) -> float:
-        pairs = list(zip(trials, usual, strict=True))
-        usual_bytes = max(  # copies of a few records have another mean length
-            interpolated([(trial.byte_share, each) for trial, each in pairs], probe.byte_share),
-            interpolated([(trial.record_share, each) for trial, each in pairs], probe.record_share),
-            0,
-        )
-        more_bytes = size_bytes - usual_bytes
-        return more_bytes * (more_bytes > max(bounds[0], bounds[1] * usual_bytes))
-
-    yield excess([trial.peak_bytes for trial in trials], probe.peak_bytes, _RESIDENT_FROM)
+    peaks = [trial.peak_bytes for trial in trials]
+    yield _excess(trials, probe, peaks, probe.peak_bytes, _RESIDENT_FROM)
     kept = [_kept_bytes_by_step(trial) for trial in trials]
     for key, size_bytes in _kept_bytes_by_step(probe).items():
-        if all(key in each for each in kept):
-            # A loop's last batch may be of any size, so the trials' largest stands for them all.
-            yield excess([max(each[key] for each in kept)] * len(kept), size_bytes, _LIVE_FROM)
+        # A loop's last batch may be of any size, so the trials' largest stands for them all.
+        most_bytes = max(each.get(key, 0) for each in kept)
+        if key in kept[-1]:
+            yield _excess(trials, probe, [most_bytes] * len(kept), size_bytes, _LIVE_FROM)
+
+
+def _excess(
+    trials: Sequence[Sample],
+    probe: Sample,
+    usual: Sequence[float],
+    size_bytes: float,
+    bounds: tuple[int, float],
+) -> float:
+    pairs = list(zip(trials, usual, strict=True))
+    origin = [(0.0, 0.0)] * (len(pairs) == 1)
+    usual_bytes = max(  # the probe's records have another mean length
+        interpolated([*origin, *((t.byte_share, each) for t, each in pairs)], probe.byte_share),
+        interpolated([*origin, *((t.record_share, each) for t, each in pairs)], probe.record_share),
+        0,
+    )
+    more_bytes = size_bytes - usual_bytes
+    return more_bytes * (more_bytes > max(bounds[0], bounds[1] * usual_bytes))
 
 
 def _kept_bytes_by_step(sample: Sample) -> dict[str, int]:

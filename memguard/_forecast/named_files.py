@@ -1,0 +1,82 @@
+"""Puts into every sample the record that names the heaviest file, where the input is a manifest.
+
+Which files the records name, and where those lie, is seen in what the trials open.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+
+from memguard._corpus.readers import media
+from memguard._forecast.series import Series
+from memguard._forecast.trials.measure import Run
+
+_FEWEST_FILES, _MORE_FILES_TIMES = 3, 1.5  # in the largest trial, and than in the smallest
+_MOST_FILES, _MOST_DECODED_FILES = 2_000_000, 20_000
+_PINNED_FROM, _UNSURE_FROM = 1.2, 3  # the heaviest file, over the heaviest that a trial opened
+_MOST_SOUGHT, _MOST_PINNED = 1000, 3
+
+
+def pin_heaviest(series: Series) -> bool:
+    """Whether samples have changed. If they lack a much heavier file, the series is told so."""
+    (first, *_, top), has_changed = series.finished, False
+    for extension, opened in _named(top).items():
+        if len(opened) < max(
+            _FEWEST_FILES, _MORE_FILES_TIMES * len(_named(first).get(extension, ()))
+        ):
+            continue
+        sizes = _sizes(opened, extension)
+        seen_bytes = max(sizes.get(path, 0) for path in opened)
+        heavier = [p for p in sizes if sizes[p] > _PINNED_FROM * seen_bytes]
+        heavier = sorted(heavier, key=sizes.__getitem__, reverse=True)[:_MOST_SOUGHT]
+        if not heavier:
+            continue
+        known, found = _stem(opened[len(opened) // 2]), dict[str, list[int]]()
+        for index, stem in series.samples.records_with({known, *map(_stem, heavier)}):
+            found.setdefault(stem, []).append(index)
+        named = [stem for stem in map(_stem, heavier) if stem in found]
+        # Many records hold a stem that is no name, such as a small number.
+        is_by_name = all(
+            0 < len(found.get(stem, ())) <= _MOST_PINNED for stem in [known, *named[:1]]
+        )
+        if is_by_name and named:
+            for index in found[named[0]]:
+                series.samples.pin(index)
+            has_changed = True
+        elif not is_by_name and sizes[heavier[0]] > _UNSURE_FROM * seen_bytes:
+            series.why_cut_short = (
+                f"the build reads a file for each record, and no trial read one as large as "
+                f"{heavier[0]}. Give the folder of those files as an input too."
+            )
+    return has_changed
+
+
+def _named(run: Run) -> dict[str, list[str]]:
+    files = run.notes.get("named", {}).get("files", {})
+    return {extension: sorted(paths) for extension, paths in files.items()}
+
+
+def _sizes(opened: list[str], extension: str) -> dict[str, int]:
+    """Of the files like these, under the folder that holds all but a few of them."""
+    usual = opened[len(opened) // 10 : len(opened) - len(opened) // 10]
+    top = os.path.commonpath([*map(os.path.dirname, usual)])
+    paths: Iterable[str] = (
+        os.path.join(folder, name) for folder, _, names in os.walk(top) for name in names
+    )
+    alike = [p for p in itertools.islice(paths, _MOST_FILES) if os.path.splitext(p)[1] == extension]
+    kind = media.kind_by_name(f"a{extension}") if len(alike) <= _MOST_DECODED_FILES else None
+    sizes = {}
+    for path in alike:
+        with suppress(OSError):
+            sizes[path] = os.path.getsize(path)
+            if kind:
+                with open(path, "rb") as file:
+                    sizes[path] = max(sizes[path], media.decoded_bytes(kind, file, path, {}))
+    return sizes
+
+
+def _stem(path: str) -> str:
+    return os.path.basename(path).partition(".")[0]

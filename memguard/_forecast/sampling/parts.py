@@ -1,0 +1,164 @@
+"""Reads an input once, and keeps of each file what samples can be drawn from."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import random
+from array import array
+from collections.abc import Iterator, Sequence
+
+from memguard._corpus.names import unnumbered
+from memguard._corpus.progress import with_progress
+from memguard._corpus.readers.base import Reader, RecordSource
+from memguard._corpus.readers.lines import TextRecords
+from memguard._corpus.scan import Scan
+from memguard._corpus.scanning import scan_records
+from memguard._corpus.source import OnProgress
+from memguard._corpus.text_scan import scan_text
+from memguard._forecast.sampling.columns import Extremes
+from memguard._forecast.sampling.text import TextReader
+from memguard._sizes import MIB
+
+MANY_FILES = 200
+TABLE_FORMATS = ("csv", "jsonl", "json", "parquet", "arrow", "npy", "hdf5")
+_MOST_CANDIDATES = 1_000_000
+_SLICE_CANDIDATES = 64
+_MOST_SPLIT_BYTES = 256 * MIB  # of more text, only so much is split into lines
+_UNSCANNED_SHARE, _LEAST_UNSCANNED_BYTES = 0.16, 32 * MIB
+_ALIGNED_FROM_RECORDS = 8
+
+
+class Part:
+    """One reader's records. Samples are drawn from the candidates, whose sizes are known."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.reader, self.count, self.total_bytes = reader, 0, 0
+        self.scan: Scan | None = None
+        self.indexes, self.sizes = array("q"), array("q")  # of the candidates
+        self.heaviest = (0, 0)  # its bytes and its index
+        self.extremes: dict[int, int] = {}  # by index, the bytes of the rows that hold them
+        self.has_unseen_extremes = False
+        self.aligned: list[Part] = []  # a sample has the same records of these
+
+    @property
+    def paths(self) -> list[str]:
+        return [path for each in (self, *self.aligned) for path in each.reader.paths]
+
+    def size_of(self, index: int) -> int:
+        """The mean, where it is not known."""
+        if self.heaviest[0] and index == self.heaviest[1]:
+            return self.heaviest[0]
+        at = bisect.bisect_left(self.indexes, index)
+        is_known = at < len(self.indexes) and self.indexes[at] == index
+        return self.sizes[at] if is_known else max(self.total_bytes // self.count, 1)
+
+    def align(self, others: Sequence[Part]) -> None:
+        """A record's size is taken to be in proportion in all of them."""
+        self.aligned, own_bytes = list(others), self.total_bytes
+        self.total_bytes += sum(each.total_bytes for each in others)
+        # Running totals are scaled, or rounding would make short records a good deal lighter.
+        ends = itertools.accumulate(self.sizes, initial=0)
+        spans = itertools.pairwise(end * self.total_bytes // own_bytes for end in ends)
+        self.sizes = array("q", [end - start for start, end in spans])
+        mean_bytes = self.total_bytes // self.count
+        self.heaviest = self.heaviest[0] + mean_bytes, self.heaviest[1]
+        for each in others:
+            self.extremes |= {index: size + mean_bytes for index, size in each.extremes.items()}
+            self.extremes[each.heaviest[1]] = each.heaviest[0] + mean_bytes
+            self.has_unseen_extremes |= each.has_unseen_extremes
+
+
+def measure_parts(
+    sources: Sequence[RecordSource], seed: int, on_progress: OnProgress | None, *, scan: bool
+) -> list[Part]:
+    """Only text can go without a scan: other formats need a whole pass to find their records."""
+    text_bytes = sum(each.stored_bytes for each in sources if isinstance(each, TextRecords))
+    read_bytes = _MOST_SPLIT_BYTES
+    if not scan:
+        read_bytes = min(
+            max(int(_UNSCANNED_SHARE * text_bytes), _LEAST_UNSCANNED_BYTES), read_bytes
+        )
+    candidates, extremes = _Candidates(seed), Extremes()
+    for source, report in with_progress(sources, on_progress):
+        if isinstance(source, TextRecords):
+            found = scan_text(source.source, report) if scan else None
+            text = TextReader(source, found, may_cut_lines=len(sources) < MANY_FILES)
+            candidates.add_text(text, min(read_bytes / text_bytes, 1), report)
+        else:
+            assert isinstance(source, Reader)
+            candidates.add_other(source, report)
+        _find_extremes(candidates.parts[-1], extremes)
+    for part, index in extremes.rows():
+        part.extremes.setdefault(index, part.size_of(index))
+    return _aligned(candidates.parts) if len(sources) < MANY_FILES else candidates.parts
+
+
+class _Candidates:
+    """One record in every `stride`, which doubles whenever there are too many."""
+
+    def __init__(self, seed: int) -> None:
+        self.parts: list[Part] = []
+        self._seed, self._random = seed, random.Random(seed)
+        self._stride, self._count = 1, 0.0
+
+    def add_text(self, reader: TextReader, share: float, on_progress: OnProgress) -> None:
+        self.parts.append(part := Part(reader))
+        for first, sizes in reader.blocks(share, self._seed + len(self.parts), on_progress):
+            self._add(sizes, first)
+        part.scan, part.count, part.total_bytes = reader.scan, reader.count, reader.total_bytes
+        if reader.scan:
+            part.heaviest, part.extremes = reader.heaviest, dict(reader.widest)
+        part.has_unseen_extremes = not reader.scan
+
+    def add_other(self, reader: Reader, on_progress: OnProgress) -> None:
+        self.parts.append(part := Part(reader))
+        part.scan = scan = scan_records(reader, on_progress, self._add)
+        part.count, part.total_bytes = scan.lines, scan.bytes
+        part.heaviest = scan.longest_line_bytes, scan.longest_line_number - 1
+
+    def _add(self, sizes: list[int], first: int) -> None:
+        part = self.parts[-1]
+        for some in self._one_in(self._stride, len(sizes)):
+            part.indexes.fromlist([*range(first, first + len(sizes))[some]])
+            part.sizes.fromlist(sizes[some])
+        self._count += len(sizes) / self._stride
+        if self._count > _MOST_CANDIDATES:
+            self._stride, self._count = 2 * self._stride, self._count // 2
+            for each in self.parts:
+                indexes, halved_sizes = array("q"), array("q")
+                for some in self._one_in(2, len(each.sizes)):
+                    indexes += each.indexes[some]
+                    halved_sizes += each.sizes[some]
+                each.indexes, each.sizes = indexes, halved_sizes
+
+    def _one_in(self, stride: int, count: int) -> Iterator[slice]:
+        """Slices, for speed. Each starts at random, so that no period in the data biases them."""
+        step = stride * _SLICE_CANDIDATES if stride > 1 else max(count, 1)
+        for start in range(0, count, step):
+            yield slice(start + int(self._random.random() * stride), start + step, stride)
+
+
+def _find_extremes(part: Part, extremes: Extremes) -> None:
+    if part.reader.format not in TABLE_FORMATS or not part.count or not part.scan:
+        return
+    try:
+        extremes.add(part.reader, part)
+    except (ImportError, ValueError, TypeError, NotImplementedError):  # Arrow's errors are these
+        part.has_unseen_extremes = True
+
+
+def _aligned(parts: list[Part]) -> list[Part]:
+    """Files with as many records, such as a text and its translation, keep the same ones."""
+    by_count: dict[int, list[Part]] = {}
+    for part in parts:
+        if part.scan and part.count >= _ALIGNED_FROM_RECORDS and part.reader.can_repeat:
+            by_count.setdefault(part.count, []).append(part)
+    followers: list[Part] = []
+    for alike in by_count.values():
+        are_shards = len(alike) > 2 and len({unnumbered(each.reader.path) for each in alike}) == 1
+        if len(alike) > 1 and not are_shards:
+            lead, *others = sorted(alike, key=lambda each: -each.total_bytes)
+            lead.align(others)
+            followers += others
+    return [part for part in parts if part not in followers]

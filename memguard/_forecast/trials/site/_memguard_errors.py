@@ -1,0 +1,67 @@
+"""Notes the lines of the user's code that fail most times they run, in any process or thread.
+
+A build that catches such an error ends well, but has skipped its work.
+"""
+
+import collections
+import importlib
+from typing import Any
+
+notes: Any = importlib.import_module("_memguard_notes")
+
+# These steer a program, or are about the machine or the data's bytes, which a sample leaves alone.
+_ORDINARY = (StopIteration, StopAsyncIteration, ImportError, OSError, EOFError, UnicodeError)
+_WATCHED_LINES = 5000  # of a function that a loop calls; watching more would only slow it
+
+visits: dict[Any, collections.Counter[int]] = collections.defaultdict(collections.Counter)
+_lines_seen: collections.Counter[Any] = collections.Counter()
+_failures: collections.Counter[tuple[Any, int]] = collections.Counter()
+_names: dict[tuple[Any, int], str] = {}
+_last: tuple[Any, int] | None = None
+
+
+def watch(frame: Any) -> Any:
+    """The trace function for a frame that has no steps of its own."""
+    frame.f_trace_lines = _lines_seen[frame.f_code] < _WATCHED_LINES
+    return _on_event
+
+
+def _on_event(frame: Any, event: str, value: Any) -> Any:
+    if event == "line":
+        _lines_seen[code := frame.f_code] += 1
+        visits[code][number := frame.f_lineno] += 1
+        frame.f_trace_lines = _lines_seen[code] < _WATCHED_LINES
+        if (code, number) in _failures:
+            _note((code, number), visits[code][number])
+    elif event == "exception":
+        on_error(frame, *value)
+    return _on_event
+
+
+def on_error(frame: Any, kind: type, error: BaseException, trace: Any) -> None:
+    """An error counts at the outermost line of the user's that it reaches."""
+    global _last
+    if not issubclass(kind, Exception) or issubclass(kind, _ORDINARY) or not notes.has_begun():
+        return
+    while trace := trace and trace.tb_next:
+        if _last and _last == (trace.tb_frame.f_code, trace.tb_lineno):
+            _failures[_last] -= 1
+            if not _failures[_last]:
+                _note(_last, 1)
+            break
+    _failures[_last := (frame.f_code, frame.f_lineno)] += 1
+    _names[_last] = kind.__name__
+    _note(_last, _failures[_last])
+
+
+def note_all() -> None:
+    for place in list(_failures):
+        _note(place, 1)
+
+
+def _note(place: tuple[Any, int], count: int) -> None:
+    """At each power of two, since a worker may be killed before it can sum up."""
+    if not count & (count - 1):
+        code, number = place
+        counts = {"failures": _failures[place], "visits": visits[code][number]}
+        notes.note("error", file=code.co_filename, number=number, name=_names[place], **counts)

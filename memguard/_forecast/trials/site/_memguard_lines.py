@@ -1,0 +1,44 @@
+"""Finds the lines that hold the peak of a run on the whole input, which tracing would slow."""
+
+import _thread
+import contextlib
+import importlib
+import os
+import sys
+import time
+from typing import Any
+
+notes: Any = importlib.import_module("_memguard_notes")
+heap: Any = importlib.import_module("_memguard_heap")
+steps: Any = importlib.import_module("_memguard_steps")
+
+_PAUSE_S = 0.02
+_NOTED_RISE = 1.02
+
+
+def start() -> None:
+    _thread.start_new_thread(_sample, (_thread.get_ident(),))
+
+
+def _sample(main_thread: int) -> None:
+    """Each level of the memory in use belongs to the line that last raised it to there."""
+    with contextlib.suppress(OSError, ValueError), open("/proc/self/statm", "rb") as statm:
+        levels = [(noted_pages := heap.resident_pages(statm.fileno()), ("", 0))]
+        while True:
+            time.sleep(_PAUSE_S)
+            pages, place = heap.resident_pages(statm.fileno()), _users_line(main_thread)
+            while len(levels) > 1 and levels[-2][0] >= pages:
+                levels.pop()
+            if pages > levels[-1][0] and place != levels[-1][1]:
+                levels.append((pages, place))
+            levels[-1] = (pages, levels[-1][1])
+            if pages > _NOTED_RISE * noted_pages:
+                noted_pages, size = pages, os.sysconf("SC_PAGE_SIZE")
+                notes.note("levels", levels=[(each * size, *place) for each, place in levels])
+
+
+def _users_line(thread: int) -> tuple[str, int]:
+    frame: Any = sys._current_frames().get(thread)
+    while frame and not steps.is_users(frame):
+        frame = frame.f_back
+    return (frame.f_code.co_filename, frame.f_lineno or 0) if frame else ("", 0)

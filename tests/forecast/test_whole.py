@@ -1,0 +1,106 @@
+"""Forecasts that run the whole input, and the next step that they offer."""
+
+import json
+import pickle
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+from huggingface_hub import hf_hub_download
+from support import MIB, TOKENIZER, run_cli, run_command, run_python
+
+LOAD = "rows = [line.encode() * 40 for line in open('in.txt')]\n"  # about 130 MiB
+
+
+def forecast(code, *options, inputs=("in.txt",), **more):
+    Path("prep.py").write_text(code)
+    command = ["--", sys.executable, "prep.py"]
+    outcome = run_cli("estimate", *inputs, "--json", *options, *command, **more)
+    return json.loads(outcome.stdout or pytest.fail(outcome.stderr))
+
+
+def test_a_quick_job_is_run_once_and_changes_nothing(home):
+    before = (home / "in.txt").read_bytes()
+    found = forecast(LOAD + "open('in.txt', 'w').close(), open('out', 'w').close()")
+    assert (home / "in.txt").read_bytes() == before
+    assert not (home / "out").exists()
+    real = run_command([sys.executable, "prep.py"], measure=True)
+    assert (found["verdict"], found["measured"], len(found["trials"])) == ("fits", True, 1)
+    assert found["low"] <= real.peak_bytes <= found["high"] < 1.1 * real.peak_bytes
+    assert (found["lines"][0]["number"], found["spill_disk"]) == (1, None)
+    assert found["high"] < found["suggested_limit"] <= real.peak_bytes + 112 * MIB
+    assert "--spill" not in found["next_command"]
+
+
+def test_what_cannot_be_sampled_is_run_whole(home):
+    Path("rows.pkl").write_bytes(pickle.dumps([100 * MIB]))
+    code = "import pickle\nheld = b'x' * pickle.load(open('rows.pkl', 'rb'))[0]"
+    assert forecast(code, inputs=["rows.pkl"])["peak"] == pytest.approx(107 * MIB, rel=0.05)
+
+
+def test_a_job_that_is_too_slow_to_run_whole_is_sampled(home):
+    code = LOAD + "import time\ntime.sleep(len(rows) / 5000)"
+    found = forecast(code, "--time-limit", 2, "--budget", "60MB")
+    assert (found["verdict"], found["measured"]) == ("exceeds", False)
+    assert found["peak"] == pytest.approx(137 * MIB, rel=0.15)
+
+
+def test_a_run_that_passes_the_budget_settles_the_verdict_though_no_sample_works(home):
+    code = "assert len(open('in.txt').readlines()) == 100_000\n"
+    code += "held = [b'x' * 2**20 for _ in range(900)]"
+    env = {"MEM_LIMIT": str(400 * MIB), "JUPYTERHUB_USER": "me"}
+    found = forecast(code, "--budget", "100MB", env=env)
+    assert found["verdict"] == "exceeds"
+    assert found["reason"] and 100 * MIB < found["low"] <= found["spill_disk"]
+
+
+def test_growth_that_only_the_whole_input_shows_never_fits(home):
+    code = LOAD + "if len(rows) > 50_000: held = [b'x' * 2**20 for _ in range(900)]"
+    env = {"MEM_LIMIT": str(500 * MIB), "JUPYTERHUB_USER": "me"}
+    assert forecast(code, "--budget", "800MB", env=env)["verdict"] == "unknown"
+
+
+def test_settings_given_as_the_input_are_called_that(home):
+    Path("config.yaml").write_text("input: in.txt\n")
+    command = ["--max-sample", "25%", "--", "cat", "config.yaml"]
+    assert "If it holds settings" in run_cli("estimate", "config.yaml", *command).stderr
+
+
+def test_the_libraries_that_sampling_leaves_in_the_caller_are_counted(home):
+    Path("in.csv").write_text("id,name\n" + "".join(f"{n},a\n" for n in range(20_000)))
+    code = """
+        def build(path): return [b"x" * 5000 for _ in open(path)]
+        f = memguard.estimate(build, "in.csv", max_sample="25%")
+        rows = build("in.csv")
+        report(peak=f.peak)
+    """
+    outcome = run_python(code, measure=True)
+    assert outcome.facts["peak"] == pytest.approx(outcome.peak_bytes, rel=0.07)
+
+
+def test_one_tokenizer_call_on_all_lines_gets_the_command_for_the_same_ids(home):
+    import datasets
+
+    Path("in.txt").write_text("".join(f"{n} words {'and more ' * (n % 9)}\n" for n in range(300)))
+    code = f"""import json, tokenizers
+tokenizer = tokenizers.Tokenizer.from_file({hf_hub_download(TOKENIZER, "tokenizer.json")!r})
+tokenizer.enable_truncation(12)
+rows = tokenizer.encode_batch(open("in.txt").read().splitlines())
+held = b"x" * (400 << 20)
+print(json.dumps([row.ids for row in rows]))
+"""
+    words = shlex.split(forecast(code, "--budget", "400MB")["tokenize_command"])
+    assert run_cli(*words[1:]).status == 0
+    ids = json.loads(run_command([sys.executable, "prep.py"]).stdout)
+    assert datasets.load_from_disk("in.tokens").to_dict()["input_ids"] == ids
+
+
+@pytest.mark.native
+def test_the_next_command_finishes_the_same_job_by_spilling(home):
+    found = forecast(LOAD + "print(len(rows))", "--budget", "100MB")
+    words = shlex.split(found["next_command"])
+    assert words[:5] == ["memguard", "run", "--spill", "--budget", "100MB"]
+    outcome = run_cli(*words[1:2], "--report", "report.json", *words[2:])
+    assert (outcome.status, outcome.stdout.strip()) == (0, "100000"), outcome.stderr
+    assert 0 < json.loads(Path("report.json").read_text())["spilled"] <= found["spill_disk"]
