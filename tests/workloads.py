@@ -30,7 +30,6 @@ def grow(count=600):
     rows = []
     for _ in range(count):
         rows.append(b"x" * MIB)
-        time.sleep(0.0005)
     return rows
 def kernels_bytes(name):
     return 1024 * int(open("/proc/self/status").read().split(name + ":")[1].split()[0])
@@ -77,9 +76,8 @@ text = b"1,2.5,3,4\\n" * 15_000_000
 """
 EAT = """
 def eat(item):
-    import os, time
-    pace_s = float(os.environ.get("PACE_S", 0))
-    held = [(b"x" * 2**20, pace_s and time.sleep(pace_s)) for _ in range(150)]
+    import time
+    held = [b"x" * 2**20 for _ in range(150)]
     time.sleep(3)
     return item
 """
@@ -197,10 +195,10 @@ WORKERS = {
     ),
     "shared_buffers": Work(
         """
-import mmap, multiprocessing as mp, os, time
+import mmap, multiprocessing as mp, time
 def fill(item):
-    shared, pace_s = mmap.mmap(-1, 150 * 2**20), float(os.environ.get("PACE_S", 0))
-    for _ in range(150): shared.write(b"x" * 2**20), pace_s and time.sleep(pace_s)
+    shared = mmap.mmap(-1, 150 * 2**20)
+    for _ in range(150): shared.write(b"x" * 2**20)
     time.sleep(3)
 """,
         "with mp.get_context('fork').Pool(4) as pool: pool.map(fill, range(4))",

@@ -1,10 +1,10 @@
 """Tells the gate which native callers survive which kinds of request, from callers.json.
 
 Each entry there is a library. Its `parts` give patterns for its compiled files and the kinds that
-they survive in the `swept` versions, which have been through the crash sweep. Any other version
+they survive in the `tested` versions, which have been through the crash sweep. Any other version
 keeps only the `promised` kinds, for which its documentation says that a failure becomes an error.
 `crashes_on_ctrl_c` names its Python functions under which no exception may be raised at all.
-A library with no parts is never refused. Its adapter cancels its work, in the swept versions only.
+A library with no parts is never refused. Its adapter cancels its work, in the tested versions only.
 
 What is left out has been seen to do harm. NumPy sets an error without the GIL when a small buffer
 fails. Cython frees an item twice when a list comprehension cannot grow. Arrow's joins and group-bys
@@ -49,7 +49,7 @@ _PROBE_CHARS = 20_000  # too large for pymalloc, so that the request reaches the
 
 class Trust(NamedTuple):
     minor_version: str
-    is_swept: bool
+    is_tested: bool
     kinds: frozenset[str]
 
 
@@ -57,9 +57,9 @@ def trust(library: str, version: str) -> Trust:
     """$MEMGUARD_SWEEPING names the libraries whose installed version the sweep is trying out."""
     entry, minor_version = CALLERS[library], ".".join(version.split(".")[:2])
     is_on_trial = library in os.environ.get("MEMGUARD_SWEEPING", "").split(",")
-    is_swept = is_on_trial or minor_version in entry["swept"]
+    is_tested = is_on_trial or minor_version in entry["tested"]
     survived = frozenset(kind for part in entry["parts"] for kind in part["survives"])
-    return Trust(minor_version, is_swept, survived if is_swept else frozenset(entry["promised"]))
+    return Trust(minor_version, is_tested, survived if is_tested else frozenset(entry["promised"]))
 
 
 @functools.cache

@@ -44,12 +44,10 @@ class Gauge:
         self.trail.share(tree)
         for scope in scopes:
             scope.usage.add(tree, scope.slot.take_peak())
+            # Halfway from the system's threshold to where the kernel must kill.
+            is_imminent = 2 * tree.used_bytes > self.system_threshold_bytes + self._fatal_bytes
+            scope.usage.oom_is_imminent = is_imminent
         return tree
-
-    @property
-    def oom_is_imminent(self) -> bool:
-        """Whether the use is halfway from the system's threshold to where the kernel must kill."""
-        return 2 * self.tree.used_bytes > self.system_threshold_bytes + self._fatal_bytes
 
     def threshold_bytes(self, scope: Scope) -> int:
         return min(scope.terms.threshold_bytes, self.system_threshold_bytes)

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 from memguard._errors import BudgetExceeded, MemguardWarning
 from memguard._guard import aftermath, message, outcome, reporting
 from memguard._guard.core import WHY_NO_CORE, core
-from memguard._guard.delivery import BudgetInterrupt
 from memguard._guard.edges import Block, uninterrupted
 from memguard._guard.gauge import Gauge
+from memguard._guard.interrupts import BudgetInterrupt, expire_interrupts
 from memguard._guard.owner import Owner, thread_life
 from memguard._guard.room import pending_trip, require
 from memguard._guard.scope import Scope, SoftLimit, Stop, Terms, open_scopes, scopes_here
@@ -265,7 +265,7 @@ class Guard(Block):
         keeps_frames = bool(self._options.get("keep_frames"))
         report, remarks = aftermath.settle(scope, stop, error, keeps_frames, arguments)
         self._stop_report = report
-        stop.delivery.expire()
+        expire_interrupts(scope)
         if scope.soft:
             scope.soft.finish(scope.usage.peak_bytes)
         return message.stop_error(scope, stop.verdict, report, remarks)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import dis
 
 from memguard._errors import error_chain
-from memguard._guard.delivery import BudgetInterrupt, ExpiredInterrupt, State
+from memguard._guard.delivery import State
+from memguard._guard.interrupts import BudgetInterrupt, ExpiredInterrupt
 from memguard._guard.scope import Scope, Stop
 
 

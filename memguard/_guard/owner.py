@@ -101,6 +101,10 @@ def current_task() -> Any:
         return None
 
 
+def is_coroutine(frame: FrameType) -> bool:
+    return bool(frame.f_code.co_flags & (_CO_COROUTINE | _CO_ASYNC_GENERATOR))
+
+
 def _greenlet_id() -> int:
     current = getattr(sys.modules.get("greenlet"), "getcurrent", None)
     return id(current()) if current else 0

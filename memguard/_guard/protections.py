@@ -53,12 +53,12 @@ def _library(name: str) -> Protection:
 
 def _gated(name: str, library: str, version: str, obstacle: str | None) -> Protection:
     trust, work = callers.trust(library, version), callers.CALLERS[library]["work"]
-    if trust.is_swept:
-        return _row(name, obstacle, f"{work} ({trust.minor_version} is swept)")
-    unswept = f"{trust.minor_version} is not swept"
+    if trust.is_tested:
+        return _row(name, obstacle, f"{work} ({trust.minor_version} is tested)")
+    untested = f"{trust.minor_version} is not tested"
     if not trust.kinds:
-        return _row(name, obstacle or f"{unswept}, so its own calls are only polled", "")
-    return _row(name, obstacle, f"{work}, as far as its documentation promises ({unswept})")
+        return _row(name, obstacle or f"{untested}, so its own calls are only polled", "")
+    return _row(name, obstacle, f"{work}, as far as its documentation promises ({untested})")
 
 
 def _version(library: str) -> str:

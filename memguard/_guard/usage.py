@@ -16,6 +16,7 @@ class Usage:
         self.at_entry = self.latest = at_entry
         self.peak_bytes = 0
         self.unjudged_peak_bytes = 0  # the peak since the guard was last judged
+        self.oom_is_imminent = False  # the kernel is about to kill the process
         self.timeline = Timeline()
         self.account = Account(at_entry, threshold_bytes)
         self._started_at = time.monotonic()

@@ -1,7 +1,7 @@
 """What runs for the process as a whole while any guard is open.
 
 The watchdog (_native/watchdog.c) wakes the poller when the use nears a threshold. The poller's
-`_tick` measures, trips the guards that are over, and offers each trip to its block (delivery/).
+`_tick` measures, trips the guards that are over, and has their blocks interrupted (delivery/).
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ from memguard._host.tree import poll_interval_s
 from memguard._profile import frames
 
 _SHORTEST_LONE_SLEEP_S = 0.01
-_OFFER_EVERY_S = 0.002
+_TRIPPED_SLEEP_S = 0.002
 _MOST_GUARDS_READ_ON_ENTRY = 32  # a tick visits each guard, and thousands of tasks may hold one
 
 
@@ -123,12 +123,16 @@ class Watch:
             return _SHORTEST_LONE_SLEEP_S
         judge(scopes, self.gauge)
         tripped = [scope for scope in scopes if scope.stop]
-        for each in delivery.update() if tripped else ():
-            each.offer()  # first, so that it hears the errors of what is ended below
+        if tripped:
+            delivery.update()
+        for each in delivery.under_way:
+            each.follow()  # first, so that no line runs on the remains of what is ended next
         births.adopt(self.gauge.meter.states())
         for scope in tripped:
             end_children(scope, self.gauge)
             hooks.interrupt(scope)
+        for each in delivery.under_way:
+            each.wake()
         for scope in scopes:
             if scope.soft:
                 scope.soft.check(scope.usage.peak_bytes)
@@ -136,7 +140,7 @@ class Watch:
         tightest = min(scopes, key=self.gauge.threshold_bytes)
         self._recorder.update(tightest, self.gauge.tree.used_bytes)
         if tripped:
-            return _OFFER_EVERY_S
+            return _TRIPPED_SLEEP_S
         return self._plan_sleep(scopes, time.thread_time() - started_s)
 
     def _plan_sleep(self, scopes: list[Scope], tick_cost_s: float) -> float:
@@ -201,8 +205,6 @@ def judge(scopes: list[Scope], gauge: Gauge) -> None:
             scope.slot.answer(False)
         elif scope.stop.delivery.state is delivery.State.DELIVERED and has_room:
             scope.stop = None  # the block is still open, and its user has made room
-        else:
-            scope.stop.delivery.oom_is_imminent = gauge.oom_is_imminent
 
 
 def trip(scope: Scope, found: Verdict) -> None:
@@ -252,7 +254,7 @@ def _await_verdict(frame: FrameType) -> None:
     scopes = scopes_here()
     is_open = any(not scope.stop for scope in scopes_of_this_thread())
     may_hold_lock = any(map(is_uninterrupted, frames.stack(frame)))
-    if is_open and not may_hold_lock and not any(map(delivery.is_under_way, scopes)):
+    if is_open and not may_hold_lock and {*scopes}.isdisjoint(delivery.under_way.values()):
         watch().await_tick()
     else:
         for scope in scopes:

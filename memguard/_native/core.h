@@ -157,7 +157,7 @@ void trail_emit(char kind, const char *details);
 void trail_note_request(int64_t size_bytes, Kind kind);
 void trail_note_grant(void *block, size_t size_bytes);
 void trail_note_free(void *block);
-double trail_look(void);
+double trail_poll(void);
 PyObject *trail_end_step(PyObject *module, PyObject *none);
 PyObject *trail_take(PyObject *module, PyObject *none);
 PyObject *trail_follow(PyObject *module, PyObject *arguments);
@@ -165,7 +165,7 @@ PyObject *trail_set_origins(PyObject *module, PyObject *arguments);
 
 /* survey.c */
 void survey_begin(void);
-void survey_look_again(void);
+void survey_repeat(void);
 bool survey_is_due(int64_t coming_bytes);
 void survey_queue(void);
 PyObject *survey_with(PyObject *module, PyObject *function);

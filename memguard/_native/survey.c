@@ -14,7 +14,7 @@ static bool is_queued; /* the main thread's */
 
 /* These are used with the ledger locked. */
 static int64_t due_at_bytes, settled_bytes;
-static bool wants_second_look; /* the value that set off the last survey may have had no name yet */
+static bool wants_repeat; /* the value that set off the last survey may have had no name yet */
 static Allowance allowance;
 
 static int64_t next_step_bytes(void) {
@@ -24,22 +24,22 @@ static int64_t next_step_bytes(void) {
 void survey_begin(void) {
     due_at_bytes = next_step_bytes();
     settled_bytes = ledger.own_bytes;
-    wants_second_look = false;
+    wants_repeat = false;
 }
 
 /* The program has moved on from a line that grew, so its value has a name now. Call it locked. */
-void survey_look_again(void) {
+void survey_repeat(void) {
     settled_bytes = MIN(settled_bytes, ledger.own_bytes);
     if (ledger.own_bytes - settled_bytes < LEAST_STEP_BYTES) return;
     settled_bytes = ledger.own_bytes;
-    wants_second_look = true;
+    wants_repeat = true;
 }
 
 /* Call it locked. */
 bool survey_is_due(int64_t coming_bytes) {
     due_at_bytes = MIN(due_at_bytes, next_step_bytes());
     bool has_grown = ledger.own_bytes + coming_bytes >= due_at_bytes;
-    return surveyor && (has_grown || wants_second_look) &&
+    return surveyor && (has_grown || wants_repeat) &&
            allowance_is_left(&allowance, SURVEYS_BURST_NS);
 }
 
@@ -49,7 +49,7 @@ static int take_survey(PyObject *frame) {
     ledger_lock();
     ledger_measure();
     if (found && PyBytes_Check(found)) trail_emit('v', PyBytes_AS_STRING(found));
-    wants_second_look = ledger.own_bytes >= due_at_bytes + LEAST_STEP_BYTES;
+    wants_repeat = ledger.own_bytes >= due_at_bytes + LEAST_STEP_BYTES;
     due_at_bytes = next_step_bytes();
     allowance.left_ns -= clock_ns(CLOCK_THREAD_CPUTIME_ID) - started_ns;
     ledger_unlock();

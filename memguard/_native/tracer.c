@@ -14,6 +14,7 @@ static atomic_bool has_refused; /* some slot has a refusal that has not been ans
 #if PY_VERSION_HEX < 0x030C0000
 #if PY_VERSION_HEX >= 0x030B0000
 #include <internal/pycore_frame.h>
+#include <internal/pycore_interp.h>
 #endif
 
 static PyObject *listener, *event_names[PyTrace_OPCODE + 1];
@@ -59,6 +60,9 @@ PyObject *trace_with(PyObject *Py_UNUSED(module), PyObject *function) {
 void tracer_start(Slot *slot) {
     put_in_front(slot->state, slot->chained_tracer);
 #if PY_VERSION_HEX >= 0x030B0000
+    /* Traced code spins while this flag is up, as it is when anyone has sent an exception to a
+       thread that is blocked. That thread raises the flag again when it takes the GIL. */
+    slot->state->interp->ceval.pending.async_exc = 0;
     PyThreadState_EnterTracing(slot->state);
     PyThreadState_LeaveTracing(slot->state); /* which has the interpreter notice */
 #else

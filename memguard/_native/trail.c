@@ -23,11 +23,11 @@
 #define NOTES_BURST_NS 10000000
 #define LONGEST_NOTE_NS 200000 /* more than that is a wait for a core */
 #define FRUITLESS_COST_FACTOR 5 /* so a loop of temporaries gets a fifth of the allowance */
-#define LOOKS_AFTER_RISE 50
+#define READINGS_AFTER_RISE 50
 #define REQUESTS_AFTER_RISE 16
-#define QUICKEST_LOOK_S 0.002
-#define BUSY_LOOK_S 0.01
-#define IDLE_LOOK_S 0.15 /* waking costs more than reading */
+#define QUICKEST_POLL_S 0.002
+#define BUSY_POLL_S 0.01
+#define IDLE_POLL_S 0.15 /* waking costs more than reading */
 
 _Atomic int64_t trail_credit_bytes = UNLIMITED;
 
@@ -50,7 +50,7 @@ static int64_t claimed_bytes;       /* the same, with that note's request if it 
 static bool is_growing;             /* the last note was of a rise */
 static bool is_dozing;              /* the watchdog is in one of its long sleeps */
 static bool has_freed;              /* a followed block was freed since the last request */
-static int looks_left;    /* after a rise, so many readings look for the end of its line */
+static int readings_left;    /* after a rise, so many readings look for the end of its line */
 static int requests_left; /* and so many requests are noted even with no change to be seen */
 static Allowance allowance;
 static const PyThreadState *followed_state, *asker_state;
@@ -146,7 +146,7 @@ static void note(char kind, int64_t size_bytes, unsigned place_id) {
     if (is_growing) requests_left = REQUESTS_AFTER_RISE;
     if (place.number && (is_growing || kind == 'a' || kind == 'r')) {
         growth_place = place;
-        looks_left = LOOKS_AFTER_RISE;
+        readings_left = READINGS_AFTER_RISE;
     }
     claimed_bytes = kind == 'a' || kind == 'r' ? ledger.own_bytes + size_bytes : 0;
     noted_bytes = ledger.own_bytes;
@@ -228,30 +228,30 @@ void trail_note_free(void *block) {
 }
 
 /* For the watchdog, locked and just after a reading. Returns how long the next one may wait. */
-double trail_look(void) {
-    static int64_t looked_at_ns, cpu_at_look_ns, looked_bytes;
+double trail_poll(void) {
+    static int64_t polled_at_ns, cpu_at_poll_ns, polled_bytes;
     static double pause_s;
     int64_t now_ns = clock_ns(CLOCK_MONOTONIC), cpu_ns = clock_ns(CLOCK_PROCESS_CPUTIME_ID);
-    bool is_busy = 10 * (cpu_ns - cpu_at_look_ns) > now_ns - looked_at_ns || trail_is_followed();
-    bool is_quick = llabs(ledger.own_bytes - looked_bytes) >= MOVING_CREDIT_BYTES;
-    looked_at_ns = now_ns, cpu_at_look_ns = cpu_ns, looked_bytes = ledger.own_bytes;
+    bool is_busy = 10 * (cpu_ns - cpu_at_poll_ns) > now_ns - polled_at_ns || trail_is_followed();
+    bool is_quick = llabs(ledger.own_bytes - polled_bytes) >= MOVING_CREDIT_BYTES;
+    polled_at_ns = now_ns, cpu_at_poll_ns = cpu_ns, polled_bytes = ledger.own_bytes;
     /* After a rise, further notes tell that it has ended, and what its line held on being left. */
-    if (is_wanted() && (has_moved() || is_growing || looks_left > 0)) {
+    if (is_wanted() && (has_moved() || is_growing || readings_left > 0)) {
         bool has_risen = has_moved() && ledger.own_bytes > noted_bytes;
         if (has_risen && helpers_place.number && ledger.own_bytes <= helpers_up_to_bytes)
             place = helpers_place;
         else find_likely_place();
-        bool has_left = looks_left-- > 0 && id_of(&place) != id_of(&growth_place);
+        bool has_left = readings_left-- > 0 && id_of(&place) != id_of(&growth_place);
         if (has_moved() || is_growing || has_left) note('w', 0, 0);
         if (has_left && !is_growing) {
-            looks_left = 0;
-            survey_look_again();
+            readings_left = 0;
+            survey_repeat();
         }
     }
     if (is_wanted() && survey_is_due(0)) trail_credit_bytes = 0;
-    pause_s = is_quick ? QUICKEST_LOOK_S : MAX(1.3 * pause_s, QUICKEST_LOOK_S);
-    pause_s = MIN(pause_s, is_busy ? BUSY_LOOK_S : IDLE_LOOK_S);
-    is_dozing = pause_s > BUSY_LOOK_S;
+    pause_s = is_quick ? QUICKEST_POLL_S : MAX(1.3 * pause_s, QUICKEST_POLL_S);
+    pause_s = MIN(pause_s, is_busy ? BUSY_POLL_S : IDLE_POLL_S);
+    is_dozing = pause_s > BUSY_POLL_S;
     return pause_s;
 }
 
@@ -260,7 +260,7 @@ void trail_begin(void) {
     if (!is_wanted()) {
         buffer_bytes = last_note_at = 0;
         noted_bytes = ledger.own_bytes;
-        ledger.mark_bytes = claimed_bytes = growth_place.number = looks_left = 0;
+        ledger.mark_bytes = claimed_bytes = growth_place.number = readings_left = 0;
         helpers_up_to_bytes = helpers_place.number = requests_left = 0;
         asker_state = NULL;
         is_growing = false;

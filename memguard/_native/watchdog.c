@@ -80,7 +80,7 @@ static bool has_children(void) {
 }
 
 /* One reading. Returns the pause before the next. */
-static double look(void) {
+static double take_reading(void) {
     static char place[PATH_BYTES + 16];
     bool is_stuck = false;
     ledger_lock();
@@ -102,7 +102,7 @@ static double look(void) {
         ledger.awaits_child = false;
         poller_wake();
     }
-    double longest_s = trail_look();
+    double longest_s = trail_poll();
     const Place *grown = trail_growth_place();
     snprintf(place, grown->number ? sizeof place : 1, "%d:%s", grown->number, grown->file);
     ledger_unlock();
@@ -115,7 +115,7 @@ static void *watch(void *unused) {
     double sleep_s = SHORTEST_SLEEP_S;
     for (unsigned heard_count = watchdog_bell; !should_stop;) {
         heard_count = await(&watchdog_bell, heard_count, sleep_s);
-        if (!should_stop) sleep_s = look();
+        if (!should_stop) sleep_s = take_reading();
     }
     return unused;
 }

@@ -144,7 +144,7 @@ def test_no_landing_skips_the_exit_of_a_with():
             def __exit__(self, *_): entered.remove(self)
         def turn(): return randomly.random() < 0.5
         def listener(frame, event, error):
-            if event == "instruction" and frame.f_lasti in offsets.landings:
+            if event == "on_instruction" and frame.f_lasti in offsets.landings:
                 if frame.f_code is function.__code__ and next(steps) == doomed:
                     raise KeyboardInterrupt
             return frame.f_code is function.__code__

@@ -41,7 +41,8 @@ CASES = {
     """,
     "on_another_thread": """
         def run():
-            with rises_less_than(150), stops(), guard("+50MB", gate=GATE): grow()
+            with rises_less_than(50 + (16 if GATE else 48)), stops(), guard("+50MB", gate=GATE):
+                grow()
         thread = threading.Thread(target=run); thread.start(); thread.join()
     """,
     "only_the_thread_that_entered": """
@@ -87,7 +88,7 @@ CASES = {
             rows = []
             for _ in range(300):
                 rows.append(b"x" * 10**6)
-                await asyncio.sleep(0.005)
+                await asyncio.sleep(0 if GATE else 0.001)  # or the poller never gets the GIL
             report(late=True)
         async def main():
             with stops(), guard("+50MB", gate=GATE):
@@ -127,9 +128,14 @@ CASES = {
             report(stopped="already exceeded" in str(error))
     """,
     "in_a_handler_that_keeps_growing": """
-        with rises_less_than(150), stops(), guard("+50MB", gate=GATE):
+        with rises_less_than(50 + (16 if GATE else 48)), stops(), guard("+50MB", gate=GATE):
             try: grow()
             except BaseException: grow()
+    """,
+    "in_a_handler_whose_native_loop_keeps_growing": """
+        with rises_less_than(50 + (16 if GATE else 48)), stops(), guard("+50MB", gate=GATE):
+            try: grow()
+            except BaseException: list(map(lambda _: b"x" * 10_000, range(50_000)))
     """,
     "once_while_another_thread_grows": """
         done, other = [], threading.Thread(target=grow, args=(200,))
@@ -235,7 +241,7 @@ class Saver:
 signal.signal(signal.SIGTERM, {handler})
 with stops(), guard("+50MB", gate=False):
     signal.raise_signal(signal.SIGTERM)
-    time.sleep(30)
+    time.sleep(999)
     report(late=True)
 """
     )
@@ -249,7 +255,7 @@ def test_a_signals_handler_is_stopped_by_a_guard_of_its_own():
 def save(*_):
     with stops(), guard("+50MB", gate=False):
         held = b"x" * (80 * MIB)
-        time.sleep(30)
+        time.sleep(999)
         report(late=True)
 signal.signal(signal.SIGTERM, save)
 signal.raise_signal(signal.SIGTERM)
@@ -316,19 +322,19 @@ thread = threading.Thread(target=run); thread.start(); thread.join()
 def test_another_thread_is_stopped_between_two_blocking_calls():
     """The first ends once the guard has tripped, and the second never would."""
     script = """
-from memguard._guard.delivery import is_under_way
+from memguard._guard import delivery
 from memguard._guard.watch import watch
 (first := threading.Lock()).acquire(), (second := threading.Lock()).acquire()
-entered, waiting = [], threading.Event()
+waiting = threading.Event()
 def run():
-    with stops(), guard("+50MB", gate=False) as g:
-        entered.append(g._scope), waiting.set()
+    with stops(), guard("+50MB", gate=False):
+        waiting.set()
         first.acquire()
         second.acquire()
 (thread := threading.Thread(target=run)).start()
 waiting.wait()
 held = b"x" * (80 * MIB)
-while not is_under_way(entered[0]): watch().await_tick()
+while not delivery.under_way: watch().await_tick()
 watch().await_tick()
 first.release()
 thread.join()

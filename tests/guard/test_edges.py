@@ -34,7 +34,7 @@ def test_ctrl_c_leaves_no_guard_open(block):
         m = Matrix()
         def work():
             {block}
-            time.sleep(60)
+            time.sleep(999)
         try:
             work()
         except KeyboardInterrupt:
@@ -160,7 +160,7 @@ def test_a_generators_consumer_that_makes_room_is_left_in_peace():
         generator, kept = rows(), []
         with stops():
             for _ in generator: kept += grow(1)
-        time.sleep(0.7)  # longer than a swallowed trip is left for
+        time.sleep(0.7)  # longer than any allowance
         kept.clear()
         time.sleep(0.7)
         with guard("+30MB"): grow(10)

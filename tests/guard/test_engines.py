@@ -45,7 +45,7 @@ with stops():  # and not by KeyboardInterrupt, which would end a run of pytest
     try: large()
     except BudgetExceeded: raise
     except Exception: pass  # the engine's own error, which the trip follows
-    time.sleep(30)
+    time.sleep(999)
 with contextlib.suppress(BudgetExceeded): holder.close()
 
 (other := threading.Thread(target=bystander, daemon=True)).start()
@@ -115,12 +115,12 @@ def test_duckdb_spills_and_fits_when_asked(tmp_path):
         try:
             with memguard.guard("+20MB"): db.execute(count).fetchall()
         except memguard.BudgetExceeded as error:
-            report(unswept_cause=type(error.__cause__).__name__)
+            report(untested_cause=type(error.__cause__).__name__)
     """
     facts = run_python(script, cwd=tmp_path).facts
     assert "memguard.spill(" in facts["text"]
     assert facts["rows"] == [[899_999, 899_999]]
-    assert facts["unswept_cause"] != "InterruptException"
+    assert facts["untested_cause"] != "InterruptException"
 
 
 def test_spill_refuses_what_is_no_connection():

@@ -47,7 +47,7 @@ def test_an_unknown_library_finishes_its_call_and_is_then_stopped(call, gate, ca
         import careless, functools, json
         with stops(), guard("+20MB", gate={gate}):
             {call}
-            time.sleep(60)
+            time.sleep(999)
         """,
         env=careless,
     )
@@ -285,9 +285,9 @@ PRETEND = (
 @pytest.mark.parametrize(
     ("imports", "expected"),
     [(PRETEND, [True, False, False]), ("import numpy as np, pandas as pd", [True] * 3)],
-    ids=["unswept", "swept"],
+    ids=["untested", "tested"],
 )
-def test_an_unswept_version_keeps_only_what_it_promises(imports, expected):
+def test_an_untested_version_keeps_only_what_it_promises(imports, expected):
     script = f"""
         {imports}
         keys, untouched, refused = np.zeros(2500, np.intp), np.zeros(10**7), []
@@ -299,20 +299,23 @@ def test_an_unswept_version_keeps_only_what_it_promises(imports, expected):
                 refused.append(error.requested > 0)
         report(stopped=True, refused=refused)
     """
-    # The newest release may not have been swept yet.
+    # The newest release may not have been tested yet.
     env = {} if imports == PRETEND else {"MEMGUARD_SWEEPING": "numpy,pandas"}
     assert stopped(script, env=env).facts["refused"] == expected
 
 
-def test_limits_tells_swept_versions_from_others(tmp_path):
+def test_limits_tells_tested_versions_from_others(tmp_path):
     for name in ("pandas", "numpy"):
         (tmp_path / f"{name}-9.9.0.dist-info").mkdir()
         (tmp_path / f"{name}-9.9.0.dist-info/METADATA").write_text(f"Name: {name}\nVersion: 9.9.0")
     found = json.loads(run_cli("limits", "--json", env={"PYTHONPATH": tmp_path}).stdout)
     rows = {each["name"]: (each["active"], each["detail"]) for each in found["protections"]}
-    assert rows["pandas"] == (False, "9.9 is not swept, so its own calls are only polled")
-    assert rows["numpy"][0] and "promises (9.9 is not swept)" in rows["numpy"][1]
-    assert rows["gate"] == (True, "Python's own objects ({}.{} is swept)".format(*sys.version_info))
+    assert rows["pandas"] == (False, "9.9 is not tested, so its own calls are only polled")
+    assert rows["numpy"][0] and "promises (9.9 is not tested)" in rows["numpy"][1]
+    assert rows["gate"] == (
+        True,
+        "Python's own objects ({}.{} is tested)".format(*sys.version_info),
+    )
 
 
 EARLIER_DATA = {

@@ -276,11 +276,11 @@ def test_large_steps_in_a_clean_up_are_stopped_near_the_budget(on_main):
     script = f"""
 ON_MAIN = {on_main}
 def work():
-    with rises_less_than(30 + 64 + 46), stops(), guard("+30MB", gate=False):
+    with rises_less_than(30 + 64 + 32), stops(), guard("+30MB", gate=False):
         try: abs(0)
         finally:
             rows = []
-            for _ in range(300): rows.append(b"x" * MIB), time.sleep(0.001)
+            for _ in range(300): rows.append(b"x" * MIB)
 run(work)
 """
     assert run_python(GROW + TOOLS + script).facts["stopped"]

@@ -183,7 +183,8 @@ def test_the_machine_running_out_is_a_system_trip():
         try:
             with memguard.guard("+900MB"):
                 os.environ["MEMGUARD_LIMIT"] = "100MB"
-                rows = [(b"x" * MIB, time.sleep(0.002)) for _ in range(500)]
+                rows = [b"x" * MIB for _ in range(200)]
+                time.sleep(999)
         except memguard.BudgetExceeded as error:
             report(reason=error.reason, text=str(error))
         """
@@ -240,7 +241,7 @@ def test_nothing_is_left_behind():
         try:
             with memguard.guard("+50MB"):
                 assert state() != before
-                numpy.ones(2 * 10**7).sum() + time.sleep(5)
+                numpy.ones(2 * 10**7).sum() + time.sleep(999)
         except memguard.BudgetExceeded:
             pass
         assert state() == before

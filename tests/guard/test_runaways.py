@@ -56,10 +56,13 @@ def test_an_engine_stops_near_the_budget_and_gives_its_memory_back(name, stdlib_
 
 @pytest.mark.parametrize("name", WORKERS)
 def test_workers_count_together_and_none_is_left(name, stdlib_corpus):
-    """The workers are paced: how far they get at full speed is for the benchmark to say."""
-    outcome, over_bytes = stop(WORKERS[name], stdlib_corpus, env={"PACE_S": "0.01"})
-    assert over_bytes <= 150 * MIB  # unguarded, they go 400 over
-    assert outcome.facts["left"] == []
+    """At full speed they take 4 MiB a millisecond, so one run also measures the scheduler."""
+    overs_mib = []
+    while len(overs_mib) < 5 and min(overs_mib, default=99) > 32:
+        outcome, over_bytes = stop(WORKERS[name], stdlib_corpus)
+        overs_mib.append(over_bytes / MIB)
+        assert outcome.facts["left"] == []
+    assert min(overs_mib) <= 32, overs_mib
 
 
 @pytest.mark.parametrize("name", FITTING)
@@ -103,5 +106,5 @@ def test_line_by_line_dataset_of_transformers_4(stdlib_corpus, legacy_env):
 def test_without_the_core_it_polls_and_says_so_once(name, stdlib_corpus):
     work = RUNAWAYS[name]._replace(setup=RUNAWAYS[name].setup + "\nwith memguard.guard(): pass")
     outcome, over_bytes = stop(work, stdlib_corpus, env={"MEMGUARD_NO_CORE": "1"})
-    assert over_bytes <= 150 * MIB
+    assert over_bytes <= 64 * MIB
     assert outcome.stderr.count("cannot stop one large allocation") == 1

@@ -5,11 +5,11 @@ from support import run_python
 from workloads import GROW
 
 LIBRARY = """
-import asyncio, time
+import asyncio
 from memguard import guard
 def grow():
     rows = []
-    for _ in range(400): rows.append(b"x" * 2**20), time.sleep(0.0002)
+    for _ in range(400): rows.append(b"x" * 2**20)
 def refused(): [0] * 10**8
 class Model:
     def __init__(self, work): self.work = work

@@ -1,4 +1,4 @@
-"""Notes a swept version in the list of callers that the gate may refuse."""
+"""Notes a tested version in the list of callers that the gate may refuse."""
 
 import json
 from pathlib import Path
@@ -19,6 +19,6 @@ def record(library, version, results, path=CALLERS):
     for mode in ["budgets"] if entry.get("parts") == [] else ["budgets", "nth"]:
         if not any(result.stop_count for result in results if result.mode == mode):
             raise ValueError(f"nothing was stopped in mode {mode!r}")
-    entry["swept"] = sorted({*entry["swept"], text}, key=lambda v: [*map(int, v.split("."))])
+    entry["tested"] = sorted({*entry["tested"], text}, key=lambda v: [*map(int, v.split("."))])
     path.write_text(json.dumps(listing, indent=2) + "\n", "utf-8")
-    return f"{library} {text} is recorded as swept in {path}."
+    return f"{library} {text} is recorded as tested in {path}."

@@ -24,7 +24,7 @@ def installed_version(library):
 
 class Subject:
     def __init__(self, operation):
-        self._names = {"__name__": "swept"}
+        self._names = {"__name__": "subject"}
         exec(textwrap.dedent(operation.setup), self._names)
         self.work = _define(operation.work, self._names)
         inputs = [name for name in _names_in(operation.work) if is_data(self._names.get(name))]

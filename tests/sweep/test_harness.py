@@ -103,14 +103,14 @@ def test_a_digest_sees_one_changed_cell_and_no_change_of_layout():
 
 def test_only_a_clean_sweep_that_stopped_something_is_recorded(tmp_path):
     path = tmp_path / "callers.json"
-    path.write_text(json.dumps({"version": 1, "callers": {"numpy": {"x": 1, "swept": ["2.4"]}}}))
+    path.write_text(json.dumps({"version": 1, "callers": {"numpy": {"x": 1, "tested": ["2.4"]}}}))
     clean = [Result("a", "budgets", stop_count=1), Result("a", "nth", stop_count=1)]
     for results in ([*clean, Result("b", "nth", fault="death")], [clean[0], Result("a", "nth")]):
         with pytest.raises(ValueError):
             record("numpy", (2, 5), results, path)
     for library in ("numpy", "numpy", "cv2"):
         record(library, (2, 10), clean, path)
-    assert json.loads(path.read_text())["callers"] == {"numpy": {"x": 1, "swept": ["2.4", "2.10"]}}
+    assert json.loads(path.read_text())["callers"] == {"numpy": {"x": 1, "tested": ["2.4", "2.10"]}}
 
 
 def test_the_catalogue_is_broad_and_is_valid_python():

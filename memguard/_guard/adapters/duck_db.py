@@ -1,6 +1,6 @@
 """DuckDB: after a trip, the query that the block is running is cancelled.
 
-Only in swept versions: a query of 1.3 that is cancelled while it reads JSON may never end.
+Only in tested versions: a query of 1.3 that is cancelled while it reads JSON may never end.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ class DuckDb(Adapter):
         self._tripped: set[Scope] = set()
 
     def install(self, library: Any) -> None:
-        if not callers.trust("duckdb", library.__version__).is_swept:
+        if not callers.trust("duckdb", library.__version__).is_tested:
             return
         if not core.hook("duckdb", True):
             raise LibraryChanged("its query loop was not found")

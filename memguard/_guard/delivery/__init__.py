@@ -4,23 +4,18 @@ The goal is to end the block at once, to run none of its lines afterwards but it
 break less than Ctrl-C would. The interrupt is a KeyboardInterrupt, since `except Exception: pass`
 would swallow any other error and lose rows. guard.py turns it into BudgetExceeded at the `with`.
 
-What does not work:
+A signal alone does not work. It lands wherever Python looks for one, such as just after `logging`
+has taken its lock. And it comes once: scikit-learn catches KeyboardInterrupt and returns an
+untrained model, which the next line saves over a good one. Nor does a list of delicate functions:
+it misses most of them, and spares a runaway that is called `release`.
 
-- A signal or an asynchronous exception lands wherever Python looks for one, such as just after
-  `logging` has taken its lock. And it comes once: scikit-learn catches KeyboardInterrupt and
-  returns an untrained model, which the next line saves over a good one.
-- Raising again after a pause is too late for that line.
-- Knowing delicate code by its name misses most of it, and spares a runaway called `release`.
+So from the trip until the block ends, its thread is traced, and one rule is applied to its stack:
 
-So from the trip until the block ends, its thread is traced (tracing.py), and before each
-instruction `Delivery._step` applies one rule to the stack:
-
-    The interrupt lands in the block's own code. Any other frame is left to return, unless it has
-    outlasted its allowance.
+    The interrupt lands in the block's own code, outside clean-up. Any other frame is left to
+    return, unless it has outlasted its allowance.
 
 A brief call thus ends whole, with its locks given back, and a long one is left from the frame that
-makes it long. `Protection` lists the allowances. A signal (signals.py) ends a call that waits, and
-a suspended asyncio task is cancelled.
+makes it long. A signal ends a call that waits, and a suspended asyncio task is cancelled.
 
 What can still go wrong: like Ctrl-C, the interrupt may land between any two of the user's lines, or
 in a library's long loop. A thread other than the main one gets it when its blocking call returns.
@@ -43,25 +38,21 @@ from memguard._guard import message, reporting
 from memguard._guard.core import core
 from memguard._guard.delivery import signals, stacks, tracing
 from memguard._guard.delivery.bytecode import offsets_in
-from memguard._guard.delivery.tracing import Event
+from memguard._guard.delivery.stacks import Protection
 from memguard._guard.edges import is_uninterrupted, uninterrupted
-from memguard._guard.importlib_bootstrap import import_library
+from memguard._guard.interrupts import new_interrupt
 from memguard._guard.os_threads import os_threads, touched_bytes
+from memguard._guard.owner import is_coroutine
 from memguard._guard.scope import Scope, Verdict, open_scopes, scopes_here
 from memguard._profile import frames
 from memguard._sizes import MIB
 
-
-class _Convertible(BaseException):
-    """Python lets an object change its class only if the two have their first base in common."""
-
-
-class BudgetInterrupt(_Convertible, KeyboardInterrupt):
-    """A guard is stopping its block. It leaves the block as memguard.BudgetExceeded."""
-
-
-class ExpiredInterrupt(_Convertible, RuntimeError):
-    """A guard stopped this work, and its block has ended since."""
+# The allowances. A library's frame may touch less than the gate would let it. The process may grow
+# more, since that can be another thread's doing. Far over the budget, one more call could be fatal.
+_LIBRARY_TOUCH_BYTES, _LIBRARY_GROWTH_BYTES, _FAR_OVER_BYTES = MIB, 16 * MIB, 64 * MIB
+# Clean-up runs until it is a runaway itself. A brief entry or exit may grow further.
+_CLEAN_UP_BYTES, _BRIEF_BYTES, _BRIEF_STEP_COUNT = 4 * MIB, 64 * MIB, 2000
+_SECONDS = {Protection.NONE: 0.5, Protection.EDGE: 5.0}  # for a library's frame; for one wait
 
 
 class State(enum.Enum):
@@ -70,54 +61,33 @@ class State(enum.Enum):
     DELIVERED = enum.auto()  # the guard is in a generator, whose consumer has had BudgetExceeded
 
 
-class Protection(enum.IntEnum):
-    """What a frame gives to itself and to all that it calls. The highest on the stack counts."""
-
-    NONE = 0  # so only the frames of libraries have an allowance, and a small one
-    ENTRY = 1  # of a `with`
-    EXIT = 2  # of a `with`, or a `finally`
-    HANDLER = 3  # of an error that was raised since the trip
-    FULL = 4  # our own code, a finalizer, a signal's handler, a library's import
-
-
-# By protection: how far a frame may grow, and for how long one call may block.
-_ALLOWED_BYTES = (1 * MIB, 64 * MIB, 64 * MIB, 4 * MIB, math.inf)
-_ALLOWED_WAIT_S = (0.5, 5.0, 5.0, math.inf, math.inf)
-_BRIEF_STEP_COUNT = 2000  # an entry or exit that takes more may grow only as far as a handler
-_OTHER_THREADS_GROWTH_BYTES = 16 * MIB  # more ends a library's allowance too
-_FAR_OVER_BYTES = 64 * MIB  # from here a library may not make one more large call
-
-
 class _Reading(NamedTuple):
     at_s: float
-    used_bytes: int  # by this process
     step_count: int
+    used_bytes: int  # by this process
     touched_bytes: int  # by the block's thread, or 0 if the system does not tell
 
 
 class Delivery:
-    """Of one trip. The poller calls `offer` until the block has ended; the rest runs in that."""
+    """Of one trip. The poller calls `follow` and `wake`; the block's thread applies the rule."""
 
     def __init__(self, scope: Scope, verdict: Verdict) -> None:
         self._scope: Scope = weakref.proxy(scope)
-        self._verdict = verdict
-        self.state = State.DUE
-        self.oom_is_imminent = False
+        self._verdict, self.state = verdict, State.DUE
         self.cancel_count = 0  # of the block's asyncio task
-        self._step_count = 0
-        self._since = self._read()  # the trip, and then the last interrupt
-        self._first_seen: dict[int, _Reading] = {}  # by a frame's id: where its allowance begins
         self._error_ids: set[int] = set()  # raised since the trip; no older error can share an id
-        self._is_handling = False  # one of those, when the block last ran
-        self._interrupts: list[weakref.ref[BaseException]] = []
         self._wait: tuple[object, float] | None = None  # where signals find the block, since when
-        # Tracing is slow, so protected code runs untraced until one of these frames goes on.
-        self._paused_until: set[int] = set()
+        # At the trip or the last interrupt, and when the block was last seen.
+        self._since = self._now = _Reading(time.monotonic(), 0, scope.usage.latest.root_bytes, 0)
+        self._stack: dict[FrameType, _Reading] = {}  # then, with the start of each allowance
+        self._protection, self._protector_id, self._is_handling = Protection.NONE, 0, False
 
-    def offer(self) -> None:
+    def follow(self) -> None:
         owner = self._scope.owner
-        self._paused_until.clear()
         tracing.follow(self._scope.slot, owner.block_stack(frames.frame_of(owner.thread_id)))
+
+    def wake(self) -> None:
+        owner = self._scope.owner
         # To a running task too: one that awaits in a tight loop may never be seen suspended.
         if owner.task and not owner.task.done() and self.is_cancel_due():
             with suppress(RuntimeError):  # the loop has closed
@@ -126,229 +96,161 @@ class Delivery:
             signals.send()
 
     def is_cancel_due(self) -> bool:
-        """For the block's task or query, which is to be ended as a call that waits would be."""
+        """For the block's task or query, which is ended as a call that waits would be."""
         if self._is_handling or self._scope.slot.refusals()[0]:
             return self.has_grown()
-        protection = self._protection(self._scope.owner.present_stack(), None)[0]
-        is_first = self.state is State.DUE and protection is Protection.NONE
-        has_lasted = time.monotonic() - self._since.at_s > _ALLOWED_WAIT_S[protection]
-        return is_first or has_lasted or self.has_grown(protection)
+        protection = stacks.protection(self._scope.owner.present_stack(), self._scope)[0]
+        if self.state is State.DUE and not protection:
+            return True
+        has_lasted = time.monotonic() - self._since.at_s > _SECONDS.get(protection, math.inf)
+        return has_lasted or self.has_grown(_BRIEF_BYTES if protection else _CLEAN_UP_BYTES)
 
-    def has_grown(self, protection: Protection = Protection.HANDLER) -> bool:
-        return self._growth_bytes(self._since) > self._allowed_bytes(protection)
+    def has_grown(self, by_bytes: int = _CLEAN_UP_BYTES, then: _Reading | None = None) -> bool:
+        """Growth does not count while there is room, as after one large request was refused."""
+        latest, verdict = self._scope.usage.latest, self._verdict
+        needed_bytes = verdict.used_bytes + verdict.requested_bytes
+        is_over = latest.used_bytes >= min(self._scope.terms.threshold_bytes, needed_bytes)
+        return is_over and latest.root_bytes - (then or self._since).used_bytes > by_bytes
 
     def interrupt(self, stack: list[FrameType]) -> NoReturn:
         scope, verdict = self._scope, self._verdict
         self._unwind(stack)
         if stack and scope.owner.holds_with(stack[-1]):
-            self._interrupts = [each for each in self._interrupts if each()]
-            raise self._noted(BudgetInterrupt(message.headline(scope, verdict)))
+            raise new_interrupt(scope, message.headline(scope, verdict))
         # A generator's consumer is outside the `with`, so an interrupt would stay one.
         raise message.stop_error(scope, verdict, reporting.at_stop(scope, verdict, None))
 
-    def expire(self) -> None:
-        """A task or a future may have kept one. Raised again later, it would pass for Ctrl-C."""
-        for reference in self._interrupts:
-            if interrupt := reference():
-                interrupt.__class__ = ExpiredInterrupt
+    def on_call(self, frame: FrameType, _none: object) -> bool:
+        """These return whether to trace the frame. It is slow, so protected code calls untraced."""
+        if self._protection is Protection.FULL and self._scope.owner.holds_with(frame):
+            self._protection = Protection.NONE  # it goes on, after other code has run
+        if not self._protection or (frame in self._stack and is_coroutine(frame)):
+            return True
+        caller = frame.f_back if self._protection is not Protection.FULL else None
+        return bool(caller and caller in self._stack and self._has_outlasted(caller))
 
-    def _step(self, frame: FrameType) -> bool:
-        """Before one instruction. Returns whether to go on tracing this frame."""
-        at, offsets = frame.f_lasti, offsets_in(frame.f_code)
-        if at not in offsets.landings:
-            return True
-        is_in_clean_up = id(sys.exc_info()[1]) in self._error_ids or at in offsets.exits
-        if self._paused_until and is_in_clean_up and not (at in offsets.turns and self.has_grown()):
-            return True
-        self._paused_until.clear()
-        stack = self._scope.owner.block_stack(frame)
-        protection, depth = self._protection(stack, sys.exc_info()[1])
-        if not stack or protection is Protection.FULL:
-            return (not depth and at in offsets.returns) or self._pause(stack, depth)
-        if not (self.oom_is_imminent or stacks.can_raise(stack, self._scope.slot)):
-            return self._pause(stack, 1)
-        self._wait, self._is_handling = None, protection is Protection.HANDLER
-        self._step_count += 1
-        now = self._see(stack)
-        if self._may_land(stack, protection, now):
+    def on_error(self, frame: FrameType, error: object) -> bool:
+        if self._scope.slot.refusals()[0]:
+            self._unwind(self._scope.owner.block_stack(frame))
+        self._error_ids.add(id(error))
+        if isinstance(error, BudgetExceeded) and self._scope.owner.is_consumer(frame):
+            self.state, self._stack = State.DELIVERED, {}
+        return True
+
+    def on_instruction(self, frame: FrameType, _none: object) -> bool:
+        if self._protection is not Protection.FULL:  # spares reading the code of each import
+            at, offsets = frame.f_lasti, offsets_in(frame.f_code)
+            is_cleaning_up = id(sys.exc_info()[1]) in self._error_ids or at in offsets.exits
+            is_known = is_cleaning_up and self._protection and id(frame) == self._protector_id
+            may_be_runaway = at in offsets.turns and self.has_grown()
+            if at not in offsets.landings or (is_known and not may_be_runaway):
+                return True
+        if not (stack := self._see(frame, is_signalled=False)):
+            return False
+        self._wait = None
+        if self._may_land(stack):
             self.interrupt(stack)
-        if protection is Protection.NONE:
-            return True
-        grown = (
-            n for n, each in enumerate(stack) if self._has_outgrown(each, Protection.HANDLER, now)
-        )
-        depth = min(depth, next(grown, depth))
-        return self._pause(stack, depth)
+        # What another frame protects stays protected, unless it has become the runaway.
+        return id(frame) == self._protector_id or self._has_outlasted(frame, spares_brief=False)
 
-    def _may_land(self, stack: list[FrameType], protection: Protection, now: _Reading) -> bool:
+    def on_signal(self, frame: FrameType, is_blocked: bool) -> None:
+        """The block is inside a native call if two signals come with no instruction between."""
+        stack = self._see(frame, is_signalled=True)
+        place = id(frame), frame.f_lasti, is_blocked  # a wait that has just ended is another place
+        if not (stack and self._wait and self._wait[0] == place):
+            self._wait = place, self._now.at_s
+            return
+        if not self._protection:
+            may_land = self.state is State.DUE or stacks.is_own(stack) or self._has_outlasted(frame)
+        elif is_blocked:
+            may_land = self._now.at_s - self._wait[1] > _SECONDS.get(self._protection, math.inf)
+        else:
+            may_land = self._has_outlasted(frame)
+        if may_land:
+            self.interrupt(stack)
+
+    def _may_land(self, stack: list[FrameType]) -> bool:
         """The rule."""
         frame, callers = stack[0], stack[1:]
         at, offsets = frame.f_lasti, offsets_in(frame.f_code)
-        if protection is Protection.NONE:
-            if stacks.is_own(stack):
-                return True
-            # It has swallowed the error, and a `with` that ends with its call would commit.
-            if at in offsets.returns and self._was_interrupted(frame) and stacks.is_own(callers):
+        if at not in offsets.landings:
+            return False
+        if not self._protection:
+            # A library returns with the error swallowed. If that ends a `with`, it would commit.
+            has_swallowed = at in offsets.returns and self._stack[frame] is self._since
+            if stacks.is_own(stack) or (has_swallowed and stacks.is_own(callers)):
                 return True
         # Ctrl-C lands in these three places. The standard library bears only the first.
-        if at in offsets.turns and self._has_outlasted(frame, protection, now):
+        if at in offsets.turns and self._has_outlasted(frame):
             return True
         if at == offsets.start and callers and not stacks.is_standard(callers):
-            return self._has_outlasted(callers[0], protection, now)
-        if at in offsets.after_calls and not protection and not stacks.is_standard(stack):
-            return self._has_outlasted(frame, protection, now)
-        return False
+            return self._has_outlasted(callers[0])
+        is_after_call = at in offsets.after_calls and not self._protection
+        return is_after_call and not stacks.is_standard(stack) and self._has_outlasted(frame)
 
-    def _signalled(self, frame: FrameType, is_blocked: bool) -> None:
-        """The rule, in a native call. It is in one if two signals come with no step between."""
-        stack = self._scope.owner.block_stack(frame)
-        place = id(frame), frame.f_lasti, is_blocked  # a wait that has just ended is another place
-        protection = self._protection(stack, sys.exc_info()[1])[0]
-        if not stack or protection is Protection.FULL:
-            return
-        now = self._see(stack)
-        if not self._wait or self._wait[0] != place:
-            self._wait = place, now.at_s
-            return
-        has_lasted = now.at_s - self._wait[1] > _ALLOWED_WAIT_S[protection]
-        if protection is not Protection.NONE:
-            may_land = is_blocked and has_lasted
-        elif is_blocked or not stacks.is_standard(stack):  # or it may have just taken a lock
-            may_land = has_lasted or self.state is State.DUE or stacks.is_own(stack)
-        else:
-            may_land = False
-        if (may_land or (self._has_outgrown(frame, protection, now) and not is_blocked)) and (
-            self.oom_is_imminent or stacks.can_raise(stack, self._scope.slot, is_signalled=True)
-        ):
-            self.interrupt(stack)
+    def _has_outlasted(self, frame: FrameType, *, spares_brief: bool = True) -> bool:
+        now, then, usage = self._now, self._stack[frame], self._scope.usage
+        # Page faults tell at once, and of this thread alone, but not what it has freed.
+        touched_bytes = now.touched_bytes - then.touched_bytes
+        if self._protection:
+            is_brief = spares_brief and now.step_count - then.step_count < _BRIEF_STEP_COUNT
+            is_spared = is_brief and not (self._is_handling or usage.oom_is_imminent)
+            has_grown = self.has_grown(_BRIEF_BYTES if is_spared else _CLEAN_UP_BYTES, then)
+            return has_grown and (touched_bytes > _CLEAN_UP_BYTES or not now.touched_bytes)
+        is_far_over = usage.latest.used_bytes > self._scope.terms.threshold_bytes + _FAR_OVER_BYTES
+        is_urgent = self.state is State.DUE and (is_far_over or usage.oom_is_imminent)
+        return (
+            now.at_s - then.at_s > _SECONDS[Protection.NONE]
+            or touched_bytes > _LIBRARY_TOUCH_BYTES
+            or self.has_grown(_LIBRARY_GROWTH_BYTES, then)
+            or (is_urgent and not stacks.is_standard([frame]))
+        )
 
-    def _protection(
-        self, stack: list[FrameType], handled: BaseException | None
-    ) -> tuple[Protection, int]:
-        """The highest, and the depth of the outermost frame that gives it."""
-        found = [(Protection.NONE, 0)]
-        if handled and self._is_of_the_stop(handled):
-            catcher = handled.__traceback__ and handled.__traceback__.tb_frame
-            found.append((Protection.HANDLER, stack.index(catcher) if catcher in stack else 0))
-        waited_for = signals.handler_code_ids() if self._scope.owner.is_main else set()
-        waited_for.add(id(import_library.__code__))
-        for depth, frame in reversed(list(enumerate(stack))):
-            # The outermost frame is the block itself, which may be a signal's handler.
-            is_waited_for = id(frame.f_code) in waited_for and frame is not stack[-1]
-            if is_uninterrupted(frame) or (is_waited_for and not self.oom_is_imminent):
-                return Protection.FULL, depth
-            if frame.f_lasti in (offsets := offsets_in(frame.f_code)).exits:
-                found.append((Protection.EXIT, depth))
-            elif frame.f_lasti in offsets.entries and not self._was_interrupted(frame):
-                found.append((Protection.ENTRY, depth))
-        return max(found)
-
-    def _is_of_the_stop(self, handled: BaseException | None) -> bool:
-        """An older error's handler is ordinary code, as in `except FileNotFoundError: train()`."""
-        if handled is self._scope.owner.handled_error:
-            return False
-        is_ctrl_c = self.state is State.DUE and isinstance(handled, KeyboardInterrupt)
-        return is_ctrl_c or any(id(each) in self._error_ids for each in error_chain(handled))
-
-    def _was_interrupted(self, frame: FrameType) -> bool:
-        return self._first_seen.get(id(frame)) is self._since
-
-    def _has_outlasted(self, frame: FrameType, protection: Protection, now: _Reading) -> bool:
-        then = self._first_seen[id(frame)]
-        if protection is Protection.NONE:
-            over_bytes = self._scope.usage.latest.used_bytes - self._scope.terms.threshold_bytes
-            is_urgent = self.oom_is_imminent or over_bytes > _FAR_OVER_BYTES
-            if (
-                now.at_s - then.at_s > _ALLOWED_WAIT_S[protection]
-                or self._growth_bytes(then) > _OTHER_THREADS_GROWTH_BYTES
-                or (is_urgent and self.state is State.DUE and not stacks.is_standard([frame]))
-            ):
-                return True
-        return self._has_outgrown(frame, protection, now)
-
-    def _has_outgrown(self, frame: FrameType, protection: Protection, now: _Reading) -> bool:
-        """Page faults tell at once, and of this thread alone. They do not tell what was freed."""
-        then = self._first_seen[id(frame)]
-        allowed_bytes = self._allowed_bytes(protection, now.step_count - then.step_count)
-        has_grown = self._growth_bytes(then) > allowed_bytes
-        if not now.touched_bytes:
-            return has_grown
-        # Not the whole allowance, since a huge page is one fault.
-        has_touched = now.touched_bytes - then.touched_bytes > min(allowed_bytes, 4 * MIB)
-        return has_touched and (has_grown or protection is Protection.NONE)
-
-    def _allowed_bytes(self, protection: Protection, step_count: int = 0) -> float:
-        is_lenient = step_count < _BRIEF_STEP_COUNT and not self.oom_is_imminent
-        most_bytes = math.inf if is_lenient else _ALLOWED_BYTES[Protection.HANDLER]
-        return min(_ALLOWED_BYTES[protection], most_bytes)
-
-    def _growth_bytes(self, then: _Reading) -> int:
-        """None counts while there is room, as there is after one large request was refused."""
-        latest, verdict = self._scope.usage.latest, self._verdict
-        needed_bytes = verdict.used_bytes + verdict.requested_bytes
-        is_over = latest.used_bytes >= min(self._scope.terms.threshold_bytes, needed_bytes)
-        return latest.root_bytes - then.used_bytes if is_over else 0
+    def _see(self, frame: FrameType, *, is_signalled: bool) -> list[FrameType]:
+        """The block's stack, or none if nothing may land in it."""
+        scope, handled = self._scope, sys.exc_info()[1]
+        if not (stack := scope.owner.block_stack(frame)):
+            self._protection = Protection.FULL
+            return []
+        # An older error's handler is ordinary code, as in `except FileNotFoundError: train()`.
+        self._is_handling = handled is not scope.owner.handled_error and (
+            any(id(each) in self._error_ids for each in error_chain(handled))
+            or (self.state is State.DUE and isinstance(handled, KeyboardInterrupt))
+        )
+        interrupted = [each for each, then in self._stack.items() if then is self._since]
+        self._protection, depth = stacks.protection(
+            stack, scope, handled if self._is_handling else None, interrupted
+        )
+        if self._protection is Protection.FULL or not stacks.can_raise(stack, scope, is_signalled):
+            self._protection = Protection.FULL
+            return []
+        scope.slot.answer(False)  # the gate need not refuse a thread that can be interrupted
+        self._now = self._read()
+        self._stack = {each: self._stack.get(each, self._now) for each in stack}
+        self._protector_id = id(stack[depth])
+        return stack
 
     def _read(self) -> _Reading:
         used_bytes = self._scope.usage.latest.root_bytes
-        return _Reading(time.monotonic(), used_bytes, self._step_count, touched_bytes())
-
-    def _see(self, stack: list[FrameType]) -> _Reading:
-        self._scope.slot.answer(False)  # the gate need not refuse a thread that can be interrupted
-        now = self._read()
-        for frame in stack:
-            self._first_seen.setdefault(id(frame), now)
-        return now
-
-    def _pause(self, stack: list[FrameType], depth: int) -> bool:
-        self._first_seen = {id(f): t for f in stack if (t := self._first_seen.get(id(f)))}
-        self._paused_until.update([self._scope.owner.holder[0], *map(id, stack[depth:])])
-        return bool(stack) and not depth
-
-    def _noted(self, interrupt: BaseException) -> BaseException:
-        """A variable in the frame that raises would keep it, and the block's memory, in a cycle."""
-        self._interrupts.append(weakref.ref(interrupt))
-        self._error_ids.add(id(interrupt))
-        return interrupt
+        return _Reading(time.monotonic(), self._now.step_count + 1, used_bytes, touched_bytes())
 
     def _unwind(self, stack: list[FrameType]) -> None:
         if self.state is not State.UNWINDING:
             self._error_ids.clear()
-        self.state, self._since, self._is_handling = State.UNWINDING, self._read(), True
-        self._first_seen = dict.fromkeys(map(id, stack), self._since)
-        self._wait = None
-        self._paused_until.clear()
+        self.state, self._since, self._wait = State.UNWINDING, self._read(), None
+        self._stack = dict.fromkeys(stack, self._since)
+        self._protection, self._protector_id, self._is_handling = Protection.HANDLER, 0, True
         self._scope.slot.answer(True)
         tracing.follow(self._scope.slot, stack)
 
     def _cancel_task(self, since: _Reading) -> None:
-        with suppress(ReferenceError):  # the guard has ended
-            if self._scope.is_open and since is self._since and self.is_cancel_due():
-                self.cancel_count += 1
-                self._unwind(self._scope.owner.present_stack())
-                self._scope.owner.task.cancel()
-
-    def _traced(self, frame: FrameType, event: Event, error: BaseException | None) -> bool:
-        """Returns whether to trace this frame's instructions."""
-        if event == "call":  # a new frame may have the id of one that has returned
-            self._first_seen.pop(id(frame), None)
-        if (owner := self._scope.owner).is_suspended():
-            return False
-        if event == "error":
-            if self._scope.slot.refusals()[0]:
-                self._unwind(owner.block_stack(frame))
-            self._error_ids.add(id(error))
-            if id(frame) in self._paused_until:
-                self._paused_until.clear()
-            if isinstance(error, BudgetExceeded) and owner.is_consumer(frame):
-                self.state = State.DELIVERED
-            return True
-        if event != "instruction":
-            return True
-        return self.state is not State.DELIVERED and self._step(frame)
+        if self in under_way and since is self._since and self.is_cancel_due():
+            self.cancel_count += 1
+            self._unwind(self._scope.owner.present_stack())
+            self._scope.owner.task.cancel()
 
 
-_by_thread: dict[int, list[Delivery]] = {}  # those under way, outermost first
+under_way: dict[Delivery, Scope] = {}  # outermost first; it is replaced, and never changed
 _await_verdict: Callable[[FrameType], object]
 
 
@@ -362,52 +264,43 @@ def listen(scope: Scope, await_verdict: Callable[[FrameType], object]) -> None:
         signals.listen(_on_signal)
 
 
-def is_under_way(scope: Scope) -> bool:
-    return bool(scope.stop and scope.stop.delivery in _by_thread.get(scope.owner.thread_id, ()))
-
-
-def update() -> list[Delivery]:
-    """After a trip, or when a guard has closed. Returns the deliveries that are under way."""
-    global _by_thread
-    by_thread: dict[int, list[Delivery]] = {}
-    for scope in list(open_scopes):
-        if scope.is_open and scope.stop:
-            delivery = scope.stop.delivery
-            if delivery.state is State.DELIVERED and delivery.has_grown():
-                delivery.state = State.DUE
-            if delivery.state is not State.DELIVERED:
-                by_thread.setdefault(scope.owner.thread_id, []).append(delivery)
-    _by_thread = by_thread
-    # A thread with several deliveries cannot be paused for one of them.
-    tracing.paused = {key: one._paused_until for key, (one, *more) in by_thread.items() if not more}
-    if not by_thread:
-        tracing.stop(has_guards=bool(open_scopes))
+def update() -> None:
+    """After a trip, or when a guard has closed."""
+    global under_way
+    tripped = {s.stop.delivery: s for s in list(open_scopes) if s.is_open and s.stop}
+    for delivery in {*tripped, *under_way}:
+        if delivery not in tripped:
+            delivery._stack = {}  # its frames hold the block's memory
+        elif delivery.state is State.DELIVERED and delivery.has_grown():
+            delivery.state = State.DUE
+    under_way = {each: tripped[each] for each in tripped if each.state is not State.DELIVERED}
+    if not under_way:
+        tracing.stop()
     if not any(scope.owner.is_main for scope in list(open_scopes)):
         signals.stop_listening()
-    return [delivery for deliveries in by_thread.values() for delivery in deliveries]
 
 
 @uninterrupted
-def _on_event(frame: FrameType, event: Event, error: BaseException | None) -> bool | None:
-    """None if this thread need not be traced at all."""
-    thread_id = os_threads.get_ident()
-    if event == "error" or thread_id not in _by_thread:
-        is_refused = core.has_refused() and any(s.slot.refusals()[0] for s in scopes_here())
-        if is_refused and event == "error":
+def _on_event(frame: FrameType, event: str, error: object) -> bool | None:
+    """Whether to trace the frame's instructions, or None if the thread need not be traced."""
+    is_wanted = None
+    if core.has_refused() and any(scope.slot.refusals()[0] for scope in scopes_here()):
+        is_wanted = False
+        if event == "on_error":
             _await_verdict(frame)
-        if thread_id not in _by_thread:
-            return False if is_refused else None
-    is_wanted = False
-    for delivery in _by_thread.get(thread_id, ()):
-        is_wanted |= delivery._traced(frame, event, error)
+    for delivery, scope in under_way.items():
+        if scope.owner.thread_id == os_threads.get_ident() and scope.is_open:
+            is_wanted = bool(is_wanted)
+            if delivery.state is not State.DELIVERED and not scope.owner.is_suspended():
+                is_own_call = signals.is_in_handler and scope.owner.is_main
+                is_wanted |= not is_own_call and getattr(delivery, event)(frame, error)
     return is_wanted
 
 
-@uninterrupted
 def _on_signal(frame: FrameType, is_blocked: bool) -> bool:
     """Returns whether the signal was ours."""
-    deliveries = _by_thread.get(os_threads.get_ident(), ())
-    for delivery in deliveries:
-        if delivery.state is not State.DELIVERED and not delivery._scope.owner.is_suspended():
-            delivery._signalled(frame, is_blocked)
+    if not any(map(is_uninterrupted, frames.stack(frame))):  # such as in the middle of the rule
+        for scope in scopes_here():
+            if scope.stop and scope.stop.delivery.state is not State.DELIVERED:
+                scope.stop.delivery.on_signal(frame, is_blocked)
     return any(scope.stop for scope in list(open_scopes))

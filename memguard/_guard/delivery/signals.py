@@ -31,6 +31,7 @@ _SIGNAL_NUMBERS = _signal.valid_signals()
 _listener: Callable[[FrameType, bool], bool]
 _handler_before: Any = None
 _unhandled_since: float | None = None
+is_in_handler = False
 _errno: ctypes.c_int | None = None  # the main thread's; other systems' locks do not set it
 
 
@@ -81,13 +82,15 @@ def _errno_location() -> Any:
 def _on_signal(number: int, frame: FrameType | None) -> None:
     """A frame looks the same when its call has just returned, perhaps with a lock. But only a wait
     that the signal has cut short leaves EINTR in errno."""
-    global _unhandled_since
-    is_blocked = _errno is None or _errno.value == errno.EINTR
+    global _unhandled_since, is_in_handler
+    is_blocked, was_in_handler = _errno is None or _errno.value == errno.EINTR, is_in_handler
     try:
+        is_in_handler = True
         is_ours = frame and core.shielded(_listener, frame, is_blocked)
         if not is_ours and callable(_handler_before):
             _handler_before(number, frame)
     finally:
+        is_in_handler = was_in_handler
         _unhandled_since = None  # not sooner, or slow handlers would interrupt each other
         if _errno is not None:
             _errno.value = 0

@@ -1,15 +1,50 @@
-"""Whose code a block is running. A stack is innermost first, and ends at the block's own frame."""
+"""What a block's stack says of it. A stack is innermost first, and ends at the block's frame."""
 
 from __future__ import annotations
 
+import enum
+from collections.abc import Container
 from types import FrameType
-from typing import TYPE_CHECKING
 
 from memguard._guard.core import core
+from memguard._guard.delivery import signals
+from memguard._guard.delivery.bytecode import offsets_in
+from memguard._guard.edges import is_uninterrupted
+from memguard._guard.importlib_bootstrap import import_library
+from memguard._guard.scope import Scope
 from memguard._profile import frames, origins
 
-if TYPE_CHECKING:
-    from memguard._core import Slot
+
+class Protection(enum.IntEnum):
+    """What a frame gives to itself and to all that it calls. The highest on the stack counts."""
+
+    NONE = 0
+    EDGE = 1  # a `with` statement's entry or exit, or a `finally`
+    HANDLER = 2  # of an error that was raised since the trip
+    FULL = 3  # our own code, a finalizer, a signal's handler, a library's import
+
+
+def protection(
+    stack: list[FrameType],
+    scope: Scope,
+    handled: BaseException | None = None,
+    interrupted: Container[FrameType] = (),
+) -> tuple[Protection, int]:
+    """The highest, and the depth of the outermost frame that gives it."""
+    found = [(Protection.NONE, 0)]
+    if handled:
+        catcher = handled.__traceback__ and handled.__traceback__.tb_frame
+        found.append((Protection.HANDLER, stack.index(catcher) if catcher in stack else 0))
+    waited_for = {id(import_library.__code__), *signals.handler_code_ids()}
+    for depth, frame in reversed(list(enumerate(stack))):
+        # The block's own frame may be a signal's handler.
+        is_waited_for = id(frame.f_code) in waited_for and frame is not stack[-1]
+        if is_uninterrupted(frame) or (is_waited_for and not scope.usage.oom_is_imminent):
+            return Protection.FULL, depth
+        at, offsets = frame.f_lasti, offsets_in(frame.f_code)
+        if at in offsets.exits or (at in offsets.entries and frame not in interrupted):
+            found.append((Protection.EDGE, depth))
+    return max(found)
 
 
 def is_own(stack: list[FrameType]) -> bool:
@@ -25,14 +60,13 @@ def is_standard(stack: list[FrameType]) -> bool:
     return frames.is_standard(_file(stack))
 
 
-def can_raise(stack: list[FrameType], slot: Slot, *, is_signalled: bool = False) -> bool:
+def can_raise(stack: list[FrameType], scope: Scope, is_signalled: bool) -> bool:
     """Whether the native code between the block and this frame survives an exception.
 
     An unlisted library does where it looks for Ctrl-C itself, or has called a function of the
-    user's. It also uses a file as it cleans up, and h5py crashes if that fails.
+    user's. But it also uses a file object as it cleans up, and h5py crashes if that fails.
     """
-    callers = slot.native_callers()
-    if callers == "listed":
+    if scope.usage.oom_is_imminent or (callers := scope.slot.native_callers()) == "listed":
         return True
     if callers == "drops_errors" or _is_in_file_object(stack):
         return False
