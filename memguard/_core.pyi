@@ -19,6 +19,9 @@ class Slot:
     def answer(self, has_raised: bool, /) -> None:
         """The thread has heard the gate's alert. If it has raised, its refusals are forgotten."""
 
+    def set_spilling(self, is_spilling: bool, /) -> None:
+        """While spilling works, the room on the disk is added to its threshold."""
+
     def trace(self) -> None:
         """Before Python 3.12, from any thread: see `trace_with`."""
 
@@ -35,6 +38,9 @@ def publish(
     others_bytes: int, system_threshold_bytes: int, fatal_bytes: int, pids: bytes, /
 ) -> None:
     """Tell what only Python measures, and bring the peaks up to date. `pids` holds C ints."""
+
+def own_bytes() -> int:
+    """The use of this process alone, as the core last measured it."""
 
 def start() -> None:
     """Start the watchdog."""
@@ -99,6 +105,24 @@ def spare_method(method: object, /, *arguments: object) -> bool:
 
 def note_array_maker(function: object, /, *arguments: object) -> bool:
     """Call it to make a NumPy array. Only requests that come the same way may be refused."""
+
+def note_reservation(
+    function: object, arguments: tuple[object, ...], options: object, is_users_only: bool, /
+) -> bool:
+    """Call it. Large requests that come the same way are granted even if they do not fit."""
+
+def allow_spilling(library_path: bytes, folders: bytes, /) -> None:
+    """`folders` has one on each line."""
+
+def use_spilling() -> bool:
+    """Load the spill library, and follow this process's own budget from now on."""
+
+def uses_spilling() -> bool: ...
+def spilled_bytes() -> int:
+    """What this process has on disk and not in RAM."""
+
+def know_allocator(files: str, address: int, /) -> None:
+    """What these libraries map from now on may be spilled, and so may the mapping at `address`."""
 
 def refuse_nth(number: int, /) -> int:
     """For the sweep: refuse this one of the coming requests that may be refused; 0 ends that.

@@ -13,9 +13,10 @@ if TYPE_CHECKING:
 
 def summary(guard: Guard) -> str:
     rss_bytes = guard.peak + guard.rss - guard.used  # as it was at the peak
+    disk = f"{format_bytes(guard.spilled)} on disk, " * bool(guard.spilled)
     return (
         f"{'stopped, ' if guard.stopped else ''}peak {format_bytes(guard.peak)} of "
-        f"{format_bytes(guard.budget)} (RSS {format_bytes(rss_bytes)}), {guard.seconds:.1f} s"
+        f"{format_bytes(guard.budget)} (RSS {format_bytes(rss_bytes)}), {disk}{guard.seconds:.1f} s"
     )
 
 

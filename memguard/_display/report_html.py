@@ -52,7 +52,7 @@ def fragment(report: Report, *, is_under_a_guard: bool = False) -> str:
     parts.append(_chart(report))
     for title, entries in report_words.sections(report):
         parts.append(f'<div style="font-weight:600;margin-top:.8em">{escape(title)}</div>')
-        parts += [_row(entry, report.peak) for entry in entries]
+        parts += [_row(entry, report.needed) for entry in entries]
     for text in report_words.closing(report, has_advice=not is_under_a_guard):
         markup = (
             f"<code>{escape(text.strip())}</code>" if report_words.is_code(text) else _prose(text)
@@ -103,10 +103,10 @@ def _chart(report: Report) -> str:
     """Each rise has the colour of its line, and the larger ones its name."""
     if not report_words.has_chart(report):
         return ""
-    shows_budget = 0 < report.budget < 2 * report.peak
+    shows_budget = 0 < report.budget < 2 * report.needed
     readings = sorted(report.timeline, key=lambda each: each.seconds)
     seconds, marks = readings[-1].seconds, report_words.marks(report)
-    chart = Chart(seconds, max(report.peak, report.budget * shows_budget))
+    chart = Chart(seconds, max(report.needed, report.budget * shows_budget))
     points = [(each.seconds, each.bytes) for each in readings]
     chart.area([(points[0][0], 0), *points, (seconds, 0)], _GREY)
     chart.line(points, _GREY, 1.5)

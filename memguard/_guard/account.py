@@ -6,6 +6,7 @@ import pickle
 import time
 from collections.abc import Sequence
 
+from memguard._guard.core import core
 from memguard._host.tree import TreeUse
 from memguard._profile import notes
 from memguard._profile.history import History
@@ -27,6 +28,7 @@ class Account:
             at_entry.others_bytes,
             threshold_bytes,
         )
+        self._spilled_before_bytes = core.spilled_bytes()  # which the notes count too
         self._kept = (b"", bytearray())  # a pickled history, and the notes since
         self.last_variables: Sequence[notes.Variable] = ()  # at the block's end
         self.survey_count = 0
@@ -46,5 +48,5 @@ class Account:
         pickled, text = self._kept
         history: History = pickle.loads(pickled) if pickled else History(*self._start)
         for note in notes.parse(bytes(text)):
-            history.add(note)
+            history.add(note._replace(used_bytes=note.used_bytes - self._spilled_before_bytes))
         return history

@@ -45,6 +45,7 @@ LIBRARIES = [name for name in CALLERS if name != "python"]
 PYTHON_VERSION = "{}.{}".format(*sys.version_info) + "t" * ("t" in getattr(sys, "abiflags", ""))
 
 _PROBE_CHARS = 20_000  # too large for pymalloc, so that the request reaches the gate
+RESERVED_BYTES = 300_000  # counts as a large request
 
 
 class Trust(NamedTuple):
@@ -77,6 +78,26 @@ def list_library(library: str, version: str) -> None:
 
 def list_python() -> None:
     list_library("python", PYTHON_VERSION)
+
+
+def note_reservation(
+    function: object, *arguments: object, is_users_only: bool = False, **options: object
+) -> None:
+    """Make a request of RESERVED_BYTES, so that the gate knows it: see _native/reservations.c."""
+    core.note_reservation(function, arguments, options, is_users_only)
+
+
+@functools.cache
+def note_pythons_reservations() -> None:
+    """Call it with the gate in."""
+    note_reservation(bytes, RESERVED_BYTES)
+    with open(os.devnull, "r+b", buffering=0) as raw:
+        note_reservation(raw.read, RESERVED_BYTES)
+        note_reservation(os.read, raw.fileno(), RESERVED_BYTES)
+    for kind in (io.BufferedReader, io.BufferedWriter, io.BufferedRandom):
+        note_reservation(kind, io.BytesIO(), RESERVED_BYTES)
+    for name in ("read", "read1"):
+        note_reservation(getattr(io.BufferedReader(io.BytesIO()), name), RESERVED_BYTES)
 
 
 @functools.cache

@@ -7,10 +7,12 @@ import os
 import time
 
 from memguard._guard.core import core
-from memguard._guard.scope import Scope
+from memguard._guard.scope import Scope, open_scopes
+from memguard._guard.spilling import Spilling, is_working_for
 from memguard._guard.trail import Trail
 from memguard._host.limits import Limit, detect_limit
 from memguard._host.tree import TreeMeter, TreeUse
+from memguard._spill.budget import ROOM_WHILE_SPILLING_BYTES
 
 _LIMIT_KEPT_S = 0.005  # reading the limit is slow, and other programs' use changes slowly
 _UNLIMITED_BYTES = 1 << 61  # as in the C core, whose sums must not overflow
@@ -22,6 +24,7 @@ class Gauge:
     def __init__(self) -> None:
         self.meter = TreeMeter(os.getpid())
         self.trail = Trail()
+        self.spilling = Spilling()
         self.tree = TreeUse(0, 0)
         self.limit = Limit(0, "", 0)
         self.system_threshold_bytes = 0  # where the machine or cgroup is about to run out
@@ -42,6 +45,16 @@ class Gauge:
         pids = array.array("i", self.meter.states()).tobytes()
         core.publish(tree.others_bytes, self.system_threshold_bytes, self._fatal_bytes, pids)
         self.trail.share(tree)
+        spilled = self.spilling.read(self.meter, self.system_threshold_bytes)
+        # Each figure is given once, so every guard gets it.
+        for scope in list(open_scopes) if spilled.has_news else scopes:
+            is_stopped = scope.stop is not None
+            scope.usage.add_spilled(spilled, is_asked_for=scope.is_spilling, is_stopped=is_stopped)
+        if self.spilling.is_asked_for:
+            self.tree = tree = tree._replace(
+                used_bytes=tree.used_bytes + spilled.cached_bytes,
+                root_bytes=tree.root_bytes + spilled.cached_bytes,
+            )
         for scope in scopes:
             scope.usage.add(tree, scope.slot.take_peak())
             # Halfway from the system's threshold to where the kernel must kill.
@@ -51,3 +64,10 @@ class Gauge:
 
     def threshold_bytes(self, scope: Scope) -> int:
         return min(scope.terms.threshold_bytes, self.system_threshold_bytes)
+
+    def planned_bytes(self, scope: Scope) -> int:
+        """The use by which the guard must have been read again."""
+        return self.threshold_bytes(scope) + ROOM_WHILE_SPILLING_BYTES * is_working_for(scope)
+
+    def update_spilling(self) -> None:
+        self.spilling.update(self.meter, self.system_threshold_bytes)

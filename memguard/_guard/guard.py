@@ -26,6 +26,7 @@ from memguard._host.release import release_memory
 from memguard._profile import frames
 from memguard._profile.report import Report
 from memguard._sizes import MIB, parse_budget
+from memguard._spill.folder import Spill, choose_folder
 
 if TYPE_CHECKING:
     from memguard._profile.attribution import Line
@@ -88,6 +89,12 @@ class Guard(Block):
         """Plain resident size, summed over the tree. It counts mapped files, and forks twice."""
         usage = self._fresh_usage()
         return usage.latest.rss_bytes if usage else 0
+
+    @property
+    def spilled(self) -> int:
+        """The most that was on disk at one time, or 0 if nothing was spilled in the block."""
+        usage = self._fresh_usage()
+        return usage.spilled.peak_disk_bytes if usage else 0
 
     @property
     def seconds(self) -> float:
@@ -166,6 +173,8 @@ class Guard(Block):
     def _open(self, caller: FrameType) -> None:
         __tracebackhide__ = True
         _warn_once_without_core()
+        spill = self._options.get("spill", False)
+        folder = None if spill is False else choose_folder(spill)
         self.close_with(thread_life())
         if self._options.get("trace"):
             from memguard._profile.trace import Trace  # slow to load
@@ -173,11 +182,13 @@ class Guard(Block):
             self._trace = Trace.start()
         gauge = watch().gauge
         with watch().lock:
-            scope = self._new_scope(caller, gauge)
-            if self.baseline >= self.budget:
+            if folder:
+                gauge.spilling.prepare(folder)
+            scope = self._new_scope(caller, gauge, folder)
+            if self.baseline >= self.budget and not folder:
                 release_memory()
-                scope = self._new_scope(caller, gauge)
-            if scope.terms.is_stopping and self.baseline >= self.budget:
+                scope = self._new_scope(caller, gauge, folder)
+            if scope.terms.is_stopping and self.baseline >= self.budget and not folder:
                 found = verdict(scope, gauge, self.baseline)
                 if not gauge.limit.headroom_bytes:
                     found = found._replace(reason="system")
@@ -187,18 +198,19 @@ class Guard(Block):
             self._scope = scope
             watch().add(scope)
 
-    def _new_scope(self, caller: FrameType, gauge: Gauge) -> Scope:
+    def _new_scope(self, caller: FrameType, gauge: Gauge, spill_folder: str | None) -> Scope:
         options, tree = self._options, gauge.read([])
         budget = resolve_budget(self._budget, used_bytes=tree.used_bytes, limit=gauge.limit)
-        margin = margin_bytes(budget.bytes, tree.used_bytes)
+        margin = margin_bytes(budget.bytes, 0 if spill_folder else tree.used_bytes)
         for outer in (scope.terms for scope in (scopes_here() if budget.is_detected else ())):
             # What is free drifts, so two default budgets differ a little. The inner guard must
             # not get the higher, or the outer would trip first and a retry loop could not retry.
             if outer.budget.is_detected and outer.threshold_bytes < budget.bytes - margin:
                 budget, margin = budget._replace(bytes=outer.budget.bytes), outer.margin_bytes
         is_stopping = options.get("action", "raise") == "raise"
-        self._terms = Terms(budget, margin, is_stopping, is_stopping and options.get("gate", True))
-        self._usage, soft = Usage(tree, self._terms.threshold_bytes), None
+        is_gated = is_stopping and options.get("gate", True)
+        self._terms = Terms(budget, margin, is_stopping, is_gated, spill_folder)
+        self._usage, soft = Usage(tree, self._terms.threshold_bytes, gauge.spilling.now), None
         if on_soft := options.get("on_soft"):
             soft_bytes = _soft_bytes(options.get("soft"), budget.bytes, tree.used_bytes)
             soft = SoftLimit(soft_bytes, functools.partial(on_soft, self))
@@ -277,6 +289,7 @@ def guard(budget: _Function, /) -> _Function: ...
 def guard(
     budget: int | str | None = None,
     *,
+    spill: Spill = False,
     action: Action = "raise",
     soft: int | str | None = None,
     on_soft: Callable[[Guard], object] | None = None,
@@ -287,6 +300,7 @@ def guard(
 def guard(
     budget: Any = None,
     *,
+    spill: Spill = False,
     action: Action = "raise",
     soft: int | str | None = None,
     on_soft: Callable[[Guard], object] | None = None,
@@ -299,6 +313,7 @@ def guard(
     `budget` covers this process and its descendants: an int of bytes, or text such as "12.7GB",
     "80%", "+500MB" or "colab". None means $MEMGUARD_BUDGET, else what can be had now.
 
+    spill: finish the block, with what does not fit on disk. True, or a folder on a local disk.
     action: "warn" gives one `MemguardWarning` and stops nothing.
     soft, on_soft: call `on_soft(guard)` once, on another thread, when the use reaches `soft`.
         A share such as the default, "80%", is a share of the budget.
@@ -313,10 +328,14 @@ def guard(
             parse_budget(size)
     if action not in ("raise", "warn"):
         raise ValueError(f"action is 'raise' or 'warn', not {action!r}")
+    if not isinstance(spill, (bool, str, os.PathLike)):
+        raise TypeError(f"spill is True, False or a folder, not {spill!r}")
+    if spill is not False and action == "warn":
+        raise ValueError("spill keeps a block within its budget, so it takes no action='warn'")
     if not callable(on_soft) and (soft is not None or on_soft is not None):
         raise TypeError("soft needs on_soft, a function that takes the guard")
     options = {"action": action, "soft": soft, "on_soft": on_soft, "gate": gate}
-    return Guard(budget, **options, trace=trace, keep_frames=keep_frames)
+    return Guard(budget, **options, spill=spill, trace=trace, keep_frames=keep_frames)
 
 
 def _soft_bytes(soft: int | str | None, budget_bytes: int, used_bytes: int) -> int:

@@ -43,6 +43,7 @@ def install(*, is_gated: bool) -> None:
             _is_gate_in = True
             if core.hook("python", True):
                 callers.spare_buffers()
+                callers.note_pythons_reservations()
             elif not WHY_NO_CORE:
                 _say_objects_are_not_gated()
     for name in _WATCHED_MODULES:
@@ -58,6 +59,12 @@ def renew() -> None:
             core.hook("python", True)
         for adapter in _active.values():
             adapter.renew()
+
+
+def follow_spilling() -> None:
+    with _lock:
+        for adapter in _active.values():
+            adapter.follow_spilling()
 
 
 def interrupt(scope: Scope) -> None:

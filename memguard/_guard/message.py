@@ -33,9 +33,13 @@ def headline(scope: Scope, verdict: Verdict) -> str:
 def stop_error(
     scope: Scope, verdict: Verdict, report: Report, remarks: Sequence[str] = ()
 ) -> BudgetExceeded:
-    if report.peak > report.budget:  # a native call went on after the verdict
-        verdict = verdict._replace(used_bytes=max(verdict.used_bytes, report.peak))
+    peak_bytes = report.peak if scope.is_spilling else report.needed
+    if peak_bytes > report.budget:  # a native call went on after the verdict
+        verdict = verdict._replace(used_bytes=max(verdict.used_bytes, peak_bytes))
     lines = [headline(scope, verdict), *words.findings(report), *_about_workers(scope), *remarks]
+    if report.spilled and not scope.is_spilling:
+        held = format_bytes(report.spilled)
+        lines.append(f"{held} of it was spilled to disk until the block could be stopped.")
     return _error("\n".join([*lines, *report.advice]), scope, verdict, report)
 
 

@@ -14,7 +14,9 @@ from memguard._profile.history import History, Moment
 from memguard._profile.notes import Variable
 from memguard._profile.report import Reading, Report
 from memguard._profile.source import Sources
+from memguard._profile.spilling import with_spilling
 from memguard._sizes import MIB
+from memguard._spill.library import Failure
 
 _RAN_OVER_FROM_BYTES = 8 * MIB
 
@@ -30,7 +32,8 @@ def variables_in(
 def at_peak(terms: Terms, usage: Usage) -> Report:
     history = usage.account.history()
     history.forget_the_unnamed()
-    return _report(terms, usage, history, history.peak, usage.peak_bytes, Sources())
+    report = _report(terms, usage, history, history.peak, usage.needed_bytes, Sources())
+    return with_spilling(report, usage.spilled, usage.peak_bytes)
 
 
 def at_present(terms: Terms, usage: Usage) -> Report:
@@ -42,7 +45,7 @@ def at_present(terms: Terms, usage: Usage) -> Report:
 def at_stop(scope: Scope, verdict: Verdict, raised_at: Place | None) -> Report:
     usage, history, sources = scope.usage, scope.usage.account.history(), Sources()
     history.unsurveyed.clear()  # the stopped frames were surveyed
-    report = _report(scope.terms, usage, history, history.peak, usage.peak_bytes, sources)
+    report = _report(scope.terms, usage, history, history.peak, usage.needed_bytes, sources)
     place = _culprit(report, history, verdict, raised_at) or scope.owner.place
     budget = scope.terms.budget
     is_large = verdict.requested_bytes >= LARGE_REQUEST_FROM_BYTES
@@ -57,7 +60,12 @@ def at_stop(scope: Scope, verdict: Verdict, raised_at: Place | None) -> Report:
         is_refused=verdict.is_refused,
         advice=scope.stop.advice if scope.stop else None,
     )
-    return diagnosed(report, evidence, sources)
+    spilled = usage.spilled
+    if not scope.is_spilling:
+        spilled = spilled._replace(failure=Failure.NONE)
+    elif verdict.is_refused and not spilled.failure:
+        spilled = spilled._replace(failure=Failure.DISK_FULL)
+    return with_spilling(diagnosed(report, evidence, sources), spilled, usage.peak_bytes)
 
 
 def _culprit(
@@ -95,5 +103,5 @@ def _report(
         workers=max(moment.others_bytes - usage.at_entry.others_bytes, 0),
         budget=terms.budget.bytes,
         seconds=usage.seconds,
-        timeline=[each._replace(bytes=min(each.bytes, usage.peak_bytes)) for each in timeline],
+        timeline=[each._replace(bytes=min(each.bytes, usage.needed_bytes)) for each in timeline],
     )

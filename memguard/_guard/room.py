@@ -15,11 +15,11 @@ from memguard._host.release import release_memory
 
 @uninterrupted
 def room_bytes(wanted_bytes: float = math.inf) -> int | None:
-    """What this thread may still take, or None if no guard with a gate is around it.
+    """What this thread may still take, or None if no guard with a gate would stop it.
 
     It measures anew only if `wanted_bytes` is more than a small part of the last figure.
     """
-    scopes = [scope for scope in scopes_here() if scope.terms.is_gated]
+    scopes = [scope for scope in scopes_here() if scope.terms.is_gated and not scope.is_spilling]
     if not scopes:
         return None
     gauge = watch().gauge
@@ -37,7 +37,7 @@ def require(size_bytes: int) -> None:
     scopes, gauge = scopes_here(), watch().gauge
     if not scopes:
         return
-    stopping = [scope for scope in reversed(scopes) if scope.terms.is_stopping]
+    stopping = [s for s in reversed(scopes) if s.terms.is_stopping and not s.is_spilling]
     with watch().lock:
         judge(scopes, gauge)
         if stopping and size_bytes and not pending_trip():

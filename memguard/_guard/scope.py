@@ -36,6 +36,7 @@ class Terms(NamedTuple):
     margin_bytes: int
     is_stopping: bool  # False in "warn" mode
     is_gated: bool
+    spill_folder: str | None = None
 
     @property
     def threshold_bytes(self) -> int:
@@ -100,6 +101,7 @@ class Scope:
         self.phase = Phase.ENTERING
         self.stop: Stop | None = None  # set by a trip
         self.was_warned = False
+        self.is_spilling = False  # it, or a guard inside it, has asked to
         coroutine = owner.task and owner.task.get_coro()
         self.slot = core.Slot(
             terms.threshold_bytes, terms.margin_bytes, terms.is_stopping, coroutine
@@ -113,6 +115,10 @@ class Scope:
         self.phase = Phase.OPEN
         open_scopes[self] = None
         self.slot.open(self.terms.is_gated)
+
+    def set_spilling(self, is_spilling: bool) -> None:
+        self.is_spilling = is_spilling
+        self.slot.set_spilling(is_spilling)
 
     def leave(self) -> bool:
         """Start to close. Returns whether the block was open until now."""

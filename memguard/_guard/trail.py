@@ -43,7 +43,8 @@ class Trail:
             text = self._own_note(tree, scopes)
         if abs(tree.others_bytes - self._others_bytes) >= _NOTED_CHANGE_BYTES:
             self._others_bytes = tree.others_bytes
-            text += follow.written_note("o", tree.root_bytes, b"%d" % self._others_bytes)
+            own_bytes = tree.root_bytes + core.spilled_bytes()
+            text += follow.written_note("o", own_bytes, b"%d" % self._others_bytes)
         for scope in scopes if text else ():
             scope.usage.account.add(text)
 

@@ -14,7 +14,7 @@ import warnings
 from types import FrameType
 
 from memguard._errors import MemguardWarning
-from memguard._guard import delivery, hooks, message, policy
+from memguard._guard import delivery, hooks, message, policy, spilling
 from memguard._guard.children import births
 from memguard._guard.children.ending import end_children
 from memguard._guard.core import WHY_NO_CORE, core
@@ -35,6 +35,7 @@ from memguard._host.family import has_children
 from memguard._host.release import release_memory
 from memguard._host.tree import poll_interval_s
 from memguard._profile import frames
+from memguard._spill.library import Failure
 
 _SHORTEST_LONE_SLEEP_S = 0.01
 _TRIPPED_SLEEP_S = 0.002
@@ -54,10 +55,13 @@ class Watch:
 
     def add(self, scope: Scope) -> None:
         births.adopt(self.gauge.meter.states())
+        spilling.allow_containment()
         hooks.install(is_gated=scope.terms.is_gated)
         delivery.listen(scope, _await_verdict)
         self.gauge.trail.begin(scope)
         scope.open()
+        self.gauge.update_spilling()
+        hooks.follow_spilling()
         births.mark_context(scope)
         if self._poller:
             is_tightest = scope.terms.threshold_bytes < self._planned_for_bytes
@@ -97,6 +101,7 @@ class Watch:
             scope.close()
         self._recorder.close(remove=False)
         hooks.forget_other_threads()
+        self.gauge.spilling = spilling.Spilling()  # the parent's budget is not the child's to set
         self._poller = None
         self._settle()
 
@@ -105,6 +110,8 @@ class Watch:
         if not any(scope.stop for scope in open_scopes):
             hooks.end_interruptions()
         delivery.update()
+        self.gauge.update_spilling()
+        hooks.follow_spilling()
         if open_scopes:
             return None
         hooks.remove()
@@ -146,7 +153,7 @@ class Watch:
     def _plan_sleep(self, scopes: list[Scope], tick_cost_s: float) -> float:
         """Set the core's alarm, and return how long the poller may sleep if that does not sound."""
         gauge, used_bytes = self.gauge, self.gauge.tree.used_bytes
-        thresholds = [gauge.threshold_bytes(scope) for scope in scopes if not scope.was_warned]
+        thresholds = [gauge.planned_bytes(scope) for scope in scopes if not scope.was_warned]
         thresholds += [s.soft.size_bytes for s in scopes if s.soft and s.soft.is_waiting]
         self._planned_for_bytes = min(thresholds, default=sys.maxsize)
         room_bytes = self._planned_for_bytes - used_bytes
@@ -193,7 +200,7 @@ def judge(scopes: list[Scope], gauge: Gauge) -> None:
         used_bytes = gauge.read(scopes).used_bytes
         for scope in _overruns(scopes, gauge):
             is_over_now = used_bytes >= gauge.threshold_bytes(scope)
-            found = verdict(scope, gauge, used_bytes if is_over_now else scope.usage.peak_bytes)
+            found = verdict(scope, gauge, used_bytes if is_over_now else _judged_peak(scope))
             if scope.terms.is_stopping:
                 trip(scope, found)
             else:
@@ -220,20 +227,28 @@ def verdict(scope: Scope, gauge: Gauge, used_bytes: int, requested_bytes: int = 
 
 
 def _overruns(scopes: list[Scope], gauge: Gauge) -> list[Scope]:
-    heeded = [scope for scope in scopes if scope.stop or not scope.was_warned]
+    heeded = [s for s in scopes if s.stop or not (s.was_warned or spilling.is_working_for(s))]
     standings = [
         policy.Standing(
             scope.owner.thread_id,
             scope.owner.task,
             gauge.threshold_bytes(scope),
             scope.terms.budget.bytes,
-            scope.usage.unjudged_peak_bytes,
+            sys.maxsize if _is_thrashing(scope) else scope.usage.unjudged_peak_bytes,
             scope.terms.is_stopping,
             scope.stop is not None,
         )
         for scope in heeded
     ]
     return [heeded[index] for index in policy.overruns(standings, gauge.tree.used_bytes)]
+
+
+def _is_thrashing(scope: Scope) -> bool:
+    return scope.is_spilling and scope.usage.spilled.failure is Failure.THRASHING
+
+
+def _judged_peak(scope: Scope) -> int:
+    return max(scope.usage.peak_bytes, scope.usage.unjudged_peak_bytes)
 
 
 def _warn(scope: Scope, found: Verdict) -> None:

@@ -196,3 +196,28 @@ uintptr_t callers_callee(uintptr_t caller, uintptr_t relay) {
     _Unwind_Backtrace(note_callee, &descent);
     return descent.caller ? 0 : descent.callee;
 }
+
+typedef struct {
+    CallPath path;
+    uintptr_t relay;
+} PathWalk;
+
+static _Unwind_Reason_Code add_to_path(struct _Unwind_Context *context, void *data) {
+    PathWalk *walk = data;
+    CallPath *path = &walk->path;
+    uintptr_t call = _Unwind_GetIP(context) - 1;
+    if (holds(&own_library, call)) return path->depth ? _URC_END_OF_STACK : _URC_NO_REASON;
+    if (_Unwind_GetRegionStart(context) == walk->relay ||
+        path->depth == sizeof path->hashes / sizeof *path->hashes)
+        return _URC_END_OF_STACK;
+    path->hashes[path->depth] = (path->depth ? path->hashes[path->depth - 1] * 31 : 0) + call;
+    path->depth++;
+    return _URC_NO_REASON;
+}
+
+/* The calls from the allocator outwards, up to the function `relay` if that is given. */
+CallPath callers_path(uintptr_t relay) {
+    PathWalk walk = {.relay = relay};
+    _Unwind_Backtrace(add_to_path, &walk);
+    return walk.path;
+}

@@ -45,6 +45,9 @@ typedef struct Slot {
     unsigned generation;        /* the ledger's while it is open, else 0 */
     bool is_gated;              /* requests of its thread may be refused */
     bool is_stopping;           /* it raises, rather than warns */
+    bool is_spilling;           /* it, or a guard inside it, has asked to spill */
+    bool is_contained;          /* at the system's limit: see spilling.c */
+    bool has_reserved;          /* so it is contained at its budget */
     bool was_over;              /* at the watchdog's last reading */
     bool was_told_stuck;        /* of the notice on stderr; also set once it has raised */
     pthread_t thread;
@@ -68,6 +71,8 @@ typedef struct {
     Slot *innermost;
     unsigned generation; /* a fork starts a new one */
     int64_t own_bytes;
+    int64_t need_bytes;             /* own_bytes, and what this process has spilled */
+    int64_t disk_room_bytes;        /* for spilling; 0 unless that is asked for, and works */
     int64_t others_bytes;           /* descendants, less the pages shared with them */
     int64_t system_threshold_bytes; /* where the machine or cgroup is about to run out */
     int64_t fatal_bytes;            /* where the kernel must kill */
@@ -99,6 +104,21 @@ void untouched_remove(void *block);
 void untouched_clear(void);
 int64_t absent_bytes(const char *block, size_t size_bytes);
 int64_t untouched_bytes(int64_t spare_bytes);
+int64_t untouched_reserved_bytes(void);
+void untouched_drop_reserved(void);
+
+/* spilling.c */
+void spilling_init(void);
+void spilling_forget(void);
+void spilling_update(void);
+bool spilling_start(void);
+bool spilling_cover(int64_t size_bytes);
+int64_t spilling_disk_only_bytes(void);
+PyObject *spilling_allow(PyObject *module, PyObject *arguments);
+PyObject *spilling_use(PyObject *module, PyObject *none);
+PyObject *spilling_is_in_use(PyObject *module, PyObject *none);
+PyObject *spilling_own_disk_bytes(PyObject *module, PyObject *none);
+PyObject *spilling_know_allocator(PyObject *module, PyObject *arguments);
 
 /* watchdog.c */
 int watchdog_start(void);
@@ -117,6 +137,11 @@ typedef struct {
     uintptr_t origin;    /* a hash of the two functions nearest to the allocator */
 } Callers;
 
+typedef struct {
+    int depth;
+    uintptr_t hashes[28]; /* of the places that the first one, two, three... calls return to */
+} CallPath;
+
 void callers_init(void);
 bool callers_list(const char *files, unsigned kinds);
 bool callers_spare(uintptr_t function);
@@ -126,6 +151,11 @@ Boundary callers_boundary(void);
 Callers callers_within(const Boundary *boundary, Kind wanted);
 bool callers_drop_errors(const Boundary *boundary);
 uintptr_t callers_callee(uintptr_t caller, uintptr_t relay);
+CallPath callers_path(uintptr_t relay);
+
+/* reservations.c */
+bool reservations_add(const CallPath *path, bool is_users_only);
+bool is_reservation(void);
 
 /* stack.c */
 typedef struct {
@@ -200,6 +230,7 @@ static inline bool gate_admits(size_t size_bytes, Kind kind) {
 extern bool (*_Atomic gate_rehearsal)(Kind kind);
 PyObject *refuse_nth(PyObject *module, PyObject *number);
 PyObject *note_array_maker(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+PyObject *note_reservation(PyObject *module, PyObject *arguments);
 PyObject *spare_method(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 
 /* alert.c */

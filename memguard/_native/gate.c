@@ -19,7 +19,8 @@
  * further with the alert unanswered: that is one large request, or a loop inside native code.
  * Each answer grants those few MiB anew, which leaves room to raise the error and to clean up.
  *
- * What can still go wrong: a large block that would never have been touched is refused too.
+ * A request that may never be touched is granted instead, where that is known (reservations.c).
+ * What can still go wrong: any other such block is refused, and so is each where spilling fails.
  */
 #include "core.h"
 
@@ -222,6 +223,20 @@ static int64_t fresh_bytes(int64_t cost_bytes, Kind kind) {
     return missing_bytes;
 }
 
+/* Reservations that do not fit are left to containment, if the disk could hold them. Returns what
+   the request still costs. Call it locked. */
+static int64_t cost_beside_reservations(const Slot *slot, int64_t used_bytes, int64_t cost_bytes) {
+    bool fits_alone = used_bytes + cost_bytes < slot_threshold(slot);
+    int64_t earlier_bytes = untouched_reserved_bytes();
+    ledger_unlock();
+    bool is_reserving = is_reservation();
+    bool is_covered = (is_reserving || (fits_alone && earlier_bytes)) &&
+                      spilling_cover(earlier_bytes + cost_bytes);
+    ledger_lock();
+    if (is_covered) untouched_drop_reserved();
+    return is_covered && is_reserving ? 0 : cost_bytes;
+}
+
 /* The decision for a request that the credit does not cover. The ledger is unlocked on the way, and
    a slot may close meanwhile, so it is looked up again after each such step. */
 static bool admits_measured(int64_t cost_bytes, Kind kind) {
@@ -234,6 +249,10 @@ static bool admits_measured(int64_t cost_bytes, Kind kind) {
         /* A large request is still judged as one, so that untouched blocks count. */
         added_bytes = MAX(added_bytes, MIN(cost_bytes, LARGE_FROM_BYTES));
         if (!(slot = overrun_slot(used_bytes, added_bytes, kind))) cost_bytes = added_bytes;
+    }
+    if (slot && used_bytes < slot_threshold(slot) && cost_bytes >= BLOCK_FROM_BYTES) {
+        cost_bytes = cost_beside_reservations(slot, used_bytes, cost_bytes);
+        slot = overrun_slot(used_bytes, cost_bytes, kind);
     }
     bool is_news = false, is_refused = false;
     if (slot) {

@@ -25,7 +25,8 @@ void ledger_forget(void) {
 }
 
 int64_t slot_threshold(const Slot *slot) {
-    return MIN(slot->threshold_bytes, ledger.system_threshold_bytes);
+    int64_t disk_bytes = slot->is_spilling ? ledger.disk_room_bytes : 0;
+    return MIN(slot->threshold_bytes, ledger.system_threshold_bytes) + disk_bytes;
 }
 
 static int64_t field_bytes(const char *status, const char *name) {
@@ -67,9 +68,15 @@ static bool is_past_a_threshold(int64_t used_bytes) {
 /* Read the use of the tree now, bring each slot's peak up to date, and sound the alarm if it is
    due. Call it locked. */
 int64_t ledger_measure(void) {
-    const char *status = read_status("/proc/self/status");
+    const char *status;
+    int64_t disk_bytes;
+    do { /* memory that is spilled in between would count twice */
+        disk_bytes = spilling_disk_only_bytes();
+        status = read_status("/proc/self/status");
+    } while (spilling_disk_only_bytes() > disk_bytes + MIB);
     if (!*status) return ledger.own_bytes + ledger.others_bytes; /* out of descriptors */
     int64_t peak_bytes = ledger.own_bytes = use_in(status);
+    ledger.need_bytes = ledger.own_bytes + disk_bytes;
     int64_t mark_bytes = field_bytes(status, "\nVmHWM:");
     int64_t file_bytes = field_bytes(status, "\nRssFile:");
     /* A block that came and went between two readings shows in the high-water mark. That also

@@ -22,6 +22,10 @@ static PyObject *publish(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
+static PyObject *own_bytes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    return PyLong_FromLongLong(__atomic_load_n(&ledger.own_bytes, __ATOMIC_RELAXED));
+}
+
 static PyObject *start(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
     if ((errno = watchdog_start())) return PyErr_SetFromErrno(PyExc_OSError);
     Py_RETURN_NONE;
@@ -145,6 +149,7 @@ static PyObject *cancel_arrow(PyObject *Py_UNUSED(module), PyObject *arguments) 
 
 static PyMethodDef functions[] = {
     {"publish", publish, METH_VARARGS, NULL},
+    {"own_bytes", own_bytes, METH_NOARGS, NULL},
     {"start", start, METH_NOARGS, NULL},
     {"stop", stop, METH_NOARGS, NULL},
     {"rest", rest, METH_NOARGS, NULL},
@@ -168,6 +173,12 @@ static PyMethodDef functions[] = {
     {"list_caller", list_caller, METH_VARARGS, NULL},
     {"note_array_maker", FASTCALL(note_array_maker), NULL},
     {"spare_method", FASTCALL(spare_method), NULL},
+    {"note_reservation", note_reservation, METH_VARARGS, NULL},
+    {"allow_spilling", spilling_allow, METH_VARARGS, NULL},
+    {"use_spilling", spilling_use, METH_NOARGS, NULL},
+    {"uses_spilling", spilling_is_in_use, METH_NOARGS, NULL},
+    {"spilled_bytes", spilling_own_disk_bytes, METH_NOARGS, NULL},
+    {"know_allocator", spilling_know_allocator, METH_VARARGS, NULL},
     {"refuse_nth", refuse_nth, METH_O, NULL},
     {"listen", alert_listen, METH_O, NULL},
     {"trace_with", trace_with, METH_O, NULL},
@@ -192,6 +203,7 @@ static void forget_in_child(void) {
     ledger_forget();
     watchdog_forget();
     trail_forget();
+    spilling_forget();
     gate_credit_bytes = UNLIMITED;
 }
 
@@ -200,6 +212,7 @@ PyMODINIT_FUNC PyInit__core(void) {
                                      .m_size = -1, .m_methods = functions};
     gate_init();
     callers_init();
+    spilling_init();
     pthread_atfork(NULL, NULL, forget_in_child);
     PyObject *module = PyModule_Create(&definition);
     if (module && PyModule_AddType(module, &SlotType)) Py_CLEAR(module);

@@ -36,12 +36,14 @@ PyObject *refuse_nth(PyObject *Py_UNUSED(module), PyObject *number) {
 
 static pthread_t observed_thread;
 static uintptr_t relay, requester, array_origin;
+static CallPath block_path;
 
 static bool admits_and_notes(Kind kind) {
     gate_credit_bytes = 0;
     if (!pthread_equal(observed_thread, pthread_self())) return true;
     requester = callers_callee((uintptr_t)spare_method, relay);
     if (kind == KIND_ARRAY) array_origin = callers_within(NULL, kind).origin;
+    if (kind & (KIND_OBJECT | KIND_ARRAY | KIND_TENSOR)) block_path = callers_path(relay);
     return true;
 }
 
@@ -52,7 +54,7 @@ static Decision start_probe(uintptr_t relaying_function) {
     Decision before = gate_rehearsal;
     observed_thread = pthread_self();
     relay = relaying_function;
-    requester = array_origin = 0;
+    requester = array_origin = block_path.depth = 0;
     rehearse(admits_and_notes);
     return before;
 }
@@ -65,6 +67,21 @@ PyObject *note_array_maker(PyObject *Py_UNUSED(module), PyObject *const *argumen
     rehearse(before);
     Py_XDECREF(array);
     return array ? PyBool_FromLong(array_origin && callers_add_array_origin(array_origin)) : NULL;
+}
+
+PyObject *note_reservation(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *function, *positional, *named;
+    int is_users_only;
+    if (!PyArg_ParseTuple(arguments, "OO!O!p", &function, &PyTuple_Type, &positional, &PyDict_Type,
+                          &named, &is_users_only))
+        return NULL;
+    /* The interpreter has other ways to a function than this one, so the path stops short of it. */
+    uintptr_t call = (uintptr_t)PyVectorcall_Function(function);
+    Decision before = start_probe(call ? call : (uintptr_t)Py_TYPE(function)->tp_call);
+    PyObject *result = PyObject_Call(function, positional, named);
+    rehearse(before);
+    Py_XDECREF(result);
+    return result ? PyBool_FromLong(reservations_add(&block_path, is_users_only)) : NULL;
 }
 
 /* A builtin method's own address will not do: it may only jump to the one that does the work. */

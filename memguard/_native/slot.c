@@ -38,6 +38,7 @@ static PyObject *slot_open(Slot *slot, PyObject *is_gated) {
         ledger.innermost = slot;
         ledger.claimed_bytes = 0;
         gate_credit_bytes = 0;
+        spilling_update();
     }
     ledger_unlock();
     Py_RETURN_NONE;
@@ -51,6 +52,7 @@ static PyObject *slot_close(Slot *slot, PyObject *Py_UNUSED(none)) {
         else ledger.innermost = slot->outer;
     }
     slot->generation = 0;
+    spilling_update();
     tracer_recount_refusals();
     ledger_unlock();
     Py_RETURN_NONE;
@@ -71,6 +73,15 @@ static PyObject *slot_answer(Slot *slot, PyObject *has_raised) {
         slot->is_cancel_wanted = false;
         tracer_recount_refusals();
     }
+    ledger_unlock();
+    Py_RETURN_NONE;
+}
+
+static PyObject *slot_set_spilling(Slot *slot, PyObject *is_spilling) {
+    ledger_lock();
+    slot->is_spilling = is_spilling == Py_True;
+    spilling_update();
+    gate_credit_bytes = 0;
     ledger_unlock();
     Py_RETURN_NONE;
 }
@@ -109,6 +120,7 @@ static PyMethodDef methods[] = {
     {"open", (PyCFunction)slot_open, METH_O, NULL},
     {"close", (PyCFunction)slot_close, METH_NOARGS, NULL},
     {"answer", (PyCFunction)slot_answer, METH_O, NULL},
+    {"set_spilling", (PyCFunction)slot_set_spilling, METH_O, NULL},
     {"trace", (PyCFunction)slot_trace, METH_NOARGS, NULL},
     {"take_peak", (PyCFunction)slot_take_peak, METH_NOARGS, NULL},
     {"refusals", (PyCFunction)slot_refusals, METH_NOARGS, NULL},

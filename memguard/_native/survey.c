@@ -18,28 +18,29 @@ static bool wants_repeat; /* the value that set off the last survey may have had
 static Allowance allowance;
 
 static int64_t next_step_bytes(void) {
-    return ledger.own_bytes + MAX(ledger.own_bytes / 10, LEAST_STEP_BYTES);
+    return ledger.need_bytes + MAX(ledger.need_bytes / 10, LEAST_STEP_BYTES);
 }
 
 void survey_begin(void) {
     due_at_bytes = next_step_bytes();
-    settled_bytes = ledger.own_bytes;
+    settled_bytes = ledger.need_bytes;
     wants_repeat = false;
 }
 
 /* The program has moved on from a line that grew, so its value has a name now. Call it locked. */
 void survey_repeat(void) {
-    settled_bytes = MIN(settled_bytes, ledger.own_bytes);
-    if (ledger.own_bytes - settled_bytes < LEAST_STEP_BYTES) return;
-    settled_bytes = ledger.own_bytes;
+    settled_bytes = MIN(settled_bytes, ledger.need_bytes);
+    if (ledger.need_bytes - settled_bytes < LEAST_STEP_BYTES) return;
+    settled_bytes = ledger.need_bytes;
     wants_repeat = true;
 }
 
 /* Call it locked. */
 bool survey_is_due(int64_t coming_bytes) {
     due_at_bytes = MIN(due_at_bytes, next_step_bytes());
-    bool has_grown = ledger.own_bytes + coming_bytes >= due_at_bytes;
-    return surveyor && (has_grown || wants_repeat) &&
+    bool has_grown = ledger.need_bytes + coming_bytes >= due_at_bytes;
+    bool would_read_disk = ledger.need_bytes > ledger.own_bytes;
+    return surveyor && (has_grown || wants_repeat) && !would_read_disk &&
            allowance_is_left(&allowance, SURVEYS_BURST_NS);
 }
 
@@ -49,7 +50,7 @@ static int take_survey(PyObject *frame) {
     ledger_lock();
     ledger_measure();
     if (found && PyBytes_Check(found)) trail_emit('v', PyBytes_AS_STRING(found));
-    wants_repeat = ledger.own_bytes >= due_at_bytes + LEAST_STEP_BYTES;
+    wants_repeat = ledger.need_bytes >= due_at_bytes + LEAST_STEP_BYTES;
     due_at_bytes = next_step_bytes();
     allowance.left_ns -= clock_ns(CLOCK_THREAD_CPUTIME_ID) - started_ns;
     ledger_unlock();

@@ -78,7 +78,7 @@ const Place *trail_growth_place(void) { return &growth_place; }
 void trail_emit(char kind, const char *details) {
     static char note[PIPE_BUF];
     int length = snprintf(note, sizeof note, "%c\t%d\t%lld\t%lld\t%s\n", kind, getpid(),
-                          (long long)clock_ns(CLOCK_MONOTONIC), (long long)ledger.own_bytes,
+                          (long long)clock_ns(CLOCK_MONOTONIC), (long long)ledger.need_bytes,
                           details);
     if (length >= (int)sizeof note) return;
     if (ledger.innermost && buffer_bytes + (size_t)length > sizeof buffer)
@@ -120,8 +120,8 @@ static void count_helpers_request(int64_t size_bytes, bool is_noted) {
         return;
     }
     if (is_noted) helpers_place = place;
-    int64_t earlier_bytes = MIN(MAX(helpers_up_to_bytes - ledger.own_bytes, 0), ALWAYS_NOTED_BYTES);
-    helpers_up_to_bytes = ledger.own_bytes + earlier_bytes + size_bytes + MOVING_CREDIT_BYTES;
+    int64_t earlier_bytes = MIN(MAX(helpers_up_to_bytes - ledger.need_bytes, 0), ALWAYS_NOTED_BYTES);
+    helpers_up_to_bytes = ledger.need_bytes + earlier_bytes + size_bytes + MOVING_CREDIT_BYTES;
 }
 
 static void find_callers_place(void) {
@@ -133,7 +133,7 @@ static void find_callers_place(void) {
     asker_cpu_ns = 0;
 }
 
-static bool has_moved(void) { return llabs(ledger.own_bytes - noted_bytes) >= NOTED_CHANGE_BYTES; }
+static bool has_moved(void) { return llabs(ledger.need_bytes - noted_bytes) >= NOTED_CHANGE_BYTES; }
 
 static void note(char kind, int64_t size_bytes, unsigned place_id) {
     static char details[3 * PATH_BYTES];
@@ -142,14 +142,14 @@ static void note(char kind, int64_t size_bytes, unsigned place_id) {
     snprintf(details, sizeof details, "%lld\t%lld\t%u\t%d\t%s\t%s", (long long)peak_bytes,
              (long long)size_bytes, place_id, place.number, place.file, place.library_file);
     trail_emit(kind, details);
-    is_growing = ledger.own_bytes > noted_bytes + NOTED_CHANGE_BYTES / 2;
+    is_growing = ledger.need_bytes > noted_bytes + NOTED_CHANGE_BYTES / 2;
     if (is_growing) requests_left = REQUESTS_AFTER_RISE;
     if (place.number && (is_growing || kind == 'a' || kind == 'r')) {
         growth_place = place;
         readings_left = READINGS_AFTER_RISE;
     }
-    claimed_bytes = kind == 'a' || kind == 'r' ? ledger.own_bytes + size_bytes : 0;
-    noted_bytes = ledger.own_bytes;
+    claimed_bytes = kind == 'a' || kind == 'r' ? ledger.need_bytes + size_bytes : 0;
+    noted_bytes = ledger.need_bytes;
     ledger.mark_bytes = 0;
 }
 
@@ -233,12 +233,12 @@ double trail_poll(void) {
     static double pause_s;
     int64_t now_ns = clock_ns(CLOCK_MONOTONIC), cpu_ns = clock_ns(CLOCK_PROCESS_CPUTIME_ID);
     bool is_busy = 10 * (cpu_ns - cpu_at_poll_ns) > now_ns - polled_at_ns || trail_is_followed();
-    bool is_quick = llabs(ledger.own_bytes - polled_bytes) >= MOVING_CREDIT_BYTES;
-    polled_at_ns = now_ns, cpu_at_poll_ns = cpu_ns, polled_bytes = ledger.own_bytes;
+    bool is_quick = llabs(ledger.need_bytes - polled_bytes) >= MOVING_CREDIT_BYTES;
+    polled_at_ns = now_ns, cpu_at_poll_ns = cpu_ns, polled_bytes = ledger.need_bytes;
     /* After a rise, further notes tell that it has ended, and what its line held on being left. */
     if (is_wanted() && (has_moved() || is_growing || readings_left > 0)) {
-        bool has_risen = has_moved() && ledger.own_bytes > noted_bytes;
-        if (has_risen && helpers_place.number && ledger.own_bytes <= helpers_up_to_bytes)
+        bool has_risen = has_moved() && ledger.need_bytes > noted_bytes;
+        if (has_risen && helpers_place.number && ledger.need_bytes <= helpers_up_to_bytes)
             place = helpers_place;
         else find_likely_place();
         bool has_left = readings_left-- > 0 && id_of(&place) != id_of(&growth_place);
@@ -259,7 +259,7 @@ double trail_poll(void) {
 void trail_begin(void) {
     if (!is_wanted()) {
         buffer_bytes = last_note_at = 0;
-        noted_bytes = ledger.own_bytes;
+        noted_bytes = ledger.need_bytes;
         ledger.mark_bytes = claimed_bytes = growth_place.number = readings_left = 0;
         helpers_up_to_bytes = helpers_place.number = requests_left = 0;
         asker_state = NULL;

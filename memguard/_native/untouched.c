@@ -10,16 +10,21 @@
 static struct {
     _Atomic(char *) start;
     size_t size_bytes;
+    bool is_reserved;
 } blocks[TRACKED_COUNT];
 static atomic_int block_end;
 
 void untouched_add(void *block, size_t size_bytes) {
     if (!block || size_bytes < (size_t)TRACKED_FROM_BYTES) return;
     trail_note_grant(block, size_bytes);
+    if (!ledger.innermost || ledger.disk_room_bytes) return;
+    bool is_reserved = is_reservation();
     ledger_lock();
     int index = 0;
     while (index < block_end && blocks[index].start) index++;
-    if (index < TRACKED_COUNT) {
+    bool is_covered = is_reserved && ledger.innermost && ledger.innermost->has_reserved;
+    if (index < TRACKED_COUNT && !is_covered) {
+        blocks[index].is_reserved = is_reserved;
         blocks[index].size_bytes = size_bytes;
         blocks[index].start = block;
         block_end = MAX(block_end, index + 1);
@@ -70,4 +75,18 @@ int64_t untouched_bytes(int64_t spare_bytes) {
         total_bytes += missing_bytes;
     }
     return total_bytes;
+}
+
+/* Call these locked. */
+int64_t untouched_reserved_bytes(void) {
+    int64_t total_bytes = 0;
+    for (int index = 0; index < block_end; index++)
+        if (blocks[index].start && blocks[index].is_reserved)
+            total_bytes += (int64_t)blocks[index].size_bytes;
+    return total_bytes;
+}
+
+void untouched_drop_reserved(void) {
+    for (int index = 0; index < block_end; index++)
+        if (blocks[index].is_reserved) blocks[index].start = NULL;
 }

@@ -12,6 +12,8 @@
 #define FASTEST_GROWTH_BYTES_PER_S 8e9 /* filling huge pages was measured at 7.5 GB/s */
 #define SHORTEST_SLEEP_S 0.001
 #define STUCK_AFTER_BYTES (20 * MIB) /* more than a trip that works ever lets through */
+#define CONTAINED_WITHIN_BYTES (512 * MIB) /* of the system's threshold, for time to start */
+#define CONTAINED_AFTER_BYTES (8 * MIB) /* the same, where the system has little more to give */
 
 static pthread_t thread;
 static bool is_running;
@@ -82,8 +84,9 @@ static bool has_children(void) {
 /* One reading. Returns the pause before the next. */
 static double take_reading(void) {
     static char place[PATH_BYTES + 16];
-    bool is_stuck = false;
+    bool is_stuck = false, should_contain = false;
     ledger_lock();
+    spilling_update();
     int64_t used_bytes = ledger_measure(), room_bytes = UNLIMITED;
     for EACH_SLOT(slot) {
         bool is_over = used_bytes >= slot_threshold(slot);
@@ -95,6 +98,11 @@ static double take_reading(void) {
         if (!slot->was_told_stuck && ledger.own_bytes > ledger.others_bytes &&
             ledger.own_bytes > slot->own_at_threshold_bytes + STUCK_AFTER_BYTES)
             is_stuck = slot->was_told_stuck = true;
+        bool is_near_limit = used_bytes >= ledger.system_threshold_bytes;
+        int64_t allowed_bytes = is_near_limit ? CONTAINED_AFTER_BYTES : STUCK_AFTER_BYTES;
+        if (!slot->is_contained && ledger.own_bytes > slot->own_at_threshold_bytes + allowed_bytes &&
+            ledger.system_threshold_bytes - used_bytes < CONTAINED_WITHIN_BYTES)
+            should_contain = slot->is_contained = true;
     }
     if (room_bytes < gate_credit_bytes) gate_credit_bytes = MAX(room_bytes, 0);
     room_bytes = MIN(room_bytes, ledger.lowest_bytes - used_bytes);
@@ -106,6 +114,7 @@ static double take_reading(void) {
     const Place *grown = trail_growth_place();
     snprintf(place, grown->number ? sizeof place : 1, "%d:%s", grown->number, grown->file);
     ledger_unlock();
+    if (should_contain) spilling_start();
     if (is_stuck) tell_stuck(used_bytes);
     record(used_bytes, place);
     return MIN(MAX((double)room_bytes / FASTEST_GROWTH_BYTES_PER_S, SHORTEST_SLEEP_S), longest_s);

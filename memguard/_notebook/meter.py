@@ -82,5 +82,7 @@ class Meter:
 def _reading(guard: Guard) -> dict[str, str]:
     used_bytes = guard.used
     text = f"{format_bytes(used_bytes)} of {format_bytes(guard.budget)}"
+    if spilled_bytes := guard.spilled:
+        text += f", and up to {format_bytes(spilled_bytes)} on disk"
     markup = html.meter_html(used_bytes / max(guard.budget, 1), text)
     return {"text/plain": f"memguard: {text}", "text/html": markup}

@@ -13,7 +13,7 @@ import sys
 import time
 
 from memguard._profile import origins, survey, tokenizer_call, unwinding
-from memguard._spill import at_exit
+from memguard._spill import at_exit, duck_db
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def start(pipe_path: str) -> None:
 
 
 class _Core:
-    """It stands in `sys.meta_path`, where it finds nothing, to learn of libraries as they load."""
+    """It stands in `sys.meta_path`, to learn of libraries as they load."""
 
     def __init__(self, pipe_path: str, core: Any) -> None:
         self._pipe_path, self._core = os.fsencode(pipe_path), core
@@ -57,7 +57,7 @@ class _Core:
             after_in_child=self._resume,
         )
 
-    def find_spec(self, *_what: object, **_options: object) -> None:
+    def find_spec(self, name: str = "", *_where: object, **_options: object) -> Any:
         if sys.path and self._start != (start := [*sys.argv[:1], *sys.path]):
             self._start = start
             self._core.set_origins(origins.rules())
@@ -73,6 +73,7 @@ class _Core:
         is_loaded = tokenizer_call.MODULE in self._unhooked and tokenizer_call.MODULE in sys.modules
         if is_loaded and tokenizer_call.before_each_call(self._note_tokenizer_call):
             self._unhooked.discard(tokenizer_call.MODULE)
+        return duck_db.spec_that_spills() if name == "duckdb" else None
 
     def _note_tokenizer_call(self, frames: list[Any]) -> None:
         if advice := tokenizer_call.advice_in(frames):

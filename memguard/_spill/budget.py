@@ -10,12 +10,13 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from memguard._sizes import MIB
-from memguard._spill import library
+from memguard._spill import duck_db, library
 from memguard._spill.library import UNLIMITED_BYTES, Failure
 
-# Above where a guard stops a block for lack of memory, so that a plain guard still trips first.
-_LIMIT_ABOVE_THRESHOLD_BYTES = 12 * MIB
-_VARIABLE = "MEMGUARD_SPILL_BUDGET"
+# Processes that spill hold themselves within the budget, so they need not be read each millisecond.
+# They are read as often as they would be with this much room.
+ROOM_WHILE_SPILLING_BYTES = 64 * MIB
+VARIABLE = "MEMGUARD_SPILL_BUDGET"
 
 
 class Spilled(NamedTuple):
@@ -32,6 +33,10 @@ class Spilled(NamedTuple):
     lost_s: float = 0.0  # in pauses and in waits for the disk, summed over the processes
     failure: Failure = Failure.NONE
     error: int = 0  # an errno
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self.peak_disk_bytes or self.written_bytes or self.failure)
 
     def followed_by(self, later: Spilled) -> Spilled:
         return later._replace(
@@ -53,6 +58,8 @@ class SharedBudget:
         if not self._handle:
             raise library.refusal("it needs Linux 4.14 or later, and a free file descriptor")
         self._folder = folder or ""
+        self._threshold_bytes = UNLIMITED_BYTES
+        self._is_full_of_others = False  # of processes that cannot spill
         self._before = library.Totals()
         self._library.memguard_spill_read(self._handle, self._before, False)
 
@@ -73,34 +80,40 @@ class SharedBudget:
         is_preloaded = "/_spill/libspill." in "".join(others)
         return {
             "LD_PRELOAD": ":".join(others if is_preloaded else [*others, path]),
-            _VARIABLE: f"/proc/{os.getpid()}/fd/{descriptor}",
+            VARIABLE: f"/proc/{os.getpid()}/fd/{descriptor}",
+            duck_db.VARIABLE: str(self._threshold_bytes),
         }
 
     def publish(
         self, uses: Mapping[int, tuple[int, int]], threshold_bytes: int, system_threshold_bytes: int
-    ) -> int:
-        """`uses` are a `TreeMeter`'s. Returns the use of the processes that cannot spill."""
+    ) -> None:
+        """`uses` are a `TreeMeter`'s."""
         outside_bytes = sum(
             max(used_bytes - shared_bytes, 0)
             for pid, (used_bytes, shared_bytes) in uses.items()
             if not self._library.memguard_spill_discount(self._handle, pid, shared_bytes)
         )
-        limit_bytes = min(system_threshold_bytes + _LIMIT_ABOVE_THRESHOLD_BYTES, UNLIMITED_BYTES)
+        limit_bytes = min(system_threshold_bytes, UNLIMITED_BYTES)
         self._library.memguard_spill_set(self._handle, threshold_bytes, limit_bytes, outside_bytes)
-        return outside_bytes
+        self._threshold_bytes = threshold_bytes
+        self._is_full_of_others = outside_bytes >= threshold_bytes
 
     def take(self) -> Spilled:
         """The peaks and the sums are those since the last call."""
         now, before = library.Totals(), self._before
         self._library.memguard_spill_read(self._handle, ctypes.byref(now), True)
         self._before = now
+        failure = Failure(now.failure or Failure.UNMOVABLE * self._is_full_of_others)
         return Spilled(
             self._folder,
             *(now.cached_bytes, now.disk_bytes, now.disk_only_bytes),
             *(max(now.peak_disk_bytes, now.disk_bytes), now.peak_need_bytes),
             *(now.written_bytes - before.written_bytes, now.read_bytes - before.read_bytes),
-            *((now.lost_ns - before.lost_ns) / 1e9, Failure(now.failure), now.error),
+            *((now.lost_ns - before.lost_ns) / 1e9, failure, now.error),
         )
+
+    def review_gc(self) -> None:
+        self._library.memguard_spill_review_gc()
 
     def forgive(self) -> None:
         self._library.memguard_spill_forgive(self._handle)

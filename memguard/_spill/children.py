@@ -9,13 +9,10 @@ from contextlib import closing, contextmanager
 from memguard._host.budget import Budget, margin_bytes
 from memguard._host.tree import TreeMeter
 from memguard._sizes import MIB
-from memguard._spill.budget import SharedBudget, Spilled
+from memguard._spill.budget import ROOM_WHILE_SPILLING_BYTES, SharedBudget, Spilled
 from memguard._spill.folder import Spill, choose_folder
 from memguard._spill.library import UNLIMITED_BYTES, Failure
 
-# The processes hold themselves within the budget, so the supervisor need not read them each
-# millisecond. It reads them as often as it would with this much room.
-_ROOM_WHILE_SPILLING_BYTES = 64 * MIB
 _SPILLS_FROM_BELOW_BYTES = 16 * MIB
 
 
@@ -44,10 +41,8 @@ class SpillingChildren:
     ) -> int:
         """Take in the meter's last reading. Returns the use with the spill files' cached pages."""
         threshold_bytes = min(threshold_bytes, used_bytes + free_bytes)
-        outside_bytes = self._budget.publish(meter.uses(), threshold_bytes, used_bytes + free_bytes)
+        self._budget.publish(meter.uses(), threshold_bytes, used_bytes + free_bytes)
         now = self._budget.take()
-        if outside_bytes >= threshold_bytes and not now.failure:
-            now = now._replace(failure=Failure.UNMOVABLE)
         self.spilled = self.spilled.followed_by(now)
         self.needed_bytes = used_bytes + now.disk_only_bytes
         return used_bytes + now.cached_bytes
@@ -56,7 +51,7 @@ class SpillingChildren:
         """They are stopped only once spilling has failed."""
         if self.spilled.failure is Failure.THRASHING:
             return 0
-        return room_bytes if self.spilled.failure else max(room_bytes, _ROOM_WHILE_SPILLING_BYTES)
+        return room_bytes if self.spilled.failure else max(room_bytes, ROOM_WHILE_SPILLING_BYTES)
 
 
 @contextmanager

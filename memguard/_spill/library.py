@@ -49,7 +49,7 @@ _SIGNATURES = {
     "read": (None, [c_void_p, POINTER(Totals), c_bool]),
     "forgive": (None, [c_void_p]),
     "check_folder": (c_char_p, [c_char_p]),
-    "vouch_for": (None, [c_void_p]),
+    "review_gc": (None, []),
 }
 
 

@@ -35,8 +35,8 @@ def why_stopped(spilled: Spilled, suggested_bytes: int) -> str:
     on_disk = format_bytes(spilled.peak_disk_bytes)
     if spilled.failure is Failure.DISK_FULL:
         return (
-            f"The disk is full at {spilled.folder}, after {on_disk} was spilled; some room is "
-            f"always left for others. Free some space, or {_OTHER_FOLDER}."
+            f"The disk is too full at {spilled.folder} for what it needs, with {on_disk} spilled "
+            f"and some room left for others. Free some space, or {_OTHER_FOLDER}."
         )
     if spilled.failure is Failure.DISK_ERROR:
         return (

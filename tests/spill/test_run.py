@@ -226,7 +226,7 @@ def test_a_file_that_cannot_grow_ends_in_a_stop_that_says_so(spill_folder):
     )
     command = ["sh", "-c", 'ulimit -f 200000; exec "$0" "$1"', python, path]
     outcome = spilling(80, *command, folder=spill_folder, status=125)
-    assert f"The disk is full at {spill_folder}" in outcome.stderr
+    assert f"The disk is too full at {spill_folder}" in outcome.stderr
 
 
 @pytest.mark.parametrize(

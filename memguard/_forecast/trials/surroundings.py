@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from memguard._spill.budget import VARIABLE as SPILL_VARIABLE
+
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _MOST_INPUT_IDS = 20_000
 # It is imported apart from memguard, which would make it slow to start.
@@ -73,6 +75,7 @@ def environment(own_folder: str, hub_endpoint: str | None, *, is_as_is: bool) ->
         "XDG_STATE_HOME": os.path.join(own_folder, "state"),
         "PYTHONPATH": os.pathsep.join(filter(None, search_path)),
     }
+    variables.pop(SPILL_VARIABLE, None)  # a trial that spilled would seem to fit
     if hub_endpoint is None:
         return variables
     exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")

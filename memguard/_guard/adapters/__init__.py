@@ -70,6 +70,9 @@ class Adapter:
     def renew(self) -> None:
         """Called now and then, since a profiler may have replaced a hook."""
 
+    def follow_spilling(self) -> None:
+        """Called when a guard has opened or closed, on its thread."""
+
     def interrupt(self, scope: Scope) -> None:
         """Called again and again, on the poller's thread, while a trip is under way."""
 

@@ -7,6 +7,7 @@ import sys
 from typing import Any
 
 from memguard._guard.adapters import Adapter, LibraryChanged, minor_version
+from memguard._guard.callers import RESERVED_BYTES, note_reservation
 from memguard._guard.core import core
 
 _NUMPY_VERSIONS = ((1, 22), (3, 0))  # from the first with handlers, up to the next ABI
@@ -32,6 +33,10 @@ class Hooked(Adapter):
 class Torch(Hooked):
     hook_name = "torch"
 
+    def install(self, library: Any) -> None:
+        super().install(library)
+        _note_tensor_makers(library)
+
 
 class NumPy(Hooked):
     hook_name = "numpy"
@@ -48,5 +53,17 @@ class NumPy(Hooked):
 
 
 @functools.cache
+def _note_tensor_makers(torch: Any) -> None:
+    options = {"dtype": torch.uint8, "device": "cpu"}
+    like = torch.empty(RESERVED_BYTES, **options)
+    note_reservation(torch.empty, RESERVED_BYTES, is_users_only=True, **options)
+    note_reservation(torch.empty_like, like, is_users_only=True)
+
+
+@functools.cache
 def _note_array_makers(numpy: Any) -> bool:
+    note_reservation(numpy.zeros, RESERVED_BYTES, "u1")
+    for make in (numpy.empty, numpy.ndarray):
+        note_reservation(make, RESERVED_BYTES, "u1", is_users_only=True)
+    note_reservation(numpy.empty_like, numpy.empty(RESERVED_BYTES, "u1"), is_users_only=True)
     return all(core.note_array_maker(make, 1000) for make in (numpy.empty, numpy.zeros))

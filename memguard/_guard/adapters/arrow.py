@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from memguard._guard.adapters import Adapter, LibraryChanged, is_cancel_due, minor_version
@@ -25,6 +26,7 @@ class Arrow(Adapter):
         if not any(self._probe_is_seen(library) for _ in range(3)):  # other threads allocate too
             raise LibraryChanged("its memory pool has another layout, or is not the default")
         core.set_arrow_floor(_REFUSED_FROM_BYTES)
+        _know_allocator(library)
 
     @staticmethod
     def _probe_is_seen(library: Any) -> bool:
@@ -37,3 +39,8 @@ class Arrow(Adapter):
 
     def remove(self) -> None:
         core.hook("arrow", False)
+
+
+@functools.cache
+def _know_allocator(library: Any) -> None:
+    core.know_allocator("*/libarrow.so*", library.allocate_buffer(_PROBE_BYTES).address)

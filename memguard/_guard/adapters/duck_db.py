@@ -1,16 +1,20 @@
-"""DuckDB: after a trip, the query that the block is running is cancelled.
+"""DuckDB: it spills while a guard does, and after a trip the block's query is cancelled.
 
-Only in tested versions: a query of 1.3 that is cancelled while it reads JSON may never end.
+The cancel is only for tested versions: a query of 1.3 that is cancelled while it reads JSON may never end.
 """
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Callable
 from typing import Any
 
 from memguard._guard import callers
 from memguard._guard.adapters import Adapter, LibraryChanged, is_cancel_due
 from memguard._guard.core import core
-from memguard._guard.scope import Scope
+from memguard._guard.scope import Scope, open_scopes
+from memguard._profile import frames, survey
+from memguard._spill.duck_db import Limits
 
 _ADVICE = (
     "DuckDB can spill to disk and fit: inside the guard, run the query under "
@@ -24,10 +28,35 @@ class DuckDb(Adapter):
         self._tripped: set[Scope] = set()
 
     def install(self, library: Any) -> None:
+        self._library, self._limits = library, Limits(library)
+        self._threshold_bytes: int | None = None
+        core.know_allocator("*/*duckdb.[ac]*.so", 0)
+        self.follow_spilling()
         if not callers.trust("duckdb", library.__version__).is_tested:
             return
         if not core.hook("duckdb", True):
             raise LibraryChanged("its query loop was not found")
+
+    def follow_spilling(self) -> None:
+        thresholds = [s.terms.threshold_bytes for s in list(open_scopes) if s.is_spilling]
+        threshold_bytes, duckdb = min(thresholds, default=None), self._library
+        if threshold_bytes == self._threshold_bytes:
+            return
+        self._threshold_bytes = threshold_bytes
+        self._limits.restore()
+        super().remove()
+        if threshold_bytes is None:
+            return
+
+        def connect(original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+            return self._limits.fit(original(*arguments, **options), threshold_bytes)
+
+        self.wrap(duckdb, "connect", connect)
+        self._limits.fit(duckdb, threshold_bytes)
+        for names in survey.namespaces(frames.stack(sys._getframe())):
+            for value in list(names.values()):
+                if type(value) is duckdb.DuckDBPyConnection:
+                    self._limits.fit(value, threshold_bytes)
 
     def interrupt(self, scope: Scope) -> None:
         self._tripped.add(scope)
@@ -40,6 +69,7 @@ class DuckDb(Adapter):
 
     def remove(self) -> None:
         core.hook("duckdb", False)
+        super().remove()
 
 
 def _cancel(scope: Scope, *, is_wanted: bool) -> None:

@@ -29,6 +29,7 @@ _STATES = {b"12polars_error5abort11ABORT_STATE": 4, b"12polars_error7signals15IN
 class PolarsQuery(Adapter):
     def install(self, library: Any) -> None:
         self._querying_thread_ids: list[int] = []
+        core.know_allocator(polars_file() or "", 0)
         if not _find_state(polars_file()) or not core.hook("polars", True):
             raise LibraryChanged("its switch for Ctrl-C was not found")
         release_engines()  # the first time takes a search, which is too slow to leave until a trip

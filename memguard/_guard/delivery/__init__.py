@@ -78,7 +78,7 @@ class Delivery:
         self._error_ids: set[int] = set()  # raised since the trip; no older error can share an id
         self._wait: tuple[object, float] | None = None  # where signals find the block, since when
         # At the trip or the last interrupt, and when the block was last seen.
-        self._since = self._now = _Reading(time.monotonic(), 0, scope.usage.latest.root_bytes, 0)
+        self._since = self._now = _Reading(time.monotonic(), 0, self._own_bytes(), 0)
         self._stack: dict[FrameType, _Reading] = {}  # then, with the start of each allowance
         self._protection, self._protector_id, self._is_handling = Protection.NONE, 0, False
 
@@ -109,8 +109,9 @@ class Delivery:
         """Growth does not count while there is room, as after one large request was refused."""
         latest, verdict = self._scope.usage.latest, self._verdict
         needed_bytes = verdict.used_bytes + verdict.requested_bytes
-        is_over = latest.used_bytes >= min(self._scope.terms.threshold_bytes, needed_bytes)
-        return is_over and latest.root_bytes - (then or self._since).used_bytes > by_bytes
+        own_bytes, threshold_bytes = self._own_bytes(), self._scope.terms.threshold_bytes
+        is_over = own_bytes + latest.others_bytes >= min(threshold_bytes, needed_bytes)
+        return is_over and own_bytes - (then or self._since).used_bytes > by_bytes
 
     def interrupt(self, stack: list[FrameType]) -> NoReturn:
         scope, verdict = self._scope, self._verdict
@@ -231,8 +232,12 @@ class Delivery:
         return stack
 
     def _read(self) -> _Reading:
-        used_bytes = self._scope.usage.latest.root_bytes
-        return _Reading(time.monotonic(), self._now.step_count + 1, used_bytes, touched_bytes())
+        step_count = self._now.step_count + 1
+        return _Reading(time.monotonic(), step_count, self._own_bytes(), touched_bytes())
+
+    def _own_bytes(self) -> int:
+        """The gate keeps the core's figure fresh, while the poller may be waiting for a core."""
+        return core.own_bytes() or self._scope.usage.latest.root_bytes
 
     def _unwind(self, stack: list[FrameType]) -> None:
         if self.state is not State.UNWINDING:

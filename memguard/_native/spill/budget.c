@@ -7,6 +7,7 @@
 
 #define VARIABLE "MEMGUARD_SPILL_BUDGET" /* the path of its descriptor */
 #define FILE_NAME "memguard-spill-1"     /* with the version of its layout */
+#define ABOVE_LIMIT_BYTES (12 * MIB) /* so that a guard that does not spill trips first */
 
 Membership memberships[8];
 atomic_int membership_count;
@@ -67,19 +68,31 @@ static const char *join(SpillBudget *budget, bool starts_now) {
 
 EXPORTED const char *memguard_spill_join(SpillBudget *budget) { return join(budget, true); }
 
+static void set_limit(SpillBudget *budget, int64_t limit_bytes) {
+    budget->limit_bytes = MIN(limit_bytes + ABOVE_LIMIT_BYTES, SPILL_UNLIMITED);
+}
+
 EXPORTED void memguard_spill_set(SpillBudget *budget, int64_t threshold_bytes, int64_t limit_bytes,
                                  int64_t outside_bytes) {
     int64_t before_bytes = atomic_exchange(&budget->threshold_bytes, threshold_bytes);
-    budget->limit_bytes = limit_bytes;
+    set_limit(budget, limit_bytes);
     budget->outside_bytes = outside_bytes;
     if (threshold_bytes < before_bytes - MIB) monitor_wake();
 }
 
 EXPORTED void memguard_spill_contain(SpillBudget *budget, int64_t threshold_bytes,
-                                     int64_t limit_bytes) {
+                                     int64_t limit_bytes, int64_t others_bytes) {
     int64_t before_bytes = atomic_exchange(&budget->containment_bytes, threshold_bytes);
-    budget->limit_bytes = limit_bytes;
+    set_limit(budget, limit_bytes);
+    if (budget->member_end <= 1) budget->outside_bytes = others_bytes;
     if (threshold_bytes < before_bytes - MIB) monitor_wake();
+}
+
+EXPORTED int64_t memguard_spill_room_bytes(const SpillBudget *budget) {
+    uint64_t signal_mask = lock();
+    int64_t room_bytes = files_room_bytes(budget->folders);
+    unlock(signal_mask);
+    return room_bytes;
 }
 
 #define EACH_MEMBER(member, budget)                                                               \
@@ -99,6 +112,7 @@ EXPORTED bool memguard_spill_discount(SpillBudget *budget, int pid, int64_t disc
 
 static void clear(Member *member) {
     member->resident_bytes = member->discount_bytes = member->cached_bytes = 0;
+    member->inherited_cached_bytes = -1;
     member->disk_bytes = member->disk_only_bytes = member->is_exhausted = 0;
 }
 
@@ -136,13 +150,19 @@ static void raise_to(_Atomic int64_t *peak_bytes, int64_t size_bytes) {
 
 static int64_t add_up(SpillBudget *budget, SpillTotals *totals) {
     int64_t resident_bytes = budget->outside_bytes;
+    int64_t parents_cached_bytes = 0, inherited_cached_bytes = 0;
     *totals = (SpillTotals){0};
     for EACH_MEMBER(member, budget) {
         resident_bytes += MAX(member->resident_bytes - member->discount_bytes, 0);
-        totals->cached_bytes += member->cached_bytes;
+        int64_t inherited_bytes = member->inherited_cached_bytes;
+        if (inherited_bytes < 0) parents_cached_bytes += member->cached_bytes;
+        else totals->cached_bytes += MAX(member->cached_bytes - inherited_bytes, 0);
+        inherited_cached_bytes = MAX(inherited_cached_bytes, inherited_bytes);
         totals->disk_bytes += member->disk_bytes;
         totals->disk_only_bytes += member->disk_only_bytes;
     }
+    /* Each fork sees the same pages of its parent's file. */
+    totals->cached_bytes += MAX(parents_cached_bytes, inherited_cached_bytes);
     return resident_bytes;
 }
 

@@ -92,22 +92,35 @@ EXPORTED const char *memguard_spill_check_folder(const char *folder) {
     return is_in_ram ? "it is in RAM, or full" : NULL;
 }
 
-static int create_in_first(const char *folders) {
-    static char folder[4096];
+/* Empty if none will do. The answer is kept, since a check makes a file. */
+static const char *first_usable(const char *folders) {
+    static char asked[4096], folder[4096];
+    if (*folder && !strcmp(asked, folders)) return folder;
+    strcpy(asked, folders);
     for (const char *end; *folders; folders = *end ? end + 1 : end) {
         end = strchrnul(folders, '\n');
         *(char *)mempcpy(folder, folders, (size_t)(end - folders)) = '\0';
-        if (!memguard_spill_check_folder(folder)) return create_in(folder);
+        if (!memguard_spill_check_folder(folder)) return folder;
     }
-    return -ENOENT;
+    return strcpy(folder, "");
 }
 
-bool files_could_hold(size_t size_bytes) {
+/* What may be written beside what is left free for others, or a negated errno. */
+static int64_t room_on_disk_of(int descriptor) {
     struct statfs disk;
-    int descriptor = create_in_first(memberships[membership_count - 1].budget->folders);
-    bool could = !SYS(fstatfs, descriptor, &disk) && size_bytes / (size_t)disk.f_bsize < disk.f_bavail;
+    long error = SYS(fstatfs, descriptor, &disk);
+    if (error) return error;
+    int64_t total_bytes = (int64_t)disk.f_blocks * disk.f_bsize;
+    int64_t left_free_bytes = MIN(total_bytes / SHARE_LEFT_FREE, MOST_LEFT_FREE_BYTES);
+    return MAX((int64_t)disk.f_bavail * disk.f_bsize - left_free_bytes, 0);
+}
+
+int64_t files_room_bytes(const char *folders) {
+    if (descriptor_of(own_file) >= 0) return MAX(room_on_disk_of(files[own_file].descriptor), 0);
+    int descriptor = (int)SYS(openat, AT_FDCWD, first_usable(folders), O_PATH | O_CLOEXEC);
+    int64_t room_bytes = room_on_disk_of(descriptor);
     SYS(close, descriptor);
-    return could;
+    return MAX(room_bytes, 0);
 }
 
 /* The own file, or a negated errno. */
@@ -115,7 +128,7 @@ int files_open(const char *folders) {
     if (descriptor_of(own_file) >= 0) return own_file;
     int file = 1;
     while (file < COUNT_OF(files) && files[file].inode) file++;
-    int descriptor = file < COUNT_OF(files) ? create_in_first(folders) : -EMFILE;
+    int descriptor = file < COUNT_OF(files) ? create_in(first_usable(folders)) : -EMFILE;
     if (descriptor < 0) return descriptor;
     files[file] = file_at(descriptor);
     SYS(close, checked_descriptor(&fork_locks));
@@ -149,12 +162,8 @@ int64_t files_extend(int file, int64_t size_bytes) {
 
 /* 0, or a negated errno. */
 long files_write(int file, const void *source, int64_t size_bytes, int64_t offset) {
-    struct statfs disk;
-    long error = SYS(fstatfs, files[file].descriptor, &disk);
-    if (error) return error;
-    int64_t total_bytes = (int64_t)disk.f_blocks * disk.f_bsize;
-    int64_t left_bytes = (int64_t)disk.f_bavail * disk.f_bsize - size_bytes;
-    if (left_bytes < MIN(total_bytes / SHARE_LEFT_FREE, MOST_LEFT_FREE_BYTES)) return -ENOSPC;
+    int64_t room_bytes = room_on_disk_of(files[file].descriptor);
+    if (room_bytes < size_bytes) return room_bytes < 0 ? room_bytes : -ENOSPC;
     long written_bytes = SYS(pwrite64, files[file].descriptor, source, size_bytes, offset);
     return written_bytes == size_bytes ? 0 : written_bytes < 0 ? written_bytes : -ENOSPC;
 }
@@ -236,20 +245,23 @@ static int64_t cached_in(int descriptor, int64_t offset, int64_t size_bytes) {
     return count * page_bytes;
 }
 
-/* Mapped or not. A fork counts what it has inherited too, so the sum errs on the high side. */
-int64_t files_cached_bytes(void) {
-    int64_t cached_bytes = 0;
+/* Mapped or not. */
+Cached files_cached(void) {
+    Cached cached = {0, -1};
     for (int file = 1; file < COUNT_OF(files); file++) {
+        int64_t before_bytes = cached.all_bytes;
         int descriptor = descriptor_of(file);
         int64_t from = 0, to = 0;
         while (descriptor >= 0 && (from = SYS(lseek, descriptor, to, SEEK_DATA)) >= 0) {
             to = MIN(SYS(lseek, descriptor, from, SEEK_HOLE), files[file].size_bytes);
             if (to <= from) break;
             from = ROUND_DOWN(from, PIECE_BYTES), to = ROUND_UP(to, PIECE_BYTES);
-            cached_bytes += cached_in(descriptor, from, to - from);
+            cached.all_bytes += cached_in(descriptor, from, to - from);
         }
+        if (descriptor >= 0 && file != own_file)
+            cached.inherited_bytes = MAX(cached.inherited_bytes, 0) + cached.all_bytes - before_bytes;
     }
-    return cached_bytes;
+    return cached;
 }
 
 int64_t files_disk_bytes(void) {

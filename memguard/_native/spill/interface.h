@@ -43,13 +43,15 @@ SpillBudget *memguard_spill_own(const char *folders);
 /* Keep this process within the budget from now on. Returns NULL, or why that cannot be done. */
 const char *memguard_spill_join(SpillBudget *budget);
 
-/* Spill above the threshold. While anything is on disk, also above the system's limit.
+/* Spill above the threshold. While anything is on disk, also a little above the system's limit.
    `outside_bytes` is the use of processes that count, and have not joined. */
 void memguard_spill_set(SpillBudget *budget, int64_t threshold_bytes, int64_t limit_bytes,
                         int64_t outside_bytes);
 
-/* A second threshold, for a call that cannot be stopped in a block that did not ask to spill. */
-void memguard_spill_contain(SpillBudget *budget, int64_t threshold_bytes, int64_t limit_bytes);
+/* A second threshold, for a block that did not ask to spill. `others_bytes` is the use of this
+   process's descendants, which counts as long as none of them has joined. */
+void memguard_spill_contain(SpillBudget *budget, int64_t threshold_bytes, int64_t limit_bytes,
+                            int64_t others_bytes);
 
 /* Say how much of a process's use is counted for others. False if it has not joined. */
 bool memguard_spill_discount(SpillBudget *budget, int pid, int64_t discount_bytes);
@@ -63,9 +65,11 @@ int64_t memguard_spill_disk_only_bytes(void);
 /* NULL, or why spill files cannot go there. */
 const char *memguard_spill_check_folder(const char *folder);
 
-/* For an allocator that is known to use libc's calls: the mapping around an address that it has
-   given out, and versions of mmap and munmap that note what it maps before the process joins. */
+/* How much more the disk can take. */
+int64_t memguard_spill_room_bytes(const SpillBudget *budget);
+
+/* The mapping around this address is of an allocator that is known to use libc's calls. */
 void memguard_spill_vouch_for(void *address);
-void *memguard_spill_mmap(void *address, size_t size_bytes, int protection, int flags,
-                          int descriptor, long offset);
-int memguard_spill_munmap(void *address, size_t size_bytes);
+
+/* On the main thread: let Python collect all its garbage again, if little is still on disk. */
+void memguard_spill_review_gc(void);

@@ -20,13 +20,14 @@ static long map_zeros(Address start, Address end, int flags) {
     return SYS(mmap, start, end - start, PROT_READ | PROT_WRITE, ANONYMOUS | MAP_NORESERVE | flags, -1);
 }
 
-EXPORTED void *memguard_spill_mmap(void *address, size_t size_bytes, int protection, int flags,
-                                   int descriptor, long offset) {
+static void *replaced_mmap(void *address, size_t size_bytes, int protection, int flags,
+                           int descriptor, long offset) {
     bool is_heap = (flags & (MAP_TYPE | MAP_ANONYMOUS | NO_HEAP)) == ANONYMOUS;
     uint64_t signal_mask = lock();
     long start = SYS(mmap, address, size_bytes, protection, flags, descriptor, offset);
     /* The kernel refuses a request for more than all its RAM, which the disk may yet hold. */
-    if (start == -ENOMEM && is_heap && monitor_has_threshold() && files_could_hold(size_bytes))
+    if (start == -ENOMEM && is_heap && monitor_has_cap() &&
+        size_bytes < (size_t)files_room_bytes(memberships[membership_count - 1].budget->folders))
         start = SYS(mmap, address, size_bytes, protection, flags | MAP_NORESERVE, descriptor, offset);
     if (!is_error(start)) {
         forget(start, end_of(start, size_bytes));
@@ -34,11 +35,11 @@ EXPORTED void *memguard_spill_mmap(void *address, size_t size_bytes, int protect
         if (is_heap) monitor_note_growth((int64_t)size_bytes);
     }
     unlock(signal_mask);
-    if (is_heap) python_gc_put_off();
+    if (is_heap) memguard_spill_review_gc();
     return (void *)with_errno(start);
 }
 
-EXPORTED int memguard_spill_munmap(void *address, size_t size_bytes) {
+static int replaced_munmap(void *address, size_t size_bytes) {
     uint64_t signal_mask = lock();
     long error = SYS(munmap, address, size_bytes);
     if (!error) forget((Address)address, end_of((Address)address, size_bytes));
@@ -54,6 +55,7 @@ static int replaced_brk(void *address) {
     owners_claim(ROUND_UP(before, page_bytes), ROUND_UP(after, page_bytes));
     monitor_note_growth(MAX(after - before, 0));
     unlock(signal_mask);
+    memguard_spill_review_gc();
     return (int)with_errno(after < (Address)address ? -ENOMEM : 0);
 }
 
@@ -153,8 +155,8 @@ static void *replaced_mremap(void *address, size_t old_bytes, size_t new_bytes, 
 /* tcmalloc brings its own mmap and munmap, which come this way. */
 static long replaced_syscall(long number, long a, long b, long c, long d, long e, long f) {
     switch (number) {
-    case SYS_mmap: return (long)memguard_spill_mmap((void *)a, (size_t)b, (int)c, (int)d, (int)e, f);
-    case SYS_munmap: return memguard_spill_munmap((void *)a, (size_t)b);
+    case SYS_mmap: return (long)replaced_mmap((void *)a, (size_t)b, (int)c, (int)d, (int)e, f);
+    case SYS_munmap: return replaced_munmap((void *)a, (size_t)b);
     case SYS_madvise: return replaced_madvise((void *)a, (size_t)b, (int)c);
     case SYS_mremap: return (long)replaced_mremap((void *)a, (size_t)b, (size_t)c, (int)d, (void *)e);
     default: return with_errno(raw_call(number, a, b, c, d, e, f));
@@ -172,8 +174,8 @@ static int replaced_execve(const char *path, char *const *arguments, char *const
 }
 
 const Redirect memory_redirects[] = {
-    {"mmap", memguard_spill_mmap, true}, {"munmap", memguard_spill_munmap, true},
-    {"brk", replaced_brk, true},         {"madvise", replaced_madvise, true},
-    {"mremap", replaced_mremap, true},   {"syscall", replaced_syscall, false},
-    {"execve", replaced_execve, false},  {0},
+    {"mmap", replaced_mmap, true},      {"munmap", replaced_munmap, true},
+    {"brk", replaced_brk, true},        {"madvise", replaced_madvise, true},
+    {"mremap", replaced_mremap, true},  {"syscall", replaced_syscall, false},
+    {"execve", replaced_execve, false}, {0},
 };

@@ -18,6 +18,7 @@
 #define BATCHES_IN_A_BUDGET 12
 #define READ_AROUND_BYTES (64 * KIB) /* a fault in a hole takes cache, and reads nothing */
 #define TIME_OVER_COUNT_COST 50
+#define MUCH_FROM_BYTES (256 * MIB) /* less is read back in a second or two */
 #define STACK_BYTES (256 * KIB)
 
 /* Spilling begins at `start`, goes down to `target`, and has failed at `most`. */
@@ -38,6 +39,7 @@ static struct {
 static struct {
     int64_t resident_bytes, cached_bytes, read_bytes, fault_count, at_ns, cost_ns;
     Touched touched;
+    int64_t inherited_cached_bytes;
 } counted;
 static int64_t dirty_again_bytes, read_back_bytes, waited_ns, retry_at_ns, retry_from_bytes;
 static int unpaused_count;
@@ -49,6 +51,17 @@ bool monitor_has_threshold(void) {
     for EACH_MEMBERSHIP(each)
         if (each->budget->threshold_bytes < SPILL_UNLIMITED) return true;
     return false;
+}
+
+/* That, or containment. */
+bool monitor_has_cap(void) {
+    for EACH_MEMBERSHIP(each)
+        if (each->budget->containment_bytes < SPILL_UNLIMITED) return true;
+    return monitor_has_threshold();
+}
+
+bool monitor_has_much_on_disk(void) {
+    return memguard_spill_disk_only_bytes() > MAX(now.resident_bytes / 4, MUCH_FROM_BYTES);
 }
 
 static Levels levels_of(const SpillBudget *budget) {
@@ -79,7 +92,8 @@ static void measure(void) {
     now.fault_count = usage.ru_majflt;
     now.at_ns = now_ns();
     if (!spilled.count) {
-        counted = (typeof(counted)){.read_bytes = now.read_bytes, .fault_count = now.fault_count};
+        counted = (typeof(counted)){.read_bytes = now.read_bytes, .fault_count = now.fault_count,
+                                    .inherited_cached_bytes = -1};
         now.disk_bytes = 0;
     }
     int64_t read_since_bytes = MAX(now.read_bytes - counted.read_bytes,
@@ -93,6 +107,7 @@ static void measure(void) {
         if (!each->member) continue;
         each->member->resident_bytes = now.resident_bytes;
         each->member->cached_bytes = now.cached_bytes;
+        each->member->inherited_cached_bytes = counted.inherited_cached_bytes;
         each->member->disk_bytes = now.disk_bytes;
         each->member->disk_only_bytes = memguard_spill_disk_only_bytes();
     }
@@ -101,7 +116,7 @@ static void measure(void) {
 /* Call it locked. The waits for the disk are shared out between spill files and all others. */
 static void count_read_back(void) {
     measure();
-    int64_t added_bytes = MAX(files_cached_bytes() - counted.cached_bytes, 0);
+    int64_t added_bytes = MAX(files_cached().all_bytes - counted.cached_bytes, 0);
     int64_t all_bytes = MAX(now.read_bytes - counted.read_bytes, 1);
     added_bytes = MIN(added_bytes, all_bytes);
     read_back_bytes += added_bytes;
@@ -117,8 +132,9 @@ static void count_pages(void) {
     files_return_space();
     now.disk_bytes = files_disk_bytes();
     measure();
-    counted = (typeof(counted)){now.resident_bytes, files_cached_bytes(), now.read_bytes,
-                                now.fault_count, now.at_ns, 0, spilled_pages_touched()};
+    Cached cached = files_cached();
+    counted = (typeof(counted)){now.resident_bytes, cached.all_bytes, now.read_bytes, now.fault_count,
+                                now.at_ns, 0, spilled_pages_touched(), cached.inherited_bytes};
     counted.cost_ns = now_ns() - now.at_ns;
     measure();
 }
@@ -172,7 +188,7 @@ static void spill_paused(const Membership *membership) {
     }
     membership->member->is_exhausted = true;
     retry_from_bytes = levels.most_bytes;
-    if (!others_make_room(budget, levels.most_bytes)) {
+    if (!others_make_room(budget, levels.start_bytes)) {
         budget_fail(budget, last.obstacle ? last.obstacle : SPILL_UNMOVABLE, last.error);
         retry_from_bytes = budget_used_bytes(budget) + GAP_BYTES;
     }
@@ -256,7 +272,8 @@ static int run(void *unused) {
         int heard_count = bell, answers_fork = is_fork_waiting;
         int64_t room_bytes = SPILL_UNLIMITED;
         measure();
-        bool thrashes = is_thrashing(read_back_bytes, spilled.total_bytes, counted.touched.is_scattered);
+        int64_t disk_bytes = monitor_has_cap() ? spilled.total_bytes : 0;
+        bool thrashes = is_thrashing(read_back_bytes, disk_bytes, counted.touched.is_scattered);
         for EACH_MEMBERSHIP(each) {
             if (thrashes && MIN(each->budget->threshold_bytes, each->budget->containment_bytes) < SPILL_UNLIMITED)
                 budget_fail(each->budget, SPILL_THRASHING, 0);

@@ -26,7 +26,7 @@ typedef union {
     } pool;
 } Header;
 
-static _Atomic Address vouched[8];
+static _Atomic Address vouched[4096]; /* the latest; an allocator's mappings grow as it does */
 
 static bool is_vouched_for(const Mapping *mapping) {
     for (int index = 0; mapping->is_unreserved && index < COUNT_OF(vouched); index++)

@@ -151,12 +151,22 @@ static bool signal_new_threads(int64_t deadline_ns) {
     return is_sent && is_self_listed;
 }
 
-static bool has_ended(int id) {
+static char state_of(int id) {
     char path[64], text[512];
-    if (SYS(tgkill, own_pid, id, 0) == -ESRCH) return true;
     read_text(numbered_path(path, "/proc/self/task/", id, "/stat"), text, sizeof text);
     const char *name_end = strrchr(text, ')');
-    return name_end && name_end[2] == 'Z';
+    return name_end ? name_end[2] : '?';
+}
+
+static bool has_ended(int id) {
+    return SYS(tgkill, own_pid, id, 0) == -ESRCH || state_of(id) == 'Z';
+}
+
+/* Whether a thread of the last pause is running now, or waiting for a disk. */
+bool is_any_thread_busy(void) {
+    for (const Thread *each = threads; each < threads + thread_count; each++)
+        if (strchr("RD", state_of(each->id))) return true;
+    return false;
 }
 
 static bool is_harmless(Thread *thread, bool has_waited) {

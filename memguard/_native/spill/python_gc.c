@@ -3,7 +3,8 @@
  * Each one writes to every container, so it reads all of them back and spills them again, and that
  * happens whenever their number has grown by a quarter. Younger objects are still collected, and
  * `gc.collect()` still collects all. It is done from here, and by name, to reach any Python that the
- * library is preloaded into. A guard puts the threshold back: see _spill/own.py.
+ * library is preloaded into. They are taken up again when spilling is over, and little is left
+ * on disk.
  */
 #include "spill.h"
 
@@ -16,7 +17,10 @@ static void *(*import_module)(const char *);
 static void *(*call_method)(void *, const char *, const char *, ...);
 static void *(*tuple_item)(void *, long);
 static void (*release)(void *);
+static long (*as_long)(void *);
 static atomic_bool is_due;
+static bool is_put_off; /* these two are the main thread's */
+static long usual_threshold;
 
 void python_gc_init(void) {
     if (!(add_pending_call = dlsym(RTLD_DEFAULT, "Py_AddPendingCall"))) return (void)dlerror();
@@ -24,22 +28,34 @@ void python_gc_init(void) {
     call_method = dlsym(RTLD_DEFAULT, "PyObject_CallMethod");
     tuple_item = dlsym(RTLD_DEFAULT, "PyTuple_GetItem");
     release = dlsym(RTLD_DEFAULT, "Py_DecRef");
-    if (import_module && call_method && tuple_item && release)
+    as_long = dlsym(RTLD_DEFAULT, "PyLong_AsLong");
+    if (import_module && call_method && tuple_item && release && as_long)
         is_initialized = dlsym(RTLD_DEFAULT, "Py_IsInitialized");
 }
 
-static int raise_threshold(void *unused) {
+/* A threshold that the program has set meanwhile stays. */
+static int set_threshold(void *unused) {
     void *gc = import_module("gc");
-    void *old = gc ? call_method(gc, "get_threshold", NULL) : NULL;
-    void *result = old ? call_method(gc, "set_threshold", "OOi", tuple_item(old, 0), tuple_item(old, 1), NEVER) : unused;
+    void *old = gc ? call_method(gc, "get_threshold", NULL) : NULL, *result = unused;
+    if (old) {
+        long present = as_long(tuple_item(old, 2));
+        if (present != NEVER) usual_threshold = present;
+        result = call_method(gc, "set_threshold", "OOl", tuple_item(old, 0), tuple_item(old, 1),
+                             is_put_off ? NEVER : usual_threshold);
+    }
     release(gc), release(old), release(result);
     return result ? 0 : -1;
 }
 
 void python_gc_note_spill(void) { is_due = is_initialized != NULL; }
 
-/* From a call that maps memory, unlocked. Only the main thread knows that Python is not exiting. */
-void python_gc_put_off(void) {
-    if (is_due && SYS(gettid, 0) == own_pid && is_initialized() && atomic_exchange(&is_due, false))
-        add_pending_call(raise_threshold, NULL);
+/* Also from each call that maps memory, unlocked. Only the main thread knows that Python is not
+   exiting. */
+EXPORTED void memguard_spill_review_gc(void) {
+    if (!(is_due || is_put_off) || SYS(gettid, 0) != own_pid || !is_initialized()) return;
+    bool has_spilled = atomic_exchange(&is_due, false);
+    bool is_wanted = monitor_has_threshold() || monitor_has_much_on_disk();
+    if (is_wanted ? !has_spilled : !is_put_off) return;
+    is_put_off = is_wanted;
+    add_pending_call(set_threshold, NULL);
 }

@@ -169,8 +169,13 @@ void owners_survey(int pagemap);
 bool pins_disown(int pagemap);
 
 /* files.c */
+typedef struct {
+    int64_t all_bytes;
+    int64_t inherited_bytes; /* the part in files of the parent's, or -1 if it maps none */
+} Cached;
+
 extern atomic_bool files_have_freed; /* something that is not given back yet */
-bool files_could_hold(size_t size_bytes);
+int64_t files_room_bytes(const char *folders);
 int files_open(const char *folders);
 int files_with_inode(uint64_t inode);
 bool files_may_overwrite(Range range);
@@ -180,7 +185,7 @@ long files_map(Range range);
 void files_release(Address start, Address end);
 void files_return_space(void);
 void files_drop_cache(const Range *range);
-int64_t files_cached_bytes(void);
+Cached files_cached(void);
 int64_t files_disk_bytes(void);
 void files_before_fork(void);
 void files_after_fork(void);
@@ -189,6 +194,7 @@ void files_inherit(bool is_table_whole);
 /* pause.c */
 bool pause_threads(void);
 void resume_threads(void);
+bool is_any_thread_busy(void);
 bool paused_within(Address start, Address end);
 bool paused_stack_near(Address start, Address end);
 long call_unpaused(long number, long a, long b, long c, long d);
@@ -240,6 +246,7 @@ Touched spilled_pages_touched(void);
 typedef struct {
     atomic_int pid; /* 0 while the entry is free */
     _Atomic int64_t resident_bytes, discount_bytes, cached_bytes, disk_bytes, disk_only_bytes;
+    _Atomic int64_t inherited_cached_bytes; /* as in `Cached` */
     atomic_bool is_exhausted; /* it is paused, with nothing left to evict */
 } Member;
 
@@ -269,6 +276,8 @@ void budget_fail(SpillBudget *budget, SpillFailure failure, int error);
 
 /* monitor.c */
 bool monitor_has_threshold(void);
+bool monitor_has_cap(void);
+bool monitor_has_much_on_disk(void);
 void monitor_note_growth(int64_t size_bytes);
 bool monitor_start(void);
 void monitor_wake(void);
@@ -279,7 +288,6 @@ void monitor_restart_in_child(void);
 /* python_gc.c */
 void python_gc_init(void);
 void python_gc_note_spill(void);
-void python_gc_put_off(void);
 
 /* thrashing.c */
 bool is_thrashing(int64_t read_back_bytes, int64_t disk_bytes, bool is_scattered);

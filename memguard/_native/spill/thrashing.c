@@ -2,6 +2,7 @@
  *
  * Waiting for the disk is not enough: one pass over a large array on a slow disk is all waiting,
  * and ends. A process thrashes if it also reads the same memory again and again, or here and there.
+ * One that mostly sleeps, as on a server's answers, does not.
  */
 #include "spill.h"
 
@@ -13,7 +14,7 @@
 #define LEAST_READ_BACK_BYTES (WINDOW_S * MIB / 4) /* a hard disk's, in single pages */
 
 typedef struct {
-    int64_t at_ns, working_ns, read_back_bytes, scattered_count;
+    int64_t at_ns, working_ns, read_back_bytes, scattered_count, busy_count;
 } Sample;
 
 static Sample samples[WINDOW_S + 1];
@@ -38,15 +39,19 @@ bool is_thrashing(int64_t read_back_bytes, int64_t disk_bytes, bool is_scattered
     Sample last = samples[(sample_count + WINDOW_S) % COUNT_OF(samples)];
     Sample now = {now_ns() - waited_for_core_ns(),
                   usage.ru_utime.tv_sec * SECOND + usage.ru_utime.tv_usec * 1000, read_back_bytes,
-                  last.scattered_count + is_scattered};
+                  last.scattered_count + is_scattered, last.busy_count + is_any_thread_busy()};
     samples[sample_count++ % COUNT_OF(samples)] = now;
     if (sample_count < COUNT_OF(samples)) return false;
     Sample first = samples[sample_count % COUNT_OF(samples)];
     int64_t read_bytes = now.read_back_bytes - first.read_back_bytes;
     double working_share = (double)(now.working_ns - first.working_ns) / (double)(now.at_ns - first.at_ns);
     bool is_mostly_scattered = now.scattered_count - first.scattered_count > WINDOW_S * 3 / 4;
-    return working_share < MOST_WORKING_SHARE && read_bytes > LEAST_READ_BACK_BYTES &&
-           (read_bytes > LEAST_PASS_COUNT * disk_bytes || is_mostly_scattered);
+    bool is_mostly_asleep = now.busy_count - first.busy_count < WINDOW_S / 2;
+    bool thrashes = working_share < MOST_WORKING_SHARE && !is_mostly_asleep &&
+                    read_bytes > LEAST_READ_BACK_BYTES &&
+                    (read_bytes > LEAST_PASS_COUNT * disk_bytes || is_mostly_scattered);
+    if (thrashes) sample_count = 0; /* the next block starts afresh */
+    return thrashes;
 }
 
 void thrashing_forget(void) { sample_count = 0; }

@@ -1,0 +1,45 @@
+/* Requests whose callers only reserve the memory, such as np.zeros and f.read(n).
+ *
+ * Most large requests are filled at once, and those are best refused. These may never be touched,
+ * so they are granted, and the process is contained in case they are (spilling.c). One is known by
+ * the native calls that lead to it, which are learned by making a small one: see _guard/callers.py.
+ */
+#include "core.h"
+
+#define CAPACITY 32
+
+static struct {
+    int depth;
+    uintptr_t hash;
+    bool is_users_only; /* a library fills it in the next line, as np.ones does with np.empty */
+} known[CAPACITY];
+static atomic_int known_count;
+
+bool reservations_add(const CallPath *path, bool is_users_only) {
+    if (!path->depth || known_count == CAPACITY) return false;
+    known[known_count].depth = path->depth;
+    known[known_count].hash = path->hashes[path->depth - 1];
+    known[known_count].is_users_only = is_users_only;
+    known_count++;
+    return true;
+}
+
+static bool is_called_by_user(void) {
+    static Place place;
+    ledger_lock();
+    stack_find(PyGILState_GetThisThreadState(), &place);
+    bool is_direct = place.number && !place.library_file[0];
+    ledger_unlock();
+    return is_direct;
+}
+
+/* Of the request that this thread is making. Call it unlocked. */
+bool is_reservation(void) {
+    CallPath path = callers_path(0);
+    for (int index = 0; index < known_count; index++) {
+        int depth = known[index].depth;
+        if (depth <= path.depth && path.hashes[depth - 1] == known[index].hash)
+            return !known[index].is_users_only || is_called_by_user();
+    }
+    return false;
+}
