@@ -39,7 +39,8 @@ class Gauge:
         is_near = tree.used_bytes >= self.system_threshold_bytes
         if not scopes or is_near or time.monotonic() - self._limit_read_at > _LIMIT_KEPT_S:
             self.limit = detect_limit(used_bytes=tree.used_bytes)
-            self.system_threshold_bytes = tree.used_bytes + self.limit.headroom_bytes
+            room_bytes = self.limit.headroom_bytes - self.limit.overdrawn_bytes
+            self.system_threshold_bytes = max(tree.used_bytes + room_bytes, 0)
             self._fatal_bytes = min(tree.used_bytes + self.limit.fatal_bytes, _UNLIMITED_BYTES)
             self._limit_read_at = time.monotonic()
         pids = array.array("i", self.meter.states()).tobytes()

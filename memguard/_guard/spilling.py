@@ -35,9 +35,9 @@ class Spilling:
         """Before a guard that spills is entered. It raises if this process cannot spill."""
         allow_containment()
         core.use_spilling()
-        budget = SharedBudget(folder, is_own=True)
-        budget.join()
-        self._budget = budget
+        self._budget = self._budget or SharedBudget(None, is_own=True)
+        self._budget.use_folder(folder)
+        self._budget.join()
 
     def update(self, meter: TreeMeter, system_threshold_bytes: int) -> None:
         """After a guard has opened or closed."""

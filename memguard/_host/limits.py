@@ -33,6 +33,7 @@ class Limit(NamedTuple):
     headroom_source: str = ""  # the limit that leaves the least
     fatal_bytes: int = sys.maxsize  # the kernel must kill a process that takes this much more
     doubted: tuple[Claim, ...] = ()  # limits that were seen and are not believed
+    overdrawn_bytes: int = 0  # how far the use is past where the headroom ended
 
 
 class _Machine(NamedTuple):
@@ -74,7 +75,7 @@ def detect_limit(
         if not claim.doubt
     ]
     lowest = min(limits, key=lambda limit: limit.limit_bytes)
-    tightest = min(limits, key=lambda limit: limit.headroom_bytes)
+    tightest = min(limits, key=lambda limit: limit.headroom_bytes - limit.overdrawn_bytes)
     return Limit(
         lowest.limit_bytes,
         lowest.source,
@@ -82,6 +83,7 @@ def detect_limit(
         tightest.source,
         min(fatal_bytes + machine.free_swap_bytes, sys.maxsize),
         tuple(claim for claim in claims if claim.doubt),
+        tightest.overdrawn_bytes,
     )
 
 
@@ -107,7 +109,9 @@ def oom_kill_count(root: str = "") -> int | None:
 
 
 def _limit(limit_bytes: int, source: str, free_bytes: int) -> Limit:
-    return Limit(limit_bytes, source, max(0, free_bytes - _reserve_bytes(limit_bytes)), source)
+    room_bytes = free_bytes - _reserve_bytes(limit_bytes)
+    overdrawn_bytes = max(-room_bytes, 0)
+    return Limit(limit_bytes, source, max(room_bytes, 0), source, overdrawn_bytes=overdrawn_bytes)
 
 
 def _reserve_bytes(limit_bytes: int) -> int:

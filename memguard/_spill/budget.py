@@ -61,7 +61,11 @@ class SharedBudget:
         self._threshold_bytes = UNLIMITED_BYTES
         self._is_full_of_others = False  # of processes that cannot spill
         self._before = library.Totals()
-        self._library.memguard_spill_read(self._handle, self._before, False)
+
+    def use_folder(self, folder: str) -> None:
+        """For the own one. A file that is in use stays where it is."""
+        self._library.memguard_spill_own(os.fsencode(folder))
+        self._folder = folder
 
     def join(self) -> None:
         if reason := self._library.memguard_spill_join(self._handle):

@@ -77,7 +77,10 @@ def test_any_other_is_refused_and_so_is_each_without_a_disk(spill_folder, work, 
 
 
 UNSTOPPABLE = {
-    "with the GIL": ("import orjson; text = b'[' + b'[1.5],' * 5_000_000 + b'1]'", "orjson.loads(text)"),
+    "with the GIL": (
+        "import orjson; text = b'[' + b'[1.5],' * 4_000_000 + b'1]'",
+        "orjson.loads(text)",
+    ),
     "SQLite": (
         "import sqlite3; db = sqlite3.connect(':memory:')",
         "db.execute('create table t as with recursive n(i) as (select 1 union all select i + 1 "
@@ -85,8 +88,8 @@ UNSTOPPABLE = {
     ),
     "polars": ("import polars as pl", "pl.int_range(70_000_000, eager=True).sum()"),
     "Arrow": (
-        "import pyarrow as pa, numpy as np; table = pa.table({'k': np.arange(9_000_000)})",
-        "table.group_by('k').aggregate([('k', 'sum'), ('k', 'mean'), ('k', 'max')])",
+        "import pyarrow as pa, pyarrow.compute as pc; chunk = pa.array(['word'] * 1000)",
+        "pc.binary_repeat(pa.chunked_array([chunk] * 140), 1000)",
     ),
 }
 

@@ -128,7 +128,10 @@ class Delivery:
         if not self._protection or (frame in self._stack and is_coroutine(frame)):
             return True
         caller = frame.f_back if self._protection is not Protection.FULL else None
-        return bool(caller and caller in self._stack and self._has_outlasted(caller))
+        if not caller or caller not in self._stack:
+            return False
+        self._now = self._read()  # a native loop may run none of its caller's instructions
+        return self._has_outlasted(caller)
 
     def on_error(self, frame: FrameType, error: object) -> bool:
         if self._scope.slot.refusals()[0]:

@@ -150,7 +150,7 @@ static int64_t share_of_excess(const Membership *membership, int64_t used_bytes,
 
 static Eviction evict_and_count(int64_t wanted_bytes, const char *folders) {
     Eviction eviction = evict(wanted_bytes, folders);
-    if (eviction.written_bytes && monitor_has_threshold()) python_gc_note_spill();
+    if (eviction.written_bytes && monitor_has_cap()) python_gc_note_spill();
     files_drop_cache(NULL);
     count_pages();
     for EACH_MEMBERSHIP(each) each->budget->written_bytes += eviction.written_bytes;

@@ -18,8 +18,10 @@ static void *(*call_method)(void *, const char *, const char *, ...);
 static void *(*tuple_item)(void *, long);
 static void (*release)(void *);
 static long (*as_long)(void *);
+static void *(*running_thread)(void), *(*this_thread)(void);
+static int (*disable)(void), (*enable)(void);
 static atomic_bool is_due;
-static bool is_put_off; /* these two are the main thread's */
+static bool is_put_off, has_disabled; /* these are the main thread's */
 static long usual_threshold;
 
 void python_gc_init(void) {
@@ -29,12 +31,19 @@ void python_gc_init(void) {
     tuple_item = dlsym(RTLD_DEFAULT, "PyTuple_GetItem");
     release = dlsym(RTLD_DEFAULT, "Py_DecRef");
     as_long = dlsym(RTLD_DEFAULT, "PyLong_AsLong");
+    running_thread = dlsym(RTLD_DEFAULT, "_PyThreadState_UncheckedGet");
+    this_thread = dlsym(RTLD_DEFAULT, "PyGILState_GetThisThreadState");
+    disable = dlsym(RTLD_DEFAULT, "PyGC_Disable");
+    enable = dlsym(RTLD_DEFAULT, "PyGC_Enable");
+    dlerror();
     if (import_module && call_method && tuple_item && release && as_long)
         is_initialized = dlsym(RTLD_DEFAULT, "Py_IsInitialized");
 }
 
 /* A threshold that the program has set meanwhile stays. */
 static int set_threshold(void *unused) {
+    if (has_disabled) enable();
+    has_disabled = false;
     void *gc = import_module("gc");
     void *old = gc ? call_method(gc, "get_threshold", NULL) : NULL, *result = unused;
     if (old) {
@@ -54,8 +63,11 @@ void python_gc_note_spill(void) { is_due = is_initialized != NULL; }
 EXPORTED void memguard_spill_review_gc(void) {
     if (!(is_due || is_put_off) || SYS(gettid, 0) != own_pid || !is_initialized()) return;
     bool has_spilled = atomic_exchange(&is_due, false);
-    bool is_wanted = monitor_has_threshold() || monitor_has_much_on_disk();
+    bool is_wanted = monitor_has_cap() || monitor_has_much_on_disk();
     if (is_wanted ? !has_spilled : !is_put_off) return;
     is_put_off = is_wanted;
-    add_pending_call(set_threshold, NULL);
+    if (add_pending_call(set_threshold, NULL) || !is_wanted) return;
+    /* Before 3.12, Python collects inside one long call such as json.loads, where that must wait. */
+    if (running_thread && this_thread && disable && this_thread() && running_thread() == this_thread())
+        has_disabled |= disable();
 }
