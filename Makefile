@@ -86,7 +86,7 @@ clean:
 
 .venv-demo/ready: $(SOURCES)
 	$(PYTHON) -m venv $(@D)
-	$(PIP) install --editable .
+	$(PIP) install --editable . transformers
 	touch $@
 
 # The pins keep torch to one build, and the older libraries go in a folder of their own.

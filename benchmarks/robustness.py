@@ -25,23 +25,53 @@ SANITIZED = [
     "duckdb_group_by",
 ]
 THINNED = ["--mode=budgets", "--mode=nth", "--budgets=2", "--first=1", "--spread=1"]
+# ASan's malloc takes its memory past libc, where it cannot be spilled. Python's arenas can.
+SPILLED_OBJECTS = """
+import memguard, os
+with memguard.guard("+40MB", spill=True) as guard:
+    rows = [b"%400d" % n for n in range(300_000)]
+    if not (child := os.fork()):
+        os._exit(int(rows[7]) != 7)
+    assert not os.waitpid(child, 0)[1] and sum(map(int, rows)) == sum(range(300_000))
+assert guard.spilled
+"""
 
 
-def sanitized_environment(folder):
-    """Builds a copy of the package with both sanitizers."""
+def copy_of_package(folder):
     package = Path(folder, "memguard")
     shutil.copytree(ROOT / "memguard", package, ignore=shutil.ignore_patterns("*.so"))
+    return package
+
+
+def build(package, *sanitizer_flags):
     flags = [
         "-shared",
         "-fPIC",
         "-g",
         "-O1",
         "-fexceptions",
-        "-fsanitize=address,undefined",
-        "-fno-sanitize-recover=all",
+        "-fvisibility=hidden",
+        *sanitizer_flags,
     ]
     sources, headers = package.glob("_native/*.c"), sysconfig.get_path("include")
     subprocess.run(["gcc", *flags, "-I", headers, *sources, "-o", package / "_core.so"], check=True)
+    library = package / "_spill" / f"libspill{sysconfig.get_config_var('EXT_SUFFIX')}"
+    sources = package.glob("_native/spill/*.c")
+    subprocess.run(["gcc", *flags, "-Wl,-z,now,-z,nodelete", *sources, "-o", library], check=True)
+
+
+def check_spilling_under_ubsan(folder):
+    """With glibc's own malloc, which a sanitizer's runtime would replace."""
+    build(copy_of_package(folder), "-fsanitize=undefined", "-fsanitize-undefined-trap-on-error")
+    command = [sys.executable, "-m", "pytest", "-q", "spill/test_run.py", "-k", "agree or notices"]
+    subprocess.run(
+        command, env={**os.environ, "PYTHONPATH": folder}, cwd=ROOT / "tests", check=True
+    )
+
+
+def sanitized_environment(folder):
+    """Builds a copy of the package with both sanitizers."""
+    build(copy_of_package(folder), "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
     libraries = [
         subprocess.check_output(["gcc", f"-print-file-name={name}"], text=True).strip()
         for name in ("libasan.so", "libstdc++.so")
@@ -73,6 +103,10 @@ def main(sweep_arguments, trip_count, env):
 if __name__ == "__main__":
     if "--sanitize" in sys.argv:
         with tempfile.TemporaryDirectory() as folder:
-            main([*SANITIZED, *THINNED], 120, sanitized_environment(folder))
+            check_spilling_under_ubsan(folder)
+        with tempfile.TemporaryDirectory() as folder:
+            env = sanitized_environment(folder)
+            subprocess.run([sys.executable, "-c", SPILLED_OBJECTS], env=env, cwd=folder, check=True)
+            main([*SANITIZED, *THINNED], 120, env)
     else:
         main([], 100_000, os.environ)

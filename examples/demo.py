@@ -1,38 +1,35 @@
-"""Forecasts a build, sees the guard stop it, and finishes it downsized."""
+"""Forecasts a build, sees it stopped, and finishes it with no edit, by spilling to disk."""
 
-import re
+import shlex
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 from sample_text import story
+from tokenizers import ByteLevelBPETokenizer
+from transformers import PreTrainedTokenizerFast
 
-import memguard
-
-
-def count_trigrams(path: Path, batch_size: int = 50_000) -> int:
-    """Holds every run of three tokens for a whole batch of lines at once."""
-    lines, total = path.read_text("utf-8").splitlines(), 0
-    for start in range(0, len(lines), batch_size):
-        tokens = [re.findall(r"\w+|\S", line) for line in lines[start : start + batch_size]]
-        trigrams = [[*zip(row, row[1:], row[2:], strict=False)] for row in tokens]
-        total += sum(map(len, trigrams))
-        del tokens, trigrams
-    return total
+JOB = ["line_by_line.py", "news.txt", "tokenizer"]
 
 
-with story(__doc__, "150MB") as (path, budget, _):
-    print("1. Forecast\n", flush=True)
-    print(memguard.estimate(count_trigrams, path, budget=budget))
-
-    print("\n2. Run it anyway, under a guard\n", flush=True)
-    try:
-        with memguard.guard(budget):
-            count_trigrams(path)
-    except memguard.BudgetExceeded as error:
-        print(f"BudgetExceeded: {error}")
-
-    print("\n3. Finish it, with a smaller batch\n", flush=True)
-    result = memguard.downsize(
-        lambda batch_size: count_trigrams(path, batch_size), {"batch_size": 50_000}, budget=budget
+def show(title: str, arguments: list[str], folder: Path) -> int:
+    print(
+        f"\n{title}\n\n$ {shlex.join(['memguard', *arguments, '--', 'python', *JOB])}", flush=True
     )
-    peak_mib = result.attempts[-1].peak >> 20
-    print(f"Finished: {result.value:,} trigrams with {result.sizes}, at a peak of {peak_mib} MiB.")
+    command = [sys.executable, "-m", "memguard", *arguments, "--", sys.executable, *JOB]
+    return subprocess.run(command, cwd=folder, stderr=subprocess.STDOUT).returncode
+
+
+with story(__doc__, "300MB") as (path, budget, scratch):
+    folder = scratch / "job"
+    folder.mkdir()
+    shutil.copy(path, folder / "news.txt")
+    shutil.copy(Path(__file__).parent / "spilled" / JOB[0], folder)
+    trained = ByteLevelBPETokenizer()  # so that nothing is downloaded
+    trained.train([str(path)], vocab_size=4000, show_progress=False)
+    PreTrainedTokenizerFast(tokenizer_object=trained._tokenizer).save_pretrained(folder / JOB[2])
+
+    show("1. Will it fit?", ["estimate", "news.txt", "--budget", budget], folder)
+    show("2. Run it anyway", ["run", "--budget", budget], folder)
+    sys.exit(show("3. Finish it, with no edit", ["run", "--spill", "--budget", budget], folder))

@@ -27,6 +27,12 @@ def test_a_stop_harms_no_library(library):
 
 
 @pytest.mark.native
+def test_spilling_changes_no_result():
+    for result in sweep({name: OPERATIONS[name] for name in ("dict", "json")}, ["spill"], THINNED):
+        assert not result.fault and result.finish_count, result
+
+
+@pytest.mark.native
 def test_the_nth_request_is_really_refused():
     (result,) = sweep({"dict": OPERATIONS["dict"]}, ["nth"], THINNED)
     assert not result.fault and result.stop_count > 0, result

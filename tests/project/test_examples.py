@@ -13,7 +13,7 @@ EXAMPLES = ROOT / "examples"
 @pytest.mark.parametrize(
     ("command", "expected"),
     [
-        ("demo.py", "exceeds.*BudgetExceeded.*Finished"),
+        ("demo.py --mib 4 --budget 200MB", "exceeds.*was stopped.*examples, whose.*on disk"),
         ("line_by_line.py --mib 4 --budget +120MB", "exceeds.*not help.*Stopped.*Finished.*Step 3"),
         ("offsets.py --gib 4.1", "Finding.*OverflowError.*Finished"),
         ("bpe_training.py --mib 4", "no pre-tokenizer.*Stopped.*Finished"),

@@ -42,6 +42,7 @@ def main(names, libraries, is_slice, without, modes, candidates, is_listing, job
     budgets    under a guard, at many budgets
     nth        under a roomy guard, with the Nth request refused
     interrupt  with no guard, by Ctrl-C; what breaks is reported, and is no failure
+    spill      never, unless that fails: with its inputs and much of its work on disk
     plain      never: shows that an operation is valid, and what it costs
     """
     settings, env = Settings(**counts), {}

@@ -23,6 +23,7 @@ NEVER = 2**31 - 1
 LEAST_NEED_BYTES = 16 * MIB
 # The kernel's peak is judged with the slack that the tests of runaways allow.
 KERNEL_SLACK_BYTES = 16 * MIB
+SPILL_BUDGETS_MIB = (70, 110)
 
 
 def plain(subject, settings, randomly, result):
@@ -86,6 +87,26 @@ def interrupt(subject, settings, randomly, result):
     for index in range(settings.interrupt_count):
         delay_s = subject.duration_s * (index + randomly.random()) / settings.interrupt_count
         yield f"Ctrl-C at {delay_s * 1000:.1f} ms", partial(CTRL_C.during, subject.work, delay_s)
+
+
+def spill(subject, settings, randomly, result):
+    """The budget is below what the libraries alone use, so their own state goes to disk too."""
+
+    def spilled():
+        budget = f"{randomly.randint(*SPILL_BUDGETS_MIB)}MB"
+        try:
+            with memguard.guard(budget, spill=True) as guard:
+                ballast = b"x" * guard.budget  # takes the place of all that was there
+                value = subject.work()
+                del ballast
+        except memguard.BudgetExceeded as error:
+            result.note = error.report.advice[0][:60]
+            return STOPPED
+        result.note = f"{guard.spilled // MIB} MiB spilled under {budget}"
+        return value
+
+    yield "spilling", spilled
+    subject.check_unharmed()
 
 
 def _within(budget, work):
@@ -156,4 +177,4 @@ class _CtrlC:
 
 
 CTRL_C = _CtrlC()
-STEPS = {"budgets": budgets, "nth": nth, "interrupt": interrupt, "plain": plain}
+STEPS = {"budgets": budgets, "nth": nth, "interrupt": interrupt, "spill": spill, "plain": plain}

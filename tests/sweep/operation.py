@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-MODES = ("budgets", "nth", "interrupt", "plain")
+MODES = ("budgets", "nth", "interrupt", "spill", "plain")
 
 
 @dataclass(frozen=True)
