@@ -21,7 +21,7 @@ def _nothing(*_arguments: object) -> int:
 
 publish = start = stop = record_to = list_caller = listen = has_refused = hook = _nothing
 set_alarm = set_origins = end_step = survey_with = take_notes = _nothing
-own_bytes = uses_spilling = spilled_bytes = _nothing
+allow_spilling = know_allocator = own_bytes = uses_spilling = spilled_bytes = _nothing
 READS_STACKS = False
 
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import os
 
-from memguard._guard.core import core
+from memguard._guard.core import WHY_NO_CORE, core
 from memguard._guard.scope import Scope, open_scopes
 from memguard._host.tree import TreeMeter
 from memguard._spill import library
@@ -34,6 +34,8 @@ class Spilling:
     def prepare(self, folder: str) -> None:
         """Before a guard that spills is entered. It raises if this process cannot spill."""
         allow_containment()
+        if WHY_NO_CORE:
+            raise library.refusal(f"it needs the C core, which is off: {WHY_NO_CORE}")
         core.use_spilling()
         self._budget = self._budget or SharedBudget(None, is_own=True)
         self._budget.use_folder(folder)

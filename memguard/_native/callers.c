@@ -211,7 +211,7 @@ static _Unwind_Reason_Code add_to_path(struct _Unwind_Context *context, void *da
         path->depth == sizeof path->hashes / sizeof *path->hashes)
         return _URC_END_OF_STACK;
     path->hashes[path->depth] = (path->depth ? path->hashes[path->depth - 1] * 31 : 0) + call;
-    path->depth++;
+    path->outside_python |= (uint64_t)!holds(&interpreter, call) << path->depth++;
     return _URC_NO_REASON;
 }
 

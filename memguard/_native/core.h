@@ -139,7 +139,8 @@ typedef struct {
 
 typedef struct {
     int depth;
-    uintptr_t hashes[28]; /* of the places that the first one, two, three... calls return to */
+    uint64_t outside_python; /* a bit for each call that is not in the interpreter */
+    uintptr_t hashes[36]; /* of the places that the first one, two, three... calls return to */
 } CallPath;
 
 void callers_init(void);

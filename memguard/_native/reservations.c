@@ -7,6 +7,7 @@
 #include "core.h"
 
 #define CAPACITY 32
+#define NEAREST_CALLS 0xf /* compiled code that calls a Python function shows within four */
 
 static struct {
     int depth;
@@ -39,7 +40,8 @@ bool is_reservation(void) {
     for (int index = 0; index < known_count; index++) {
         int depth = known[index].depth;
         if (depth <= path.depth && path.hashes[depth - 1] == known[index].hash)
-            return !known[index].is_users_only || is_called_by_user();
+            return !known[index].is_users_only ||
+                   (!(path.outside_python >> depth & NEAREST_CALLS) && is_called_by_user());
     }
     return false;
 }

@@ -14,6 +14,13 @@ static struct {
 } blocks[TRACKED_COUNT];
 static atomic_int block_end;
 
+/* A sparse block then takes a small page for each touch, and one that is being filled grows slowly
+   enough to be spilled in time. */
+static void avoid_huge_pages(char *block, size_t size_bytes) {
+    size_t before_bytes = (uintptr_t)block % (size_t)sysconf(_SC_PAGESIZE);
+    madvise(block - before_bytes, size_bytes + before_bytes, MADV_NOHUGEPAGE);
+}
+
 void untouched_add(void *block, size_t size_bytes) {
     if (!block || size_bytes < (size_t)TRACKED_FROM_BYTES) return;
     trail_note_grant(block, size_bytes);
@@ -30,6 +37,7 @@ void untouched_add(void *block, size_t size_bytes) {
         block_end = MAX(block_end, index + 1);
     }
     ledger_unlock();
+    if (is_covered) avoid_huge_pages(block, size_bytes);
 }
 
 /* On the path of every free, so it takes no lock. */
@@ -87,6 +95,8 @@ int64_t untouched_reserved_bytes(void) {
 }
 
 void untouched_drop_reserved(void) {
-    for (int index = 0; index < block_end; index++)
-        if (blocks[index].is_reserved) blocks[index].start = NULL;
+    for (int index = 0; index < block_end; index++) {
+        char *start = blocks[index].is_reserved ? atomic_exchange(&blocks[index].start, NULL) : NULL;
+        if (start) avoid_huge_pages(start, blocks[index].size_bytes);
+    }
 }
