@@ -67,6 +67,7 @@ bench: .venv/ready
 	.venv/bin/python benchmarks/forecast_scripts.py forecast held_out --data build/inputs --max-sample 25%
 	.venv/bin/python benchmarks/forecast_scripts.py forecast held_out --data build/inputs --max-sample 1%
 	.venv/bin/python benchmarks/profiling.py
+	.venv/bin/python benchmarks/advice.py
 	.venv/bin/python benchmarks/robustness.py
 
 sweep: $(READY)
