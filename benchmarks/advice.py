@@ -1,6 +1,6 @@
 """Whether a stop's first step finishes the job, and how often a job that fits is warned.
 
-    python benchmarks/advice.py [failures] [fitting]
+    python benchmarks/advice.py [failures] [fitting] [fitting_2]
 
 The jobs were committed before they were first run. Tune nothing on them.
 """
@@ -40,8 +40,8 @@ def failures(folder):
         yield script.stem, budget, report["kind"], cause, " ".join(edits), result
 
 
-def fitting(folder):
-    for script in sorted(SCRIPTS.glob("fitting/builds/*.py")):
+def fitting(name, folder):
+    for script in sorted(SCRIPTS.glob(f"{name}/builds/*.py")):
         outcome, report = run(script, FITTING_BUDGET, folder)
         warning = "".join(re.findall("at this rate .*", outcome.stderr))
         yield script.stem, outcome.status, report["peak"] // MIB, round(report["seconds"]), warning
@@ -51,8 +51,8 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as data:
         made = support.run_command([sys.executable, SCRIPTS / "failures/data.py"], cwd=data)
         assert made.status == 0, made.stderr
-        if "failures" in (wanted := sys.argv[1:] or ["failures", "fitting"]):
+        if "failures" in (wanted := sys.argv[1:] or ["failures", "fitting", "fitting_2"]):
             header = ["Job", "Budget", "Kind", "Cause", "Edit", "With --spill"]
             table("Failures", header, failures(data))
-        if "fitting" in wanted:
-            table("Jobs that fit", ["Job", "Status", "Peak, MiB", "s", "Warning"], fitting(data))
+        for name in (name for name in wanted if name != "failures"):
+            table(name, ["Job", "Status", "Peak, MiB", "s", "Warning"], fitting(name, data))

@@ -1,0 +1,3 @@
+import subprocess
+
+subprocess.run(["sort", "-S", "500M", "-o", "/dev/null", *["reviews.txt"] * 6], check=True)
