@@ -17,7 +17,7 @@ _LEAST_BYTES = 8 * MIB
 _LEAST_GAIN, _MOST_GAIN = 0.35, 2.0  # of the mean gain; epochs fall unevenly into the parts
 _SLOWING_BELOW = 0.6  # the later half of the gain over the earlier, as when a cache fills
 _LEAST_S = 1.0
-_WARNED_FROM_S = 4.0  # of rising, and of time left
+_WARNED_FROM_S = 8.0  # of rising, and of time left: loads are quick, and a warning needs acting on
 # Of the way to the budget. A job that fits looks like a leak until it ends, so this is late.
 _WARNED_FROM_SHARE = 0.4
 _ENDING_FROM_SHARE = 0.8  # of the time. What follows the peak then is only the exit.

@@ -80,8 +80,8 @@ def test_a_rise_that_has_ended_is_none():
 LEAK = """\
 import time
 model, kept, started = b"x" * (60 << 20), [], time.monotonic()
-while len(kept) < 130:
-    if len(kept) < 20 * (time.monotonic() - started): kept.append(b"x" * (1 << 20))
+while len(kept) < 120:
+    if len(kept) < 10 * (time.monotonic() - started): kept.append(b"x" * (1 << 20))
     time.sleep(0.01)
 """
 WARNING = r"memguard: at this rate the budget is reached in about \d+ s; \S+:\d+ gains .* a second"
