@@ -71,7 +71,10 @@ class _Case(NamedTuple):
         """The growth came in calls that have returned, and not in one that is still at work."""
         is_repeated = self.top_statement.is_in_loop and not self.top_statement.has_comprehension
         is_most = self.top and self.top.library and 2 * self.top.bytes >= self.need_bytes
-        return bool(is_repeated and is_most)
+        # Then the line makes a large value anew each time, and the next one is not named yet.
+        made = (each for each in self.grown if each.name == self.top_statement.assigned)
+        is_remade = any(each.bytes >= _MUCH * self.need_bytes for each in made)
+        return bool(is_repeated and is_most and not is_remade)
 
 
 class _Finding(NamedTuple):
@@ -166,7 +169,7 @@ def _autograd(case: _Case) -> _Finding | None:
     if kept is None or not case.top_statement.is_in_loop or _large_request(case):
         return None
     cause = f"The tensors in {_named(kept)} keep their autograd graphs alive."
-    step = "Unless you need their gradients, keep only their values, as with .item()."
+    step = "Unless you need their gradients, keep .item() of a number, or .tolist() of any other."
     return _Finding("autograd", cause, step)
 
 

@@ -95,13 +95,13 @@ EDITED = {
         weights, losses = torch.ones(1 << 20, requires_grad=True), []
         for n in range(70):
             loss = (weights * n).relu().sum()
-            losses.append(loss)
-        print([int(each) for each in losses])
+            losses.append(loss if n % 2 else loss.repeat(2))
+        print([torch.as_tensor(each).sum().item() for each in losses])
         """,
         "autograd",
         r"`losses` \(list of \d+\) keep their autograd graphs",
         ".item()",
-        ("append(loss)", "append(loss.item())"),
+        ("loss if n % 2 else loss.repeat(2)", "loss.item() if n % 2 else loss.repeat(2).tolist()"),
         "330MB",
     ),
 }
