@@ -12,11 +12,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define NOTED_CHANGE_BYTES (512 * KIB)
 #define MOVING_CREDIT_BYTES (2 * MIB)
+#define CLOSE_CREDIT_BYTES (256 * KIB)
 #define STEADY_CREDIT_BYTES (8 * MIB)
+#define STEP_FROM_BYTES (16 * KIB) /* a smaller request may be any temporary of the loop */
 #define REUSE_FROM_BYTES (64 * KIB)
 #define ALWAYS_NOTED_BYTES (32 * MIB)
 #define BLOCK_COUNT 1021
@@ -25,6 +28,7 @@
 #define FRUITLESS_COST_FACTOR 5 /* so a loop of temporaries gets a fifth of the allowance */
 #define READINGS_AFTER_RISE 50
 #define REQUESTS_AFTER_RISE 16
+#define REQUESTS_AFTER_SLEEP 64
 #define QUICKEST_POLL_S 0.002
 #define BUSY_POLL_S 0.01
 #define IDLE_POLL_S 0.15 /* waking costs more than reading */
@@ -43,8 +47,9 @@ static _Thread_local unsigned asked_place_id;
 /* The rest is used with the ledger locked. */
 static char buffer[256 * KIB], pipe_path[PATH_BYTES];
 static size_t buffer_bytes, last_note_at;
-static Place place, growth_place, helpers_place;
-static int64_t helpers_up_to_bytes; /* the use that other threads' requests can explain */
+static Place place, growth_place, explaining_place;
+static int64_t explained_up_to_bytes; /* the use that the requests from there can explain */
+static pid_t explaining_home_id;      /* their thread, if it is the home thread */
 static int64_t noted_bytes;         /* the use at the last note */
 static int64_t claimed_bytes;       /* the same, with that note's request if it was a large one */
 static bool is_growing;             /* the last note was of a rise */
@@ -52,6 +57,7 @@ static bool is_dozing;              /* the watchdog is in one of its long sleeps
 static bool has_freed;              /* a followed block was freed since the last request */
 static int readings_left;    /* after a rise, so many readings look for the end of its line */
 static int requests_left; /* and so many requests are noted even with no change to be seen */
+static int close_requests_left; /* after a rise that was seen in a sleep, so many get less credit */
 static Allowance allowance;
 static const PyThreadState *followed_state, *asker_state;
 static clockid_t asker_clock;
@@ -112,16 +118,43 @@ static void find_likely_place(void) {
 }
 
 /* A pool's threads have moved on, or wait, by the time that the watchdog sees what they took. So
-   as far as their requests explain the growth, it goes to the line of the last that was noted. */
-static void count_helpers_request(int64_t size_bytes, bool is_noted) {
+   as far as their requests explain the growth, it goes to the line of the last that was noted. The
+   same holds for the home thread's small requests, if the watchdog finds it asleep. */
+static void count_request(int64_t size_bytes, bool is_noted) {
     const PyThreadState *state = PyGILState_GetThisThreadState();
-    if (!state || state == home_state()) {
-        helpers_up_to_bytes = helpers_place.number = 0;
+    bool is_home = state == home_state();
+    if (!state || (is_home && size_bytes >= BLOCK_FROM_BYTES)) {
+        explained_up_to_bytes = explaining_place.number = 0;
         return;
     }
-    if (is_noted) helpers_place = place;
-    int64_t earlier_bytes = MIN(MAX(helpers_up_to_bytes - ledger.need_bytes, 0), ALWAYS_NOTED_BYTES);
-    helpers_up_to_bytes = ledger.need_bytes + earlier_bytes + size_bytes + MOVING_CREDIT_BYTES;
+    if (is_noted) explaining_place = place;
+    explaining_home_id = is_home ? (pid_t)syscall(SYS_gettid) : 0;
+    int64_t earlier_bytes = is_home ? 0 : MAX(explained_up_to_bytes - ledger.need_bytes, 0);
+    int64_t unseen_bytes = is_home && !is_noted ? STEADY_CREDIT_BYTES : MOVING_CREDIT_BYTES;
+    explained_up_to_bytes =
+        ledger.need_bytes + MIN(earlier_bytes, ALWAYS_NOTED_BYTES) + size_bytes + unseen_bytes;
+}
+
+static bool is_asleep(pid_t thread_id) {
+    char text[128];
+    snprintf(text, sizeof text, "/proc/self/task/%d/stat", thread_id);
+    int descriptor = open(text, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) return false;
+    ssize_t length = read(descriptor, text, sizeof text - 1);
+    close(descriptor);
+    text[MAX(length, 0)] = '\0';
+    const char *name_end = strrchr(text, ')');
+    return name_end && !strncmp(name_end, ") S", 3);
+}
+
+static bool is_rise_explained(void) {
+    if (!explaining_place.number || ledger.need_bytes > explained_up_to_bytes) return false;
+    if (!explaining_home_id) return true;
+    if (!is_asleep(explaining_home_id)) return false;
+    /* A loop that sleeps can afford a note on each request, and on a busy machine it needs that:
+       a thread that waits for a core after its sleep looks as if it were at work. */
+    close_requests_left = REQUESTS_AFTER_SLEEP;
+    return true;
 }
 
 static void find_callers_place(void) {
@@ -173,7 +206,9 @@ void trail_note_request(int64_t size_bytes, Kind kind) {
         bool is_after_rise = requests_left > 0, is_changing = has_moved() || is_after_rise;
         requests_left -= is_after_rise;
         if (is_changing) trail_credit_bytes = MOVING_CREDIT_BYTES;
-        is_noted = is_large || has_moved() || (is_after_rise && size_bytes >= NOTED_CHANGE_BYTES) ||
+        if (is_changing && close_requests_left && close_requests_left--)
+            trail_credit_bytes = CLOSE_CREDIT_BYTES;
+        is_noted = is_large || has_moved() || (is_after_rise && size_bytes >= STEP_FROM_BYTES) ||
                    (has_freed && size_bytes >= REUSE_FROM_BYTES);
         if (is_noted) {
             find_callers_place();
@@ -187,7 +222,7 @@ void trail_note_request(int64_t size_bytes, Kind kind) {
         is_survey_due = survey_is_due(size_bytes);
         charge(is_changing);
     }
-    count_helpers_request(size_bytes, is_noted);
+    count_request(size_bytes, is_noted);
     ledger_unlock();
     if (should_wake) watchdog_wake();
     if (is_survey_due) survey_queue();
@@ -238,8 +273,7 @@ double trail_poll(void) {
     /* After a rise, further notes tell that it has ended, and what its line held on being left. */
     if (is_wanted() && (has_moved() || is_growing || readings_left > 0)) {
         bool has_risen = has_moved() && ledger.need_bytes > noted_bytes;
-        if (has_risen && helpers_place.number && ledger.need_bytes <= helpers_up_to_bytes)
-            place = helpers_place;
+        if (has_risen && is_rise_explained()) place = explaining_place;
         else find_likely_place();
         bool has_left = readings_left-- > 0 && id_of(&place) != id_of(&growth_place);
         if (has_moved() || is_growing || has_left) note('w', 0, 0);
@@ -261,7 +295,7 @@ void trail_begin(void) {
         buffer_bytes = last_note_at = 0;
         noted_bytes = ledger.need_bytes;
         ledger.mark_bytes = claimed_bytes = growth_place.number = readings_left = 0;
-        helpers_up_to_bytes = helpers_place.number = requests_left = 0;
+        explained_up_to_bytes = explaining_place.number = requests_left = 0;
         asker_state = NULL;
         is_growing = false;
         survey_begin();

@@ -131,6 +131,20 @@ def test_a_native_object_has_the_bytes_of_the_line_that_made_it(tmp_path):
     assert "at prep.py:4; `db` holds most of it, from prep.py:3" in outcome.stderr
 
 
+@pytest.mark.native
+@pytest.mark.parametrize(("size", "pause_s"), [(1 << 20, 0.004), (300_000, 0.002)])
+def test_a_line_that_sleeps_gets_none_of_its_neighbours_growth(tmp_path, size, pause_s):
+    code = f"""
+        import time
+        pile = []
+        for _ in range((150 << 20) // {size}):
+            pile.append(b"x" * {size})
+            time.sleep({pause_s})
+    """
+    top = profile(tmp_path, code, "run")[0]["lines"][0]
+    assert (top["number"], top["bytes"]) == (4, near(150))
+
+
 TOOL = """\
 import dataclasses, runpy, sys, time, helper
 @dataclasses.dataclass
