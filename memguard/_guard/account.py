@@ -44,6 +44,9 @@ class Account:
         self._kept = (pickle.dumps(history), bytearray())
         return history
 
+    def histories(self) -> list[History]:
+        return [self.settle()]
+
     def history(self) -> History:
         pickled, text = self._kept
         history: History = pickle.loads(pickled) if pickled else History(*self._start)

@@ -16,6 +16,7 @@ from memguard._guard.core import WHY_NO_CORE, core
 from memguard._guard.edges import Block, uninterrupted
 from memguard._guard.gauge import Gauge
 from memguard._guard.interrupts import BudgetInterrupt, expire_interrupts
+from memguard._guard.os_threads import os_threads
 from memguard._guard.owner import Owner, thread_life
 from memguard._guard.room import pending_trip, require
 from memguard._guard.scope import Scope, SoftLimit, Stop, Terms, open_scopes, scopes_here
@@ -24,7 +25,10 @@ from memguard._guard.watch import verdict, watch
 from memguard._host.budget import Budget, margin_bytes, resolve_budget
 from memguard._host.release import release_memory
 from memguard._profile import frames
+from memguard._profile.early_warning import EarlyWarning, to_stderr
 from memguard._profile.report import Report
+from memguard._profile.rise import steady_rise
+from memguard._profile.spilling import with_spill_step
 from memguard._sizes import MIB, parse_budget
 from memguard._spill.folder import Spill, choose_folder
 
@@ -47,9 +51,11 @@ class Guard(Block):
     __module__ = "memguard"
 
     def __init__(self, budget: int | str | Budget | None = None, **options: Any) -> None:
-        """`options` are those of `guard`, and two for memguard's own use.
+        """`options` are those of `guard`, and these for memguard's own use.
 
         is_reported: False if no one will ask for the report of a block that was not stopped.
+        spill_option: what its user adds to ask for spilling, if they can.
+        on_rise: is given the early warning, on the poller's thread. Without it there is none.
         arguments: those of the guarded call, by name. They may still hold memory after a stop.
         """
         self._budget, self._options = budget, options
@@ -99,6 +105,12 @@ class Guard(Block):
     @property
     def seconds(self) -> float:
         return self._usage.seconds if self._usage else 0.0
+
+    @property
+    def seconds_left(self) -> float | None:
+        """Until the budget is reached at the present rise. None if the use does not rise."""
+        rise = steady_rise(usage.timeline.readings) if (usage := self._fresh_usage()) else None
+        return rise.seconds_until(self.budget) if rise else None
 
     @property
     def timeline(self) -> list[tuple[float, int]]:
@@ -195,6 +207,8 @@ class Guard(Block):
                 scope.usage.account.last_variables = reporting.variables_in(frames.stack(caller))
                 self._stop_report = reporting.at_stop(scope, found, None)
                 raise message.entry_error(scope, found, self._stop_report)
+            if on_rise := self._options.get("on_rise"):
+                scope.early_warning = EarlyWarning(on_rise)
             self._scope = scope
             watch().add(scope)
 
@@ -276,6 +290,8 @@ class Guard(Block):
     ) -> BudgetExceeded:
         keeps_frames = bool(self._options.get("keep_frames"))
         report, remarks = aftermath.settle(scope, stop, error, keeps_frames, arguments)
+        if (option := self._options.get("spill_option")) and not scope.is_spilling:
+            report = with_spill_step(report, option)
         self._stop_report = report
         expire_interrupts(scope)
         if scope.soft:
@@ -322,7 +338,7 @@ def guard(
     keep_frames: leave the stopped code's variables in the traceback, for a debugger.
     """
     if callable(budget):
-        return Guard()(budget)
+        return guard()(budget)
     for size in (budget, soft):
         if size is not None:
             parse_budget(size)
@@ -335,7 +351,12 @@ def guard(
     if not callable(on_soft) and (soft is not None or on_soft is not None):
         raise TypeError("soft needs on_soft, a function that takes the guard")
     options = {"action": action, "soft": soft, "on_soft": on_soft, "gate": gate}
-    return Guard(budget, **options, spill=spill, trace=trace, keep_frames=keep_frames)
+    advice = {"spill_option": "spill=True to guard()", "on_rise": warn_on_stderr}
+    return Guard(budget, **options, **advice, spill=spill, trace=trace, keep_frames=keep_frames)
+
+
+def warn_on_stderr(text: str) -> None:
+    to_stderr(text, os_threads.start_new_thread)
 
 
 def _soft_bytes(soft: int | str | None, budget_bytes: int, used_bytes: int) -> int:

@@ -57,8 +57,9 @@ def at_stop(scope: Scope, verdict: Verdict, raised_at: Place | None) -> Report:
     evidence = Evidence(
         line=place and compose.line_at(place, history, history.peak.held.get(place, 0)),
         is_budget_relative=budget.source.startswith("+") and not budget.is_detected,
-        is_refused=verdict.is_refused,
         advice=scope.stop.advice if scope.stop else None,
+        tree=usage.at_peak,
+        grown_bytes=sum(history.peak.held.values()),
     )
     spilled = usage.spilled
     if not scope.is_spilling:

@@ -18,6 +18,7 @@ from memguard._profile.frames import Place
 
 if TYPE_CHECKING:
     from memguard._guard.delivery import Delivery
+    from memguard._profile.early_warning import EarlyWarning
 
 _serials = itertools.count()
 
@@ -101,6 +102,7 @@ class Scope:
         self.phase = Phase.ENTERING
         self.stop: Stop | None = None  # set by a trip
         self.was_warned = False
+        self.early_warning: EarlyWarning | None = None
         self.is_spilling = False  # it, or a guard inside it, has asked to
         coroutine = owner.task and owner.task.get_coro()
         self.slot = core.Slot(

@@ -143,6 +143,11 @@ class Watch:
         for scope in scopes:
             if scope.soft:
                 scope.soft.check(scope.usage.peak_bytes)
+            if scope.early_warning and not (scope.stop or scope.is_spilling):
+                usage, budget_bytes = scope.usage, scope.terms.budget.bytes
+                scope.early_warning.check(
+                    usage.seconds, usage.timeline, budget_bytes, usage.account.histories
+                )
         hooks.renew()
         tightest = min(scopes, key=self.gauge.threshold_bytes)
         self._recorder.update(tightest, self.gauge.tree.used_bytes)

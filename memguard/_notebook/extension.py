@@ -12,7 +12,7 @@ from IPython.core.error import UsageError
 from memguard._display import guard_words
 from memguard._display.terminal import printable
 from memguard._errors import BudgetExceeded
-from memguard._guard.guard import Guard
+from memguard._guard.guard import Guard, warn_on_stderr
 from memguard._host.budget import Budget
 from memguard._host.release import release_memory
 from memguard._host.tree import tree_use_bytes
@@ -95,15 +95,21 @@ class Session:
         options = arguments.parse(self._shell.var_expand(line))
         is_stopping = "action" not in options.for_guard
         spill = options.spill or (is_stopping and self._spill)
-        guard = Guard(
-            options.budget or self._notebooks_budget(spill), spill=spill, **options.for_guard
-        )
+        budget = options.budget or self._notebooks_budget(spill)
         is_relative = str(options.budget).startswith("+")  # then freeing memory first gains nothing
-        return self._metered(guard, reports_quick_cells=True, names_holdings=not is_relative)
+        for_guard = {"spill": spill, "spill_option": "--spill to the %%memguard line"}
+        return self._metered(
+            budget,
+            for_guard | options.for_guard,
+            reports_quick_cells=True,
+            names_holdings=not is_relative,
+        )
 
     def every_cell(self) -> Meter:
-        guard = Guard(self._notebooks_budget(self._spill), spill=self._spill)
-        return self._metered(guard, reports_quick_cells=False)
+        for_guard = {"spill": self._spill, "spill_option": "--spill to `%memguard on`"}
+        return self._metered(
+            self._notebooks_budget(self._spill), for_guard, reports_quick_cells=False
+        )
 
     def guard(self) -> Guard:
         """The guard of the meter that was just made."""
@@ -141,9 +147,16 @@ class Session:
         _bind_package(self._shell)  # again, after %reset
 
     def _metered(
-        self, guard: Guard, *, reports_quick_cells: bool, names_holdings: bool = True
+        self,
+        budget: Budget | str | None,
+        for_guard: dict[str, Any],
+        *,
+        reports_quick_cells: bool,
+        names_holdings: bool = True,
     ) -> Meter:
-        self._next.guard = guard
+        warnings: list[str] = []  # a terminal has no live meter to show them
+        on_rise = warnings.append if hasattr(self._shell, "kernel") else warn_on_stderr
+        self._next.guard = guard = Guard(budget, **for_guard, on_rise=on_rise)
         number, source = len(self._shell.history_manager.input_hist_raw) - 1, self._source
 
         # Freed pages stay resident and are reused, which would blur "Kept" and widen "+500MB".
@@ -156,7 +169,7 @@ class Session:
             if guard.stopped and names_holdings and isinstance(error, BudgetExceeded):
                 error.args = ("\n".join([str(error), *holdings.advice(self._shell, guard.budget)]),)
 
-        return Meter(self._shell, guard, on_end, reports_quick_cells=reports_quick_cells)
+        return Meter(self._shell, guard, on_end, warnings, reports_quick_cells=reports_quick_cells)
 
     def _line_magic(self, line: str) -> None:
         word, _, rest = line.partition("#")[0].strip().partition(" ")

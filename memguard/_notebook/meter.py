@@ -32,10 +32,12 @@ class Meter:
         shell: Any,
         guard: Guard,
         on_end: Callable[[BaseException | None], None],
+        warnings: list[str],
         *,
         reports_quick_cells: bool,
     ) -> None:
         self._guard, self._on_end, self._reports = guard, on_end, reports_quick_cells
+        self._warnings = warnings  # the guard adds to it
         self._publisher = shell.display_pub  # now, since `%%capture` in the cell would swap it
         self._is_captured = isinstance(self._publisher, CapturingDisplayPublisher)
         self._is_live = hasattr(shell, "kernel") and not self._is_captured  # a terminal is not
@@ -72,17 +74,18 @@ class Meter:
         pause_s = _SHOW_AFTER_S
         while not self._has_ended.wait(pause_s):
             pause_s, self._reports = _UPDATE_EVERY_S, True
-            self._update(_reading(self._guard))
+            self._update(_reading(self._guard, self._warnings))
 
     def _update(self, bundle: dict[str, str]) -> None:
         if self._is_live:
             self._publisher.publish(bundle, transient=self._place, update=True)
 
 
-def _reading(guard: Guard) -> dict[str, str]:
+def _reading(guard: Guard, warnings: list[str]) -> dict[str, str]:
     used_bytes = guard.used
     text = f"{format_bytes(used_bytes)} of {format_bytes(guard.budget)}"
     if spilled_bytes := guard.spilled:
         text += f", and up to {format_bytes(spilled_bytes)} on disk"
+    text = ": ".join([text, *warnings])
     markup = html.meter_html(used_bytes / max(guard.budget, 1), text)
     return {"text/plain": f"memguard: {text}", "text/html": markup}

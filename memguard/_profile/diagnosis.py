@@ -30,7 +30,6 @@ class Evidence(NamedTuple):
 
     line: Line | None = None  # where it came
     is_budget_relative: bool = False  # such as "+500MB", so that what came before took no room
-    is_refused: bool = False
     is_killed: bool = False
     is_unhooked: bool = False  # the line grew by an allocator that is not Python's or an array's
     advice: str | None = None  # from code that knows the library, with a line for each entry

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import signal
 import sys
-import threading
 import time
+from _thread import start_new_thread
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -14,7 +14,7 @@ from contextlib import suppress
 from memguard._display import report_words
 from memguard._places import Place
 from memguard._profile.history import History
-from memguard._profile.rise import Rise, alarming_rise
+from memguard._profile.rise import WARNED_FROM_S, Rise, alarming_rise
 from memguard._profile.timeline import Timeline
 
 _LEAST_PAUSE_S, _PAUSE_SHARE = 0.2, 0.005  # between two looks; the share is of the time so far
@@ -23,7 +23,7 @@ _LEAST_PAUSE_S, _PAUSE_SHARE = 0.2, 0.005  # between two looks; the share is of 
 class EarlyWarning:
     def __init__(self, say: Callable[[str], object]) -> None:
         self._say = say
-        self._due_s = _LEAST_PAUSE_S
+        self._due_s = WARNED_FROM_S
 
     def check(
         self,
@@ -65,7 +65,7 @@ def _held_by_growing_lines(histories: Iterable[History], rise: Rise) -> Counter[
     return held
 
 
-def to_stderr(text: str) -> None:
+def to_stderr(text: str, start_thread: Callable[..., object] = start_new_thread) -> None:
     """Not a Python warning, which a filter may turn into an error. It takes no lock of the job's,
     and a full or broken pipe holds up only a thread of its own."""
 
@@ -77,4 +77,4 @@ def to_stderr(text: str) -> None:
                 os.write(sys.__stderr__.fileno(), f"memguard: {text}\n".encode(errors="replace"))
 
     with suppress(RuntimeError):  # no more threads are allowed
-        threading.Thread(target=write, daemon=True).start()
+        start_thread(write, ())

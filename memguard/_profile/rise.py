@@ -17,7 +17,7 @@ _LEAST_BYTES = 8 * MIB
 _LEAST_GAIN, _MOST_GAIN = 0.35, 2.0  # of the mean gain; epochs fall unevenly into the parts
 _SLOWING_BELOW = 0.6  # the later half of the gain over the earlier, as when a cache fills
 _LEAST_S = 1.0
-_WARNED_FROM_S = 8.0  # of rising, and of time left: loads are quick, and a warning needs acting on
+WARNED_FROM_S = 8.0  # of rising, and of time left: loads are quick, and a warning needs acting on
 # Of the way to the budget. A job that fits looks like a leak until it ends, so this is late.
 _WARNED_FROM_SHARE = 0.4
 _ENDING_FROM_SHARE = 0.8  # of the time. What follows the peak then is only the exit.
@@ -65,12 +65,12 @@ def _gains_evenly(uses_bytes: list[int]) -> bool:
 
 
 def alarming_rise(readings: Readings, limit_bytes: int) -> Rise | None:
-    rise = steady_rise(readings, _WARNED_FROM_S)
+    rise = steady_rise(readings, WARNED_FROM_S)
     if rise is None or rise.top_bytes < max(used_bytes for _, used_bytes in readings):
         return None  # the job has been higher, and come down
     way_bytes = rise.grown_bytes + limit_bytes - rise.top_bytes
     is_due = rise.grown_bytes >= _WARNED_FROM_SHARE * way_bytes
-    return rise if is_due and rise.seconds_until(limit_bytes) >= _WARNED_FROM_S else None
+    return rise if is_due and rise.seconds_until(limit_bytes) >= WARNED_FROM_S else None
 
 
 def rise_at_end(readings: Readings) -> Rise | None:

@@ -94,6 +94,26 @@ def test_a_slow_cell_has_a_meter_and_then_one_line(kernel):
     assert "peak" in last
 
 
+@pytest.mark.native
+def test_the_meter_warns_of_a_leak_and_the_stop_names_the_flag_that_finishes_it(kernel):
+    leak = """
+kept, started = [], time.monotonic()
+while len(kept) < 110:
+    if len(kept) < 10 * (time.monotonic() - started): kept.append(b"x" * 2**20)
+    time.sleep(0.01)
+del kept"""
+    assert "at this rate the budget is reached" in "".join(
+        kernel.run(f"%%memguard +220MB{leak}").html
+    )
+    cell = " +60MB\nlen([bytes([n]) * 2**20 for n in range(200)])"
+    kernel.run(f"%%memguard{cell}")
+    assert (
+        "add --spill to the %%memguard line"
+        in kernel.run("str(__import__('sys').last_value)").value
+    )
+    assert kernel.run(f"%%memguard --spill{cell}").value == "200"
+
+
 UNDISTURBED = {
     "a progress bar": "from tqdm import trange\n"
     "for _ in trange(15, bar_format='{n}', mininterval=0): time.sleep(0.1)",

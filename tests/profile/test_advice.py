@@ -198,15 +198,40 @@ def test_with_no_remedy_known_the_printed_command_finishes_the_job(job, tmp_path
     assert (spilled.status, spilled.stdout) == (0, expected), spilled.stderr
 
 
-def test_isolated_names_its_own_option():
+def test_isolated_and_a_guard_name_their_own_options():
     code = """
         def build(): return len([bytes([n]) * MIB for n in range(200)])
         try: memguard.isolated(build, budget="120MB")
         except memguard.BudgetExceeded as error: report(text=str(error))
         report(result=memguard.isolated(build, budget="120MB", spill=True))
+        try:
+            with memguard.guard("120MB"): build()
+        except memguard.BudgetExceeded as error: report(guards=str(error))
+        with memguard.guard("120MB", spill=True): report(guarded=build())
     """
     facts = run_python(code).facts
     assert facts["text"].endswith("add spill=True to isolated()") and facts["result"] == 200
+    assert facts["guards"].endswith("add spill=True to guard()") and facts["guarded"] == 200
+
+
+def test_a_block_that_is_run_again_blames_the_variable_that_it_fills_anew():
+    code = """
+        for _ in range(2):
+            try:
+                with memguard.guard("120MB"):
+                    pile, sizes = [], [1, 2, 3]
+                    while True: pile.append(b"x" * MIB); sizes[0] += 1
+            except memguard.BudgetExceeded as error: report(cause=error.report.advice[0])
+            del pile[-20:]
+    """
+    assert run_python(code).facts["cause"].startswith("`pile` (list of ")
+
+
+def test_a_guard_sees_that_workers_copy_pages():
+    job = dedent(EDITED["copied_pages"].code).strip().splitlines()
+    code = "\n".join([*job[:-1], "try:", " with memguard.guard('180MB'):", f"  {job[-1]}"])
+    code += "\nexcept memguard.BudgetExceeded as error: report(advice=error.report.advice)"
+    assert EDITED["copied_pages"].step in run_python(code).facts["advice"][1]
 
 
 def test_what_was_held_before_is_named_and_deleting_it_finishes_the_block():

@@ -3,9 +3,10 @@
 import random
 import re
 import sys
+from textwrap import indent
 
 import pytest
-from support import MIB, run_cli
+from support import MIB, run_cli, run_python
 
 from memguard._profile.rise import alarming_rise, rise_at_end, steady_rise
 from memguard._profile.timeline import Timeline
@@ -96,3 +97,16 @@ def test_a_command_is_warned_once_and_its_profile_is_still_rising(tmp_path):
     assert "still rising" in outcome.stderr and "Ask for at least" in " ".join(
         outcome.stderr.split()
     )
+
+
+@pytest.mark.native
+def test_a_guard_warns_once_and_raises_nothing_where_warnings_are_errors():
+    code = f"""
+with memguard.guard("300MB") as g:
+    report(before=g.seconds_left)
+{indent(LEAK, "    ")}
+    report(left=g.seconds_left, expected=(g.budget - g.used) / MIB / 10)
+"""
+    outcome = run_python(code, flags=["-W", "error"])
+    assert len(re.findall(WARNING, outcome.stderr)) == 1 and outcome.facts["before"] is None
+    assert outcome.facts["left"] == pytest.approx(outcome.facts["expected"], rel=0.3)
