@@ -50,7 +50,7 @@ def open_file(path: str, options: InputOptions, name: str = "") -> RecordSource:
     if is_for_samples and extension in _NETCDF_EXTENSIONS:
         return _reader("netcdf", path)
     source = open_source(path, options.encoding, BINARY_FORMATS.get(extension, "text"))
-    if is_for_samples and (reader := _reader_for_samples(source, extension)):
+    if is_for_samples and (reader := _reader_for_samples(source, extension, options)):
         return reader
     if (format := source.format) == "text":
         format = text_format(extension, options) or _table_format(source)
@@ -81,7 +81,9 @@ def text_format(extension: str, options: InputOptions) -> Format | None:
     return "csv" if options.table_options else None if options.records == "rows" else "text"
 
 
-def _reader_for_samples(source: Source, extension: str) -> RecordSource | None:
+def _reader_for_samples(
+    source: Source, extension: str, options: InputOptions
+) -> RecordSource | None:
     """Of a file that lines, or rows of each dataset, would tear apart."""
     if source.format == "hdf5" and not source.compression:
         from memguard._corpus.readers.hdf5 import is_of_pandas, sparse_groups
@@ -96,6 +98,10 @@ def _reader_for_samples(source: Source, extension: str) -> RecordSource | None:
         return _reader("xml", source) if XmlReader.can_read(source) else None
     if head.startswith(b"{") and extension in ("json", "geojson"):
         first, *others = head.rstrip().splitlines()
+        if others and first.rstrip().endswith(b"}") and others[0].startswith(b"{"):
+            # One object a line, if only in Python's spelling.
+            as_text = dataclasses.replace(source, format="text")
+            return None if is_json(first) else _reader("text", as_text, options)
         return None if others and is_json(first) else _reader("json object", source)
     return None
 

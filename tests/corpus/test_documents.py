@@ -1,5 +1,6 @@
 """Files that lines, or the rows of each array, would tear apart: their samples stay valid."""
 
+import ast
 import gzip
 import json
 from xml.etree import ElementTree
@@ -59,6 +60,12 @@ def test_a_document_that_was_cut_short_is_refused(tmp_path, name, text):
     (tmp_path / name).write_text(text)
     with pytest.raises(memguard.InputError, match=name):
         open_samples(tmp_path, tmp_path / name)
+
+
+def test_lines_of_python_dicts_in_a_json_file_are_sampled_as_lines(tmp_path):
+    (tmp_path / "a.json").write_text("".join(f"{ {'id': n} }\n" for n in range(COUNT)))
+    lines = largest_sample(tmp_path, tmp_path / "a.json").read_text().splitlines()
+    check_ids([ast.literal_eval(line)["id"] for line in lines])
 
 
 @pytest.mark.parametrize("layout", ["fixed", "table"])

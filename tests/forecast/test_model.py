@@ -155,3 +155,18 @@ def test_a_missed_backtest_widens_the_range():
     miss, width = spans(1.25)
     assert miss == pytest.approx(-0.2, abs=0.01)
     assert width > 1.35
+
+
+@pytest.mark.parametrize("is_square", [False, True], ids=["rows by labels", "labels by labels"])
+def test_a_table_of_labels_follows_their_count_in_the_input(is_square):
+    def labels(share):  # they run out only beyond the samples
+        return min(share, 0.25) ** 0.8 * max(4 * share, 1) ** 0.1
+
+    def table(share):
+        return 4000 * MIB * labels(share) * (labels(share) if is_square else share), 0
+
+    evidence = made_up([table], 0.25)
+    repeated = evidence.trials[-1]._replace(steps=evidence.trials[0].steps)
+    counts = [(share, 10**5 * labels(share)) for share in (1 / 64, 1 / 16, 1 / 4, 1)]
+    evidence = evidence._replace(probes={"repeated": repeated}, distinct=[counts])
+    assert forecast_growth(evidence).at(1).middle == pytest.approx(true_peak([table]), rel=0.1)

@@ -104,3 +104,30 @@ def test_the_next_command_finishes_the_same_job_by_spilling(home):
     outcome = run_cli(*words[1:2], "--report", "report.json", *words[2:])
     assert (outcome.status, outcome.stdout.strip()) == (0, "100000"), outcome.stderr
     assert 0 < json.loads(Path("report.json").read_text())["spilled"] <= found["spill_disk"]
+
+
+@pytest.mark.native
+def test_the_next_step_of_a_function_runs_where_memguard_is_not_imported(home):
+    Path("prep.py").write_text(
+        "from memguard import estimate\n"
+        f"def build(path):\n    {LOAD}    return len(rows)\n"
+        "step = estimate(build, 'in.txt', budget='110MB').next_command\n"
+        "exec(step)\n"
+        "print('spill=True' in step, result)\n"
+    )
+    outcome = run_command([sys.executable, "prep.py"])
+    assert outcome.stdout.strip() == "True 100000", outcome.stderr
+
+
+@pytest.mark.native
+def test_the_next_step_of_a_cell_is_that_cell_with_spilling(home):
+    code = f"""
+        from IPython import InteractiveShell
+        shell = InteractiveShell.instance()
+        shell.run_line_magic("load_ext", "memguard")
+        cell = "%%memguard --estimate in.txt +80MB\\n" + {LOAD!r}
+        step = shell.run_cell(cell, store_history=True).result.next_command
+        shell.run_cell(step, store_history=True).raise_error()
+        report(first_line=step.splitlines()[0], rows=len(shell.user_ns["rows"]))
+    """
+    assert run_python(code).facts == {"first_line": "%%memguard --spill +80MB", "rows": 100_000}

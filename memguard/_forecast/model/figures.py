@@ -38,7 +38,8 @@ class Figure:
             _DISTINCT_FROM * (self.top_bytes - in_trials[0]), _CLEAR_BYTES
         )
         distinct = evidence.distinct if self.follows_distinct else None
-        self.trend = Trend(self._points, distinct, is_exact=is_exact, faster=faster)
+        count = max(top.record_share * evidence.record_count, 1)
+        self.trend = Trend(self._points, distinct, count, is_exact=is_exact, faster=faster)
         self.kind = self.trend.kind
         once, twice = (self.trend.at(n * top.byte_share, n * top.record_share) for n in (1, 2))
         self._level_bytes = min(max(2 * once.middle - twice.middle, 0), max(self.top_bytes, 0))

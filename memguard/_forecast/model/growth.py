@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from memguard._forecast.model.evidence import Evidence
 from memguard._forecast.model.excess import keyed_bytes
-from memguard._forecast.model.laws import Span
+from memguard._forecast.model.laws import FASTER, Span
 from memguard._forecast.model.steps import StepForecast, step_forecasts, summed
 from memguard._sizes import MIB
 
@@ -85,6 +85,12 @@ class Growth:
         # Arrays that are written here and there grow as the step does.
         grown = max(span.middle / max(step.peak(probe.byte_share).middle, _CLEAR_BYTES), 1)
         sparse_bytes = max(step.sparse_bytes - MIB / 2, 0) * grown
+        if step.kept_kind in FASTER and step.sparse_bytes > _CLEAR_BYTES:
+            # A table that outgrows the input is mostly zeros, and so are the arrays that make it.
+            as_is_bytes = step.peak(probe.byte_share).middle + step.sparse_bytes
+            ratio = as_is_bytes / max(step.held(probe.byte_share).middle, _CLEAR_BYTES)
+            scaled = (each * ratio for each in step.held(share))
+            return summed([Span(*map(max, span, scaled)), lingering])
         return summed([span, lingering, Span(0, 0, sparse_bytes)])
 
 

@@ -40,6 +40,7 @@ _SKIP_COST = 2.5  # for each small trial left out, in which a cache or a batch w
 _FASTER_NEEDS = 20  # less misfit than any slower law: a table that has just doubled gains less
 _ONSET_COST = 7  # against that, for each trial that the slower law leaves out
 _NOISE_SHARE = 0.02  # between samples of one size
+_RECORD_NOISE_SHARE = 0.25  # between records of one length
 _TABLE_NOISE_SHARE = 0.08  # distinct items are kept in tables, which grow by doubling
 _TAIL = 0.05  # of the belief, beyond each end of the range
 _SIGMAS = ((-1.73, 1 / 6), (0.0, 2 / 3), (1.73, 1 / 6))  # three points that stand for a normal
@@ -87,6 +88,7 @@ class Trend:
         self,
         points: Sequence[Point],
         distinct: Sequence[Curve] | None,
+        record_count: float,  # of the largest trial
         *,
         is_exact: bool,
         faster: Faster,
@@ -110,7 +112,9 @@ class Trend:
         onset_cost = 2 * _FASTER_NEEDS if is_exact else _ONSET_COST
         slower = [fit for fit in fits if fit.law.kind not in FASTER]
         needed = min(score(fit, onset_cost) for fit in slower)
-        needed -= _FASTER_NEEDS if faster == "if_proven" else 0
+        # A few records can bend a line by chance.
+        by_chance = 1 + (_RECORD_NOISE_SHARE / noise_share) ** 2 / record_count
+        needed -= _FASTER_NEEDS * by_chance if faster == "if_proven" else 0
         steep = [f for f in fits if f.law.kind in FASTER and f.misfit / self._noise < needed]
         scores = [(score(f, onset_cost if steep else _SKIP_COST), f) for f in slower + steep]
         best = min(each for each, _ in scores)
@@ -153,14 +157,17 @@ def _laws(points: Sequence[Point], distinct: Sequence[Curve] | None) -> Iterator
             yield _Law("flat", (), _COSTS["flat"], skipped_count)
         for kind, line in lines.items():
             yield _Law(kind, (line,), _COSTS[kind] + line_cost, skipped_count)
-    for line in lines.values():
-        yield from _family("square", [_times(line, line)], line)
+    for line in lines.values():  # repeated records would not have lowered a true square
+        yield from _family("square", [_times(line, line)], line, 2 * line_cost)
     powers = [_bending(power, bend, top.byte_share) for power in _POWERS for bend in _BENDS]
     items = [*map(_counted, distinct or ())]
-    yield from _family("rows by distinct", [_times(lines["records"], f) for f in powers], None)
+    tables = [_times(rows, each) for each in items for rows in (lines["records"], each)]
+    yield from _family("rows by distinct", tables, None)
+    tables = [_times(lines["records"], each) for each in powers]
+    yield from _family("rows by distinct", tables, None, line_cost)
     if distinct is not None:
         yield from _family("distinct", items, lines["bytes"])
-        yield from _family("distinct", powers, lines["bytes"], _TERM_COST * bool(items))
+        yield from _family("distinct", powers, lines["bytes"], line_cost)
 
 
 def _family(
