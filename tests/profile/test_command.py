@@ -172,7 +172,7 @@ def test_an_installed_program_has_its_own_lines_unless_it_runs_the_users(tmp_pat
         "site-packages/tool/cli.py": TOOL,
         "site-packages/tool/__main__.py": LAUNCHER,
         "bin/tool": LAUNCHER,
-        "own.py": "import time, tool\nrows = [tool.make() for _ in range(40)]\ntime.sleep(0.1)",
+        "own.py": "import tool; rows = []\nfor _ in range(40): rows.append(tool.make())",
     }
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
