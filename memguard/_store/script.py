@@ -1,8 +1,9 @@
 """Runs what a script's function needs of the script, and never the script's own job.
 
 Importing it would run a job that is not under `if __name__ == "__main__":`, and no library runs
-less. So each top-level statement is setup, or has no bearing on the function and is left out, or
-else the script is refused.
+less. Any call may change what a later one gives, as a random draw does. So all statements run, in
+order, up to the last call that the function needs. Where one of them may be the job, or one that is
+left out may matter, the script is refused.
 """
 
 from __future__ import annotations
@@ -31,6 +32,15 @@ _SETTINGS = re.compile(
 _SHOWING = re.compile(
     r"print|len|str|repr|type|round|int|float|'.*'\.format|(logging|logger|log)\.(debug|info|warning)"
 )
+# Calls that are made for an effect which stays in this process.
+_IN_MEMORY = re.compile(r".*\.((set|add)([A-Z_]\w*)?|append|extend|update|sort|shuffle|eval)")
+# Native code and servers are out of `read_only`'s sight, so these count as the job.
+_WRITING = re.compile(
+    r"(\b|_)(write|save|dump|sink|export|upload|push|post|put|send|insert|delete|execute|commit)"
+    r"(_\w+|many|lines)?\(|Writer\(|\.to_(csv|parquet|feather|hdf|json|sql|netcdf|zarr)\("
+    r"|(, |mode=)'[wax][bt+]*'[,)]"
+)
+_REACHING_BY_TEXT = re.compile(r"(?<![\w.])(globals|eval|exec)\(|sys\.modules|import __main__")
 _log = logging.getLogger("memguard")
 
 
@@ -58,6 +68,19 @@ class _Statement:
         )
         self.edits = {re.split(r"\W", each)[0] for each in edited}
         self.is_setting = all(map(_SETTINGS.fullmatch, self.bare_calls))
+        self.acts = any(
+            not (
+                _SETTINGS.fullmatch(call) or _IN_MEMORY.fullmatch(call) or _SHOWING.fullmatch(call)
+            )
+            for call in self.bare_calls
+        )
+        self.text, self.is_class = ast.unparse(node), isinstance(node, ast.ClassDef)
+        self.bases = {name for base in getattr(node, "bases", ()) for name in names_read(base)}
+        self.sets_attribute = any(
+            isinstance(n, ast.Attribute) and isinstance(n.ctx, ast.Store)
+            for n in (() if self.is_class else ast.walk(node))
+        )
+        self.calls_now = _calls_now(node)
 
 
 class _Script:
@@ -75,7 +98,7 @@ class _Script:
         start = next((at for at, s in enumerate(self._all) if self._is_job(s)), len(self._all))
         before, kept = self._all[:start], set[_Statement]()
         needed = set(direct := self._reached({self._function}))
-        while more := {s for s in before if s not in kept and self._is_setup(s, needed)}:
+        while more := self._wanted(before, kept, needed) - kept:
             kept |= more
             for each in more:  # without a call, what it sets may be another name for what it reads
                 needed |= self._reached(
@@ -84,6 +107,8 @@ class _Script:
         own = {name for each in self._defined(direct) for name in each.sets_when_called}  # a cache
         left_out = [each for each in self._all if each not in kept]
         for each in left_out:
+            if names := each.bases & direct & self._definitions.keys():
+                raise self._refusal(each, f"extends `{min(names)}` once its own job has begun")
             if names := self._set_by(each) & direct - own:
                 raise self._refusal(each, f"sets `{min(names)}` once its own job has begun")
             if each in before and not each.is_definition and not each.only_shows:
@@ -91,6 +116,9 @@ class _Script:
                     raise self._refusal(each, f"may change `{min(names)}`, or be its own job")
                 if each.edits & self._imported:
                     raise self._refusal(each, "may set a library up, or be its own job")
+                is_early = each.calls_now and each.line <= _last_call_line(kept)
+                if is_early or any(s.sets_attribute for s in self._run_by(each)):
+                    raise self._refusal(each, "may bear on the function, or be its own job")
         for block in self._main_blocks:
             if names := block.sets & direct - {n for s in self._all for n in self._set_by(s) | own}:
                 raise InputError(
@@ -100,6 +128,29 @@ class _Script:
         if lines := [str(each.line) for each in left_out if each.has_calls and not each.only_shows]:
             _log.info("%s is run without its own job, at line %s.", self._name, ", ".join(lines))
         return [each for each in before if each in kept]
+
+    def _wanted(
+        self, before: list[_Statement], kept: set[_Statement], needed: set[str]
+    ) -> set[_Statement]:
+        runs_all = self._main_blocks or any(_REACHING_BY_TEXT.search(s.text) for s in kept)
+        last_line = _last_call_line(kept)
+        return {
+            each
+            for each in before
+            if self._is_setup(each, needed)
+            or ((runs_all or each.line <= last_line) and not self._may_be_job(each))
+        }
+
+    def _may_be_job(self, statement: _Statement) -> bool:
+        if statement.is_definition:
+            return False
+        if statement.only_shows or (statement.acts and not self._main_blocks):
+            return True
+        return any(_WRITING.search(each.text) for each in self._run_by(statement))
+
+    def _run_by(self, statement: _Statement) -> list[_Statement]:
+        called = self._reached(statement.reads) if statement.has_calls else set()
+        return [statement, *self._defined(called)]
 
     def _is_job(self, statement: _Statement) -> bool:
         is_use = statement.has_calls and self._function in self._reached(statement.reads)
@@ -111,7 +162,9 @@ class _Script:
         if (self._set_by(statement) | statement.edits - self._imported) & needed:
             return True
         if statement.is_definition:
-            return statement.is_decorated  # which may register it somewhere
+            return statement.is_decorated or statement.is_class  # either may register it somewhere
+        if statement.sets_attribute and not self._may_be_job(statement):
+            return True  # the object may be a library's, as `decimal.getcontext()` is
         if statement.edits & self._imported:  # beside a main block, it is meant to run on import
             return statement.is_setting or bool(self._main_blocks)
         is_alias = bool(statement.reads & needed & self._mutable)
@@ -125,7 +178,7 @@ class _Script:
         return found
 
     def _set_by(self, statement: _Statement) -> set[str]:
-        called = self._defined(self._reached(statement.reads) if statement.has_calls else set())
+        called = self._run_by(statement)[1:]
         return statement.sets.union(*(each.sets_when_called for each in called))
 
     def _defined(self, names: set[str]) -> list[_Statement]:
@@ -146,6 +199,17 @@ def run_setup(module: ModuleType, function: str) -> None:
     for each in script.setup():
         with read_only(functools.partial(script.would_change, each), is_loading=each.is_setting):
             exec(each.code, vars(module))
+
+
+def _calls_now(node: ast.AST) -> bool:
+    """As it is run, which the body of a function is not."""
+    if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)):
+        return _calls_now(node.args)
+    return isinstance(node, ast.Call) or any(map(_calls_now, ast.iter_child_nodes(node)))
+
+
+def _last_call_line(statements: set[_Statement]) -> int:
+    return max((each.line for each in statements if each.calls_now), default=0)
 
 
 def _is_main(node: ast.stmt) -> bool:

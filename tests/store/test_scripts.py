@@ -26,6 +26,14 @@ WORKING = [
     + ROWS.replace("TIMES", "settings['times']")
     + "same = settings\nsame['times'] += 1\nrows([])",
     "TIMES = int('3')\nprint('times', TIMES, len(str(TIMES)))\n" + ROWS,
+    "import random\nrandom.seed(1)\nfirst = random.random()\nTIMES = int(4 * random.random())\n"
+    + ROWS,
+    "class Base: pass\nclass Three(Base): n = 3\n"
+    + ROWS.replace("TIMES", "Base.__subclasses__()[0].n"),
+    "def three(): return 3\n" + ROWS.replace("TIMES", "globals().get('thr' + 'ee', int)()"),
+    "import decimal\ncontext = decimal.getcontext()\ncontext.prec = 3\n"
+    + ROWS.replace("TIMES", "decimal.getcontext().prec"),
+    "TIMES = int('3')\n" + ROWS + "lines = open('absent').readlines()\nrows(lines)",
 ]
 REFUSED = [
     ROWS + "if __name__ == '__main__':\n    TIMES = 3",
@@ -39,6 +47,10 @@ REFUSED = [
     "def fill(found): found.append(3)\nfound = []\ncount = fill(found)\n"
     + ROWS.replace("TIMES", "found[0]"),
     "import sys\nTIMES = sys.exit()\n" + ROWS,
+    "import pyarrow as pa\nout = pa.OSFile('kept', 'w')\nTIMES = int('3')\n" + ROWS,
+    "import decimal\ndef set_up(): decimal.getcontext().prec = 5\nset_up()\n" + PLAIN,
+    "class Base: pass\n" + ROWS.replace("TIMES", "len(Base.__subclasses__())") + "rows([])\n"
+    "class Late(Base): pass",
 ]
 LOAD = """
 import os, sys
