@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 FILE_EVENTS = ("open", "os.remove", "os.rename", "os.truncate", "shutil.rmtree")
 PROCESS_EVENTS = ("os.system", "subprocess.Popen")
 DATABASE_EVENT = "sqlite3.connect"
-_EVENTS = frozenset({*FILE_EVENTS, *PROCESS_EVENTS, DATABASE_EVENT})
+LISTING_EVENTS = ("os.listdir", "os.scandir")
+_EVENTS = frozenset({*FILE_EVENTS, *PROCESS_EVENTS, *LISTING_EVENTS, DATABASE_EVENT})
 
 
 class Event(NamedTuple):
@@ -22,6 +23,7 @@ class Event(NamedTuple):
     path: str  # of a rename, the new one; of a process, its program
     flags: int  # of `open`, and otherwise 0
     caller: FrameType
+    old_path: str  # of a rename, and otherwise `path`
 
     def is_from(self, *packages: str) -> bool:
         return str(self.caller.f_globals.get("__name__")).partition(".")[0] in packages
@@ -60,9 +62,13 @@ def _install_hook() -> None:
 def _on_event(name: str, arguments: tuple[Any, ...]) -> None:
     if not _listeners or name not in _EVENTS or getattr(_in_hook, "is_set", False):
         return
-    if isinstance(target := arguments[name == "os.rename"], (str, bytes, os.PathLike)):
+    target = arguments[name == "os.rename"]
+    target = os.curdir if target is None and name in LISTING_EVENTS else target
+    if isinstance(target, (str, bytes, os.PathLike)):
         caller = sys._getframe().f_back or sys._getframe()
-        event = Event(name, os.fsdecode(target), arguments[2] if name == "open" else 0, caller)
+        path, flags = os.fsdecode(target), arguments[2] if name == "open" else 0
+        old_path = os.fsdecode(arguments[0]) if name == "os.rename" else path
+        event = Event(name, path, flags, caller, old_path)
         try:
             _in_hook.is_set = True
             for listener in list(_listeners):

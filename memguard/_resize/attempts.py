@@ -25,6 +25,7 @@ from memguard._resize.outputs import NativeShards, Outputs
 from memguard._resize.plan import AttemptRecord, SizeSpec
 from memguard._resize.retry import Retries, give_back, is_retryable
 from memguard._resize.side_effects import Inputs
+from memguard._resize.sources import Sources
 
 _Value = TypeVar("_Value")
 
@@ -55,7 +56,7 @@ class Series:
         self.retries, self.budget, self.find_inputs = retries, budget, find_inputs
         self.inputs: Inputs | None = None
         self.file_marks: dict[str, int] = {}
-        self.shards = NativeShards()
+        self.shards, self.sources = NativeShards(), Sources()
 
     def __iter__(self) -> Iterator[Attempt]:
         while True:
@@ -76,7 +77,7 @@ class Attempt(Block):
         self.sizes = series.retries.sizes
         self.number = len(series.retries.records) + 1
         self._series, self._guard = series, Guard(series.budget)
-        self._outputs = Outputs(series.file_marks)
+        self._outputs = Outputs(series.file_marks, series.sources)
         self._has_ended = self._has_failed = False
 
     def _open(self, caller: FrameType) -> None:
@@ -211,7 +212,8 @@ def call_isolated(
     name = getattr(build, "__name__", "the call")
     random_states = randomness.saved(randomness.global_generators())
     with scratch_folder() as folder:
-        outputs, shards = Outputs({}, log=os.path.join(folder, "marks")), NativeShards()
+        sources = Sources(log=os.path.join(folder, "sources"))
+        outputs, shards = Outputs({}, sources, log=os.path.join(folder, "marks")), NativeShards()
         while True:
             started_at, call = time.monotonic(), functools.partial(build, **retries.sizes)
             try:

@@ -13,21 +13,22 @@ from typing import Any
 from memguard._errors import InputError
 from memguard._process import audit
 from memguard._profile.origins import is_users
+from memguard._resize.sources import UNCHECKED, Sources
 
-_UNCHECKED = "If that does no harm, pass check=False (--no-check)"
 _WRITTEN_NATIVELY = (".parquet", ".feather", ".csv", ".h5", ".hdf5", ".tfrecord")
 
 
 class Outputs:
     """Sees the files that one attempt opens in Python. `log` outlives a child that is killed."""
 
-    def __init__(self, marks: dict[str, int], log: str | None = None) -> None:
+    def __init__(self, marks: dict[str, int], sources: Sources, log: str | None = None) -> None:
         """`marks` has each file's `_mark` before any attempt wrote to it, and is added to."""
-        self._marks, self._log = marks, log
+        self._marks, self._sources, self._log = marks, sources, log
         self._opened: set[str] = set()
         self._refusal: str | None = None
 
     def start(self) -> None:
+        self._sources.start()
         self._thread = threading.get_ident()
         if self._log:
             with suppress(FileNotFoundError), open(self._log, encoding="ascii") as file:
@@ -36,11 +37,13 @@ class Outputs:
 
     def stop(self) -> None:
         audit.remove(self._on_event)
+        self._sources.stop()
 
     def check(self) -> None:
         """After an attempt that has finished. It may have caught a refusal and gone on."""
         if self._refusal:
             raise InputError(self._refusal)
+        self._sources.check()
         earlier = self._marks.keys() - self._opened
         left = [path for path in earlier if _mark(path, is_database=False) > self._marks[path]]
         _refuse_left_shards(left, self._opened)
@@ -67,7 +70,7 @@ class Outputs:
         if mark > self._marks.get(path, mark):
             self._refusal = (
                 f"a failed attempt has added to {path}, so a retry could add the same again. "
-                f"Make that file anew at the start of each attempt. {_UNCHECKED}"
+                f"Make that file anew at the start of each attempt. {UNCHECKED}"
             )
             raise InputError(self._refusal)
         self._opened.add(path)
@@ -116,7 +119,7 @@ def _refuse_left_shards(left: Iterable[str], written: Iterable[str]) -> None:
     if path := min((each for each in left if _kind(each) in kinds), default=None):
         raise InputError(
             f"a failed attempt has left {path} among the files that the retry wrote. Remove such "
-            f"files at the start of each attempt. {_UNCHECKED}"
+            f"files at the start of each attempt. {UNCHECKED}"
         )
 
 

@@ -23,9 +23,9 @@ def read_only(refusal: Callable[[object], InputError], *, is_loading: bool) -> I
     refused: list[InputError] = []
 
     def on_event(event: audit.Event) -> None:
-        name, path, flags, caller = event
+        name, path, flags, caller, _ = event
         is_kept = name in ("open", audit.DATABASE_EVENT) and not flags & os.O_TRUNC
-        if is_kept or path == os.devnull:
+        if is_kept or name in audit.LISTING_EVENTS or path == os.devnull:
             return
         is_lost = name in audit.FILE_EVENTS and os.path.exists(path) and os.path.getsize(path)
         if (is_lost and not is_loading) or _is_called_by_user(caller):
