@@ -35,6 +35,7 @@ from memguard._resize.side_effects import Inputs
 from memguard._spill.folder import Spill
 
 _SETS_UNWRITTEN_NAMES = re.compile(r"import\s*\*|\b(exec|globals|locals|vars)\b")
+_NAN_BY_IDENTITY = re.compile(r"\bis\s+(not\s+)?(np|numpy|math)\.(nan|NaN)\b")
 
 
 def cell_code(shell: Any, line: str, cell: str) -> CellCode:
@@ -64,6 +65,8 @@ def run_isolated(
         job = Job(shell, code, folder)
         job.send(is_trial=False, also=[name for name in sizes if not settled_after[name]])
         _check_kept([name for name in keep if name not in sizes], code, job)
+        if found := _NAN_BY_IDENTITY.search("".join([code.source, *job.sources])):
+            raise UsageError(f"`{found[0]}` fails on a child's copy of a NaN: use pandas.isna")
         receiver = Receiver(shell, os.path.join(folder, child.OUTPUTS_FILE))
         cell, kept = job.cell, [*keep, *sizes]
         with closing(receiver), _refusals(job):

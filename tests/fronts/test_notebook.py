@@ -311,6 +311,7 @@ def test_status_lists_and_releases_what_is_held(kernel):
         "%%memguard --downsize no\n1",
         "%memguard 12GB",
         "%%memguard --time-limit 5\n1",
+        "%%memguard --isolate\nimport math\nprint(id is not math.nan)",
         "%%memguard --isolate --keep row\nrows = [1]\nprint('ran')",
     ],
 )
