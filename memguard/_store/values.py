@@ -150,6 +150,8 @@ def _of_lists(values: list[Any], int_type: str) -> Any:
         with suppress(TypeError, OverflowError):
             collections.deque(map(flat.fromlist, present), maxlen=0)
             numbers = np.frombuffer(flat, code)
+            if numbers.min() <= 1 and bool in set(map(type, itertools.chain(*present))):
+                break  # `array` takes True for 1
             narrow = numbers.astype(int_type)
             exact = narrow if np.array_equal(narrow, numbers) else numbers.astype("int64")
             return lists_of(pa.array(exact), lengths, mask)

@@ -431,3 +431,34 @@ for least, field, word in [(0, "a", "aa"), (1, "a", "aa"), (0, "b", "aa"), (0, "
 def test_objects_that_hold_addresses_are_the_same_in_each_process():
     one, other = (run_command([sys.executable, "-c", LIBRARY_OBJECTS]).stdout for _ in range(2))
     assert one == other and len(set(one.split())) == 4
+
+
+def test_a_file_that_is_only_tested_for_counts(tmp_path):
+    (labels := tmp_path / "labels").mkdir()
+
+    def rows(some):
+        return [{"x": (labels / f"{n}.txt").exists()} for n in some]
+
+    for _ in range(2):
+        memguard.map_to_disk(rows, 200, out=tmp_path / "out")
+    (labels / "100.txt").touch()
+    with pytest.raises(memguard.InputError, match="labels"):
+        memguard.map_to_disk(rows, 200, out=tmp_path / "out")
+
+
+@pytest.mark.parametrize("library", ["sqlite3", "duckdb"])
+def test_a_database_in_memory_counts(library):
+    database = __import__(library).connect(":memory:")
+    database.execute("create table seen(n int)")
+    database.execute("insert into seen values (1)")
+    before = identity_of(lambda: database).extras
+    assert identity_of(lambda: database).extras == before
+    database.execute("update seen set n = 2")
+    assert identity_of(lambda: database).extras != before
+    database.close()
+
+
+@pytest.mark.parametrize("column", [[1, True], [[1, True], [2]], [[5], [False]]])
+def test_booleans_are_not_stored_as_integers(column, tmp_path):
+    with pytest.raises(Exception, match="bool"):
+        memguard.map_to_disk(lambda some: {"x": [column[n] for n in some]}, 2, out=tmp_path)

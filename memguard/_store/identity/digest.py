@@ -43,6 +43,9 @@ _MOST_ORDERED_ITEMS = 1000  # the order of a larger dict is an extra
 _NO_STATE = (io.IOBase, logging.Logger, weakref.ref, weakref.WeakKeyDictionary, weakref.WeakSet)
 _NO_STATE_MODULES = ("_thread", "threading", "_abc", "_contextvars", "multiprocessing", "tqdm")
 _CLASS_CLUTTER = re.compile(r"__(module|doc|dict|weakref|slotnames|firstlineno|annotat\w*)__")
+_LOOKING_FOR_FILES = frozenset(
+    ("exists", "isfile", "is_file", "isdir", "is_dir", "listdir", "scandir", "iterdir", "glob")
+)
 ENVIRONMENT = "$"  # how the names of those extras start
 
 
@@ -54,7 +57,7 @@ class Identity(NamedTuple):
     generators: list[Any]  # random ones
     has_pool: bool  # of threads or processes that are running, and that a fork lacks
     size_bytes: int  # of its arrays and long texts
-    named_files: list[str]  # by its code, which native code may open unseen
+    named_files: list[str]  # by its code, which may use them unseen; folders too
     has_hidden_state: bool  # in an open file, or in a module that it imports as it runs
 
 
@@ -96,7 +99,7 @@ class _Digest:
         self._environment: set[str] = set()
         self._named: list[object] = []  # the texts and variables in the user's functions
         self._attributes: set[str] = set()  # that those read
-        self._size_bytes, self._has_streams = 0, False
+        self._size_bytes, self._has_streams, self._looks_for_files = 0, False, False
         self.opaque: set[str] = set()
 
     def hex(self) -> str:
@@ -126,7 +129,12 @@ class _Digest:
             named += [each for name, each in attributes(value).items() if name in self._attributes]
             named += libraries.open_files_of(value)
         paths = {os.fspath(each) for each in named if type(each) is str or isinstance(each, Path)}
-        return sorted(path for path in paths if len(path) < _SHORT_CHARS and os.path.isfile(path))
+        paths = {path for path in paths if len(path) < _SHORT_CHARS}
+        found = set(filter(os.path.isfile, paths))
+        if self._looks_for_files:  # no hook sees that, so the folders' listings stand for it
+            folders = (p if os.path.isdir(p) else os.path.dirname(p) for p in paths - found)
+            found.update(filter(os.path.isdir, folders))
+        return sorted(found)
 
     def add_bytes(self, data: Any) -> None:
         self._size_bytes += (size_bytes := memoryview(data).nbytes)
@@ -253,6 +261,8 @@ class _Digest:
             if isinstance(value, io.IOBase):
                 self._add_stream(value)
         elif not libraries.add_known(value, self):
+            for rows in libraries.rows_in_memory(value):
+                self._extras[f"the database in {self._variable}"].update(repr(rows).encode())
             self._add_instance(value)
 
     def _add_function(self, function: FunctionType) -> None:
@@ -276,6 +286,9 @@ class _Digest:
         self._environment.update(names.environment(variables.values()))
         self._named += (*names.texts, *variables.values(), *(function.__defaults__ or ()))
         self._attributes.update(names.attributes)
+        self._looks_for_files |= not _LOOKING_FOR_FILES.isdisjoint(
+            (*names.globals, *names.attributes)
+        )
         for name, value in variables.items():
             self._add_variable(name, value, names)
         return self.add({k: v for k, v in vars(function).items() if not k.startswith("__")})

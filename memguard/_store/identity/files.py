@@ -34,7 +34,8 @@ _NOT_THE_FUNCTION = ("memguard", "linecache", "tokenize")  # the last two quote 
 
 class Recorder:
     def __init__(self, out: Path, started_ns: int, named: Sequence[str]) -> None:
-        self._named = named
+        ours = (Path.cwd(), whole := out.resolve(), *whole.parents)  # these change anyway
+        self._named = [each for each in named if Path(each).resolve() not in ours]
         self._started_ns, self._hidden = started_ns, os.path.expanduser("~/.")
         self._left_out = (*_SYSTEM, os.path.join(out, "memguard-"))
         self._opened: Opened = {}
@@ -71,7 +72,7 @@ class Recorder:
             return
         if is_written:
             self._opened[path] = None
-        elif stat.S_ISREG((status := os.stat(path)).st_mode):
+        elif stat.S_ISREG((status := os.stat(path)).st_mode) or path in self._named:
             is_new = status.st_ctime_ns >= self._started_ns  # as what a child process converts to
             self._opened[path] = [] if is_new else [_stamp(status), content_hash(path)]
 
@@ -96,6 +97,8 @@ def content_hash(path: str) -> str:
 
 @functools.lru_cache(_MOST_REMEMBERED)
 def _content_hash(path: str, _stamp: str) -> str:
+    if os.path.isdir(path):
+        return str(xxhash.xxh3_64_hexdigest(b"/".join(sorted(os.listdir(os.fsencode(path))))))
     digest = xxhash.xxh3_64()
     with open(path, "rb", buffering=0) as file:
         while data := file.read(MIB // 4):
