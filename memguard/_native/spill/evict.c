@@ -2,13 +2,15 @@
  *
  * Only root can learn which pages were used lately. So a hand goes round the address space, as in a
  * clock, and evicts what it passes. It runs downwards, as mmap does, so the oldest goes first. A
- * page that is in constant use costs one write and one read each time round.
+ * piece that comes back soon after was in use, and is passed over for some rounds, twice as many
+ * each time.
  */
 #include "spill.h"
 
 #define TOP ((Address)1 << 62)
 #define WINDOW_BYTES (16 * MIB) /* is laid out in the file as in memory, for reading ahead */
 #define LEAST_GAP_PAGES 32      /* a shorter one is quicker to write than to skip */
+#define MOST_RETURN_COUNT 4
 #define LEAST_WORTH_BYTES (64 * KIB)
 
 typedef struct {
@@ -21,8 +23,18 @@ typedef struct {
     int64_t window_offset;
 } Sweep;
 
+typedef struct {
+    int64_t evicted_at_bytes; /* 0 once it has come back */
+    uint32_t spared_until_round, return_count;
+} History;
+
+static History histories[1 << 16]; /* pieces that share an entry only mislead each other */
+static int64_t evicted_bytes = 1;  /* in all: the clock by which "soon" is told */
+static uint32_t round_count;
 static Address hand = TOP;
 static uint64_t entries[MOST_PIECE_PAGES]; /* of the piece at hand */
+
+static History *history_of(Address address) { return &histories[address / PIECE_BYTES % COUNT_OF(histories)]; }
 
 /* Whether the page has bytes that no file has. */
 static bool is_dirty(Range piece, int64_t page) {
@@ -85,6 +97,8 @@ static bool is_locked_in_ram(Range piece) {
 }
 
 static void evict_piece(Sweep *sweep, Range piece) {
+    History *history = history_of(piece.start);
+    if (!sweep->takes_all && round_count < history->spared_until_round) return;
     if (!pagemap_read(sweep->pagemap, piece.start, piece.end, entries)) return;
     int64_t first = -1, stop = 0, present_count = 0, shared_count = 0;
     for (int64_t page = 0; page < (piece.end - piece.start) / page_bytes; page++) {
@@ -109,6 +123,7 @@ static void evict_piece(Sweep *sweep, Range piece) {
         files_drop_cache(&piece);
     }
     sweep->result.freed_bytes += present_count * page_bytes;
+    history->evicted_at_bytes = evicted_bytes += present_count * page_bytes;
 }
 
 static bool is_done(const Sweep *sweep) { return sweep->result.freed_bytes >= sweep->wanted_bytes; }
@@ -140,7 +155,7 @@ static void sweep_down(Sweep *sweep) {
     if (!pins_disown(sweep->pagemap)) sweep->result.obstacle = SPILL_PINNED;
     for (int index = mappings.count - 1; index >= 0 && !is_done(sweep); index--)
         sweep_mapping(sweep, mappings.items[index].range);
-    if (!is_done(sweep)) hand = TOP;
+    if (!is_done(sweep)) hand = TOP, round_count++;
 }
 
 /* After an obstacle, only pages that need no writing are dropped. */
@@ -148,24 +163,33 @@ Eviction evict(int64_t wanted_bytes, const char *folders) {
     Sweep sweep = {.wanted_bytes = wanted_bytes, .folders = folders, .pagemap = pagemap_open()};
     if (!redirects_are_intact()) sweep.result.obstacle = SPILL_CALLS_UNSEEN;
     if (hand != TOP) sweep_down(&sweep);
-    if (!is_done(&sweep)) sweep_down(&sweep);
+    for (int turn = 0; turn < 1 << MOST_RETURN_COUNT && !is_done(&sweep); turn++) sweep_down(&sweep);
     sweep.takes_all = true;
     if (2 * sweep.result.freed_bytes < wanted_bytes) sweep_down(&sweep);
     SYS(close, sweep.pagemap);
     return sweep.result;
 }
 
-Touched spilled_pages_touched(void) {
+static void note_return(History *history, int64_t soon_bytes) {
+    if (!history->evicted_at_bytes) return;
+    bool is_soon = evicted_bytes - history->evicted_at_bytes < soon_bytes;
+    history->return_count = is_soon ? (uint32_t)MIN(history->return_count + 1, MOST_RETURN_COUNT) : 0;
+    history->spared_until_round = round_count + (1 << history->return_count);
+    history->evicted_at_bytes = 0;
+}
+
+Touched spilled_pages_touched(int64_t resident_bytes) {
     int pagemap = spilled.count ? pagemap_open() : -1;
     int64_t dirty_count = 0, scattered_lead = 0;
     for (const Range *each = spilled.items; each < spilled.items + spilled.count; each++)
         for (Address at = each->start, end; at < each->end; at = end) {
-            if (!pagemap_read(pagemap, at, end = MIN(each->end, at + PIECE_BYTES), entries)) break;
+            if (!pagemap_read(pagemap, at, end = MIN(each->end, ROUND_DOWN(at, PIECE_BYTES) + PIECE_BYTES), entries)) break;
             int64_t page_count = (end - at) / page_bytes, present_count = 0;
             for (int64_t page = 0; page < page_count; page++) {
                 dirty_count += is_dirty(*each, page);
                 present_count += PAGE_IS_PRESENT(entries[page]) != 0;
             }
+            if (present_count * page_bytes >= LEAST_WORTH_BYTES) note_return(history_of(at), resident_bytes / 3);
             scattered_lead += 8 * present_count < 7 * page_count ? present_count : -present_count;
         }
     SYS(close, pagemap);

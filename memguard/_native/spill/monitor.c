@@ -134,7 +134,7 @@ static void count_pages(void) {
     measure();
     Cached cached = files_cached();
     counted = (typeof(counted)){now.resident_bytes, cached.all_bytes, now.read_bytes, now.fault_count,
-                                now.at_ns, 0, spilled_pages_touched(), cached.inherited_bytes};
+                                now.at_ns, 0, spilled_pages_touched(now.resident_bytes), cached.inherited_bytes};
     counted.cost_ns = now_ns() - now.at_ns;
     measure();
 }

@@ -240,7 +240,7 @@ typedef struct {
     bool is_scattered;   /* most of what was touched lies in pieces that were not touched whole */
 } Touched;
 
-Touched spilled_pages_touched(void);
+Touched spilled_pages_touched(int64_t resident_bytes);
 
 /* budget.c */
 typedef struct {
