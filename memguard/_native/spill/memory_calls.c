@@ -3,6 +3,8 @@
 
 #define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS)
 #define NO_HEAP (MAP_STACK | MAP_GROWSDOWN | MAP_LOCKED | MAP_HUGETLB)
+#define RISING_FROM ((Address)1 << 45) /* far from the heap, the libraries and other allocators */
+#define MOST_RISING_BYTES (32 * MIB)
 #define KERNEL_MADV_DONTNEED_LOCKED 24
 
 extern void *__curbrk;
@@ -16,6 +18,16 @@ static void forget(Address start, Address end) {
     ranges_remove(&owned, start, end);
 }
 
+/* mmap hands out falling addresses, and the kernel reads ahead towards rising ones. A pass over
+   objects in the order of their making would read half of each arena twice. This is only a hint. */
+static Address rising_address(size_t size_bytes) {
+    static Address next;
+    if (size_bytes > MOST_RISING_BYTES || !monitor_has_threshold()) return 0;
+    if (!next || next > 2 * RISING_FROM) next = RISING_FROM + now_ns() % (1 << 20) * PIECE_BYTES;
+    next = ROUND_UP(next, PYTHON_POOL_BYTES);
+    return (next = end_of(next, size_bytes)) - end_of(0, size_bytes);
+}
+
 static long map_zeros(Address start, Address end, int flags) {
     return SYS(mmap, start, end - start, PROT_READ | PROT_WRITE, ANONYMOUS | MAP_NORESERVE | flags, -1);
 }
@@ -24,6 +36,7 @@ static void *replaced_mmap(void *address, size_t size_bytes, int protection, int
                            int descriptor, long offset) {
     bool is_heap = (flags & (MAP_TYPE | MAP_ANONYMOUS | NO_HEAP)) == ANONYMOUS;
     uint64_t signal_mask = lock();
+    if (is_heap && !address && !(flags & ~(ANONYMOUS))) address = (void *)rising_address(size_bytes);
     long start = SYS(mmap, address, size_bytes, protection, flags, descriptor, offset);
     /* The kernel refuses a request for more than all its RAM, which the disk may yet hold. */
     if (start == -ENOMEM && is_heap && monitor_has_cap() &&

@@ -15,7 +15,7 @@
 #define GAP_BYTES (16 * MIB) /* what a process takes before the monitor wakes and pauses it */
 #define LEAST_BATCH_BYTES (8 * MIB)
 #define MOST_BATCH_BYTES (1024 * MIB)
-#define BATCHES_IN_A_BUDGET 12
+#define BATCHES_IN_A_BUDGET 8
 #define READ_AROUND_BYTES (64 * KIB) /* a fault in a hole takes cache, and reads nothing */
 #define TIME_OVER_COUNT_COST 50
 #define MUCH_FROM_BYTES (256 * MIB) /* less is read back in a second or two */
@@ -145,7 +145,7 @@ static int64_t share_of_excess(const Membership *membership, int64_t used_bytes,
     double own_bytes = (double)(MAX(self->resident_bytes - self->discount_bytes, 0) + self->cached_bytes);
     double members_bytes = (double)MAX(used_bytes - membership->budget->outside_bytes, 1);
     double share = own_bytes < members_bytes ? own_bytes / members_bytes : 1;
-    return MAX((int64_t)((double)(used_bytes - target_bytes) * share), PIECE_BYTES);
+    return (int64_t)((double)(used_bytes - target_bytes) * share);
 }
 
 static Eviction evict_and_count(int64_t wanted_bytes, const char *folders) {
@@ -182,8 +182,10 @@ static void spill_paused(const Membership *membership) {
         if (used_bytes < levels.start_bytes && budget->failure) budget_fail(budget, SPILL_WORKS, 0);
         if (used_bytes < enough_bytes) return;
         if (last.freed_bytes < MIB) break;
-        last = evict_and_count(share_of_excess(membership, used_bytes, levels.target_bytes),
-                               budget->folders);
+        int64_t share_bytes = share_of_excess(membership, used_bytes, levels.target_bytes);
+        /* A small process would lose the pages that it works in. */
+        if (share_bytes < PIECE_BYTES && used_bytes < levels.most_bytes) break;
+        last = evict_and_count(MAX(share_bytes, PIECE_BYTES), budget->folders);
         enough_bytes = levels.start_bytes;
     }
     membership->member->is_exhausted = true;

@@ -52,6 +52,7 @@
 
 /* Memory is examined and moved in aligned pieces of at most this size, that of a huge page. */
 #define PIECE_BYTES (2 * MIB)
+#define PYTHON_POOL_BYTES (16 * KIB)
 #define MOST_PIECE_PAGES (PIECE_BYTES / 4096)
 
 typedef int64_t Address;
