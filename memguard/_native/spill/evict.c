@@ -1,13 +1,12 @@
 /* Chooses memory and moves it to disk. Call it locked, with all other threads paused.
  *
  * Only root can learn which pages were used lately. So a hand goes round the address space, as in a
- * clock, and evicts what it passes. It runs downwards, as mmap does, so the oldest goes first. A
+ * clock, and evicts what it passes. It runs upwards, as allocations do, so the oldest goes first. A
  * piece that comes back soon after was in use, and is passed over for some rounds, twice as many
  * each time.
  */
 #include "spill.h"
 
-#define TOP ((Address)1 << 62)
 #define WINDOW_BYTES (16 * MIB) /* is laid out in the file as in memory, for reading ahead */
 #define LEAST_GAP_PAGES 32      /* a shorter one is quicker to write than to skip */
 #define MOST_RETURN_COUNT 4
@@ -31,7 +30,8 @@ typedef struct {
 static History histories[1 << 16]; /* pieces that share an entry only mislead each other */
 static int64_t evicted_bytes = 1;  /* in all: the clock by which "soon" is told */
 static uint32_t round_count;
-static Address hand = TOP;
+static Address hand = RISING_END; /* what was there before comes first */
+static bool is_surveyed;
 static uint64_t entries[MOST_PIECE_PAGES]; /* of the piece at hand */
 
 static History *history_of(Address address) { return &histories[address / PIECE_BYTES % COUNT_OF(histories)]; }
@@ -137,35 +137,31 @@ static bool is_as_recorded(Range piece) {
 }
 
 static void sweep_mapping(Sweep *sweep, Range mapping) {
-    Range part;
-    if (!ranges_next(&owned, mapping.start, MIN(mapping.end, hand), &part)) return;
-    for (Address end = MIN(mapping.end, hand); end > mapping.start && !is_done(sweep); end = hand) {
-        hand = MAX(ROUND_DOWN(end - 1, PIECE_BYTES), mapping.start);
-        for (Address at = hand; ranges_next(&owned, at, end, &part); at = part.end) {
-            Range piece = {part.start, part.end, mapping.offset + part.start - mapping.start, mapping.file};
-            if (is_as_recorded(piece)) evict_piece(sweep, piece);
-        }
+    for (Range part; !is_done(sweep) && ranges_next(&owned, MAX(mapping.start, hand), mapping.end, &part);) {
+        hand = MIN(part.end, ROUND_DOWN(part.start, PIECE_BYTES) + PIECE_BYTES);
+        Range piece = {part.start, hand, mapping.offset + part.start - mapping.start, mapping.file};
+        if (is_as_recorded(piece)) evict_piece(sweep, piece);
     }
 }
 
-static void sweep_down(Sweep *sweep) {
+/* From the hand to the top, or until enough is freed. */
+static void sweep_up(Sweep *sweep) {
     sweep->window = 0;
-    if (!mappings_read(hand == TOP)) return;
-    if (hand == TOP) owners_survey(sweep->pagemap);
+    if (!mappings_read(!is_surveyed)) return;
+    if (!is_surveyed) owners_survey(sweep->pagemap);
     if (!pins_disown(sweep->pagemap)) sweep->result.obstacle = SPILL_PINNED;
-    for (int index = mappings.count - 1; index >= 0 && !is_done(sweep); index--)
+    for (int index = 0; index < mappings.count && !is_done(sweep); index++)
         sweep_mapping(sweep, mappings.items[index].range);
-    if (!is_done(sweep)) hand = TOP, round_count++;
+    if (!(is_surveyed = is_done(sweep))) hand = 0, round_count++;
 }
 
 /* After an obstacle, only pages that need no writing are dropped. */
 Eviction evict(int64_t wanted_bytes, const char *folders) {
     Sweep sweep = {.wanted_bytes = wanted_bytes, .folders = folders, .pagemap = pagemap_open()};
     if (!redirects_are_intact()) sweep.result.obstacle = SPILL_CALLS_UNSEEN;
-    if (hand != TOP) sweep_down(&sweep);
-    for (int turn = 0; turn < 1 << MOST_RETURN_COUNT && !is_done(&sweep); turn++) sweep_down(&sweep);
+    for (int turn = 0; turn <= 1 << MOST_RETURN_COUNT && !is_done(&sweep); turn++) sweep_up(&sweep);
     sweep.takes_all = true;
-    if (2 * sweep.result.freed_bytes < wanted_bytes) sweep_down(&sweep);
+    if (2 * sweep.result.freed_bytes < wanted_bytes) sweep_up(&sweep);
     SYS(close, sweep.pagemap);
     return sweep.result;
 }

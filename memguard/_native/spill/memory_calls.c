@@ -3,7 +3,6 @@
 
 #define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS)
 #define NO_HEAP (MAP_STACK | MAP_GROWSDOWN | MAP_LOCKED | MAP_HUGETLB)
-#define RISING_FROM ((Address)1 << 45) /* far from the heap, the libraries and other allocators */
 #define MOST_RISING_BYTES (32 * MIB)
 #define KERNEL_MADV_DONTNEED_LOCKED 24
 
@@ -23,7 +22,7 @@ static void forget(Address start, Address end) {
 static Address rising_address(size_t size_bytes) {
     static Address next;
     if (size_bytes > MOST_RISING_BYTES || !monitor_has_threshold()) return 0;
-    if (!next || next > 2 * RISING_FROM) next = RISING_FROM + now_ns() % (1 << 20) * PIECE_BYTES;
+    if (!next || next > RISING_END - MOST_RISING_BYTES) next = RISING_FROM + now_ns() % (1 << 20) * PIECE_BYTES;
     next = ROUND_UP(next, PYTHON_POOL_BYTES);
     return (next = end_of(next, size_bytes)) - end_of(0, size_bytes);
 }

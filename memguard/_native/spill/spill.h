@@ -57,6 +57,10 @@
 
 typedef int64_t Address;
 
+/* Where new mappings are asked for: far from the heap, the libraries and other allocators. */
+#define RISING_FROM ((Address)1 << 45)
+#define RISING_END (2 * RISING_FROM)
+
 static inline int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t greater(int64_t a, int64_t b) { return a > b ? a : b; }
 
