@@ -9,6 +9,7 @@
 
 #define WINDOW_BYTES (16 * MIB) /* is laid out in the file as in memory, for reading ahead */
 #define LEAST_GAP_PAGES 32      /* a shorter one is quicker to write than to skip */
+#define MOST_WASTED_READ_COUNT 2
 #define MOST_RETURN_COUNT 4
 #define LEAST_WORTH_BYTES (64 * KIB)
 
@@ -25,6 +26,7 @@ typedef struct {
 typedef struct {
     int64_t evicted_at_bytes; /* 0 once it has come back */
     uint32_t spared_until_round, return_count;
+    uint32_t wasted_read_count; /* since it was last used whole */
 } History;
 
 static History histories[1 << 16]; /* pieces that share an entry only mislead each other */
@@ -39,6 +41,10 @@ static History *history_of(Address address) { return &histories[address / PIECE_
 /* Whether the page has bytes that no file has. */
 static bool is_dirty(Range piece, int64_t page) {
     return PAGE_IS_PRESENT(entries[page]) && !(piece.file && PAGE_IS_OF_FILE(entries[page]));
+}
+
+static bool is_dense(int64_t page_count, int64_t size_bytes) {
+    return 8 * page_count * page_bytes >= 7 * size_bytes;
 }
 
 static bool succeeds(Sweep *sweep, long result) {
@@ -70,6 +76,24 @@ static bool write_dirty_pages(Sweep *sweep, Range piece, int64_t first, int64_t 
         last = page;
     }
     return true;
+}
+
+/* Pages that lie apart go through the cache, so that the disk gets all their writes at once. */
+static bool overwrite(Sweep *sweep, Range piece, int64_t first, int64_t stop) {
+    int64_t dirty_count = 0;
+    for (int64_t page = first; page < stop; page++) dirty_count += is_dirty(piece, page);
+    if (dirty_count == stop - first) return write_pages(sweep, piece, first, stop, piece);
+    long error = files_begin_batch(piece.file);
+    for (int64_t page = first, from = first; !error && page <= stop; page++) {
+        if (page < stop && is_dirty(piece, page)) continue;
+        if (page > from)
+            error = files_write(piece.file, (void *)(piece.start + from * page_bytes),
+                                (page - from) * page_bytes, piece.offset + from * page_bytes);
+        from = page + 1;
+    }
+    sweep->result.written_bytes += dirty_count * page_bytes;
+    long last_error = files_end_batch(piece);
+    return succeeds(sweep, error ? error : last_error);
 }
 
 static bool move_to_new_place(Sweep *sweep, Range piece, int64_t first, int64_t stop) {
@@ -114,11 +138,16 @@ static void evict_piece(Sweep *sweep, Range piece) {
     if (stop) {
         bool is_saved = !sweep->result.obstacle &&
                         (piece.file && files_may_overwrite(piece)
-                             ? write_dirty_pages(sweep, piece, first, stop, piece)
+                             ? overwrite(sweep, piece, first, stop)
                              : move_to_new_place(sweep, piece, first, stop));
         if (!is_saved) return;
     }
     if (piece.file) {
+        if (is_dense(present_count, piece.end - piece.start)) {
+            if (history->wasted_read_count >= MOST_WASTED_READ_COUNT)
+                SYS(madvise, piece.start, piece.end - piece.start, MADV_NORMAL);
+            history->wasted_read_count = 0;
+        }
         SYS(madvise, piece.start, piece.end - piece.start, MADV_DONTNEED);
         files_drop_cache(&piece);
     }
@@ -166,6 +195,31 @@ Eviction evict(int64_t wanted_bytes, const char *folders) {
     return sweep.result;
 }
 
+static bool has_unused_cache(Address start, Address end, int pagemap) {
+    static unsigned char is_cached[MOST_PIECE_PAGES];
+    int64_t page_count = (end - start) / page_bytes, present_count = 0, unused_count = 0;
+    if (!pagemap_read(pagemap, start, end, entries)) return false;
+    for (int64_t page = 0; page < page_count; page++) present_count += PAGE_IS_PRESENT(entries[page]);
+    if (!present_count || SYS(mincore, start, end - start, is_cached)) return false;
+    for (int64_t page = 0; page < page_count; page++)
+        unused_count += is_cached[page] & 1 && !PAGE_IS_PRESENT(entries[page]);
+    return unused_count * page_bytes >= LEAST_WORTH_BYTES;
+}
+
+/* Before the cache is dropped. The kernel reads a hundred pages or more around each fault. A piece
+   where that has gone to waste twice is read page by page, until it is used whole again. */
+void spilled_pages_review_read_ahead(void) {
+    int pagemap = pagemap_open();
+    for (const Range *each = spilled.items; each < spilled.items + spilled.count; each++)
+        for (Address at = each->start, end; mappings.has_room && at < each->end; at = end) {
+            end = MIN(each->end, ROUND_DOWN(at, PIECE_BYTES) + PIECE_BYTES);
+            if (has_unused_cache(at, end, pagemap) &&
+                ++history_of(at)->wasted_read_count >= MOST_WASTED_READ_COUNT)
+                SYS(madvise, at, end - at, MADV_RANDOM);
+        }
+    SYS(close, pagemap);
+}
+
 static void note_return(History *history, int64_t soon_bytes) {
     if (!history->evicted_at_bytes) return;
     bool is_soon = evicted_bytes - history->evicted_at_bytes < soon_bytes;
@@ -186,7 +240,7 @@ Touched spilled_pages_touched(int64_t resident_bytes) {
                 present_count += PAGE_IS_PRESENT(entries[page]) != 0;
             }
             if (present_count * page_bytes >= LEAST_WORTH_BYTES) note_return(history_of(at), resident_bytes / 3);
-            scattered_lead += 8 * present_count < 7 * page_count ? present_count : -present_count;
+            scattered_lead += is_dense(present_count, end - at) ? -present_count : present_count;
         }
     SYS(close, pagemap);
     return (Touched){dirty_count * page_bytes, scattered_lead > 0};

@@ -168,6 +168,16 @@ long files_write(int file, const void *source, int64_t size_bytes, int64_t offse
     return written_bytes == size_bytes ? 0 : written_bytes < 0 ? written_bytes : -ENOSPC;
 }
 
+/* Between these two, writes only go to the cache. */
+long files_begin_batch(int file) { return SYS(fcntl, files[file].descriptor, F_SETFL, 0); }
+
+long files_end_batch(Range range) {
+    int descriptor = files[range.file].descriptor;
+    int steps = SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
+    SYS(fcntl, descriptor, F_SETFL, O_DIRECT);
+    return SYS(sync_file_range, descriptor, range.offset, range.end - range.start, steps);
+}
+
 /* Without MAP_NORESERVE the kernel would count it as RAM that is owed, and refuse a fork. */
 long files_map(Range range) {
     long result = SYS(mmap, range.start, range.end - range.start, PROT_READ | PROT_WRITE,

@@ -16,7 +16,7 @@
 #define LEAST_BATCH_BYTES (8 * MIB)
 #define MOST_BATCH_BYTES (1024 * MIB)
 #define BATCHES_IN_A_BUDGET 8
-#define READ_AROUND_BYTES (64 * KIB) /* a fault in a hole takes cache, and reads nothing */
+#define READ_AROUND_BYTES (8 * KIB) /* a fault in a hole takes cache, and reads nothing */
 #define TIME_OVER_COUNT_COST 50
 #define MUCH_FROM_BYTES (256 * MIB) /* less is read back in a second or two */
 #define STACK_BYTES (256 * KIB)
@@ -174,6 +174,7 @@ static void spill_paused(const Membership *membership) {
     Levels levels = levels_of(budget);
     Eviction last = {.freed_bytes = SPILL_UNLIMITED};
     count_read_back();
+    spilled_pages_review_read_ahead();
     files_drop_cache(NULL);
     count_pages();
     for (int64_t enough_bytes = (levels.target_bytes + levels.start_bytes) / 2;;) {

@@ -186,6 +186,8 @@ int files_with_inode(uint64_t inode);
 bool files_may_overwrite(Range range);
 int64_t files_extend(int file, int64_t size_bytes);
 long files_write(int file, const void *source, int64_t size_bytes, int64_t offset);
+long files_begin_batch(int file);
+long files_end_batch(Range range);
 long files_map(Range range);
 void files_release(Address start, Address end);
 void files_return_space(void);
@@ -245,6 +247,7 @@ typedef struct {
     bool is_scattered;   /* most of what was touched lies in pieces that were not touched whole */
 } Touched;
 
+void spilled_pages_review_read_ahead(void);
 Touched spilled_pages_touched(int64_t resident_bytes);
 
 /* budget.c */
