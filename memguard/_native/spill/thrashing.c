@@ -28,17 +28,22 @@ static int64_t waited_for_core_ns(void) {
     return parse_number(&at, 10);
 }
 
-/* `read_back_bytes` only rises. It answers about once a second. */
+static int64_t user_time_ns(int whose) {
+    struct rusage usage = {0};
+    SYS(getrusage, whose, &usage);
+    return usage.ru_utime.tv_sec * SECOND + usage.ru_utime.tv_usec * 1000;
+}
+
+/* For the monitor, whose own work is no progress. `read_back_bytes` only rises.
+   It answers about once a second. */
 bool is_thrashing(int64_t read_back_bytes, int64_t disk_bytes, bool is_scattered) {
     static int64_t due_at_ns;
     if (!disk_bytes) sample_count = 0;
     if (!disk_bytes || now_ns() < due_at_ns) return false;
     due_at_ns = now_ns() + SECOND;
-    struct rusage usage = {0};
-    SYS(getrusage, RUSAGE_SELF, &usage);
     Sample last = samples[(sample_count + WINDOW_S) % COUNT_OF(samples)];
     Sample now = {now_ns() - waited_for_core_ns(),
-                  usage.ru_utime.tv_sec * SECOND + usage.ru_utime.tv_usec * 1000, read_back_bytes,
+                  user_time_ns(RUSAGE_SELF) - user_time_ns(RUSAGE_THREAD), read_back_bytes,
                   last.scattered_count + is_scattered, last.busy_count + is_any_thread_busy()};
     samples[sample_count++ % COUNT_OF(samples)] = now;
     if (sample_count < COUNT_OF(samples)) return false;
