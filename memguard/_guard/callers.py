@@ -94,6 +94,7 @@ def note_pythons_reservations() -> None:
     with open(os.devnull, "r+b", buffering=0) as raw:
         note_reservation(raw.read, RESERVED_BYTES)
         note_reservation(os.read, raw.fileno(), RESERVED_BYTES)
+        note_reservation(os.pread, raw.fileno(), RESERVED_BYTES, 0)
     for kind in (io.BufferedReader, io.BufferedWriter, io.BufferedRandom):
         note_reservation(kind, io.BytesIO(), RESERVED_BYTES)
     for name in ("read", "read1"):

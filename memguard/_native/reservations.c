@@ -18,8 +18,10 @@ static atomic_int known_count;
 
 bool reservations_add(const CallPath *path, bool is_users_only) {
     if (!path->depth || known_count == CAPACITY) return false;
-    known[known_count].depth = path->depth;
-    known[known_count].hash = path->hashes[path->depth - 1];
+    /* Beyond a library's outermost call, the interpreter may take any way. */
+    int depth = path->outside_python ? 64 - __builtin_clzll(path->outside_python) : path->depth;
+    known[known_count].depth = depth;
+    known[known_count].hash = path->hashes[depth - 1];
     known[known_count].is_users_only = is_users_only;
     known_count++;
     return true;

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <linux/futex.h>
 #include <signal.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -22,6 +23,7 @@ static atomic_uint watchdog_bell, poller_bell; /* each counts how often it has r
 static pthread_mutex_t record_mutex = PTHREAD_MUTEX_INITIALIZER;
 static int record_descriptor = -1, used_at, place_at, place_digit_count;
 static int64_t recorded_bytes;
+static struct stat record_status;
 
 static void ring(atomic_uint *bell) {
     ++*bell;
@@ -57,11 +59,18 @@ static void tell_stuck(int64_t used_bytes) {
     while (write(STDERR_FILENO, text, (size_t)length) < 0 && errno == EINTR) {}
 }
 
+/* The program may have closed it, and opened a file of its own under the same number. */
+static bool has_record(void) {
+    struct stat status;
+    return !fstat(record_descriptor, &status) && status.st_ino == record_status.st_ino &&
+           status.st_dev == record_status.st_dev;
+}
+
 /* The place goes in as hexadecimal digits, which need no escaping in the record's JSON. */
 static void record(int64_t used_bytes, const char *place) {
     static char digits[2 * PATH_BYTES + 1];
     pthread_mutex_lock(&record_mutex);
-    if (record_descriptor >= 0 && llabs(used_bytes - recorded_bytes) >= MIB) {
+    if (record_descriptor >= 0 && llabs(used_bytes - recorded_bytes) >= MIB && has_record()) {
         int length = snprintf(digits, sizeof digits, "%20lld", (long long)used_bytes);
         if (pwrite(record_descriptor, digits, (size_t)length, used_at) == length)
             recorded_bytes = used_bytes;
@@ -160,7 +169,7 @@ void watchdog_forget(void) {
 /* The descriptor must stay open until another, or -1, has been given. */
 void watchdog_record_to(int descriptor, int used_offset, int place_offset, int place_width) {
     pthread_mutex_lock(&record_mutex);
-    record_descriptor = descriptor;
+    record_descriptor = fstat(descriptor, &record_status) ? -1 : descriptor;
     used_at = used_offset, place_at = place_offset;
     place_digit_count = MIN(place_width, 2 * PATH_BYTES);
     recorded_bytes = 0;

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from memguard._display.terminal import PIPE_COLUMNS, rows, shortened
+from memguard._guard.core import core
 from memguard._host.limits import detect_limit
 from memguard._host.tree import tree_use_bytes
 from memguard._notebook import holdings
@@ -31,9 +32,11 @@ def status(shell: Any, cells: Sequence[GuardedCell]) -> str:
         (_size(traceback_bytes), "tracebacks", "variables of failed code"),
         columns=PIPE_COLUMNS,
     )
+    disk_bytes = core.spilled_bytes()
+    on_disk = f"{format_bytes(disk_bytes)} spilled to disk, " * (disk_bytes >= MIB)
     parts = [
-        f"{format_bytes(used_bytes)} in use, {format_bytes(limit.headroom_bytes)} free, limit "
-        f"{format_bytes(limit.limit_bytes)} ({limit.source})",
+        f"{format_bytes(used_bytes)} in use, {on_disk}{format_bytes(limit.headroom_bytes)} free, "
+        f"limit {format_bytes(limit.limit_bytes)} ({limit.source})",
         holders,
         "Sizes are estimates. `%memguard release` frees the last two.",
     ]

@@ -64,14 +64,23 @@ class RecordFile:
         self._path = os.path.join(folder(), f"{os.getpid()}-{os.urandom(4).hex()}.json")
         self._tail_bytes = 0
         self._opened: list[int] = []
+        self._status: os.stat_result | None = None
 
     @property
     def descriptor(self) -> int:
-        return self._opened[0] if self._opened else -1
+        """A program may close descriptors that it does not know, and get their numbers again."""
+        try:
+            if self._status and not os.path.samestat(self._status, os.fstat(self._opened[0])):
+                self._opened.clear()
+            return self._opened[0]
+        except (OSError, IndexError):
+            self._opened.clear()
+            return -1
 
     def open(self) -> None:
         with suppress(OSError):
             self._create()
+            self._status = os.fstat(self.descriptor)
             if sys.platform != "win32":
                 fcntl.flock(self.descriptor, fcntl.LOCK_EX)
         if not RecordFile._has_pruned:
@@ -105,7 +114,7 @@ class RecordFile:
             forget(self._path)  # while it is still locked, so that no one takes it for a death
         with suppress(OSError):
             # Taken off the list and closed in one call, which no Ctrl-C can come into.
-            list(map(os.close, map(self._opened.pop, [0] * len(self._opened))))
+            list(map(os.close, map(self._opened.pop, [0] * (self.descriptor >= 0))))
         if remove and sys.platform == "win32":
             forget(self._path)
 

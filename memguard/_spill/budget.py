@@ -30,7 +30,7 @@ class Spilled(NamedTuple):
     peak_need_bytes: int = 0  # the most that would have been in RAM without spilling
     written_bytes: int = 0
     read_bytes: int = 0
-    lost_s: float = 0.0  # in pauses and in waits for the disk, summed over the processes
+    lost_s: float = 0.0  # in pauses and in waits for the disk, by any of the processes
     failure: Failure = Failure.NONE
     error: int = 0  # an errno
 

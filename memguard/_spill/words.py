@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 
 from memguard._sizes import format_bytes
@@ -33,6 +34,8 @@ _CAUSES = {
 
 def why_stopped(spilled: Spilled, suggested_bytes: int) -> str:
     on_disk = format_bytes(spilled.peak_disk_bytes)
+    if spilled.error == errno.EFBIG:
+        return f"After {on_disk}, the spill file may not grow: raise the limit of `ulimit -f`."
     if spilled.failure is Failure.DISK_FULL:
         return (
             f"The disk is too full at {spilled.folder} for what it needs, with {on_disk} spilled "

@@ -296,3 +296,20 @@ def test_beside_other_trackers(tracker, order, tmp_path):
     )
     assert outcome.facts["turn"] == 1
     assert outcome.peak_bytes <= outcome.facts["budget"] + 16 * MIB
+
+
+def test_a_file_that_gets_the_number_of_the_record_is_left_alone(tmp_path):
+    script = """
+        import os
+        from memguard._guard.watch import watch
+        with memguard.guard("+150MB"):
+            watch().await_tick()
+            os.closerange(3, 256)
+            files = [open(f"{n}.txt", "w", buffering=1) for n in range(8)]
+            held = b"x" * (80 * MIB)
+            watch().await_tick()
+        for file in files:
+            print("mine", file=file)
+    """
+    run_python(script, cwd=tmp_path)
+    assert {path.read_text() for path in tmp_path.glob("*.txt")} == {"mine\n"}

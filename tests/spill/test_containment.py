@@ -19,6 +19,9 @@ UNTOUCHED = {
     "many that each fit": (
         "import numpy as np; kept = [np.zeros(5 * MIB) for _ in range(50)]; np.ones(2 * MIB)"
     ),
+    "strings": "import numpy as np; np.empty(GIB // 8, 'U10')[0] = 'x'",
+    "at most so many rows": "import numpy as np; np.loadtxt(['1 2'], max_rows=GIB // 4)",
+    "Arrow's buffer": "import pyarrow as pa; pa.allocate_buffer(GIB)",
     "a tensor": "import torch; torch.empty(GIB)[:1000] = 1",
 }
 

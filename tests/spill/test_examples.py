@@ -1,6 +1,7 @@
 """The scripts in examples/spilled, unedited and in half of their peak."""
 
 import sys
+import zlib
 
 import pytest
 from real_kernel import Kernel
@@ -12,12 +13,21 @@ ARGUMENTS = {
     "bpe_training": ["news.txt"],
     "shuffle_buffer": ["2500000"],
 }
-TEXT_MIB = {"line_by_line": 6, "bpe_training": 3, "shuffle_buffer": 0}
+TEXT_MIB = {"line_by_line": 6, "bpe_training": 5, "shuffle_buffer": 0}
+
+
+def widen_alphabet(path):
+    """One ideograph for each word."""
+    lines = (line.split() for line in path.read_text("utf-8").splitlines())
+    rows = ("".join(chr(0x4E00 + zlib.crc32(w.encode()) % 6000) for w in line) for line in lines)
+    path.write_text("\n".join(rows), "utf-8")
 
 
 @pytest.mark.parametrize("name", ARGUMENTS)
 def test_it_finishes_as_a_command_and_as_a_cell(spill_folder, tmp_path, name):
     write_text(tmp_path / "news.txt", TEXT_MIB[name])
+    if name == "bpe_training":
+        widen_alphabet(tmp_path / "news.txt")
     words = [str(ROOT / "examples" / "spilled" / f"{name}.py"), *ARGUMENTS[name]]
     plain = run_command([sys.executable, *words], cwd=tmp_path, measure=True)
     assert plain.status == 0 and plain.stdout, plain.stderr

@@ -179,7 +179,8 @@ def test_a_full_disk_ends_in_a_stop_that_says_so_and_the_next_block_works(spill_
             report(is_whole=is_whole(blocks(200)))
     """
     outcome = run(spill_folder, code, measure=True)
-    assert f"The disk is too full at {spill_folder}" in outcome.facts["message"]
+    cause = f"The disk is too full at {spill_folder}" if "2**46" in work else "`ulimit -f`"
+    assert cause in outcome.facts["message"]
     assert outcome.facts["is_whole"] and outcome.peak_bytes < 80 * MIB + 2 * SLACK_BYTES
 
 

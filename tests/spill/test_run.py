@@ -146,6 +146,11 @@ def test_the_report_explains_what_is_on_disk_too(spill_folder):
     assert report["suggested_limit"] > 360 * MIB and report["spill_seconds"] > 0
 
 
+def test_a_read_of_a_device_is_not_cut_short(spill_folder):
+    command = ["sh", "-c", "dd if=/dev/zero bs=200M count=1 status=none | wc -c"]
+    assert spilling(100, *command, folder=spill_folder).stdout == f"{200 * MIB}\n"
+
+
 def test_below_the_budget_nothing_is_written(spill_folder):
     code = (
         "data = b'x' * 2**27; print(dict(l.split() for l in open('/proc/self/io'))['write_bytes:'])"
@@ -226,7 +231,7 @@ def test_a_file_that_cannot_grow_ends_in_a_stop_that_says_so(spill_folder):
     )
     command = ["sh", "-c", 'ulimit -f 200000; exec "$0" "$1"', python, path]
     outcome = spilling(80, *command, folder=spill_folder, status=125)
-    assert f"The disk is too full at {spill_folder}" in outcome.stderr
+    assert "may not grow" in outcome.stderr
 
 
 @pytest.mark.parametrize(

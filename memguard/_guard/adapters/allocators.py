@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
 from typing import Any
 
@@ -63,7 +64,8 @@ def _note_tensor_makers(torch: Any) -> None:
 @functools.cache
 def _note_array_makers(numpy: Any) -> bool:
     note_reservation(numpy.zeros, RESERVED_BYTES, "u1")
-    for make in (numpy.empty, numpy.ndarray):
-        note_reservation(make, RESERVED_BYTES, "u1", is_users_only=True)
+    note_reservation(numpy.loadtxt, ["0"], "u1", max_rows=RESERVED_BYTES)
+    for make, dtype in itertools.product((numpy.empty, numpy.ndarray), ("u1", "U1")):
+        note_reservation(make, RESERVED_BYTES, dtype, is_users_only=True)
     note_reservation(numpy.empty_like, numpy.empty(RESERVED_BYTES, "u1"), is_users_only=True)
     return all(core.note_array_maker(make, 1000) for make in (numpy.empty, numpy.zeros))

@@ -6,6 +6,7 @@ import functools
 from typing import Any
 
 from memguard._guard.adapters import Adapter, LibraryChanged, is_cancel_due, minor_version
+from memguard._guard.callers import note_reservation
 from memguard._guard.core import core
 from memguard._guard.delivery.signals import SIGNAL
 from memguard._guard.scope import Scope
@@ -44,3 +45,4 @@ class Arrow(Adapter):
 @functools.cache
 def _know_allocator(library: Any) -> None:
     core.know_allocator("*/libarrow.so*", library.allocate_buffer(_PROBE_BYTES).address)
+    note_reservation(library.allocate_buffer, _REFUSED_FROM_BYTES, is_users_only=True)

@@ -181,6 +181,13 @@ bool budget_is_exhausted(SpillBudget *budget) {
     return true;
 }
 
+/* It has just ended. Time that several processes lose at once counts once. */
+void budget_note_lost(SpillBudget *budget, int64_t duration_ns) {
+    int64_t at_ns = now_ns();
+    if (duration_ns <= 0) return;
+    budget->lost_ns += MIN(duration_ns, MAX(at_ns - atomic_exchange(&budget->lost_until_ns, at_ns), 0));
+}
+
 void budget_fail(SpillBudget *budget, SpillFailure failure, int error) {
     /* The others only add that they have nothing left either. */
     if (budget->failure == SPILL_THRASHING || (budget->failure && failure == SPILL_UNMOVABLE)) return;

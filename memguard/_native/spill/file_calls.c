@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 
 #define LONG_CALL_BYTES ((size_t)(4 * MIB))
 
@@ -22,15 +23,23 @@ static bool is_long_on_a_file(int descriptor, size_t size_bytes) {
     return size_bytes > LONG_CALL_BYTES && !SYS(fstat, descriptor, &status) && S_ISREG(status.st_mode);
 }
 
+/* Such as /dev/zero, which gives all that is asked for unless a signal comes. */
+static bool is_memory_device(int descriptor) {
+    struct stat status;
+    return !SYS(fstat, descriptor, &status) && S_ISCHR(status.st_mode) && major(status.st_rdev) == 1;
+}
+
 static long read_in_steps(long number, int descriptor, char *data, size_t size_bytes, long offset) {
     size_t step_bytes = is_long_on_a_file(descriptor, size_bytes) ? LONG_CALL_BYTES : size_bytes;
-    for (size_t done_bytes = 0;; done_bytes += step_bytes) {
+    for (size_t done_bytes = 0;;) {
+        bool was_paused = false;
         if (step_bytes > size_bytes - done_bytes) step_bytes = size_bytes - done_bytes;
         long count = cancellable(number, descriptor, data + done_bytes, step_bytes,
-                                 offset + (long)done_bytes, &(bool){false});
-        if (count < 0) return done_bytes ? (long)done_bytes : with_errno(count);
-        if ((size_t)count < step_bytes || done_bytes + step_bytes == size_bytes)
-            return (long)done_bytes + count;
+                                 offset + (long)done_bytes, &was_paused);
+        if (count <= 0) return done_bytes ? (long)done_bytes : with_errno(count);
+        done_bytes += (size_t)count;
+        bool goes_on = (size_t)count == step_bytes || (was_paused && is_memory_device(descriptor));
+        if (!goes_on || done_bytes == size_bytes) return (long)done_bytes;
     }
 }
 

@@ -120,9 +120,10 @@ static void count_read_back(void) {
     int64_t all_bytes = MAX(now.read_bytes - counted.read_bytes, 1);
     added_bytes = MIN(added_bytes, all_bytes);
     read_back_bytes += added_bytes;
+    double spill_share = (double)added_bytes / (double)all_bytes;
     for EACH_MEMBERSHIP(each) {
         each->budget->read_bytes += added_bytes;
-        each->budget->lost_ns += (int64_t)((double)waited_ns * (double)added_bytes / (double)all_bytes);
+        budget_note_lost(each->budget, (int64_t)((double)waited_ns * spill_share));
     }
     waited_ns = 0;
 }
@@ -214,7 +215,7 @@ static void spill(const Membership *membership, int64_t before_fork_bytes) {
         retry_at_ns = now_ns() + unpaused_count * SECOND;
         retry_from_bytes = SPILL_UNLIMITED;
     }
-    for EACH_MEMBERSHIP(each) each->budget->lost_ns += now_ns() - started_ns;
+    for EACH_MEMBERSHIP(each) budget_note_lost(each->budget, now_ns() - started_ns);
     unlock(signal_mask);
 }
 

@@ -21,7 +21,8 @@ static long (*as_long)(void *);
 static void *(*running_thread)(void), *(*this_thread)(void);
 static int (*disable)(void), (*enable)(void);
 static atomic_bool is_due;
-static bool is_put_off, has_disabled; /* these are the main thread's */
+static atomic_bool is_put_off;
+static bool has_disabled; /* these two are used with the GIL */
 static long usual_threshold;
 
 void python_gc_init(void) {
@@ -32,6 +33,7 @@ void python_gc_init(void) {
     release = dlsym(RTLD_DEFAULT, "Py_DecRef");
     as_long = dlsym(RTLD_DEFAULT, "PyLong_AsLong");
     running_thread = dlsym(RTLD_DEFAULT, "_PyThreadState_UncheckedGet");
+    if (!running_thread) running_thread = dlsym(RTLD_DEFAULT, "PyThreadState_GetUnchecked");
     this_thread = dlsym(RTLD_DEFAULT, "PyGILState_GetThisThreadState");
     disable = dlsym(RTLD_DEFAULT, "PyGC_Disable");
     enable = dlsym(RTLD_DEFAULT, "PyGC_Enable");
@@ -58,16 +60,20 @@ static int set_threshold(void *unused) {
 
 void python_gc_note_spill(void) { is_due = is_initialized != NULL; }
 
-/* Also from each call that maps memory, unlocked. Only the main thread knows that Python is not
-   exiting. */
+static bool holds_the_gil(void) {
+    return running_thread && this_thread && this_thread() && running_thread() == this_thread();
+}
+
+/* Also from each call that maps memory, unlocked. Only the main thread, and one that holds the GIL,
+   can know that Python is not exiting. */
 EXPORTED void memguard_spill_review_gc(void) {
-    if (!(is_due || is_put_off) || SYS(gettid, 0) != own_pid || !is_initialized()) return;
+    if (!(is_due || is_put_off) || !is_initialized()) return;
+    if (SYS(gettid, 0) != own_pid && !holds_the_gil()) return;
     bool has_spilled = atomic_exchange(&is_due, false);
     bool is_wanted = monitor_has_cap() || monitor_has_much_on_disk();
     if (is_wanted ? !has_spilled : !is_put_off) return;
     is_put_off = is_wanted;
     if (add_pending_call(set_threshold, NULL) || !is_wanted) return;
     /* Before 3.12, Python collects inside one long call such as json.loads, where that must wait. */
-    if (running_thread && this_thread && disable && this_thread() && running_thread() == this_thread())
-        has_disabled |= disable();
+    if (disable && holds_the_gil()) has_disabled |= disable();
 }

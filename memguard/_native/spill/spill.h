@@ -264,7 +264,7 @@ struct SpillBudget {
     int owner_pid, descriptor;
     _Atomic int64_t threshold_bytes, containment_bytes, limit_bytes, outside_bytes;
     _Atomic int64_t peak_disk_bytes, peak_need_bytes;
-    _Atomic int64_t written_bytes, read_bytes, lost_ns, failed_at_ns;
+    _Atomic int64_t written_bytes, read_bytes, lost_ns, lost_until_ns, failed_at_ns;
     atomic_int failure, error, member_end;
     Member members[1024];
 };
@@ -280,6 +280,7 @@ Member *budget_enrol(SpillBudget *budget);
 int64_t budget_used_bytes(SpillBudget *budget);
 void budget_recheck_members(SpillBudget *budget);
 bool budget_is_exhausted(SpillBudget *budget);
+void budget_note_lost(SpillBudget *budget, int64_t duration_ns);
 void budget_fail(SpillBudget *budget, SpillFailure failure, int error);
 
 /* monitor.c */
