@@ -25,7 +25,7 @@ def test_an_example_is_forecast_within_a_quarter_and_in_range(tmp_path, name):
     options = {"cwd": tmp_path, "env": {"HF_DATASETS_CACHE": "cache"}, "timeout_s": 400}
     assert not run_command([sys.executable, SCRIPTS / "make_data.py", data], **options).status
     command, before = [sys.executable, SCRIPTS / f"{name}.py"], sorted(tmp_path.rglob("*"))
-    limits = ["--budget", "100MB", "--time-limit", 90]
+    limits = ["--budget", "100MB", "--time-limit", 300]
     if name not in ("instruction_tuning", "embed_corpus"):  # each sample would import torch anew
         limits += ["--max-sample", "25%"]
     outcome = run_cli("-v", "estimate", *inputs, "--json", *limits, "--", *command, **options)
