@@ -147,6 +147,16 @@ def test_a_guard_around_it_spills_too_and_one_inside_it_stops_as_ever(spill_fold
     assert outcome.peak_bytes < 100 * MIB + SLACK_BYTES
 
 
+def test_code_that_has_no_builtins_spills_too(spill_folder):
+    code = """
+        with memguard.guard("80MB", spill=True):
+            code = "[block + b'.' for _ in turns]"
+            names = {"__builtins__": {}, "block": bytes(MIB), "turns": range(150)}
+            report(count=len(eval(code, names)))
+    """
+    assert run(spill_folder, code).facts["count"] == 150
+
+
 def test_ctrl_c_stays_ctrl_c_and_loses_nothing(spill_folder):
     code = """
         import signal, threading

@@ -13,7 +13,7 @@
 #define NEVER (1 << 30)
 
 static int (*is_initialized)(void), (*add_pending_call)(int (*)(void *), void *);
-static void *(*import_module)(const char *);
+static void *(*import_module)(const char *, void *, void *, void *, int);
 static void *(*call_method)(void *, const char *, const char *, ...);
 static void *(*tuple_item)(void *, long);
 static void (*release)(void *);
@@ -27,7 +27,7 @@ static long usual_threshold;
 
 void python_gc_init(void) {
     if (!(add_pending_call = dlsym(RTLD_DEFAULT, "Py_AddPendingCall"))) return (void)dlerror();
-    import_module = dlsym(RTLD_DEFAULT, "PyImport_ImportModule");
+    import_module = dlsym(RTLD_DEFAULT, "PyImport_ImportModuleLevel");
     call_method = dlsym(RTLD_DEFAULT, "PyObject_CallMethod");
     tuple_item = dlsym(RTLD_DEFAULT, "PyTuple_GetItem");
     release = dlsym(RTLD_DEFAULT, "Py_DecRef");
@@ -46,7 +46,7 @@ void python_gc_init(void) {
 static int set_threshold(void *unused) {
     if (has_disabled) enable();
     has_disabled = false;
-    void *gc = import_module("gc");
+    void *gc = import_module("gc", NULL, NULL, NULL, 0); /* the frame may have no builtins */
     void *old = gc ? call_method(gc, "get_threshold", NULL) : NULL, *result = unused;
     if (old) {
         long present = as_long(tuple_item(old, 2));
