@@ -1,7 +1,7 @@
 """Unedited jobs under `memguard run --spill`, in a part of the memory that they need.
 
-Each job runs twice as it is, for its peak, its time and its output, and then under the budget. Time
-comes from runs that are not measured from outside, since that takes most of a core. Spilling was
+Each job runs as it is, for its peak, its time and its output, and then under the budget. Both
+runs are measured from outside, which takes most of a core. Spilling was
 made on scripts/tuning and scripts/varied; scripts/held_out is run only to report.
 """
 
@@ -17,7 +17,7 @@ from pathlib import Path
 
 import click
 from common import MIB, support, table
-from forecast_scripts import median, ninth_decile, prepared_folder, scripts, takes_a_group
+from forecast_scripts import declared, median, ninth_decile, prepared_folder, scripts, takes_a_group
 
 LONGEST_RUN_S = 1200
 DISK_TEST_BYTES = 1024 * MIB
@@ -57,27 +57,30 @@ def compared(first, second, spilled):
 
 
 def rows_of(script, folder, shares, spill_folder):
-    measured, timed = run(script, folder, measure=True), run(script, folder)
-    assert not measured.status, measured.stderr
+    for name in declared(script, "Inputs") + declared(script, "Needs"):  # into the page cache
+        for path in filter(Path.is_file, [folder / name, *(folder / name).rglob("*")]):
+            with open(path, "rb") as file, open(os.devnull, "wb") as nowhere:
+                shutil.copyfileobj(file, nowhere)
+    plain = run(script, folder, measure=True)
+    assert not plain.status, plain.stderr
     for share in shares:
-        budget_bytes = int(share * measured.peak_bytes)
+        budget_bytes = int(share * plain.peak_bytes)
         prefix = [sys.executable, "-m", "memguard", "run", "--spill-dir", spill_folder]
         prefix += ["--budget", f"{budget_bytes}B", "--"]
-        spilled = run(script, folder, prefix)
-        watched = run(script, folder, prefix, measure=True, spills_to=spill_folder)
-        ended = next((each for each in (spilled, watched) if each.status), None)
-        outputs = {compared(measured, timed, each) for each in (spilled, watched)}
+        spilled = run(script, folder, prefix, measure=True, spills_to=spill_folder)
+        is_settled = spilled.status or spilled.output == plain.output
+        output = compared(plain, plain if is_settled else run(script, folder), spilled)
         yield {
             "name": script.stem,
             "share": share,
-            "peak_bytes": measured.peak_bytes,
-            "plain_s": timed.seconds,
+            "peak_bytes": plain.peak_bytes,
+            "plain_s": plain.seconds,
             "seconds": spilled.seconds,
-            "over_bytes": watched.peak_bytes - budget_bytes,
-            "written_bytes": spilled.written_bytes - timed.written_bytes,
-            "read_bytes": spilled.read_bytes - timed.read_bytes,
-            "output": min(outputs) if not ended else f"status {ended.status}",
-            "error": ended.stderr[-600:] if ended else "",
+            "over_bytes": spilled.peak_bytes - budget_bytes,
+            "written_bytes": spilled.written_bytes - plain.written_bytes,
+            "read_bytes": spilled.read_bytes,
+            "output": f"status {spilled.status}" if spilled.status else output,
+            "error": spilled.stderr[-600:] if spilled.status else "",
         }
 
 
