@@ -43,7 +43,8 @@ static bool admits_and_notes(Kind kind) {
     if (!pthread_equal(observed_thread, pthread_self())) return true;
     requester = callers_callee((uintptr_t)spare_method, relay);
     if (kind == KIND_ARRAY) array_origin = callers_within(NULL, kind).origin;
-    if (kind & (KIND_OBJECT | KIND_ARRAY | KIND_TENSOR | KIND_POOL)) block_path = callers_path(relay);
+    if (kind & (KIND_OBJECT | KIND_ARRAY | KIND_TENSOR | KIND_POOL))
+        block_path = callers_path(relay);
     return true;
 }
 

@@ -96,7 +96,8 @@ int64_t untouched_reserved_bytes(void) {
 
 void untouched_drop_reserved(void) {
     for (int index = 0; index < block_end; index++) {
-        char *start = blocks[index].is_reserved ? atomic_exchange(&blocks[index].start, NULL) : NULL;
+        char *start =
+            blocks[index].is_reserved ? atomic_exchange(&blocks[index].start, NULL) : NULL;
         if (start) avoid_huge_pages(start, blocks[index].size_bytes);
     }
 }

@@ -109,7 +109,8 @@ static double take_reading(void) {
             is_stuck = slot->was_told_stuck = true;
         bool is_near_limit = used_bytes >= ledger.system_threshold_bytes;
         int64_t allowed_bytes = is_near_limit ? CONTAINED_AFTER_BYTES : STUCK_AFTER_BYTES;
-        if (!slot->is_contained && ledger.own_bytes > slot->own_at_threshold_bytes + allowed_bytes &&
+        if (!slot->is_contained &&
+            ledger.own_bytes > slot->own_at_threshold_bytes + allowed_bytes &&
             ledger.system_threshold_bytes - used_bytes < CONTAINED_WITHIN_BYTES)
             should_contain = slot->is_contained = true;
     }

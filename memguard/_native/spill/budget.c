@@ -1,5 +1,5 @@
 /* A budget that several processes share. Each one's monitor publishes its use there, and spills
-   when the sum is too high. A program that is started with this library preloaded joins by itself. */
+   when the sum is too high. A program that has this library preloaded joins by itself. */
 #include "spill.h"
 
 #include <stdlib.h>
@@ -185,12 +185,14 @@ bool budget_is_exhausted(SpillBudget *budget) {
 void budget_note_lost(SpillBudget *budget, int64_t duration_ns) {
     int64_t at_ns = now_ns();
     if (duration_ns <= 0) return;
-    budget->lost_ns += MIN(duration_ns, MAX(at_ns - atomic_exchange(&budget->lost_until_ns, at_ns), 0));
+    budget->lost_ns +=
+        MIN(duration_ns, MAX(at_ns - atomic_exchange(&budget->lost_until_ns, at_ns), 0));
 }
 
 void budget_fail(SpillBudget *budget, SpillFailure failure, int error) {
     /* The others only add that they have nothing left either. */
-    if (budget->failure == SPILL_THRASHING || (budget->failure && failure == SPILL_UNMOVABLE)) return;
+    if (budget->failure == SPILL_THRASHING || (budget->failure && failure == SPILL_UNMOVABLE))
+        return;
     budget->failed_at_ns = now_ns();
     budget->error = error;
     budget->failure = failure;

@@ -36,7 +36,9 @@ static Address hand = RISING_END; /* what was there before comes first */
 static bool is_surveyed;
 static uint64_t entries[MOST_PIECE_PAGES]; /* of the piece at hand */
 
-static History *history_of(Address address) { return &histories[address / PIECE_BYTES % COUNT_OF(histories)]; }
+static History *history_of(Address address) {
+    return &histories[address / PIECE_BYTES % COUNT_OF(histories)];
+}
 
 /* Whether the page has bytes that no file has. */
 static bool is_dirty(Range piece, int64_t page) {
@@ -63,7 +65,8 @@ static bool write_pages(Sweep *sweep, Range piece, int64_t first, int64_t stop, 
     /* A direct write must not have to read its source from the same file. */
     if (piece.file) source = memcpy(copy, source, (size_t)size_bytes);
     sweep->result.written_bytes += size_bytes;
-    return succeeds(sweep, files_write(place.file, source, size_bytes, place.offset + first * page_bytes));
+    return succeeds(sweep,
+                    files_write(place.file, source, size_bytes, place.offset + first * page_bytes));
 }
 
 static bool write_dirty_pages(Sweep *sweep, Range piece, int64_t first, int64_t stop, Range place) {
@@ -104,7 +107,8 @@ static bool move_to_new_place(Sweep *sweep, Range piece, int64_t first, int64_t 
     int file = files_open(sweep->folders);
     if (!succeeds(sweep, file)) return false;
     Address window = ROUND_DOWN(piece.start, WINDOW_BYTES);
-    if (window != sweep->window && !succeeds(sweep, sweep->window_offset = files_extend(file, WINDOW_BYTES)))
+    if (window != sweep->window &&
+        !succeeds(sweep, sweep->window_offset = files_extend(file, WINDOW_BYTES)))
         return false;
     sweep->window = window;
     Range place = {piece.start, piece.end, sweep->window_offset + piece.start - window, file};
@@ -132,7 +136,8 @@ static void evict_piece(Sweep *sweep, Range piece) {
         if (first < 0) first = page;
         stop = page + 1;
     }
-    bool is_worth_it = present_count * page_bytes >= LEAST_WORTH_BYTES && 2 * shared_count < present_count;
+    bool is_worth_it =
+        present_count * page_bytes >= LEAST_WORTH_BYTES && 2 * shared_count < present_count;
     if (!(sweep->takes_all ? present_count : is_worth_it)) return;
     if (paused_stack_near(piece.start, piece.end) || is_locked_in_ram(piece)) return;
     if (stop) {
@@ -166,7 +171,8 @@ static bool is_as_recorded(Range piece) {
 }
 
 static void sweep_mapping(Sweep *sweep, Range mapping) {
-    for (Range part; !is_done(sweep) && ranges_next(&owned, MAX(mapping.start, hand), mapping.end, &part);) {
+    for (Range part;
+         !is_done(sweep) && ranges_next(&owned, MAX(mapping.start, hand), mapping.end, &part);) {
         hand = MIN(part.end, ROUND_DOWN(part.start, PIECE_BYTES) + PIECE_BYTES);
         Range piece = {part.start, hand, mapping.offset + part.start - mapping.start, mapping.file};
         if (is_as_recorded(piece)) evict_piece(sweep, piece);
@@ -199,7 +205,8 @@ static bool has_unused_cache(Address start, Address end, int pagemap) {
     static unsigned char is_cached[MOST_PIECE_PAGES];
     int64_t page_count = (end - start) / page_bytes, present_count = 0, unused_count = 0;
     if (!pagemap_read(pagemap, start, end, entries)) return false;
-    for (int64_t page = 0; page < page_count; page++) present_count += PAGE_IS_PRESENT(entries[page]);
+    for (int64_t page = 0; page < page_count; page++)
+        present_count += PAGE_IS_PRESENT(entries[page]);
     if (!present_count || SYS(mincore, start, end - start, is_cached)) return false;
     for (int64_t page = 0; page < page_count; page++)
         unused_count += is_cached[page] & 1 && !PAGE_IS_PRESENT(entries[page]);
@@ -223,7 +230,8 @@ void spilled_pages_review_read_ahead(void) {
 static void note_return(History *history, int64_t soon_bytes) {
     if (!history->evicted_at_bytes) return;
     bool is_soon = evicted_bytes - history->evicted_at_bytes < soon_bytes;
-    history->return_count = is_soon ? (uint32_t)MIN(history->return_count + 1, MOST_RETURN_COUNT) : 0;
+    history->return_count =
+        is_soon ? (uint32_t)MIN(history->return_count + 1, MOST_RETURN_COUNT) : 0;
     history->spared_until_round = round_count + (1 << history->return_count);
     history->evicted_at_bytes = 0;
 }
@@ -233,13 +241,15 @@ Touched spilled_pages_touched(int64_t resident_bytes) {
     int64_t dirty_count = 0, scattered_lead = 0;
     for (const Range *each = spilled.items; each < spilled.items + spilled.count; each++)
         for (Address at = each->start, end; at < each->end; at = end) {
-            if (!pagemap_read(pagemap, at, end = MIN(each->end, ROUND_DOWN(at, PIECE_BYTES) + PIECE_BYTES), entries)) break;
+            end = MIN(each->end, ROUND_DOWN(at, PIECE_BYTES) + PIECE_BYTES);
+            if (!pagemap_read(pagemap, at, end, entries)) break;
             int64_t page_count = (end - at) / page_bytes, present_count = 0;
             for (int64_t page = 0; page < page_count; page++) {
                 dirty_count += is_dirty(*each, page);
                 present_count += PAGE_IS_PRESENT(entries[page]) != 0;
             }
-            if (present_count * page_bytes >= LEAST_WORTH_BYTES) note_return(history_of(at), resident_bytes / 3);
+            if (present_count * page_bytes >= LEAST_WORTH_BYTES)
+                note_return(history_of(at), resident_bytes / 3);
             scattered_lead += is_dense(present_count, end - at) ? -present_count : present_count;
         }
     SYS(close, pagemap);

@@ -1,4 +1,4 @@
-/* The replacements of libc's reads and writes, which a pause would have to wait for, or cut short. */
+/* The replacements of libc's reads and writes, which a pause would wait for, or cut short. */
 #include "spill.h"
 
 #include <pthread.h>
@@ -12,7 +12,8 @@ static long cancellable(long number, int descriptor, const char *data, size_t si
                         long offset, bool *was_paused) {
     int type;
     pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &type);
-    long result = call_noting_pause(descriptor, (long)data, (long)size_bytes, offset, was_paused, number);
+    long result =
+        call_noting_pause(descriptor, (long)data, (long)size_bytes, offset, was_paused, number);
     pthread_setcanceltype(type, NULL);
     return result;
 }
@@ -20,13 +21,15 @@ static long cancellable(long number, int descriptor, const char *data, size_t si
 /* No signal ends such a call. */
 static bool is_long_on_a_file(int descriptor, size_t size_bytes) {
     struct stat status;
-    return size_bytes > LONG_CALL_BYTES && !SYS(fstat, descriptor, &status) && S_ISREG(status.st_mode);
+    return size_bytes > LONG_CALL_BYTES && !SYS(fstat, descriptor, &status) &&
+           S_ISREG(status.st_mode);
 }
 
 /* Such as /dev/zero, which gives all that is asked for unless a signal comes. */
 static bool is_memory_device(int descriptor) {
     struct stat status;
-    return !SYS(fstat, descriptor, &status) && S_ISCHR(status.st_mode) && major(status.st_rdev) == 1;
+    return !SYS(fstat, descriptor, &status) && S_ISCHR(status.st_mode) &&
+           major(status.st_rdev) == 1;
 }
 
 static long read_in_steps(long number, int descriptor, char *data, size_t size_bytes, long offset) {
@@ -45,7 +48,8 @@ static long read_in_steps(long number, int descriptor, char *data, size_t size_b
 
 /* One to a file stays one call, as appends from several processes need. One to a pipe is finished
    if a pause has cut it short: `python -u` would drop the rest of what was printed. */
-static long write_whole(long number, int descriptor, const char *data, size_t size_bytes, long offset) {
+static long write_whole(long number, int descriptor, const char *data, size_t size_bytes,
+                        long offset) {
     if (is_long_on_a_file(descriptor, size_bytes))
         return with_errno(call_unpaused(number, descriptor, (long)data, (long)size_bytes, offset));
     for (size_t done_bytes = 0;;) {

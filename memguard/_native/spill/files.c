@@ -245,7 +245,8 @@ static int64_t cached_in(int descriptor, int64_t offset, int64_t size_bytes) {
     int64_t count = 0, step_bytes = (int64_t)sizeof is_resident * page_bytes;
     for (int64_t done_bytes = 0; done_bytes < size_bytes; done_bytes += step_bytes) {
         int64_t view_bytes = MIN(step_bytes, size_bytes - done_bytes);
-        long view = SYS(mmap, 0, view_bytes, PROT_NONE, MAP_SHARED, descriptor, offset + done_bytes);
+        long view =
+            SYS(mmap, 0, view_bytes, PROT_NONE, MAP_SHARED, descriptor, offset + done_bytes);
         if (is_error(view)) break;
         if (!SYS(mincore, view, view_bytes, is_resident))
             for (int64_t page = 0; page < view_bytes / page_bytes; page++)
@@ -269,7 +270,8 @@ Cached files_cached(void) {
             cached.all_bytes += cached_in(descriptor, from, to - from);
         }
         if (descriptor >= 0 && file != own_file)
-            cached.inherited_bytes = MAX(cached.inherited_bytes, 0) + cached.all_bytes - before_bytes;
+            cached.inherited_bytes =
+                MAX(cached.inherited_bytes, 0) + cached.all_bytes - before_bytes;
     }
     return cached;
 }

@@ -73,7 +73,8 @@ static Treatment treatment_of(const BlockedCall *call) {
     case SYS_nanosleep: return RESUMED;
     case SYS_clock_nanosleep: return arguments[1] & TIMER_ABSTIME ? REPEATED : RESUMED;
     case SYS_futex:
-        if (futex_operation != FUTEX_WAIT && futex_operation != FUTEX_WAIT_BITSET) return LEFT_ALONE;
+        if (futex_operation != FUTEX_WAIT && futex_operation != FUTEX_WAIT_BITSET)
+            return LEFT_ALONE;
         return arguments[3] ? RESUMED : RESTARTS;
     case SYS_read: case SYS_readv: case SYS_write: case SYS_writev: case SYS_recvfrom:
     case SYS_recvmsg: case SYS_sendto: case SYS_sendmsg: case SYS_accept: case SYS_accept4:

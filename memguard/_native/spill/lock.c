@@ -1,8 +1,8 @@
 /* The library's one lock, and what a fork does to it.
  *
- * It cannot be held across a fork: glibc then waits for malloc's locks, whose holders may be waiting
- * for this one in mmap. So it lives in a page that a child gets as zeros, and the child's first
- * call sets things right, even if that comes before the fork handlers.
+ * It cannot be held across a fork: glibc then waits for malloc's locks, whose holders may be
+ * waiting for this one in mmap. So it lives in a page that a child gets as zeros, and the child's
+ * first call sets things right, even if that comes before the fork handlers.
  */
 #include "spill.h"
 

@@ -9,7 +9,9 @@ Mappings mappings;
 static int line_count;
 static Mapping *last; /* the one that the lines of smaps are about, if it is kept */
 
-static bool starts_with(const char *text, const char *start) { return !strncmp(text, start, strlen(start)); }
+static bool starts_with(const char *text, const char *start) {
+    return !strncmp(text, start, strlen(start));
+}
 
 static void parse_flags(const char *flags) {
     /* Locked; kept from forks, as memory that a device uses is; handled by userfaultfd; a stack. */
@@ -37,9 +39,11 @@ static void parse_line(const char *at) {
     uint64_t inode = (uint64_t)parse_number(&at, 10);
     while (*at == ' ') at++;
     bool is_nvidia = strstr(at, "/dev/nvidia");
-    bool is_device = starts_with(at, "/dev/") && !starts_with(at, "/dev/shm/") && !starts_with(at, "/dev/zero");
+    bool is_device =
+        starts_with(at, "/dev/") && !starts_with(at, "/dev/shm/") && !starts_with(at, "/dev/zero");
     mappings.has_nvidia |= is_nvidia;
-    mappings.has_unknown_writer |= (is_device && !is_nvidia) || strstr(at, "[io_uring]") || starts_with(at, "/[aio]");
+    mappings.has_unknown_writer |=
+        (is_device && !is_nvidia) || strstr(at, "[io_uring]") || starts_with(at, "/[aio]");
     bool is_heap = !strcmp(at, "[heap]");
     bool is_anonymous = !inode && (!*at || is_heap || starts_with(at, "[anon:"));
     if (inode && strstr(at, " (deleted)")) range.file = files_with_inode(inode);
@@ -64,7 +68,8 @@ bool mappings_read(bool with_flags) {
     mappings = (Mappings){.items = items};
     line_count = 0;
     if (descriptor < 0) return false;
-    while ((count = SYS(read, descriptor, text + held_bytes, sizeof text - (size_t)held_bytes)) > 0) {
+    while ((count = SYS(read, descriptor, text + held_bytes, sizeof text - (size_t)held_bytes)) >
+           0) {
         char *line = text, *end = text + held_bytes + count;
         for (char *line_end; (line_end = memchr(line, '\n', (size_t)(end - line)));) {
             *line_end = '\0';

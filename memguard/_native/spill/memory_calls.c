@@ -22,25 +22,29 @@ static void forget(Address start, Address end) {
 static Address rising_address(size_t size_bytes) {
     static Address next;
     if (size_bytes > MOST_RISING_BYTES || !monitor_has_threshold()) return 0;
-    if (!next || next > RISING_END - MOST_RISING_BYTES) next = RISING_FROM + now_ns() % (1 << 20) * PIECE_BYTES;
+    if (!next || next > RISING_END - MOST_RISING_BYTES)
+        next = RISING_FROM + now_ns() % (1 << 20) * PIECE_BYTES;
     next = ROUND_UP(next, PYTHON_POOL_BYTES);
     return (next = end_of(next, size_bytes)) - end_of(0, size_bytes);
 }
 
 static long map_zeros(Address start, Address end, int flags) {
-    return SYS(mmap, start, end - start, PROT_READ | PROT_WRITE, ANONYMOUS | MAP_NORESERVE | flags, -1);
+    return SYS(mmap, start, end - start, PROT_READ | PROT_WRITE, ANONYMOUS | MAP_NORESERVE | flags,
+               -1);
 }
 
 static void *replaced_mmap(void *address, size_t size_bytes, int protection, int flags,
                            int descriptor, long offset) {
     bool is_heap = (flags & (MAP_TYPE | MAP_ANONYMOUS | NO_HEAP)) == ANONYMOUS;
     uint64_t signal_mask = lock();
-    if (is_heap && !address && !(flags & ~(ANONYMOUS))) address = (void *)rising_address(size_bytes);
+    if (is_heap && !address && !(flags & ~(ANONYMOUS)))
+        address = (void *)rising_address(size_bytes);
     long start = SYS(mmap, address, size_bytes, protection, flags, descriptor, offset);
     /* The kernel refuses a request for more than all its RAM, which the disk may yet hold. */
     if (start == -ENOMEM && is_heap && monitor_has_cap() &&
         size_bytes < (size_t)files_room_bytes(memberships[membership_count - 1].budget->folders))
-        start = SYS(mmap, address, size_bytes, protection, flags | MAP_NORESERVE, descriptor, offset);
+        start =
+            SYS(mmap, address, size_bytes, protection, flags | MAP_NORESERVE, descriptor, offset);
     if (!is_error(start)) {
         forget(start, end_of(start, size_bytes));
         if (is_heap && flags & MAP_NORESERVE) owners_claim(start, end_of(start, size_bytes));
@@ -146,13 +150,15 @@ static void *replaced_mremap(void *address, size_t old_bytes, size_t new_bytes, 
     int64_t size_bytes = end_of(0, new_bytes);
     Range range;
     uint64_t signal_mask = lock();
-    bool is_owned = ranges_next(&owned, start, end, &range) && range.end - range.start == end - start;
+    bool is_owned =
+        ranges_next(&owned, start, end, &range) && range.end - range.start == end - start;
     bool is_plain = !(flags & ~MREMAP_MAYMOVE) && !(start % page_bytes) && size_bytes > 0;
     bool shrinks = is_plain && size_bytes <= end - start;
     long to = shrinks || !ranges_next(&spilled, start, end, &range)
                   ? SYS(mremap, address, old_bytes, new_bytes, flags, target)
-              : is_plain && size_bytes < SPILL_UNLIMITED ? grow_spilled(start, end, size_bytes, flags)
-                                                         : -ENOMEM;
+              : is_plain && size_bytes < SPILL_UNLIMITED
+                  ? grow_spilled(start, end, size_bytes, flags)
+                  : -ENOMEM;
     if (!is_error(to)) {
         if (to == start) forget(MIN(end, to + size_bytes), MAX(end, to + size_bytes));
         else ranges_remove(&owned, start, end);
@@ -170,7 +176,8 @@ static long replaced_syscall(long number, long a, long b, long c, long d, long e
     case SYS_mmap: return (long)replaced_mmap((void *)a, (size_t)b, (int)c, (int)d, (int)e, f);
     case SYS_munmap: return replaced_munmap((void *)a, (size_t)b);
     case SYS_madvise: return replaced_madvise((void *)a, (size_t)b, (int)c);
-    case SYS_mremap: return (long)replaced_mremap((void *)a, (size_t)b, (size_t)c, (int)d, (void *)e);
+    case SYS_mremap:
+        return (long)replaced_mremap((void *)a, (size_t)b, (size_t)c, (int)d, (void *)e);
     default: return with_errno(raw_call(number, a, b, c, d, e, f));
     }
 }

@@ -69,11 +69,14 @@ static Levels levels_of(const SpillBudget *budget) {
     if (MIN(threshold_bytes, cap_bytes) < SPILL_UNLIMITED || spilled.count)
         cap_bytes = MIN(cap_bytes, budget->limit_bytes);
     /* A call that thrashes and cannot be stopped gets what the machine has, so that it ends. */
-    if (budget->failure == SPILL_THRASHING && now.at_ns - budget->failed_at_ns > RELEASE_AFTER_THRASHING_NS)
+    if (budget->failure == SPILL_THRASHING &&
+        now.at_ns - budget->failed_at_ns > RELEASE_AFTER_THRASHING_NS)
         threshold_bytes = SPILL_UNLIMITED, cap_bytes = budget->limit_bytes;
-    int64_t gap_bytes = budget->written_bytes ? MIN(GAP_BYTES, threshold_bytes / 8) : FIRST_GAP_BYTES;
+    int64_t gap_bytes =
+        budget->written_bytes ? MIN(GAP_BYTES, threshold_bytes / 8) : FIRST_GAP_BYTES;
     int64_t start_bytes = MIN(threshold_bytes - gap_bytes, cap_bytes);
-    int64_t batch_bytes = MIN(MAX(start_bytes / BATCHES_IN_A_BUDGET, LEAST_BATCH_BYTES), MOST_BATCH_BYTES);
+    int64_t batch_bytes =
+        MIN(MAX(start_bytes / BATCHES_IN_A_BUDGET, LEAST_BATCH_BYTES), MOST_BATCH_BYTES);
     return (Levels){start_bytes - batch_bytes, start_bytes, MIN(threshold_bytes, cap_bytes)};
 }
 
@@ -81,7 +84,7 @@ EXPORTED int64_t memguard_spill_disk_only_bytes(void) {
     return MAX(MIN(now.disk_bytes, spilled.total_bytes) - dirty_again_bytes, 0);
 }
 
-/* Counting the cached pages is slow. In between, all that was read is taken to be of spill files. */
+/* Counting the cached pages is slow. In between, all that is read counts as of spill files. */
 static void measure(void) {
     struct rusage usage = {0};
     SYS(getrusage, RUSAGE_SELF, &usage);
@@ -134,16 +137,24 @@ static void count_pages(void) {
     now.disk_bytes = files_disk_bytes();
     measure();
     Cached cached = files_cached();
-    counted = (typeof(counted)){now.resident_bytes, cached.all_bytes, now.read_bytes, now.fault_count,
-                                now.at_ns, 0, spilled_pages_touched(now.resident_bytes), cached.inherited_bytes};
+    counted = (typeof(counted)){now.resident_bytes,
+                                cached.all_bytes,
+                                now.read_bytes,
+                                now.fault_count,
+                                now.at_ns,
+                                0,
+                                spilled_pages_touched(now.resident_bytes),
+                                cached.inherited_bytes};
     counted.cost_ns = now_ns() - now.at_ns;
     measure();
 }
 
 /* This process's part of the excess, by its part of the use. */
-static int64_t share_of_excess(const Membership *membership, int64_t used_bytes, int64_t target_bytes) {
+static int64_t share_of_excess(const Membership *membership, int64_t used_bytes,
+                               int64_t target_bytes) {
     const Member *self = membership->member;
-    double own_bytes = (double)(MAX(self->resident_bytes - self->discount_bytes, 0) + self->cached_bytes);
+    double own_bytes =
+        (double)(MAX(self->resident_bytes - self->discount_bytes, 0) + self->cached_bytes);
     double members_bytes = (double)MAX(used_bytes - membership->budget->outside_bytes, 1);
     double share = own_bytes < members_bytes ? own_bytes / members_bytes : 1;
     return (int64_t)((double)(used_bytes - target_bytes) * share);
@@ -205,8 +216,10 @@ static void spill(const Membership *membership, int64_t before_fork_bytes) {
     int64_t started_ns = now_ns();
     if (!forking_count) {
         unpaused_count = pause_threads() ? 0 : unpaused_count + 1;
-        if (unpaused_count >= UNPAUSABLE_AFTER_COUNT) budget_fail(membership->budget, SPILL_UNPAUSABLE, 0);
-        if (!unpaused_count && before_fork_bytes) evict_and_count(before_fork_bytes, membership->budget->folders);
+        if (unpaused_count >= UNPAUSABLE_AFTER_COUNT)
+            budget_fail(membership->budget, SPILL_UNPAUSABLE, 0);
+        if (!unpaused_count && before_fork_bytes)
+            evict_and_count(before_fork_bytes, membership->budget->folders);
         else if (!unpaused_count) spill_paused(membership);
         resume_threads();
         now.at_ns = now_ns();
@@ -231,21 +244,23 @@ static int64_t keep_within(const Membership *membership) {
     /* Pages that a fork shares are freed only once every process has written its own copy. */
     if (is_fork_waiting && now.resident_bytes > levels.start_bytes / 2)
         spill(membership, now.resident_bytes - levels.start_bytes / 2 + LEAST_BATCH_BYTES);
-    else if (used_bytes >= levels.start_bytes && (now.at_ns >= retry_at_ns || used_bytes >= retry_from_bytes))
+    else if (used_bytes >= levels.start_bytes &&
+             (now.at_ns >= retry_at_ns || used_bytes >= retry_from_bytes))
         spill(membership, 0);
     return levels.start_bytes - budget_used_bytes(budget);
 }
 
 static bool is_needed(void) {
     for EACH_MEMBERSHIP(each)
-        if (each->budget->owner_pid != own_pid || levels_of(each->budget).most_bytes < SPILL_UNLIMITED)
-            return true;
+    if (each->budget->owner_pid != own_pid || levels_of(each->budget).most_bytes < SPILL_UNLIMITED)
+        return true;
     return spilled.count;
 }
 
 /* Returns whether the monitor goes on. */
 static bool tidy_up(void) {
-    bool is_due = now.at_ns - counted.at_ns > MAX(counted.cost_ns * TIME_OVER_COUNT_COST, LONGEST_SLEEP_NS);
+    bool is_due =
+        now.at_ns - counted.at_ns > MAX(counted.cost_ns * TIME_OVER_COUNT_COST, LONGEST_SLEEP_NS);
     bool has_changed = files_have_freed || now.cached_bytes || now.read_bytes != counted.read_bytes;
     if (is_needed() && !(has_changed && (is_due || !spilled.count))) return true;
     uint64_t signal_mask = lock();
@@ -279,10 +294,11 @@ static int run(void *unused) {
         int64_t disk_bytes = monitor_has_cap() ? spilled.total_bytes : 0;
         bool thrashes = is_thrashing(read_back_bytes, disk_bytes, counted.touched.is_scattered);
         for EACH_MEMBERSHIP(each) {
-            if (thrashes && MIN(each->budget->threshold_bytes, each->budget->containment_bytes) < SPILL_UNLIMITED)
-                budget_fail(each->budget, SPILL_THRASHING, 0);
-            int64_t its_room_bytes = each->member ? keep_within(each) : SPILL_UNLIMITED;
-            room_bytes = MIN(room_bytes, its_room_bytes);
+                if (thrashes && MIN(each->budget->threshold_bytes,
+                                    each->budget->containment_bytes) < SPILL_UNLIMITED)
+                    budget_fail(each->budget, SPILL_THRASHING, 0);
+                int64_t its_room_bytes = each->member ? keep_within(each) : SPILL_UNLIMITED;
+                room_bytes = MIN(room_bytes, its_room_bytes);
         }
         if (answers_fork && atomic_exchange(&is_fork_waiting, 0)) wake_all(&is_fork_waiting);
         int64_t sleep_ms = MIN(room_bytes / FASTEST_GROWTH_BYTES_PER_MS, LONGEST_SLEEP_NS / MS);
@@ -320,7 +336,8 @@ void monitor_wake(void) {
 /* Call it locked. */
 void monitor_note_growth(int64_t size_bytes) {
     grown_bytes = MIN(grown_bytes + size_bytes, STARTS_AFTER_BYTES);
-    if (grown_bytes == STARTS_AFTER_BYTES && !is_running && is_needed() && SYS(getpid, 0) == own_pid)
+    if (grown_bytes == STARTS_AFTER_BYTES && !is_running && is_needed() &&
+        SYS(getpid, 0) == own_pid)
         monitor_start();
 }
 
@@ -328,7 +345,8 @@ void monitor_make_room_for_fork(void) {
     if (!spilled.count || !monitor_has_threshold()) return;
     is_fork_waiting = 1;
     monitor_wake();
-    while (is_fork_waiting && is_running && !forking_count) wait_while(&is_fork_waiting, 1, 10 * MS);
+    while (is_fork_waiting && is_running && !forking_count)
+        wait_while(&is_fork_waiting, 1, 10 * MS);
 }
 
 /* In a forked child, locked. */

@@ -50,10 +50,11 @@ __attribute__((no_sanitize_address)) static int64_t block_bytes(Address page, in
         !((at->heap.used_bytes | at->heap.writable_bytes) % page_bytes))
         return GLIBC_HEAP_BYTES;
     int64_t pool_bytes = PYTHON_POOL_BYTES;
-    bool is_pool = !(page % pool_bytes) && page_bytes <= pool_bytes && pool_bytes <= most_bytes &&
-                   at->pool.size_class < PYTHON_SIZE_CLASS_COUNT &&
-                   at->pool.last_offset == pool_bytes - (at->pool.size_class + 1) * PYTHON_ALIGNMENT &&
-                   at->pool.next_offset > sizeof at->pool && at->pool.next_offset <= pool_bytes;
+    bool is_pool =
+        !(page % pool_bytes) && page_bytes <= pool_bytes && pool_bytes <= most_bytes &&
+        at->pool.size_class < PYTHON_SIZE_CLASS_COUNT &&
+        at->pool.last_offset == pool_bytes - (at->pool.size_class + 1) * PYTHON_ALIGNMENT &&
+        at->pool.next_offset > sizeof at->pool && at->pool.next_offset <= pool_bytes;
     return is_pool ? pool_bytes : 0;
 }
 

@@ -62,7 +62,8 @@ static HandlerRan run_waiting_handlers(const ucontext_t *context, bool is_main) 
         KernelAction action = {0};
         if (pending & SIGNAL_BIT(number)) SYS(rt_sigaction, number, NULL, &action, sizeof mask);
         if ((uintptr_t)action.handler <= (uintptr_t)SIG_IGN) continue;
-        ran = MAX(ran, action.flags & SA_RESTART ? RESTARTING_HANDLER_RAN : INTERRUPTING_HANDLER_RAN);
+        ran =
+            MAX(ran, action.flags & SA_RESTART ? RESTARTING_HANDLER_RAN : INTERRUPTING_HANDLER_RAN);
     }
     if (pending) set_signal_mask(set_signal_mask(mask));
     return ran;

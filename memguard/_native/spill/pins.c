@@ -25,7 +25,8 @@ static bool disown_exclusive_pages(Range range, int pagemap) {
         if (!pagemap_read(pagemap, part.start, part.end, entries)) return false;
         for (int64_t page = 0; page < (part.end - part.start) / page_bytes; page++)
             if (PAGE_IS_EXCLUSIVE(entries[page]) && !PAGE_IS_OF_FILE(entries[page]))
-                ranges_remove(&owned, part.start + page * page_bytes, part.start + (page + 1) * page_bytes);
+                ranges_remove(&owned, part.start + page * page_bytes,
+                              part.start + (page + 1) * page_bytes);
     }
     return true;
 }

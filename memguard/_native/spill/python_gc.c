@@ -2,8 +2,8 @@
  *
  * Each one writes to every container, so it reads all of them back and spills them again, and that
  * happens whenever their number has grown by a quarter. Younger objects are still collected, and
- * `gc.collect()` still collects all. It is done from here, and by name, to reach any Python that the
- * library is preloaded into. They are taken up again when spilling is over, and little is left
+ * `gc.collect()` still collects all. It is done from here, and by name, to reach any Python that
+ * the library is preloaded into. They are taken up again when spilling is over, and little is left
  * on disk.
  */
 #include "spill.h"
@@ -74,6 +74,7 @@ EXPORTED void memguard_spill_review_gc(void) {
     if (is_wanted ? !has_spilled : !is_put_off) return;
     is_put_off = is_wanted;
     if (add_pending_call(set_threshold, NULL) || !is_wanted) return;
-    /* Before 3.12, Python collects inside one long call such as json.loads, where that must wait. */
+    /* Before 3.12, Python collects inside one long call such as json.loads, where that must wait.
+     */
     if (disable && holds_the_gil()) has_disabled |= disable();
 }

@@ -47,7 +47,8 @@ static void splice_items(Ranges *set, int index, int removed_count, const Range 
     size_t following_count = (size_t)(set->count - index - removed_count);
     int64_t change_bytes = 0;
     for (int each = 0; each < removed_count; each++) change_bytes -= at[each].end - at[each].start;
-    for (int each = 0; each < added_count; each++) change_bytes += added[each].end - added[each].start;
+    for (int each = 0; each < added_count; each++)
+        change_bytes += added[each].end - added[each].start;
     set->total_bytes += change_bytes;
     if (added_count != removed_count)
         memmove(at + added_count, at + removed_count, following_count * sizeof *at);

@@ -81,7 +81,8 @@ static bool make_stubs(void) {
     Address page = -ENOMEM, near = ROUND_DOWN(functions[0].start, page_bytes);
     for (int64_t step = 1; is_error(page) && step * MIB / 2 < JUMP_REACH_BYTES; step++) {
         Address wanted = near + (step & 1 ? step : -step) * MIB / 2;
-        page = SYS(mmap, wanted, page_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+        page =
+            SYS(mmap, wanted, page_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
         if (!is_error(page) && page != wanted) page = SYS(munmap, page, page_bytes) - ENOMEM;
     }
     if (is_error(page)) return false;
@@ -126,7 +127,7 @@ static const char *write_jumps(void) {
     return are_in ? NULL : refusal;
 }
 
-/* NULL, or why it cannot be done. Call it unlocked: the loader maps memory with its own lock held. */
+/* NULL, or why it cannot be done. Call it unlocked: the loader maps memory under its lock. */
 const char *redirect_libc(void) {
     if (are_in) return NULL;
     Function found[COUNT_OF(functions)];

@@ -1,4 +1,5 @@
-/* Swap for one process, without root: memory is written to a file, and the file is mapped in its place.
+/* Swap for one process, without root: memory is written to a file, and the file is mapped in its
+ * place.
  *
  * Near the budget a monitor thread pauses all other threads, writes some of their memory to an
  * unlinked file, maps that over the same addresses, and drops it from the page cache. The kernel
@@ -13,12 +14,12 @@
  * whose allocator is known to use those calls is moved (owners.c).
  *
  * Designs that fail: giving only new memory from a file leaves the old in RAM, and no room to work
- * in. A shared mapping is shared with every fork, and a full disk kills with SIGBUS. userfaultfd and
- * ptrace are forbidden in many containers and clusters.
+ * in. A shared mapping is shared with every fork, and a full disk kills with SIGBUS. userfaultfd
+ * and ptrace are forbidden in many containers and clusters.
  *
- * The library is not linked with Python, so that it can be preloaded into any program. The monitor is
- * no pthread, and works while other threads hold malloc's locks: code that it runs makes raw system
- * calls, and uses of libc only what needs neither a lock nor thread-local storage.
+ * The library is not linked with Python, so that it can be preloaded into any program. The monitor
+ * is no pthread, and works while other threads hold malloc's locks: code that it runs makes raw
+ * system calls, and uses of libc only what needs neither a lock nor thread-local storage.
  */
 #pragma once
 

@@ -49,7 +49,8 @@ bool is_thrashing(int64_t read_back_bytes, int64_t disk_bytes, bool is_scattered
     if (sample_count < COUNT_OF(samples)) return false;
     Sample first = samples[sample_count % COUNT_OF(samples)];
     int64_t read_bytes = now.read_back_bytes - first.read_back_bytes;
-    double working_share = (double)(now.working_ns - first.working_ns) / (double)(now.at_ns - first.at_ns);
+    double working_share =
+        (double)(now.working_ns - first.working_ns) / (double)(now.at_ns - first.at_ns);
     bool is_mostly_scattered = now.scattered_count - first.scattered_count > WINDOW_S * 3 / 4;
     bool is_mostly_asleep = now.busy_count - first.busy_count < WINDOW_S / 2;
     bool thrashes = working_share < MOST_WORKING_SHARE && !is_mostly_asleep &&
