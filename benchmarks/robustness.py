@@ -57,6 +57,7 @@ def build(package, *sanitizer_flags):
     subprocess.run(["gcc", *flags, "-I", headers, *sources, "-o", package / "_core.so"], check=True)
     library = package / "_spill" / f"libspill{sysconfig.get_config_var('EXT_SUFFIX')}"
     sources = package.glob("_native/spill/*.c")
+    flags.append("--param=asan-stack=0")  # a fork's monitor starts on a stack that is still marked
     subprocess.run(["gcc", *flags, "-Wl,-z,now,-z,nodelete", *sources, "-o", library], check=True)
 
 

@@ -197,7 +197,11 @@ static void spill_paused(const Membership *membership) {
         if (last.freed_bytes < MIB) break;
         int64_t share_bytes = share_of_excess(membership, used_bytes, levels.target_bytes);
         /* A small process would lose the pages that it works in. */
-        if (share_bytes < PIECE_BYTES && used_bytes < levels.most_bytes) break;
+        if (share_bytes < PIECE_BYTES && used_bytes < levels.most_bytes) {
+            retry_from_bytes = levels.most_bytes;
+            retry_at_ns = now_ns() + RETRY_AFTER_NS;
+            return;
+        }
         last = evict_and_count(MAX(share_bytes, PIECE_BYTES), budget->folders);
         enough_bytes = levels.start_bytes;
     }

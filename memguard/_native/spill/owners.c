@@ -27,6 +27,10 @@ typedef union {
 
 static _Atomic Address vouched[4096]; /* the latest; an allocator's mappings grow as it does */
 
+/* This library's own variables, among them the monitor's stack and copies of others' headers. */
+extern char __bss_start[] __attribute__((visibility("hidden")));
+extern char _end[] __attribute__((visibility("hidden")));
+
 static bool is_vouched_for(const Mapping *mapping) {
     for (int index = 0; mapping->is_unreserved && index < COUNT_OF(vouched); index++)
         if (mapping->range.start <= vouched[index] && vouched[index] < mapping->range.end)
@@ -66,6 +70,10 @@ static void survey_mapping(const Mapping *mapping, Address run_end, int pagemap)
         Range known;
         if (ranges_next(&owned, page, end, &known) && known.start == page) {
             page = known.end;
+            continue;
+        }
+        if (page >= (Address)__bss_start && page < (Address)_end) {
+            page = ROUND_UP((Address)_end, page_bytes);
             continue;
         }
         if (page >= read_to) {
