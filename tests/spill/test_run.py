@@ -146,6 +146,18 @@ def test_the_report_explains_what_is_on_disk_too(spill_folder):
     assert report["suggested_limit"] > 360 * MIB and report["spill_seconds"] > 0
 
 
+def test_a_copy_of_a_blocks_header_is_not_taken_for_the_block(spill_folder):
+    """A block that is spilled again passes through a buffer near the monitor's stack."""
+    code = """
+        blocks = [bytearray(size << 20) for size in (7, 8) * 6]
+        for turn in range(8):
+            for block in blocks:
+                block[::4096] = bytes([turn]) * (len(block) // 4096)
+        print(sum(block[0] for block in blocks))
+    """
+    assert spilling(60, *script(spill_folder, code), folder=spill_folder).stdout == "84\n"
+
+
 def test_a_read_of_a_device_is_not_cut_short(spill_folder):
     command = ["sh", "-c", "dd if=/dev/zero bs=200M count=1 status=none | wc -c"]
     assert spilling(100, *command, folder=spill_folder).stdout == f"{200 * MIB}\n"

@@ -207,7 +207,9 @@ static void spill_paused(const Membership *membership) {
     }
     membership->member->is_exhausted = true;
     retry_from_bytes = levels.most_bytes;
-    if (!others_make_room(budget, levels.start_bytes)) {
+    /* Alone and with no room to work in, it would only read the same pages back for ever. */
+    int64_t bar_bytes = budget->member_end > 1 ? levels.most_bytes : levels.start_bytes;
+    if (!others_make_room(budget, bar_bytes)) {
         budget_fail(budget, last.obstacle ? last.obstacle : SPILL_UNMOVABLE, last.error);
         retry_from_bytes = budget_used_bytes(budget) + GAP_BYTES;
     }
