@@ -8,7 +8,8 @@
 #define FASTEST_GROWTH_BYTES_PER_MS (16 * MIB)
 #define LONGEST_SLEEP_NS (100 * MS)
 #define RETRY_AFTER_NS (100 * MS)
-#define OTHERS_PATIENCE_NS (5 * SECOND)
+#define TRY_COUNT 5
+#define OTHERS_PATIENCE_NS (2 * SECOND)
 #define UNPAUSABLE_AFTER_COUNT 10
 #define RELEASE_AFTER_THRASHING_NS (20 * SECOND)
 #define FIRST_GAP_BYTES (4 * MIB)
@@ -181,7 +182,8 @@ static bool others_make_room(SpillBudget *budget, int64_t most_bytes) {
     }
 }
 
-static void spill_paused(const Membership *membership) {
+/* False if it is worth another try. */
+static bool spill_paused(const Membership *membership, bool is_last_try) {
     SpillBudget *budget = membership->budget;
     Levels levels = levels_of(budget);
     Eviction last = {.freed_bytes = SPILL_UNLIMITED};
@@ -193,14 +195,14 @@ static void spill_paused(const Membership *membership) {
         budget_recheck_members(budget);
         int64_t used_bytes = budget_used_bytes(budget);
         if (used_bytes < levels.start_bytes && budget->failure) budget_fail(budget, SPILL_WORKS, 0);
-        if (used_bytes < enough_bytes) return;
+        if (used_bytes < enough_bytes) return true;
         if (last.freed_bytes < MIB) break;
         int64_t share_bytes = share_of_excess(membership, used_bytes, levels.target_bytes);
         /* A small process would lose the pages that it works in. */
         if (share_bytes < PIECE_BYTES && used_bytes < levels.most_bytes) {
             retry_from_bytes = levels.most_bytes;
             retry_at_ns = now_ns() + RETRY_AFTER_NS;
-            return;
+            return true;
         }
         last = evict_and_count(MAX(share_bytes, PIECE_BYTES), budget->folders);
         enough_bytes = levels.start_bytes;
@@ -209,12 +211,22 @@ static void spill_paused(const Membership *membership) {
     retry_from_bytes = levels.most_bytes;
     /* Alone and with no room to work in, it would only read the same pages back for ever. */
     int64_t bar_bytes = budget->member_end > 1 ? levels.most_bytes : levels.start_bytes;
-    if (!others_make_room(budget, bar_bytes)) {
+    bool has_room = others_make_room(budget, bar_bytes);
+    /* A process that is just starting or ending blurs the count, and holds on to shared pages. */
+    bool is_settled = has_room || is_last_try || last.obstacle || budget->failure ||
+                      (budget->member_end == 1 && !budget->outside_bytes);
+    if (!has_room && is_settled) {
         budget_fail(budget, last.obstacle ? last.obstacle : SPILL_UNMOVABLE, last.error);
         retry_from_bytes = budget_used_bytes(budget) + GAP_BYTES;
     }
     membership->member->is_exhausted = false;
     retry_at_ns = now_ns() + RETRY_AFTER_NS;
+    return is_settled;
+}
+
+static void spill_patiently(const Membership *membership) {
+    for (int count = 1; !spill_paused(membership, count == TRY_COUNT); count++)
+        sleep_ns(RETRY_AFTER_NS);
 }
 
 static void spill(const Membership *membership, int64_t before_fork_bytes) {
@@ -226,7 +238,7 @@ static void spill(const Membership *membership, int64_t before_fork_bytes) {
             budget_fail(membership->budget, SPILL_UNPAUSABLE, 0);
         if (!unpaused_count && before_fork_bytes)
             evict_and_count(before_fork_bytes, membership->budget->folders);
-        else if (!unpaused_count) spill_paused(membership);
+        else if (!unpaused_count) spill_patiently(membership);
         resume_threads();
         now.at_ns = now_ns();
     }
