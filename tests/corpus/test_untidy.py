@@ -190,9 +190,10 @@ def test_the_commands_take_the_options(tmp_path):
 
 
 def test_a_sample_has_the_header_only_if_there_is_one(tmp_path):
-    (path := tmp_path / "a.csv").write_text("".join(f"{n},{n}\n" for n in range(9999)))
-    samples = [make(tmp_path, open_samples(tmp_path, path, header=h), 1) for h in (None, False)]
-    assert [each.read_text().startswith("0,0\n") for each in samples] == [True, False]
+    numbers = [500, *range(500), *range(501, 9999)]  # an extreme would be in every sample
+    (path := tmp_path / "a.csv").write_text("".join(f"{n},{n}\n" for n in numbers))
+    samples = [make(tmp_path, open_samples(tmp_path, path, header=h), 1) for h in (True, False)]
+    assert [each.read_text().startswith("500,500\n") for each in samples] == [True, False]
 
 
 def test_bad_records_fail_alone_where_they_may_be_skipped(tmp_path):
