@@ -122,7 +122,8 @@ def test_builds_that_keep_nothing(tmp_path, name, growth, layout):
 
 
 def test_the_tokenize_recipe_says_that_block_size_is_no_help(stdlib_corpus):
-    options = ["--budget", "300MB", "--max-sample", "4%", "--time-limit", 180]
+    # It takes about 430 MiB. Trials on 4% grow too little for a range wholly above the budget.
+    options = ["--budget", "200MB", "--max-sample", "16%", "--time-limit", 180]
     tokenizer = hf_hub_download(TOKENIZER, "tokenizer.json")  # transformers is slow to import
     found, outcome = estimate(stdlib_corpus, "--tokenizer", tokenizer, *options)
     assert (found["verdict"], outcome.status) == ("exceeds", 3)
@@ -204,11 +205,13 @@ def test_a_sequence_the_callers_own_use_and_a_next_step_that_runs():
         def build(items): return [text.encode() * 10 for text in items]
         f = memguard.estimate(build, texts)
         exec(f.next_command)
-        report(peak=f.peak, baseline=f.baseline, rows=len(result))
-        """,
-        measure=True,
+        # The build frees nothing, so this is its peak. The tree's was during the whole trial.
+        status = dict(line.split(":", 1) for line in open("/proc/self/status"))
+        true_bytes = 1024 * int(status["RssAnon"].split()[0])
+        report(peak=f.peak, true_bytes=true_bytes, baseline=f.baseline, rows=len(result))
+        """
     )
-    assert outcome.facts["peak"] == pytest.approx(outcome.peak_bytes, rel=0.1)
+    assert outcome.facts["peak"] == pytest.approx(outcome.facts["true_bytes"], rel=0.05)
     assert outcome.facts["baseline"] == pytest.approx(255 * MIB, abs=25 * MIB)
     assert outcome.facts["rows"] == 200_000
 
