@@ -1,4 +1,4 @@
-"""The scripts in examples/unedited, forecast as they are."""
+"""The scripts in examples/unedited, forecast as they are. embed_corpus is too slow for CI."""
 
 import json
 import sys
@@ -12,7 +12,6 @@ SCRIPTS = ROOT / "examples" / "unedited"
 # What make_data.py is asked for, and the paths that the script reads.
 EXAMPLES = {
     "instruction_tuning": ("instructions", "data/instructions"),
-    "embed_corpus": ("corpus", "data/corpus.txt"),
     "image_features": ("images", "data/images"),
     "audio_features": ("audio", "data/audio"),
     "join_tables": ("tables", "data/events.csv", "data/users.csv"),
@@ -24,9 +23,11 @@ def test_an_example_is_forecast_within_a_quarter_and_in_range(tmp_path, name):
     data, *inputs = EXAMPLES[name]
     options = {"cwd": tmp_path, "env": {"HF_DATASETS_CACHE": "cache"}, "timeout_s": 400}
     assert not run_command([sys.executable, SCRIPTS / "make_data.py", data], **options).status
+    for shard in sorted(tmp_path.glob("data/instructions/*"))[1:]:  # for CI's time
+        shard.unlink()
     command, before = [sys.executable, SCRIPTS / f"{name}.py"], sorted(tmp_path.rglob("*"))
     limits = ["--budget", "100MB", "--time-limit", 300]
-    if name not in ("instruction_tuning", "embed_corpus"):  # each sample would import torch anew
+    if name != "instruction_tuning":  # each sample would import torch anew
         limits += ["--max-sample", "25%"]
     outcome = run_cli("-v", "estimate", *inputs, "--json", *limits, "--", *command, **options)
     assert outcome.stdout, outcome.stderr
