@@ -8,10 +8,13 @@ from support import ROOT, run_python
 
 # The libraries and the model are loaded once, and each run that is killed is a fork.
 CODE = """
-import gc, os, pathlib, traceback, on_disk, memguard._store.mapping
+import functools, gc, os, pathlib, traceback, on_disk, memguard._store.mapping
 from memguard._store import schedule
 schedule._SHORTEST_PART_S = schedule._LONGEST_PART_S = 0
 memguard._store.checked_build.CHECKED_RECORDS = (2,)
+# Or one step of batches could pass the kill before a second part is saved.
+memguard._store.mapper._STEP_S = 0
+memguard.map_to_disk = functools.partial(memguard.map_to_disk, max_items=4)
 def parts():
     return {(p, p.stat().st_mtime_ns) for p in pathlib.Path("out").rglob("part-*.arrow")}
 for name, (_, output) in on_disk.SCRIPTS.items():
@@ -25,7 +28,8 @@ for name, (_, output) in on_disk.SCRIPTS.items():
         assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == -9
     kept = parts()
     rest()
-    assert len(kept) >= 2 and (kept <= parts() or output == "packed")
+    assert len(kept) >= 2, name
+    assert kept <= parts() or output == "packed", name
     os.rename("out", name)
     on_disk.load_script("unedited", name)()
     assert on_disk.have_the_same_rows(name, "out", name), name
