@@ -66,6 +66,7 @@ bench: .venv/ready
 	.venv/bin/python benchmarks/forecast_scripts.py forecast structured_held_out --data build/inputs --max-sample 25%
 	.venv/bin/python benchmarks/forecast_scripts.py forecast held_out --data build/inputs --max-sample 25%
 	.venv/bin/python benchmarks/forecast_scripts.py forecast held_out --data build/inputs --max-sample 1%
+	.venv/bin/python benchmarks/spilling.py held_out --data build/inputs --share 0.5 --share 0.25
 	.venv/bin/python benchmarks/profiling.py
 	.venv/bin/python benchmarks/advice.py
 	.venv/bin/python benchmarks/robustness.py
