@@ -13,9 +13,9 @@ from memguard._guard.trail import Trail
 from memguard._host.limits import Limit, detect_limit
 from memguard._host.tree import TreeMeter, TreeUse
 from memguard._spill.budget import ROOM_WHILE_SPILLING_BYTES
+from memguard._spill.library import UNLIMITED_BYTES
 
 _LIMIT_KEPT_S = 0.005  # reading the limit is slow, and other programs' use changes slowly
-_UNLIMITED_BYTES = 1 << 61  # as in the C core, whose sums must not overflow
 
 
 class Gauge:
@@ -41,7 +41,7 @@ class Gauge:
             self.limit = detect_limit(used_bytes=tree.used_bytes)
             room_bytes = self.limit.headroom_bytes - self.limit.overdrawn_bytes
             self.system_threshold_bytes = max(tree.used_bytes + room_bytes, 0)
-            self._fatal_bytes = min(tree.used_bytes + self.limit.fatal_bytes, _UNLIMITED_BYTES)
+            self._fatal_bytes = min(tree.used_bytes + self.limit.fatal_bytes, UNLIMITED_BYTES)
             self._limit_read_at = time.monotonic()
         pids = array.array("i", self.meter.states()).tobytes()
         core.publish(tree.others_bytes, self.system_threshold_bytes, self._fatal_bytes, pids)

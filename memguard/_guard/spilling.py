@@ -55,8 +55,7 @@ class Spilling:
         for scope in scopes:
             is_around_one = any(scope.is_around(s) and scope.serial <= s.serial for s in asking)
             scope.set_spilling(scope.terms.is_stopping and is_around_one)
-        thresholds = [scope.terms.threshold_bytes for scope in scopes if scope.is_spilling]
-        self.threshold_bytes = min(thresholds, default=library.UNLIMITED_BYTES)
+        self.threshold_bytes = lowest_threshold_bytes()
         self._publish(self._budget, meter, system_threshold_bytes)
         if not any(scope.stop for scope in scopes):
             self._budget.forgive()
@@ -99,6 +98,12 @@ def allow_containment() -> None:
     """Tell the core how to spill for a guard that has not asked to: see _native/spilling.c."""
     if _is_built():
         core.allow_spilling(os.fsencode(library.PATH), os.fsencode("\n".join(usual_folders())))
+
+
+def lowest_threshold_bytes() -> int:
+    """Of the guards that spill, and UNLIMITED_BYTES if none does."""
+    thresholds = [scope.terms.threshold_bytes for scope in list(open_scopes) if scope.is_spilling]
+    return min(thresholds, default=library.UNLIMITED_BYTES)
 
 
 def is_working_for(scope: Scope) -> bool:

@@ -12,7 +12,7 @@ from importlib.machinery import EXTENSION_SUFFIXES
 
 from memguard._errors import InputError
 
-UNLIMITED_BYTES = 1 << 61
+UNLIMITED_BYTES = 1 << 61  # as in the C code, whose sums must not overflow
 PATH = os.path.join(os.path.dirname(os.path.abspath(__file__)), "libspill" + EXTENSION_SUFFIXES[0])
 
 

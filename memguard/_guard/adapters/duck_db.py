@@ -12,9 +12,11 @@ from typing import Any
 from memguard._guard import callers
 from memguard._guard.adapters import Adapter, LibraryChanged, is_cancel_due
 from memguard._guard.core import core
-from memguard._guard.scope import Scope, open_scopes
+from memguard._guard.scope import Scope
+from memguard._guard.spilling import lowest_threshold_bytes
 from memguard._profile import frames, survey
 from memguard._spill.duck_db import Limits
+from memguard._spill.library import UNLIMITED_BYTES
 
 _ADVICE = (
     "DuckDB can spill to disk and fit: inside the guard, run the query under "
@@ -29,7 +31,7 @@ class DuckDb(Adapter):
 
     def install(self, library: Any) -> None:
         self._library, self._limits = library, Limits(library)
-        self._threshold_bytes: int | None = None
+        self._threshold_bytes = UNLIMITED_BYTES
         core.know_allocator("*/*duckdb.[ac]*.so", 0)
         self.follow_spilling()
         if not callers.trust("duckdb", library.__version__).is_tested:
@@ -38,14 +40,13 @@ class DuckDb(Adapter):
             raise LibraryChanged("its query loop was not found")
 
     def follow_spilling(self) -> None:
-        thresholds = [s.terms.threshold_bytes for s in list(open_scopes) if s.is_spilling]
-        threshold_bytes, duckdb = min(thresholds, default=None), self._library
+        threshold_bytes, duckdb = lowest_threshold_bytes(), self._library
         if threshold_bytes == self._threshold_bytes:
             return
         self._threshold_bytes = threshold_bytes
         self._limits.restore()
         super().remove()
-        if threshold_bytes is None:
+        if threshold_bytes == UNLIMITED_BYTES:
             return
 
         def connect(original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
