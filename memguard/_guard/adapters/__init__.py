@@ -10,8 +10,11 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from memguard._guard.core import core
-from memguard._guard.scope import Scope
+from memguard._guard.delivery import stacks
+from memguard._guard.scope import Scope, open_scopes
 from memguard._profile import frames
+
+_PREPARED_FROM_SHARE = 0.25  # of the room that a guard had at its entry
 
 
 class Entry(NamedTuple):
@@ -60,6 +63,15 @@ def is_cancel_due(scope: Scope) -> bool:
     return bool(scope.stop and is_running and scope.stop.delivery.is_cancel_due())
 
 
+def prepare_cancels() -> None:
+    """`is_cancel_due` is slow the first time for each function, and an engine grows meanwhile."""
+    for scope in list(open_scopes):
+        entry_bytes = scope.usage.at_entry.used_bytes
+        grown_bytes = scope.usage.latest.used_bytes - entry_bytes
+        if grown_bytes > _PREPARED_FROM_SHARE * (scope.terms.threshold_bytes - entry_bytes):
+            stacks.protection(scope.owner.present_stack(), scope)
+
+
 class Adapter:
     def __init__(self) -> None:
         self._patches: list[tuple[Any, str, object, object]] = []
@@ -68,7 +80,7 @@ class Adapter:
         raise NotImplementedError
 
     def renew(self) -> None:
-        """Called now and then, since a profiler may have replaced a hook."""
+        """Called on the poller's thread after each reading."""
 
     def follow_spilling(self) -> None:
         """Called when a guard has opened or closed, on its thread."""

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from memguard._guard import callers
-from memguard._guard.adapters import Adapter, LibraryChanged, is_cancel_due
+from memguard._guard.adapters import Adapter, LibraryChanged, is_cancel_due, prepare_cancels
 from memguard._guard.core import core
 from memguard._guard.scope import Scope
 from memguard._guard.spilling import lowest_threshold_bytes
@@ -58,6 +58,9 @@ class DuckDb(Adapter):
             for value in list(names.values()):
                 if type(value) is duckdb.DuckDBPyConnection:
                     self._limits.fit(value, threshold_bytes)
+
+    def renew(self) -> None:
+        prepare_cancels()
 
     def interrupt(self, scope: Scope) -> None:
         self._tripped.add(scope)

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from memguard._guard.adapters import Adapter, LibraryChanged, is_cancel_due
+from memguard._guard.adapters import Adapter, LibraryChanged, is_cancel_due, prepare_cancels
 from memguard._guard.core import core
 from memguard._guard.os_threads import os_threads
 from memguard._guard.room import require
@@ -53,6 +53,9 @@ class PolarsQuery(Adapter):
                 self._querying_thread_ids.remove(thread_id)
         require(0)
         raise cancelled
+
+    def renew(self) -> None:
+        prepare_cancels()
 
     def interrupt(self, scope: Scope) -> None:
         due = {each.owner.thread_id for each in list(open_scopes) if is_cancel_due(each)}

@@ -41,6 +41,8 @@ def protection(
         is_waited_for = id(frame.f_code) in waited_for and frame is not stack[-1]
         if is_uninterrupted(frame) or (is_waited_for and not scope.usage.oom_is_imminent):
             return Protection.FULL, depth
+        if not getattr(frame.f_code, "co_exceptiontable", True):  # it has no `with` or `try`
+            continue
         at, offsets = frame.f_lasti, offsets_in(frame.f_code)
         if at in offsets.exits or (at in offsets.entries and frame not in interrupted):
             found.append((Protection.EDGE, depth))
