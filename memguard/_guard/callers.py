@@ -19,7 +19,7 @@ import json
 import operator
 import os
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
 from memguard._guard.core import core
@@ -99,6 +99,24 @@ def note_pythons_reservations() -> None:
         note_reservation(kind, io.BytesIO(), RESERVED_BYTES)
     for name in ("read", "read1"):
         note_reservation(getattr(io.BufferedReader(io.BytesIO()), name), RESERVED_BYTES)
+
+
+@functools.cache
+def _note_receives(socket: Any) -> None:
+    with suppress(Exception):  # a sandbox or an audit hook may forbid sockets
+        near, far = socket.socketpair()
+        far.close()
+        with closing(near):
+            note_reservation(near.recv, RESERVED_BYTES)
+            note_reservation(near.recvfrom, RESERVED_BYTES)
+
+
+@functools.cache
+def _note_decompression(zlib: Any) -> None:
+    note_reservation(zlib.decompress, zlib.compress(b""), bufsize=RESERVED_BYTES)
+
+
+RESERVING_MODULES = {"_socket": _note_receives, "zlib": _note_decompression}
 
 
 @functools.cache

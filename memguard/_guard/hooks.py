@@ -23,7 +23,9 @@ from memguard._guard.scope import Scope
 
 NO_PYMALLOC = "this Python is free-threaded, or $PYTHONMALLOC names another allocator"
 
-_WATCHED_MODULES = dict.fromkeys([*callers.LIBRARIES, *STARTING_MODULES, *ADAPTERS])
+_WATCHED_MODULES = dict.fromkeys(
+    [*callers.LIBRARIES, *callers.RESERVING_MODULES, *STARTING_MODULES, *ADAPTERS]
+)
 
 _lock = Lock()
 _imports: ImportWatcher | None = None
@@ -113,6 +115,8 @@ def _on_import(name: str) -> None:
         return
     if name in callers.LIBRARIES:
         callers.list_library(name, str(getattr(sys.modules.get(name), "__version__", "")))
+    if name in callers.RESERVING_MODULES and _is_gate_in:
+        callers.RESERVING_MODULES[name](sys.modules[name])
     entry = ADAPTERS.get(name)
     if name in STARTING_MODULES:
         _adapt(name, Starts())

@@ -66,7 +66,8 @@ def at_stop(scope: Scope, verdict: Verdict, raised_at: Place | None) -> Report:
         spilled = spilled._replace(failure=Failure.NONE)
     elif verdict.is_refused and not spilled.failure:
         spilled = spilled._replace(failure=Failure.DISK_FULL)
-    return with_spilling(diagnosed(report, evidence, sources), spilled, usage.peak_bytes)
+    report = diagnosed(report, evidence, sources)
+    return with_spilling(report, spilled, usage.peak_bytes, verdict.place)
 
 
 def _culprit(

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 import os
-import time
 
 from memguard._guard.core import WHY_NO_CORE, core
 from memguard._guard.scope import Scope, open_scopes
@@ -17,9 +16,6 @@ from memguard._host.tree import TreeMeter
 from memguard._spill import library
 from memguard._spill.budget import SharedBudget, Spilled
 from memguard._spill.folder import usual_folders
-
-# A call that cannot be interrupted would crawl within the budget, so then it gets all that is free.
-_HELD_AFTER_TRIP_S = 5.0
 
 
 class Spilling:
@@ -29,7 +25,6 @@ class Spilling:
         self.now = Spilled()
         self.threshold_bytes = library.UNLIMITED_BYTES
         self._budget: SharedBudget | None = None
-        self._untripped_at = 0.0
         self._variables_before: dict[str, str | None] = {}
 
     @property
@@ -75,11 +70,7 @@ class Spilling:
 
     def _publish(self, budget: SharedBudget, meter: TreeMeter, system_threshold_bytes: int) -> None:
         most_bytes = system_threshold_bytes if self.is_asked_for else library.UNLIMITED_BYTES
-        if not any(scope.stop and scope.is_spilling for scope in list(open_scopes)):
-            self._untripped_at = time.monotonic()
-        if time.monotonic() - self._untripped_at < _HELD_AFTER_TRIP_S:
-            most_bytes = min(self.threshold_bytes, most_bytes)
-        budget.publish(meter.uses(), most_bytes, system_threshold_bytes)
+        budget.publish(meter.uses(), min(self.threshold_bytes, most_bytes), system_threshold_bytes)
 
     def _set_variables(self, variables: dict[str, str]) -> None:
         """So that the programs which the block starts spill too."""

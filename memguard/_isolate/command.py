@@ -87,7 +87,7 @@ def run_command(
     _remember_inline_code(command)
     report = follower.report(ending.budget.bytes, is_stopped=ending.is_of_memory)
     if spilling:
-        report = with_spilling(report, spilling.spilled, ending.peak_bytes)
+        report = with_spilling(report, spilling.spilled, ending.peak_bytes, follower.interrupted_at)
     else:
         report = with_spill_step(report, "--spill")
     report = report._replace(failed=bool(ending.status) and not ending.is_of_memory)

@@ -135,7 +135,7 @@ def call_in_child(
         place = _last_place(folder)
     report = follower.report(ending.budget.bytes, is_stopped=ending.is_of_memory, last_place=place)
     if spilling:
-        report = with_spilling(report, spilling.spilled, ending.peak_bytes)
+        report = with_spilling(report, spilling.spilled, ending.peak_bytes, follower.interrupted_at)
     elif spill_option:
         report = with_spill_step(report, spill_option)
     raise ending._replace(report=report).error(f"{name} (isolated)")

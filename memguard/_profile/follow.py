@@ -49,7 +49,7 @@ class _Core:
         finders: list[Any] = sys.meta_path
         finders.insert(0, self)
         atexit.register(self._end)
-        unwinding.listen(self._core.survey_now)
+        unwinding.listen(self._note_stop)
         # From 3.12, Python warns of a fork in a process that has a second thread.
         os.register_at_fork(
             before=self._core.rest,
@@ -82,6 +82,10 @@ class _Core:
             _write(
                 self._pipe_path, written_note("t", 0, "\t".join(fields).encode(errors="replace"))
             )
+
+    def _note_stop(self, frame: Any) -> None:
+        _write(self._pipe_path, written_note("i", 0, place_details(frame)))
+        self._core.survey_now(frame)
 
     def _resume(self) -> None:
         self._core.follow(self._pipe_path)

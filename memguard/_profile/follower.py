@@ -30,6 +30,7 @@ class Follower:
 
     def __init__(self) -> None:
         self.pipe = NotePipe()
+        self.interrupted_at: Place | None = None
         self._started_s = time.monotonic()
         self._processes: dict[int, _Process] = {}
         self._largest: _Process | None = None  # of the main ones; a shell may run several in turn
@@ -99,7 +100,10 @@ class Follower:
 
     def _read_notes(self) -> None:
         for note in self.pipe.read():
-            if self._unsurveyed is None:
+            if note.kind == "i":
+                if note.place and (process := self._processes.get(note.pid)):
+                    self.interrupted_at = process.history.in_its_file(note.place)
+            elif self._unsurveyed is None:
                 self._add(note)
             elif note.kind == "v" and note.pid in self._unsurveyed:
                 self._unsurveyed.remove(note.pid)

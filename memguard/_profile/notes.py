@@ -6,10 +6,11 @@ Every note starts with its kind, the pid, the monotonic time in ns, and the proc
     o  the use of the other processes in the tree
     v  a survey: the file that copied code came from, and each variable's name, bytes and kind
     t  a tokenizer's call on a whole file: the user's file and line, and the entries of the advice
+    i  a supervisor's stop has interrupted it
     w  the use has changed           r  a large request           e  a block or program has ended
     a  a large request whose freeing will be noted                f  that is about to be freed
 
-The last five go on with a peak since the last note, the size asked for or freed, an id of the line
+The last six go on with a peak since the last note, the size asked for or freed, an id of the line
 that asked, and then the line's number, its file, and the file of the library that it has called.
 """
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from memguard._places import Place
 from memguard._profile.report import Report
 from memguard._spill.budget import Spilled
-from memguard._spill.library import why_missing
+from memguard._spill.library import Failure, why_missing
 from memguard._spill.words import why_stopped
 
 
-def with_spilling(report: Report, spilled: Spilled, peak_bytes: int) -> Report:
+def with_spilling(
+    report: Report, spilled: Spilled, peak_bytes: int, running_at: Place | None = None
+) -> Report:
     """`report` is of the job's memory in RAM and on disk alike. `peak_bytes` was in RAM."""
     if spilled.peak_disk_bytes:
         report = report._replace(
@@ -19,6 +22,8 @@ def with_spilling(report: Report, spilled: Spilled, peak_bytes: int) -> Report:
         )
     if report.stopped and spilled.failure:
         report = report._replace(advice=[why_stopped(spilled, report.suggested_limit)])
+    if report.stopped and spilled.failure is Failure.THRASHING and running_at:
+        report = report._replace(location=str(running_at))  # which need not have grown at all
     return report
 
 

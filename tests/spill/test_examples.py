@@ -1,4 +1,4 @@
-"""The scripts in examples/spilled, unedited and in a part of their peak."""
+"""The scripts in examples/spilled, unedited and in half of their peak."""
 
 import sys
 import zlib
@@ -13,7 +13,7 @@ ARGUMENTS = {
     "bpe_training": ["news.txt"],
     "shuffle_buffer": ["2000000"],
 }
-TEXT_MIB = {"line_by_line": 6, "bpe_training": 8, "shuffle_buffer": 0}
+TEXT_MIB = {"line_by_line": 6, "bpe_training": 6, "shuffle_buffer": 0}
 
 
 def widen_alphabet(path):
@@ -31,8 +31,7 @@ def test_it_finishes_as_a_command_and_as_a_cell(spill_folder, tmp_path, name):
     words = [str(ROOT / "examples" / "spilled" / f"{name}.py"), *ARGUMENTS[name]]
     plain = run_command([sys.executable, *words], cwd=tmp_path, measure=True)
     assert plain.status == 0 and plain.stdout, plain.stderr
-    share = 0.8 if name == "bpe_training" else 0.5  # in half, its first merges may thrash
-    budget = f"{int(share * plain.peak_bytes) // MIB}MB"
+    budget = f"{plain.peak_bytes // 2 // MIB}MB"
 
     spilled = run_cli(
         "run", "--spill", "--budget", budget, "--", sys.executable, *words, cwd=tmp_path
@@ -42,6 +41,7 @@ def test_it_finishes_as_a_command_and_as_a_cell(spill_folder, tmp_path, name):
     kernel = Kernel({}, tmp_path)
     try:
         kernel.run(f"%load_ext memguard\nimport sys; sys.argv = {words!r}")
+        budget = f"{(plain.peak_bytes + kernel.used_bytes()) // 2 // MIB}MB"  # of the kernel's peak
         with open(words[0]) as script:
             outputs = kernel.run(f"%%memguard --spill {budget}\n{script.read()}")
         assert not outputs.error and plain.stdout in outputs.text, outputs.traceback

@@ -1,10 +1,13 @@
 """`guard(spill=True)`, which arrives in a process that is already running."""
 
 import os
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from textwrap import dedent
 
 import pytest
-from support import MIB, run_python
+from support import MIB, run_cli, run_python
 
 import memguard
 
@@ -192,6 +195,28 @@ def test_a_full_disk_ends_in_a_stop_that_says_so_and_the_next_block_works(spill_
     cause = f"The disk is too full at {spill_folder}" if "2**46" in work else "`ulimit -f`"
     assert cause in outcome.facts["message"]
     assert outcome.facts["is_whole"] and outcome.peak_bytes < 80 * MIB + 2 * SLACK_BYTES
+
+
+THRASHING = """
+import numpy as np
+def thrash():
+    table, generator = np.ones(25_000_000), np.random.default_rng(0)
+    while True: table[generator.integers(len(table), size=1000)].sum()
+"""
+
+
+def test_what_thrashes_is_stopped_and_told_where_and_what_would_do(spill_folder, tmp_path):
+    """A guard and a command at once, since each takes 45 seconds."""
+    (script := tmp_path / "job.py").write_text(THRASHING + "thrash()")
+    in_a_guard = "with memguard.guard('+40MB', spill=True): thrash()"
+    with ThreadPoolExecutor(1) as pool:
+        words = ["run", "--spill", "--budget", "70MB", "--", sys.executable, script]
+        command = pool.submit(run_cli, *words)
+        guarded = run_python(THRASHING + in_a_guard, status=1)
+    assert command.result().status == 125
+    for message in (guarded.stderr, command.result().stderr):
+        assert "thrashing" in message and re.search(r"  at .*: while True", message)
+        assert int(re.search(r"a budget of (\d+) MiB, or more", message)[1]) > 200
 
 
 def test_memory_that_cannot_move_ends_in_a_stop_that_says_so(spill_folder):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import os
 import sys
 from typing import Any
 
@@ -65,6 +66,7 @@ def _note_tensor_makers(torch: Any) -> None:
 def _note_array_makers(numpy: Any) -> bool:
     note_reservation(numpy.zeros, RESERVED_BYTES, "u1")
     note_reservation(numpy.loadtxt, ["0"], "u1", max_rows=RESERVED_BYTES)
+    note_reservation(numpy.fromfile, os.devnull, "u1", count=RESERVED_BYTES)
     for make, dtype in itertools.product((numpy.empty, numpy.ndarray), ("u1", "U1")):
         note_reservation(make, RESERVED_BYTES, dtype, is_users_only=True)
     note_reservation(numpy.empty_like, numpy.empty(RESERVED_BYTES, "u1"), is_users_only=True)

@@ -26,7 +26,8 @@ typedef struct {
 typedef struct {
     int64_t evicted_at_bytes; /* 0 once it has come back */
     uint32_t spared_until_round, return_count;
-    uint32_t wasted_read_count; /* since it was last used whole */
+    uint32_t wasted_read_count; /* since it was last read back in one go */
+    uint32_t partly_back_count; /* of the reviews since its eviction */
 } History;
 
 static History histories[1 << 16]; /* pieces that share an entry only mislead each other */
@@ -148,7 +149,7 @@ static void evict_piece(Sweep *sweep, Range piece) {
         if (!is_saved) return;
     }
     if (piece.file) {
-        if (is_dense(present_count, piece.end - piece.start)) {
+        if (is_dense(present_count, piece.end - piece.start) && history->partly_back_count <= 1) {
             if (history->wasted_read_count >= MOST_WASTED_READ_COUNT)
                 SYS(madvise, piece.start, piece.end - piece.start, MADV_NORMAL);
             history->wasted_read_count = 0;
@@ -156,6 +157,7 @@ static void evict_piece(Sweep *sweep, Range piece) {
         SYS(madvise, piece.start, piece.end - piece.start, MADV_DONTNEED);
         files_drop_cache(&piece);
     }
+    history->partly_back_count = 0;
     sweep->result.freed_bytes += present_count * page_bytes;
     history->evicted_at_bytes = evicted_bytes += present_count * page_bytes;
 }
@@ -201,28 +203,31 @@ Eviction evict(int64_t wanted_bytes, const char *folders) {
     return sweep.result;
 }
 
-static bool has_unused_cache(Address start, Address end, int pagemap) {
+static void review_piece(Address start, Address end, int pagemap) {
     static unsigned char is_cached[MOST_PIECE_PAGES];
     int64_t page_count = (end - start) / page_bytes, present_count = 0, unused_count = 0;
-    if (!pagemap_read(pagemap, start, end, entries)) return false;
+    History *history = history_of(start);
+    if (!pagemap_read(pagemap, start, end, entries)) return;
     for (int64_t page = 0; page < page_count; page++)
         present_count += PAGE_IS_PRESENT(entries[page]);
-    if (!present_count || SYS(mincore, start, end - start, is_cached)) return false;
+    if (!present_count || is_dense(present_count, end - start)) return;
+    history->partly_back_count++;
+    if (SYS(mincore, start, end - start, is_cached)) return;
     for (int64_t page = 0; page < page_count; page++)
         unused_count += is_cached[page] & 1 && !PAGE_IS_PRESENT(entries[page]);
-    return unused_count * page_bytes >= LEAST_WORTH_BYTES;
+    if (unused_count * page_bytes >= LEAST_WORTH_BYTES &&
+        ++history->wasted_read_count >= MOST_WASTED_READ_COUNT)
+        SYS(madvise, start, end - start, MADV_RANDOM);
 }
 
 /* Before the cache is dropped. The kernel reads a hundred pages or more around each fault. A piece
-   where that has gone to waste twice is read page by page, until it is used whole again. */
+   where that has gone to waste twice is read page by page, until it comes back in one go. */
 void spilled_pages_review_read_ahead(void) {
     int pagemap = pagemap_open();
     for (const Range *each = spilled.items; each < spilled.items + spilled.count; each++)
         for (Address at = each->start, end; mappings.has_room && at < each->end; at = end) {
             end = MIN(each->end, ROUND_DOWN(at, PIECE_BYTES) + PIECE_BYTES);
-            if (has_unused_cache(at, end, pagemap) &&
-                ++history_of(at)->wasted_read_count >= MOST_WASTED_READ_COUNT)
-                SYS(madvise, at, end - at, MADV_RANDOM);
+            review_piece(at, end, pagemap);
         }
     SYS(close, pagemap);
 }

@@ -12,11 +12,13 @@
 #define OTHERS_PATIENCE_NS (2 * SECOND)
 #define UNPAUSABLE_AFTER_COUNT 10
 #define RELEASE_AFTER_THRASHING_NS (20 * SECOND)
-#define FIRST_GAP_BYTES (4 * MIB)
+#define LEAST_GAP_BYTES (4 * MIB)
 #define GAP_BYTES (16 * MIB) /* what a process takes before the monitor wakes and pauses it */
 #define LEAST_BATCH_BYTES (8 * MIB)
 #define MOST_BATCH_BYTES (1024 * MIB)
 #define BATCHES_IN_A_BUDGET 8
+#define BATCHES_WHILE_PAGING 64
+#define PAGING_FROM_SHARE 8 /* one page in this many that it gained cost a fault of its own */
 #define READ_AROUND_BYTES (8 * KIB) /* a fault in a hole takes cache, and reads nothing */
 #define TIME_OVER_COUNT_COST 50
 #define MUCH_FROM_BYTES (256 * MIB) /* less is read back in a second or two */
@@ -44,6 +46,7 @@ static struct {
 } counted;
 static int64_t dirty_again_bytes, read_back_bytes, waited_ns, retry_at_ns, retry_from_bytes;
 static int unpaused_count;
+static bool is_paging; /* it grows by faults on single pages: slowly, and each page of room counts */
 
 #define EACH_MEMBERSHIP(each)                                                                     \
     (Membership *each = memberships; each < memberships + membership_count; each++)
@@ -74,10 +77,10 @@ static Levels levels_of(const SpillBudget *budget) {
         now.at_ns - budget->failed_at_ns > RELEASE_AFTER_THRASHING_NS)
         threshold_bytes = SPILL_UNLIMITED, cap_bytes = budget->limit_bytes;
     int64_t gap_bytes =
-        budget->written_bytes ? MIN(GAP_BYTES, threshold_bytes / 8) : FIRST_GAP_BYTES;
+        budget->written_bytes && !is_paging ? MIN(GAP_BYTES, threshold_bytes / 8) : LEAST_GAP_BYTES;
     int64_t start_bytes = MIN(threshold_bytes - gap_bytes, cap_bytes);
-    int64_t batch_bytes =
-        MIN(MAX(start_bytes / BATCHES_IN_A_BUDGET, LEAST_BATCH_BYTES), MOST_BATCH_BYTES);
+    int64_t batch_count = is_paging ? BATCHES_WHILE_PAGING : BATCHES_IN_A_BUDGET;
+    int64_t batch_bytes = MIN(MAX(start_bytes / batch_count, LEAST_BATCH_BYTES), MOST_BATCH_BYTES);
     return (Levels){start_bytes - batch_bytes, start_bytes, MIN(threshold_bytes, cap_bytes)};
 }
 
@@ -230,8 +233,11 @@ static void spill_patiently(const Membership *membership) {
 }
 
 static void spill(const Membership *membership, int64_t before_fork_bytes) {
+    static int64_t fault_count, used_bytes; /* after the last spill */
     uint64_t signal_mask = lock();
     int64_t started_ns = now_ns();
+    is_paging = (now.fault_count - fault_count) * page_bytes * PAGING_FROM_SHARE >
+                MAX(now.resident_bytes + now.cached_bytes - used_bytes, PIECE_BYTES);
     if (!forking_count) {
         unpaused_count = pause_threads() ? 0 : unpaused_count + 1;
         if (unpaused_count >= UNPAUSABLE_AFTER_COUNT)
@@ -239,6 +245,7 @@ static void spill(const Membership *membership, int64_t before_fork_bytes) {
         if (!unpaused_count && before_fork_bytes)
             evict_and_count(before_fork_bytes, membership->budget->folders);
         else if (!unpaused_count) spill_patiently(membership);
+        fault_count = now.fault_count, used_bytes = now.resident_bytes + now.cached_bytes;
         resume_threads();
         now.at_ns = now_ns();
     }
