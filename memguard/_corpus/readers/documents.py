@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import collections
-import json
-import re
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -15,13 +13,13 @@ from memguard._corpus import compression
 from memguard._corpus.names import without_split
 from memguard._corpus.readers.base import Place, Reader, between, ignore_progress, positions
 from memguard._corpus.readers.json_array import LONGEST_ITEM_BYTES
+from memguard._corpus.readers.json_window import JsonWindow
 from memguard._corpus.source import OnProgress, Source
 from memguard._corpus.summary import CHAR_BYTES, summarize
 
 _SEARCHED_CHILDREN = 64  # of an element or an object; a long list lies among the first
 _FEWEST_ITEMS, _AMPLE_ITEMS = 8, 1000
 _BATCH_ITEMS = 10_000
-_SPACE = re.compile(r"[ \t\r\n]*")
 
 
 @dataclass
@@ -193,21 +191,16 @@ class XmlReader(DocumentReader):
 
 
 class JsonObjectReader(DocumentReader):
-    """A list is an array, or the members of an object. The bytes are taken as Latin-1."""
+    """A list is an array, or the members of an object."""
 
     format, title, separator = "json", "JSON object", b","
 
     def find_lists(self, chunks: Iterator[bytes]) -> list[_List]:
-        self._more = (chunk.decode("latin-1") for chunk in chunks)
-        self._text, self._start, self._at = "", 0, 0  # a window, its offset, and a place in it
-        # Only each value's end is wanted, so `len` stands in for building objects and numbers.
-        self._decode = json.JSONDecoder(object_pairs_hook=len, parse_int=len).raw_decode
-        self._found: list[_List] = []
-        self._next_mark()
-        self._walk("")
-        if self._next_mark():
+        window = JsonWindow(chunks, 4 * LONGEST_ITEM_BYTES)
+        found = [*self._lists_in(window, "")]
+        if window.next_mark():
             raise ValueError("more follows the object's end")
-        return self._found
+        return found
 
     def columns(self, indexes: Sequence[int] | None) -> Iterator[Any]:
         if indexes is not None:
@@ -221,58 +214,20 @@ class JsonObjectReader(DocumentReader):
                     yield [item]
                     item = b""
 
-    def _walk(self, path: str) -> None:
+    def _lists_in(self, window: JsonWindow, path: str) -> Iterator[_List]:
         """From an opening bracket to just after its closing one."""
-        own, is_object, mark = _List(path), self._text[self._at] == "{", ","
-        self._at += 1
-        own.edges.append(self._start + self._at)
-        if self._next_mark() in ("]", "}"):
-            self._at += 1
-            return
-        while mark == ",":
-            key = self._value()
-            if is_object:
-                self._take(":")
-                if len(own) < _SEARCHED_CHILDREN and self._next_mark() in ("[", "{"):
-                    self._walk(f"{path}/{without_split(str(key)).replace('/', '')}")
-                else:
-                    self._value()
-            mark = self._take(",}" if is_object else ",]")
-            own.edges.append(self._start + self._at)
-        self._found += [own] * (len(own) >= _FEWEST_ITEMS)
-
-    def _take(self, marks: str) -> str:
-        if not (mark := self._next_mark()) or mark not in marks:
-            raise ValueError(f"expected {marks[0]!r} at byte {self._start + self._at:,}")
-        self._at += 1
-        return mark
-
-    def _next_mark(self) -> str:
-        while True:
-            self._at = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
-            if self._at < len(self._text) or not self._extend():
-                return self._text[self._at : self._at + 1]
-
-    def _value(self) -> object:
-        self._next_mark()
-        while True:
-            try:
-                value, end = self._decode(self._text, self._at)
-            except json.JSONDecodeError:
-                if len(self._text) - self._at > 4 * LONGEST_ITEM_BYTES or not self._extend():
-                    raise
-                continue
-            if end < len(self._text) - 2 or not self._extend():  # a number may go on, as 1e+5
-                self._at = end
-                return value
-
-    def _extend(self) -> bool:
-        """By as much again as is held, or a long value would be parsed over and over."""
-        more, wanted = [], len(self._text) - self._at
-        while wanted >= 0 and (chunk := next(self._more, None)) is not None:
-            more.append(chunk)
-            wanted -= len(chunk)
-        if more:
-            self._text = "".join([self._text[self._at :], *more])
-            self._start, self._at = self._start + self._at, 0
-        return bool(more)
+        own, closing = _List(path), "}" if window.take_mark()[-1] == "{" else "]"
+        own.edges.append(window.offset)
+        mark = window.take_mark() if window.next_mark() == closing else ","
+        while mark.endswith(","):
+            key = window.take_value(":")[0] if closing == "}" else ""
+            if key and len(own) < _SEARCHED_CHILDREN and window.next_mark() in ("[", "{"):
+                name = without_split(key.strip()).replace("/", "")
+                yield from self._lists_in(window, f"{path}/{name}")
+                mark = window.take_mark()
+            else:
+                mark = window.take_value(f",{closing}")[1]
+            own.edges.append(window.offset)
+        if not mark.endswith(closing):
+            raise ValueError(f"a comma is missing at byte {window.offset:,}")
+        yield from [own] * (len(own) >= _FEWEST_ITEMS)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import json
-import re
 from array import array
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -20,6 +19,7 @@ from memguard._corpus.readers.base import (
     ignore_progress,
     positions,
 )
+from memguard._corpus.readers.json_window import JsonWindow
 from memguard._corpus.readers.lines import check_text, decoded
 from memguard._corpus.source import CHUNK_BYTES, OnProgress, Source
 from memguard._corpus.summary import CHAR_BYTES
@@ -27,17 +27,9 @@ from memguard._sizes import MIB, format_bytes
 
 LONGEST_ITEM_BYTES = 16 * MIB
 _BATCH_ITEMS = 1000
-_SPACE = re.compile(r"[ \t\r\n]*")
-_ENDING = re.compile(r"[ \t\r\n]*([,\]])")
-_CUT_TOKEN_CHARS = 16  # an error this near the end of the buffer may be a token that goes on
 
 
 class JsonArrayReader(Reader):
-    """The standard library's decoder finds each item's end, in a window that slides on.
-
-    The bytes are taken as Latin-1, so that offsets in the text are offsets in the file.
-    """
-
     format, title, record_name = "json", "JSON array", "item"
 
     def __init__(self, source: Source, options: InputOptions) -> None:
@@ -113,54 +105,23 @@ class JsonArrayReader(Reader):
             out.write(stored_form(self._closing.encode()))
 
     def items(self, on_progress: OnProgress) -> Iterator[str]:
-        """Each with the white space before it."""
-        chunks = (chunk.decode("latin-1") for chunk in self.source.chunks(on_progress))
-        # Only each item's end is wanted, so `len` stands in for building its objects and numbers.
-        decode = json.JSONDecoder(object_pairs_hook=len, parse_int=len).raw_decode
-        opening, bracket, text = next(chunks).partition("[")
-        self._opening, start, number = opening + bracket, 0, 1
-        while True:
-            end, ending, problem = _space_end(text, start), None, "a comma is missing"
-            try:
-                if number > 1 or not text.startswith("]", end):
-                    end = decode(text, end)[1]
-                ending, at = _ENDING.match(text, end), _space_end(text, end)
-            except json.JSONDecodeError as error:
-                problem = error.msg.removesuffix(" at").removesuffix(" starting")
-                at = len(text) if problem.startswith("Unterminated") else error.pos
-            except RecursionError:
-                cause = f"item {number:,} is nested more deeply than Python's json can read"
-                raise self.refusal(cause, "Flatten it") from None
-            if ending is None:
-                if at < len(text) - _CUT_TOKEN_CHARS or not (
-                    more := self._more(chunks, len(text) - start, number)
-                ):
-                    raise ValueError(f"in item {number:,}: {problem}")
-                text, start = text[start:] + more, 0
-                continue
-            if end > _space_end(text, start):
-                yield text[start:end]
-            if ending[1] == "]":
-                break
-            start, number = ending.end(), number + 1
-        if text[ending.end() :].strip(" \t\r\n") or any(chunk.strip(" \t\r\n") for chunk in chunks):
+        """Each in Latin-1, with the white space before it."""
+        window = JsonWindow(self.source.chunks(on_progress), LONGEST_ITEM_BYTES)
+        self._opening, number = window.take_mark(), 1
+        try:
+            ending = window.take_mark() if window.next_mark() == "]" else ","
+            while ending[-1] == ",":
+                item, ending = window.take_value(",]")
+                yield item
+                number += 1
+        except ValueError as error:
+            raise ValueError(f"in item {number:,}: {error}") from None
+        except RecursionError:
+            cause = f"item {number:,} is nested more deeply than Python's json can read"
+            raise self.refusal(cause, "Flatten it") from None
+        except OverflowError:
+            cause = f"item {number:,} is longer than {format_bytes(LONGEST_ITEM_BYTES)}"
+            raise self.refusal(cause, "Split it, or look for an open quote") from None
+        if window.next_mark():
             raise ValueError("more follows the array's end")
-        self._closing = text[end:]
-
-    def _more(self, chunks: Iterator[str], held_bytes: int, number: int) -> str:
-        """As much again as is held, or a long item would be parsed over and over."""
-        if held_bytes > LONGEST_ITEM_BYTES:
-            limit = format_bytes(LONGEST_ITEM_BYTES)
-            cause = f"item {number:,} is longer than {limit}, the most that is sampled"
-            raise self.refusal(cause, "Split it, or look for a quote that is never closed")
-        more: list[str] = []
-        wanted_bytes = min(held_bytes, LONGEST_ITEM_BYTES - held_bytes)
-        while wanted_bytes >= 0 and (chunk := next(chunks, "")):
-            more.append(chunk)
-            wanted_bytes -= len(chunk)
-        return "".join(more)
-
-
-def _space_end(text: str, start: int) -> int:
-    space = _SPACE.match(text, start)
-    return space.end() if space else start
+        self._closing = ending + window.take_mark()
