@@ -36,6 +36,20 @@ _has_letter = re.compile(r"[^\W\d]").search
 _is_year = re.compile(r"(19|20)\d\d").fullmatch
 _is_name = re.compile(r"|[\w%#$./-]+( [\w%#$./-]+){0,5}( ?\([^()]*\))?").fullmatch
 _is_sentence_or_address = re.compile(r"[.!?。]$|://|\w@\w|/.*\.\w{3}$|\.(jpg|png|wav)$").search
+_is_letter = re.compile(r"[A-Za-z]\d?").fullmatch
+_is_usual_name = re.compile(
+    "(?i)(id|key|name|title|text|content|body|sentence|word|token|term|phrase|label|tag|class|type"
+    "|category|topic|intent|sentiment|question|answer|query|prompt|response|completion|instruction"
+    "|input|output|source|target|src|tgt|context|summary|description|caption|comment|review|message"
+    "|note|premise|hypothesis|translation|lang|language|split|file|filename|path|url|image|audio"
+    "|user|username|author|email|city|country|region|state|code|status|group|value|date|col|column"
+    "|field|item|product|role)s?"
+).fullmatch
+_FEWEST_LABELS = 8
+_TRAITS = {
+    "capital": "^[A-Z]", "underscore": "_", "space": " ", "digit": r"\d", "mark": r"[^\w ]",
+    "other script": r"[^\0-\u024f]", "capitals": "^[A-Z]{2,}$",
+}  # fmt: skip
 
 
 class Dialect(NamedTuple):
@@ -46,6 +60,7 @@ class Dialect(NamedTuple):
     names: list[str]  # as they are written
     doubt: str | None
     is_header_assumed: bool = False  # all is text, and nothing speaks against it
+    has_header_sign: bool = True  # or nothing speaks for it either
 
 
 class _Row(NamedTuple):
@@ -166,11 +181,14 @@ def read_dialect(source: Source, options: InputOptions) -> Dialect:
     )
     syntax = Syntax(best.separator, is_spaced, True, codec)
     header = first.stored if best.has_header else b""
-    names = Rows(header, syntax).fields[0] if header else _given_names(best, options, source.path)
+    names = (
+        [*Rows(header, syntax).fields[0]] if header else _given_names(best, options, source.path)
+    )
     offset = sum(map(len, lines[: first.line])) + len(header)
     doubt = _doubt(best, rivals, usual, options)
     is_assumed = options.header is None and best.is_named is None
-    return Dialect(syntax, first.line, header, offset, names, doubt, is_assumed)
+    has_sign = not is_assumed or _stands_out(best.rows)
+    return Dialect(syntax, first.line, header, offset, names, doubt, is_assumed, has_sign)
 
 
 def _doubt(best: _Reading, rivals: list[_Reading], usual: str, options: InputOptions) -> str | None:
@@ -245,6 +263,28 @@ def _is_header(rows: list[_Row], *, is_strict: bool = False) -> bool | None:
         _is_sentence_or_address(n) or len(n.encode()) > _LONGEST_NAME_BYTES for n in names
     )
     return False if has_label or has_text else None
+
+
+def _stands_out(rows: list[_Row]) -> bool:
+    """Whether a first row of words is unlike those below it, or has a usual name of a column."""
+    names, *below = (row.fields for row in rows[:_COMPARED_ROWS])
+    if names in below or not all(names) or all(map(_is_letter, names)):
+        return True
+    for name, *column in itertools.zip_longest(names, *below, fillvalue=""):
+        counts = collections.Counter(filter(None, column))
+        forms, own = [*map(_form, counts)], _form(name)
+        lacks = forms and set.intersection(*forms) - own
+        has_own = forms and (own - set.union(*forms)) & {"capital", "underscore"}
+        is_no_label = counts.total() >= _FEWEST_LABELS and min(counts.values()) > 1
+        words = re.findall("[A-Z]+[a-z]*|[a-z]+", name) or [""]
+        is_usual = len(words) <= 3 and _is_usual_name(words[-1])
+        if lacks or has_own or is_no_label or is_usual:
+            return True
+    return False
+
+
+def _form(text: str) -> set[str]:
+    return {trait for trait, pattern in _TRAITS.items() if re.search(pattern, text)}
 
 
 def _given_names(reading: _Reading, options: InputOptions, path: str) -> list[str]:

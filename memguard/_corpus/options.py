@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import codecs
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -31,6 +31,7 @@ class InputOptions:
     skips_bad_records: bool = False  # bad bytes or a cut-off end then fail one record, not the file
     format: Format | None = None  # what a recipe takes every file for
     is_for_samples: bool = False  # a sample of a document or a matrix must stay valid
+    names_in_use: Collection[str] = ()  # by the build; a first row that has one is a header
 
     def __post_init__(self) -> None:
         if self.encoding is not None:

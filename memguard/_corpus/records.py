@@ -217,7 +217,7 @@ def _sources_of(described: Input) -> list[RecordSource]:
         )
     types, tables = ColumnTypes(), [each for each in sources if isinstance(each, CsvRows)]
     for table in tables:
-        table.types, table.first_file = types, tables[0]
+        table.types, table.peer = types, next((each for each in tables if each is not table), table)
     if left_out := described.left_out():
         _log.warning("memguard: %s", left_out)
     return sources

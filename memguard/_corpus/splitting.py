@@ -14,6 +14,8 @@ from memguard._sizes import MIB, format_bytes
 LONGEST_RECORD_BYTES = 64 * MIB
 _NO_QUOTES = bytes(set(range(256)) - set(b'"\r\n'))
 
+Fields = tuple[str, ...]  # as lists, they would set off full garbage collections
+
 
 class Syntax(NamedTuple):
     """All that it takes to find a table's rows and fields."""
@@ -43,24 +45,24 @@ class Rows:
             self.fields = self._parsed(is_last)
 
     @functools.cached_property
-    def fields(self) -> list[list[str]]:
+    def fields(self) -> list[Fields]:
         return self._parsed(is_last=True)
 
-    def _parsed(self, is_last: bool) -> list[list[str]]:
+    def _parsed(self, is_last: bool) -> list[Fields]:
         csv, syntax, lines = _private_csv(), self._syntax, self.stored
         texts = [line.decode(syntax.codec, syntax.errors) for line in lines]
-        rows: list[list[str]] = []
+        rows: list[Fields] = []
         ends = [0]
         while (start := ends[-1]) < len(lines):
             reader = csv.reader(
-                map(texts.__getitem__, range(start, len(lines))),
+                map(texts.__getitem__, range(start, len(lines))) if start else texts,
                 delimiter=syntax.separator,
                 quoting=csv.QUOTE_MINIMAL if syntax.has_quoting else csv.QUOTE_NONE,
                 skipinitialspace=syntax.skips_spaces,
                 strict=True,
             )
             try:
-                for row in reader:
+                for row in map(tuple, reader):
                     rows.append(row)
                     ends.append(start + reader.line_num)
             except csv.Error as error:
@@ -68,7 +70,7 @@ class Rows:
                     self.rest = b"".join(lines[ends[-1] :])
                     break
                 self.misquoted.add(len(rows))
-                rows.append(texts[ends[-1]].rstrip("\r\n").split(syntax.separator))
+                rows.append(tuple(texts[ends[-1]].rstrip("\r\n").split(syntax.separator)))
                 ends.append(ends[-1] + 1)
         if len(rows) < len(lines):
             self.stored = [b"".join(lines[start:end]) for start, end in itertools.pairwise(ends)]

@@ -24,6 +24,8 @@ from memguard._store.shape import PAIRS_HINT, cast, is_list, lists_of, plain_typ
 REFUSALS = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, TypeError)
 _UNCHANGING_TYPES = {type(None), bool, int, float, str, bytes}
 _PLAIN_TYPES = {*_UNCHANGING_TYPES, list, tuple, dict}
+# Arrow would take as long to infer these as to convert the values.
+_ARROW_TYPES = {frozenset([int]): pa.int64(), frozenset([float]): pa.float64()}
 _PANDAS_GAPS = ("NAType", "NaTType")
 _STORED_AS_THEY_READ = re.compile(r"arrow\.json|datasets\..*")  # Arrow's extension types
 _FAMILIES = (bool, (int, float), str, bytes, datetime.datetime)  # what may share a column
@@ -179,7 +181,7 @@ def _of_scalars(values: list[Any], kinds: set[type]) -> Any:
     if is_image(_first(values)):
         raise TypeError("an image in a list or a dict needs features=, or a column of its own")
     try:
-        return _whole(pa.array(values))
+        return _whole(pa.array(values, _ARROW_TYPES.get(frozenset(kinds))))
     except OverflowError:
         if kinds == {int} and min(filter(None, values)) >= 0:
             return pa.array(values, pa.uint64())

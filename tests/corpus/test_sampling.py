@@ -94,7 +94,7 @@ def test_rows_split_where_the_csv_module_does(text, size):
     except csv.Error:
         assert any(part.misquoted for part in parts)
     else:
-        assert [row for part in parts for row in part.fields] == expected
+        assert [[*row] for part in parts for row in part.fields] == expected
         stored = [row.decode() for part in parts for row in part.stored]
         assert [next(csv.reader(io.StringIO(row, newline=""))) for row in stored] == expected
 

@@ -27,7 +27,14 @@ def as_rows(columns):
 
 AB = {"a": [1, 3], "b": [2, 4]}
 PEOPLE = {"name": ["Ann", "Bo"], "city": ["Rome", "Oslo"]}
+NAMELESS = {"0": PEOPLE["name"], "1": PEOPLE["city"]}
 TABLES = [
+    # A first row of words is a header by a usual name, by its form, or above a column of labels.
+    ("Last Name,Town\nLee,Rome\n", {"Last Name": ["Lee"], "Town": ["Rome"]}),
+    ("who,where\nAnn,Rome\n", {"who": ["Ann"], "where": ["Rome"]}),
+    ("English,French\ncat,chat\n", {"English": ["cat"], "French": ["chat"]}),
+    ("tweet\nso good\nnot bad\n", {"tweet": ["so good", "not bad"]}),
+    ("mood\n" + "glad\nsad\n" * 4, {"mood": ["glad", "sad"] * 4}),
     ("a,b\n1,2,\n3,4,\n", AB),
     ("a,b,\n1,2,\n3,4,\n", AB),
     ("\ufeff\n a ,b \n1,2\n  \n,\n3,4\n,\n", AB),
@@ -102,6 +109,10 @@ AMBIGUOUS = [
         {"header": False},
         {"0": ["天" * 14, "地"], "1": [*"ab"]},
     ),
+    ("Ann,Rome\nBo,Oslo\n", "like those below", {"header": False}, NAMELESS),
+    ("cat,chat\ndog,chien\n", "header=", {"header": True}, {"cat": ["dog"], "chat": ["chien"]}),
+    ("Ann,New York\nBo,Oslo\n", "header=", {"header": True}, {"Ann": ["Bo"], "New York": ["Oslo"]}),
+    ("apple\npear\n", "header=False", {"header": False}, {"0": ["apple", "pear"]}),
     ("Go.\tVa !\nHi.\tSalut\n", "header=", {"header": True}, {"Go.": ["Hi."], "Va !": ["Salut"]}),
     ("# a,b\n1,2\n3,4\n", "skip_rows=1", {"skip_rows": 1, "header": ["a", "b"]}, AB),
     ("a;b,c\n1;2,5\n", "',' or by ';'.*sep=", {"sep": ";"}, {"a": [1], "b,c": [2.5]}),
@@ -128,11 +139,19 @@ def test_two_readings_are_an_error_that_an_option_settles(
     assert largest_sample(tmp_path, tmp_path / "a.csv", None).read_text().startswith(text)
 
 
+def test_a_name_that_the_function_uses_shows_the_header(tmp_path):
+    (path := tmp_path / "a.csv").write_text("fruit,colour\napple,red\n")
+    with pytest.raises(memguard.InputError, match=r"\(fruit, colour\) is like those below"):
+        memguard.map_to_disk(list, path, out=tmp_path / "out")
+    rows = memguard.map_to_disk(lambda some: [{"v": some[0]["fruit"]}], path, out=tmp_path / "out")
+    assert rows.to_list() == [{"v": "apple"}]
+
+
 @pytest.mark.parametrize("first", ["name,city\nAnn,Rome\n", "Ann,Rome\nAl,Bern\n", "a,b\n1,2\n"])
 def test_shards_whose_first_rows_of_words_differ_may_have_no_header(tmp_path, first):
     (tmp_path / "0.csv").write_text(first)
     (tmp_path / "1.csv").write_text("Bo,Oslo\nCy,Riga\n")
-    with pytest.raises(memguard.InputError, match=r"1\.csv: .*0\.csv.*header=False"):
+    with pytest.raises(memguard.InputError, match=r"\d\.csv: .*\d\.csv.*header=False"):
         records_of(tmp_path)
     assert len(records_of(tmp_path, header=False)) == 4
     (tmp_path / "1.csv").write_text(first)

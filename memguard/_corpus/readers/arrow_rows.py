@@ -9,12 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from memguard._corpus.readers.arrow_sizes import RowSizes, take
-from memguard._corpus.readers.base import (
-    Chunk,
-    Groups,
-    Reader,
-    ignore_progress,
-)
+from memguard._corpus.readers.base import Chunk, Groups, Reader, as_dicts, ignore_progress
 from memguard._corpus.source import OnProgress
 from memguard._errors import import_extra
 
@@ -47,7 +42,7 @@ class ArrowRows(Reader):
 
     def load_rows(self, batch: Any, first: int, start: int, stop: int) -> list[Any]:
         """Some rows of a batch, whose first has the index `first`."""
-        return list(batch.slice(start, stop - start).to_pylist())
+        return as_dicts(batch.slice(start, stop - start).to_pydict())
 
     def compacted(self, batch: Any) -> Any:
         """The same rows, without anything large that they only refer to."""

@@ -7,13 +7,14 @@ import itertools
 import os
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from memguard._corpus.dialect import HEADER_OR_VALUES, Dialect, read_dialect
 from memguard._corpus.names import unnumbered
-from memguard._corpus.readers.base import Chunk, UnreadableRecord
+from memguard._corpus.readers.base import Chunk, UnreadableRecord, as_dicts
 from memguard._corpus.readers.lines import TextRecords, check_text, decoded
-from memguard._corpus.splitting import Rows, whole_rows
+from memguard._corpus.splitting import Fields, Rows, whole_rows
 from memguard._errors import InputError
 
 # With a leading zero or over 18 digits, or as 12e45678, it is a code that must stay as written.
@@ -112,7 +113,7 @@ class CsvRows(TextRecords):
     """A row with no value keeps its number, and gives no record."""
 
     types: ColumnTypes
-    first_file: CsvRows  # of the input
+    peer: CsvRows  # the input's first file, and for that one its second
 
     @functools.cached_property
     def dialect(self) -> Dialect:
@@ -129,7 +130,7 @@ class CsvRows(TextRecords):
         dialect, row_count = self.dialect, 0
         if dialect.doubt:
             raise InputError(f"{self.path}: {dialect.doubt}")
-        self._check_header_against(self.first_file)
+        self._check_header()
         self._syntax = dialect.syntax._replace(
             errors=self.options.errors.replace("strict", "replace")
         )
@@ -158,14 +159,20 @@ class CsvRows(TextRecords):
             if rows.stored:
                 yield Chunk([*map(len, rows.stored)], functools.partial(self._load, rows))
 
-    def _check_header_against(self, other: CsvRows) -> None:
-        """Shards that start differently may have no header, as Spark's and `split`'s have none."""
-        one, another = ([*map(str.strip, each.dialect.names)] for each in (self, other))
+    def _check_header(self) -> None:
+        """A first row of words needs a sign. Shards of Spark's or of `split` start differently."""
+        one, another = ([*map(str.strip, each.dialect.names)] for each in (self, self.peer))
+        is_shared = self.peer is not self and set(one) == set(another)
+        is_used = any(name in self.options.names_in_use for name in one)
+        if not self.dialect.is_header_assumed:
+            return
         if len(one) == len(another) and set(one) != set(another):
-            for each, peer in ((self, other), (other, self)):
-                if each.dialect.is_header_assumed:
-                    why = f"its first row differs from that of {peer.path}, and"
-                    raise InputError(f"{each.path}: {why} {HEADER_OR_VALUES}")
+            why = f"its first row differs from that of {self.peer.path}, and"
+        elif self.dialect.has_header_sign or is_shared or is_used:
+            return
+        else:
+            why = f"its first row ({', '.join(one)[:60]}) is like those below it, and"
+        raise InputError(f"{self.path}: {why} {HEADER_OR_VALUES}")
 
     def _rows(self, start: int) -> Iterator[Rows]:
         chunks = self.source.chunks(offset=self._offset_of(start))
@@ -201,7 +208,7 @@ class CsvRows(TextRecords):
             names[next(each for each in numbered if each not in names)] = None
         return list(names)
 
-    def _checked(self, rows: Rows, first_index: int) -> list[list[str]]:
+    def _checked(self, rows: Rows, first_index: int) -> list[Fields]:
         """The sound rows. Any other is refused now, unless it may be skipped later."""
         if self._are_plain(rows, 0, len(rows.stored)):
             return rows.fields
@@ -232,7 +239,7 @@ class CsvRows(TextRecords):
         is_even = not rows.misquoted and {*map(len, fields)} <= {len(self._names)}
         return is_even and all(map(str.strip, map("".join, fields)))
 
-    def _fields(self, rows: Rows, at: int) -> list[str]:
+    def _fields(self, rows: Rows, at: int) -> Fields:
         """Of one row. None of them, if it has no value."""
         fields, width = rows.fields[at], len(self._names)
         # Quotes inside a field are text, as in "x" y. They cannot be if other fields are quoted.
@@ -241,7 +248,7 @@ class CsvRows(TextRecords):
         ):
             raise UnreadableRecord("a quote is not closed at its field's end. Mend the row")
         if not "".join(fields).strip() and (width > 1 or b'"' not in rows.stored[at]):
-            return []
+            return ()
         if any(fields[width:]) or len(fields) == 1 < width:
             count, fix = f"{len(fields)} fields", "Look for a separator that needs quotes"
             if len(fields) == 1:
@@ -253,14 +260,22 @@ class CsvRows(TextRecords):
         if self.options.skips_bad_records:  # or counting has checked the bytes
             decoded(b"".join(rows.stored[start:stop]), self.source, self.options)
         some, names = rows.fields[start:stop], self._names[: self._width]
-        if self._are_plain(rows, start, stop):
-            loaded: list[Any] = [*map(dict, map(zip, itertools.repeat(names), some))]
-        else:
+        if not self._are_plain(rows, start, stop):
             some = [*filter(None, (self._fields(rows, at) for at in range(start, stop)))]
-            loaded = [dict(itertools.zip_longest(names, each[: len(names)])) for each in some]
-        for name in self.types.settled.keys() & names:
-            parse = _PARSERS[self.types.settled[name]]
-            for row in loaded:
-                text = (row[name] or "").strip()
-                row[name] = parse(text) if text and text not in _GAPS else None
-        return loaded
+        columns: Any = itertools.zip_longest(names, *some)  # a short row ends in None
+        settled = self.types.settled
+        return as_dicts(
+            {
+                name: _parsed(texts, settled[name]) if name in settled else texts
+                for name, *texts in itertools.islice(columns, len(names))
+            }
+        )
+
+
+def _parsed(texts: list[Any], kind: str) -> list[Any]:
+    parse = _PARSERS[kind]
+    with suppress(ValueError, TypeError):  # at a gap
+        if kind in ("int", "float"):
+            return [*map(parse, texts)]
+    stripped = ((text or "").strip() for text in texts)
+    return [parse(text) if text and text not in _GAPS else None for text in stripped]

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from memguard._corpus.readers.arrow_rows import ArrowRows
-from memguard._corpus.readers.base import SLAB_BYTES, Place, ignore_progress
+from memguard._corpus.readers.base import SLAB_BYTES, Place, as_dicts, ignore_progress
 from memguard._corpus.source import OnProgress
 
 _MOST_ROWS = 1000  # as `datasets` writes them
@@ -38,14 +38,8 @@ class DatasetReader(ArrowRows):
     def load_rows(self, batch: Any, first: int, start: int, stop: int) -> list[Any]:
         """As the dataset itself gives them: decoded, formatted or transformed."""
         if self._is_as_stored:  # indexing a dataset takes longer than a cheap function does
-            columns = batch.slice(start, stop - start).to_pydict()
-        else:
-            columns = self._formatted[first + start : first + stop]
-        rows: list[Any] = [{} for _ in next(iter(columns.values()), ())]
-        for name, values in columns.items():
-            for row, value in zip(rows, values, strict=True):
-                row[name] = value
-        return rows
+            return super().load_rows(batch, first, start, stop)
+        return as_dicts(self._formatted[first + start : first + stop])
 
     def place_of(self, index: int) -> str:
         return f"row {index} of {self.path}"

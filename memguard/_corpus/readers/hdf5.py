@@ -16,6 +16,7 @@ from memguard._corpus.readers.base import (
     Chunk,
     Place,
     Reader,
+    as_dicts,
     between,
     holds_real_groups,
     positions,
@@ -109,11 +110,11 @@ class Hdf5Reader(Reader):
                     yield Chunk(sizes * min(rows, length - at), functools.partial(self._load, slab))
 
     def _load(self, slab: dict[str, Any], start: int, stop: int) -> list[Any]:
-        columns = []
-        for values in slab.values():
+        columns = {}
+        for name, values in slab.items():
             some, text = values[start:stop].copy(), self._h5py.check_string_dtype(values.dtype)
-            columns.append([*map(_text_if_valid, some)] if text and some.ndim == 1 else some)
-        return [dict(zip(slab, row, strict=True)) for row in zip(*columns, strict=True)]
+            columns[name] = [*map(_text_if_valid, some)] if text and some.ndim == 1 else some
+        return as_dicts(columns)
 
     def keep(self, indexes: Sequence[int], scratch_path: str, on_progress: OnProgress) -> None:
         self._kept, self._kept_path = indexes, scratch_path

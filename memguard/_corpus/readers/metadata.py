@@ -7,7 +7,7 @@ import json
 import posixpath
 import shutil
 from array import array
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -86,7 +86,7 @@ class SideFile:
             for line, fields in self._text_rows()
         )
 
-    def _text_rows(self) -> Iterator[tuple[bytes, list[str]]]:
+    def _text_rows(self) -> Iterator[tuple[bytes, Sequence[str]]]:
         """Each as it is stored, with its fields or its first words."""
         chunks = self._reader.source.chunks()
         if self._reader.format == "csv":

@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from memguard._corpus.readers.base import SLAB_BYTES, Chunk, Place, Reader, slabs
+from memguard._corpus.readers.base import SLAB_BYTES, Chunk, Place, Reader, as_dicts, slabs
 from memguard._corpus.source import OnProgress
 from memguard._errors import import_extra
 
@@ -77,8 +77,7 @@ class NpyReader(Reader):
         arrays = [self._numpy.array(self._mapped(path)[span]) for path in self.paths]
         if len(arrays) == 1:
             return list(arrays[0])
-        names = self.told_names()
-        return [dict(zip(names, row, strict=True)) for row in zip(*arrays, strict=True)]
+        return as_dicts(dict(zip(self.told_names(), arrays, strict=True)))
 
     def write(self, indexes: Sequence[int], place: Place) -> None:
         for path in self.paths:

@@ -76,6 +76,7 @@ def tokenize_file(
         header=header,
         records=records,
         skips_bad_records=on_error == "skip",
+        names_in_use=() if field is None else (field,),
     )
     folder = out_folder(out)
     if chat_template is not None and field is None:
