@@ -12,15 +12,15 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 FILE_EVENTS = ("open", "os.remove", "os.rename", "os.truncate", "shutil.rmtree")
-PROCESS_EVENTS = ("os.system", "subprocess.Popen")
 DATABASE_EVENT = "sqlite3.connect"
 LISTING_EVENTS = ("os.listdir", "os.scandir")
-_EVENTS = frozenset({*FILE_EVENTS, *PROCESS_EVENTS, *LISTING_EVENTS, DATABASE_EVENT})
+TEST_EVENT = "os.stat"
+_EVENTS = frozenset({*FILE_EVENTS, *LISTING_EVENTS, DATABASE_EVENT, TEST_EVENT})
 
 
 class Event(NamedTuple):
     name: str
-    path: str  # of a rename, the new one; of a process, its program
+    path: str  # of a rename, the new one
     flags: int  # of `open`, and otherwise 0
     caller: FrameType
     old_path: str  # of a rename, and otherwise `path`
@@ -32,6 +32,7 @@ class Event(NamedTuple):
 Listener = Callable[[Event], None]  # what it raises takes the place of the call
 
 _listeners: list[Listener] = []
+_testers: set[object] = set()
 _in_hook = threading.local()
 
 
@@ -54,18 +55,51 @@ def listening(listener: Listener) -> Iterator[None]:
         remove(listener)
 
 
+@contextmanager
+def with_tests() -> Iterator[None]:
+    """Listeners get `TEST_EVENT` too. Python audits no `exists`, so its `os.stat` is wrapped."""
+    token = object()
+    try:
+        _testers.add(token)
+        vars(os).update(_wrapped_tests())
+        yield
+    finally:
+        _testers.discard(token)
+        if not _testers:
+            vars(os).update({name: each.__wrapped__ for name, each in _wrapped_tests().items()})
+
+
+@functools.cache
+def _wrapped_tests() -> dict[str, Any]:
+    def wrapped(test: Any) -> Any:
+        @functools.wraps(test)
+        def audited(path: Any, *others: Any, **options: Any) -> Any:
+            if options.get("dir_fd") is None:
+                _on_event(TEST_EVENT, (path,), 2)
+            return test(path, *others, **options)
+
+        for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+            able.update([audited] * (test in able))  # shutil looks them up there
+        audited.__module__ = "os"  # by which pickle finds it
+        return audited
+
+    return {name: wrapped(getattr(os, name)) for name in ("stat", "lstat", "access")}
+
+
 @functools.cache
 def _install_hook() -> None:
     sys.addaudithook(_on_event)  # for good: Python cannot remove one
 
 
-def _on_event(name: str, arguments: tuple[Any, ...]) -> None:
+def _on_event(name: str, arguments: tuple[Any, ...], depth: int = 1) -> None:
     if not _listeners or name not in _EVENTS or getattr(_in_hook, "is_set", False):
         return
     target = arguments[name == "os.rename"]
     target = os.curdir if target is None and name in LISTING_EVENTS else target
     if isinstance(target, (str, bytes, os.PathLike)):
-        caller = sys._getframe().f_back or sys._getframe()
+        caller = sys._getframe()
+        for _ in range(depth):
+            caller = caller.f_back or caller
         path, flags = os.fsdecode(target), arguments[2] if name == "open" else 0
         old_path = os.fsdecode(arguments[0]) if name == "os.rename" else path
         event = Event(name, path, flags, caller, old_path)

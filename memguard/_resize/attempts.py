@@ -19,8 +19,9 @@ from memguard._host.release import release_memory
 from memguard._host.scratch import scratch_folder
 from memguard._host.tree import tree_use_bytes
 from memguard._isolate.function import Sinks, call_in_child, users_traceback
-from memguard._process import randomness
+from memguard._process import audit, randomness
 from memguard._resize import evidence
+from memguard._resize.in_place import InPlaceWrites
 from memguard._resize.outputs import NativeShards, Outputs
 from memguard._resize.plan import AttemptRecord, SizeSpec
 from memguard._resize.retry import Retries, give_back, is_retryable
@@ -56,7 +57,7 @@ class Series:
         self.retries, self.budget, self.find_inputs = retries, budget, find_inputs
         self.inputs: Inputs | None = None
         self.file_marks: dict[str, int] = {}
-        self.shards, self.sources = NativeShards(), Sources()
+        self.shards, self.sources, self.writes = NativeShards(), Sources(), InPlaceWrites()
 
     def __iter__(self) -> Iterator[Attempt]:
         while True:
@@ -85,7 +86,10 @@ class Attempt(Block):
         if series.find_inputs and self.number == 1:
             series.inputs = series.find_inputs(caller)
         if series.check:
+            if series.inputs and self.number == 1:
+                series.writes.start(series.inputs.paths())
             self._outputs.start()
+            audit.add(series.writes.on_event)
         try:
             self._guard._open(caller)
         except BudgetExceeded as error:
@@ -98,6 +102,7 @@ class Attempt(Block):
     def _close(self) -> None:
         self._guard._close()
         self._outputs.stop()
+        audit.remove(self._series.writes.on_event)
         super()._close()
 
     @uninterrupted
@@ -118,6 +123,7 @@ class Attempt(Block):
         if failure is None:
             self._outputs.check()
             series.shards.check()
+            series.writes.check()
             series.retries.finished(guard.peak, guard.seconds)
         elif is_retryable(failure):
             self._has_failed = True
@@ -131,7 +137,9 @@ class Attempt(Block):
                 rewind=inputs.rewind if inputs else lambda: None,
             )
             series.inputs = inputs
-            series.shards.note_failure(inputs.paths() if inputs and series.check else ())
+            if inputs and series.check:
+                series.shards.note_failure(texts := inputs.paths())
+                series.writes.note_failure(texts)
         elif stop:
             raise stop
         return self._has_failed
@@ -211,6 +219,9 @@ def call_isolated(
 ) -> _Value:
     name = getattr(build, "__name__", "the call")
     random_states = randomness.saved(randomness.global_generators())
+    writes, texts = InPlaceWrites(), find_inputs().paths() if check else set()
+    if check:
+        writes.start(texts)
     with scratch_folder() as folder:
         sources = Sources(log=os.path.join(folder, "sources"))
         outputs, shards = Outputs({}, sources, log=os.path.join(folder, "marks")), NativeShards()
@@ -230,8 +241,11 @@ def call_isolated(
                     raise
                 randomness.rewind(random_states)
                 retries.failed(error, getattr(error, "used", 0), time.monotonic() - started_at)
-                shards.note_failure(find_inputs().paths() if check else ())
+                if check:
+                    shards.note_failure(texts)
+                    writes.note_failure(texts)
             else:
                 shards.check()
+                writes.check()
                 retries.finished(peak_bytes, time.monotonic() - started_at)
                 return value

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import functools
 import io
+import itertools
 import linecache
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -18,10 +19,10 @@ from typing import Any
 
 from memguard._process import randomness
 from memguard._profile import survey
-from memguard._resize import names, state
+from memguard._resize import databases, names, state
 from memguard._resize.fingerprint import CONTAINERS, attributes
 
-_LONGEST_PATH_CHARS = 4096
+_LONGEST_PATH_CHARS, _MOST_MEMBERS = 4096, 200
 _Reached = dict[str, tuple[object, frozenset[str]]]  # each value, and what is set before its use
 
 
@@ -41,6 +42,7 @@ class Inputs:
         self._reset = list(names.members_reset(statements))
         self._random_states = randomness.saved(randomness.global_generators())
         self._before = self._fingerprints()
+        self._default_tables = [*databases.rows_in_memory(databases.default_duckdb())]
 
     @classmethod
     def of_block(cls, frame: types.FrameType) -> Inputs:
@@ -93,7 +95,14 @@ class Inputs:
 
     def paths(self) -> set[str]:
         """The texts in the code and its variables, any of which may be one."""
-        values = (*(value for value, _ in self._reached().values()), *self._constants)
+        values = [value for value, _ in self._reached().values()]
+        for each in list(values):  # as in `args.out` and `config["out"]`
+            members = each if type(each) is dict else attributes(each)
+            values += [
+                *itertools.islice(members.values(), _MOST_MEMBERS),
+                *databases.files_of(each),
+            ]
+        values += self._constants
         texts = (str(each) for each in values if issubclass(type(each), (str, PurePath)))
         return {text for text in texts if len(text) < _LONGEST_PATH_CHARS}
 
@@ -101,6 +110,8 @@ class Inputs:
         """What the attempt has done that rules out a retry, in words, or None."""
         after = self._fingerprints()
         changed = [name for name, before in self._before.items() if after.get(name) != before]
+        if self._default_tables != [*databases.rows_in_memory(databases.default_duckdb())]:
+            return "has changed DuckDB's default connection"
         if not changed:
             randomness.rewind(self._random_states)
             return None

@@ -17,7 +17,7 @@ from typing import Any
 
 from memguard._process import randomness, settings
 from memguard._profile.origins import is_users
-from memguard._resize import fingerprint, names
+from memguard._resize import databases, fingerprint, names
 from memguard._resize.fingerprint import Parts, attributes
 
 # A new number each time, for a state that cannot be read and so must count as changed.
@@ -38,6 +38,16 @@ def _file_parts(file: Any) -> Iterable[object]:
         return [unknown()]
 
 
+def _hdf5_parts(item: Any) -> Iterable[object]:
+    """Its file may not show yet what was written."""
+    if not item or item.file.mode == "r":
+        return ()
+    shapes: list[object] = [getattr(item, "shape", None)]
+    if hasattr(item, "visititems"):
+        item.visititems(lambda name, each: shapes.append((name, getattr(each, "shape", None))))
+    return shapes
+
+
 # What counts as the state of these, whose other attributes are caches, modes and statistics.
 _STATES: dict[str, Parts] = {
     **fingerprint.BULK_DATA,
@@ -45,6 +55,10 @@ _STATES: dict[str, Parts] = {
     "pyarrow.NativeFile": _file_parts,
     "sqlite3.Connection": lambda connection: [connection.total_changes],
     "sqlite3.Cursor": lambda cursor: [cursor.connection, cursor.description and unknown()],
+    "h5py.HLObject": _hdf5_parts,
+    **dict.fromkeys(
+        ["duckdb.DuckDBPyConnection", "_duckdb.DuckDBPyConnection"], databases.rows_in_memory
+    ),
     "_hashlib.HASH": lambda hasher: [hasher.digest()],
     "pathlib.PurePath": lambda path: [str(path)],
     "numpy.Generator": lambda generator: [generator.bit_generator],

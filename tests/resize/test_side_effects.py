@@ -236,6 +236,79 @@ def test_nor_do_the_shards_that_native_code_wrote(tmp_path, isolate, monkeypatch
     assert len(list(tmp_path.rglob("*.parquet"))) == 1
 
 
+def add_to_hdf5(path, mode="a"):
+    import h5py
+
+    with h5py.File(path, mode) as file:
+        file[str(len(file))] = [1]
+        return len(file)
+
+
+def add_to_duckdb(path, mode="a"):
+    import duckdb
+
+    if mode == "w" and os.path.exists(path):
+        os.remove(path)
+    with duckdb.connect(path) as db:
+        db.execute("create table if not exists t (a int); insert into t values (1)")
+        return len(db.sql("from t").fetchall())
+
+
+def add_by_a_shell(path, mode="a"):
+    os.system(f"echo {'>>' if mode == 'a' else '>'} {path}")
+    return os.path.getsize(path)
+
+
+@pytest.mark.parametrize("add", [add_to_hdf5, add_to_duckdb, add_by_a_shell])
+def test_nor_does_what_native_code_adds_to_a_file(add, tmp_path):
+    path = str(tmp_path / "rows.data")
+    with pytest.raises(memguard.InputError, match=r"added to .*rows\.data, and so has a retry"):
+        retried(add, path)
+    assert retried(lambda path: add(path, "w"), path).value == 1
+
+
+@pytest.mark.parametrize("isolate", [False, True])
+def test_an_earlier_database_is_never_added_to_twice(isolate, tmp_path, monkeypatch):
+    def build(n, mode):
+        import h5py
+
+        with h5py.File(os.path.join("deep", "down", f"rows{1}.h5"), mode) as file:
+            file[str(n)] = [1]
+        if n > 3:
+            raise MemoryError
+
+    monkeypatch.chdir(tmp_path)
+    os.makedirs("deep/down")
+    add_to_hdf5(path := "deep/down/rows1.h5")
+    with pytest.raises(memguard.InputError, match=r"rows1\.h5, so a retry could"):
+        memguard.downsize(functools.partial(build, mode="a"), {"n": 9}, isolate=isolate)
+    assert add_to_hdf5(path) == 3
+    memguard.downsize(functools.partial(build, mode="w"), {"n": 9}, isolate=isolate)
+    assert add_to_hdf5(path) == 2
+
+
+def test_open_databases_may_be_read_and_not_added_to(tmp_path):
+    import duckdb
+    import h5py
+
+    with h5py.File(tmp_path / "a.h5", "w") as file, duckdb.connect() as db:
+        rows = file.create_dataset("rows", (1,), "i4", maxshape=(None,))
+        for each in (db, duckdb):
+            each.execute("create temp table t (a int)")
+            assert retried(lambda db: db.sql("from t").fetchall(), each).value == []
+            with pytest.raises(memguard.BudgetExceeded, match="has changed"):
+                retried(lambda db: db.execute("insert into t values (1)"), each)
+            each.execute("drop table t")
+        assert retried(lambda rows: rows[0], rows).value == 0
+        with pytest.raises(memguard.BudgetExceeded, match="changed `value`"):
+            retried(lambda rows: rows.resize(len(rows) + 1, 0), rows)
+    with duckdb.connect(tmp_path / "b.duckdb") as db:
+        db.execute("create table t (a int)")
+        assert retried(lambda db: db.sql("from t").fetchall(), db).value == []
+        with pytest.raises(memguard.InputError, match=r"added to .*b\.duckdb"):
+            retried(lambda db: db.execute("insert into t values (1)"), db)
+
+
 def test_a_model_may_be_used_and_not_trained():
     script = f"""
         import datasets, torch, transformers
