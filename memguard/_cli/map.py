@@ -12,6 +12,13 @@ from memguard._cli import building, common
 from memguard._corpus.source import regular_size
 from memguard._store.loading import load_function
 from memguard._store.map import map_to_disk
+from memguard._store.script import Script
+
+
+def _rehearse(reference: str, script: Script, budget: str | None) -> bool:
+    from memguard._cli.rehearsal import rehearse  # it loads the forecast, which few scripts need
+
+    return rehearse(reference, script, budget)
 
 
 @click.command(
@@ -44,7 +51,7 @@ def map_command(
     for path in paths:  # before the function's file loads a model
         if not path.is_dir():
             regular_size(str(path))
-    loaded = load_function(function, None if scheduler else options["budget"])
+    loaded = load_function(function, None if scheduler else options["budget"], _rehearse)
     with building.client_of(scheduler) as client:
         try:
             result = map_to_disk(loaded, paths, client=client, **options)

@@ -19,6 +19,7 @@ from memguard._store.replay import Replay, Request, Way, differing
 CHECKED_RECORDS = (12, 120, 1000)
 _REPEATED_RECORDS = 4
 _MOST_ROW_BYTES = 4 * MIB
+_CLOCK_TICK_S = 1.0  # so that a clock of whole seconds shows as chance
 # Batches lie between singles, so that a clock which ticks meanwhile shows as chance.
 _WAYS_TO_TELL: tuple[Way, ...] = ("singles", "batches", "singles", "batches", "singles")
 _Play = Callable[[Request], Replay | None]
@@ -81,7 +82,7 @@ def _judged(request: Request, play: _Play) -> Verdict:
     request = first.request._replace(is_reseeded=first.draws == "always")
     seen, by_chance = {"singles": seen["singles"]}, set[str]()
     if is_suspect := bool(changed) and request.is_at_end:
-        time.sleep(1)  # so that a clock of whole seconds shows as chance
+        time.sleep(_CLOCK_TICK_S)
     for way in _WAYS_TO_TELL if uneven or is_suspect else _WAYS_TO_TELL[:1]:
         if not (uneven | changed) - by_chance:
             return Verdict(

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Callable
+from contextlib import nullcontext
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
@@ -14,22 +16,33 @@ import cloudpickle
 
 from memguard._errors import BudgetExceeded, InputError, import_extra
 from memguard._guard.guard import Guard
-from memguard._store.identity.code import is_library_file
-from memguard._store.script import OWN_WORK, run_setup
+from memguard._profile.origins import is_users
+from memguard._store.read_only import keeping_files
+from memguard._store.script import OWN_WORK, Script
+
+DOES_NOT_FIT = f"does not fit even as it is loaded. {OWN_WORK}, or raise the budget."
 
 
-def load_function(reference: str, budget: str | None) -> Any:
-    """From "file.py:name" or "module:name". It is guarded, as the file may load a model."""
+def load_function(
+    reference: str, budget: str | None, rehearse: Callable[[str, Script, str | None], bool]
+) -> Any:
+    """From "file.py:name" or "module:name". It is guarded, as the file may load a model.
+
+    `rehearse` refuses a script that does a job as it is loaded, and gives False if it cannot tell.
+    """
     place, _, name = reference.rpartition(":")
     if not place or not name.isidentifier():
         raise InputError(f"{reference!r} names no function: write it as prep.py:function")
+    budget = None if (budget or "").lstrip().startswith("+") else budget
+    spec = _file_spec(place) if place.endswith(".py") else _module_spec(place)
+    script = spec and Script(str(spec.origin), name)
+    is_harmless = not script or not script.may_act or rehearse(reference, script, budget)
     arguments, sys.argv = sys.argv, [place]  # ours would confuse a script that parses them
     try:
-        with Guard(None if (budget or "").lstrip().startswith("+") else budget):
-            module = _script(place, name) if place.endswith(".py") else _module(place, name)
+        with Guard(budget), nullcontext() if is_harmless else keeping_files(place):
+            module = _loaded(spec, script) if spec and script else import_module(place)
     except BudgetExceeded as error:
-        text = f"{place} does not fit even as it is loaded. {OWN_WORK}, or raise the budget."
-        error.args = (f"{text}\n{error}",)
+        error.args = (f"{place} {DOES_NOT_FIT}\n{error}",)
         raise
     except SystemExit:
         raise InputError(f"{place} exits as it is loaded. {OWN_WORK}") from None
@@ -37,33 +50,32 @@ def load_function(reference: str, budget: str | None) -> Any:
         sys.argv = arguments
     if not callable(getattr(module, name, None)):
         raise InputError(f"{place} has no function named {name!r}: check the name after the colon")
+    if place.endswith(".py"):
+        cloudpickle.register_pickle_by_value(module)  # workers may not have the file
     return getattr(module, name)
 
 
-def _module(name: str, function: str) -> ModuleType:
+def _module_spec(name: str) -> ModuleSpec | None:
+    """None for a library's, which is imported as usual."""
     sys.path.insert(0, os.getcwd())
     spec = None if name in sys.modules else find_spec(name)
     path = (spec and spec.origin) or ""
-    is_users = spec and path.endswith(".py") and not is_library_file(path)
-    return _loaded(spec, function) if spec and is_users else import_module(name)
+    return spec if path.endswith(".py") and is_users(path) else None
 
 
-def _script(path: str, function: str) -> ModuleType:
+def _file_spec(path: str) -> ModuleSpec | None:
     if not os.path.isfile(path):
         raise InputError(f"{path}: no such file. Check the path and the working folder")
     sys.path.insert(0, os.path.dirname(os.path.abspath(path)))
     stem = os.path.basename(path)[:-3]
     # A script may be called tokenize.py, and must not stand in for the module of that name.
-    spec = spec_from_file_location(f"{stem}_script" if stem in sys.modules else stem, path)
-    assert spec
-    module = _loaded(spec, function)
-    cloudpickle.register_pickle_by_value(module)  # workers may not have the file
-    return module
+    return spec_from_file_location(f"{stem}_script" if stem in sys.modules else stem, path)
 
 
-def _loaded(spec: ModuleSpec, function: str) -> ModuleType:
+def _loaded(spec: ModuleSpec, script: Script) -> ModuleType:
     module = sys.modules[spec.name] = module_from_spec(spec)
-    run_setup(module, function)
+    for code in script.setup():
+        exec(code, vars(module))
     return module
 
 

@@ -43,6 +43,7 @@ def build_mapped(
     declared = None if mapped.features is None else declared_columns(mapped.features)
     splits, builds = Splits(data, out, overwrite=options.overwrite), []
     known = Function(mapped.function) if mapped.fingerprint is None else None
+    input_options = replace(input_options, names_in_use=known.identity.texts if known else ())
     for split, split_out in splits.inputs_and_outs:
         is_shared = options.client is not None
         records = open_records(split, input_options, os.fspath(split_out), is_shared=is_shared)
@@ -127,9 +128,11 @@ class MapBuild(CheckedBuild):
                 return f"its function (through {name}; if that decides no row, pass {UNCHECKED})"
         if not self.known:
             return ""
-        if path := changed_file(folder.opened):
-            return f"the file {path}, which its function opened"
         is_replayed = self.is_checked and not folder.note.get("is_stateful")
+        first = next((part for part in folder.parts() if part.row_count and is_replayed), None)
+        replayed = folder.opened_by(first) if first and not first.start else {}
+        if path := changed_file(folder.opened, self.output.path, replayed):
+            return f"the file {path}, which its function opened or looked for"
         verdict = self.verdict(folder) if is_replayed else Verdict()
         if verdict.changed and not verdict.by_batch and not verdict.by_state:
             self.refuse_left_over_state()

@@ -6,30 +6,25 @@ import os
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from types import FrameType
 
 from memguard._errors import InputError
 from memguard._process import audit
-from memguard._profile.origins import is_ours, is_standard, is_users
-
-_HOUSEKEEPING = ("importlib", "_frozen_importlib", "tempfile", "platform", "ctypes", "uuid")
+from memguard._store.script import OWN_WORK
 
 
 @contextmanager
-def read_only(refusal: Callable[[object], InputError], *, is_loading: bool) -> Iterator[None]:
-    """The user's code may only add to a log. While `is_loading`, a library may fill its cache."""
+def keeping_files(script: str) -> Iterator[None]:
+    """Refuses to empty, replace or remove a file, other than a library's in a hidden folder."""
     refused: list[InputError] = []
 
     def on_event(event: audit.Event) -> None:
-        name, path, flags, caller, _ = event
-        is_kept = name in ("open", audit.DATABASE_EVENT) and not flags & os.O_TRUNC
-        if is_kept or name in audit.LISTING_EVENTS or path == os.devnull:
-            return
-        is_lost = name in audit.FILE_EVENTS and os.path.exists(path) and os.path.getsize(path)
-        if (is_lost and not is_loading) or _is_called_by_user(caller):
-            refused.append(refusal(path))
+        name, path, flags, *_ = event
+        is_lost = flags & os.O_TRUNC if name == "open" else name in audit.FILE_EVENTS
+        is_hidden = os.path.abspath(path).startswith(os.path.expanduser("~/."))
+        if is_lost and not is_hidden and os.path.exists(path) and os.path.getsize(path):
+            refused.append(InputError(f"{script} would change {path} as it is loaded. {OWN_WORK}"))
             raise refused[0]
 
     try:
@@ -68,14 +63,3 @@ def _restored(path: str) -> Iterator[None]:
             copy.seek(0)
             with open(path, "wb") as file:
                 shutil.copyfileobj(copy, file)
-
-
-def _is_called_by_user(frame: FrameType | None) -> bool:
-    """Directly, or through Python's own library and a guard's wrappers of it."""
-    if frame and is_ours(frame.f_code.co_filename):
-        return False
-    while frame and (is_standard(file := frame.f_code.co_filename) or is_ours(file)):
-        if str(frame.f_globals.get("__name__")).startswith(_HOUSEKEEPING):
-            return False
-        frame = frame.f_back
-    return bool(frame and is_users(frame.f_code.co_filename))

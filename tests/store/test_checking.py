@@ -23,6 +23,7 @@ TEXTS = [f"user{n % 100} " + "word " * (n % 7) for n in range(200)]
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
     monkeypatch.setattr("memguard._store.mapper.give_back", lambda error: None)
+    monkeypatch.setattr("memguard._store.checking._CLOCK_TICK_S", 0)
 
 
 @pytest.fixture
@@ -57,9 +58,9 @@ ACROSS_THE_BATCH = {
 @pytest.mark.parametrize("name", ACROSS_THE_BATCH)
 def test_rows_that_depend_on_the_batch_are_refused_early(build, name, tmp_path):
     with pytest.raises(memguard.InputError, match=r"the batch, in 'v'\..*check=False"):
-        build(ACROSS_THE_BATCH[name], TEXTS * 500)
+        build(ACROSS_THE_BATCH[name], TEXTS * 50)
     assert not list(tmp_path.rglob("*.arrow"))
-    assert len(build(ACROSS_THE_BATCH[name], check=False))
+    assert len(build(ACROSS_THE_BATCH[name], TEXTS[:60], check=False))
 
 
 def sound_functions():
@@ -384,10 +385,9 @@ def by_what_no_hook_sees(folder, value, monkeypatch):
         (by_what_no_hook_sees, 150, "for the same records, in 'v'"),
     ],
 )
-@pytest.mark.parametrize("pack", [None, 2])
-def test_a_change_is_noticed(reading, first, said, pack, build, tmp_path, monkeypatch):
+def test_a_change_is_noticed(reading, first, said, build, tmp_path, monkeypatch):
     """Only the records from `first` on show it. Packing keeps none of those to replay."""
-    pack = None if reading is by_what_no_hook_sees and first else pack
+    pack = 2 if reading in (by_opening, by_an_open_file, by_native_code) or not first else None
 
     def function_with(value):
         read = reading(tmp_path, value, monkeypatch)

@@ -3,6 +3,7 @@
 import errno
 import functools
 import os
+import shutil
 import sys
 import threading
 import types
@@ -433,29 +434,68 @@ def test_objects_that_hold_addresses_are_the_same_in_each_process():
     assert one == other and len(set(one.split())) == 4
 
 
-def test_a_file_that_is_only_tested_for_counts(tmp_path):
-    (labels := tmp_path / "labels").mkdir()
+def is_readable(name):
+    try:
+        return bool(Path(name).read_text())
+    except FileNotFoundError:
+        return False
 
+
+@pytest.mark.parametrize(
+    "has",
+    [
+        lambda name: os.path.exists(name),
+        lambda name: Path.cwd().joinpath(name).is_file(),
+        lambda name: os.access(name, os.R_OK),
+        lambda name: name in os.listdir(),
+        is_readable,
+    ],
+)
+def test_a_file_that_is_only_looked_for_counts(has, tmp_path, monkeypatch):
     def rows(some):
-        return [{"x": (labels / f"{n}.txt").exists()} for n in some]
+        return [{"x": has(f"{n}.txt")} for n in some]
 
-    for _ in range(2):
-        memguard.map_to_disk(rows, 200, out=tmp_path / "out")
-    (labels / "100.txt").touch()
-    with pytest.raises(memguard.InputError, match="labels"):
-        memguard.map_to_disk(rows, 200, out=tmp_path / "out")
+    monkeypatch.chdir(tmp_path)
+    for change in (lambda path: path.write_text("a"), Path.unlink):
+        first = memguard.map_to_disk(rows, 60, out="out", overwrite=True)
+        assert memguard.map_to_disk(rows, 60, out="out").cache_files == first.cache_files
+        change(Path("30.txt"))
+        with pytest.raises(memguard.InputError, match="opened or looked for"):
+            memguard.map_to_disk(rows, 60, out="out")
+    assert isinstance(os.stat, types.BuiltinFunctionType)
 
 
-@pytest.mark.parametrize("library", ["sqlite3", "duckdb"])
-def test_a_database_in_memory_counts(library):
-    database = __import__(library).connect(":memory:")
-    database.execute("create table seen(n int)")
+def test_a_stop_file_and_the_functions_own_files_do_not_count(tmp_path, caplog):
+    def rows(some):
+        if (tmp_path / "stop").exists() and 50 in some:
+            raise KeyboardInterrupt
+        for path in (tmp_path / f"{n}.txt" for n in some):
+            path.exists() or shutil.copy2(__file__, path)
+        return {"n": some}
+
+    (tmp_path / "stop").touch()
+    with pytest.raises(KeyboardInterrupt):
+        memguard.map_to_disk(rows, 60, out=tmp_path / "out", max_items=5)
+    (tmp_path / "stop").unlink()
+    assert len(memguard.map_to_disk(rows, 60, out=tmp_path / "out")) == 60
+    assert "starting again" not in caplog.text
+
+
+@pytest.mark.parametrize("kind", ["table", "temp table"])
+@pytest.mark.parametrize("library", ["sqlite3", "duckdb", "duckdb's default"])
+def test_a_database_in_memory_counts(library, kind):
+    module = __import__(library.partition("'")[0])
+    database = module if "default" in library else module.connect(":memory:")
+    database.execute(f"create {kind} seen(n int)")
     database.execute("insert into seen values (1)")
     before = identity_of(lambda: database).extras
     assert identity_of(lambda: database).extras == before
     database.execute("update seen set n = 2")
     assert identity_of(lambda: database).extras != before
-    database.close()
+    pending = database.execute("select n from seen")
+    identity_of(lambda: database)
+    assert pending.fetchall() == [(2,)]
+    database.execute("drop table seen")
 
 
 @pytest.mark.parametrize("column", [[1, True], [[1, True], [2]], [[5], [False]]])

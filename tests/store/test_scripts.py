@@ -1,81 +1,83 @@
 """`memguard map prep.py:rows` runs what the function needs of a script, and never its job."""
 
+import socket
+
 from support import run_cli, run_python
 
 ROWS = "def rows(lines): return [{'n': int(line) * TIMES} for line in lines]\n"
 PLAIN = "TIMES = 3\n" + ROWS
 MAIN = "if __name__ == '__main__':\n    open('kept', 'w')\n"
+ODD = "import pyarrow as pa\nsink = getattr(pa, 'OSFile')('kept', 'wb'[:1])\n"
 WORKING = [
     PLAIN + "dataset = rows(open('in.txt'))",
     PLAIN + "with open('kept', 'w') as f:\n    f.write(str(rows(open('in.txt'))))",
     PLAIN + "out = open('kept', 'w')\nfor row in rows(open('in.txt')): print(row, file=out)",
-    "import pyarrow as pa\nout = pa.OSFile('kept', 'w')\nlines = open('absent').read()\n" + PLAIN,
+    PLAIN + "lines = open('absent').read().splitlines()\nrows(lines)",
     "import sys\n" + PLAIN + "def main(): open('kept', 'w'), rows([])\nsys.exit(main())",
-    PLAIN + "def old_job(): open('kept', 'w')\nprint('starting')\nold_job()",
     "import os\n" + PLAIN + "rows([])\nos.remove('kept')",
-    "import gc\ngc.collect()\n" + PLAIN + MAIN,
     "from __future__ import annotations\ndef rows(lines: Absent): return [{'n': 3}]",
-    "import random, os\nrandom.seed(0)\nos.environ['T'] = '3'\nTIMES = int(os.getenv('T'))\n"
-    + ROWS,
-    ROWS + "def setup():\n    global TIMES\n    TIMES = 3\nsetup()\nrows([])",
-    ROWS + "with open('in.txt') as f: TIMES = 2 + len(f.readlines())\n"
-    "with open('kept', 'w') as f: f.write(str(rows([])))",
-    "import argparse\nparser = argparse.ArgumentParser()\n"
-    "parser.add_argument('--times', default=2)\n"
-    "settings = vars(parser.parse_args())\n"
-    + ROWS.replace("TIMES", "settings['times']")
-    + "same = settings\nsame['times'] += 1\nrows([])",
-    "TIMES = int('3')\nprint('times', TIMES, len(str(TIMES)))\n" + ROWS,
-    "import random\nrandom.seed(1)\nfirst = random.random()\nTIMES = int(4 * random.random())\n"
-    + ROWS,
-    "class Base: pass\nclass Three(Base): n = 3\n"
-    + ROWS.replace("TIMES", "Base.__subclasses__()[0].n"),
-    "def three(): return 3\n" + ROWS.replace("TIMES", "globals().get('thr' + 'ee', int)()"),
-    "import decimal\ncontext = decimal.getcontext()\ncontext.prec = 3\n"
-    + ROWS.replace("TIMES", "decimal.getcontext().prec"),
-    "TIMES = int('3')\n" + ROWS + "lines = open('absent').readlines()\nrows(lines)",
+    # Any call may bear on the function, wherever it stands.
+    "import os, random\nrandom.seed(1)\nfirst = random.random()\n"
+    "class Base: pass\nclass Three(Base): n = int(4 * random.random())\n"
+    + ROWS.replace("TIMES", "Base.__subclasses__()[0].n * int(os.environ.pop('ONE'))")
+    + "unused = os.environ.setdefault('ONE', '1')",
+    # Logs, folders, temporary files and a database that is only read are no job.
+    "import logging, os, sqlite3, tempfile\nlogging.basicConfig(filename='a.log', force=True)\n"
+    "logging.warning('hi')\nos.makedirs('made/here')\nos.write(tempfile.mkstemp()[0], b'a')\n"
+    "open('kept', 'a')\nos.listdir()\n" + PLAIN,
+    "import socket\ntry: socket.create_connection(('127.0.0.1', PORT))\nexcept OSError: pass\n"
+    "open('new', 'w').write('a')\n" + PLAIN + MAIN,
 ]
 REFUSED = [
     ROWS + "if __name__ == '__main__':\n    TIMES = 3",
-    "import os\nos.remove('kept')\n" + PLAIN,
-    "import os\nos.remove('kept')\n" + PLAIN + MAIN,
-    "import subprocess\nsubprocess.run(['rm', 'kept'])\n" + PLAIN + MAIN,
-    "import pandas\npandas.DataFrame().to_csv('kept')\n" + PLAIN + MAIN,
-    "import other\n" + PLAIN,
-    "try: TIMES = open('kept', 'w').write('abc')\nexcept Exception: TIMES = 3\n" + ROWS,
     PLAIN + "rows([])\nTIMES = 4\nrows([])",
-    "def fill(found): found.append(3)\nfound = []\ncount = fill(found)\n"
-    + ROWS.replace("TIMES", "found[0]"),
-    "import sys\nTIMES = sys.exit()\n" + ROWS,
-    "import pyarrow as pa\nout = pa.OSFile('kept', 'w')\nTIMES = int('3')\n" + ROWS,
-    "import decimal\ndef set_up(): decimal.getcontext().prec = 5\nset_up()\n" + PLAIN,
+    "import os\n" + PLAIN + "rows([])\nunused = os.environ.setdefault('ONE', '1')\n" + MAIN,
     "class Base: pass\n" + ROWS.replace("TIMES", "len(Base.__subclasses__())") + "rows([])\n"
     "class Late(Base): pass",
+    ODD + PLAIN + "sink.write(bytes(rows([])))",
+    "import subprocess\nsubprocess.run(['mv', 'kept', 'moved'])\n" + PLAIN + MAIN,
+    "import other\n" + PLAIN,
+    PLAIN + "def old_job(): open('result', 'w').write('a')\nold_job()",
+    "import socket\nsocket.create_connection(('127.0.0.1', PORT))\n" + PLAIN,
+    "import sys\nTIMES = sys.exit()\n" + ROWS,
 ]
 LOAD = """
 import os, sys
+from memguard._cli import rehearsal
 from memguard._store.loading import load_function
+if sys.argv[1] == "untraced": rehearsal.why_not_traced = lambda: "not here"
 found = []
-for number in range(int(sys.argv[1])):
-    for name in (f"prep{number}.py", f"module{number}"):
-        try: found.append(load_function(f"{name}:rows", None)(["1"]))
-        except memguard.InputError as error: found.append(str(error))
-        assert os.path.exists("kept") and open("kept").read() == "real", name
+for name in sys.argv[2:]:
+    try: found.append(load_function(f"{name}:rows", None, rehearsal.rehearse)(["1"]))
+    except memguard.InputError as error: found.append(str(error))
+    assert open("kept").read() == "real" and not os.path.exists("result"), name
 report(found=found)
 """
 
 
+def loaded(scripts, folder, way="traced"):
+    """Every other one is named as a module."""
+    (folder / "kept").write_text("real")
+    (folder / "other.py").write_text("open('kept', 'w')")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        for number, script in enumerate(scripts):
+            port = str(server.getsockname()[1])
+            (folder / f"prep{number}.py").write_text(script.replace("PORT", port))
+        names = [f"prep{number}{'.py' * (number % 2)}" for number in range(len(scripts))]
+        return run_python(LOAD, way, *names, cwd=folder).facts["found"]
+
+
 def test_a_script_gives_its_function_or_is_refused_and_changes_no_file(tmp_path):
-    (tmp_path / "kept").write_text("real")
-    (tmp_path / "in.txt").write_text("1\n")
-    (tmp_path / "other.py").write_text("open('kept', 'w')")
-    for number, script in enumerate(scripts := WORKING + REFUSED):
-        for stem in ("prep", "module"):
-            (tmp_path / f"{stem}{number}.py").write_text(script)
-    found = run_python(LOAD, len(scripts), cwd=tmp_path).facts["found"]
-    for script, *results in zip(scripts, found[::2], found[1::2], strict=True):
-        for result in results:
-            assert result == [{"n": 3}] if script in WORKING else "__main__" in result, script
+    for script, found in zip(WORKING + REFUSED, loaded(WORKING + REFUSED, tmp_path), strict=True):
+        assert found == [{"n": 3}] if script in WORKING else "__main__" in found, (script, found)
+
+
+def test_where_no_trial_can_run_a_script_with_calls_needs_its_main_block(tmp_path):
+    calling = "int('1')\n" + PLAIN
+    scripts = [PLAIN, calling + MAIN, calling, "open('kept', 'w')\n" + PLAIN + MAIN]
+    plain, with_main, without, writing = loaded(scripts, tmp_path, "untraced")
+    assert plain == with_main == [{"n": 3}]
+    assert "__main__" in without and "would change kept" in writing
 
 
 def test_the_command(tmp_path):
@@ -85,7 +87,7 @@ def test_the_command(tmp_path):
     words = ["map", "prep.py:rows", "in.txt", "--out", "out", "--budget", "400MB"]
     (tmp_path / "prep.py").write_text(WORKING[1])
     outcome = run_cli(*words, cwd=tmp_path)
-    assert "prep.py is run without its own job, at line 3" in outcome.stderr
+    assert "prep.py is run up to line 3, where its job starts" in outcome.stderr
     assert datasets.load_from_disk(str(tmp_path / "out"))[:]["n"] == [3, 6]
     (tmp_path / "prep.py").write_text("TIMES = len([b'x' * 2**20 for _ in range(900)])\n" + ROWS)
     outcome = run_cli(*words, cwd=tmp_path)

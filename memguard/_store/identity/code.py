@@ -1,4 +1,4 @@
-"""What matters of a piece of code, and whether it is the user's or a library's."""
+"""What matters of a piece of code, and which modules of the user's it reaches."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import itertools
 import os
 import re
 import sys
-import sysconfig
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -14,10 +13,9 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from types import CodeType, ModuleType
 
+from memguard._profile.origins import is_users
 from memguard._resize.names import ATTRIBUTE_LOADS, GLOBAL_LOADS, Names
 
-_OWN_HOME = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-_LIBRARY_HOMES = tuple(os.path.join(each, "") for each in (sysconfig.get_path("stdlib"), _OWN_HOME))
 # Python's own, and the calls in which pandas, DuckDB and polars read the caller's variables.
 _LOOKING_UP_BY_TEXT = frozenset(
     ("eval", "exec", "globals", "import_module", "__import__", "query", "sql", "execute")
@@ -74,11 +72,6 @@ class Uses(Names):
         return sorted({*dotted, *(word.partition(".")[0] for word in dotted)})
 
 
-def is_library_file(path: str) -> bool:
-    is_installed = "site-packages" in path or "dist-packages" in path
-    return is_installed or path.startswith(("<frozen ", *_LIBRARY_HOMES))
-
-
 def is_library_module(module: ModuleType | str | None) -> bool:
     if isinstance(module, str):
         module = sys.modules.get(module) or sys.modules.get(module.partition(".")[0])
@@ -87,8 +80,8 @@ def is_library_module(module: ModuleType | str | None) -> bool:
         return False
     path = members.get("__file__")
     if not path:  # built in, or a folder without __init__.py
-        return all(map(is_library_file, members.get("__path__", ())))
-    return is_library_file(path) or not path.endswith(".py")
+        return not any(is_users(each + os.sep) for each in members.get("__path__", ()))
+    return not (is_users(path) and path.endswith(".py"))
 
 
 def users_files(name: str) -> list[str]:
@@ -96,7 +89,7 @@ def users_files(name: str) -> list[str]:
     paths, folders = [], None
     for part in name.split("."):
         spec = PathFinder.find_spec(part, folders) if part and folders != [] else None
-        if not spec or is_library_file(spec.origin or ""):
+        if not spec or not is_users(spec.origin or ""):
             break
         paths += [spec.origin] if spec.origin else []
         folders = list(spec.submodule_search_locations or ())

@@ -31,6 +31,8 @@ import xxhash
 
 from memguard._errors import InputError
 from memguard._process.randomness import global_generators, is_generator
+from memguard._profile.origins import is_users
+from memguard._resize import databases
 from memguard._resize.fingerprint import attributes
 from memguard._store.identity import code, libraries
 from memguard._store.identity.files import content_hash, path_of
@@ -43,9 +45,6 @@ _MOST_ORDERED_ITEMS = 1000  # the order of a larger dict is an extra
 _NO_STATE = (io.IOBase, logging.Logger, weakref.ref, weakref.WeakKeyDictionary, weakref.WeakSet)
 _NO_STATE_MODULES = ("_thread", "threading", "_abc", "_contextvars", "multiprocessing", "tqdm")
 _CLASS_CLUTTER = re.compile(r"__(module|doc|dict|weakref|slotnames|firstlineno|annotat\w*)__")
-_LOOKING_FOR_FILES = frozenset(
-    ("exists", "isfile", "is_file", "isdir", "is_dir", "listdir", "scandir", "iterdir", "glob")
-)
 ENVIRONMENT = "$"  # how the names of those extras start
 
 
@@ -57,8 +56,9 @@ class Identity(NamedTuple):
     generators: list[Any]  # random ones
     has_pool: bool  # of threads or processes that are running, and that a fork lacks
     size_bytes: int  # of its arrays and long texts
-    named_files: list[str]  # by its code, which may use them unseen; folders too
+    named_files: list[str]  # by its code, which may use them unseen
     has_hidden_state: bool  # in an open file, or in a module that it imports as it runs
+    texts: frozenset[str]  # the short ones in its code and variables
 
 
 def identity_of(value: Any) -> Identity:
@@ -99,7 +99,7 @@ class _Digest:
         self._environment: set[str] = set()
         self._named: list[object] = []  # the texts and variables in the user's functions
         self._attributes: set[str] = set()  # that those read
-        self._size_bytes, self._has_streams, self._looks_for_files = 0, False, False
+        self._size_bytes, self._has_streams = 0, False
         self.opaque: set[str] = set()
 
     def hex(self) -> str:
@@ -121,20 +121,17 @@ class _Digest:
             self._size_bytes,
             self._named_files(),
             self._has_streams or bool(self._modules),
+            frozenset(t for t in self._named if type(t) is str and len(t) < _SHORT_CHARS),
         )
 
     def _named_files(self) -> list[str]:
         named = list(self._named)
         for _, value in self._seen.values() if self._attributes else ():
             named += [each for name, each in attributes(value).items() if name in self._attributes]
-            named += libraries.open_files_of(value)
+            named += databases.files_of(value)
         paths = {os.fspath(each) for each in named if type(each) is str or isinstance(each, Path)}
         paths = {path for path in paths if len(path) < _SHORT_CHARS}
-        found = set(filter(os.path.isfile, paths))
-        if self._looks_for_files:  # no hook sees that, so the folders' listings stand for it
-            folders = (p if os.path.isdir(p) else os.path.dirname(p) for p in paths - found)
-            found.update(filter(os.path.isdir, folders))
-        return sorted(found)
+        return sorted(filter(os.path.isfile, paths))
 
     def add_bytes(self, data: Any) -> None:
         self._size_bytes += (size_bytes := memoryview(data).nbytes)
@@ -261,13 +258,16 @@ class _Digest:
             if isinstance(value, io.IOBase):
                 self._add_stream(value)
         elif not libraries.add_known(value, self):
-            for rows in libraries.rows_in_memory(value):
-                self._extras[f"the database in {self._variable}"].update(repr(rows).encode())
+            self._add_database(value)
             self._add_instance(value)
+
+    def _add_database(self, connection: Any) -> None:
+        for rows in databases.rows_in_memory(connection):
+            self._extras[f"the database in {self._variable}"].update(repr(rows).encode())
 
     def _add_function(self, function: FunctionType) -> None:
         self.add((function.__code__, function.__defaults__, function.__kwdefaults__))
-        is_library = code.is_library_file(function.__code__.co_filename)
+        is_library = not is_users(function.__code__.co_filename)
         variables = {}
         for name, cell in zip(
             function.__code__.co_freevars, function.__closure__ or (), strict=True
@@ -286,9 +286,6 @@ class _Digest:
         self._environment.update(names.environment(variables.values()))
         self._named += (*names.texts, *variables.values(), *(function.__defaults__ or ()))
         self._attributes.update(names.attributes)
-        self._looks_for_files |= not _LOOKING_FOR_FILES.isdisjoint(
-            (*names.globals, *names.attributes)
-        )
         for name, value in variables.items():
             self._add_variable(name, value, names)
         return self.add({k: v for k, v in vars(function).items() if not k.startswith("__")})
@@ -313,6 +310,8 @@ class _Digest:
         self._note(module.__name__)
         if module is sys and "argv" in names.attributes:
             self.add(sys.argv)
+        if module.__name__ == "duckdb":
+            self._add_database(databases.default_duckdb())
         if module in visited or code.is_library_module(module):
             return
         visited.add(module)

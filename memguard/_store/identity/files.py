@@ -1,7 +1,7 @@
 """The files that a function opens as it runs, which decide its rows as much as its code does.
 
-An audit hook sees what Python opens, in any thread. Of what native code and child processes open,
-the files that the function names count too. The rest is left to a replay.
+An audit hook sees what Python opens, lists and tests for, in any thread. Of what native code and
+child processes open, the files that the function names count too. The rest is left to a replay.
 """
 
 from __future__ import annotations
@@ -10,21 +10,26 @@ import functools
 import importlib.util
 import os
 import stat
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import xxhash
 
 from memguard._process import audit
+from memguard._profile.origins import is_standard, is_users
 from memguard._sizes import MIB
-from memguard._store.identity.code import is_library_file
 
 # By path: a stamp and a hash; nothing if it was made during the build; None if the function wrote
-# it, as it does a log or a cache.
+# it, as it does a log or a cache. A path that was only tested for or listed has a prefix, and what
+# was found; None if the function changed that.
 Opened = dict[str, list[str] | None]
 
+_TESTED, _LISTED, _MISSING = "tested\0", "listed\0", ["missing"]
+_NEEDED = "needed"  # after the hash of a file that the user's own code has opened
+_HOUSEKEEPING = ("importlib", "_frozen_importlib", "tempfile", "shutil", "logging", "subprocess")
 _MOST_REMEMBERED = 4096
 _WRITING = os.O_WRONLY | os.O_RDWR
 # Credentials and the system's state change by themselves.
@@ -34,55 +39,105 @@ _NOT_THE_FUNCTION = ("memguard", "linecache", "tokenize")  # the last two quote 
 
 class Recorder:
     def __init__(self, out: Path, started_ns: int, named: Sequence[str]) -> None:
-        ours = (Path.cwd(), whole := out.resolve(), *whole.parents)  # these change anyway
-        self._named = [each for each in named if Path(each).resolve() not in ours]
+        self._out, self._named = out, named
         self._started_ns, self._hidden = started_ns, os.path.expanduser("~/.")
         self._left_out = (*_SYSTEM, os.path.join(out, "memguard-"))
         self._opened: Opened = {}
         self._records: frozenset[str] = frozenset()
 
-    def recording(self, records: Iterable[str]) -> AbstractContextManager[None]:
-        """`records` are paths that are compared already, as the input."""
-        self._records = frozenset(records)
-        return audit.listening(self._on_event)
+    @contextmanager
+    def recording(self, records: Iterable[str]) -> Iterator[None]:
+        """For one batch. `records` are paths that are compared already, as the input."""
+        self._records, self._answers = frozenset(records), dict[str, list[str] | None]()
+        with audit.listening(self._on_event), audit.with_tests():
+            yield
+        self._opened.update(self._answers)  # one that fails, as at a stop file, gives no rows
 
     def take(self) -> Opened:
         for path in (each for each in self._named if each not in self._opened):
             with suppress(OSError):  # if it has changed meanwhile, it may be the function's cache
                 self._note(path, is_written=os.stat(path).st_ctime_ns >= self._started_ns)
         opened, self._opened = self._opened, {}
-        return opened
+        questions = (key for key in opened if key.startswith((_TESTED, _LISTED)))
+        return opened | {k: None for k in questions if opened[k] != _answer(k, self._out)}
 
     def _on_event(self, event: audit.Event) -> None:
-        if event.name not in ("open", "os.rename") or event.is_from(*_NOT_THE_FUNCTION):
+        path, is_listed = event.path, event.name in audit.LISTING_EVENTS
+        if event.is_from(*_NOT_THE_FUNCTION):
             return
-        path, is_written = event.path, event.name != "open" or bool(event.flags & _WRITING)
+        if is_listed or event.name == audit.TEST_EVENT:
+            return self._note_question(_LISTED if is_listed else _TESTED, event)
+        is_written = event.name != "open" or bool(event.flags & _WRITING)
         with suppress(OSError, ValueError):  # no such file
-            if "__pycache__" not in path:
-                self._note(path, is_written=is_written)
+            if event.name not in ("open", "os.rename"):
+                return
+            if not is_written and not os.path.exists(path):
+                self._note_question(_TESTED, event)
+            elif "__pycache__" not in path:
+                self._note(path, is_written=is_written, caller=event.caller)
             elif not is_written:
                 self._note(importlib.util.source_from_cache(path), is_written=False)
 
-    def _note(self, path: str, *, is_written: bool) -> None:
-        if path in self._records or (path in self._opened and not is_written):
-            return
+    def _note_question(self, kind: str, event: audit.Event) -> None:
+        """Only the user's own, since libraries look for their caches."""
+        is_known = (key := kind + event.path) in self._opened or key in self._answers
+        if not is_known and _is_asked_by_user(event.caller) and self._counts(event.path):
+            self._answers[key] = _answer(key, self._out)
+
+    def _counts(self, path: str) -> bool:
         whole = os.path.abspath(path)
         is_setting = whole.startswith(self._hidden) and ".cache" not in whole.split(os.sep)
-        if whole.startswith(self._left_out) or is_setting or is_library_file(whole):
+        is_left_out = path in self._records or is_setting or whole.startswith(self._left_out)
+        return not is_left_out and is_users(whole)
+
+    def _note(self, path: str, *, is_written: bool, caller: FrameType | None = None) -> None:
+        if (path in self._opened and not is_written) or not self._counts(path):
             return
         if is_written:
             self._opened[path] = None
-        elif stat.S_ISREG((status := os.stat(path)).st_mode) or path in self._named:
+        elif stat.S_ISREG((status := os.stat(path)).st_mode):
             is_new = status.st_ctime_ns >= self._started_ns  # as what a child process converts to
-            self._opened[path] = [] if is_new else [_stamp(status), content_hash(path)]
+            needed = [_NEEDED] * _is_asked_by_user(caller)
+            self._opened[path] = [] if is_new else [_stamp(status), content_hash(path), *needed]
 
 
-def changed_file(parts: Callable[[], Iterable[Opened]]) -> str | None:
-    """Among all that an earlier run opened. `parts` is read twice, since it may not fit."""
-    changed = {path for each in parts() for path, entry in each.items() if _is_changed(path, entry)}
+def changed_file(parts: Callable[[], Iterable[Opened]], out: Path, replayed: Opened) -> str | None:
+    """Among all that an earlier run opened. `parts` is read twice, since it may not fit.
+
+    `replayed` is of the part whose records are run again. If those test for a file that is empty
+    or not read, such as a stop file, their rows show whether it matters.
+    """
+    changed = {key for each in parts() for key in each if _is_changed(key, each[key], out)}
+    for key in changed & replayed.keys():
+        is_unread = replayed[key] != _MISSING or _answer(key, out) == ["0"]
+        if key.startswith(_TESTED) and is_unread and key[len(_TESTED) :] not in replayed:
+            changed.remove(key)
     for each in parts() if changed else ():
-        changed -= {path for path, entry in each.items() if entry is None}
-    return min(changed, default=None)
+        own = [key for key, entry in each.items() if entry is None]
+        changed.difference_update(own, (_TESTED + path for path in own))
+    return min((key.rpartition("\0")[2] for key in changed), default=None)
+
+
+def _is_asked_by_user(frame: FrameType | None) -> bool:
+    """Directly, or through Python's own library."""
+    while frame and is_standard(frame.f_code.co_filename):
+        module = str(frame.f_globals.get("__name__"))
+        if module.startswith(_HOUSEKEEPING) or frame.f_code.co_name in ("mkdir", "makedirs"):
+            return False
+        frame = frame.f_back
+    return bool(frame and is_users(frame.f_code.co_filename))
+
+
+def _answer(question: str, out: Path) -> list[str]:
+    """A file's size, or a hash of a folder's names other than those that any run adds."""
+    path = question.rpartition("\0")[2]
+    with suppress(OSError, ValueError):
+        if question.startswith(_TESTED):
+            return ["folder" if os.path.isdir(path) else str(os.path.getsize(path))]
+        ours = {*os.path.relpath(out, path).split(os.sep)[:1], "__pycache__"}
+        names = sorted(n for n in os.listdir(path) if n not in ours and not n.startswith("."))
+        return [xxhash.xxh3_64_hexdigest(os.fsencode("/".join(names)))]
+    return _MISSING
 
 
 def path_of(stream: Any) -> str | None:
@@ -97,8 +152,6 @@ def content_hash(path: str) -> str:
 
 @functools.lru_cache(_MOST_REMEMBERED)
 def _content_hash(path: str, _stamp: str) -> str:
-    if os.path.isdir(path):
-        return str(xxhash.xxh3_64_hexdigest(b"/".join(sorted(os.listdir(os.fsencode(path))))))
     digest = xxhash.xxh3_64()
     with open(path, "rb", buffering=0) as file:
         while data := file.read(MIB // 4):
@@ -110,9 +163,12 @@ def _stamp(status: os.stat_result) -> str:
     return f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
 
 
-def _is_changed(path: str, entry: list[str] | None) -> bool:
-    """One that is missing says nothing: a new machine has yet to download its models."""
+def _is_changed(key: str, entry: list[str] | None, out: Path) -> bool:
+    """A library's missing file says nothing: a new machine has yet to download its models."""
+    if entry and key.startswith((_TESTED, _LISTED)):
+        return _answer(key, out) != entry
     with suppress(OSError):
-        if entry and _stamp(os.stat(path)) != entry[0]:
-            return content_hash(path) != entry[1]
-    return False
+        if entry and _stamp(os.stat(key)) != entry[0]:
+            return content_hash(key) != entry[1]
+        return False
+    return _NEEDED in (entry or ()) and ".cache" not in key.split(os.sep)

@@ -13,7 +13,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from memguard._resize.fingerprint import is_a
 from memguard._sizes import MIB
 
 if TYPE_CHECKING:
@@ -59,51 +58,6 @@ def without_addresses(state: Any) -> Any:
     if type(state) is dict and "_stop_words_id" in state:  # scikit-learn's vectorizers
         return {name: each for name, each in state.items() if name != "_stop_words_id"}
     return state
-
-
-def open_files_of(value: Any) -> list[str]:
-    with suppress(Exception):  # it is closed, or another thread's
-        if is_a(value, "sqlite3.Connection"):
-            return [path for *_, path in value.execute("pragma database_list")]
-        if is_a(value, "h5py.HLObject"):
-            return [value.file.filename]
-    return []
-
-
-def rows_in_memory(value: Any) -> Iterator[object]:
-    """Of a connection's tables that are in no file."""
-    if type(value).__name__ == "DuckDBPyConnection":
-        yield from _duckdb_sums(value)
-    value = value.connection if is_a(value, "sqlite3.Cursor") else value
-    if not is_a(value, "sqlite3.Connection"):
-        return
-    with suppress(sys.modules["sqlite3"].Error):  # it is closed, or another thread's
-        cursor = value.cursor()
-        cursor.row_factory = None
-        for _, schema, path in cursor.execute("pragma database_list").fetchall():
-            listing = f"select name, sql, rootpage > 0 and type = 'table' from {_quoted(schema)}"
-            entries = [] if path else cursor.execute(f"{listing}.sqlite_master").fetchall()
-            for name, definition, has_rows in entries:
-                yield definition
-                if has_rows:
-                    yield from cursor.execute(f"select * from {_quoted(schema)}.{_quoted(name)}")
-
-
-def _duckdb_sums(connection: Any) -> Iterator[object]:
-    """On a cursor, since a query on the connection would drop the result that it holds."""
-    listing = (
-        "select database_name, schema_name, table_name, sql from duckdb_tables() "
-        "join duckdb_databases() using (database_name) where path is null order by all"
-    )
-    with suppress(sys.modules["duckdb"].Error), connection.cursor() as cursor:  # it is closed
-        for *names, definition in cursor.execute(listing).fetchall():
-            table = ".".join(map(_quoted, names))
-            query = f"select count(*), sum(hash(memguard_row)) from {table} memguard_row"
-            yield definition, cursor.execute(query).fetchall()
-
-
-def _quoted(name: str | bytes) -> str:
-    return '"' + os.fsdecode(name).replace('"', '""') + '"'
 
 
 def is_running_pool(value: object) -> bool:
