@@ -18,6 +18,7 @@ from memguard._notebook import edits, outputs, variables
 from memguard._notebook.cell_code import CellCode, Overrides
 from memguard._notebook.figures import Figures
 from memguard._process import settings, transfer
+from memguard._resize import databases
 from memguard._resize.fingerprint import SCALARS, class_attributes
 from memguard._resize.names import codes_in
 from memguard._resize.retry import is_retryable
@@ -25,6 +26,8 @@ from memguard._sizes import MIB
 
 INPUTS_FILE, OUTPUTS_FILE, OUTCOME_FILE = "inputs", "outputs", "outcome"
 LARGEST_UNASKED_BYTES = 16 * MIB
+DEFAULT_DUCKDB = "DuckDB's default connection"
+OWN_DUCKDB = "use `duckdb.connect(path)` in the cell, or leave out --isolate"
 
 
 class Header(NamedTuple):
@@ -55,6 +58,7 @@ class Outcome(NamedTuple):
     last_values: list[object]  # one, or none
     settings: settings.Settings
     process: tuple[Any, Any]  # its environment and so on, before and after
+    has_used_duckdb: bool  # its default connection
 
 
 class Refusal(Exception):
@@ -135,6 +139,10 @@ class Cell:
                 )
 
     def _reply(self, keep: Sequence[str]) -> None:
+        duckdb = databases.default_duckdb()
+        has_used_duckdb = bool(duckdb) and databases.has_run_a_query(duckdb)
+        if has_used_duckdb and databases.is_set_up(duckdb):
+            raise Refusal(f"what the cell has put in {DEFAULT_DUCKDB} would be lost: {OWN_DUCKDB}")
         namespace, given = transfer.main_globals, self._given
         references = {**self._snapshot.places, **module_references(self._header.settings)}
 
@@ -162,6 +170,7 @@ class Cell:
                 [v for v in self._last_values if any(v is each for each in values) or can_copy(v)],
                 changes,
                 (self._process, settings.of_process()),
+                has_used_duckdb,
             )
             try:
                 pickler.dump(outcome)

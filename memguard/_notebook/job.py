@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import bisect
 import linecache
 import math
@@ -10,16 +11,18 @@ import re
 import sys
 import types
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from typing import Any
 
 from IPython.core.error import UsageError
 
 from memguard._guard.guard import Guard
-from memguard._notebook import child, edits, variables
+from memguard._notebook import child, edits, set_order, variables
 from memguard._notebook.cell_code import CellCode
 from memguard._notebook.outputs import Receiver
 from memguard._process import settings
-from memguard._resize import names, state
+from memguard._resize import databases, names, state
+from memguard._resize.fingerprint import attributes, is_users_class
 from memguard._sizes import format_bytes
 
 _NEED_THE_KERNEL = {
@@ -61,6 +64,31 @@ class Job:
             if not is_trial:
                 self._list_objects(references)
             pickler.dump(self._trailer(pickler))
+        if self._names_duckdb(pickler.codes):
+            _refuse_if_duckdb_is_set_up()
+        if not is_trial and (why := self._dependence_on_hashes(pickler.codes)):
+            raise UsageError(why)
+
+    def _names_duckdb(self, codes: Iterable[types.CodeType]) -> bool:
+        """Whether it may use the default connection. Any other way shows once the cell has run."""
+        cell = compile(self._code.source, self._code.filename, "exec")
+        values = (self._shell.user_ns[name] for name in self._names)
+        homes = {getattr(v, "__name__", "") for v in values if isinstance(v, types.ModuleType)}
+        used = [names.Names(code) for code in (cell, *codes)]
+        is_named = "duckdb" in homes.union(*(each.of("IMPORT_NAME") for each in used))
+        return is_named and not any("connect" in each.attributes for each in used)
+
+    def _dependence_on_hashes(self, codes: Iterable[types.CodeType]) -> str | None:
+        cell = ast.parse(self._code.source)
+        functions = [each for each in cell.body if isinstance(each, ast.FunctionDef)]
+        for code in codes:
+            with suppress(SyntaxError):
+                tree = ast.parse("".join(linecache.getlines(code.co_filename)))
+                functions += [each for each in ast.walk(tree) if _defines(each, code)]  # type: ignore[misc]
+        values = [(name, self._shell.user_ns[name]) for name in self._names]
+        own = (each for _, each in values if is_users_class(type(each)))
+        members = [pair for each in own for pair in attributes(each).items()]
+        return set_order.first_dependence([cell, *functions], [*values, *members])
 
     def _dump_variables(
         self, pickler: variables.Pickler, wanted: dict[str, frozenset[str]], but: Collection[str]
@@ -139,6 +167,8 @@ class Job:
             unpickler = variables.Unpickler(file, namespace, resolve)
             returned = unpickler.load_variables()
             outcome: child.Outcome = unpickler.load()
+        if outcome.has_used_duckdb:
+            _refuse_if_duckdb_is_set_up()
         edits.check_views(self._objects, outcome.edits)
         for at, how, new in outcome.edits:
             how(self._objects[at], new)
@@ -164,3 +194,15 @@ class Job:
 
     def _path(self, name: str) -> str:
         return os.path.join(self._folder, name)
+
+
+def _defines(node: ast.AST, code: types.CodeType) -> bool:
+    if not isinstance(node, (ast.FunctionDef, ast.Lambda)):
+        return False
+    first_line = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+    return first_line == code.co_firstlineno and getattr(node, "name", "<lambda>") == code.co_name
+
+
+def _refuse_if_duckdb_is_set_up() -> None:
+    if (duckdb := databases.default_duckdb()) and databases.is_set_up(duckdb):
+        raise UsageError(f"a child lacks what is in {child.DEFAULT_DUCKDB}: {child.OWN_DUCKDB}")

@@ -69,6 +69,23 @@ CASES = {
         "found, total, 'gone' in globals(), df.a.tolist(), x",
         "found",
     ),
+    "sets whose order does not count": Case(
+        """
+        import dataclasses
+        stop = {"a", "the"}
+        @dataclasses.dataclass(frozen=True)
+        class Key:
+            text: str
+        """,
+        """
+        words = set("a big old cat".split()) - stop
+        found = sum(len(w) for w in words), sorted(w for w in stop), Key("a") in {Key("a")}
+        words = sorted(words)
+        found += ([w for w in words if w not in stop],)
+        """,
+        "found",
+        "found",
+    ),
     "globals()": Case(
         "unnamed, handle = 3, open(os.devnull)",
         "found = globals().get('un' + 'named')\nglobals()['un' + 'named'] = 4",
@@ -235,7 +252,20 @@ def outcome(kernel, case, first_line):
     return {"shown": found.users, "traceback": trace, "variables": probe.text}
 
 
-@pytest.mark.parametrize("name", CASES)
+BY_VERSION = (
+    "functions see the cell's variables",
+    "outputs",
+    "every value is shown",
+    "a semicolon",
+    "an error",
+)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "name"),
+    [*(("newest", name) for name in CASES), *(("colab", name) for name in BY_VERSION)],
+    indirect=["kernel"],
+)
 def test_a_cell_means_the_same_in_every_mode(kernel, name):
     case = CASES[name]
     plain = outcome(kernel, case, "# plain")
@@ -294,7 +324,11 @@ RETRIED = {
 }
 
 
-@pytest.mark.parametrize("mode", ["", "--isolate --keep found"])
+@pytest.mark.parametrize(
+    ("kernel", "mode"),
+    [("newest", ""), ("newest", "--isolate --keep found"), ("colab", "")],
+    indirect=["kernel"],
+)
 def test_a_retry_gives_what_the_cell_gives_at_that_size(kernel, mode):
     for name, (before, cell) in list(RETRIED.items())[:: 2 if mode else 1]:
         start(kernel, before)
@@ -320,6 +354,7 @@ def test_a_stop_before_the_size_is_set_is_not_blamed_on_it(kernel):
     assert (found.error, "gave up" in found.traceback, found.text) == ("BudgetExceeded", False, "")
 
 
+@in_the_newest
 def test_a_forecast_is_of_the_file_and_settings_that_the_cell_has(kernel):
     for name, count in (("small", 100), ("full", 100_000)):
         (kernel.folder / name).mkdir(exist_ok=True)
@@ -342,6 +377,28 @@ REFUSED = [
     ("import numpy; m = numpy.memmap('m', 'u1', 'w+', shape=1)", "--isolate", "m[0] = 1", "memmap"),
     ("def look():\n    !ls", "--isolate", "print(look())", "magics and ! commands"),
     ("", "--isolate", "print(input())", "cannot ask for input"),
+    ("", "--isolate", "print(hash('a'))", "`hash` gives other numbers"),
+    ("words = {'a', 'b'}", "--isolate", "print(list(words - {'c'}))", "in another order"),
+    ("def ids(of): return dict(enumerate(of))", "--isolate", "ids(set('ab'))", "the set `of`"),
+    (
+        "class V:\n def all(self): return [*self.words]\nv = V(); v.words = {'a'}",
+        "--isolate",
+        "v.all()",
+        "the set `self.words`",
+    ),
+    ("import duckdb", "--isolate", "duckdb.execute('create table t (a int)');", "would be lost"),
+    (
+        "import duckdb; duckdb.sql('create table t (a int)')",
+        "--isolate",
+        "duckdb.sql('from t')",
+        "lacks",
+    ),
+    (
+        "import duckdb",
+        "--isolate",
+        "duckdb.connect(); rows += duckdb.sql('show tables').fetchall() or [0]",
+        "a child lacks what is in DuckDB's default",
+    ),
     ("", "--downsize n", "for n in [9]: print(n)", "sets 'n' where it is already in use"),
     ("", "--downsize n", "n = 9\nprint(n)\nn = 8", "sets 'n' where it is already in use"),
     (
@@ -373,7 +430,9 @@ def test_what_cannot_mean_the_same_is_refused_in_one_line(kernel):
         found = kernel.run(f"%%memguard {mode}\n{cell}")
         assert re.fullmatch(f"UsageError: .*{words}.*\n", found.text), found.text + found.traceback
         assert kernel.run("rows").value == "[1]"
-    kernel.run("import importlib; importlib.reload(helpers)")
+    kernel.run(
+        "import importlib; importlib.reload(helpers); __import__('duckdb').sql('drop table t')"
+    )
 
 
 def test_a_large_value_is_neither_brought_back_unasked_nor_left_stale(kernel):
