@@ -1,3 +1,4 @@
+import gc
 import inspect
 import os
 import re
@@ -26,6 +27,16 @@ def restored_environment():
     """Dask sets malloc's variables in this process, and later tests' children would get them."""
     with mock.patch.dict(os.environ):
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def frozen_imports(request):
+    """Each retry in this process collects garbage, and would read every library's objects."""
+    if request.path.parent.name in ("resize", "store"):
+        gc.collect()
+        gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")

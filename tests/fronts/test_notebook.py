@@ -25,6 +25,10 @@ def kernel(kernel_env, tmp_path_factory):
     kernel.close()
 
 
+# For slow tests of what does not depend on IPython's version.
+in_the_newest = pytest.mark.parametrize("kernel_env", ["newest"], indirect=True)
+
+
 def test_a_stop_is_short_and_the_kernel_goes_on(kernel):
     kernel.run("kept = 41\ndef grow():\n    rows = []\n    while True: rows.append(b'x' * 999)")
     before_bytes = kernel.used_bytes()
@@ -67,6 +71,7 @@ def test_the_notebooks_budget_holds_in_every_form_of_cell(kernel):
     assert kernel.run(f"%%memguard\n{grow}").value == "200"
 
 
+@in_the_newest
 def test_a_cells_functions_go_to_a_pool_that_spawns(kernel):
     kernel.run("import multiprocessing\ndef double(n): return 2 * n")
     cell = """%%memguard --isolate
@@ -95,6 +100,7 @@ def test_a_slow_cell_has_a_meter_and_then_one_line(kernel):
 
 
 @pytest.mark.native
+@in_the_newest
 def test_the_meter_warns_of_a_leak_and_the_stop_names_the_flag_that_finishes_it(kernel):
     leak = """
 kept, started = [], time.monotonic()
@@ -126,7 +132,10 @@ UNDISTURBED = {
 @pytest.mark.parametrize("name", UNDISTURBED)
 def test_the_meter_does_not_disturb_a_cells_output(kernel, name):
     def outputs(first_line):
-        shown = kernel.run(first_line + UNDISTURBED[name]).users
+        cell = UNDISTURBED[name]  # it waits only for the meter
+        shown = kernel.run(
+            first_line + cell if first_line else cell.replace("time.sleep", "")
+        ).users
         return shown, kernel.run("captured.stdout, captured.outputs").value
 
     assert outputs("%%memguard\n") == outputs("")
@@ -178,6 +187,7 @@ def test_an_error_or_an_interrupt_shows_only_the_users_code(kernel, cell):
         assert not re.search(r"memguard/|get_ipython|ChildTraceback|lib/python", trace), trace
 
 
+@in_the_newest
 def test_advice_runs_where_only_the_extension_was_loaded(fresh_kernel):
     fresh_kernel.run("open('a.txt', 'w').write('some words\\n' * 10**5)")
     cell = "rows = [line * 100 for line in open('a.txt')]\nlen(rows)"
@@ -234,6 +244,7 @@ def test_downsize_lowers_the_variable(kernel):
     assert "Trying size=67" in found.text
 
 
+@in_the_newest
 def test_estimate_draws_a_forecast(kernel):
     kernel.run("path = '<b>.txt'; open(path, 'w').write('some words\\n' * 10**5); seen = None")
     found = kernel.run(
@@ -268,6 +279,7 @@ def fresh_kernel(kernel_env, tmp_path):
     kernel.close()
 
 
+@in_the_newest
 def test_freed_memory_counts_for_no_cell(fresh_kernel):
     fresh_kernel.run(FREE_200_MIB)
     fresh_kernel.run("%%memguard\nkept = b'x' * (40 << 20)")
@@ -282,6 +294,7 @@ def test_freed_memory_counts_for_no_cell(fresh_kernel):
     [["%%memguard +100MB"], ["%%memguard +100MB --downsize size"], ["%memguard on +100MB", ""]],
     ids=["guarded", "downsized", "every_cell"],
 )
+@in_the_newest
 def test_freed_memory_adds_no_room_to_a_budget(cells, fresh_kernel):
     *earlier, first_line = cells
     for cell in (FREE_200_MIB, *earlier):
@@ -321,6 +334,7 @@ def test_misuse_is_one_line(kernel, cell):
     assert (found.text.count("\n"), found.traceback, found.value) == (1, "", None)
 
 
+@in_the_newest
 def test_a_variable_that_the_cell_sets_without_naming_it_can_be_kept(kernel):
     kernel.run("%%memguard --isolate --keep tau\nfrom math import *")
     assert kernel.run("int(tau)").value == "6"

@@ -11,7 +11,7 @@ def grow(): return [b"x" * 2**20 for _ in range(900)]
 def test_marked(): grow()
 @pytest.mark.memguard("+400MB")
 def test_marker_wins(): b"x" * (150 * 2**20)
-def test_unmarked(): [b"x" * 2**20 for _ in range(150)]
+def test_unmarked(): sys.kept = [b"x" * 2**20 for _ in range(150)]
 def test_unused(): assert "memguard._guard" not in sys.modules
 """
 
@@ -40,13 +40,13 @@ def test_a_bad_default_is_a_usage_error(tmp_path):
     assert (outcome.status, "12GB" in outcome.stderr) == (4, True)
 
 
-# Each needs about 130 MiB, and leaves that much freed in its own way, or in use.
+# Each needs about 65 MiB, and leaves that much freed in its own way, or in use.
 ALIKE = """
 import pytest
 kept = []
-def words(): return [str(n) * 3 for n in range(10**7, 10**7 + 1_500_000)]
+def words(): return [str(n) * 3 for n in range(10**7, 10**7 + 750_000)]
 def in_heap():
-    rows = [b"x" * 2**16 for _ in range(2100)]
+    rows = [b"x" * 2**16 for _ in range(1050)]
     kept.append(max(rows, key=id))
 def in_arenas(): kept.append(words()[::1000])
 def in_pools(): kept.append(words()[::20])
@@ -56,7 +56,7 @@ def in_a_cycle():
 WAYS = [in_heap, in_arenas, in_pools, in_a_cycle]
 
 @pytest.mark.parametrize("budget", [
-    pytest.param(name, marks=pytest.mark.memguard(name)) for name in ["+200MB", "+70MB"]
+    pytest.param(name, marks=pytest.mark.memguard(name)) for name in ["+100MB", "+35MB"]
 ])
 @pytest.mark.parametrize("work", WAYS)
 def test_relative(work, budget): work()
@@ -75,7 +75,7 @@ def test_a_verdict_does_not_depend_on_earlier_tests(tmp_path):
     (tmp_path / "test_it.py").write_text(ALIKE)
     outcome = run_command([sys.executable, "-m", "pytest", "-v", "--tb=no"], cwd=tmp_path)
     verdicts = dict(re.findall(r"^test_it.py::(\S+) ([A-Z]+)", outcome.stdout, re.M))
-    failed = [name for name in verdicts if "+70MB" in name or "fixture" in name]
+    failed = [name for name in verdicts if "+35MB" in name or "fixture" in name]
     assert len(failed) == 5, outcome.stdout
     assert verdicts == {name: "FAILED" if name in failed else "PASSED" for name in verdicts}
 
