@@ -3,6 +3,7 @@ PYTHON ?= python3
 ENV :=
 ENVS := .venv-envs
 LIBRARY :=
+VERSIONS :=
 JOBS := 2
 
 SOURCES := pyproject.toml setup.py $(wildcard memguard/_native/* memguard/_native/spill/*)
@@ -44,7 +45,7 @@ endif
 # Without bytecode, each of the tests' many processes would compile its libraries again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench sweep sanitize core clean
+.PHONY: demo test lint bench sweep sweep-versions sanitize core clean
 
 demo: .venv-demo/ready
 	@.venv-demo/bin/python examples/demo.py
@@ -74,6 +75,9 @@ bench: .venv/ready
 sweep: $(READY)
 	cd tests && $(RUN) -m sweep --jobs $(JOBS) $(WITHOUT) \
 		$(addprefix --record=,$(LIBRARY)) $(ARGS)
+
+sweep-versions: .venv/ready
+	JOBS=$(JOBS) tests/environments/sweep_versions.sh .venv/bin/python $(ENVS)/versions $(VERSIONS)
 
 sanitize: .venv/ready
 	.venv/bin/python benchmarks/robustness.py --sanitize

@@ -246,10 +246,6 @@ db = duckdb.connect()
         "counts = 'select count(*) n from range(20000000) group by range'\n"
         "duckdb.execute(f'select max(n) from ({counts})').fetchall()",
     ),
-    "faiss_add_in_a_loop": Work(
-        NUMPY + "; import faiss; vectors = np.ones((10_000, 384), 'f4')",
-        "index = faiss.IndexFlatIP(384)\nfor _ in range(50): index.add(vectors)",
-    ),
 }
 
 # One long native call that a plain guard ends only when it returns.
@@ -261,6 +257,10 @@ NEED_ISOLATION = {
     "arrow_group_by": Work(
         ARROW + "; table = pa.table({'key': np.arange(15 * 10**6)})",
         "table.group_by('key').aggregate([('key', 'count')])",
+    ),
+    "faiss_add_in_a_loop": Work(
+        NUMPY + "; import faiss; vectors = np.ones((10_000, 384), 'f4')",
+        "index = faiss.IndexFlatIP(384)\nfor _ in range(50): index.add(vectors)",
     ),
     "pandas_hash_table": Work(PANDAS + "; keys = np.arange(2 * 10**7)", "pd.unique(keys)"),
 }

@@ -44,6 +44,8 @@ with open(os.path.join(os.path.dirname(__file__), "callers.json"), "rb") as _fil
 LIBRARIES = [name for name in CALLERS if name != "python"]
 PYTHON_VERSION = "{}.{}".format(*sys.version_info) + "t" * ("t" in getattr(sys, "abiflags", ""))
 
+weakened: list[str] = []  # the untested versions in this process, of which less is refused
+
 _PROBE_CHARS = 20_000  # too large for pymalloc, so that the request reaches the gate
 RESERVED_BYTES = 300_000  # counts as a large request
 
@@ -69,8 +71,12 @@ def list_library(library: str, version: str) -> None:
         module, _, function = name.partition(":")
         with suppress(KeyError, AttributeError):
             uninterrupted(operator.attrgetter(function)(sys.modules[module]))
-    kinds = trust(library, version).kinds
-    for part in CALLERS[library]["parts"]:
+    minor_version, is_tested, kinds = trust(library, version)
+    entry = CALLERS[library]
+    is_whole = entry["parts"] and all(kinds >= {*part["survives"]} for part in entry["parts"])
+    if not (is_tested or is_whole) and entry["tested"]:
+        weakened.append(f"{library} {minor_version}")
+    for part in entry["parts"]:
         bits = sum(1 << KINDS.index(kind) for kind in kinds.intersection(part["survives"]))
         for files in [None, *part["files"]] if library == "python" else part["files"]:
             core.list_caller(files, bits)

@@ -13,7 +13,7 @@ from importlib import import_module
 
 from memguard._errors import MemguardWarning
 from memguard._guard import callers
-from memguard._guard.adapters import ADAPTERS, Adapter, LibraryChanged
+from memguard._guard.adapters import ADAPTERS, Adapter, Entry, LibraryChanged
 from memguard._guard.children.births import STARTING_MODULES, Starts
 from memguard._guard.core import WHY_NO_CORE, core
 from memguard._guard.edges import uninterrupted
@@ -24,7 +24,9 @@ from memguard._guard.scope import Scope
 NO_PYMALLOC = "this Python is free-threaded, or $PYTHONMALLOC names another allocator"
 
 _WATCHED_MODULES = dict.fromkeys(
-    [*callers.LIBRARIES, *callers.RESERVING_MODULES, *STARTING_MODULES, *ADAPTERS]
+    name
+    for name in [*callers.LIBRARIES, *callers.RESERVING_MODULES, *STARTING_MODULES, *ADAPTERS]
+    if name not in (entry.then for entry in ADAPTERS.values())
 )
 
 _lock = Lock()
@@ -111,25 +113,30 @@ def _say_objects_are_not_gated() -> None:
 
 
 def _on_import(name: str) -> None:
-    if name not in _WATCHED_MODULES or name in _active or name in _stepped_aside:
+    if name not in _WATCHED_MODULES:
         return
     if name in callers.LIBRARIES:
         callers.list_library(name, str(getattr(sys.modules.get(name), "__version__", "")))
     if name in callers.RESERVING_MODULES and _is_gate_in:
         callers.RESERVING_MODULES[name](sys.modules[name])
-    entry = ADAPTERS.get(name)
-    if name in STARTING_MODULES:
+    if name in STARTING_MODULES and name not in _active:
         _adapt(name, Starts())
-    elif entry and _is_gate_in and not (entry.needs_core and WHY_NO_CORE):
-        adapter = getattr(import_module(f"memguard._guard.adapters.{entry.module}"), entry.name)
-        if reason := _adapt(name, adapter()):
-            _stepped_aside.add(name)
-            warnings.warn(
-                f"memguard does not know this build of {name} ({reason}), so it "
-                f"cannot stop {entry.work} in time: use memguard.isolated for that",
-                MemguardWarning,
-                stacklevel=2,
-            )
+    while _is_gate_in and (entry := ADAPTERS.get(name)):
+        if not (name in _active or name in _stepped_aside or (entry.needs_core and WHY_NO_CORE)):
+            _put_in(name, entry)
+        name = entry.then
+
+
+def _put_in(name: str, entry: Entry) -> None:
+    adapter = getattr(import_module(f"memguard._guard.adapters.{entry.module}"), entry.name)
+    if reason := _adapt(name, adapter()):
+        _stepped_aside.add(name)
+        warnings.warn(
+            f"memguard does not know this build of {name} ({reason}), so it "
+            f"cannot stop {entry.work} in time: use memguard.isolated for that",
+            MemguardWarning,
+            stacklevel=2,
+        )
 
 
 @uninterrupted

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from memguard._errors import BudgetExceeded
+from memguard._guard import callers
 from memguard._guard.scope import Scope, Verdict
 from memguard._host.limits import OVERRULE_HINT
 from memguard._profile import words
@@ -14,6 +15,7 @@ from memguard._profile.report import Report
 from memguard._sizes import MIB, format_bytes
 
 STILL_HELD_FROM_BYTES = 32 * MIB
+_RAN_OVER_FROM_BYTES = 16 * MIB
 
 
 def headline(scope: Scope, verdict: Verdict) -> str:
@@ -37,6 +39,11 @@ def stop_error(
     if peak_bytes > report.budget:  # a native call went on after the verdict
         verdict = verdict._replace(used_bytes=max(verdict.used_bytes, peak_bytes))
     lines = [headline(scope, verdict), *words.findings(report), *_about_workers(scope), *remarks]
+    if callers.weakened and verdict.used_bytes > report.budget + _RAN_OVER_FROM_BYTES:
+        lines.append(
+            f"memguard is not tested with {' or '.join(callers.weakened)}, so it lets more of "
+            "their calls run to the end. `memguard limits` has the details."
+        )
     if report.spilled and not scope.is_spilling:
         held = format_bytes(report.spilled)
         lines.append(f"{held} of it was spilled to disk until the block could be stopped.")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping
 from types import FrameType
 
 from memguard._guard.scope import Scope, Terms, Verdict
 from memguard._guard.usage import Usage
+from memguard._host.declared import slurm_kills_by_rss
 from memguard._profile import compose, survey
 from memguard._profile.diagnosis import LARGE_REQUEST_FROM_BYTES, Evidence, diagnosed
 from memguard._profile.frames import Place
@@ -106,4 +108,5 @@ def _report(
         budget=terms.budget.bytes,
         seconds=usage.seconds,
         timeline=[each._replace(bytes=min(each.bytes, usage.needed_bytes)) for each in timeline],
+        slurm_peak=usage.peak_rss_bytes * slurm_kills_by_rss(os.environ),
     )

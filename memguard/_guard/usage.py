@@ -15,7 +15,7 @@ class Usage:
 
     def __init__(self, at_entry: TreeUse, threshold_bytes: int, earlier: Spilled) -> None:
         self.at_entry = self.latest = self.at_peak = at_entry
-        self.peak_bytes = 0
+        self.peak_bytes = self.peak_rss_bytes = 0
         self.unjudged_peak_bytes = 0  # the peak since the guard was last judged
         self.oom_is_imminent = False  # the kernel is about to kill the process
         self.timeline = Timeline()
@@ -47,6 +47,7 @@ class Usage:
         highest_bytes = max(tree.used_bytes, own_peak_bytes + least_others_bytes)
         self.unjudged_peak_bytes = max(self.unjudged_peak_bytes, highest_bytes)
         self.peak_bytes = max(self.peak_bytes, highest_bytes)
+        self.peak_rss_bytes = max(self.peak_rss_bytes, tree.rss_bytes)
         self.at_peak = tree if tree.used_bytes >= self.at_peak.used_bytes else self.at_peak
         self.latest = tree
         self.timeline.add(self.seconds, highest_bytes)

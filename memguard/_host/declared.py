@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from memguard._errors import InputError
+from memguard._host import procfs
 from memguard._sizes import MIB, parse_budget
 
 VARIABLE = "MEMGUARD_LIMIT"
+_SLURM_CONF = "/etc/slurm/slurm.conf"
 _LEAST_BYTES = 32 * MIB
 
 
@@ -17,6 +20,7 @@ class Claim(NamedTuple):
     limit_bytes: int
     source: str
     doubt: str = ""  # why it is not believed
+    counts_rss: bool = False  # its enforcer sums each process's plain RSS
 
 
 def users_limit_bytes(environ: Mapping[str, str], machine_bytes: int) -> int | None:
@@ -55,7 +59,19 @@ def _slurms(environ: Mapping[str, str]) -> Iterator[Claim]:
         if size_mib:  # 0 is the whole node, or unknown
             is_stale = size_mib < max(stated.values()) or 0 in stated.values()
             doubt = "Slurm's other variable allows more, so this may be stale" if is_stale else ""
-            yield Claim(size_mib * MIB, f"Slurm's SLURM_MEM_PER_{name}", doubt)
+            source = f"Slurm's SLURM_MEM_PER_{name}"
+            yield Claim(size_mib * MIB, source, doubt, slurm_kills_by_rss(environ))
+
+
+def slurm_kills_by_rss(environ: Mapping[str, str]) -> bool:
+    """Then mapped files count, and pages that forks share count for each."""
+    return _kills_by_rss(environ.get("SLURM_CONF") or _SLURM_CONF)
+
+
+@functools.cache
+def _kills_by_rss(path: str) -> bool:
+    settings = re.sub(rb"#.*", b"", procfs.read(path)).lower()
+    return b"overmemorykill" in settings and not re.search(rb"usepss|noshare", settings)
 
 
 def _hubs(environ: Mapping[str, str]) -> Iterator[Claim]:

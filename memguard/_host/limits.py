@@ -13,7 +13,7 @@ from typing import NamedTuple
 from memguard._host import declared, procfs
 from memguard._host.cgroup import Group, find_groups
 from memguard._host.declared import Claim
-from memguard._host.tree import tree_use_bytes
+from memguard._host.tree import tree_rss_bytes, tree_use_bytes
 from memguard._sizes import MIB
 
 # The last few MiB are no use: near a limit, a process evicts its own code and freezes.
@@ -69,11 +69,9 @@ def detect_limit(
         overruled = tuple(each._replace(doubt=f"{source} overrules it") for each in seen)
         return _limit(users_bytes, source, users_bytes - used_bytes)._replace(doubted=overruled)
     claims = [_judged(claim, used_bytes, has_cgroup) for claim in claims]
-    limits += [
-        _limit(claim.limit_bytes, claim.source, claim.limit_bytes - used_bytes)
-        for claim in claims
-        if not claim.doubt
-    ]
+    for claim in (claim for claim in claims if not claim.doubt):
+        counted_bytes = max(used_bytes, tree_rss_bytes()) if claim.counts_rss else used_bytes
+        limits.append(_limit(claim.limit_bytes, claim.source, claim.limit_bytes - counted_bytes))
     lowest = min(limits, key=lambda limit: limit.limit_bytes)
     tightest = min(limits, key=lambda limit: limit.headroom_bytes - limit.overdrawn_bytes)
     return Limit(

@@ -230,6 +230,10 @@ def tree_use_bytes() -> int:
     return TreeMeter(os.getpid()).read().used_bytes
 
 
+def tree_rss_bytes() -> int:
+    return sum(state.rss_bytes for state in Family(os.getpid()).update().values())
+
+
 def end_processes(processes: Iterable[Process | psutil.Process]) -> None:
     """Kill them without reaping, so that whoever started one still learns how it ended."""
     for process in processes:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import time
 from typing import NamedTuple
 
+from memguard._host.declared import slurm_kills_by_rss
 from memguard._host.tree import TreeUse
 from memguard._host.usage import process_use
 from memguard._places import Place
@@ -34,7 +36,7 @@ class Follower:
         self._started_s = time.monotonic()
         self._processes: dict[int, _Process] = {}
         self._largest: _Process | None = None  # of the main ones; a shell may run several in turn
-        self._peak_bytes = 0
+        self._peak_bytes = self._peak_rss_bytes = 0
         self._tree_at_peak = TreeUse(0, 0)
         self._at_peak: list[tuple[_Process, Moment]] = []
         self._timeline = Timeline()
@@ -45,6 +47,7 @@ class Follower:
 
     def on_reading(self, used_bytes: int, tree: TreeUse) -> None:
         self._read_notes()
+        self._peak_rss_bytes = max(self._peak_rss_bytes, tree.rss_bytes)
         if used_bytes > self._peak_bytes:
             self._peak_bytes, self._tree_at_peak = used_bytes, tree
             self._forget_the_dead()
@@ -94,6 +97,7 @@ class Follower:
             seconds=time.monotonic() - self._started_s,
             stopped=is_stopped,
             timeline=compose.readings(self._timeline, self._labels),
+            slurm_peak=self._peak_rss_bytes * slurm_kills_by_rss(os.environ),
         )
         parts = [tree_report.Part(each.history, moment, each.is_worker) for each, moment in at_peak]
         return tree_report.explained(totals, parts, self._tree_at_peak, last_place)

@@ -54,6 +54,7 @@ class Report:
 
     `peak` is what was in RAM, and `spilled` the most that was on disk, which cost `spill_seconds`.
     `needed` is the peak that it would have had without spilling, and is what the lines explain.
+    `slurm_peak` is the processes' summed RSS, where Slurm kills by that. Elsewhere it is 0.
     """
 
     __module__ = "memguard"
@@ -78,6 +79,7 @@ class Report:
         spilled: int = 0,
         spill_seconds: float = 0.0,
         needed: int = 0,
+        slurm_peak: int = 0,
     ) -> None:
         self.peak, self.location = peak, location
         self.lines, self.variables = list(lines), list(variables)
@@ -88,6 +90,7 @@ class Report:
         self.timeline = list(timeline)
         self.spilled, self.spill_seconds = spilled, spill_seconds
         self.needed = max(needed, peak) if spilled else peak
+        self.slurm_peak = slurm_peak
 
     def _replace(self, **changes: Any) -> Report:
         return Report(**{**vars(self), **changes})
@@ -109,7 +112,7 @@ class Report:
     @property
     def suggested_limit(self) -> int:
         """What to ask a scheduler for. After a stop it is only the least that could do."""
-        return suggested_limit_bytes(self.needed + self.requested)
+        return suggested_limit_bytes(max(self.needed, self.slurm_peak) + self.requested)
 
     def to_dict(self) -> dict[str, Any]:
         fields = {"schema": SCHEMA, **vars(self), "advice": list(self.advice)}

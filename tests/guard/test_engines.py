@@ -1,7 +1,9 @@
-"""What a cancelled query or a refused `add` leaves behind. test_runaways.py has the overshoot."""
+"""What a cancelled query leaves behind. test_runaways.py has the overshoot."""
+
+import re
 
 import pytest
-from support import MIB, run_python
+from support import run_python
 from versions import skip_unless_cancelled
 from workloads import ENGINES, GROW
 
@@ -128,29 +130,31 @@ def test_spill_refuses_what_is_no_connection():
         pass
 
 
-def test_faiss_is_refused_only_what_it_would_take():
-    script = """
-        import faiss, numpy as np
-        from memguard._guard.adapters import faiss_index
-        from memguard._host.release import release_memory
-        def kib(name): return int(open("/proc/self/status").read().split(name)[1].split()[0])
-        faiss_index.room_bytes, faiss_index.require = lambda wanted: 0, (prices := []).append
-        faiss.omp_set_num_threads(1)
-        vectors, pairs = np.random.default_rng(0).random((1500, 1024), "f4"), []
-        for kind in ["Flat", "IDMap2,Flat", "L2norm,SQfp16", "IVF2,Flat", "SQ8,RFlat", "BFlat"]:
-            is_binary = kind == "BFlat"
-            index = faiss.IndexBinaryFlat(32768) if is_binary else faiss.index_factory(1024, kind)
-            index.train(x := vectors.view("u1") if is_binary else vectors)
-            for turn in range(7):
-                if turn == 5: index.reset()
-                release_memory(); open("/proc/self/clear_refs", "w").write("5")
-                prices[:], before_kib = [0], kib("VmRSS:")
-                with memguard.guard():
-                    index.add_with_ids(x, np.arange(1500)) if "IDMap" in kind else index.add(x)
-                pairs.append((kind, prices[-1], 1024 * (kib("VmHWM:") - before_kib)))
-        report(pairs=pairs)
+@pytest.mark.parametrize("library", ["pyarrow", "polars"])
+def test_a_hook_into_a_private_layout_steps_aside_above_its_tested_versions(library):
+    script = f"""
+        import warnings, {library}
+        {library}.__version__ = "99.0.0"
+        with warnings.catch_warnings(record=True) as caught, memguard.guard("+50MB"): pass
+        report(said=[str(each.message) for each in caught])
     """
-    pairs = run_python(script).facts["pairs"]
-    assert [pair for pair in pairs if pair[1] > pair[2] + 2 * MIB] == []
-    assert {kind for kind, price, _ in pairs if price} == {kind for kind, *_ in pairs}
-    assert [pair for pair in pairs if pair[0] == "Flat" and pair[2] > pair[1] + 5 * MIB] == []
+    (said,) = run_python(script).facts["said"]
+    assert library in said and "99.0.0 is not tested" in said
+
+
+def test_a_stop_that_came_late_names_the_untested_version():
+    script = """
+        import numpy as np, pandas as pd
+        pd.__version__, keys = "9.9.0", pd.DataFrame({"key": np.zeros(2500, int)})
+        try:
+            with memguard.guard("+30MB"): keys.merge(keys, on="key")
+        except memguard.BudgetExceeded as error:
+            report(text=str(error))
+    """
+    assert re.search("not tested with .*pandas 9.9", run_python(script).facts["text"])
+
+
+@pytest.mark.parametrize("library", ["pyarrow", "polars", "duckdb"])
+def test_an_engine_that_is_imported_inside_the_block_is_adapted(library):
+    skip_unless_cancelled(library)
+    run_python(f"with memguard.guard(): import {library}", flags=["-Werror::UserWarning"])

@@ -1,5 +1,7 @@
 """The real limit, on fake /proc trees."""
 
+import json
+import mmap
 import sys
 
 import pytest
@@ -102,6 +104,40 @@ def test_kaggle_is_told_from_colab(limit_of):
 )
 def test_limits_that_a_scheduler_declares(limit_of, environ, expected):
     assert limit_of({}, environ).limit_bytes == expected
+
+
+FOUR_FORKS = """
+import os, time
+held = b"x" * (100 << 20)
+for _ in range(4):
+    if not os.fork(): time.sleep(0.7), os._exit(0)
+for _ in range(4): os.wait()
+"""
+
+
+@pytest.mark.parametrize(
+    ("params", "is_summed"),
+    [("OverMemoryKill", True), ("UsePss,OverMemoryKill", False), (" # OverMemoryKill", False)],
+)
+def test_forks_count_as_slurm_counts_them(params, is_summed, tmp_path):
+    (tmp_path / "slurm.conf").write_text(f"JobAcctGatherParams={params}\n")
+    env = {"SLURM_CONF": str(tmp_path / "slurm.conf")}
+    job = ["--report", tmp_path / "r.json", "--", sys.executable, "-c", FOUR_FORKS]
+    assert run_cli("run", *job, env=env).status == 0
+    asked_bytes = json.loads((tmp_path / "r.json").read_text())["suggested_limit"]
+    assert (asked_bytes > 500 * MIB) == is_summed
+
+
+def test_slurms_limit_has_no_room_for_mapped_files_if_it_counts_them(limit_of, tmp_path):
+    (tmp_path / "slurm.conf").write_text("JobAcctGatherParams=OverMemoryKill\n")
+    job = {"SLURM_MEM_PER_NODE": "8192"}
+    summing = {**job, "SLURM_CONF": str(tmp_path / "slurm.conf")}
+    with open(tmp_path / "data", "w+b") as file:
+        file.truncate(300 * MIB)
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as view:
+            assert not any(view[:: mmap.PAGESIZE])
+            lost_bytes = limit_of({}, job).headroom_bytes - limit_of({}, summing).headroom_bytes
+    assert lost_bytes > 200 * MIB
 
 
 def test_what_others_use_of_the_machine_counts(limit_of):

@@ -24,6 +24,7 @@ class Entry(NamedTuple):
     name: str
     work: str  # what it stops, in words that follow "cannot stop"
     needs_core: bool = True
+    then: str = ""  # a part of the library, whose adapter waits until all of it is imported
 
 
 ADAPTERS = {
@@ -32,10 +33,11 @@ ADAPTERS = {
     "pandas": Entry("pandas_csv", "PandasCsv", "pandas' CSV parser"),
     "pyarrow": Entry("arrow", "Arrow", "Arrow's large buffers and its CSV reader"),
     "pyarrow.acero": Entry("joins", "ArrowJoin", "joins that multiply rows", needs_core=False),
-    "polars": Entry("lazy_joins", "PolarsJoins", "joins that multiply rows", needs_core=False),
+    "polars": Entry(
+        "lazy_joins", "PolarsJoins", "joins that multiply rows", False, then="polars.lazyframe"
+    ),
     "polars.lazyframe": Entry("polars_query", "PolarsQuery", "polars' streaming queries"),
     "duckdb": Entry("duck_db", "DuckDb", "DuckDB's queries"),
-    "faiss": Entry("faiss_index", "FaissIndex", "an index that grows", needs_core=False),
     "datasets": Entry("datasets_map", "DatasetsMap", "the clean-up of map", needs_core=False),
     "tensorflow": Entry("tf_data", "TfData", "tf.data's buffers"),
     "tokenizers": Entry("tokenizer", "Tokenizers", "encoding and training", needs_core=False),
@@ -49,6 +51,12 @@ class LibraryChanged(Exception):
 
 def minor_version(library: Any) -> tuple[int, ...]:
     return tuple(int(part) for part in re.findall(r"\d+", library.__version__)[:2])
+
+
+def require_version(library: Any, first: tuple[int, int], last_tested: tuple[int, int]) -> None:
+    """For an adapter that relies on a private layout, which any release may change."""
+    if not first <= minor_version(library) <= last_tested:
+        raise LibraryChanged(f"version {library.__version__} is not tested")
 
 
 def wrapped_caller() -> FrameType:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from memguard._guard.adapters import Adapter, LibraryChanged, is_cancel_due, minor_version
+from memguard._guard.adapters import Adapter, LibraryChanged, is_cancel_due, require_version
 from memguard._guard.callers import note_reservation
 from memguard._guard.core import core
 from memguard._guard.delivery.signals import SIGNAL
@@ -14,14 +14,13 @@ from memguard._sizes import MIB
 
 # Some of Arrow's callers abort when a small block is refused: the CSV reader does at 1 MiB.
 _REFUSED_FROM_BYTES = 16 * MIB
-_FIRST_VERSION = (12, 0)
+_VERSIONS = (12, 0), (27, 0)
 _PROBE_BYTES = 64 * 61
 
 
 class Arrow(Adapter):
     def install(self, library: Any) -> None:
-        if minor_version(library) < _FIRST_VERSION:
-            raise LibraryChanged(f"version {library.__version__}")
+        require_version(library, *_VERSIONS)
         if not core.hook("arrow", True):
             raise LibraryChanged("its memory pool is known only on x86-64 Linux")
         if not any(self._probe_is_seen(library) for _ in range(3)):  # other threads allocate too

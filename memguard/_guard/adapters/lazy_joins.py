@@ -12,6 +12,7 @@ from typing import Any
 
 from memguard._guard.adapters import minor_version
 from memguard._guard.adapters.joins import PolarsJoin
+from memguard._guard.adapters.polars_query import VERSIONS
 from memguard._guard.room import require, room_bytes
 
 _STREAMS_BY_DEFAULT_FROM = (2, 0)
@@ -27,7 +28,8 @@ class PolarsJoins(PolarsJoin):
     def install(self, library: Any) -> None:
         self._eager_join = library.DataFrame.join
         super().install(library)
-        self.wrap(library.LazyFrame, "collect", self._priced_query)
+        if minor_version(library) <= VERSIONS[1]:  # the plan is private
+            self.wrap(library.LazyFrame, "collect", self._priced_query)
 
     def _priced_query(
         self, original: Callable[..., Any], query: Any, *arguments: Any, **options: Any

@@ -13,7 +13,13 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from memguard._guard.adapters import Adapter, LibraryChanged, is_cancel_due, prepare_cancels
+from memguard._guard.adapters import (
+    Adapter,
+    LibraryChanged,
+    is_cancel_due,
+    prepare_cancels,
+    require_version,
+)
 from memguard._guard.core import core
 from memguard._guard.os_threads import os_threads
 from memguard._guard.room import require
@@ -22,6 +28,7 @@ from memguard._host.release import polars_file, release_engines
 from memguard._host.symbols import private_address
 from memguard._profile import frames
 
+VERSIONS = (0, 0), (2, 2)
 # The word that _native/hook_polars.c describes, by its mangled name, and what a call adds to it.
 _STATES = {b"12polars_error5abort11ABORT_STATE": 4, b"12polars_error7signals15INTERRUPT_STATE": 2}
 
@@ -30,6 +37,7 @@ class PolarsQuery(Adapter):
     def install(self, library: Any) -> None:
         self._querying_thread_ids: list[int] = []
         core.know_allocator(polars_file() or "", 0)
+        require_version(sys.modules["polars"], *VERSIONS)
         if not _find_state(polars_file()) or not core.hook("polars", True):
             raise LibraryChanged("its switch for Ctrl-C was not found")
         release_engines()  # the first time takes a search, which is too slow to leave until a trip

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from memguard._guard.adapters import Adapter, LibraryChanged, minor_version
+from memguard._guard.adapters import Adapter, LibraryChanged, require_version
 from memguard._guard.core import core
 from memguard._guard.scope import Scope
 
-_FIRST_VERSION = (2, 15)  # in some older ones a status is a pointer, which the hook would corrupt
+_VERSIONS = (2, 15), (2, 22)  # in some older ones a status is a pointer, which the hook corrupts
 
 
 class TfData(Adapter):
     def install(self, library: Any) -> None:
-        if minor_version(library) < _FIRST_VERSION:
-            raise LibraryChanged(f"version {library.__version__}")
+        require_version(library, *_VERSIONS)
         if not core.knows_tensorflow():
             raise LibraryChanged("its iterators were not found")
 
