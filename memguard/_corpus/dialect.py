@@ -48,7 +48,7 @@ _is_usual_name = re.compile(
 _FEWEST_LABELS = 8
 _TRAITS = {
     "capital": "^[A-Z]", "underscore": "_", "space": " ", "digit": r"\d", "mark": r"[^\w ]",
-    "other script": r"[^\0-\u024f]", "capitals": "^[A-Z]{2,}$",
+    "other script": r"[^\0-\u024f]",
 }  # fmt: skip
 
 
@@ -270,10 +270,14 @@ def _stands_out(rows: list[_Row]) -> bool:
     names, *below = (row.fields for row in rows[:_COMPARED_ROWS])
     if names in below or not all(names) or all(map(_is_letter, names)):
         return True
+    if below and "".join(names).isupper() and not any("".join(row).isupper() for row in below):
+        return True
     for name, *column in itertools.zip_longest(names, *below, fillvalue=""):
         counts = collections.Counter(filter(None, column))
         forms, own = [*map(_form, counts)], _form(name)
-        lacks = forms and set.intersection(*forms) - own
+        lacks = forms and set.intersection(*forms) - own & (
+            {*_TRAITS} if forms[1:] else {"capital"}
+        )
         has_own = forms and (own - set.union(*forms)) & {"capital", "underscore"}
         is_no_label = counts.total() >= _FEWEST_LABELS and min(counts.values()) > 1
         words = re.findall("[A-Z]+[a-z]*|[a-z]+", name) or [""]

@@ -27,7 +27,7 @@ from memguard._sizes import MIB
 INPUTS_FILE, OUTPUTS_FILE, OUTCOME_FILE = "inputs", "outputs", "outcome"
 LARGEST_UNASKED_BYTES = 16 * MIB
 DEFAULT_DUCKDB = "DuckDB's default connection"
-OWN_DUCKDB = "use `duckdb.connect(path)` in the cell, or leave out --isolate"
+OWN_DUCKDB = "use `duckdb.connect(path)` in the cell, or run it as a plain cell"
 
 
 class Header(NamedTuple):

@@ -87,7 +87,7 @@ class Job:
                 functions += [each for each in ast.walk(tree) if _defines(each, code)]  # type: ignore[misc]
         values = [(name, self._shell.user_ns[name]) for name in self._names]
         own = (each for _, each in values if is_users_class(type(each)))
-        members = [pair for each in own for pair in attributes(each).items()]
+        members = [(f".{name}", v) for each in own for name, v in attributes(each).items()]
         return set_order.first_dependence([cell, *functions], [*values, *members])
 
     def _dump_variables(

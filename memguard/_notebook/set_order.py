@@ -20,7 +20,7 @@ _ORDER_FREE = frozenset(
 
 
 def first_dependence(trees: Iterable[ast.AST], values: Iterable[tuple[str, object]]) -> str | None:
-    """The code and its fix. `values` are variables and attributes, by their names."""
+    """The code and its fix. `values` are variables by name, and attributes by a dot and theirs."""
     finder = _Finder(values)
     for tree in trees:
         finder.visit(tree)
@@ -59,7 +59,7 @@ class _Finder(ast.NodeVisitor):
         is_set = self._is_set(node.value)
         for each in (node.value, *node.targets):
             self.visit(each)
-        self._sets.update(filter(None, map(_name, node.targets if is_set else ())))
+        self._sets.update(filter(None, map(_key, node.targets if is_set else ())))
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> None:
         if node.value:
@@ -114,9 +114,13 @@ class _Finder(ast.NodeVisitor):
             case ast.Call(ast.Attribute(owner, method)):
                 return method in _OPERATIONS and (self._is_set(owner) or _name(owner) == "set")
             case ast.Subscript(owner):
-                return _name(owner) in self._holders
-        return _name(node) in self._sets
+                return _key(owner) in self._holders
+        return _key(node) in self._sets
 
 
 def _name(node: ast.AST) -> str:
     return getattr(node, "id", "") or getattr(node, "attr", "")
+
+
+def _key(node: ast.AST) -> str:
+    return f".{node.attr}" if isinstance(node, ast.Attribute) else _name(node)

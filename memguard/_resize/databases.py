@@ -16,12 +16,12 @@ _TABLES = (
     "join duckdb_databases() using (database_name) where path is null order by all"
 )
 _VIEWS = "select view_name, sql from duckdb_views() where not internal order by all"
-_SET_UP = (
-    "select database_name, path from duckdb_databases()",
-    "select function_name, 'function' from duckdb_functions() where not internal",
-    # These decide no result, and `memguard.spill` and Jupyter change some.
+_DATABASES = "select database_name, path from duckdb_databases()"
+_FUNCTIONS = "select function_name from duckdb_functions() where not internal"
+# Those left out decide no result, and `memguard.spill` and Jupyter change some.
+_SETTINGS = (
     "select name, value from duckdb_settings() "
-    "where not regexp_matches(name, 'memory|thread|temp_dir|progress')",
+    "where not regexp_matches(name, 'memory|thread|temp_dir|progress')"
 )
 _REGISTERED_ID = re.compile(r"__duckdb_source_\w+")  # differs from process to process
 
@@ -35,7 +35,7 @@ def files_of(value: Any) -> list[str]:
             return [value.file.filename]
         if is_duckdb(value):
             with _idle(value) as connection:
-                paths = [path for _, path in connection.sql(_SET_UP[0]).fetchall() if path]
+                paths = [path for _, path in connection.sql(_DATABASES).fetchall() if path]
             return [path + ending for path in paths for ending in ("", ".wal")]
     return []
 
@@ -72,7 +72,10 @@ def default_duckdb() -> Any:
 def is_set_up(duckdb: Any) -> bool:
     """Whether a connection has tables, views, functions, files or settings that a new one lacks."""
     with _idle(duckdb) as own, sys.modules["duckdb"].connect() as new:
-        queries = (_TABLES, _VIEWS, *_SET_UP)
+        settings, usual = (dict(each.sql(_SETTINGS).fetchall()) for each in (own, new))
+        if any(settings.get(name) != usual[name] for name in usual):  # an extension adds others
+            return True
+        queries = (_TABLES, _VIEWS, _DATABASES, _FUNCTIONS)
         return any({*own.sql(q).fetchall()} - {*new.sql(q).fetchall()} for q in queries)
 
 

@@ -70,7 +70,7 @@ class InPlaceWrites:
         if path in self._files and path not in self._written:
             return self._files[path].has_changed()
         with suppress(OSError):
-            return os.stat(path).st_mtime_ns >= self._started_ns
+            return os.stat(path).st_mtime_ns >= self._started_ns and os.path.isfile(path)
         return False
 
     def _watch(self, paths: Collection[str], named: Collection[str]) -> None:
@@ -167,7 +167,7 @@ def _files_near(texts: Collection[str]) -> set[str]:
         itertools.islice(_entries(top, is_deep=top in below and top != os.sep), _MOST_ENTRIES)
         for top in below | beside
     )
-    return {entry.path for entries in found for entry in entries if entry.is_file()}
+    return {entry.path for entries in found for entry in entries}
 
 
 def _entries(top: str, *, is_deep: bool) -> Iterator[os.DirEntry[str]]:

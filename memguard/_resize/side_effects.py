@@ -96,7 +96,8 @@ class Inputs:
     def paths(self) -> set[str]:
         """The texts in the code and its variables, any of which may be one."""
         values = [value for value, _ in self._reached().values()]
-        for each in list(values):  # as in `args.out` and `config["out"]`
+        # As in `args.out` and `config["out"]`.
+        for each in [v for v in values if not issubclass(type(v), (type, types.ModuleType))]:
             members = each if type(each) is dict else attributes(each)
             values += [
                 *itertools.islice(members.values(), _MOST_MEMBERS),

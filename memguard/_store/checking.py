@@ -42,9 +42,7 @@ def check(part: Part, play: _Play, total: int) -> Verdict:
 
     `total` counts the input's records.
     """
-    record_count = part.stop - part.start
-    most_count = max(_MOST_ROW_BYTES * record_count // part.size_bytes, 2)
-    count = min(most_count, CHECKED_RECORDS[-1 if part.start else 0])
+    count = CHECKED_RECORDS[-1 if part.start else 0]
     indexes = _done(part, range(part.start, part.stop), count)
     # Some are passed twice, to stand for records further on that share a key with them.
     is_all = len(indexes) + len(part.skipped) == total
@@ -62,6 +60,8 @@ def check_end(part: Part, play: _Play, count: int) -> Verdict:
 
 
 def _done(part: Part, indexes: range, count: int) -> list[int]:
+    """So many, or fewer if the part's rows are large."""
+    count = min(count, max(_MOST_ROW_BYTES * len(indexes) // part.size_bytes, 2))
     skipped = {each.item_index for each in part.skipped}
     return [*itertools.islice((n for n in indexes if n not in skipped), count)]
 

@@ -35,7 +35,7 @@ class _Statement:
         self.calls = [each.func for each in nodes if isinstance(each, ast.Call)]
         stored = (n for n in nodes if isinstance(getattr(n, "ctx", None), (ast.Store, ast.Del)))
         self.edits = {name for each in stored for name in names_read(getattr(each, "value", None))}
-        self.edits.update(*map(names_read, getattr(node, "bases", ())))  # it gains a subclass
+        self.bases = {name for base in getattr(node, "bases", ()) for name in names_read(base)}
 
     @property
     def only_opens(self) -> bool:
@@ -87,6 +87,7 @@ class Script:
         for each in self._job:
             called = self._defined(self._reached(each.reads)) if each.calls else []
             changed = each.sets.union(each.edits, *(one.sets_when_called for one in called))
+            changed |= each.bases & self._definitions.keys()  # it gains a subclass
             if names := changed & self._needed - caches:
                 raise self._refusal(each, f"changes `{min(names)}` once its own job has begun")
             # Beside a main block the first use was only a test, and more setup may follow it.

@@ -32,6 +32,7 @@ TABLES = [
     # A first row of words is a header by a usual name, by its form, or above a column of labels.
     ("Last Name,Town\nLee,Rome\n", {"Last Name": ["Lee"], "Town": ["Rome"]}),
     ("who,where\nAnn,Rome\n", {"who": ["Ann"], "where": ["Rome"]}),
+    ("WHO,WHERE\nAnn,Rome\n", {"WHO": ["Ann"], "WHERE": ["Rome"]}),
     ("English,French\ncat,chat\n", {"English": ["cat"], "French": ["chat"]}),
     ("tweet\nso good\nnot bad\n", {"tweet": ["so good", "not bad"]}),
     ("mood\n" + "glad\nsad\n" * 4, {"mood": ["glad", "sad"] * 4}),
@@ -112,6 +113,7 @@ AMBIGUOUS = [
     ("Ann,Rome\nBo,Oslo\n", "like those below", {"header": False}, NAMELESS),
     ("cat,chat\ndog,chien\n", "header=", {"header": True}, {"cat": ["dog"], "chat": ["chien"]}),
     ("Ann,New York\nBo,Oslo\n", "header=", {"header": True}, {"Ann": ["Bo"], "New York": ["Oslo"]}),
+    ("Bo,Oslo\nAnn,New York\n", "header=", {"header": True}, {"Bo": ["Ann"], "Oslo": ["New York"]}),
     ("apple\npear\n", "header=False", {"header": False}, {"0": ["apple", "pear"]}),
     ("Go.\tVa !\nHi.\tSalut\n", "header=", {"header": True}, {"Go.": ["Hi."], "Va !": ["Salut"]}),
     ("# a,b\n1,2\n3,4\n", "skip_rows=1", {"skip_rows": 1, "header": ["a", "b"]}, AB),

@@ -69,10 +69,10 @@ CASES = {
         "found, total, 'gone' in globals(), df.a.tolist(), x",
         "found",
     ),
-    "sets whose order does not count": Case(
+    "sets whose order does not count, and a query that leaves nothing": Case(
         """
-        import dataclasses
-        stop = {"a", "the"}
+        import dataclasses, duckdb, pyarrow
+        stop, arrow = {"a", "the"}, pyarrow.table({"a": [1]})
         @dataclasses.dataclass(frozen=True)
         class Key:
             text: str
@@ -80,7 +80,7 @@ CASES = {
         """
         words = set("a big old cat".split()) - stop
         found = sum(len(w) for w in words), sorted(w for w in stop), Key("a") in {Key("a")}
-        words = sorted(words)
+        words, found = sorted(words), (found, duckdb.sql('from arrow').fetchall())
         found += ([w for w in words if w not in stop],)
         """,
         "found",

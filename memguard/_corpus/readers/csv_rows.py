@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
+from operator import itemgetter
 from typing import Any
 
 from memguard._corpus.dialect import HEADER_OR_VALUES, Dialect, read_dialect
@@ -63,7 +64,7 @@ class ColumnTypes:
     def narrow(self, name: str, column: Iterable[str], separator: str) -> None:
         if not (kinds := self._possible.setdefault(name, list(_PATTERNS))):
             return
-        values = set(column)
+        values = set(filter(None, column))
         if " " in "".join(values):
             self._padded.add(name)
             values = {each.strip(" ") for each in values}
@@ -143,10 +144,9 @@ class CsvRows(TextRecords):
         is_last_empty = len(self._names) > 1 and not dialect.names[-1].strip()
         for rows in self._rows(0):
             sound = self._checked(rows, row_count)
-            columns = itertools.zip_longest(*sound, fillvalue="")
-            for name, column in zip(self._names, columns, strict=False):
-                self.types.narrow(name, column, self._syntax.separator)
-                is_last_empty = is_last_empty and not (name == self._names[-1] and any(column))
+            for at, name in enumerate(self._names if sound else ()):
+                self.types.narrow(name, map(itemgetter(at), sound), self._syntax.separator)
+            is_last_empty = is_last_empty and not any(row[len(self._names) - 1] for row in sound)
             row_count, offset = row_count + len(rows.stored), offset + sum(map(len, rows.stored))
             if rows.stored:
                 self._note_start(row_count, offset)
@@ -212,10 +212,10 @@ class CsvRows(TextRecords):
         """The sound rows. Any other is refused now, unless it may be skipped later."""
         if self._are_plain(rows, 0, len(rows.stored)):
             return rows.fields
-        sound = []
+        sound: list[Fields] = []
         for at, stored in enumerate(rows.stored):
             try:
-                sound.append(fields := self._fields(rows, at))
+                sound += filter(None, [fields := self._fields(rows, at)])
                 self.is_mended |= at in rows.misquoted or (
                     not fields and bool(stored.strip(b" \r\n"))
                 )
@@ -240,7 +240,7 @@ class CsvRows(TextRecords):
         return is_even and all(map(str.strip, map("".join, fields)))
 
     def _fields(self, rows: Rows, at: int) -> Fields:
-        """Of one row. None of them, if it has no value."""
+        """Of one row. None of them if it has no value, and a short one ends in None."""
         fields, width = rows.fields[at], len(self._names)
         # Quotes inside a field are text, as in "x" y. They cannot be if other fields are quoted.
         if at in rows.misquoted and any(
@@ -254,7 +254,7 @@ class CsvRows(TextRecords):
             if len(fields) == 1:
                 count, fix = "1 field", "Delete it if it is a note, or add the missing separators"
             raise UnreadableRecord(f"it has {count}, and the table {width}. {fix}")
-        return fields
+        return fields + (None,) * (width - len(fields))  # type: ignore[operator]
 
     def _load(self, rows: Rows, start: int, stop: int) -> list[Any]:
         if self.options.skips_bad_records:  # or counting has checked the bytes
@@ -262,17 +262,14 @@ class CsvRows(TextRecords):
         some, names = rows.fields[start:stop], self._names[: self._width]
         if not self._are_plain(rows, start, stop):
             some = [*filter(None, (self._fields(rows, at) for at in range(start, stop)))]
-        columns: Any = itertools.zip_longest(names, *some)  # a short row ends in None
-        settled = self.types.settled
-        return as_dicts(
-            {
-                name: _parsed(texts, settled[name]) if name in settled else texts
-                for name, *texts in itertools.islice(columns, len(names))
-            }
-        )
+        kinds = self.types.settled
+        return as_dicts({n: _parsed(some, at, kinds.get(n)) for at, n in enumerate(names)})
 
 
-def _parsed(texts: list[Any], kind: str) -> list[Any]:
+def _parsed(rows: list[Fields], at: int, kind: str | None) -> list[Any]:
+    texts = [*map(itemgetter(at), rows)]
+    if not kind:
+        return texts
     parse = _PARSERS[kind]
     with suppress(ValueError, TypeError):  # at a gap
         if kind in ("int", "float"):
