@@ -3,6 +3,7 @@
 import ast
 import gzip
 import json
+import os
 from xml.etree import ElementTree
 
 import h5py
@@ -68,16 +69,38 @@ def test_lines_of_python_dicts_in_a_json_file_are_sampled_as_lines(tmp_path):
     check_ids([ast.literal_eval(line)["id"] for line in lines])
 
 
+@pytest.mark.filterwarnings("ignore::pandas.errors.PerformanceWarning")
 @pytest.mark.parametrize("layout", ["fixed", "table"])
 def test_a_frame_in_hdf5_is_sampled_by_its_rows(tmp_path, layout):
-    frame = pd.DataFrame({"id": range(COUNT), "price": 1.5, "name": "shop"})
-    frame.to_hdf(tmp_path / "a.h5", key="prices", format=layout)
-    frame[:7].to_hdf(tmp_path / "a.h5", key="lookup")
+    times = pd.date_range("2024-01-01", periods=COUNT, freq="min", tz="UTC")
+    frame = pd.DataFrame({"id": range(COUNT), "price": 1.5, "open": True, "at": times}, times)
+    frame["name"] = [f"shop {n}" for n in range(COUNT)]
+    if layout == "fixed":
+        frame["day"], frame["tags"] = times.date, [[n, np.int8(1)] for n in range(COUNT)]
+    else:
+        frame["kind"] = pd.Categorical(frame["id"] % 3)
+    frame.to_hdf(tmp_path / "a.h5", key="prices", format=layout, complevel=layout == "table")
+    frame["name"][:7].to_hdf(tmp_path / "a.h5", key="lookup")
     path = largest_sample(tmp_path, tmp_path / "a.h5")
     sample = pd.read_hdf(path, "prices")
     assert sample.equals(frame.loc[sample.index])
     assert len(pd.read_hdf(path, "lookup")) == 7
     check_ids(sample["id"])
+
+
+@pytest.mark.filterwarnings("ignore::pandas.errors.PerformanceWarning")
+def test_sampling_a_frame_in_hdf5_runs_none_of_its_pickles(tmp_path):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.makedirs, (str(tmp_path / "made"), 0o777, True)
+
+    with pd.HDFStore(tmp_path / "a.h5") as store:
+        store["rows"] = pd.DataFrame({"id": range(COUNT), "value": MakesAFolder()})
+        store.get_storer("rows").attrs.note = MakesAFolder()
+    path = largest_sample(tmp_path, tmp_path / "a.h5")
+    assert not (tmp_path / "made").exists()
+    check_ids(pd.read_hdf(path)["id"])
+    assert (tmp_path / "made").exists()
 
 
 def test_netcdf_is_sampled_along_its_first_dimension(tmp_path):

@@ -231,10 +231,15 @@ class Hdf5Reader(Reader):
         out[name] = self._h5py.Dataset(self._h5py.h5d.create(out.id, None, kind, space, settings))
         return out[name]
 
-    @staticmethod
-    def _copy_attributes(real: Any, out: Any) -> None:
+    def _copy_attributes(self, real: Any, out: Any) -> None:
         for key in real.attrs:
-            out.attrs.create(key, real.attrs[key], dtype=real.attrs.get_id(key).dtype)
+            kind = (each := real.attrs.get_id(key)).get_type()
+            if kind.get_class() != self._h5py.h5t.BITFIELD:
+                out.attrs.create(key, real.attrs[key], dtype=each.dtype)
+                continue
+            # PyTables' booleans, which h5py cannot convert.
+            each.read(bits := self._numpy.empty(each.shape, each.dtype), kind)
+            self._h5py.h5a.create(out.id, each.name, kind, each.get_space()).write(bits, kind)
 
 
 def is_of_pandas(file: Any) -> bool:
