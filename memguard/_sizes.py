@@ -73,8 +73,8 @@ def suggested_limit_bytes(peak_bytes: float) -> int:
 
 def limit_above_range_bytes(peak_bytes: float, high_bytes: float) -> int:
     """The same for a forecast. Its range covers how runs differ, so it needs less to spare."""
-    needed_bytes = max(peak_bytes * _LIMIT_OVER_PEAK, high_bytes + _LEAST_SPARE_BYTES // 2)
-    return _rounded_up(needed_bytes, _LEAST_LIMIT_STEP_BYTES // 4)
+    spare_bytes = min(peak_bytes / 10, _LEAST_SPARE_BYTES // 2)
+    return _rounded_up(max(peak_bytes * _LIMIT_OVER_PEAK, high_bytes + spare_bytes), 4 * MIB)
 
 
 def _rounded_up(needed_bytes: float, least_step_bytes: int) -> int:
