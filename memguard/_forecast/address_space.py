@@ -7,7 +7,6 @@ budget like any other.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from memguard._forecast.model.laws import interpolated
 from memguard._forecast.trials.measure import Run
@@ -18,18 +17,15 @@ from memguard._sizes import format_bytes
 DIED = "even a sample ran out of memory under a limit set by ulimit -v or -d. Raise that limit."
 
 
-class Room(NamedTuple):
-    budget: Budget  # the user's, or what a limit leaves if that is less
-    why_unsure: str | None  # if so, the build may pass a limit while it is within that budget
-
-
-def room(budget: Budget, runs: Sequence[Run], high_bytes: int, caller_bytes: int | None) -> Room:
-    """`high_bytes` is the forecast's high figure."""
+def room(
+    budget: Budget, runs: Sequence[Run], high_bytes: int, caller_bytes: int | None
+) -> tuple[Budget, str | None]:
+    """The budget, or what a limit leaves if that is less; and why one may be passed within it."""
     why_unsure = DIED if any(run.has_hit_ulimit for run in runs) else None
     runs = sorted((run for run in runs if run.has_finished), key=lambda run: run.drawn.byte_share)
     top = runs[-1]
     for limit in mapping_limits():
-        curve = [(run.drawn.byte_share, _mapped_bytes(run, limit)) for run in runs]
+        curve = [(run.drawn.byte_share, run.mapped_bytes[_field(limit)]) for run in runs]
         unused_bytes = max(curve[-1][1] - max(top.peak_bytes, top.setup_peak_bytes), 0)
         if caller_bytes is not None:  # the build will run among the caller's mappings
             start = top.notes.get("start", {})
@@ -46,12 +42,8 @@ def room(budget: Budget, runs: Sequence[Run], high_bytes: int, caller_bytes: int
                 f"a process may map up to {format_bytes(most_bytes)}, which is past the "
                 f"{format_bytes(limit.limit_bytes)} of {limit.source}. Raise that limit."
             )
-    return Room(budget, why_unsure)
+    return budget, why_unsure
 
 
 def _field(limit: MappingLimit) -> str:
     return "data" if limit.source.endswith("-d") else "mapped"
-
-
-def _mapped_bytes(run: Run, limit: MappingLimit) -> int:
-    return run.writable_bytes if _field(limit) == "data" else run.mapped_bytes

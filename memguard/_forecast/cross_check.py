@@ -6,8 +6,6 @@ of each file keeps them, and so is a second witness.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from memguard._forecast import named_files
 from memguard._forecast.model.excess import costs_more
 from memguard._forecast.sampling.pool import HEAD, PINNED_HEAD, SPREAD
@@ -17,15 +15,10 @@ from memguard._forecast.trials.measure import Run, Swallowed
 _BY_RECORDS_FROM = 1.5  # the failures in a trial, over those in one of at most half its size
 
 
-def faithful(series: Series, is_settled: Callable[[Series], bool]) -> tuple[Series, Run | None]:
+def faithful(series: Series) -> tuple[Series, Run | None]:
     """The series to go by, climbed to its top, and a trial on the head if that is not it."""
-
-    def climbed(each: Series) -> Series:
-        each.climb(lambda: is_settled(each))
-        return each
-
-    if climbed(series).finished[1:] and named_files.pin_heaviest(series):
-        series = climbed(series.anew(SPREAD))
+    if series.climb().finished[1:] and named_files.pin_heaviest(series):
+        series = series.anew(SPREAD).climb()
     failed, sound = series.failure, series.finished
     last = failed or (sound[-1] if sound else None)
     if not series.samples.has_head or not last or last.is_blind:
@@ -46,7 +39,7 @@ def faithful(series: Series, is_settled: Callable[[Series], bool]) -> tuple[Seri
     pinned.why_cut_short = series.why_cut_short
     if not pinned.finished:  # for time or memory, so it starts small
         pinned.restart_below(count)
-    return climbed(pinned), head
+    return pinned.climb(), head
 
 
 def skipped_work(series: Series, head: Run | None) -> Swallowed | None:

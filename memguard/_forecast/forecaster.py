@@ -30,8 +30,6 @@ from memguard._sizes import GIB, MIB, format_bytes, limit_above_range_bytes
 
 _CURVE_POINTS = 24
 _WIDEST_RANGE = 30  # high over low
-# Samples stop growing at a trial that is this large, and was this well predicted by the others.
-_SETTLED_FROM_BYTES, _SETTLED_WITHIN = 256 * MIB, 0.03
 # Past either, a whole run is paused until samples have shown that it can end.
 _UNASKED_SHARE_OF_TIME, _UNASKED_BYTES = 0.25, 3 * GIB
 _TRACED_TIMES = 2  # how much slower a trial may be than a whole run, which is not traced
@@ -100,7 +98,8 @@ class Forecaster:
         peak, baseline = (self._real(run, each) for each in (run.peak_bytes, run.base_bytes))
         is_parallel = run.process_count > 1 or run.has_own_allocator
         spread = (_PARALLEL_RUNS_DIFFER if is_parallel else _RUNS_DIFFER) * peak + 4 * MIB
-        result, why_unsure = self._judged(result, Span(peak - spread, peak, peak + spread), run)
+        high = max(peak + spread, self._real(run, run.together_bytes))
+        result, why_unsure = self._judged(result, Span(peak - spread, peak, high), run)
         if result.verdict == "fits" and why_unsure:
             raise _Unknown(why_unsure)
         if self.flame_graph or (self.settings and result.verdict != "fits"):
@@ -199,7 +198,7 @@ class Forecaster:
     def _modelled(self, result: Forecast, series: Series, all_tables: Samples) -> Forecast:
         if series.samples.most_count < 3:
             raise _Unusable(remarks.why_too_few(series.samples))
-        series, head = cross_check.faithful(series, _is_settled)
+        series, head = cross_check.faithful(series)
         self._series = series
         self._check(series)
         series.fill()
@@ -371,12 +370,3 @@ class Forecaster:
             return Span(*(self._real(top, max(each, least_bytes)) for each in growth.at(share)))
 
         return at
-
-
-def _is_settled(series: Series) -> bool:
-    top = series.finished[-1]
-    if len(series.finished) < 4 or top.peak_bytes - top.base_bytes < _SETTLED_FROM_BYTES:
-        return False
-    growth = forecast_growth(probes.evidence_of(series))
-    is_predicted = growth.backtest_miss is not None and abs(growth.backtest_miss) < _SETTLED_WITHIN
-    return is_predicted and not any(step.is_unfilled for step in growth.steps)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from memguard._forecast.model.evidence import Evidence, Probe, Sample
@@ -12,20 +10,14 @@ from memguard._forecast.samples import Pooled
 from memguard._forecast.sampling.pool import HEAD
 from memguard._forecast.series import Series
 from memguard._forecast.trials.measure import Run
+from memguard._host import procfs
 
-_HUGE_PAGE_SETTING = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+_HUGE_PAGE_SETTING = "/sys/kernel/mm/transparent_hugepage/enabled"
 _QUICK_S = 1.5  # a probe of a slower trial is made at half its size
 _USUAL_BATCHES = (32, 256, 1000, 4000)
 _OUTLIER_TIMES_MEAN = 20
 _REPEATS, _LEAST_GROUPS = 32, 8  # enough rows for a key that a filter by their number keeps it
 _MORE_REPEATS_TIMES = 3
-
-
-def evidence_of(series: Series) -> Evidence:
-    """From the series alone."""
-    trials = [run.sample for run in series.finished]
-    record_count = series.finished[-1].drawn.record_count / trials[-1].record_share
-    return Evidence(trials, {}, record_count, has_huge_pages="[never]" not in _huge_page_setting())
 
 
 def probed(series: Series, head: Run | None) -> Evidence:
@@ -35,8 +27,13 @@ def probed(series: Series, head: Run | None) -> Evidence:
     wanted_count = top.drawn.record_count / (1 if top.data_seconds < _QUICK_S else 2)
     like = min(finished, key=lambda run: abs(run.drawn.record_count - wanted_count))
     count, probes = like.drawn.record_count, dict[Probe, Sample]()
-    evidence = evidence_of(series)._replace(
-        probes=probes, has_unseen_extremes=samples.has_unseen_extremes or series.form == HEAD
+    evidence = Evidence(
+        [run.sample for run in finished],
+        probes,
+        record_count=top.drawn.record_count / top.drawn.record_share,
+        has_unseen_extremes=samples.has_unseen_extremes or series.form == HEAD,
+        has_huge_pages=b"[never]" not in (procfs.read(_HUGE_PAGE_SETTING) or b"[never]"),
+        worker_count=top.process_count - 1,
     )
 
     def probe(name: Probe, purpose: str, count: int, **options: Any) -> None:
@@ -73,9 +70,3 @@ def probed(series: Series, head: Run | None) -> Evidence:
         heavier_batches=pool.heavier_runs(top.drawn.record_count, forms, _USUAL_BATCHES),
         longer_record=pool.longer_record(top.drawn.record_count),
     )
-
-
-def _huge_page_setting() -> str:
-    with suppress(OSError):
-        return _HUGE_PAGE_SETTING.read_text()
-    return "[never]"

@@ -44,14 +44,9 @@ def why_ended(refusal: Refusal, peak_bytes: int | None) -> str:
 
 
 def why_real_input(path: str) -> str:
-    if why := why_not_traced():
-        return (
-            f"the build opens {path} by itself, and no sample can be put there: {why}. Have it "
-            "read the path that it is given."
-        )
     return (
-        f"the build opened the whole input as {path}, a name that does not lead to the sample. "
-        "Give that path as the input."
+        f"the build opens {path} by itself, and no sample can be put there: {why_not_traced()}. "
+        "Have it read the path that it is given."
     )
 
 

@@ -26,7 +26,6 @@ from memguard._sizes import format_bytes
 
 _MOST_LINES, _LEAST_LINE_SHARE = 3, 0.05
 _WIDE_FROM = 1.6  # high over low
-_USUAL_BATCH = 1000
 _READS_WHOLE = re.compile(r"\.read\(\)|read_text\(|json\.load\(")
 
 _LAWS = {
@@ -79,8 +78,7 @@ def _law(holder: Holder, growth: Growth) -> str:
 
 def findings(growth: Growth, series: Series, scan: Scan | None, width: float) -> Iterator[Finding]:
     """`width` is high over low. Of the scan's findings, only those that bear on the build stay."""
-    evidence, top = growth.evidence, series.finished[-1].drawn
-    is_padded = False
+    evidence, is_padded = growth.evidence, False
     if scan:
         place = scan.place(scan.longest_line_number, scan.longest_path)
         if is_padded := any(step.is_padded for step in growth.steps):
@@ -103,12 +101,6 @@ def findings(growth: Growth, series: Series, scan: Scan | None, width: float) ->
         reason = why_wide(growth, series)
         yield Finding(
             "rows_share_keys" if is_keyed else "wide_range", f"The range is wide: {reason}"
-        )
-    if causes.passes_in_line(growth) and top.record_count < _USUAL_BATCH < evidence.record_count:
-        yield Finding(
-            "few_records",
-            f"No sample had more than {top.record_count:,} records. A build that streams in larger "
-            "batches levels off, and needs less than this.",
         )
     yield from of_scan(
         scan, [Place(s.file, s.number).text for s in evidence.trials[-1].steps], is_padded

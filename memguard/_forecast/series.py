@@ -76,17 +76,12 @@ class Series:
         top = max(self.runs, key=_count, default=None)
         return top if top and top.error else None
 
-    def seconds_for(self, count: int) -> float:
-        """A trial's likely time, going by the largest one so far."""
-        top = self.finished[-1]
-        return top.seconds - top.data_seconds * (1 - count / _count(top))
-
     def lack_of_time(self) -> str:
         slowest_s = max(run.seconds for run in self.runs)
         advice = self.clock.advice(_USUAL_TRIALS * slowest_s)
         return f"a trial takes {slowest_s:.0f} s or more, which is too long. {advice}"
 
-    def climb(self, is_enough: Callable[[], bool]) -> None:
+    def climb(self, is_enough: Callable[[], bool] = lambda: False) -> Series:
         """Raise the size until it is at its limit, or the next step would not be worth its cost."""
         while not (self.finished[1:] and is_enough()) and (count := self._next_count()):
             run = self.run(count)
@@ -94,6 +89,7 @@ class Series:
                 self.why_cut_short = self.lack_of_time()
             if run.is_timed_out or run.is_stopped:
                 self._most_count = count // _STEP
+        return self
 
     def restart_below(self, count: int) -> None:
         """After a first trial of this size did not end."""
@@ -112,7 +108,7 @@ class Series:
             if count <= too_few or any(0.93 < _count(run) / count < 1.07 for run in self.runs):
                 continue
             late_count = sum(9 * _count(run) > top_count for run in sound)
-            has_time = 4 * self.seconds_for(top_count) < self.clock.left_s
+            has_time = 4 * sound[-1].seconds < self.clock.left_s
             if late_count >= _FEWEST_TRIALS or (len(sound) >= _FEWEST_TRIALS and not has_time):
                 return
             self.run(count)

@@ -1,3 +1,4 @@
+import compileall
 import os
 import sys
 import tempfile
@@ -8,10 +9,17 @@ import pytest
 from sampling import open_samples
 from support import MIB
 
+from memguard._forecast import trials
 from memguard._forecast.builds import CommandBuild
 from memguard._forecast.trials.runner import Runner
 from memguard._forecast.trials.surroundings import Permissions
 from memguard._host.budget import Budget
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiled_hooks():
+    """As pip leaves them. Only trials import these, and a trial cannot keep their bytecode."""
+    compileall.compile_dir(Path(trials.__file__).with_name("site"), quiet=1)
 
 
 @pytest.fixture

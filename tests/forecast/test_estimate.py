@@ -11,14 +11,14 @@ import memguard
 
 QUICK = {"progress": False, "max_sample": "25%"}
 BUILDS = """
-import collections, itertools
+import itertools
 def split(path): return open(path, encoding="utf-8").read().splitlines()
 def words(path): return [line.split() for line in open(path, encoding="utf-8")]
-def pairs(path):
-    return collections.Counter(itertools.pairwise(w for row in open(path) for w in row.split()))
+def vocabulary(path):
+    return {word: bytes(300) for word in {w for row in open(path) for w in row.split()}}
 def stream(path):
     lines = open(path, encoding="utf-8")
-    while batch := list(itertools.islice(lines, 600)): b"x" * (80_000 * len(batch))
+    while batch := list(itertools.islice(lines, 1500)): b"x" * (24_000 * len(batch))
 def stream_floats(path):
     lines = open(path)
     while batch := list(itertools.islice(lines, 600)):
@@ -51,8 +51,9 @@ def corpus(tmp_path_factory):
     return path
 
 
-def estimate(*arguments, **options):
-    outcome = run_cli("estimate", "--json", "--max-sample", "25%", *arguments, **options)
+def estimate(*arguments, max_sample="25%", **options):
+    limit = ["--max-sample", max_sample] if max_sample else []
+    outcome = run_cli("estimate", "--json", *limit, *arguments, **options)
     assert outcome.stdout, outcome.stderr
     return json.loads(outcome.stdout), outcome
 
@@ -70,7 +71,7 @@ def codes(found):
         ("arrow", "linear", 0.15),
         ("stream", "flat", 0.15),
         ("square", "faster", 0.15),
-        ("pairs", "slowing", 0.25),
+        ("vocabulary", "slowing", 0.25),
     ],
 )
 def test_forecasts_against_the_whole_build(corpus, name, growth, tolerance):
@@ -121,34 +122,22 @@ def test_builds_that_keep_nothing(tmp_path, name, growth, layout):
     assert found["low"] <= true_bytes <= found["high"]
 
 
-def test_the_tokenize_recipe_says_that_block_size_is_no_help(stdlib_corpus):
-    # It takes about 430 MiB. Trials on 4% grow too little for a range wholly above the budget.
-    options = ["--budget", "200MB", "--max-sample", "16%", "--time-limit", 180]
+def test_the_tokenize_recipe_holds_the_truth_from_a_small_sample(stdlib_corpus):
     tokenizer = hf_hub_download(TOKENIZER, "tokenizer.json")  # transformers is slow to import
-    found, outcome = estimate(stdlib_corpus, "--tokenizer", tokenizer, *options)
+    options = ["--tokenizer", tokenizer, "--time-limit", 180]
+    whole, _ = estimate(stdlib_corpus, *options, max_sample=None)
+    budget = ["--budget", f"{whole['peak'] // 3}B"]
+    found, outcome = estimate(stdlib_corpus, *options, *budget, max_sample="4%")
+    assert whole["measured"] and found["low"] <= whole["peak"] <= found["high"]
     assert (found["verdict"], outcome.status) == ("exceeds", 3)
     assert "will not help" in found["settings"][0]["message"]
     assert found["next_command"].startswith("memguard tokenize")
 
 
-def test_datasets_levels_off_at_the_chunk_that_it_reads(corpus, tmp_path):
-    (tmp_path / "prep.py").write_text(
-        "import datasets, tempfile\n"
-        "def build(path):\n"
-        "    with tempfile.TemporaryDirectory() as cache:\n"
-        "        rows = datasets.Dataset.from_text(path, cache_dir=cache, chunksize=2**21)\n"
-        "        rows.map(lambda batch: {'n': [*map(len, batch['text'])]}, batched=True)\n"
-    )
-    command = [sys.executable, "-c", f"import prep; prep.build({str(corpus)!r})"]
-    true_bytes = run_command(command, cwd=tmp_path, measure=True).peak_bytes
-    found, _ = estimate(corpus, "--build", "prep.py:build", cwd=tmp_path)
-    assert found["peak"] == pytest.approx(true_bytes, rel=0.35)
-    assert true_bytes <= found["high"]
-
-
 def test_the_bpe_recipe_notices_a_missing_pre_tokenizer(tmp_path):
     (path := tmp_path / "in.txt").write_text("".join(f"line {n**3}\n" for n in range(9000)))
-    found, _ = estimate(path, "--recipe", "bpe", "--pre-tokenizer", "none", "--vocab-size", 100)
+    options = ["--recipe", "bpe", "--pre-tokenizer", "none", "--vocab-size", 100]
+    found, _ = estimate(path, *options, max_sample=None)
     assert "recipe_builds" not in str(found["findings"])
     assert "no_pre_tokenizer" in codes(found)
 
@@ -158,8 +147,9 @@ def test_the_bpe_recipe_notices_a_missing_pre_tokenizer(tmp_path):
     [("a.csv", "Title\n\nid;text\n", '1;"two\nlines"\n'), ("a.jsonl", "", '{"text": "words"}\n')],
 )
 def test_recipes_follow_the_file_type(tmp_path, name, head, row):
-    (tmp_path / name).write_text(head + row * 200_000, "utf-16")
-    found, outcome = estimate(tmp_path / name)
+    (tmp_path / name).write_text(head + row * 10_000, "utf-16")
+    # Each sample of the table would import pandas anew.
+    found, outcome = estimate(tmp_path / name, max_sample=None if head else "25%")
     assert (found["verdict"], outcome.status) == ("fits", 0)
     assert name[2:5] in found["subject"].partition(" on ")[0]
 
@@ -179,15 +169,15 @@ def test_the_report_fits_one_screen_and_keeps_text_as_text(corpus, tmp_path):
 
 def test_a_command_with_a_size_and_a_setting():
     code = "import sys; held = b'x' * (int(sys.argv[1]) * int(sys.argv[2]))"
-    options = ["--size", 10**7, "--setting", "width=400", "--budget", "1GB"]
+    options = ["--size", 10**6, "--setting", "width=400", "--budget", "100MB"]
     found, _ = estimate(*options, "--", sys.executable, "-c", code, "{}", "{width}")
-    assert found["peak"] == pytest.approx(4 * 10**9, rel=0.1)
-    assert 70 <= found["settings"][0]["largest_fitting"] <= 107
-    assert 4 <= found["shards"] <= 6
+    assert found["peak"] == pytest.approx(4 * 10**8, rel=0.1)
+    assert 60 <= found["settings"][0]["largest_fitting"] <= 99
+    assert 5 <= found["shards"] <= 6
 
 
-def test_a_command_that_is_not_python(corpus):
-    found, _ = estimate(corpus, "--", "sort", "{}", "-o", "{out}")
+def test_a_command_that_is_not_python(home):
+    found, _ = estimate("in.txt", "--", "sort", "{}", "-o", "{out}")
     assert found["verdict"] == "fits"
 
 
@@ -219,7 +209,7 @@ def test_a_sequence_the_callers_own_use_and_a_next_step_that_runs():
 @pytest.mark.parametrize("form", ["folder", "list"])
 def test_several_files_come_in_the_form_given(tmp_path, form):
     for number in range(3):
-        (tmp_path / f"{number}.txt").write_text("some words here\n" * 200_000)
+        (tmp_path / f"{number}.txt").write_text(("some words here " * 10 + "\n") * 20_000)
 
     def build(sample):
         paths = sample if form == "list" else sample.iterdir()

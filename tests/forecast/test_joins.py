@@ -8,6 +8,8 @@ import sys
 import pytest
 from support import MIB, run_cli, run_command
 
+from memguard._forecast.offsets import fixed_offsets
+
 READ = """
 import csv
 events = [int(row["user"]) for row in csv.DictReader(open("events.csv"))]
@@ -101,10 +103,8 @@ def test_rows_that_a_sample_tears_apart_give_no_false_fit(tmp_path, names, step,
         "counts = collections.Counter(user for _, user in files[0])\n"
         "vectors = [b'x' * 100_000 for count in counts.values() if count >= 30]",
         "start = 30_000\nheld_out = str(files[0][start:]) * 300",
-        "import itertools\nrest = itertools.islice(files[0], 30_000, None)\n"
-        "held_out = list(map(str.encode, map(('{}' + 'x' * 5000).format, rest)))",
     ],
-    ids=["a value for each frequent key", "a slice", "an iterator"],
+    ids=["a value for each frequent key", "a slice"],
 )
 def test_work_that_no_sample_reaches_gives_no_false_fit(tmp_path, step):
     ids = random.Random(0).sample(range(50_000), 50_000)
@@ -116,6 +116,12 @@ def test_work_that_no_sample_reaches_gives_no_false_fit(tmp_path, step):
     found = json.loads(run_cli("estimate", "in.csv", *options, cwd=tmp_path).stdout)
     assert found["verdict"] in ("tight", "unknown")
     assert re.search("share a key|skips 30,000 records", json.dumps(found))
+
+
+@pytest.mark.parametrize("code", ["islice(rows, 900, None)", "rows.skip(900)", "range(900, n)"])
+def test_other_ways_to_skip_records_are_found(tmp_path, code):
+    (path := tmp_path / "prep.py").write_text(f"islice(rows, 5), range(7)\n{code}\n")
+    assert [*fixed_offsets([str(path)])] == [((str(path), 2), 900)]
 
 
 def test_a_table_may_go_unread_but_not_all(folder):

@@ -11,6 +11,7 @@ from support import MIB
 from memguard._forecast.model import causes
 from memguard._forecast.model.evidence import Evidence, Sample, Step
 from memguard._forecast.model.growth import forecast_growth
+from memguard._sizes import limit_above_range_bytes
 
 SHARES = (1 / 64, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1)
 
@@ -49,6 +50,42 @@ def test_the_recorded_median_error(recorded, max_sample):
 def test_a_step_that_is_small_in_samples_is_found(recorded, name):
     growth, true_bytes = recorded[name, "1%"]
     assert growth.at(1).middle == pytest.approx(true_bytes, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("name", "max_sample", "tolerance"),
+    [
+        ("names_mask", "25%", 0.05),
+        ("long_tail_levels", "25%", 0.05),
+        ("vocabulary", "25%", 0.15),
+        ("pandas_hdf", "25%", 0.1),
+        ("netcdf_folder", "25%", 0.1),
+        ("sparse_hdf5", "25%", 0.1),
+        ("pool_prints", "5%", 0.15),
+        ("pool_of_files", "5%", 0.1),
+        ("pool_parses", "4%", 0.1),
+        ("pool_streams", "4%", 0.1),
+        ("lines_at_once", "4%", 0.1),
+        ("long_lines_at_once", "1%", 0.15),
+        ("many_scripts", "1%", 0.15),
+        ("pandas_table", "1%", 0.3),  # its trials grow by under 3 MiB
+    ],
+)
+def test_a_recorded_build_is_in_range_and_its_limit_under_twice_its_peak(
+    recorded, name, max_sample, tolerance
+):
+    growth, true_bytes = recorded[name, max_sample]
+    low, middle, high = growth.at(1)
+    assert low <= true_bytes <= high
+    assert middle == pytest.approx(true_bytes, rel=tolerance)
+    assert limit_above_range_bytes(middle, high) < 2 * true_bytes
+
+
+def test_workers_that_start_late_in_small_trials_are_no_square():
+    evidence = made_up([lambda share: (0, 6 * MIB * (share / 0.05) ** 2)], 0.05)
+    alone = forecast_growth(evidence).at(1)
+    with_workers = forecast_growth(evidence._replace(worker_count=2)).at(1)
+    assert with_workers.middle < 200 * MIB < 2000 * MIB < alone.middle < 1.02 * with_workers.high
 
 
 def test_steps_that_grow_in_line_do_not_add_up_to_a_square(recorded):
@@ -117,18 +154,20 @@ def test_a_joins_indexes_count_though_small_trials_fit_them_in_free_memory(top_s
         assert middle == pytest.approx(true_peak([join]), rel=0.1)
 
 
-def test_slack_is_believed_only_once_it_has_outgrown_a_buffer():
-    def span(slack_bytes, **fields):
+def test_slack_is_believed_once_it_is_straight_or_has_outgrown_a_buffer():
+    def span(slack_bytes, wobble=0.12, **fields):
         evidence = made_up([lambda share: (share * 100 * MIB, 0)], 0.01)
-        for trial in evidence.trials:
-            held_bytes = trial.steps[0].held_bytes + slack_bytes * trial.byte_share / 0.01
+        for trial, off in zip(evidence.trials, (0, 0, 1, -1, -1, 1, 0), strict=True):
+            share = trial.byte_share / 0.01 + off * wobble
+            held_bytes = trial.steps[0].held_bytes + slack_bytes * share
             trial.steps[0] = trial.steps[0]._replace(held_bytes=held_bytes, **fields)
         return [each / MIB for each in forecast_growth(evidence).at(1)]
 
     low, middle, high = span(3 * MIB)
     assert low < 175 and middle < 250 and high > 450
-    assert span(3 * MIB, is_counted=False)[1] == pytest.approx(450, rel=0.02)
-    assert span(60 * MIB)[1] == pytest.approx(6150, rel=0.02)
+    assert span(3 * MIB, is_counted=False)[1] == pytest.approx(450, rel=0.15)
+    assert span(3 * MIB, wobble=0)[1] == pytest.approx(450, rel=0.02)
+    assert span(60 * MIB)[1] == span(60 * MIB, is_counted=False)[1] > 4000
 
 
 def test_a_table_that_doubles_is_no_square():

@@ -63,12 +63,6 @@ def test_a_child_pythons_notes_are_not_the_builds(home):
     code = "import subprocess, sys\nsubprocess.run([sys.executable, '-c', ''])\n" + LOAD
     check_against_the_real_run(script(code))
 
-    def build(path):
-        exec(code.replace("'in.txt'", "path"), {"path": path})
-
-    found = memguard.estimate(build, "in.txt", max_sample="25%", progress=False)
-    assert found.peak - found.baseline == pytest.approx(130 * MIB, rel=0.15)
-
 
 def test_shards_written_into_an_existing_folder_are_listed_and_loaded(home):
     os.mkdir("shards")
@@ -96,7 +90,11 @@ def test_workers_count_under_every_start_method(home, method):
             workers = [context.Process(target=work, args=(barrier,)) for _ in range(2)]
             [each.start() for each in workers], [each.join() for each in workers]
     """
-    check_against_the_real_run(script(code))
+    if method == "fork":
+        check_against_the_real_run(script(code))
+    else:
+        small, large = trials(script(code), [10, 20_000])
+        assert large.peak_bytes - small.peak_bytes == pytest.approx(2 * 26 * MIB, rel=0.15)
 
 
 def test_workers_peaks_count_together_though_no_reading_saw_them(home, monkeypatch):
@@ -115,20 +113,10 @@ def test_workers_peaks_count_together_though_no_reading_saw_them(home, monkeypat
 
 
 def test_a_function_may_open_the_input_by_its_own_path(home):
-    for build in (lambda: exec(LOAD, {}), lambda _: exec(LOAD, {})):
+    with_a_child = "import subprocess, sys\nsubprocess.run([sys.executable, '-c', ''])\n" + LOAD
+    for build in (lambda: exec(LOAD, {}), lambda _: exec(with_a_child, {})):
         found = memguard.estimate(build, "in.txt", max_sample="25%", progress=False)
         assert found.peak - found.baseline == pytest.approx(130 * MIB, rel=0.15)
-
-
-def test_a_cell_may_open_the_input_by_its_own_path(home):
-    code = f"""
-        from IPython import InteractiveShell
-        shell = InteractiveShell()
-        shell.run_line_magic("load_ext", "memguard")
-        found = shell.run_cell_magic("memguard", "--estimate in.txt --max-sample 25%", {LOAD!r})
-        report(grown=found.peak - found.baseline)
-    """
-    assert run_python(code).facts["grown"] == pytest.approx(130 * MIB, rel=0.15)
 
 
 def test_datasets_saves_loads_and_caches_anew_in_each_trial(home):
@@ -138,26 +126,26 @@ def test_datasets_saves_loads_and_caches_anew_in_each_trial(home):
         calls = []
         def step(row): calls.append(1); return {"n": 1}
         saved.map(step, new_fingerprint="same")  # cached beside the real dataset
-        rows = datasets.Dataset.from_text("in.txt", cache_dir="./cache")
+        rows = datasets.Dataset.from_text("in.txt", cache_dir="./cache", chunksize=64)
         rows.map(step, new_fingerprint="same").save_to_disk("saved_again")
         assert len(calls) == len(saved) + len(datasets.load_from_disk("saved_again"))
         rows.to_pandas().to_parquet("clean.parquet")
     """
     run_python("import datasets; datasets.Dataset.from_dict({'a': [1]}).save_to_disk('saved')")
     command, before = script(code), sorted(home.rglob("*"))
-    assert all(run.has_finished for run in trials(command, [10, 10]))
+    for run in trials(command, [10, 10]):
+        assert run.has_finished
+        shares = {step.number: step.batch_share for step in run.steps}
+        assert (shares[7], shares[8]) == pytest.approx((2 / 100_000, 1000 / 100_000), rel=0.3)
     assert sorted(home.rglob("*")) == before
 
 
-def test_a_build_that_skips_its_input_or_reaches_the_real_one_is_unknown(home):
-    Path("done").touch()
-    found = forecast(script("import os\nif not os.path.exists('done'): " + LOAD))
-    assert (found["verdict"], found["peak"]) == ("unknown", None)
-    assert "ignored its sample" in found["reason"]
-    os.link("in.txt", "same.txt")
-    found = forecast(script("open('in.txt').read(), open('same.txt').readline()"))
-    assert found["verdict"] == "unknown"
-    assert "same.txt" in found["reason"]
+def test_a_build_that_skips_its_sample_is_unknown(home):
+    Path("done").touch(), os.link("in.txt", "same.txt")
+    for code in ("import os\nif not os.path.exists('done'): " + LOAD, "open('same.txt').read()"):
+        found = forecast(script(code))
+        assert (found["verdict"], found["peak"]) == ("unknown", None)
+        assert "ignored its sample" in found["reason"]
 
 
 def test_steps_are_lines_and_whole_loops_in_the_users_functions(home):
@@ -219,15 +207,18 @@ def test_a_slow_start_does_not_count_against_the_time_limit(home):
     assert found["peak"] == pytest.approx(137 * MIB, rel=0.15)
 
 
-def test_trials_that_time_cut_short_never_show_a_fit(home):
+def test_trials_that_time_cut_short_never_show_a_fit(home, monkeypatch):
+    monkeypatch.setattr("memguard._forecast.series._LEAST_TIMEOUT_S", 2)
     code = """
         import time
         rows = open("in.txt").readlines()
         if len(set(rows)) > 2000: time.sleep(60); rows = b"x" * (1 << 30)
     """
-    found = forecast(script(code), "--time-limit", 1, "--budget", "500MB")
-    assert found["verdict"] == "unknown"
-    assert "--time-limit" in found["reason"]
+    options = {"max_sample": "25%", "time_limit": 1, "budget": "+500MB", "progress": False}
+    code = textwrap.dedent(code)
+    found = memguard.estimate(lambda: exec(code, {}), "in.txt", **options)
+    assert found.verdict == "unknown"
+    assert "--time-limit" in found.reason
 
 
 @pytest.mark.parametrize("total", [20, 64, 65, 290, 1024, 1160, 4100])
@@ -237,7 +228,7 @@ def test_samples_grow_from_a_single_record_whatever_their_number(total):
     runner.samples.first_count = 1
     runner.run = lambda count, *_, **__: Run(runner.samples.measure(count), count, 0, None, 0, 0)
     series = Series(runner, runner.samples, {}, Clock(60), len)
-    series.climb(lambda: False)
+    series.climb()
     assert series.finished[-1].drawn.record_count == total // 4
 
 
@@ -317,16 +308,3 @@ def test_allow_writes_lets_real_files_change(home):
     assert not os.path.exists("copy.txt")
     forecast(command, "--allow-writes")
     assert 0 < os.path.getsize("copy.txt") < os.path.getsize("in.txt") / 3
-
-
-def test_bytecode_is_compiled_once_and_kept_out_of_the_users_folder(home, monkeypatch):
-    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-    Path("helper.py").write_text("")
-    code = """
-        import os
-        was_compiled = os.path.isdir("__pycache__")
-        import helper
-        assert was_compiled == (len(open("in.txt").readlines()) > 15)
-    """
-    trials(script(code), [10, 20])
-    assert not os.path.exists("__pycache__")

@@ -3,6 +3,7 @@
 import json
 import sys
 
+import pyarrow.parquet as pq
 import pytest
 from support import ROOT, run_cli, run_command
 
@@ -25,9 +26,11 @@ def test_an_example_is_forecast_within_a_quarter_and_in_range(tmp_path, name):
     assert not run_command([sys.executable, SCRIPTS / "make_data.py", data], **options).status
     for shard in sorted(tmp_path.glob("data/instructions/*"))[1:]:  # for CI's time
         shard.unlink()
+    for shard in tmp_path.glob("data/instructions/*"):
+        pq.write_table(pq.read_table(shard)[:2500], shard, row_group_size=1000)
     command, before = [sys.executable, SCRIPTS / f"{name}.py"], sorted(tmp_path.rglob("*"))
     limits = ["--budget", "100MB", "--time-limit", 300]
-    if name != "instruction_tuning":  # each sample would import torch anew
+    if name == "audio_features":  # each sample of the others would import much anew
         limits += ["--max-sample", "25%"]
     outcome = run_cli("-v", "estimate", *inputs, "--json", *limits, "--", *command, **options)
     assert outcome.stdout, outcome.stderr

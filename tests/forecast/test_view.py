@@ -41,7 +41,7 @@ with tempfile.TemporaryDirectory() as scratch:
         content is None or open(path, "w").write(content)
     given = {name.split("/")[0] for name in json.loads(pairs)}
     pairs = [(os.path.abspath(name), f"{session.sample_folder}/{name}") for name in given]
-    session.place_sample(pairs, pairs, [])
+    session.place_sample(pairs, pairs)
     order = {"is_as_is": False, "is_whole": False, "trace": None}
     shown = f"{session.own_folder}/shown"
     session.start(["sh", "-c", 'exec "$@" > "$0" 2>&1', shown, *command], order)

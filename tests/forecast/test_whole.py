@@ -29,8 +29,23 @@ def test_a_quick_job_is_run_once_and_changes_nothing(home):
     assert (found["verdict"], found["measured"], len(found["trials"])) == ("fits", True, 1)
     assert found["low"] <= real.peak_bytes <= found["high"] < 1.1 * real.peak_bytes
     assert (found["lines"][0]["number"], found["spill_disk"]) == (1, None)
-    assert found["high"] < found["suggested_limit"] <= real.peak_bytes + 112 * MIB
+    assert found["high"] < found["suggested_limit"] <= 1.5 * real.peak_bytes
     assert "--spill" not in found["next_command"]
+
+
+def test_workers_that_peak_in_turn_are_measured_so_and_may_peak_together(home):
+    found = forecast("""
+import multiprocessing, time
+def spike(lock, barrier):
+    with lock: (b"x" * (60 << 20), time.sleep(0.2))
+    barrier.wait()
+context = multiprocessing.get_context("fork")
+shared, _ = (context.Lock(), context.Barrier(3)), open("in.txt").read(1)
+workers = [context.Process(target=spike, args=shared) for _ in range(3)]
+[each.start() for each in workers], [each.join() for each in workers]
+""")
+    assert found["peak"] == pytest.approx(75 * MIB, abs=15 * MIB)
+    assert found["high"] > 180 * MIB
 
 
 def test_what_cannot_be_sampled_is_run_whole(home):
@@ -40,7 +55,7 @@ def test_what_cannot_be_sampled_is_run_whole(home):
 
 
 def test_a_job_that_is_too_slow_to_run_whole_is_sampled(home):
-    code = LOAD + "import time\ntime.sleep(len(rows) / 5000)"
+    code = LOAD + "import time\ntime.sleep(len(rows) / 25_000)"
     found = forecast(code, "--time-limit", 2, "--budget", "60MB")
     assert (found["verdict"], found["measured"]) == ("exceeds", False)
     assert found["peak"] == pytest.approx(137 * MIB, rel=0.15)

@@ -129,6 +129,11 @@ def price_frame(path):
     pd.DataFrame(values, minutes(None, 600_000)).add_prefix("c").to_hdf(path, key="prices")
 
 
+def ledger(path):
+    frame = pd.DataFrame(np.random.default_rng(13).random((1_500_000, 8))).add_prefix("c")
+    frame.assign(desk=frame.index % 40).to_hdf(path, key="ledger", format="table", index=False)
+
+
 def climate(path):
     import netCDF4
 
@@ -195,6 +200,8 @@ MAKERS = {
     "long_lines.txt": manuals(1500),
     "instances.json": instances,
     "prices.h5": price_frame,
+    "ledger.h5": ledger,
+    "news.txt": lambda path: write_lines(path, sentences(14, 40_000, 25, 0.9)),
     "climate": climate,
     "counts.h5": counts,
     "pets": pets,

@@ -43,13 +43,6 @@ def follows_distinct(growth: Growth) -> bool:
     return any(step.follows_distinct for step in _to_the_peak(growth))
 
 
-def passes_in_line(growth: Growth) -> bool:
-    """Whether most of the peak grows with the input and is then freed, as a batch would be."""
-    steps = _to_the_peak(growth)
-    is_passing = bool(steps) and steps[-1].held(1).middle < steps[-1].peak(1).middle / 2
-    return is_passing and steps[-1].passing_kind in ("bytes", "records")
-
-
 def holders(growth: Growth) -> list[Holder]:
     """Largest first."""
     parts: list[Holder] = []

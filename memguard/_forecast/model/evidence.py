@@ -49,3 +49,4 @@ class Evidence(NamedTuple):
     has_unseen_extremes: bool = False  # no sample is known to hold them
     has_huge_pages: bool = False  # whether the real run may get them
     repeats: int = 1  # of each record, in the probe "repeated"
+    worker_count: int = 0  # of child processes, in the largest trial

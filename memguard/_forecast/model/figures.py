@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
-from memguard._forecast.model.evidence import Curve, Evidence, Probe
+from memguard._forecast.model.evidence import Evidence, Probe
 from memguard._forecast.model.laws import Faster, Point, Span, Trend, interpolated, noise_bytes
 
 _CLEAR_BYTES = 3 * noise_bytes(is_exact=False)
@@ -24,7 +24,6 @@ class Figure:
         in_trials: Sequence[float],
         in_probes: Mapping[Probe, float],
         *,
-        batch_count: float | None = None,  # the records in a batch, if a loop has shown it
         is_exact: bool = False,
         faster: Faster = "if_proven",
     ) -> None:
@@ -43,7 +42,6 @@ class Figure:
         self.kind = self.trend.kind
         once, twice = (self.trend.at(n * top.byte_share, n * top.record_share) for n in (1, 2))
         self._level_bytes = min(max(2 * once.middle - twice.middle, 0), max(self.top_bytes, 0))
-        self._heavier = _heavier_ratio(evidence.heavier_batches, batch_count)
 
     def follows_longest(self, times: float) -> bool:
         """Whether the longest record raises the cost of all the others so many times."""
@@ -57,8 +55,7 @@ class Figure:
         if self.follows_longest(_PADS_FROM):
             return Span(low, middle * evidence.longer_record, high * evidence.longer_record)
         heaviest = max([evidence.longer_record, *(ratio for _, ratio in evidence.heavier_batches)])
-        middle += self._level_bytes * (self._heavier - 1)
-        return Span(low, middle, max(high + self._level_bytes * (heaviest - 1), middle))
+        return Span(low, middle, high + self._level_bytes * (heaviest - 1))
 
     def _usual_bytes(self, probe: Probe) -> float:
         """What an unchanged sample of as many bytes or records takes."""
@@ -72,11 +69,3 @@ class Figure:
 
     def _saved_bytes(self, probe: Probe) -> float:
         return self._usual_bytes(probe) - self._probed.get(probe, 0)
-
-
-def _heavier_ratio(curve: Curve, batch_count: float | None) -> float:
-    ratios = [ratio for _, ratio in curve]
-    if not batch_count or len(curve) < 2:
-        return 1
-    logs = [(math.log(count), ratio) for count, ratio in curve]
-    return min(max(interpolated(logs, math.log(batch_count)), min(ratios)), max(ratios))

@@ -45,7 +45,8 @@ class Growth:
         decades = max(math.log10(share / top.byte_share), 0)
         record_count = max(top.record_share * self.evidence.record_count, 1)
         by_chance = _RECORD_SPREAD / math.sqrt(record_count)
-        spread = math.hypot(_SPREAD + _SPREAD_A_DECADE * decades, by_chance)
+        by_reuse = MIB / max(top.peak_bytes, MIB)  # so much of a trial may fit in freed memory
+        spread = math.hypot(_SPREAD + _SPREAD_A_DECADE * decades, by_chance, by_reuse)
         # Growth that outran the backtest may go on doing so. What fell short has mostly levelled.
         miss = self.backtest_miss or 0
         below = math.hypot(spread, max(miss, 0))

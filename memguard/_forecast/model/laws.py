@@ -42,11 +42,11 @@ _ONSET_COST = 7  # against that, for each trial that the slower law leaves out
 _NOISE_SHARE = 0.02  # between samples of one size
 _RECORD_NOISE_SHARE = 0.25  # between records of one length
 _TABLE_NOISE_SHARE = 0.08  # distinct items are kept in tables, which grow by doubling
+_COUNTED_NOISE_SHARE = 0.01  # of a dense table's live bytes, around the counts that size it
 _TAIL = 0.05  # of the belief, beyond each end of the range
 _SIGMAS = ((-1.73, 1 / 6), (0.0, 2 / 3), (1.73, 1 / 6))  # three points that stand for a normal
 _POWERS = (0.3, 0.45, 0.6, 0.75, 0.9)  # of distinct items that were not counted
-# As a sample grows tenfold, the power of a distinct count falls by up to a third.
-_BENDS = (0.0, 0.07, 0.18)
+_BEND = 0.07  # as a sample grows tenfold, the power of a distinct count falls by about a seventh
 
 
 class Span(NamedTuple):
@@ -66,6 +66,7 @@ class _Law(NamedTuple):
     features: tuple[Feature, ...]
     cost: float = 0
     skipped_count: int = 0
+    is_counted: bool = False  # a product of the input's own counts
 
 
 class _Fit(NamedTuple):
@@ -95,12 +96,19 @@ class Trend:
     ) -> None:
         noise_share = _NOISE_SHARE if distinct is None else _TABLE_NOISE_SHARE
         least_bytes = min(point.size_bytes for point in points)
-        grown = (point.size_bytes - least_bytes for point in points)
-        weights = [1 / math.hypot(noise_bytes(is_exact), noise_share * each) for each in grown]
-        laws = (
-            law for law in _laws(points, distinct) if faster != "never" or law.kind not in FASTER
+        grown = [point.size_bytes - least_bytes for point in points]
+        weights, exact_weights = (
+            [1 / math.hypot(noise_bytes(is_exact), share * each) for each in grown]
+            for share in (noise_share, _COUNTED_NOISE_SHARE)
         )
+        laws = [
+            law for law in _laws(points, distinct) if faster != "never" or law.kind not in FASTER
+        ]
         fits = [fit for law in laws if (fit := _fit(law, points, weights))]
+        # Several columns' counts may fit roughly. One that fits exactly is that much more likely.
+        gain = 2 * (len(points) - 2) * math.log(noise_share / _COUNTED_NOISE_SHARE)
+        laws = [law._replace(cost=law.cost - gain) for law in laws if law.is_counted and is_exact]
+        fits += [fit for law in laws if (fit := _fit(law, points, exact_weights))]
         # Where even the best law misses by more than the usual noise, so may all.
         judged = [fit for fit in fits if fit.spare_count >= max(len(points) - 3, 1)]
         self._noise = max(min(fit.misfit / fit.spare_count for fit in judged), 1)
@@ -159,10 +167,10 @@ def _laws(points: Sequence[Point], distinct: Sequence[Curve] | None) -> Iterator
             yield _Law(kind, (line,), _COSTS[kind] + line_cost, skipped_count)
     for line in lines.values():  # repeated records would not have lowered a true square
         yield from _family("square", [_times(line, line)], line, 2 * line_cost)
-    powers = [_bending(power, bend, top.byte_share) for power in _POWERS for bend in _BENDS]
+    powers = [_bending(power, top.byte_share) for power in _POWERS]
     items = [*map(_counted, distinct or ())]
     tables = [_times(rows, each) for each in items for rows in (lines["records"], each)]
-    yield from _family("rows by distinct", tables, None)
+    yield from (law._replace(is_counted=True) for law in _family("rows by distinct", tables, None))
     tables = [_times(lines["records"], each) for each in powers]
     yield from _family("rows by distinct", tables, None, line_cost)
     if distinct is not None:
@@ -185,10 +193,10 @@ def _times(first: Feature, second: Feature) -> Feature:
     return lambda *shares: first(*shares) * second(*shares)
 
 
-def _bending(power: float, bend: float, top_share: float) -> Feature:
+def _bending(power: float, top_share: float) -> Feature:
     def feature(byte_share: float, _record_share: float) -> float:
         span = math.log(byte_share / top_share)
-        return math.exp(power * (-math.expm1(-bend * span) / bend if bend and span > 0 else span))
+        return math.exp(power * (-math.expm1(-_BEND * span) / _BEND if span > 0 else span))
 
     return feature
 

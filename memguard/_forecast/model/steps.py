@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from memguard._forecast.model.evidence import Evidence, Sample, Step
 from memguard._forecast.model.figures import Figure
-from memguard._forecast.model.laws import FASTER, Faster, Kind, Span, noise_bytes
+from memguard._forecast.model.laws import FASTER, Faster, Kind, Span, interpolated, noise_bytes
 from memguard._sizes import MIB
 
 Outlook = Callable[[float], Span]  # of a share of the input
@@ -21,8 +21,10 @@ Row = Sequence[float]  # one figure in each trial, and then in each probe
 
 _LARGEST_BUFFER_BYTES = 48 * MIB  # NumPy writes through 16 MiB, and Parquet by pages and groups
 _SLACK_LEVELS = 0.8  # how often slack below that size levelled off in the tuning builds
+_STRAIGHT_WITHIN = 0.06  # of a figure's growth; from twice that, it is crooked
+# A worker starts, fills its queue and copies inherited pages. How far it gets in a trial is chance.
+_SETTLING_BYTES = 8 * MIB
 _FEW_LAPS = 2  # a loop with no more than these has not shown what a full batch costs
-_LEAST_BATCH = 8  # records a lap; a loop with fewer takes them one by one
 # A trial's heap has about this much free, so smaller temporary values add nothing resident. That
 # matters where growth is steep, and these few bytes stand for much of the whole input's peak.
 _REUSED_BYTES = 2 * MIB
@@ -80,7 +82,6 @@ class _Walk:
         self._live = _Total(len(self._samples), is_exact=True)
         self._slack = _Total(len(self._samples), is_exact=False)
         self._most_live_bytes = 0.0
-        self._batch_count: float | None = None
 
     def forecasts(self) -> Iterator[StepForecast]:
         top, held, before = self._top, _sum_of([]), self._live.row
@@ -93,7 +94,7 @@ class _Walk:
             passing = _less(peaks, after if is_rising else before)
             if not (self._shows(kept) or self._shows(passing) or self._shows(live_kept, True)):
                 continue
-            is_unfilled = self._note_laps(steps)
+            is_unfilled = self._is_unfilled(steps)
             figures = [
                 self._add(total, row, step, is_unfilled=is_unfilled)
                 for total, row in ((self._live, live), (self._slack, _less(after, live)))
@@ -103,6 +104,12 @@ class _Walk:
             is_steep = figures[0].kind in FASTER
             passing_figure = self._figure(passing, faster="if_it_fits" if is_steep else "if_proven")
             extra = self._unfilled(passing_figure, step) if is_unfilled else passing_figure.at
+            settling_bytes = _SETTLING_BYTES * self._evidence.worker_count
+            if not (is_steep or is_unfilled) and 0 < self._grown_bytes(passing) < settling_bytes:
+                in_line, doubt = self._figure(passing, faster="never"), self._crookedness(passing)
+                extra = _with_high_of(
+                    self._may_level(in_line.at, passing, _SLACK_LEVELS, doubt), extra
+                )
             if step.late_peak_bytes is not None and step.late_peak_bytes < step.peak_bytes:
                 late = _less([each.late_peak_bytes or 0 for each in steps], after)
                 extra = _highest(extra, self._figure(late).at)
@@ -156,7 +163,8 @@ class _Walk:
             outlook = self._figure(slack.rest).at
             # What live bytes have left behind is as real as they were.
             if step.is_counted and slack_bytes > self._most_live_bytes - step.live_bytes:
-                outlook = self._may_level(outlook, slack.rest, _SLACK_LEVELS)
+                doubt = self._crookedness(slack.rest)
+                outlook = self._may_level(outlook, slack.rest, _SLACK_LEVELS, doubt)
         # Each step's own exact figure has shown that nothing in this sum outruns a line.
         live_outlook = self._figure(live.rest, is_exact=True, faster="never").at
         return _sum_of([live_outlook, outlook, *live.parts, *slack.parts])
@@ -168,12 +176,10 @@ class _Walk:
         sigmas = 3 if is_exact else 1.5
         return max(map(abs, row[: self._top + 1])) > sigmas * noise_bytes(is_exact)
 
-    def _note_laps(self, steps: Sequence[Step]) -> bool:
+    def _is_unfilled(self, steps: Sequence[Step]) -> bool:
         """Whether the step works in batches, and no sample held more than two."""
         step, top_share = steps[self._top], self._largest.record_share
         if step.laps and step.laps > _FEW_LAPS:
-            count = self._evidence.record_count * top_share / step.laps
-            self._batch_count = count if count >= _LEAST_BATCH else self._batch_count
             return False
         return step.laps != steps[0].laps or _FEW_LAPS * (step.batch_share or 0) > top_share
 
@@ -183,10 +189,8 @@ class _Walk:
 
     def _figure(self, row: Row, *, is_exact: bool = False, faster: Faster = "if_proven") -> Figure:
         probed = dict(zip(self._probes, row[self._top + 1 :], strict=True))
-        trials, count = row[: self._top + 1], self._batch_count
-        return Figure(
-            self._evidence, trials, probed, batch_count=count, is_exact=is_exact, faster=faster
-        )
+        in_trials = row[: self._top + 1]
+        return Figure(self._evidence, in_trials, probed, is_exact=is_exact, faster=faster)
 
     def _unfilled(self, figure: Figure, step: Step) -> Outlook:
         """It should level off when a batch is full, but no trial has shown that."""
@@ -216,9 +220,17 @@ class _Walk:
 
         return at
 
-    def _may_level(self, outlook: Outlook, row: Row, chance: float) -> Outlook:
+    def _crookedness(self, row: Row) -> float:
+        """From 1 down to 0, for growth that keeps so close to a line that each record adds it."""
+        shares = [trial.byte_share for trial in self._evidence.trials]
+        ends = [(shares[0], row[0]), (shares[-1], row[self._top])]
+        misses = (abs(interpolated(ends, share) - row[at]) for at, share in enumerate(shares))
+        miss = max(*misses, noise_bytes(is_exact=False)) / max(self._grown_bytes(row), 1)
+        return min(max(miss / _STRAIGHT_WITHIN - 1, 0), 1)
+
+    def _may_level(self, outlook: Outlook, row: Row, chance: float, doubt: float = 1) -> Outlook:
         """Growth that has not passed any usual buffer's size may be a buffer that is filling."""
-        doubt = min(max(1 - self._grown_bytes(row) / _LARGEST_BUFFER_BYTES, 0), 1)
+        doubt *= min(max(1 - self._grown_bytes(row) / _LARGEST_BUFFER_BYTES, 0), 1)
         top_bytes = outlook(self._largest.byte_share).middle
 
         def at(share: float) -> Span:
@@ -258,6 +270,10 @@ def _sum_of(outlooks: Sequence[Outlook]) -> Outlook:
 
 def _highest(first: Outlook, second: Outlook) -> Outlook:
     return lambda share: Span(*map(max, first(share), second(share)))
+
+
+def _with_high_of(outlook: Outlook, other: Outlook) -> Outlook:
+    return lambda share: (span := outlook(share))._replace(high=max(span.high, other(share).high))
 
 
 def _at_least_zero(outlook: Outlook) -> Outlook:

@@ -49,9 +49,10 @@ class Run:
     start_bytes: int | None  # when the function was called
     seconds: float
     data_seconds: float
-    mapped_bytes: int = 0  # the most address space of any one process
-    writable_bytes: int = 0  # the same for what `ulimit -d` counts
+    # The most that one process mapped: in all, and as the "data" that `ulimit -d` counts.
+    mapped_bytes: dict[str, int] = field(default_factory=dict)
     process_count: int = 1
+    together_bytes: int = 0  # if all workers that were alive together had their peaks together
     has_own_allocator: bool = False  # as Arrow, polars and DuckDB do, beside malloc
     is_stopped: bool = False
     is_timed_out: bool = False
@@ -84,7 +85,9 @@ class Run:
         return not (self.is_stopped or self.is_timed_out or self.error)
 
 
-def measured(drawn: Drawn, notes: list[Note], readings: Sequence[Reading], began_at: float) -> Run:
+def measured(
+    drawn: Drawn, notes: list[Note], readings: Sequence[Reading], began_at: float, *, is_whole: bool
+) -> Run:
     mains, ended_at = _main_pids(notes), time.time()
     kept = [n for n in notes if n["event"] not in _OF_ONE_PROCESS or n["pid"] in mains]
     first = {note["event"]: note for note in reversed(kept)}
@@ -94,7 +97,8 @@ def measured(drawn: Drawn, notes: list[Note], readings: Sequence[Reading], began
     done_at = first["end"]["at"] if "start" in first and "end" in first else ended_at
     figures = [(each.at, each.used_bytes) for each in readings]
     figures += _marks(notes, readings, opened_at)
-    figures += [(min(at, done_at), used_bytes) for at, used_bytes in _with_workers(notes, readings)]
+    together = [(min(at, done_at), used_bytes) for at, used_bytes in _with_workers(notes, readings)]
+    figures += [] if is_whole else together
 
     def peak_between(start: float, end: float) -> int:
         return max((used_bytes for at, used_bytes in figures if start < at <= end), default=0)
@@ -106,7 +110,11 @@ def measured(drawn: Drawn, notes: list[Note], readings: Sequence[Reading], began
         base = {"used": first.get("launch", {}).get("used")}
     ends = [n for n in kept if n["event"] == "step" and opened_at < n["at"] <= done_at]
     ends.append({"at": done_at, "file": "", "number": 0, "laps": None})
-    steps = _steps(drawn, {**base, "at": opened_at}, ends, notes, peak_between)
+    # The line that opens the sample may have said before that what its batches are.
+    step_at = max(
+        (n["at"] for n in kept if n["event"] == "step" and n["at"] <= opened_at), default=0
+    )
+    steps = _steps(drawn, {**base, "at": opened_at, "step_at": step_at}, ends, notes, peak_between)
     return Run(
         drawn,
         peak_bytes=peak_between(opened_at, done_at),
@@ -114,9 +122,9 @@ def measured(drawn: Drawn, notes: list[Note], readings: Sequence[Reading], began
         start_bytes=first.get("baseline", {}).get("used"),
         seconds=ended_at - began_at,
         data_seconds=done_at - max(opened_at, began_at),
-        mapped_bytes=max((note.get("mapped", 0) for note in notes), default=0),
-        writable_bytes=max((note.get("data", 0) for note in notes), default=0),
+        mapped_bytes={k: max((n.get(k, 0) for n in notes), default=0) for k in ("mapped", "data")},
         process_count=1 + sum("ancestors" in note for note in notes),
+        together_bytes=max((used_bytes for _, used_bytes in together), default=0),
         has_own_allocator=any(n.get("is_partial") or n.get("has_used_arrow") for n in notes),
         refusal=_refusal(first["refused"], notes) if "refused" in first else None,
         notes=first,
@@ -137,10 +145,14 @@ def _swallowed(notes: list[Note]) -> Iterator[Swallowed]:
     for program, status in sorted(crashes):
         yield Swallowed(f"its child process {program} ended with status {status}", None, 1)
     last = {(n["file"], n["number"], n["pid"]): n for n in notes if n["event"] == "error"}
+    by_place: dict[Place, list[Note]] = {}  # one note from each process
     for (file, number, _), note in last.items():
-        is_lookup = note["name"] == "KeyError" and note["failures"] >= _LOOKUPS_FROM
-        if note["failures"] > _FAILING_FROM * note["visits"] and not is_lookup:
-            yield Swallowed(f"it caught {note['name']}", Place(file, number), note["failures"])
+        by_place.setdefault(Place(file, number), []).append(note)
+    for place, some in by_place.items():
+        failures, visits = (sum(note[key] for note in some) for key in ("failures", "visits"))
+        is_lookup = some[0]["name"] == "KeyError" and failures >= _LOOKUPS_FROM
+        if failures > _FAILING_FROM * visits and not is_lookup:
+            yield Swallowed(f"it caught {some[0]['name']}", place, failures)
 
 
 def _refusal(refused: Note, notes: list[Note]) -> Refusal:
@@ -163,7 +175,7 @@ def _steps(
         visits[place := f"{end['file']}:{end['number']}"] += 1
         held_bytes: int = end.get("used") or base_bytes
         laps = None if end["laps"] is None else max(end["laps"] - 1, 0)  # the last finds the end
-        during = [note for note in notes if start["at"] < note["at"] <= end["at"]]
+        during = [n for n in notes if start.get("step_at", start["at"]) < n["at"] <= end["at"]]
         peak_bytes = max(peak_between(start["at"], end["at"]), held_bytes)
         laps_bytes = end.get("high_water", 0) - end.get("late_high_water", end.get("high_water", 0))
         yield Step(

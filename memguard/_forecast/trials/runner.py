@@ -55,7 +55,7 @@ def why_not_traced() -> str | None:
         path, order = f"{folder}/written", {"is_as_is": False, "is_whole": False}
         code = "import sys; open(sys.argv[1], 'x').close(); open(sys.argv[1]).close()"
         try:
-            session.place_sample([], [], [])
+            session.place_sample([], [])
             session.start([sys.executable, "-I", "-S", "-c", code, path], order)
             deadline = time.monotonic() + _PROBE_LIMIT_S
             while (status := session.wait(1)) is None and time.monotonic() < deadline:
@@ -80,7 +80,6 @@ class Runner:
         self.captures = os.path.join(self._scratch, "captures")  # a trial can leave a file here
         os.makedirs(self.captures, exist_ok=True)
         self._relay: HubRelay | None = None
-        self._input_ids = surroundings.file_ids(real for real, _ in samples.pairs(scratch))
         self._numbers = itertools.count()
 
     def __enter__(self) -> Runner:
@@ -112,10 +111,8 @@ class Runner:
             sample = samples.make(count, session.sample_folder, form)
             began_at = time.time()
             watched = samples.sampled_pairs(session.sample_folder)
-            if samples.is_whole:
-                session.place_sample([], watched, [])
-            else:
-                session.place_sample(samples.pairs(session.sample_folder), watched, self._input_ids)
+            pairs = [] if samples.is_whole else samples.pairs(session.sample_folder)
+            session.place_sample(pairs, watched)
             has_copies = watched and not samples.is_whole
             reads = _Reads(session.sample_folder) if has_copies and not is_seen else None
             command = self.build.command_for(sample, settings, session.own_folder)
@@ -129,7 +126,8 @@ class Runner:
             except (FileNotFoundError, PermissionError) as error:
                 raise self._cannot_run(error.strerror) from None
             ending = self._watch(session, timeout_s, goes_on)
-            run = measured(samples.measure(count, form), session.notes, session.readings, began_at)
+            seen = session.notes, session.readings, began_at
+            run = measured(samples.measure(count, form), *seen, is_whole=samples.is_whole)
             self._judge(run, session, ending)
             if watched:
                 has_read = "read" in run.notes or (not is_seen and "open" in run.notes)

@@ -39,7 +39,7 @@ class Session:
         *,
         is_traced: bool,
     ) -> None:
-        """`shared` outlives it, and holds what trials leave for each other or for the caller."""
+        """`shared` outlives it, and holds what trials leave for the caller."""
         self.folder, self._shared, self._is_traced = folder, shared, is_traced
         self._allowed, self._relay = allowed, relay
         self.sample_folder = os.path.join(folder, "sample")
@@ -64,7 +64,6 @@ class Session:
         self,
         pairs: Sequence[tuple[str, str]],
         watched: Sequence[tuple[str, str]],  # those whose first read ends the build's set-up
-        input_ids: Sequence[tuple[int, int]],
     ) -> None:
         """Tell the tracer where the sample stands in for the input, and what may really change."""
         paths = {
@@ -73,7 +72,6 @@ class Session:
             "overlay": os.path.join(self.folder, "files", "overlay"),
             "memory_overlay": self._memory_folder,
             "links": self._links_folder,
-            "bytecode": os.path.join(self._shared, "bytecode"),
             "notes": self._control("notes"),
             "contact": self._control("contact"),
         }
@@ -94,7 +92,6 @@ class Session:
                 )
                 for real, own in pairs
             ],
-            "input_ids": input_ids,
             "read": [for_tracer(os.path.realpath(own)) for _, own in watched],
         }
         Path(self._control("plan")).write_text(json.dumps(plan))
@@ -118,7 +115,10 @@ class Session:
         env["MEMGUARD_TRIAL"] = json.dumps(plan)
         if self._allowed.writes or not self._is_traced:
             env |= library_caches.make_datasets_cache(os.path.join(self.own_folder, "datasets"))
-        self._child = Child(command, env=env, sinks=(len, self.errors.append), has_stdin=False)
+        # A pipe would hold up a build that prints its rows, and its workers' results would pile up.
+        with open(os.devnull, "r+b") as null:
+            streams = dict.fromkeys((0, 1), null.fileno())
+            self._child = Child(command, env=env, sinks=(None, self.errors.append), streams=streams)
         self.pid = self._child.pid
         if not self._is_traced:
             self.notes.append({"event": "root", "at": time.time(), "pid": self.pid})

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import platform
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 from memguard._spill.budget import VARIABLE as SPILL_VARIABLE
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
-_MOST_INPUT_IDS = 20_000
 # It is imported apart from memguard, which would make it slow to start.
 _TRACER = f"import sys; sys.path.append({_HERE!a}); from tracer.main import main; main()"
 # The allocators of Arrow, polars and DuckDB keep freed memory for a second or so. That is nothing
@@ -86,20 +82,3 @@ def environment(own_folder: str, hub_endpoint: str | None, *, is_as_is: bool) ->
         "HF_ENDPOINT": hub_endpoint,
         "HF_HUB_DISABLE_XET": "1",
     }
-
-
-def file_ids(inputs: Iterable[str]) -> list[tuple[int, int]]:
-    """By these, a trial that reaches the input through a hard link or a mount is found out."""
-    ids = []
-    for path in itertools.islice(_files(inputs), _MOST_INPUT_IDS):
-        with suppress(OSError):
-            status = os.stat(path)
-            ids.append((status.st_dev, status.st_ino))
-    return ids
-
-
-def _files(inputs: Iterable[str]) -> Iterator[str]:
-    for path in inputs:
-        yield path
-        for folder, _, names in os.walk(path):
-            yield from (os.path.join(folder, name) for name in names)

@@ -19,6 +19,7 @@ from collections.abc import Callable
 from typing import Any
 
 heap: Any = importlib.import_module("_memguard_heap")
+status: Any = importlib.import_module("_memguard_status")
 
 _PR_SET_THP_DISABLE = 41
 _LARGE_IMPORT_BYTES = 1 << 20
@@ -34,12 +35,12 @@ around_imports: Callable[[], Any] = contextlib.nullcontext
 before_the_end: Callable[[], object] = int
 
 
-def start(plan: dict[str, Any], first_status: str) -> None:
+def start(plan: dict[str, Any], launch_bytes: int | None) -> None:
     global _descriptor, _contact, _main_pid
     _plan.update(plan)
     _descriptor = os.open(plan["notes"], os.O_WRONLY | os.O_APPEND)
     _contact, _main_pid = os.open(plan["contact"], os.O_RDONLY), os.getpid()
-    note("launch", used=_memory_in(first_status).get("used"))
+    note("launch", used=launch_bytes)
     _watch_imports()
     atexit.register(finish)
     with open(plan["paths"]) as file:
@@ -78,7 +79,7 @@ def note(event: str, **fields: Any) -> None:
 
 def note_step(fields: dict[str, Any], earlier_high_water: int) -> None:
     """`earlier_high_water` is of a part of the step, after which the mark was restarted."""
-    memory = _memory()
+    memory = status.memory()
     if "high_water" in memory:
         fields["late_high_water"] = memory["high_water"]
         memory["high_water"] = max(memory["high_water"], earlier_high_water)
@@ -86,24 +87,24 @@ def note_step(fields: dict[str, Any], earlier_high_water: int) -> None:
     if not _marked & {"open", "filled"} and has_contact():  # native code has opened the sample
         _marked.add("filled")
         heap.fill_object_holes()
-    _restart_high_water()
+    status.restart_high_water()
 
 
 def take_high_water() -> int:
-    high_water = _memory().get("high_water", 0)
-    _restart_high_water()
+    high_water: int = status.memory().get("high_water", 0)
+    status.restart_high_water()
     return high_water
 
 
 def mark(event: str) -> None:
     """Begin a phase, whose peak is measured apart from what came before."""
     _marked.add(event)
-    before = _memory()
+    before = status.memory()
     if not _plan["is_whole"]:
         heap.fill_object_holes()
         heap.trim()
-    note(event, **{**before, "used": _memory().get("used")}, **heap.counts())
-    _restart_high_water()
+    note(event, **{**before, "used": status.memory().get("used")}, **heap.counts())
+    status.restart_high_water()
     if _plan["trace"] and _plan["trace"][0] == event:
         _start_tracing()
 
@@ -113,38 +114,12 @@ def finish() -> None:
     if os.getpid() != _main_pid:
         return
     before_the_end()
-    note("end", **_memory(), **heap.counts())
+    note("end", **status.memory(), **heap.counts())
     atexit.unregister(finish)
     gc.freeze()  # or the last collections take longer than a small trial
     if _tracer:
         _tracer, tracer = None, _tracer
         tracer.stop()
-
-
-def _restart_high_water() -> None:
-    with contextlib.suppress(OSError), open("/proc/self/clear_refs", "w") as file:
-        file.write("5")
-
-
-def _memory() -> dict[str, int]:
-    with contextlib.suppress(OSError), open("/proc/self/status") as file:
-        return _memory_in(file.read())
-    return {}
-
-
-def _memory_in(status: str) -> dict[str, int]:
-    with contextlib.suppress(KeyError):
-        rows = map(str.split, status.splitlines())
-        size = {row[0]: int(row[1]) * 1024 for row in rows if row[2:] == ["kB"]}
-        used_bytes = size["RssAnon:"] + size["RssShmem:"]
-        names = {
-            "high_water": "VmHWM:",
-            "files": "RssFile:",
-            "mapped": "VmPeak:",
-            "data": "VmData:",
-        }
-        return {"used": used_bytes, **{key: size[name] for key, name in names.items()}}
-    return {}
 
 
 def _note_first_open(event: str, arguments: tuple[Any, ...]) -> None:
@@ -182,14 +157,14 @@ def _watch_imports() -> None:
 
     def find_and_load(name: str, *arguments: Any) -> Any:
         global _import_depth
-        before_bytes = 0 if _import_depth else _memory().get("used", 0)
+        before_bytes = 0 if _import_depth else status.memory().get("used", 0)
         _import_depth += 1
         try:
             with around_imports():
                 module = original(name, *arguments)
         finally:
             _import_depth -= 1
-        if before_bytes and (size := _memory()["used"] - before_bytes) > _LARGE_IMPORT_BYTES:
+        if before_bytes and (size := status.memory()["used"] - before_bytes) > _LARGE_IMPORT_BYTES:
             note("import", name=name, size=size)
         if name in watchers and not getattr(module.__spec__, "_initializing", False):
             with contextlib.suppress(AttributeError, TypeError):

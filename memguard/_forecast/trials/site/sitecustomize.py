@@ -5,19 +5,19 @@ import sys
 
 
 def _start() -> None:
-    status = ""
-    if os.path.exists("/proc/self/status"):  # before the hooks' imports, which are not the build's
-        with open("/proc/self/status") as file:
-            status = file.read()
+    here = os.path.dirname(os.path.abspath(__file__))
+    sys.path.append(os.path.join(os.path.dirname(here), "tracer"))
+    # Before the hooks' imports, which are not the build's.
+    launch_bytes = __import__("_memguard_status").memory().get("used")
+    sys.path.pop()
 
     import importlib.machinery
     import importlib.util
     import json
 
-    here = os.path.dirname(os.path.abspath(__file__))
     plan = json.loads(os.environ.get("MEMGUARD_TRIAL") or "{}")
     if plan:
-        importlib.import_module("_memguard_notes").start(plan, status)
+        importlib.import_module("_memguard_notes").start(plan, launch_bytes)
     others = [entry for entry in sys.path if os.path.abspath(entry) != here]
     spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
     if spec and spec.loader:

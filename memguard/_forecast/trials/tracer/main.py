@@ -5,7 +5,6 @@ The notes are JSON lines, in the file that the trial's own Pythons write to:
     root        the trial's first process
     contact     the sample was first looked at, listed or opened
     read        the sample was first opened to be read
-    real_input  the input itself was opened, by a name that does not lead to the sample
     refused     the trial would have acted on something outside itself, and was ended
     exit        a process's memory as it ended
     crash       a process other than the first ended with a failure, after the sample was read
@@ -27,7 +26,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from . import bytecode, landlock, ptrace, syscalls, usage
+from . import _memguard_status as proc
+from . import landlock, ptrace, syscalls
 from .caches import Caches
 from .calls import Calls
 from .changes import Changes
@@ -35,6 +35,7 @@ from .ipc import Ipc
 from .processes import Processes
 from .refusal import Refused
 from .sockets import Sockets
+from .usage import Usage
 from .view import Spot, View, is_within
 
 _ALL_CHILDREN = 0x40000000  # __WALL: threads too
@@ -75,19 +76,17 @@ class _Tracer:
                 for number, (_, owner, method) in syscalls.OUTWARD_CALLS.items()
             },
         }
-        self._usage = usage.Usage()
+        self._usage = Usage()
         self._threads: set[int] = set()
         self._unfinished: dict[int, ptrace.Call] = {}  # by thread: calls whose return is awaited
         self._root = 0
         self._has_started = self._has_contact = self._has_read = False
         self._status: int | None = None
-        self._input_ids = {tuple(each) for each in plan["input_ids"]}
         self._watched = set(plan["read"])
         self._programs: dict[int, str] = {}  # of the processes that are ending
         self._named: dict[str, dict[str, int]] = {}  # by extension and path, the size
         for path in filter(os.path.lexists, plan["hidden"]):
             changes.substitute(path, None)
-        bytecode.show_bytecode(changes, plan["bytecode"])
         for path, sample in plan["substitutes"]:
             changes.substitute(path, sample)
 
@@ -179,7 +178,7 @@ class _Tracer:
 
     def _refuse(self, refusal: Refused) -> None:
         """Given an error, a build might try again for minutes, or go on without its work."""
-        memory = usage.memory(usage.sizes(self._root))
+        memory = proc.memory(self._root)
         self._note("refused", pid=self._root, **refusal.fields, **memory)
         for thread in self._threads:
             _kill(thread)
@@ -209,7 +208,6 @@ class _Tracer:
             self._check(self._internet.check_missed)
             self._ipc.remove_all()
             self._changes.remove_partial_downloads()
-            bytecode.keep_bytecode(self._view, self._plan["bytecode"])
             self._note("named", files=self._named)
             self._note("status", status=self._status)
 
@@ -222,9 +220,6 @@ class _Tracer:
                 file.write("!")
         if not reads or not spot.status:
             return
-        if (spot.status.st_dev, spot.status.st_ino) in self._input_ids and not is_sample:
-            self._input_ids.clear()
-            self._note("real_input", path=spot.path)
         if self._is_watched(spot.source or ""):
             if not self._has_read:
                 self._has_read = True
@@ -235,9 +230,9 @@ class _Tracer:
                 self._named.setdefault(extension, {})[spot.path] = spot.status.st_size
 
     def _note_first_read(self, thread: int) -> None:
-        for pid in {usage.sizes(thread).get("Tgid", thread), self._root}:
-            self._note("read", pid=pid, **usage.memory(usage.sizes(pid)))
-            usage.restart_high_water(pid)
+        for pid in {proc.sizes(thread).get("Tgid", thread), self._root}:
+            self._note("read", pid=pid, **proc.memory(pid))
+            proc.restart_high_water(pid)
 
     def _is_watched(self, path: str) -> bool:
         while path and path not in self._watched:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from . import usage
+from . import _memguard_status as proc
 from .ptrace import Call
 from .refusal import Refused
 
@@ -31,9 +31,9 @@ class Processes:
         for thread in self._threads():
             with suppress(ProcessLookupError):
                 if target == -1 or os.getpgid(thread) == group:
-                    members.add(usage.sizes(thread).get("Tgid", thread))
+                    members.add(proc.sizes(thread).get("Tgid", thread))
         if target == -1:
-            members.discard(usage.sizes(call.thread).get("Tgid", 0))
+            members.discard(proc.sizes(call.thread).get("Tgid", 0))
         elif not members:
             os.killpg(group, 0)  # the build gets the error if there is no such group
             if self._allows_network:
@@ -50,7 +50,7 @@ class Processes:
     def pidfd_send_signal(self, call: Call) -> None:
         if call.integer(1):
             self._check(
-                usage.sizes(call.thread, f"fdinfo/{call.integer(0)}").get("Pid", 0), "signals"
+                proc.sizes(call.thread, f"fdinfo/{call.integer(0)}").get("Pid", 0), "signals"
             )
 
     def adjust(self, call: Call) -> None:

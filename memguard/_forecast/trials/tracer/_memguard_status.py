@@ -1,0 +1,35 @@
+"""A process's memory as /proc has it, for the hooks inside a trial and for its tracer."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+
+def sizes(pid: int | str, name: str = "status") -> dict[str, int]:
+    """The numbers in a file of /proc, with kB made bytes. Empty for a process that is gone."""
+    with suppress(OSError), open(f"/proc/{pid}/{name}", errors="replace") as file:
+        rows = [line.split() for line in file]
+        return {
+            row[0][:-1]: int(row[1]) * (1024 if row[2:] == ["kB"] else 1)
+            for row in rows
+            if len(row) > 1 and row[1].isdigit()
+        }
+    return {}
+
+
+def memory(pid: int | str = "self") -> dict[str, int]:
+    """The fields of a note. Where /proc does not tell kinds of page apart, there are none."""
+    if "RssAnon" not in (status := sizes(pid)):
+        return {}
+    return {
+        "used": status["RssAnon"] + status["RssShmem"],
+        "high_water": status["VmHWM"],
+        "files": status["RssFile"],
+        "mapped": status["VmPeak"],
+        "data": status["VmData"],
+    }
+
+
+def restart_high_water(pid: int | str = "self") -> None:
+    with suppress(OSError), open(f"/proc/{pid}/clear_refs", "w") as file:
+        file.write("5")
