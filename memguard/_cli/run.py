@@ -145,11 +145,15 @@ def _with_command(
 ) -> Report:
     """Only to be shown. A saved report may be passed around, and a command may hold a token."""
     words = ["memguard", click.get_current_context().info_name or "run", "--spill"]
-    words += ["--budget", budget] if budget else []
+    words += (option := ["--budget", budget] if budget else [])
     words += [word for size in sizes for word in ("--downsize", size)]
     text = shlex.join([*words, "--", *command])
     is_shown = text.isprintable() and not why_missing()
-    return report._replace(advice=[*report.advice, *[f"  {text}"] * is_shown])
+    advice = [
+        f"{line} {shlex.join(option)}" if option and line.startswith("  memguard ") else line
+        for line in report.advice
+    ]
+    return report._replace(advice=[*advice, *[f"  {text}"] * is_shown])
 
 
 def _run(

@@ -67,8 +67,8 @@ def closing(report: Report, *, has_advice: bool = True) -> list[str]:
     ask = "It needs more than it got. Ask for at least" if report.stopped else ask
     if report.rising and not (report.stopped or report.failed or report.spilled):
         ask = (
-            f"It was still rising at its end, by {rate(report.rising)}, so a longer run needs "
-            "more. Ask for at least"
+            f"It was still rising near its end, by {rate(report.rising)}. If that goes on, a "
+            "longer run needs more. Ask for at least"
         )
     ask = "To do without spilling, ask for" if report.spilled and ask == "Ask for" else ask
     limit = [f"{ask} {limit_words(report.suggested_limit)}."] if report.peak else []

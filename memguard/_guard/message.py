@@ -64,7 +64,7 @@ def still_held(held_bytes: int, variables: list[Variable], report: Report) -> st
 
 
 def _about_workers(scope: Scope) -> list[str]:
-    if scope.stop and scope.stop.ended_workers_bytes:
+    if scope.stop and scope.stop.ended_workers_bytes and not scope.stop.offloaded:
         held = format_bytes(scope.stop.ended_workers_bytes)
         return [f"Worker processes held {held} and were ended, so their pool must be made anew."]
     added_bytes = scope.usage.others_growth_bytes

@@ -15,6 +15,7 @@ from typing import Any
 
 from memguard._errors import MemguardWarning
 from memguard._guard.room import require
+from memguard._guard.scope import scopes_here
 from memguard._host.scratch import scratch_folder
 from memguard._process.inheritance import private_pipe
 
@@ -52,6 +53,9 @@ def offload(
                         break
             finally:
                 child.close()
+                for scope in scopes_here():
+                    if scope.stop:
+                        scope.stop.offloaded = what
         if os.path.exists(result):
             return transfer.receive(result)
         require(0)  # the guard may have ended it

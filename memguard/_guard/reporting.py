@@ -60,6 +60,7 @@ def at_stop(scope: Scope, verdict: Verdict, raised_at: Place | None) -> Report:
         line=place and compose.line_at(place, history, history.peak.held.get(place, 0)),
         is_budget_relative=budget.source.startswith("+") and not budget.is_detected,
         advice=scope.stop.advice if scope.stop else None,
+        offloaded=scope.stop.offloaded if scope.stop else None,
         tree=usage.at_peak,
         grown_bytes=sum(history.peak.held.values()),
     )

@@ -63,6 +63,7 @@ class Stop:
     workers_at_trip_bytes: dict[int, tuple[int, int]] | None = None
     ended_workers_bytes: int = 0
     advice: str | None = None  # from an adapter that has cancelled its library's work
+    offloaded: str | None = None  # the work that was in a child of ours, such as "this training"
 
     def __init__(self, verdict: Verdict, delivery: Delivery) -> None:
         self.verdict, self.delivery = verdict, delivery

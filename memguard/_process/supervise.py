@@ -29,6 +29,7 @@ _LONGEST_POLL_S, _LONGEST_HEADROOM_POLL_S = 0.02, 0.5
 _LAST_WORDS_POLL_S, _LONGEST_LAST_WORDS_S = 0.001, 2.0
 _LAST_WORDS_BYTES = 4 * MIB
 _INTERRUPT_GRACE_S = 3.0
+_CUT_SHORT = "It was killed before it had cleaned up: a file that it was writing may be incomplete."
 
 
 class Ending(NamedTuple):
@@ -38,6 +39,7 @@ class Ending(NamedTuple):
     seconds: float
     budget: Budget
     leftover_count: int = 0  # processes that outlasted the command and `linger_s`
+    is_cut_short: bool = False  # it was killed in its grace period
     report: Report | None = None  # from a caller that has followed the child
 
     @property
@@ -56,7 +58,9 @@ class Ending(NamedTuple):
         if self.kind not in stops:
             return ChildFailed(f"{subject} {self._failure()}", self.kind, self.status)
         is_guess = self.kind == "system" or (self.kind == "budget" and budget.rests_on_limit)
-        findings = [*words.findings(self.report), *self.report.advice] if self.report else []
+        findings = [_CUT_SHORT] * self.is_cut_short
+        if self.report:
+            findings = [*words.findings(self.report), *findings, *self.report.advice]
         return BudgetExceeded(
             "\n".join([stops[self.kind], *findings, *[OVERRULE_HINT] * is_guess]),
             budget=budget.bytes,
@@ -80,9 +84,9 @@ class Ending(NamedTuple):
         return f"{text} at {format_bytes(self.peak_bytes)}, within its budget"
 
 
-def child_budget(value: object, basethreshold_bytes: int = 0) -> Budget:
-    """A budget for a child's tree alone, which uses `basethreshold_bytes` already."""
-    return resolve_budget(value, used_bytes=basethreshold_bytes, limit=detect_limit())
+def child_budget(value: object, baseline_bytes: int = 0) -> Budget:
+    """A budget for a child's tree alone, which uses `baseline_bytes` already."""
+    return resolve_budget(value, used_bytes=baseline_bytes, limit=detect_limit())
 
 
 def supervise(
@@ -102,7 +106,7 @@ def supervise(
     What the command leaves running gets `linger_s` to end by itself, under the same budget.
     """
     started_at, peak_bytes = time.monotonic(), 0
-    ended_at, leftover_count = 0.0, 0
+    ended_at, leftover_count, is_cut_short = 0.0, 0, False
     kind: Kind | None = None
     status: int | None = None
 
@@ -132,6 +136,7 @@ def supervise(
                 kind = "system" if free_bytes <= 0 < threshold_bytes - used_bytes else "budget"
                 spilled = spilling.spilled if spilling else None
                 if not (grace and grace.give(child, measure, used_bytes, budget.bytes)):
+                    is_cut_short = bool(grace and grace.seconds)
                     _stop(child, last_words_signal, used_bytes + _LAST_WORDS_BYTES)
                 if spilling and spilled:  # the clean-up has ended the failure that caused the stop
                     spilling.spilled = spilled
@@ -153,7 +158,8 @@ def supervise(
         child.close()
     status = -9 if status is None else status
     kind = kind or _kind_of(status, kills_before)
-    return Ending(kind, status, peak_bytes, time.monotonic() - started_at, budget, leftover_count)
+    seconds = time.monotonic() - started_at
+    return Ending(kind, status, peak_bytes, seconds, budget, leftover_count, is_cut_short)
 
 
 class _Headroom:

@@ -14,7 +14,7 @@ from memguard._host.tree import TreeUse
 from memguard._places import Place
 from memguard._profile.notes import Variable
 from memguard._profile.report import Kind, Line, Report
-from memguard._profile.sizing import OF_SLICES, WITH_GRAPHS
+from memguard._profile.sizing import CACHE_TYPE, OF_SLICES, RARELY_HIT, WITH_GRAPHS
 from memguard._profile.source import Sources, Statement
 from memguard._sizes import MIB, format_bytes
 
@@ -22,7 +22,6 @@ LARGE_REQUEST_FROM_BYTES = 2 * MIB  # a smaller one is just the last of many
 _RAN_OVER_FROM_BYTES = 16 * MIB  # a stop between bytecodes comes sooner
 _MUCH = 0.25  # of the need
 _MOST_OVER_GROWTH = 1.5  # a larger variable is from before, or was sized badly
-_CACHE_TYPE = "_lru_cache_wrapper"
 
 
 class Evidence(NamedTuple):
@@ -33,6 +32,7 @@ class Evidence(NamedTuple):
     is_killed: bool = False
     is_unhooked: bool = False  # the line grew by an allocator that is not Python's or an array's
     advice: str | None = None  # from code that knows the library, with a line for each entry
+    offloaded: str | None = None  # the work that a child of memguard's was doing
     tree: TreeUse | None = None  # at the peak
     grown_bytes: int = 0  # more than the peak shows, if the block began by freeing older memory
 
@@ -102,6 +102,14 @@ def _is_collection(variable: Variable) -> bool:
     return " of " in variable.kind.partition(", ")[0]
 
 
+def _offloaded(case: _Case) -> _Finding | None:
+    if not case.evidence.offloaded or 2 * case.report.workers < case.growth_bytes:
+        return None
+    size = format_bytes(case.report.workers)
+    cause = f"One native call took {size} for {case.evidence.offloaded}, and had not ended."
+    return _Finding("native_call", cause)
+
+
 def _copied_pages(case: _Case) -> _Finding | None:
     copied_bytes = case.evidence.tree.copied_bytes if case.evidence.tree else 0
     if copied_bytes < max(_MUCH * case.need_bytes, case.report.workers / 2):
@@ -147,10 +155,11 @@ def _held_by_a_variable(case: _Case) -> _Finding | None:
         cause = f"{holds}, in slices that keep the whole of their arrays alive."
         step = "Copy each slice that you keep: .copy() in NumPy and pandas, .clone() in torch."
         return _Finding("pinned_by_slices", cause, step)
-    if holder.kind == _CACHE_TYPE:
+    if holder.kind.startswith(CACHE_TYPE):
         cause = f"The cache of `{holder.name}` holds {format_bytes(holder.bytes)}."
-        step = "Bound it: functools.lru_cache(maxsize=32). Some calls are then made again."
-        return _Finding("piling_up", cause, step)
+        # Not one that is hit often: a memoized recursion would then never end.
+        step = "It is rarely hit, so bound it: functools.lru_cache(maxsize=32)."
+        return _Finding("piling_up", cause, step * (RARELY_HIT in holder.kind))
     if _is_collection(holder):
         return _Finding("piling_up", f"{holds}.")
     if case.top and case.is_by_library_calls:
@@ -218,6 +227,7 @@ def _spread(case: _Case) -> _Finding | None:
 
 # The first that finds something names the failure.
 _TESTS: tuple[Callable[[_Case], _Finding | None], ...] = (
+    _offloaded,
     _copied_pages,
     _workers,
     _held_from_before,

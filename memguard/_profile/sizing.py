@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 CONTAINERS = (list, tuple, dict, set, frozenset, deque)
 OF_SLICES, WITH_GRAPHS = ", slices of larger arrays", ", with autograd graphs"  # end a `kind`
+CACHE_TYPE, RARELY_HIT = "_lru_cache_wrapper", ", rarely hit"
 
 _SAMPLE_COUNT, _INNER_SAMPLE_COUNT, _INNER_WHOLE_COUNT = 256, 5, 12
 _DEEPEST, _LONGEST_STRIDE = 12, 500

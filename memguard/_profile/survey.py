@@ -136,6 +136,9 @@ def largest(
             continue
         has_graphs = sizer.graph_count >= _GRAPHS_FROM_COUNT
         remark += sizing.WITH_GRAPHS * has_graphs
+        if type(value).__name__ == sizing.CACHE_TYPE and type(value).__module__ == "functools":
+            hit_count, miss_count, *_ = value.cache_info()  # type: ignore[attr-defined]
+            remark += sizing.RARELY_HIT * (10 * hit_count <= miss_count)
         if size_bytes >= _LISTED_FROM_BYTES or has_graphs:
             found.append((name[:_LONGEST_NAME], size_bytes, _kind_of(value) + remark))
         if sizer.has_met_opaque:

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 MODULE = "transformers.tokenization_utils_base"
 
-_COMPARED_COUNT = 1000  # lines at the start of the file; a shorter call is just a batch
+_LARGEST_BATCH_COUNT = 1000  # of texts
+_MOST_PADDING = 1 << 16  # characters
 _LONGEST_PATH, _MOST_PATHS = 1024, 200
 _LONGEST_REAL_LENGTH = 10**9  # above it, model_max_length is a placeholder
 _UNLIKE_TOKENIZE_FILE = ("text_pair", "text_target", "is_split_into_words", "stride")
@@ -73,7 +74,7 @@ def _arguments_in(frames: list[FrameType]) -> Mapping[str, Any] | None:
     for frame in frames:
         if frame.f_code.co_name == "__call__" and frame.f_globals.get("__name__") == MODULE:
             call: Mapping[str, Any] = survey.frame_locals(frame)
-            is_whole = type(call.get("text")) is list and len(call["text"]) > _COMPARED_COUNT
+            is_whole = type(call.get("text")) is list and len(call["text"]) > _LARGEST_BATCH_COUNT
             return call if is_whole else None
     return None
 
@@ -97,20 +98,18 @@ def _paths(frames: list[FrameType]) -> Iterator[str]:
 
 def _compare(texts: list[str], path: str) -> bool | None:
     """Whether the texts are the file's lines to the letter. None if they are not its lines."""
-    last = next((text for text in reversed(texts) if text.strip()), "").strip().encode()
+    given, is_exact = filter(str.strip, texts), all(map(str.strip, texts))
+    longest = max(map(len, texts)) + _MOST_PADDING  # the file may be any, and memory is short
     try:
-        with open(path, "rb") as file:
-            head = file.read(1 << 20).decode("utf-8-sig", "replace").splitlines()[:-1]
-            file.seek(max(os.path.getsize(path) - len(last) - 4096, 0))
-            if not file.read(1 << 24).rstrip().endswith(last):
-                return None
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            for row in iter(lambda: file.readline(longest), ""):
+                for line in filter(str.strip, row.splitlines()):
+                    if (text := next(given, "")).strip() != line.strip():
+                        return None
+                    is_exact &= text == row.removesuffix("\n")
     except OSError:
         return None
-    lines = list(islice(filter(str.strip, head), _COMPARED_COUNT))
-    given = islice(filter(str.strip, texts), len(lines))
-    if not lines or [*map(str.strip, given)] != [*map(str.strip, lines)]:
-        return None
-    return texts[: len(lines)] == lines and all(map(str.strip, texts))
+    return None if next(given, "") else is_exact
 
 
 def _length(call: Mapping[str, Any], tokenizer: Mapping[str, Any]) -> int:

@@ -58,10 +58,19 @@ def listen(take_survey: Callable[[FrameType], object]) -> None:
             _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
         if callable(handler := _signal.getsignal(_signal.SIGTERM)):
             handler(_signal.SIGTERM, frame)
+        _run_event_loops_handler()
         raise Stopped(_STATUS)
 
     if _signal.getsignal(SIGNAL) == _signal.SIG_DFL:
         _signal.signal(SIGNAL, on_stop)
+
+
+def _run_event_loops_handler() -> None:
+    """asyncio would run it in the loop's next turn, which never comes."""
+    events = sys.modules.get("asyncio.events")
+    loop = events and events._get_running_loop()
+    if handle := getattr(loop, "_signal_handlers", {}).get(_signal.SIGTERM):
+        handle._run()
 
 
 def _is_a_pools_worker() -> bool:

@@ -154,11 +154,12 @@ def test_training_a_shared_model_is_still_stopped(stdlib_corpus):
         try:
             with memguard.guard(budget):
                 Tokenizer(model).train([sys.argv[1]], trainers.BpeTrainer(show_progress=False))
-        except memguard.BudgetExceeded:
-            report(budget=budget)
+        except memguard.BudgetExceeded as error:
+            report(budget=budget, text=str(error))
     """
     outcome = run_python(script, stdlib_corpus, measure=True)
     assert outcome.peak_bytes < outcome.facts["budget"] + 16 * MIB
+    assert "One native call took" in outcome.facts["text"] and "pool" not in outcome.facts["text"]
 
 
 def test_a_small_training_fits_where_a_child_would_not():

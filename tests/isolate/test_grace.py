@@ -35,6 +35,18 @@ def test_the_handler_finally_and_atexit_run(size):
     outcome = stopped(SAVING.format(size=size))
     assert outcome.stdout.split() == ["handler", "finally", "atexit"]
     assert "Traceback" not in outcome.stderr and "`pile`" in outcome.stderr
+    assert "may be incomplete" not in outcome.stderr
+
+
+def test_an_event_loops_handler_runs():
+    code = """
+        import asyncio
+        async def main():
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, print, "handler")
+            while True: pile.append(b"x" * (1 << 18)); await asyncio.sleep(0.001)
+        asyncio.run(main())
+    """
+    assert stopped(code).stdout == "handler\n"
 
 
 def test_no_grace_kills_at_once():
@@ -60,7 +72,7 @@ def test_an_exit_with_status_0_is_still_a_stop():
 def test_a_clean_up_that_grows_is_killed_at_the_budget():
     own_bytes = run_cli("run", "sleep", "0.3", measure=True).peak_bytes
     outcome = stopped("try: grow()\nfinally: print('began'); grow()", measure=True)
-    assert outcome.stdout == "began\n"
+    assert outcome.stdout == "began\n" and "may be incomplete" in outcome.stderr
     assert outcome.peak_bytes - own_bytes < (BUDGET_MIB + 30) * MIB
 
 

@@ -144,6 +144,16 @@ UNEDITED = {
         "No variable was seen .* still being built",
         budget="135MB",
     ),
+    "memoized": Job(
+        """
+        import functools
+        @functools.cache
+        def rows(n): return bytes([rows(n - 1)[0] + rows(n - 2)[0] & 255 if n > 1 else 1]) * 10**6
+        print([rows(n)[0] for n in range(200)][-1])
+        """,
+        "piling_up",
+        "The cache of `rows`",
+    ),
     "request": Job("print(len(b'x' * (300 << 20)))", "large_request", "One request for 300 MiB"),
     "child": Job(
         """
@@ -269,7 +279,8 @@ def test_one_tokenizer_call_on_a_file_gets_its_command(tmp_path):
     assert stopped.status == 125 and "will differ" not in stopped.stderr
     command = shlex.split(pasted(stopped.stderr, "memguard tokenize"))
     assert command[2:7] == ["./my news.txt", "--tokenizer", TOKENIZER, "--block-size", "48"]
-    assert run_cli(*command[1:], "--budget", "700MB", cwd=tmp_path).status == 0
+    assert command[-2:] == ["--budget", "700MB"]
+    assert run_cli(*command[1:], cwd=tmp_path).status == 0
     check = f"""
 import datasets, memguard
 {pasted(stopped.stderr, "ds = ")}
@@ -282,7 +293,7 @@ assert ds[::99]["input_ids"] == tokenizer(some, truncation=True, max_length=48)[
 """
     checked = run_command([sys.executable, "-c", TOKENIZING + check], cwd=tmp_path)
     assert checked.status == 0, checked.stderr
-    assert shlex.split(pasted(checked.stdout, "memguard tokenize")) == command
+    assert shlex.split(pasted(checked.stdout, "memguard tokenize")) == command[:-2]
 
 
 @pytest.mark.parametrize(
@@ -293,6 +304,9 @@ assert ds[::99]["input_ids"] == tokenizer(some, truncation=True, max_length=48)[
         (lambda lines: [line.upper() for line in lines], None),
         (lambda lines: lines[:1500], None),
         (lambda lines: lines[1::2], None),
+        (lambda lines: lines[:1500] + lines[1501:], None),
+        (lambda lines: [line.replace("1500", "***") for line in lines], None),
+        (lambda lines: [*lines, "one more"], None),
     ],
 )
 def test_texts_that_are_not_the_files_lines_get_no_command(tmp_path, texts, is_exact):
