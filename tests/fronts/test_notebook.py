@@ -134,7 +134,7 @@ def test_the_meter_does_not_disturb_a_cells_output(kernel, name):
     def outputs(first_line):
         cell = UNDISTURBED[name]  # it waits only for the meter
         shown = kernel.run(
-            first_line + cell if first_line else cell.replace("time.sleep", "")
+            first_line + cell if first_line else re.sub(r"sleep\(.*\)", "sleep(0)", cell)
         ).users
         return shown, kernel.run("captured.stdout, captured.outputs").value
 
