@@ -275,9 +275,8 @@ def _stands_out(rows: list[_Row]) -> bool:
     for name, *column in itertools.zip_longest(names, *below, fillvalue=""):
         counts = collections.Counter(filter(None, column))
         forms, own = [*map(_form, counts)], _form(name)
-        lacks = forms and set.intersection(*forms) - own & (
-            {*_TRAITS} if forms[1:] else {"capital"}
-        )
+        telling = {*_TRAITS} if forms[1:] else {"capital"}  # one value may have any by chance
+        lacks = forms and telling.intersection(*forms) - own
         has_own = forms and (own - set.union(*forms)) & {"capital", "underscore"}
         is_no_label = counts.total() >= _FEWEST_LABELS and min(counts.values()) > 1
         words = re.findall("[A-Z]+[a-z]*|[a-z]+", name) or [""]
