@@ -80,11 +80,6 @@ def _saves(run: Run, usual: Run) -> bool:
     )
 
 
-def _is_level(growth: Growth) -> bool:
-    """As trials have shown, and not as is assumed of a batch that none filled."""
-    return causes.shape(growth) == "flat" and not any(step.is_unfilled for step in growth.steps)
-
-
 class _Search:
     def __init__(self, name: str, series: Series, growth: Growth, room_bytes: float) -> None:
         self._name, self._series, self._growth = name, series, growth
@@ -120,7 +115,8 @@ class _Search:
         growth = forecast_growth(evidence._replace(trials=trials, probes={}))
         high_bytes = growth.at(1).high + self._growth.probed_bytes - self._base_bytes
         fitting = self.fitting
-        if _is_level(growth) and high_bytes <= self._room_bytes:
+        is_shown = not any(step.is_unfilled for step in growth.steps)  # and not only assumed
+        if causes.shape(growth) == "flat" and is_shown and high_bytes <= self._room_bytes:
             self._levelled.add(value)
         elif len(fitting) > 1 and self._levelled >= {*fitting[-2:]} and value <= top_count:
             # Samples hold too few batches of this size to level off, but two smaller sizes did.

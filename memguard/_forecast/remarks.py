@@ -14,6 +14,7 @@ from memguard._forecast.cross_check import skipped_work
 from memguard._forecast.model import causes
 from memguard._forecast.model.causes import Doubt, Holder
 from memguard._forecast.model.evidence import Step
+from memguard._forecast.model.excess import padding_step
 from memguard._forecast.model.growth import Growth
 from memguard._forecast.offsets import fixed_offsets
 from memguard._forecast.result import HeldBy
@@ -162,6 +163,8 @@ def idle_work(growth: Growth, series: Series, head: Run | None) -> str | None:
         return f"the build may skip work on a sample: {error.what}{where}. {_what_narrows(series)}"
     if loop := next((step for step in steps if step.laps == 0), None):
         return f"the loop at {_named(loop)} ran in no trial. {_what_narrows(series)}"
+    if step := padding_step([run.sample for run in series.finished]):
+        return f"{_named(step)} pads to a size that no sample reached. {_what_narrows(series)}"
     for place, offset in fixed_offsets(sorted({s.file for s in steps if not is_ours(s.file)})):
         # What comes after it shows its growth only once it has trials of clearly different sizes.
         if sampled_count / 2 < offset < growth.evidence.record_count > 2 * sampled_count:

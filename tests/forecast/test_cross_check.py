@@ -185,9 +185,19 @@ def an_error_on_every_sample():
     """
 
 
+def rows_padded_to_a_full_batch():
+    lines("in.txt", (f"{n:>99}" for n in range(4000)))
+    return """
+    rows = [line.encode() * 100 for line in open("in.txt")]
+    rows += [b"x" * (10_000 + n % 2) for n in range(-len(rows) % 1200)]
+    held = b"".join(rows * 4)
+    """
+
+
 @pytest.mark.parametrize(
     ("make", "why"),
     [
+        (rows_padded_to_a_full_batch, "prep.py:4 pads"),
         (a_logged_error, "it caught ValueError at prep.py:5"),
         (a_child_that_fails, "ended with status 1"),
         (an_error_on_every_sample, "Leave out max_sample"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from memguard._forecast.model.evidence import Evidence, Probe, Sample
+from memguard._forecast.model.evidence import Evidence, Probe, Sample, Step
 from memguard._forecast.model.laws import interpolated
 from memguard._sizes import KIB, MIB
 
@@ -19,6 +19,16 @@ def costs_more(trials: Sequence[Sample], other: Sample) -> bool:
     most_live = [max(step.live_bytes for step in each.steps) for each in (*trials, other)]
     in_all = _excess(trials, other, most_live[:-1], most_live[-1], _ALL_LIVE_FROM)
     return any([in_all, *_excesses(trials, other)])
+
+
+def padding_step(trials: Sequence[Sample]) -> Step | None:
+    """One that keeps less in each larger trial, and so hides the growth of the steps after it."""
+    kept = [_kept_bytes_by_step(trial) for trial in trials]
+    for step in trials[-1].steps:
+        row = [each.get(step.key, 0) for each in kept]
+        if row == sorted(row, reverse=True) and 0 < row[-1] < row[1] - MIB:
+            return step
+    return None
 
 
 def keyed_bytes(evidence: Evidence) -> float:

@@ -33,9 +33,9 @@ class Figure:
             for trial, size_bytes in zip(evidence.trials, in_trials, strict=True)
         ]
         self.top_bytes, top = in_trials[-1], evidence.trials[-1]
-        self.follows_distinct = self._saved_bytes("repeated") > max(
-            _DISTINCT_FROM * (self.top_bytes - in_trials[0]), _CLEAR_BYTES
-        )
+        saved_bytes = self._usual_bytes("repeated") - in_probes.get("repeated", 0)
+        grown_bytes = self.top_bytes - in_trials[0]
+        self.follows_distinct = saved_bytes > max(_DISTINCT_FROM * grown_bytes, _CLEAR_BYTES)
         distinct = evidence.distinct if self.follows_distinct else None
         count = max(top.record_share * evidence.record_count, 1)
         self.trend = Trend(self._points, distinct, count, is_exact=is_exact, faster=faster)
@@ -66,6 +66,3 @@ class Figure:
             interpolated([(point[axis], point.size_bytes) for point in self._points], share)
             for axis, share in enumerate(sample[:2])
         )
-
-    def _saved_bytes(self, probe: Probe) -> float:
-        return self._usual_bytes(probe) - self._probed.get(probe, 0)

@@ -35,10 +35,10 @@ class _Sketch:
 def count_distinct(records: Iterable[bytes]) -> list[float]:
     """Distinct words without punctuation, words as they stand, pairs of those, and records."""
     of_words, of_records, remaining = [_Sketch() for _ in range(3)], _Sketch(), iter(records)
-    hash_words = _hash_words_in_c if core else hash_words_in_python
     while batch := list(itertools.islice(remaining, _BATCH_RECORDS)):
-        hashes = hash_words(b" ".join(batch), [sketch.bound for sketch in of_words])
-        for sketch, some in zip(of_words, hashes, strict=True):
+        text, bounds = b" ".join(batch), [sketch.bound for sketch in of_words]
+        in_c = core and [memoryview(each).cast("I") for each in core.hash_words(text, *bounds)]
+        for sketch, some in zip(of_words, in_c or hash_words_in_python(text, bounds), strict=True):
             sketch.add(some)
         of_records.add(_below(of_records.bound, map(zlib.crc32, batch)))
     return [sketch.count() for sketch in (*of_words, of_records)]
@@ -51,10 +51,6 @@ def hash_words_in_python(text: bytes, bounds: Sequence[int]) -> list[Iterable[in
     return [
         *map(_below, bounds, (map(zlib.crc32, bare), hashes, map(zlib.crc32, words[1:], hashes)))
     ]
-
-
-def _hash_words_in_c(text: bytes, bounds: Sequence[int]) -> list[Iterable[int]]:
-    return [memoryview(packed).cast("I") for packed in core.hash_words(text, *bounds)]
 
 
 def _below(bound: int, hashes: Iterable[int]) -> Iterable[int]:
