@@ -1,6 +1,6 @@
 """DuckDB: it spills while a guard does, and after a trip the block's query is cancelled.
 
-The cancel is only for tested versions: 1.3 may hang when it is cancelled while it reads JSON.
+The cancel is only for tested versions: 1.3 and 1.4 may hang if cancelled while they read JSON.
 """
 
 from __future__ import annotations
