@@ -7,6 +7,7 @@ of each file keeps them, and so is a second witness.
 from __future__ import annotations
 
 from memguard._forecast import named_files
+from memguard._forecast.filters import empty_places
 from memguard._forecast.model.excess import costs_more
 from memguard._forecast.sampling.pool import HEAD, PINNED_HEAD, SPREAD
 from memguard._forecast.series import Series
@@ -39,11 +40,33 @@ def faithful(series: Series) -> tuple[Series, Run | None]:
     pinned.why_cut_short = series.why_cut_short
     if not pinned.finished:  # for time or memory, so it starts small
         pinned.restart_below(count)
-    return pinned.climb(), head
+    if pinned.climb().finished:
+        pinned.unreached = _still_undone(last, pinned.finished[0], pinned.finished[-1])
+    return pinned, head
+
+
+def _still_undone(spread: Run, smallest: Run, top: Run) -> Swallowed | None:
+    """The first records may only hide what a random sample lacked, as they do in a file that has
+    its kinds of record one after the other."""
+    files = {place.file for place in top.places_run}
+    for each in spread.swallowed:
+        if each.place and each.place.file in files and each.place not in top.places_run:
+            return each
+    first, last = _lengths(smallest), _lengths(top)
+    filled = [name for name, count in _lengths(spread).items() if not count and last.get(name)]
+    if filled and all(last[name] == first.get(name) for name in filled):  # by pinned records
+        return next((Swallowed("it kept nothing", at, 1) for at in empty_places(spread)), None)
+    return None
+
+
+def _lengths(run: Run) -> dict[tuple[str, str], int]:
+    return {(each.file, name): n for each in run.returned for name, n in each.lengths.items()}
 
 
 def skipped_work(series: Series, head: Run | None) -> Swallowed | None:
     """An error that the largest trial swallowed, unless it is that of some of the records."""
+    if series.unreached:
+        return series.unreached
     *smaller, top = series.finished
     halves = [run for run in smaller if 2 * run.drawn.record_count <= top.drawn.record_count + 1]
     for each in top.swallowed:
@@ -61,7 +84,9 @@ def _does_more(head: Run, trials: list[Run]) -> bool:
     if not head.has_finished:
         return True
     top = trials[-1]
-    idle_counts = [sum(step.laps == 0 for step in run.steps) for run in (head, top)]
+    idle_counts = [
+        sum(step.laps == 0 for step in run.steps) + len(empty_places(run)) for run in (head, top)
+    ]
     if head.failing_places < top.failing_places or idle_counts[0] < idle_counts[1]:
         return True
     return costs_more([run.sample for run in trials], head.sample)

@@ -220,7 +220,8 @@ class Forecaster:
         why_unsure = why_unsure or series.why_cut_short or remarks.idle_work(growth, series, head)
         low, peak, high = at(1)
         if result.verdict == "fits" and why_unsure:
-            raise _Unknown(f"{why_unsure} What the trials did would take {format_bytes(peak)}.")
+            kind = _Unknown if series.why_cut_short else _Unusable
+            raise kind(f"{why_unsure} What the trials did would take {format_bytes(peak)}.")
         if result.verdict == "tight" and high > _WIDEST_RANGE * low:
             raise _Unknown(series.why_cut_short or remarks.why_wide(growth, series))
         findings = [*remarks.findings(growth, series, all_tables.scan, high / max(low, 1))]

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from memguard._corpus.findings import Finding
 from memguard._corpus.scan import Scan
 from memguard._forecast.cross_check import skipped_work
+from memguard._forecast.filters import empty_places
 from memguard._forecast.model import causes
 from memguard._forecast.model.causes import Doubt, Holder
 from memguard._forecast.model.evidence import Step
@@ -136,7 +137,7 @@ def why_failed(run: Run, series: Series, *, has_limit: bool) -> str:
     fix = "Leave out max_sample (--max-sample)" if has_limit else series.clock.advice(0)[:-1]
     return (
         f"the build failed on samples of up to {run.drawn.record_count:,} records, which may lack "
-        f"what it needs: {described_error(run.error)}\n{fix}, so that it runs on the whole input."
+        f"what it needs: {described_error(run.error)}. {fix}, so that it runs on the whole input."
     )
 
 
@@ -144,7 +145,7 @@ def described_error(error: BaseException | None) -> str:
     """Its last line, and the innermost line that is the user's."""
     trace = f"{error.__cause__ or ''}\n{error}" if error else ""
     places = re.findall(r'^  File "(.*)", line (\d+).*\n    (.*)', trace, re.MULTILINE)
-    where = [f"\n  at {file}, line {n}: {text}" for file, n, text in places if is_users(file)]
+    where = [f", at {file}, line {n}: {text}" for file, n, text in places if is_users(file)]
     is_own = error is not None and error.__cause__ is not None
     text = f"{type(error).__name__}: {error}" if is_own else trace.strip().rpartition("\n")[2]
     return text + "".join(where[-1:])
@@ -163,6 +164,8 @@ def idle_work(growth: Growth, series: Series, head: Run | None) -> str | None:
         return f"the build may skip work on a sample: {error.what}{where}. {_what_narrows(series)}"
     if loop := next((step for step in steps if step.laps == 0), None):
         return f"the loop at {_named(loop)} ran in no trial. {_what_narrows(series)}"
+    for place in empty_places(series.finished[-1])[:1]:
+        return f"{_named(place)} kept nothing of any sample. {_what_narrows(series)}"
     if step := padding_step([run.sample for run in series.finished]):
         return f"{_named(step)} pads to a size that no sample reached. {_what_narrows(series)}"
     for place, offset in fixed_offsets(sorted({s.file for s in steps if not is_ours(s.file)})):
@@ -179,7 +182,9 @@ def _what_narrows(series: Series) -> str:
     top = series.finished[-1].drawn
     if top.record_count < series.samples.most_count / 1.5:
         return f"Samples stopped at {top.byte_share:.2%}: raise time_limit (--time-limit)."
-    return f"Try a max_sample (--max-sample) of {min(4 * top.byte_share, 1):.0%}."
+    if 4 * top.byte_share > 0.9:
+        return "Leave out max_sample (--max-sample), or raise time_limit, for a run on the whole."
+    return f"Try a max_sample (--max-sample) of {4 * top.byte_share:.0%}."
 
 
 def _named(step: Step | Holder | Place | None) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 from memguard._forecast.samples import Samples
 from memguard._forecast.sampling.pool import SPREAD, Form
-from memguard._forecast.trials.measure import Run
+from memguard._forecast.trials.measure import Run, Swallowed
 from memguard._forecast.trials.runner import Runner
 from memguard._sizes import GIB, MIB
 
@@ -57,6 +57,7 @@ class Series:
     form: Form = SPREAD
     runs: list[Run] = field(default_factory=list)
     why_cut_short: str | None = None  # if so, the trials are too few to show a fit
+    unreached: Swallowed | None = None  # work that neither these nor random samples have done
 
     def __post_init__(self) -> None:
         self._most_count = self.samples.most_for(self.form)

@@ -4,9 +4,13 @@ import json
 import random
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support import run_cli, run_command
+
+from memguard._forecast.filters import empty_places
+from memguard._forecast.trials.measure import Returned
 
 
 def lines(name, rows):
@@ -120,6 +124,19 @@ def a_split_that_needs_some_of_each_class():
     """
 
 
+def a_filter_that_needs_many_rows_of_another_table():
+    randomly = random.Random(0)
+    lines("tracks.csv", ["id,title", *(f"t{n},the song number {n}" for n in range(20_000))])
+    rows = (" ".join(f"t{n}" for n in randomly.sample(range(20_000), 10)) for _ in range(3000))
+    lines("lists.csv", ["list,tracks", *(f"{n},{row}" for n, row in enumerate(rows))])
+    return """
+    known = {row["id"] for row in csv.DictReader(open("tracks.csv"))}
+    lists = [row["tracks"].split() for row in csv.DictReader(open("lists.csv"))]
+    lists = [tracks for tracks in lists if known.issuperset(tracks)]
+    table = b"x" * 40_000 * len(lists)
+    """
+
+
 def forecast_and_peak(tmp_path, monkeypatch, make):
     """The budget is 60% of the true peak."""
     (tmp_path / "job").mkdir()
@@ -147,6 +164,7 @@ def forecast_and_peak(tmp_path, monkeypatch, make):
         a_copy_after_costly_batches,
         a_json_object_of_long_arrays,
         a_split_that_needs_some_of_each_class,
+        a_filter_that_needs_many_rows_of_another_table,
     ],
 )
 def test_a_faithful_sample_is_found(tmp_path, monkeypatch, make):
@@ -194,9 +212,55 @@ def rows_padded_to_a_full_batch():
     """
 
 
+def faces_after_their_vertices(tail):
+    randomly = random.Random(0)
+    faces = (" ".join(map(str, randomly.sample(range(20_000), 12))) for _ in range(2000))
+    lines("mesh.obj", [*(f"v {n:020}" for n in range(20_000)), *(f"f {each}" for each in faces)])
+    start = """
+    vertices, kept = {}, []
+    for kind, *numbers in map(str.split, open("mesh.obj")):
+        if kind == "v":
+            vertices[int(numbers[0])] = 1"""
+    return start + tail
+
+
+def an_error_on_a_line_that_the_first_records_never_reach():
+    return faces_after_their_vertices("""
+            continue
+        try:
+            kept.append(b"x" * 50_000 * (1 + range(len(vertices))[max(map(int, numbers))] // 10**6))
+        except IndexError:
+            pass
+    """)
+
+
+def a_loop_that_keeps_nothing():
+    return faces_after_their_vertices("""
+    for kind, *numbers in map(str.split, open("mesh.obj")):
+        if kind == "f" and all(int(number) in vertices for number in numbers):
+            kept.append(b"x" * 50_000)
+    """)
+
+
+def ways_after_their_nodes():
+    ways = ("".join(f'<nd ref="{n * 10 + k}"/>' for k in range(10)) for n in range(1000))
+    nodes = (f'<node id="{n}" lat="50.1" lon="8.2"/>' for n in range(10_000))
+    lines("map.xml", ["<osm>", *nodes, *(f"<way>{way}</way>" for way in ways), "</osm>"])
+    return """
+    from xml.etree import ElementTree
+    root = ElementTree.parse("map.xml").getroot()
+    known = {node.get("id") for node in root.iter("node")}
+    ways = [way for way in root.iter("way") if all(nd.get("ref") in known for nd in way)]
+    tiles = b"x" * 100_000 * len(ways)
+    """
+
+
 @pytest.mark.parametrize(
     ("make", "why"),
     [
+        (ways_after_their_nodes, "kept nothing at prep.py:6"),
+        (an_error_on_a_line_that_the_first_records_never_reach, "IndexError at prep.py:9"),
+        (a_loop_that_keeps_nothing, "prep.py:9 kept nothing"),
         (rows_padded_to_a_full_batch, "prep.py:4 pads"),
         (a_logged_error, "it caught ValueError at prep.py:5"),
         (a_child_that_fails, "ended with status 1"),
@@ -207,3 +271,23 @@ def test_work_that_no_sample_does_is_unknown(tmp_path, monkeypatch, make, why):
     found, _ = forecast_and_peak(tmp_path, monkeypatch, make)
     assert found["verdict"] == "unknown"
     assert why in found["reason"]
+
+
+@pytest.mark.parametrize(
+    ("code", "lines_run", "is_empty"),
+    [
+        ("kept = rows[rows.price > 0]", {1}, True),
+        ("kept = [row for row in read() if row]\nprint(len(kept))", {1, 2}, True),
+        ("kept = []", {1}, False),
+        ("kept = [row for row in rows if not row]\nassert not kept", {1, 2}, False),
+        ("kept = set(rows)\nif kept:\n    raise ValueError(kept)", {1, 2}, False),
+        ("kept = list(rows)\nwhile kept:\n    kept.pop()", {1, 2, 3}, False),
+        ("for row in rows:\n    if row:\n        kept.append(row)", {1, 2}, True),
+        ("for r in rows:\n    try: f(r)\n    except OSError:\n        kept.add(r)", {1, 2}, False),
+        ("for r in rows:\n    out.write(r)\n    if not r:\n        kept.add(r)", {1, 2, 3}, False),
+    ],
+)
+def test_a_list_of_faults_is_no_filter_that_kept_nothing(tmp_path, code, lines_run, is_empty):
+    (tmp_path / "prep.py").write_text(code)
+    returned = Returned(str(tmp_path / "prep.py"), lines_run, {"rows": 100, "kept": 0})
+    assert bool(empty_places(SimpleNamespace(returned=[returned]))) == is_empty

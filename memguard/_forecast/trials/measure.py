@@ -41,6 +41,14 @@ class Swallowed(NamedTuple):
     times: int
 
 
+class Returned(NamedTuple):
+    """A function or module of the user's, as it ended."""
+
+    file: str
+    lines: set[int]  # that it has run
+    lengths: dict[str, int]  # of its variables that have one
+
+
 @dataclass(eq=False)
 class Run:
     drawn: Drawn
@@ -65,6 +73,8 @@ class Run:
     steps: Sequence[Step] = ()  # from then on
     imports: Sequence[tuple[str, int]] = ()  # of modules before then, with their bytes
     swallowed: Sequence[Swallowed] = ()
+    returned: Sequence[Returned] = ()
+    places_run: set[Place] = field(default_factory=set)  # by the processes that ended well
     levels: Sequence[tuple[int, str, int]] = ()  # of a whole run's peak: bytes, and whose line
 
     @property
@@ -136,6 +146,12 @@ def measured(
             if note["event"] == "import" and started_at < note["at"] < opened_at
         ],
         swallowed=list(_swallowed(notes)),
+        returned=[
+            Returned(note["file"], set(note["lines"]), note["lengths"])
+            for note in notes
+            if note["event"] == "returned"
+        ],
+        places_run={Place(*each) for n in notes if n["event"] == "ran" for each in n["places"]},
         levels=next((n["levels"] for n in reversed(notes) if n["event"] == "levels"), ()),
     )
 

@@ -1,9 +1,11 @@
 """Notes the lines of the user's code that fail most times they run, in any process or thread.
 
-A build that catches such an error ends well, but has skipped its work.
+A build that catches such an error ends well, but has skipped its work. So has one whose filter lets
+nothing through, which shows in the lines that it has run and in the lengths of its variables.
 """
 
 import collections
+import contextlib
 import importlib
 from typing import Any
 
@@ -11,6 +13,7 @@ notes: Any = importlib.import_module("_memguard_notes")
 
 # These steer a program, or are about the machine or the data's bytes, which a sample leaves alone.
 _ORDINARY = (StopIteration, StopAsyncIteration, ImportError, OSError, EOFError, UnicodeError)
+_CONTAINERS = (list, set, dict, collections.deque)
 _WATCHED_LINES = 5000  # of a function that a loop calls; watching more would only slow it
 
 visits: dict[Any, collections.Counter[int]] = collections.defaultdict(collections.Counter)
@@ -57,6 +60,31 @@ def on_error(frame: Any, kind: type, error: BaseException, trace: Any) -> None:
 def note_all() -> None:
     for place in list(_failures):
         _note(place, 1)
+    notes.note("ran", places=[(c.co_filename, n) for c in list(visits) for n in _lines_run(c)])
+
+
+def note_return(frame: Any) -> None:
+    if notes.has_begun():
+        lengths = {str(name): _length(value) for name, value in list(frame.f_locals.items())}
+        known = {name: count for name, count in lengths.items() if count is not None}
+        code = frame.f_code
+        notes.note("returned", file=code.co_filename, lines=_lines_run(code), lengths=known)
+
+
+def _lines_run(code: Any) -> list[int]:
+    return [number for number, count in list(visits[code].items()) if count]
+
+
+def _length(value: Any) -> int | None:
+    """Of a container, an array or a table. A lazy one has no `shape` that is a number."""
+    kind = type(value)
+    for container in _CONTAINERS:
+        if issubclass(kind, container):
+            return container.__len__(value)
+    if hasattr(kind, "shape") and hasattr(kind, "__len__"):
+        with contextlib.suppress(Exception):
+            return count if type(count := value.shape[0]) is int else None
+    return None
 
 
 def _note(place: tuple[Any, int], count: int) -> None:

@@ -64,6 +64,7 @@ class _Frame:
         elif event == "return":
             self.end_step()
             _stack.pop()
+            errors.note_return(frame)
         elif event == "line" and number and not self.first <= number <= self.last:
             self.end_step()
             self._begin_step(number)

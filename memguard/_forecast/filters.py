@@ -1,0 +1,79 @@
+"""Finds the lines of a build that let nothing of a sample through.
+
+A filter may need records that a sample lacks, such as all the tracks of a playlist. The build then
+ends well, with none of the work that follows.
+"""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import re
+from collections.abc import Iterator
+
+from memguard._forecast.trials.measure import Returned, Run
+from memguard._places import Place
+from memguard._profile.origins import is_ours
+from memguard._profile.syntax import parse
+
+_FILLING = ("append", "add", "extend", "update", "write", "writerow")
+_DRAINING = ("clear", "pop", "popleft")
+_is_a_report = re.compile(r"raise\b|(print|sys\.exit|log\w*\.\w+|warnings\.warn)\(").match
+
+
+def empty_places(run: Run) -> list[Place]:
+    places = []
+    for each in run.returned:
+        if not is_ours(each.file) and (tree := parse("".join(linecache.getlines(each.file)))):
+            numbers = {*_empty_results(tree, each), *_unreached_fills(tree, each)}
+            places += [Place(each.file, number) for number in sorted(numbers)]
+    return places
+
+
+def _empty_results(tree: ast.AST, returned: Returned) -> Iterator[int]:
+    """The lines that made a variable from data, which was empty at the function's end."""
+    meant = {name for node in ast.walk(tree) for name in _meant_to_be_empty(node)}
+    for node in ast.walk(tree):
+        match node:
+            case ast.Assign([ast.Name(name)]) if returned.lengths.get(name) == 0:
+                has_loop = any(isinstance(each, ast.comprehension) for each in ast.walk(node))
+                is_from_data = has_loop or _names_in(node.value) & returned.lengths.keys()
+                if is_from_data and node.lineno in returned.lines and name not in meant:
+                    yield node.lineno
+
+
+def _meant_to_be_empty(node: ast.AST) -> set[str]:
+    """A list of faults, or a queue."""
+    match node:
+        case ast.Assert(test) | ast.While(test):
+            return _names_in(test)
+        case ast.If(test, body) if all(_is_a_report(ast.unparse(each)) for each in body):
+            return _names_in(test)
+        case ast.Attribute(ast.Name(name), method) if method in _DRAINING:
+            return {name}
+    return set()
+
+
+def _unreached_fills(node: ast.AST, returned: Returned) -> Iterator[int]:
+    """Of each outermost loop that has run, and has kept or written nothing."""
+    if not isinstance(node, (ast.For, ast.While)):
+        for child in ast.iter_child_nodes(node):
+            yield from _unreached_fills(child, returned)
+        return
+    handlers = (each for each in ast.walk(node) if isinstance(each, ast.ExceptHandler))
+    fills = _filling_lines(node).difference(*map(_filling_lines, handlers))
+    if fills and node.body[0].lineno in returned.lines and fills.isdisjoint(returned.lines):
+        yield max(fills)
+
+
+def _filling_lines(tree: ast.AST) -> set[int]:
+    return {
+        node.lineno
+        for node in ast.walk(tree)
+        if (isinstance(node, ast.Attribute) and node.attr in _FILLING)
+        or (isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store))
+    }
+
+
+def _names_in(tree: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
