@@ -117,7 +117,7 @@ def _on_import(name: str) -> None:
         return
     if name in callers.LIBRARIES:
         callers.list_library(name, str(getattr(sys.modules.get(name), "__version__", "")))
-    if name in callers.RESERVING_MODULES and _is_gate_in:
+    if name in callers.RESERVING_MODULES and _is_gate_in and not WHY_NO_CORE:
         callers.RESERVING_MODULES[name](sys.modules[name])
     if name in STARTING_MODULES and name not in _active:
         _adapt(name, Starts())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -51,7 +50,6 @@ class Poller:
         waiter.acquire(timeout=_LONGEST_WAIT_S)
 
     def _run(self, heard_count: int) -> None:
-        _hide_from_monitors()
         pause_s = _FIRST_PAUSE_S
         with self._running:
             while self._is_wanted:
@@ -65,15 +63,6 @@ class Poller:
                     _log_fault()
                 for waiter in waiters:
                     waiter.release()
-
-
-def _hide_from_monitors() -> None:
-    """sys.monitoring reaches every thread. Coverage's or a debugger's callbacks let go of the GIL,
-    and a runaway gets 5 ms each time."""
-    if sys.version_info >= (3, 12):
-        state = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThreadState_Get", ctypes.pythonapi))()
-        prototype = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
-        prototype(("PyThreadState_EnterTracing", ctypes.pythonapi))(state)
 
 
 def _log_fault() -> None:

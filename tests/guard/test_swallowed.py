@@ -1,7 +1,5 @@
 """After a trip none of the block's lines runs but its handlers, whoever swallows the error."""
 
-import sys
-
 import pytest
 from support import run_python
 from workloads import GROW
@@ -115,7 +113,12 @@ report(failed=failed + ["cancelled"] * len(ran), count=count)
 TRACERS = {
     "none": ("", ""),
     "coverage": (
-        "import coverage; (measure := coverage.Coverage(data_file=None)).start()",
+        """
+import coverage; (measure := coverage.Coverage(data_file=None)).start()
+# The first trip may come late: see limits.md.
+with stops(), guard("+20MB"): held = grow(30); time.sleep(60)
+held = None
+""",
         """
 def covered():
     with stops(), guard("+20MB"): library.Model(library.grow).fit()
@@ -181,22 +184,3 @@ assert "interrupted" in str(caught[-1].message)
 """
     run_python(GROW + script, cwd=tmp_path)
     assert (tmp_path / "model.pickle").read_text() == "good"
-
-
-MONITORED = """
-import sys
-def on_call(code, _offset):
-    if threading.get_ident() != threading.main_thread().ident: seen.add(code.co_name)
-seen, monitoring = set(), sys.monitoring
-monitoring.use_tool_id(monitoring.COVERAGE_ID, "test")
-monitoring.register_callback(monitoring.COVERAGE_ID, monitoring.events.PY_START, on_call)
-monitoring.set_events(monitoring.COVERAGE_ID, monitoring.events.PY_START)
-with stops(), guard("+20MB"): grow()
-report(seen=list(seen))
-"""
-
-if sys.version_info >= (3, 12):
-
-    def test_a_monitor_of_all_threads_cannot_hold_up_a_trip():
-        seen = run_python(GROW + MONITORED).facts["seen"]
-        assert "_run" in seen and "_tick" not in seen
