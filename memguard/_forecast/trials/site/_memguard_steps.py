@@ -10,19 +10,26 @@ import contextlib
 import dis
 import functools
 import importlib
+import importlib.machinery
 import itertools
 import os
 import sys
 import threading
 import time
+import types
 from collections.abc import Iterator
 from typing import Any
 
 notes: Any = importlib.import_module("_memguard_notes")
 heap: Any = importlib.import_module("_memguard_heap")
 errors: Any = importlib.import_module("_memguard_errors")
+# By its path, since the build's Python need not have memguard.
+_ORIGINS = os.path.join(__file__.rpartition("_forecast")[0], "_profile", "origins.py")
+origins: Any = types.ModuleType("_memguard_origins")
+origins.__file__ = _ORIGINS
+importlib.machinery.SourceFileLoader(origins.__name__, _ORIGINS).exec_module(origins)
+_is_users_file = functools.cache(origins.is_users)
 
-_LIBRARY_FOLDERS = (os.path.dirname(os.__file__), __file__.rpartition("/_forecast/")[0], "<frozen")
 _RESUMABLE = 0x20 | 0x80 | 0x200  # the flags of generators and coroutines
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>")  # functions, before Python 3.12
 _MOST_STEPS = 500  # then no more calls are followed
@@ -169,7 +176,7 @@ def start(*, has_steps: bool) -> None:
 def before_call(build: Any) -> None:
     """The build is the user's code wherever it is installed, and what calls it is not."""
     file = getattr(getattr(build, "__code__", None), "co_filename", "")
-    if not file.startswith(_LIBRARY_FOLDERS[1]) or file.endswith("recipe_builds.py"):
+    if not origins.is_ours(file) or file.endswith("recipe_builds.py"):
         _build_files.add(file)
     while _stack:
         _stack.pop().frame.f_trace = None
@@ -191,18 +198,7 @@ def unwatched() -> Iterator[None]:
 def is_users(frame: Any) -> bool:
     file = frame.f_code.co_filename
     is_main = file in _build_files or frame.f_globals.get("__name__") == "__main__"
-    return is_main or not _is_library(file)
-
-
-@functools.cache
-def _is_library(file: str) -> bool:
-    if file.startswith(_LIBRARY_FOLDERS) or "-packages/" in file:
-        return True
-    # As `pip install --target` leaves them.
-    folders = (
-        each for each in sys.path if file.startswith(f"{each}/") and os.access(f"{each}/.", os.R_OK)
-    )
-    return any(name.endswith(".dist-info") for each in folders for name in os.listdir(each))
+    return is_main or bool(_is_users_file(file))
 
 
 def _end_steps() -> None:
