@@ -122,17 +122,16 @@ static bool locks_memory(void) {
 
 /* As a GPU's driver does. Where io_uring is forbidden there is no way to pin, and nothing to see. */
 static bool pins_memory(void) {
-    char parameters[120] = {0}, line[512], *block = memset(aligned_alloc(MIB, 2 * MIB), 1, 2 * MIB);
+    char parameters[120] = {0}, *block = memset(aligned_alloc(MIB, 2 * MIB), 1, 2 * MIB);
     mkdir("dev", 0700);
     mmap(NULL, 1, PROT_NONE, MAP_SHARED, open("dev/nvidia0", O_CREAT | O_RDWR, 0600), 0);
     long ring = syscall(SYS_io_uring_setup, 1, parameters);
     if (syscall(SYS_io_uring_register, ring, 0, &(struct iovec){block + MIB, 32768}, 1)) return true;
     while (!is_over) usleep(1000);
-    FILE *maps = fopen("/proc/self/maps", "r");
-    for (char *start, *end; fgets(line, sizeof line, maps);)
-        if (sscanf(line, "%p-%p", &start, &end) == 2 && start <= block + MIB && block + MIB < end)
-            return !strstr(line, "deleted");
-    return false;
+    /* It may have been spilled before it was pinned, so its mapping tells nothing. */
+    unsigned long entry = 0, page = (unsigned long)(block + MIB) / (unsigned long)getpagesize();
+    if (pread(open("/proc/self/pagemap", O_RDONLY), &entry, 8, (off_t)page * 8) != 8) return false;
+    return entry >> 61 == 4; /* present, and of no file */
 }
 
 static void *nothing(void *value) { return value; }
