@@ -8,7 +8,13 @@ import click
 
 from memguard._cli import common
 from memguard._cli.reports import Reporting, report_option
-from memguard._cli.run import grace_option, run_and_report, sizes_option, spill_options
+from memguard._cli.run import (
+    check_option,
+    grace_option,
+    run_and_report,
+    sizes_option,
+    spill_options,
+)
 from memguard._spill.folder import Spill
 
 
@@ -21,6 +27,7 @@ from memguard._spill.folder import Spill
 )
 @common.budget_option
 @sizes_option
+@check_option
 @grace_option
 @report_option
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
@@ -28,6 +35,7 @@ from memguard._spill.folder import Spill
 def profile(
     budget: str | None,
     sizes: Sequence[str],
+    check: bool,
     report_path: str | None,
     spill: Spill,
     grace_s: float,
@@ -38,5 +46,5 @@ def profile(
     A Python program gets its lines and variables, and any other command its peak and timeline.
     """
     return run_and_report(
-        command, budget, sizes, spill, grace_s, Reporting(report_path, is_shown=True)
+        command, budget, sizes, check, spill, grace_s, Reporting(report_path, is_shown=True)
     )

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
+from pathlib import Path
 
 import click
 
@@ -13,9 +16,12 @@ from memguard._isolate.command import fill, run_command
 from memguard._isolate.reruns import HeldStdout, Inputs, Outputs
 from memguard._isolate.stand_in import StandIn
 from memguard._process.supervise import Ending
+from memguard._resize.in_place import InPlaceWrites
+from memguard._resize.outputs import NativeShards
 from memguard._resize.retry import Retries
 from memguard._spill.folder import Spill
 
+_QUOTED = re.compile(r"""(["'])([^"'\n\0]{1,4096})\1""")
 _SIZE = re.compile(r"([\w-]+)=([1-9][0-9]*(?:,[1-9][0-9]*)*)", re.ASCII)
 
 
@@ -24,41 +30,41 @@ def run_downsized(
     budget: str | None,
     sizes: Sequence[str],
     *,
+    check: bool,
     wants_report: bool,
     spill: Spill,
     grace_s: float,
 ) -> Ending:
     retries, stand_in = Retries(_parse_sizes(sizes, command)), StandIn()
+    run = functools.partial(run_command, wants_report=wants_report, spill=spill, grace_s=grace_s)
     with closing(HeldStdout()) as held:
-        return _run(command, budget, retries, stand_in, held, wants_report, spill, grace_s)
+        texts = _texts_in(command) if check else set()
+        return _until_it_fits(run, command, budget, retries, stand_in, held, texts)
 
 
-def _run(
+def _until_it_fits(
+    run: Callable[..., Ending],
     command: Sequence[str],
     budget: str | None,
     retries: Retries,
     stand_in: StandIn,
     held: HeldStdout,
-    wants_report: bool,
-    spill: Spill,
-    grace_s: float,
+    texts: set[str],
 ) -> Ending:
+    """Files are checked if there are `texts` that may name them."""
+    writes, shards = InPlaceWrites(), NativeShards()
+    if texts:
+        writes.start(texts)
     inputs = Inputs(stand_in.inheritance.descriptors)
     while True:
         with Outputs(held) as outputs:
             stand_in.on_resize = outputs.copy_window_size
             filled = fill(command, retries.sizes)
-            ending = run_command(
-                filled,
-                budget,
-                stand_in,
-                streams=outputs.streams,
-                wants_report=wants_report,
-                spill=spill,
-                grace_s=grace_s,
-            )
+            ending = run(filled, budget, stand_in, streams=outputs.streams)
             stand_in.on_resize = None
         if ending.kind == "exit" and not ending.status:
+            shards.check()
+            writes.check()
             retries.finished(ending.peak_bytes, ending.seconds)
             return ending
         error = ending.error(command[0])
@@ -81,6 +87,17 @@ def _run(
             )
         retries.failed(error, ending.peak_bytes, ending.seconds)
         held.discard()
+        if texts:
+            shards.note_failure(texts)
+            writes.note_failure(texts)
+
+
+def _texts_in(command: Sequence[str]) -> set[str]:
+    """Its words, and the quoted strings in them and in its scripts."""
+    scripts = (word for word in command if word.endswith((".py", ".sh")) and os.path.isfile(word))
+    code = "\n".join([*command, *(Path(each).read_text(errors="replace") for each in scripts)])
+    words = (part for word in command for part in re.split(r"[\s=<>]+", word))
+    return {*command, *words, *(found[1] for found in _QUOTED.findall(code))} - {""}
 
 
 def _parse_sizes(texts: Sequence[str], command: Sequence[str]) -> dict[str, int | list[int]]:

@@ -40,6 +40,12 @@ sizes_option = click.option(
     help="Rerun with a smaller {NAME} until it fits. Give it again for another size.",
 )
 
+check_option = click.option(
+    "--check/--no-check",
+    default=True,
+    help="Whether it is an error if a rerun adds to the files of a failed attempt.",
+)
+
 grace_option = click.option(
     "--grace",
     "grace_s",
@@ -72,6 +78,7 @@ def spill_options(command: Callable[..., int]) -> Callable[..., int]:
 )
 @common.budget_option
 @sizes_option
+@check_option
 @grace_option
 @report_option
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
@@ -79,6 +86,7 @@ def spill_options(command: Callable[..., int]) -> Callable[..., int]:
 def run(
     budget: str | None,
     sizes: Sequence[str],
+    check: bool,
     report_path: str | None,
     spill: Spill,
     grace_s: float,
@@ -88,13 +96,14 @@ def run(
 
     The status is the command's own, or 125 if it was stopped. No shell is involved.
     """
-    return run_and_report(command, budget, sizes, spill, grace_s, Reporting(report_path))
+    return run_and_report(command, budget, sizes, check, spill, grace_s, Reporting(report_path))
 
 
 def run_and_report(
     command: Sequence[str],
     budget: str | None,
     sizes: Sequence[str],
+    check: bool,
     spill: Spill,
     grace_s: float,
     reporting: Reporting,
@@ -102,7 +111,7 @@ def run_and_report(
     program = command[0]
     gc.freeze()  # Collecting all that was imported would add 10 ms to the exit.
     try:
-        ending = _run(command, budget, sizes, spill, grace_s, reporting.is_wanted)
+        ending = _run(command, budget, sizes, check, spill, grace_s, reporting.is_wanted)
     except BudgetExceeded as error:
         _log.error("%s", error)
         reporting.give(error.report)
@@ -160,6 +169,7 @@ def _run(
     command: Sequence[str],
     budget: str | None,
     sizes: Sequence[str],
+    check: bool,
     spill: Spill,
     grace_s: float,
     wants_report: bool,
@@ -177,5 +187,5 @@ def _run(
     from memguard._cli.reruns import run_downsized  # it loads the guard, which takes 40 ms
 
     return run_downsized(
-        command, budget, sizes, wants_report=wants_report, spill=spill, grace_s=grace_s
+        command, budget, sizes, check=check, wants_report=wants_report, spill=spill, grace_s=grace_s
     )

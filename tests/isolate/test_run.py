@@ -230,6 +230,21 @@ def test_it_downsizes_a_declared_placeholder():
 
 
 @pytest.mark.parametrize(
+    ("mode", "options", "is_refused"),
+    [("w", [], False), ("a", [], True), ("a", ["--no-check"], False)],
+)
+def test_a_retry_may_not_add_to_what_a_failed_attempt_wrote(mode, options, is_refused, tmp_path):
+    code = f"""import sys
+with open("rows.txt", {mode!r}) as out: out.write("row\\n" * (100 // int(sys.argv[1])))
+if int(sys.argv[1]) > 10: raise MemoryError"""
+    (tmp_path / "prep.py").write_text(code)
+    job = ["--downsize", "n=16", "--", sys.executable, "prep.py", "{n}"]
+    outcome = run_cli("run", *options, *job, cwd=tmp_path)
+    assert bool(outcome.status) == is_refused, outcome.stderr
+    assert ("has added to" in outcome.stderr) == is_refused
+
+
+@pytest.mark.parametrize(
     ("error", "status"),
     [("MemoryError", 0), ("OSError(12, 'no')", 0), ("ValueError('out of memory')", 1)],
 )
