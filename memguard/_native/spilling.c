@@ -15,6 +15,7 @@
 
 #define ROOM_KEPT_NS 250000000
 #define LEAST_CAP_GAP_BYTES (4 * MIB) /* above the threshold, so that the gate acts first */
+#define CONTAINED_GAP_BYTES (16 * MIB) /* what a native call takes before it is paused */
 #define MAPPING_SITE_COUNT 8
 
 static char library_path[4096], usual_folders[4096];
@@ -62,7 +63,8 @@ void spilling_update(void) {
     bool is_asked_for = false;
     for EACH_SLOT(slot) {
         int64_t gap_bytes = MAX(slot->margin_bytes, LEAST_CAP_GAP_BYTES);
-        if (slot->is_contained) cap_bytes = MIN(cap_bytes, SPILL_UNLIMITED - 1);
+        if (slot->is_contained)
+            cap_bytes = MIN(cap_bytes, ledger.system_threshold_bytes - CONTAINED_GAP_BYTES);
         if (slot->has_reserved) cap_bytes = MIN(cap_bytes, slot_threshold(slot) + gap_bytes);
         is_asked_for |= slot->is_spilling;
     }
