@@ -196,35 +196,48 @@ def start(spill_folder, code):
 
 def test_ctrl_c_ends_a_wait_even_if_it_comes_during_a_pause(spill_folder):
     code = """
-        import os, threading
+        import memguard, threading
         def churn():
             blocks = [bytearray(2**23) for _ in range(20)]
             while True:
                 for block in blocks:
                     block[::4096] = bytes(2048)
-        threading.Thread(target=churn, daemon=True).start()
         never = threading.Lock()
         never.acquire()
-        while True:
-            try:
-                print(os.getpid(), threading.get_native_id(), flush=True)
-                never.acquire()
-            except KeyboardInterrupt:
-                pass
+        with memguard.guard("80MB", spill=True):
+            threading.Thread(target=churn, daemon=True).start()
+            while True:
+                try:
+                    print("waiting", flush=True)
+                    never.acquire()
+                except KeyboardInterrupt:
+                    pass
     """
-    with start(spill_folder, code) as run:
+    in_the_lock, in_a_pause = ["0x189", "0x0"], ["0x80", "0x0"]  # a futex's operation and timeout
+
+    def call():
+        time.sleep(0.001)
+        return Path(f"/proc/{job.pid}/syscall").read_text().split()[2:5:2]
+
+    def is_held_in_a_pause():
+        job.suspend()
+        while job.status() != psutil.STATUS_STOPPED:
+            time.sleep(0.001)
+        return call() == in_a_pause or job.resume()
+
+    with psutil.Popen(script(spill_folder, code), stdout=subprocess.PIPE, text=True) as job:
         try:
-            for _ in range(25):
-                pid = int(run.stdout.readline().split()[0])
-                # Until it waits without a timeout: for its lock, or in a pause. Python itself
-                # can miss a signal that comes just before a wait.
-                while Path(f"/proc/{pid}/syscall").read_text().split()[4:5] != ["0x0"]:
-                    time.sleep(0.001)
-                time.sleep(0.03)
-                os.kill(pid, signal.SIGINT)
-            assert list(links_into(spill_folder, pid))
+            for _ in range(10):
+                assert job.stdout.readline() == "waiting\n"
+                while not all(call() == in_the_lock for _ in range(5)):
+                    assert job.poll() is None
+                while not (call() == in_a_pause and is_held_in_a_pause()):
+                    assert job.poll() is None
+                job.send_signal(signal.SIGINT)
+                job.resume()
+            assert job.stdout.readline() == "waiting\n"
         finally:
-            run.kill()
+            job.kill()
 
 
 def test_the_files_are_private_and_go_with_a_kill(spill_folder):

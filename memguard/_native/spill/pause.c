@@ -49,13 +49,12 @@ static uint64_t pending_outside(uint64_t mask) {
 }
 
 /* Signals wait during a pause. They must then break the main thread's wait as they would have, or
-   Ctrl-C would go unnoticed until that ends. */
+   Ctrl-C would go unnoticed until that ends. So that thread leaves first. */
 static HandlerRan run_waiting_handlers(const ucontext_t *context, bool is_main) {
     uint64_t mask;
     memcpy(&mask, &context->uc_sigmask, sizeof mask);
     mask |= SIGNAL_BIT(PAUSE_SIGNAL);
-    for (int turn = 0; !is_main && is_main_inside && turn < 100 && pending_outside(mask); turn++)
-        sleep_ns(MS);
+    for (int turn = 0; !is_main && is_main_inside && turn < 500; turn++) sleep_ns(MS / 10);
     uint64_t pending = pending_outside(mask);
     HandlerRan ran = NO_HANDLER_RAN;
     for (int number = 1; pending && number <= 64; number++) {
@@ -146,10 +145,12 @@ static bool signal_new_threads(int64_t deadline_ns) {
             const char *name = entries + at + NAME_AT;
             int id = (int)parse_number(&name, 10);
             if (id == own_id) is_self_listed = true;
-            else if (id && !thread_with(id)) is_sent = signal_thread(id, deadline_ns);
+            else if (id && id != own_pid && !thread_with(id)) is_sent = signal_thread(id, deadline_ns);
         }
     SYS(close, folder);
-    return is_sent && is_self_listed;
+    if (!is_sent || !is_self_listed) return false;
+    /* The main thread comes last: while it has a signal waiting, Ctrl-C goes to any other. */
+    return own_id == own_pid || thread_with(own_pid) || signal_thread(own_pid, deadline_ns);
 }
 
 static char state_of(int id) {
