@@ -40,7 +40,9 @@ CATCH = """
 import os
 try: exec({!r})
 except BaseException as error:
-    report(stopped=True, over=getattr(error, "used", 0) - getattr(error, "budget", 0))
+    spilled = getattr(getattr(error, "report", None), "spilled", 0)  # `used` counts that too
+    used = error.report.peak if spilled else getattr(error, "used", 0)
+    report(stopped=True, over=used - getattr(error, "budget", 0))
 report(alive=True)
 for child in psutil.Process().children(True): child.kill()
 os._exit(0)
