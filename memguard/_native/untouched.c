@@ -5,6 +5,8 @@
 #include <unistd.h>
 
 #define TRACKED_FROM_BYTES (2 * MIB)
+#define TEMPORARY_BELOW_BYTES (8 * MIB)
+#define TEMPORARY_COUNT 3
 #define TRACKED_COUNT 1024
 
 static struct {
@@ -25,7 +27,9 @@ void untouched_add(void *block, size_t size_bytes) {
     if (!block || size_bytes < (size_t)TRACKED_FROM_BYTES) return;
     trail_note_grant(block, size_bytes);
     if (!ledger.innermost || ledger.disk_room_bytes) return;
-    bool is_reserved = is_reservation();
+    /* Finding the callers would slow a loop of a few small temporaries by a fifth. */
+    bool is_temporary = size_bytes < (size_t)TEMPORARY_BELOW_BYTES && block_end <= TEMPORARY_COUNT;
+    bool is_reserved = !is_temporary && is_reservation();
     ledger_lock();
     int index = 0;
     while (index < block_end && blocks[index].start) index++;

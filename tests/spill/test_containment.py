@@ -22,6 +22,7 @@ UNTOUCHED = {
     "many that each fit": (
         "import numpy as np; kept = [np.zeros(5 * MIB) for _ in range(50)]; np.ones(2 * MIB)"
     ),
+    "many small ones": "import numpy as np; kept = [np.zeros(MIB // 2) for _ in range(100)]",
     "strings": "import numpy as np; np.empty(GIB // 8, 'U10')[0] = 'x'",
     "at most so many rows": "import numpy as np; np.loadtxt(['1 2'], max_rows=GIB // 4)",
     "Arrow's buffer": "import pyarrow as pa; pa.allocate_buffer(GIB)",
