@@ -12,6 +12,7 @@
 #define MIB ((int64_t)1 << 20)
 #define UNLIMITED ((int64_t)1 << 61)
 #define LARGE_FROM_BYTES (256 * KIB)
+#define TRACKED_FROM_BYTES (2 * MIB) /* these count before they are touched */
 #define BLOCK_FROM_BYTES (4 * MIB) /* the trail follows these one by one */
 #define PID_COUNT 256
 #define PATH_BYTES 1024

@@ -250,7 +250,7 @@ static bool admits_measured(int64_t cost_bytes, Kind kind) {
         added_bytes = MAX(added_bytes, MIN(cost_bytes, LARGE_FROM_BYTES));
         if (!(slot = overrun_slot(used_bytes, added_bytes, kind))) cost_bytes = added_bytes;
     }
-    if (slot && used_bytes < slot_threshold(slot) && cost_bytes >= BLOCK_FROM_BYTES) {
+    if (slot && used_bytes < slot_threshold(slot) && cost_bytes >= TRACKED_FROM_BYTES) {
         cost_bytes = cost_beside_reservations(slot, used_bytes, cost_bytes);
         slot = overrun_slot(used_bytes, cost_bytes, kind);
     }

@@ -4,7 +4,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define TRACKED_FROM_BYTES (2 * MIB)
 #define TEMPORARY_BELOW_BYTES (8 * MIB)
 #define TEMPORARY_COUNT 3
 #define TRACKED_COUNT 1024

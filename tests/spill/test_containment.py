@@ -22,7 +22,6 @@ UNTOUCHED = {
     "many that each fit": (
         "import numpy as np; kept = [np.zeros(5 * MIB) for _ in range(50)]; np.ones(2 * MIB)"
     ),
-    "many small ones": "import numpy as np; kept = [np.zeros(MIB // 2) for _ in range(100)]",
     "strings": "import numpy as np; np.empty(GIB // 8, 'U10')[0] = 'x'",
     "at most so many rows": "import numpy as np; np.loadtxt(['1 2'], max_rows=GIB // 4)",
     "Arrow's buffer": "import pyarrow as pa; pa.allocate_buffer(GIB)",
@@ -39,6 +38,16 @@ def test_a_request_that_is_never_touched_is_not_stopped(spill_folder, kind):
         with memguard.guard("+150MB") as g:
             for _ in range(20):  # the interpreter specializes a call that it repeats
                 {UNTOUCHED[kind]}
+        report(spilled=g.spilled)
+    """
+    assert run_python(code).facts["spilled"] == 0
+
+
+def test_many_small_ones_are_not_stopped_either(spill_folder):
+    code = """
+        import numpy as np
+        with memguard.guard("+150MB") as g:
+            kept = [np.zeros(MIB // 3) for _ in range(200)]
         report(spilled=g.spilled)
     """
     assert run_python(code).facts["spilled"] == 0
