@@ -13,7 +13,7 @@ from importlib import import_module
 
 from memguard._errors import MemguardWarning
 from memguard._guard import callers
-from memguard._guard.adapters import ADAPTERS, Adapter, Entry, LibraryChanged
+from memguard._guard.adapters import ADAPTERS, Adapter, Entry, LibraryChanged, prepare_cancels
 from memguard._guard.children.births import STARTING_MODULES, Starts
 from memguard._guard.core import WHY_NO_CORE, core
 from memguard._guard.edges import uninterrupted
@@ -63,6 +63,8 @@ def renew() -> None:
             core.hook("python", True)
         for adapter in _active.values():
             adapter.renew()
+        if any(adapter.cancels_work for adapter in _active.values()):
+            prepare_cancels()
 
 
 def follow_spilling() -> None:

@@ -9,13 +9,12 @@ from memguard._guard import callers
 from memguard._guard.scope import Scope, Verdict
 from memguard._host.limits import OVERRULE_HINT
 from memguard._profile import words
-from memguard._profile.diagnosis import LARGE_REQUEST_FROM_BYTES
+from memguard._profile.diagnosis import LARGE_REQUEST_FROM_BYTES, RAN_OVER_FROM_BYTES
 from memguard._profile.notes import Variable
 from memguard._profile.report import Report
 from memguard._sizes import MIB, format_bytes
 
 STILL_HELD_FROM_BYTES = 32 * MIB
-_RAN_OVER_FROM_BYTES = 16 * MIB
 
 
 def headline(scope: Scope, verdict: Verdict) -> str:
@@ -39,7 +38,7 @@ def stop_error(
     if peak_bytes > report.budget:  # a native call went on after the verdict
         verdict = verdict._replace(used_bytes=max(verdict.used_bytes, peak_bytes))
     lines = [headline(scope, verdict), *words.findings(report), *_about_workers(scope), *remarks]
-    if callers.weakened and verdict.used_bytes > report.budget + _RAN_OVER_FROM_BYTES:
+    if callers.weakened and verdict.used_bytes > report.budget + RAN_OVER_FROM_BYTES:
         lines.append(
             f"memguard is not tested with {' or '.join(callers.weakened)}, so it lets more of "
             "their calls run to the end. `memguard limits` has the details."

@@ -19,7 +19,7 @@ from memguard._profile.source import Sources, Statement
 from memguard._sizes import MIB, format_bytes
 
 LARGE_REQUEST_FROM_BYTES = 2 * MIB  # a smaller one is just the last of many
-_RAN_OVER_FROM_BYTES = 16 * MIB  # a stop between bytecodes comes sooner
+RAN_OVER_FROM_BYTES = 16 * MIB  # a stop between bytecodes comes sooner
 _MUCH = 0.25  # of the need
 _MOST_OVER_GROWTH = 1.5  # a larger variable is from before, or was sized badly
 
@@ -193,7 +193,7 @@ def _large_request(case: _Case) -> _Finding | None:
 def _native_call(case: _Case) -> _Finding | None:
     evidence, stop = case.evidence, case.stop_statement
     over_bytes = case.report.peak - case.report.budget
-    if not evidence.is_killed and over_bytes >= _RAN_OVER_FROM_BYTES:
+    if not evidence.is_killed and over_bytes >= RAN_OVER_FROM_BYTES:
         cause = f"A native call went {format_bytes(over_bytes)} over before it could be stopped."
         return _Finding("native_call", cause)
     is_once = not (stop.is_in_loop or stop.has_comprehension)

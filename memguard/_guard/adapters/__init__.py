@@ -81,6 +81,8 @@ def prepare_cancels() -> None:
 
 
 class Adapter:
+    cancels_work = False  # when `is_cancel_due`
+
     def __init__(self) -> None:
         self._patches: list[tuple[Any, str, object, object]] = []
 

@@ -5,13 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from memguard._guard.adapters import (
-    Adapter,
-    LibraryChanged,
-    is_cancel_due,
-    prepare_cancels,
-    require_version,
-)
+from memguard._guard.adapters import Adapter, LibraryChanged, is_cancel_due, require_version
 from memguard._guard.callers import note_reservation
 from memguard._guard.core import core
 from memguard._guard.delivery.signals import SIGNAL
@@ -25,6 +19,8 @@ _PROBE_BYTES = 64 * 61
 
 
 class Arrow(Adapter):
+    cancels_work = True
+
     def install(self, library: Any) -> None:
         require_version(library, *_VERSIONS)
         if not core.hook("arrow", True):
@@ -38,9 +34,6 @@ class Arrow(Adapter):
     def _probe_is_seen(library: Any) -> bool:
         library.allocate_buffer(_PROBE_BYTES)
         return core.last_arrow_request() == _PROBE_BYTES
-
-    def renew(self) -> None:
-        prepare_cancels()
 
     def interrupt(self, scope: Scope) -> None:
         if scope.owner.is_main and SIGNAL and is_cancel_due(scope):

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from memguard._guard import callers
-from memguard._guard.adapters import Adapter, LibraryChanged, is_cancel_due, prepare_cancels
+from memguard._guard.adapters import Adapter, LibraryChanged, is_cancel_due
 from memguard._guard.core import core
 from memguard._guard.scope import Scope
 from memguard._guard.spilling import lowest_threshold_bytes
@@ -25,6 +25,8 @@ _ADVICE = (
 
 
 class DuckDb(Adapter):
+    cancels_work = True
+
     def __init__(self) -> None:
         super().__init__()
         self._tripped: set[Scope] = set()
@@ -58,9 +60,6 @@ class DuckDb(Adapter):
             for value in list(names.values()):
                 if type(value) is duckdb.DuckDBPyConnection:
                     self._limits.fit(value, threshold_bytes)
-
-    def renew(self) -> None:
-        prepare_cancels()
 
     def interrupt(self, scope: Scope) -> None:
         self._tripped.add(scope)

@@ -13,13 +13,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from memguard._guard.adapters import (
-    Adapter,
-    LibraryChanged,
-    is_cancel_due,
-    prepare_cancels,
-    require_version,
-)
+from memguard._guard.adapters import Adapter, LibraryChanged, is_cancel_due, require_version
 from memguard._guard.core import core
 from memguard._guard.os_threads import os_threads
 from memguard._guard.room import require
@@ -34,6 +28,8 @@ _STATES = {b"12polars_error5abort11ABORT_STATE": 4, b"12polars_error7signals15IN
 
 
 class PolarsQuery(Adapter):
+    cancels_work = True
+
     def install(self, library: Any) -> None:
         self._querying_thread_ids: list[int] = []
         core.know_allocator(polars_file() or "", 0)
@@ -61,9 +57,6 @@ class PolarsQuery(Adapter):
                 self._querying_thread_ids.remove(thread_id)
         require(0)
         raise cancelled
-
-    def renew(self) -> None:
-        prepare_cancels()
 
     def interrupt(self, scope: Scope) -> None:
         due = {each.owner.thread_id for each in list(open_scopes) if is_cancel_due(each)}
