@@ -45,13 +45,16 @@ endif
 # Without bytecode, each of the tests' many processes would compile its libraries again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench sweep sweep-versions sanitize core clean
+.PHONY: demo test test-slow lint bench sweep sweep-versions sanitize core clean
 
 demo: .venv-demo/ready
 	@.venv-demo/bin/python examples/demo.py
 
-test: $(READY) $(VENV)/allocators
-	$(RUN) -m pytest --numprocesses $(JOBS) --dist worksteal $(WITHOUT) $(GUARD_TESTS) $(ARGS)
+test: MARKS := not slow
+test-slow: MARKS := slow
+test test-slow: $(READY) $(VENV)/allocators
+	$(RUN) -m pytest --numprocesses $(JOBS) --dist worksteal -m "$(MARKS)" \
+		$(WITHOUT) $(GUARD_TESTS) $(ARGS)
 
 lint: .venv/ready
 	.venv/bin/ruff check .
