@@ -177,7 +177,7 @@ def cancel_polars(call_count: int, /) -> None:
 def summarize_bytes(text: bytes, is_portable: bool = False, /) -> tuple[int, ...]:
     """The fields of `Summary` in _corpus/summary.py. `is_portable` goes without AVX2."""
 
-def summarize_stretch(descriptor: int, offset: int, size_bytes: int, /) -> tuple[int, ...]:
+def summarize_range(descriptor: int, offset: int, size_bytes: int, /) -> tuple[int, ...]:
     """The same of a part of a file. Both let other threads run."""
 
 def hash_words(text: bytes, bare: int, words: int, pairs: int, /) -> tuple[bytes, bytes, bytes]:

@@ -29,7 +29,7 @@ def scan(files: Sequence[str], as_json: bool, **options: Any) -> None:
     is_decoded = found.bytes > 1.1 * found.stored_bytes
     is_text = found.record_name == "line"
     formats = dict.fromkeys(each.format for each in found.files or [found])
-    longest_place = found.place(found.longest_line_number, found.longest_path)
+    longest_place = found.location(found.longest_line_number, found.longest_path)
     table = rows(
         ("Files", f"{len(found.files):,} in {found.path}")
         if found.files

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from memguard._corpus import names
 from memguard._corpus.formats import open_file
 from memguard._corpus.listing import Listing
-from memguard._corpus.names import is_side_name, stem_and_extension
+from memguard._corpus.names import is_aux_name, stem_and_extension
 from memguard._corpus.options import InputOptions
 from memguard._corpus.partitions import partitions_of
 from memguard._corpus.readers import media
@@ -31,7 +31,7 @@ _OPENED_OF_A_KIND = 3
 _PARTITIONED_FORMATS = ("csv", "jsonl", "json", "parquet", "arrow")
 _MANY_OPAQUE = 8  # fewer files with no lines or rows may be a logo or a model beside the data
 _CODE_BELOW_SHARE = 0.02  # a little code beside the data may be the build itself
-_MOST_FOLDER_NAMES, _MOST_EXAMPLES = 1000, 5
+_MAX_FOLDER_NAMES, _MAX_EXAMPLES = 1000, 5
 _is_data_file_name = re.compile(
     r"([^\s:]+|([/~.]|[A-Z]:\\)[^\n:]*)\.(txt|[ct]sv|jsonl?|parquet|arrow|npy|h5|tar)(\.\w{2,3})?"
 ).fullmatch
@@ -40,7 +40,7 @@ _is_data_file_name = re.compile(
 class Input:
     """Some files and folders. A record is a whole file if `is_by_files`, else a line or a row.
 
-    Where the files leave two readings, it holds the likelier, and `doubt` asks for the option
+    Where the files leave two readings, it holds the likelier, and `ambiguity` asks for the option
     that settles it. A build raises that. A sample need not, since it copies all side files whole.
     """
 
@@ -49,16 +49,16 @@ class Input:
         self.given = [*map(os.path.abspath, paths)]
         # The folder that a sample's folder stands for.
         self.top = os.path.commonpath([*map(os.path.dirname, self.given)])
-        self._doubt: str | None = None
+        self._ambiguity: str | None = None
         self._counts = collections.Counter[str]()  # of files, by extension
         self._kinds: dict[str, Literal["lines", "rows", "opaque"]] = {}  # by extension
-        self._side_named: list[str] = []
+        self._aux_named: list[str] = []
         self._sort_by_extension()
         is_told = options.records or options.format or options.table_options
         self.is_by_files = options.records == "files" if is_told else self._is_mostly_opaque()
         if self.is_by_files and not self._counts:
             raise self.refusal_as_empty()
-        self._side_files = [] if self.is_by_files else self._find_side_files()
+        self._aux_files = [] if self.is_by_files else self._find_aux_files()
 
     @functools.cached_property
     def files_reader(self) -> FilesReader:
@@ -66,7 +66,7 @@ class Input:
         from memguard._corpus.readers.files import FilesReader  # on use, as in formats.py
 
         is_folder = len(self.given) == 1 and not self.listing.named
-        is_uniform = len(self._counts) == 1 and not self._side_named
+        is_uniform = len(self._counts) == 1 and not self._aux_named
         top = self.given[0] if is_folder else self.top
         return FilesReader(top, self.listing, self.options.records == "files", is_uniform)
 
@@ -88,19 +88,19 @@ class Input:
     @property
     def data_files(self) -> list[str]:
         """Those that hold lines or rows, unless they are empty."""
-        side_files = set(self._side_files)
-        return [path for path in self.listing if path not in side_files]
+        aux_files = set(self._aux_files)
+        return [path for path in self.listing if path not in aux_files]
 
     @property
-    def side_files(self) -> Iterable[str]:
+    def aux_files(self) -> Iterable[str]:
         """Those that belong to the input, and hold no records."""
-        return self.files_reader.paths_of(records=False) if self.is_by_files else self._side_files
+        return self.files_reader.paths_of(records=False) if self.is_by_files else self._aux_files
 
     @property
-    def doubt(self) -> str | None:
+    def ambiguity(self) -> str | None:
         """A text among documents is one of them. A table, or a text among media, may not be."""
         if not self.is_by_files or self.options.records or len(self._counts) == 1:
-            return self._doubt
+            return self._ambiguity
         is_media = any(media.kind_by_name(f".{extension}") for extension in self._counts)
         odd = (
             self._extensions_of("rows")
@@ -111,7 +111,7 @@ class Input:
         found = (
             path for path in paths if _extension(path) in odd and path not in self.listing.named
         )
-        return next(map(_doubt_of, found), None)
+        return next(map(_ambiguity_of, found), None)
 
     def open(self, paths: Iterable[str]) -> list[RecordSource]:
         """An empty file in a folder has no records, but an empty shard is damaged."""
@@ -132,10 +132,10 @@ class Input:
     def left_out(self) -> str | None:
         """A sentence on the files that are not read."""
         examples, count = dict[str, str](), 0
-        for path in itertools.chain(self.side_files, self.listing.hidden):
+        for path in itertools.chain(self.aux_files, self.listing.hidden):
             examples.setdefault(_extension(path), path)
             count += 1
-        some = [*examples.values()][:_MOST_EXAMPLES]
+        some = [*examples.values()][:_MAX_EXAMPLES]
         more = f" and {count - len(some):,} more" * (count > len(some))
         return f"No records are read from {', '.join(some)}{more}." if some else None
 
@@ -150,8 +150,8 @@ class Input:
         opened = collections.Counter[str]()
         for path in self.listing:
             name = path.rpartition(os.sep)[2]
-            if is_side_name(name) and path not in named:
-                self._side_named.append(path)
+            if is_aux_name(name) and path not in named:
+                self._aux_named.append(path)
                 continue
             self._counts[extension := stem_and_extension(name)[1]] += 1
             if opened[extension] < _OPENED_OF_A_KIND and not is_moot and regular_size(path):
@@ -182,9 +182,9 @@ class Input:
     @functools.cached_property
     def _sizes(self) -> collections.Counter[str]:
         """By extension. Only a mix of kinds needs them."""
-        sizes, side_named = collections.Counter[str](), set(self._side_named)
+        sizes, aux_named = collections.Counter[str](), set(self._aux_named)
         for path in self.listing:
-            sizes[_extension(path)] += 0 if path in side_named else regular_size(path)
+            sizes[_extension(path)] += 0 if path in aux_named else regular_size(path)
         return sizes
 
     def _is_mostly_opaque(self) -> bool:
@@ -195,7 +195,7 @@ class Input:
             or 2 * sum(map(self._sizes.__getitem__, opaque)) > self._sizes.total()
         )
 
-    def _find_side_files(self) -> list[str]:
+    def _find_aux_files(self) -> list[str]:
         """Beside files of lines or rows. Notes a doubt for one that could as well hold records."""
         counts, asked, tables = self._counts, self.options.records, self._extensions_of("rows")
         code = {
@@ -206,20 +206,20 @@ class Input:
         unread = self._extensions_of("opaque") | code
         if tables and asked == "rows":
             unread = counts.keys() - tables
-        others = self.listing.named.union(self._side_named)
+        others = self.listing.named.union(self._aux_named)
         paths = self.listing if unread else ()
         found = [path for path in paths if _extension(path) in unread and path not in others]
-        doubtful = [path for path in found if not tables or _extension(path) not in code]
-        for path in self._side_named:
+        ambiguous = [path for path in found if not tables or _extension(path) not in code]
+        for path in self._aux_named:
             name = os.path.basename(path).lower()
             is_like_data = not counts or _extension(path) in counts.keys() - unread
             if not is_like_data or name.startswith(("_", "dataset_")):
                 found.append(path)
             elif counts and not asked and not name.startswith(("readme", "licen")):
                 found.append(path)  # such as metadata.jsonl among other JSONL files
-                doubtful.append(path)
-        if doubtful and not asked:
-            self._doubt = _doubt_of(doubtful[0])
+                ambiguous.append(path)
+        if ambiguous and not asked:
+            self._ambiguity = _ambiguity_of(ambiguous[0])
         return found
 
 
@@ -254,7 +254,7 @@ def names_files(data: Any, options: InputOptions) -> bool:
             f"{data[0]}: no such file. Check the path and the working folder. If the list's "
             "strings are themselves the records, pass records='items'"
         )
-    is_few = len(data) <= _MOST_FOLDER_NAMES
+    is_few = len(data) <= _MAX_FOLDER_NAMES
     return is_few and all(isinstance(each, str) and os.path.exists(each) for each in data)
 
 
@@ -262,7 +262,7 @@ def is_media_name(path: str) -> bool:
     return bool(media.kind_by_name(path)) or path.lower().endswith(".pdf")
 
 
-def _doubt_of(path: str) -> str:
+def _ambiguity_of(path: str) -> str:
     return (
         f"{path} differs in kind from the files beside it, and may or may not be data. Give a list "
         "of the files that you mean, or pass records= (--records): 'files' makes each file a "

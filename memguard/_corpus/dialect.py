@@ -1,7 +1,7 @@
 """Where a CSV file's table starts, and how it is written, by its extension and its first lines.
 
-The separator is one that splits the header, so a mark inside the values never counts. What the
-file leaves open is put in `doubt`: a build asks the user, and a sample copies the bytes either way.
+The separator must split the header, so a character that occurs only in values never counts. If
+the file is ambiguous, `ambiguity` says how: a build raises that, and a sample copies the bytes.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ HEADER_OR_VALUES = (
 _SEPARATORS = ",\t;|"
 _BY_EXTENSION = {"tsv": "\t", "tab": "\t", "psv": "|"}
 _HEAD_LINES, _HEAD_BYTES, _COMPARED_ROWS = 500, 4 * MIB, 50
-_MOSTLY, _MOST_COUNTED_BY_CHANCE, _LONGEST_NAME_BYTES = 0.8, 10, 40
+_MOSTLY, _MAX_COUNTED_BY_CHANCE, _LONGEST_NAME_BYTES = 0.8, 10, 40
 _EXCEL_LINE = re.compile(rb'"?sep=([\t -!#-~])"?[,;\t]*[\r\n]')
 _QUOTED = re.compile(rb'"[^"]*"')
 _is_typed = re.compile(r"(?i)[-+$]?\.?\d[\d.,:/ t+-]*(e[-+]?\d+)?[%z]?|true|false").fullmatch
@@ -45,7 +45,7 @@ _is_usual_name = re.compile(
     "|user|username|author|email|city|country|region|state|code|status|group|value|date|col|column"
     "|field|item|product|role)s?"
 ).fullmatch
-_FEWEST_LABELS = 8
+_MIN_LABELS = 8
 _TRAITS = {
     "capital": "^[A-Z]", "underscore": "_", "space": " ", "digit": r"\d", "mark": r"[^\w ]",
     "other script": r"[^\0-\u024f]",
@@ -58,7 +58,7 @@ class Dialect(NamedTuple):
     header: bytes  # as it is stored; empty if there is none
     offset: int  # of the first row below these, in what `Source.chunks` gives
     names: list[str]  # as they are written
-    doubt: str | None
+    ambiguity: str | None
     is_header_assumed: bool = False  # all is text, and nothing speaks against it
     has_header_sign: bool = True  # or nothing speaks for it either
 
@@ -81,13 +81,13 @@ class _Row(NamedTuple):
         return f"line {self.line + 1} ({self.stored.decode(errors='replace').strip()[:60]!r})"
 
 
-class _Reading:
+class _Candidate:
     """The first lines under one separator: any `titles`, then the `rows` of a table so wide."""
 
     def __init__(self, rows: list[_Row], separator: str, width: int, options: InputOptions) -> None:
         self.separator, self.width = separator, width
         self.has_header = options.header in (None, True)
-        self._most_filled = max(row.filled_count for row in rows)
+        self._max_filled = max(row.filled_count for row in rows)
         start = 0
         while options.skip_rows is None and rows[start + 1 :] and self._is_title(rows[start:]):
             start += 1
@@ -121,7 +121,7 @@ class _Reading:
         row, count = rows[0], len(rows[0].fields)
         if row.stored.startswith(b"# ") or count < self.width - 1 or count == 1 < self.width:
             return True
-        if row.filled_count == 1 < self._most_filled and (self.width > 2 or row.fields[0]):
+        if row.filled_count == 1 < self._max_filled and (self.width > 2 or row.fields[0]):
             return True  # a spreadsheet pads it with separators
         # One that names most of the columns is no title, but the first of two rows of headers.
         filled, below = row.filled_count, rows[1].filled_count
@@ -159,16 +159,17 @@ def read_dialect(source: Source, options: InputOptions) -> Dialect:
             Syntax(usual, codec=codec), skipped, b"", len(b"".join(lines[:skipped])), [], None
         )
     tables = [
-        reading
+        candidate
         for mark, rows in by_separator.items()
-        if rows and (reading := _Reading(rows, mark, _usual_width(rows), options)).is_table(usual)
+        if rows
+        and (candidate := _Candidate(rows, mark, _usual_width(rows), options)).is_table(usual)
     ]
 
-    def rank(each: _Reading) -> tuple[object, ...]:
+    def rank(each: _Candidate) -> tuple[object, ...]:
         is_told = each.separator == _BY_EXTENSION.get(extension)
         return not each.fits, each.first.line, not is_told, -each.even_share
 
-    best, *others = sorted(tables, key=rank) or [_Reading(by_separator[usual], usual, 1, options)]
+    best, *others = sorted(tables, key=rank) or [_Candidate(by_separator[usual], usual, 1, options)]
     rivals = [
         each
         for each in others
@@ -185,13 +186,15 @@ def read_dialect(source: Source, options: InputOptions) -> Dialect:
         [*Rows(header, syntax).fields[0]] if header else _given_names(best, options, source.path)
     )
     offset = sum(map(len, lines[: first.line])) + len(header)
-    doubt = _doubt(best, rivals, usual, options)
+    ambiguity = _ambiguity(best, rivals, usual, options)
     is_assumed = options.header is None and best.is_named is None
-    has_sign = not is_assumed or _stands_out(best.rows)
-    return Dialect(syntax, first.line, header, offset, names, doubt, is_assumed, has_sign)
+    has_sign = not is_assumed or _looks_like_header(best.rows)
+    return Dialect(syntax, first.line, header, offset, names, ambiguity, is_assumed, has_sign)
 
 
-def _doubt(best: _Reading, rivals: list[_Reading], usual: str, options: InputOptions) -> str | None:
+def _ambiguity(
+    best: _Candidate, rivals: list[_Candidate], usual: str, options: InputOptions
+) -> str | None:
     first, *below = best.rows
     if rivals:
         one, other = best.separator, rivals[0].separator
@@ -235,7 +238,7 @@ def _is_header(rows: list[_Row], *, is_strict: bool = False) -> bool | None:
     ]
     typed_names = [name for name in names if _is_typed(name)]
     # Beside numbers, a word may be a stray value, unless its column has no other.
-    least_share = 1 if typed_names else _MOSTLY
+    min_share = 1 if typed_names else _MOSTLY
     words = [
         name
         for name, column in zip(names, columns, strict=False)
@@ -243,7 +246,7 @@ def _is_header(rows: list[_Row], *, is_strict: bool = False) -> bool | None:
         and not _is_typed(name)
         and not _is_missing(name)
         and (name not in column or names in below)  # else it is a mark, such as ** for "withheld"
-        and sum(map(bool, map(_is_typed, column))) >= least_share * len(column)
+        and sum(map(bool, map(_is_typed, column))) >= min_share * len(column)
     ]
     if typed_names and is_strict:
         return False
@@ -255,7 +258,7 @@ def _is_header(rows: list[_Row], *, is_strict: bool = False) -> bool | None:
         years = [n for n, column in pairs if _is_year(n) and not any(map(_is_year, column))]
         is_above_text = any(n in years and c and not any(map(_is_typed, c)) for n, c in pairs)
         is_numbered = names[1:] == [*map(str, range(len(names) - 1))]
-        if is_numbered and (not names[0] or len(names) > _MOST_COUNTED_BY_CHANCE):
+        if is_numbered and (not names[0] or len(names) > _MAX_COUNTED_BY_CHANCE):
             return True
         return (len(years) > 1 or is_above_text) and len(years) == len(typed_names) < len(names)
     has_label = names not in below and any(map(operator.contains, columns, names))
@@ -265,7 +268,7 @@ def _is_header(rows: list[_Row], *, is_strict: bool = False) -> bool | None:
     return False if has_label or has_text else None
 
 
-def _stands_out(rows: list[_Row]) -> bool:
+def _looks_like_header(rows: list[_Row]) -> bool:
     """Whether a first row of words is unlike those below it, or has a usual name of a column."""
     names, *below = (row.fields for row in rows[:_COMPARED_ROWS])
     if names in below or not all(names) or all(map(_is_letter, names)):
@@ -278,7 +281,7 @@ def _stands_out(rows: list[_Row]) -> bool:
         telling = {*_TRAITS} if forms[1:] else {"capital"}  # one value may have any by chance
         lacks = forms and telling.intersection(*forms) - own
         has_own = forms and (own - set.union(*forms)) & {"capital", "underscore"}
-        is_no_label = counts.total() >= _FEWEST_LABELS and min(counts.values()) > 1
+        is_no_label = counts.total() >= _MIN_LABELS and min(counts.values()) > 1
         words = re.findall("[A-Z]+[a-z]*|[a-z]+", name) or [""]
         is_usual = len(words) <= 3 and _is_usual_name(words[-1])
         if lacks or has_own or is_no_label or is_usual:
@@ -290,8 +293,8 @@ def _form(text: str) -> set[str]:
     return {trait for trait, pattern in _TRAITS.items() if re.search(pattern, text)}
 
 
-def _given_names(reading: _Reading, options: InputOptions, path: str) -> list[str]:
-    width = max(len(row.fields) for row in reading.rows)
+def _given_names(candidate: _Candidate, options: InputOptions, path: str) -> list[str]:
+    width = max(len(row.fields) for row in candidate.rows)
     if not isinstance(options.header, tuple):
         return [*map(str, range(width))]
     if len(options.header) > width:

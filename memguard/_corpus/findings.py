@@ -43,8 +43,9 @@ def findings_of(scan: Scan) -> Iterator[Finding]:
     if scan.char_bytes > 1 and scan.bytes >= _WIDENING_MATTERS_FROM_BYTES:
         yield Finding(
             "wide_character",
-            f"A character on {scan.place(scan.widest_line_number, scan.widest_path)} makes Python "
-            f"keep {scan.char_bytes} bytes for every character of f.read(). Read line by line.",
+            f"A character on {scan.location(scan.widest_line_number, scan.widest_path)} makes "
+            f"Python keep {scan.char_bytes} bytes for every character of f.read(). Read line by "
+            "line.",
         )
     mean_bytes = scan.bytes / max(scan.lines, 1)
     if scan.longest_line_bytes > max(_OUTLIER_TIMES_MEAN * mean_bytes, _OUTLIER_FROM_BYTES):
@@ -54,6 +55,6 @@ def findings_of(scan: Scan) -> Iterator[Finding]:
         yield Finding(
             "outlier_line",
             f"At {format_bytes(scan.longest_line_bytes)}, "
-            f"{scan.place(scan.longest_line_number, scan.longest_path)} is "
+            f"{scan.location(scan.longest_line_number, scan.longest_path)} is "
             f"{scan.longest_line_bytes / mean_bytes:,.0f} times the mean. {advice}",
         )

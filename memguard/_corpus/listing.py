@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from memguard._corpus.names import is_side_name, stem_and_extension
+from memguard._corpus.names import is_aux_name, stem_and_extension
 from memguard._corpus.source import regular_size
 from memguard._errors import InputError
 
@@ -56,7 +56,7 @@ class Listing:
         for folder, names in named.items():
             stems = {stem_and_extension(name)[0] for name in names}
             for name in sorted(set(os.listdir(folder)) - names):
-                is_wanted = stem_and_extension(name)[0] in stems or is_side_name(name)
+                is_wanted = stem_and_extension(name)[0] in stems or is_aux_name(name)
                 if is_wanted and os.path.isfile(path := os.path.join(folder, name)):
                     yield path
 

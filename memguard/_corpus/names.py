@@ -21,7 +21,7 @@ _COMPRESSED_EXTENSIONS = ("gz", "gzip", "bz2", "xz", "zst", "zstd")
 _SPLIT_NAME = re.compile(r"(?<![a-z])(train|test|val|valid|validation|dev|eval)(?![a-z])")
 
 # Whether a file of this name describes the data beside it, and holds no records.
-is_side_name = re.compile(
+is_aux_name = re.compile(
     r"(?i)(readme|licen[cs]e)(\..*)?|metadata\.(csv|jsonl|parquet)|dataset_(infos?|dict)\.json"
     r"|state\.json|_(success|committed_.*|started_.*|(common_)?metadata)|thumbs\.db|desktop\.ini"
 ).fullmatch

@@ -49,7 +49,10 @@ class Records:
     @property
     def is_in_files(self) -> bool:
         """Whether a copy of it holds no records. A mapped dataset is copied as its paths."""
-        return all(s.held is None or getattr(s.held, "cache_files", None) for s in self.sources)
+        return all(
+            s.user_object is None or getattr(s.user_object, "cache_files", None)
+            for s in self.sources
+        )
 
     def count(self, on_progress: OnProgress) -> None:
         """It checks the files too, and does so only once."""
@@ -64,10 +67,10 @@ class Records:
         number = bisect.bisect(self._starts, index) - 1
         return self.sources[number], self._starts[number]
 
-    def place_of(self, index: int) -> str:
+    def location_of(self, index: int) -> str:
         source, first = self.locate(index)
         with source.reading():
-            return source.place_of(index - first)
+            return source.location_of(index - first)
 
     def changed_path(self, start: int = 0, stop: int | None = None) -> str | None:
         """A file with some of these records, or by default any, that is no longer as it was."""
@@ -87,19 +90,19 @@ class Cursor:
         self._source: RecordSource | None = None
         self._chunks: Iterator[Chunk] = iter(())
         self._end = 0  # the index after the last record read
-        self._held: list[tuple[int, Chunk]] = []  # with the index of each one's first record
+        self._buffered: list[tuple[int, Chunk]] = []  # with the index of each one's first record
 
     def spans(self, start: int, stop: int) -> Iterator[Span]:
         """Chunks are kept until a later `start` has passed them, since a batch may be repeated."""
-        self._held = [each for each in self._held if each[0] + len(each[1].sizes) > start]
-        if start < (self._held[0][0] if self._held else self._end):
-            self._source, self._held = None, []
+        self._buffered = [each for each in self._buffered if each[0] + len(each[1].sizes) > start]
+        if start < (self._buffered[0][0] if self._buffered else self._end):
+            self._source, self._buffered = None, []
         for number in itertools.count():
             if start >= stop:
                 return
-            if number == len(self._held):
-                self._held.append(self._chunk_with(start))
-            first, chunk = self._held[number]
+            if number == len(self._buffered):
+                self._buffered.append(self._chunk_with(start))
+            first, chunk = self._buffered[number]
             end = min(first + len(chunk.sizes), stop)
             yield Span(chunk, start - first, end - first)
             start = end
@@ -138,7 +141,7 @@ def _with_columns(
 
 
 def _stamp(source: RecordSource) -> int | None:
-    if source.held is not None:
+    if source.user_object is not None:
         return None
     try:
         return hash(tuple((each.st_size, each.st_mtime_ns) for each in map(os.stat, source.paths)))
@@ -200,8 +203,8 @@ def opened_if_saved(data: Any) -> Any:
 
 def _sources_of(described: Input) -> list[RecordSource]:
     """One function gets them all, so they must be of one kind."""
-    if described.doubt:
-        raise InputError(described.doubt)
+    if described.ambiguity:
+        raise InputError(described.ambiguity)
     sources = described.files_reader.runs() if described.is_by_files else described.readers
     texts = [each for each in sources if each.format == "text"]
     if texts and (other := next((each for each in sources if each.format != "text"), None)):

@@ -44,7 +44,7 @@ class Scan:
     record_name: str = "line"
     longest_name: str | None = None
 
-    def place(self, line_number: int | None, path: str) -> str:
+    def location(self, line_number: int | None, path: str) -> str:
         is_longest = (line_number, path) == (self.longest_line_number, self.longest_path)
         name = (is_longest and self.longest_name) or f"line {line_number:,}"
         return name + (f" of {path}" if self.files else "")

@@ -73,8 +73,8 @@ def scan_records(
     count = total_bytes = longest_bytes = longest_index = 0
     with reader.reading():
         for sizes in filter(None, reader.sizes(on_progress)):
-            if (most_bytes := max(sizes)) > longest_bytes:
-                longest_bytes, longest_index = most_bytes, count + sizes.index(most_bytes)
+            if (max_bytes := max(sizes)) > longest_bytes:
+                longest_bytes, longest_index = max_bytes, count + sizes.index(max_bytes)
             if on_sizes:
                 on_sizes(sizes, count)
             count, total_bytes = count + len(sizes), total_bytes + sum(sizes)

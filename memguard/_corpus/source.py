@@ -113,13 +113,13 @@ class Source:
 def open_source(path: str, encoding: str | None = None, expected: Format = "text") -> Source:
     """`expected` is the format of a file whose first bytes name none."""
     stored_bytes = regular_size(path)
-    with _opened(path) as (_, content, packing):
+    with _opened(path) as (_, content, compression_name):
         head = content.read(_CHECKED_BYTES)
     if head.startswith(_GIT_LFS):
         raise InputError(f"{path}: this is only Git LFS's pointer to the data. Run `git lfs pull`")
     magic: Any = _ANY_MAGIC.match(head)
     if head and (format := magic.lastgroup if magic else expected) != "text":
-        return Source(path, stored_bytes, packing, b"", None, format)
+        return Source(path, stored_bytes, compression_name, b"", None, format)
     if head.startswith(_PDF):
         raise NoRecords(f"{path}: this is a PDF. Extract its text, or give a folder of such files")
     bom, own_codec = _bom_and_codec(head)
@@ -139,7 +139,7 @@ def open_source(path: str, encoding: str | None = None, expected: Format = "text
             "folder of such files, pass records='files' (--records files), or forecast by a "
             "count: memguard.estimate(build, n)"
         )
-    return Source(path, stored_bytes, packing, bom, codec, "text")
+    return Source(path, stored_bytes, compression_name, bom, codec, "text")
 
 
 def regular_size(path: str) -> int:
@@ -190,11 +190,11 @@ def _is_binary(head: bytes) -> bool:
 @contextmanager
 def _opened(path: str) -> Iterator[tuple[Any, Any, str | None]]:
     """The file, its content and its compression, with every failure worded for the user."""
-    packing = None
+    compression_name = None
     try:
         with open(path, "rb") as file:
-            packing = compression.compression_of(file.peek(16))
-            yield file, compression.reading(file, packing), packing
+            compression_name = compression.compression_of(file.peek(16))
+            yield file, compression.reading(file, compression_name), compression_name
     except PermissionError:
         raise InputError(f"{path}: you may not read it. Check its permissions") from None
     except UnicodeDecodeError as error:
@@ -205,10 +205,10 @@ def _opened(path: str) -> Iterator[tuple[Any, Any, str | None]]:
     except (ImportError, MemoryError):
         raise
     except Exception as error:  # each decompressor has error classes of its own
-        if not packing:
+        if not compression_name:
             raise
         raise InputError(
-            f"{path}: this {packing} file is truncated or damaged ({error}). Copy it again"
+            f"{path}: this {compression_name} file is truncated or damaged ({error}). Copy it again"
         ) from None
 
 
@@ -218,8 +218,8 @@ def _whole(content: Any) -> Iterator[bytes]:
 
 
 def _transcoded(content: Any, codec: str) -> Iterator[bytes]:
-    held = ""
+    pending = ""
     for text in codecs.iterdecode(iter(lambda: content.read(CHUNK_BYTES), b""), codec):
-        text, held = held + text.removesuffix("\r"), "\r" * text.endswith("\r")
+        text, pending = pending + text.removesuffix("\r"), "\r" * text.endswith("\r")
         yield text.encode()
-    yield held.encode()
+    yield pending.encode()

@@ -98,25 +98,25 @@ def whole_lines(chunks: Iterable[bytes], longest_bytes: int) -> Iterator[bytes]:
 def whole_rows(
     chunks: Iterable[bytes], syntax: Syntax, path: str, *, has_fields: bool = True
 ) -> Iterator[Rows]:
-    held: list[bytes] = []  # of a row that has not ended
-    held_bytes = row_count = 0
+    pending: list[bytes] = []  # of a row that has not ended
+    pending_bytes = row_count = 0
     is_in_quotes = False
     for block in whole_lines(chunks, MIB):
-        held.append(block)
-        if (held_bytes := held_bytes + len(block)) > LONGEST_RECORD_BYTES + MIB:
+        pending.append(block)
+        if (pending_bytes := pending_bytes + len(block)) > LONGEST_RECORD_BYTES + MIB:
             fix = "Shorten it, or look for a quote that is never closed"
             raise too_long(f"{path}: row {row_count + 1:,}", fix)
         # A long field is parsed only once it may have ended.
         is_in_quotes = is_in_quotes and b'"' not in block.replace(b'""', b"")
         if not is_in_quotes and block.endswith((b"\n", b"\r")):
-            yield (rows := Rows(b"".join(held), syntax, is_last=False, has_fields=has_fields))
-            held, held_bytes, is_in_quotes = [rows.rest], len(rows.rest), bool(rows.rest)
+            yield (rows := Rows(b"".join(pending), syntax, is_last=False, has_fields=has_fields))
+            pending, pending_bytes, is_in_quotes = [rows.rest], len(rows.rest), bool(rows.rest)
             row_count += len(rows.stored)
-    yield Rows(b"".join(held), syntax)
+    yield Rows(b"".join(pending), syntax)
 
 
-def too_long(place: str, fix: str) -> InputError:
-    return InputError(f"{place} is longer than {format_bytes(LONGEST_RECORD_BYTES)}. {fix}")
+def too_long(location: str, fix: str) -> InputError:
+    return InputError(f"{location} is longer than {format_bytes(LONGEST_RECORD_BYTES)}. {fix}")
 
 
 @functools.cache

@@ -9,9 +9,9 @@ import re
 
 from memguard._corpus.findings import Finding
 from memguard._corpus.options import Format
+from memguard._corpus.parallel_summary import summarize_ranges
 from memguard._corpus.scan import Scan
 from memguard._corpus.source import CHUNK_BYTES, UNUSUAL_STARTS, OnProgress, Source, ignore_progress
-from memguard._corpus.stretches import summarize_stretches
 from memguard._corpus.summary import CHAR_BYTES, Summary, line_end_count, summarize
 from memguard._errors import InputError
 
@@ -23,9 +23,9 @@ _READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 def scan_text(source: Source, on_progress: OnProgress = ignore_progress) -> Scan:
     tally, offset = _Tally(source), 0
-    for stretch in summarize_stretches(source, source.stored_bytes - _CHECKED_CHUNKS * CHUNK_BYTES):
-        tally.add_stretch(stretch, offset)
-        offset += stretch.size_bytes
+    for summary in summarize_ranges(source, source.stored_bytes - _CHECKED_CHUNKS * CHUNK_BYTES):
+        tally.add_range(summary, offset)
+        offset += summary.size_bytes
         on_progress(offset, source.stored_bytes)
     for chunk in source.chunks(on_progress, offset):
         tally.add_chunk(chunk)
@@ -89,19 +89,19 @@ class _Tally:
         self._findings: dict[str, str] = {}
         self._last_chunks = collections.deque[bytes](maxlen=_CHECKED_CHUNKS)
 
-    def add_stretch(self, stretch: Summary, offset: int) -> None:
+    def add_range(self, summary: Summary, offset: int) -> None:
         """One that holds something to report is read again in chunks, to find its line."""
-        has_nothing_new = not stretch.highest_byte or (
+        has_nothing_new = not summary.highest_byte or (
             self._codec == "utf-8"
-            and stretch.is_utf8
-            and CHAR_BYTES[stretch.highest_byte] <= self._char_bytes
+            and summary.is_utf8
+            and CHAR_BYTES[summary.highest_byte] <= self._char_bytes
         )
-        if has_nothing_new and (not stretch.has_nul or "nul_bytes" in self._findings):
-            self._bytes += stretch.size_bytes
-            self._add_lines(stretch)
+        if has_nothing_new and (not summary.has_nul or "nul_bytes" in self._findings):
+            self._bytes += summary.size_bytes
+            self._add_lines(summary)
             self._last_chunks.clear()
             return
-        left_bytes = stretch.size_bytes
+        left_bytes = summary.size_bytes
         for chunk in self._source.chunks(offset=offset):
             self.add_chunk(chunk[:left_bytes])
             if (left_bytes := left_bytes - len(chunk)) <= 0:

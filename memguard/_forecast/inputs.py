@@ -72,7 +72,7 @@ class Data:
             if not self._splits:
                 raise InputError("the DatasetDict is empty, so there is nothing to forecast")
             self.stored_bytes = sum(each.stored_bytes for each in self._splits)
-            count = sum(len(each.held) for each in self._splits)
+            count = sum(len(each.user_object) for each in self._splits)
             self.whole = Whole(data, f"{count:,} items", count)
         elif self._is_count and not isinstance(data, bool):
             if (count := operator.index(data)) < 1:
@@ -134,7 +134,7 @@ class Data:
     def _samples_of(self, parts: Sequence[Part], name: str) -> Samples:
         path, scan = os.path.join(self.scratch, f"pool-{name}"), _scan_of(parts)
         if self.described:
-            side_files = () if self.described.is_by_files else self.described.side_files
+            side_files = () if self.described.is_by_files else self.described.aux_files
             is_saved = any(each.endswith("state.json") for each in side_files)
             pool = Pool(parts, self._limit_bytes(parts), self.seed, path, is_saved)
             return Files(self.given, self.described, pool, scan)

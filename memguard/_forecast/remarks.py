@@ -82,7 +82,7 @@ def findings(growth: Growth, series: Series, scan: Scan | None, width: float) ->
     """`width` is high over low. Of the scan's findings, only those that bear on the build stay."""
     evidence, is_padded = growth.evidence, False
     if scan:
-        place = scan.place(scan.longest_line_number, scan.longest_path)
+        place = scan.location(scan.longest_line_number, scan.longest_path)
         if is_padded := any(step.is_padded for step in growth.steps):
             text = f"As in padding, {place} sets the cost of every row: truncate it."
             yield Finding("outlier_sets_padding", text)

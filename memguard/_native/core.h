@@ -257,7 +257,7 @@ PyObject *leave_block(PyObject *module, PyObject *const *arguments, Py_ssize_t c
 
 /* lines.c and words.c */
 PyObject *summarize_bytes(PyObject *module, PyObject *arguments);
-PyObject *summarize_stretch(PyObject *module, PyObject *arguments);
+PyObject *summarize_range(PyObject *module, PyObject *arguments);
 PyObject *hash_words(PyObject *module, PyObject *arguments);
 
 /* patch.c. `library` is a shell pattern for the path of a loaded library. */

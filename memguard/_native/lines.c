@@ -148,7 +148,7 @@ PyObject *summarize_bytes(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return summary_of((Input){.bytes = bytes, .left_bytes = size_bytes}, is_portable);
 }
 
-PyObject *summarize_stretch(PyObject *Py_UNUSED(module), PyObject *arguments) {
+PyObject *summarize_range(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int descriptor;
     long long offset, size_bytes;
     if (!PyArg_ParseTuple(arguments, "iLL", &descriptor, &offset, &size_bytes)) return NULL;

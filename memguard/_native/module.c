@@ -193,7 +193,7 @@ static PyMethodDef functions[] = {
     {"park_at_polars", park_at_polars, METH_VARARGS, NULL},
     {"cancel_polars", cancel_polars, METH_VARARGS, NULL},
     {"summarize_bytes", summarize_bytes, METH_VARARGS, NULL},
-    {"summarize_stretch", summarize_stretch, METH_VARARGS, NULL},
+    {"summarize_range", summarize_range, METH_VARARGS, NULL},
     {"hash_words", hash_words, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

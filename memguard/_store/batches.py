@@ -19,22 +19,22 @@ class Batch:
     input_bytes: int = 0
 
 
-def batches_of(spans: Iterable[Span], most_records: int, most_bytes: float) -> Iterator[Batch]:
-    """A record that is larger than `most_bytes` is a batch of its own."""
+def batches_of(spans: Iterable[Span], max_records: int, max_bytes: float) -> Iterator[Batch]:
+    """A record that is larger than `max_bytes` is a batch of its own."""
     batch = Batch()
     for chunk, start, stop in spans:
         while start < stop:
-            sizes = chunk.sizes[start : min(stop, start + most_records - batch.record_count)]
+            sizes = chunk.sizes[start : min(stop, start + max_records - batch.record_count)]
             taken, size_bytes = len(sizes), sum(sizes) + _RECORD_BYTES * len(sizes)
-            if size_bytes > (room_bytes := most_bytes - batch.input_bytes):
+            if size_bytes > (headroom_bytes := max_bytes - batch.input_bytes):
                 ends = [0, *itertools.accumulate(map(_RECORD_BYTES.__add__, sizes))]
-                taken = max(bisect.bisect(ends, room_bytes) - 1, not batch.spans)
+                taken = max(bisect.bisect(ends, headroom_bytes) - 1, not batch.spans)
                 size_bytes = ends[taken]
             if taken:
                 batch.spans.append(Span(chunk, start, start := start + taken))
                 batch.record_count += taken
                 batch.input_bytes += size_bytes
-            if taken < len(sizes) or batch.record_count == most_records:
+            if taken < len(sizes) or batch.record_count == max_records:
                 yield batch
                 batch = Batch()
     if batch.spans:

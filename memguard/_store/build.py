@@ -22,7 +22,7 @@ from memguard._sizes import format_bytes
 from memguard._store.cluster import Cluster
 from memguard._store.finishing import check_packable, final_parts
 from memguard._store.folder import FORMAT_VERSION, Finished, Folder
-from memguard._store.here import Here
+from memguard._store.in_process import InProcess
 from memguard._store.input_watch import InputWatch
 from memguard._store.options import Options
 from memguard._store.output import OVERWRITE_HINT, Output
@@ -60,8 +60,8 @@ class Build:
         """`describe` reads and counts the input, and gives the settings that decide the rows."""
         self.function, self.records, self.pack, self.options = function, records, pack, options
         self.is_skipping = options.on_error == "skip"
-        self.is_here = options.client is None and options.workers is None
-        self.has_run_here = False  # whether the function may have been called in this process
+        self.is_in_process = options.client is None and options.workers is None
+        self.has_run_in_process = False  # whether the function may have been called in this process
         with options.shown("Reading") as report:
             self.output = Output(out, settings := describe(report))
         self._input = InputWatch(records, lambda: describe(lambda *_: None) == settings)
@@ -77,17 +77,17 @@ class Build:
         The folder's lock is left in `locks`, and must be held until the parts are published.
         """
         # Before the lock too, so that a folder which is only read or refused is not touched.
-        if self._opens():
+        if self._is_finished():
             _log.info("memguard: %s %s", self.output.path, _IS_BUILT)
             return False
         locks.enter_context(self.output.claimed())
-        if self._opens():  # the run that had the lock has built it
+        if self._is_finished():  # the run that had the lock has built it
             return False
         self.check_input()
         self.folder = self._resumed() or self.output.new_build()
-        version = self.folder.note.get("version", FORMAT_VERSION)
-        note = {"version": version, "settings": self.output.settings, **self.notes()}
-        self.folder.add_to_note({**note, "overwrite": self.options.overwrite})
+        version = self.folder.metadata.get("version", FORMAT_VERSION)
+        metadata = {"version": version, "settings": self.output.settings, **self.extra_metadata()}
+        self.folder.update_metadata({**metadata, "overwrite": self.options.overwrite})
         self._make_parts()
         return True
 
@@ -97,11 +97,19 @@ class Build:
         self._finished = folder.finished()
         # Packing uses the parts up. A later run needs their receipts, and one to replay.
         replayed = [part for part in self._mapped if part.row_count][:1] if self.pack else []
-        receipts = (f"{p.name}.json" for p in (*self._parts, *(self._mapped if self.pack else ())))
-        folder.keep_only([*receipts, *(part.file_name for part in (*self._parts, *replayed))])
+        part_manifests = (
+            f"{p.name}.json" for p in (*self._parts, *(self._mapped if self.pack else ()))
+        )
+        folder.remove_all_but(
+            [*part_manifests, *(part.file_name for part in (*self._parts, *replayed))]
+        )
         for other in (each for each in self.output.builds() if each.path != folder.path):
             is_replaced = self.options.overwrite or (replaced and replaced.path == other.path)
-            if is_replaced or self._differences.get(other.path) == "" or not any(other.receipts()):
+            if (
+                is_replaced
+                or self._differences.get(other.path) == ""
+                or not any(other.part_manifests())
+            ):
                 other.remove()
 
     def opened(self) -> Any:
@@ -129,7 +137,7 @@ class Build:
     def job_in(self, folder: Folder) -> Job:
         return Job(self.function, folder.path, self.options.max_items, self.is_skipping)
 
-    def notes(self) -> dict[str, Any]:
+    def extra_metadata(self) -> dict[str, Any]:
         """What `difference` needs to know of this build in a later run."""
         return {}
 
@@ -145,7 +153,7 @@ class Build:
     def check_input(self) -> None:
         """Called before anything is built."""
 
-    def older_parts(self) -> Iterable[Part]:
+    def legacy_parts(self) -> Iterable[Part]:
         return ()
 
     def adjusted(self, task: Task) -> Task:
@@ -155,7 +163,7 @@ class Build:
         if outcome.part:
             self._input.check(outcome.part.start, outcome.part.stop)
             if self.pack:
-                check_packable(outcome.part.shape)
+                check_packable(outcome.part.row_schema)
 
     def check_result(self, parts: list[Part]) -> None:
         """Called before they are published."""
@@ -165,7 +173,7 @@ class Build:
             self._differences[folder.path] = self.difference(folder)
         return self._differences[folder.path]
 
-    def _opens(self) -> bool:
+    def _is_finished(self) -> bool:
         """Raises if `out` holds something else. Skipped records count only while they may be."""
         has_others, published = self.output.has_other_files(), self.output.published()
         if self.options.overwrite:
@@ -189,11 +197,13 @@ class Build:
             )
             builds = [each for each in builds if not (each.path / "manifest.json").exists()]
             builds = [
-                b for b in builds if (is_needed or b.note.get("overwrite")) and not b.is_published
+                b
+                for b in builds
+                if (is_needed or b.metadata.get("overwrite")) and not b.is_published
             ]
         elif published:
             builds = [published]
-        sizes = {b.path: sum(each["bytes"] + 1 for _, each in b.receipts()) for b in builds}
+        sizes = {b.path: sum(each["bytes"] + 1 for _, each in b.part_manifests()) for b in builds}
         builds = sorted((b for b in builds if sizes[b.path]), key=lambda each: -sizes[each.path])
         if same := next((each for each in builds if not self._difference(each)), None):
             return same if self.may_resume(same) else None
@@ -211,7 +221,7 @@ class Build:
     def _make_parts(self) -> None:
         folder = self.folder
         folder.remove_temporary_files()
-        kept = itertools.chain(folder.parts(), self.older_parts())
+        kept = itertools.chain(folder.parts(), self.legacy_parts())
         schedule = Schedule(self.records, folder, kept, self.is_skipping, self)
         if done_count := schedule.done_count:
             _log.info(f"memguard: resuming, with {done_count:,} of {self.records.total:,} done.")
@@ -227,9 +237,11 @@ class Build:
         skipped = [each for part in self._mapped for each in part.skipped]
         if skipped and not any(part.row_count for part in self._mapped):
             for part in self._mapped:
-                folder.retire(part)
-            index, place, reason = skipped[0]
-            raise RecordFailed(f"no record gave a row. The first, {place}: {reason}", index, place)
+                folder.remove_part(part)
+            index, location, reason = skipped[0]
+            raise RecordFailed(
+                f"no record gave a row. The first, {location}: {reason}", index, location
+            )
         with self.options.shown("Finishing", "parts") as report:
             parts = final_parts(folder, self._mapped, self.pack, report)
         self.check_result(parts)
@@ -249,7 +261,7 @@ class Build:
                     label, labelled_at = f"{self.label} {rate:,.{int(rate < 10)}f}/s, {memory}", now
                 report(done_count, self.records.total, label)
 
-            schedule.run(runner, on_progress, is_here=self.is_here)
+            schedule.run(runner, on_progress, is_in_process=self.is_in_process)
 
     def _runner(self, job: Job) -> Runner:
         options = self.options
@@ -257,5 +269,5 @@ class Build:
             return Cluster(job, self.records, options.budget, options.client)
         if options.workers is not None:
             return Workers(job, self.records, options.budget, options.workers)
-        self.has_run_here = True
-        return Here(job, self.records, self.budget)
+        self.has_run_in_process = True
+        return InProcess(job, self.records, self.budget)

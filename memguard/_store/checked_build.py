@@ -11,53 +11,53 @@ from typing import Any
 from memguard._errors import InputError
 from memguard._process import randomness
 from memguard._sizes import MIB
-from memguard._store.blame import reason_of
 from memguard._store.build import Build
-from memguard._store.checking import CHECKED_RECORDS, Verdict, check, check_end
+from memguard._store.checking import CHECKED_RECORDS, CheckResult, check, check_end
 from memguard._store.cluster import replay_on
+from memguard._store.failures import reason_of
 from memguard._store.folder import Folder
-from memguard._store.identity.function import Function
+from memguard._store.identity.function import HashedFunction
 from memguard._store.part import Part
 from memguard._store.replay import Replay, Request
-from memguard._store.replicas import Replicas
+from memguard._store.replay_runner import ReplayRunner
 from memguard._store.task import Outcome, Task
 
 _CHECKED_PART_S = 5.0  # so that a slow function shows more than one record
 _END_CHECKED_FROM = 1000  # records, so that a long build is refused early; then at the last
-_MOST_PICKLED_BYTES = 256 * MIB  # a larger model is not loaded twice for a check
+_MAX_PICKLED_BYTES = 256 * MIB  # a larger model is not loaded twice for a check
 UNCHECKED = "check=False (--no-check)"
 _ON_THE_RESULT = "Count, or remove duplicates, on the finished dataset"
 
 _log = logging.getLogger("memguard")
 # By the hash of each function that has run in this process, and its out: whether it is stateful.
-_runs_here: dict[tuple[str, Path], bool] = {}
+_runs_in_process: dict[tuple[str, Path], bool] = {}
 
 
 class CheckedBuild(Build):
-    known: Function | None  # None where a fingerprint stands for the function
+    hashed: HashedFunction | None  # None where a fingerprint stands for the function
     is_checked: bool
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._verdicts: dict[Path, Verdict] = {}
+        self._check_results: dict[Path, CheckResult] = {}
         self._lengths_to_check = list(CHECKED_RECORDS)
-        self._draws, self._is_stateful, self._is_pure = "never", False, False
+        self._rng_use, self._is_stateful, self._is_pure = "never", False, False
         self._end_count, self._end_checked_from = 0, min(_END_CHECKED_FROM, self.records.total)
         self.is_one_process = self.options.client is None and self.options.workers in (None, 1)
 
-    def note_run(self) -> None:
-        if self.known and self.has_run_here:
-            key = self.known.identity.digest, self.output.path
-            _runs_here[key] = self._is_stateful or _runs_here.get(key, False)
+    def remember_run(self) -> None:
+        if self.hashed and self.has_run_in_process:
+            key = self.hashed.identity.digest, self.output.path
+            _runs_in_process[key] = self._is_stateful or _runs_in_process.get(key, False)
 
     def may_resume(self, folder: Folder) -> bool:
         """The state of a function is not saved, so one whose rows depend on it starts again."""
         if not self.is_checked or not _with_rows(folder):
             return True
-        verdict = self.verdict(folder)
-        self._is_stateful = bool(verdict.by_state or folder.note.get("is_stateful"))
-        self._refuse_if_unsound(verdict)
-        if self._is_stateful and verdict.changed:
+        result = self.check_saved(folder)
+        self._is_stateful = bool(result.state_dependent or folder.metadata.get("is_stateful"))
+        self._refuse_if_unsound(result)
+        if self._is_stateful and result.changed:
             raise InputError(
                 f"the function remembers the records of the earlier run in {self.output.path}, so "
                 "it can neither resume nor start again. Clear what it remembers and pass "
@@ -66,14 +66,20 @@ class CheckedBuild(Build):
         if self._is_stateful:
             _log.warning("memguard: starting again, since the function's state was not saved.")
             return False
-        self._lengths_to_check, self._draws, self._end_count = [], verdict.draws, verdict.end_count
-        if verdict.draws == "always" and self.is_here:  # or a seed would give the same draws again
-            own = self.known.identity.generators if self.known else []
+        self._lengths_to_check, self._rng_use, self._end_count = (
+            [],
+            result.rng_use,
+            result.end_count,
+        )
+        if (
+            result.rng_use == "always" and self.is_in_process
+        ):  # or a seed would give the same draws again
+            own = self.hashed.identity.generators if self.hashed else []
             randomness.reseed([*own, *randomness.global_generators()])
         return True
 
     def check_input(self) -> None:
-        if self.known and _runs_here.get((self.known.identity.digest, self.output.path)):
+        if self.hashed and _runs_in_process.get((self.hashed.identity.digest, self.output.path)):
             self.refuse_left_over_state()
 
     def adjusted(self, task: Task) -> Task:
@@ -81,9 +87,11 @@ class CheckedBuild(Build):
             stop, seconds = task.start + self._lengths_to_check[0], _CHECKED_PART_S
             return task._replace(stop=stop, seconds=seconds, concurrency=1)
         # A generator that is drawn from only once sets something up, alike in every worker.
-        may_draw = self._draws == "always" or bool(self.known and self.known.identity.generators)
-        is_alone = self.is_here or self._is_stateful or self._draws == "once"
-        return task._replace(is_reseeded=may_draw and not is_alone)
+        may_be_random = self._rng_use == "always" or bool(
+            self.hashed and self.hashed.identity.generators
+        )
+        is_alone = self.is_in_process or self._is_stateful or self._rng_use == "once"
+        return task._replace(is_reseeded=may_be_random and not is_alone)
 
     def review(self, outcome: Outcome) -> None:
         super().review(outcome)
@@ -91,9 +99,11 @@ class CheckedBuild(Build):
         if part and self.is_checked and not is_interrupted:
             self._check_part(part)
         why = (
-            reason_of(outcome.error) if outcome.trouble and outcome.error else outcome.why_repeated
+            reason_of(outcome.error)
+            if outcome.worker_failure and outcome.error
+            else outcome.retry_reason
         )
-        if self._is_stateful and why and not (outcome.culprit or is_interrupted):
+        if self._is_stateful and why and not (outcome.failed or is_interrupted):
             raise InputError(
                 f"a batch failed ({why}), and it cannot be repeated, since the function remembers "
                 f"the records that it has seen. {_ON_THE_RESULT}, or pass max_items=1 (--max-items)"
@@ -105,53 +115,55 @@ class CheckedBuild(Build):
         if not part.row_count:
             return
         if is_first:
-            verdict = check(part, self._player(self.folder), self.records.total)
-            self._draws, self._end_count = verdict.draws, verdict.end_count
+            result = check(part, self._replay_runner(self.folder), self.records.total)
+            self._rng_use, self._end_count = result.rng_use, result.end_count
             # A copy that is made after the function ran has its state, and so gives other rows.
-            self._is_stateful |= bool(self.is_here and verdict.changed)
+            self._is_stateful |= bool(self.is_in_process and result.changed)
         elif self._end_count and part.stop >= self._end_checked_from:
             self._end_checked_from = self.records.total
-            verdict = check_end(part, self._player(self.folder), self._end_count)
-            if verdict.changed and not verdict.by_batch:
-                self._allow_only_state(verdict.changed)
+            result = check_end(part, self._replay_runner(self.folder), self._end_count)
+            if result.changed and not result.batch_dependent:
+                self._allow_only_state(result.changed)
         else:
             return
-        self._is_stateful |= bool(verdict.by_state)
+        self._is_stateful |= bool(result.state_dependent)
         if self._is_stateful:
             self.refuse_left_over_state()
-        self._refuse_if_unsound(verdict)
+        self._refuse_if_unsound(result)
         if self._is_stateful or self._is_pure:
-            self.folder.add_to_note({"is_stateful": self._is_stateful, "is_pure": self._is_pure})
+            self.folder.update_metadata(
+                {"is_stateful": self._is_stateful, "is_pure": self._is_pure}
+            )
 
     def _allow_only_state(self, columns: Iterable[str]) -> None:
         """Records gave other rows a moment ago, behind others, than they give alone."""
-        if not self.is_here or self._is_unchanged_by_calls(self.folder):
+        if not self.is_in_process or self._is_unchanged_by_calls(self.folder):
             raise InputError(
-                f"the function's rows depend on the records before them, in {spelled(columns)}, "
-                "as if it carried a heading forward. Keep that in a variable outside it and run "
-                "without workers, or treat each record alone. To accept such rows, pass "
-                f"{UNCHECKED}"
+                "the function's rows depend on the records before them, in "
+                f"{quoted_names(columns)}, as if it carried a heading forward. Keep that state in "
+                "a variable outside the function and run without workers, or treat each record "
+                f"alone. To accept such rows, pass {UNCHECKED}"
             )
         self._is_stateful = True
 
     def refuse_left_over_state(self) -> None:
         """State from a build in another folder may be meant, as in keeping a test set apart."""
-        known = self.known
-        has_run = known and (known.identity.digest, self.output.path) in _runs_here
-        if known and has_run and self.is_checked and (name := known.left_over()):
+        hashed = self.hashed
+        has_run = hashed and (hashed.identity.digest, self.output.path) in _runs_in_process
+        if hashed and has_run and self.is_checked and (name := hashed.left_over()):
             raise InputError(
                 f"{name} still holds what the function put there in its last run, and its rows "
                 f"depend on that. Make {name} anew, and run it again"
             )
 
-    def _refuse_if_unsound(self, verdict: Verdict) -> None:
-        if verdict.by_batch:
+    def _refuse_if_unsound(self, result: CheckResult) -> None:
+        if result.batch_dependent:
             raise InputError(
-                f"the function's rows depend on what else is in the batch, in "
-                f"{spelled(verdict.by_batch)}. memguard chooses the batches, so they would depend "
-                "on the budget. Treat each record alone: pad to a fixed length, join records with "
-                "pack=, and count, sort or remove duplicates on the finished dataset. To accept "
-                f"such rows, pass {UNCHECKED}"
+                "the function's rows depend on what else is in the batch, in "
+                f"{quoted_names(result.batch_dependent)}. memguard chooses the batches, so the "
+                "rows would depend on the budget. Treat each record alone: pad to a fixed length, "
+                "join records with pack=, and count, sort or remove duplicates on the finished "
+                f"dataset. To accept such rows, pass {UNCHECKED}"
             )
         if self._is_stateful and not self.is_one_process:
             raise InputError(
@@ -160,35 +172,44 @@ class CheckedBuild(Build):
                 f"such rows, pass {UNCHECKED}"
             )
 
-    def verdict(self, folder: Folder) -> Verdict:
+    def check_saved(self, folder: Folder) -> CheckResult:
         """Of its first saved records, or of its last if only those show something."""
-        if folder.path not in self._verdicts and (parts := _with_rows(folder)):
-            play = self._player(folder)
-            self._verdicts[folder.path] = first = check(parts[0], play, self.records.total)
+        if folder.path not in self._check_results and (parts := _with_rows(folder)):
+            run_replay = self._replay_runner(folder)
+            self._check_results[folder.path] = first = check(
+                parts[0], run_replay, self.records.total
+            )
             # A finished dataset of format 2 was never checked, and must open all the same.
             if first.end_count and parts[1:] and (folder.version >= 3 or not folder.is_published):
-                last = check_end(parts[-1], play, first.end_count)
-                if last.by_batch or last.by_state or last.changed:
-                    self._verdicts[folder.path] = last
-        return self._verdicts.get(folder.path, Verdict())
+                last = check_end(parts[-1], run_replay, first.end_count)
+                if last.batch_dependent or last.state_dependent or last.changed:
+                    self._check_results[folder.path] = last
+        return self._check_results.get(folder.path, CheckResult())
 
-    def _player(self, folder: Folder) -> Callable[[Request], Replay | None]:
-        job, options, known = self.job_in(folder), self.options, self.known
+    def _replay_runner(self, folder: Folder) -> Callable[[Request], Replay | None]:
+        job, options, hashed = self.job_in(folder), self.options, self.hashed
         if options.client is not None:
             return functools.partial(replay_on, options.client, self.records, options.budget, job)
-        is_small = bool(known and known.identity.size_bytes < _MOST_PICKLED_BYTES)
-        may_run_here = functools.cache(functools.partial(self._is_unchanged_by_calls, folder))
-        replicas = Replicas(
-            self.records, self.budget, may_run_here=may_run_here, may_be_pickled=is_small
+        is_small = bool(hashed and hashed.identity.size_bytes < _MAX_PICKLED_BYTES)
+        may_run_in_process = functools.cache(functools.partial(self._is_unchanged_by_calls, folder))
+        runner = ReplayRunner(
+            self.records,
+            self.budget,
+            may_run_in_process=may_run_in_process,
+            may_be_pickled=is_small,
         )
-        return functools.partial(replicas.play, job)
+        return functools.partial(runner.run, job)
 
     def _is_unchanged_by_calls(self, folder: Folder) -> bool:
-        if not (known := self.known) or known.identity.opaque or known.identity.has_hidden_state:
+        if (
+            not (hashed := self.hashed)
+            or hashed.identity.opaque
+            or hashed.identity.has_hidden_state
+        ):
             return False
-        if not self.has_run_here:
-            return bool(folder.note.get("is_pure"))
-        self._is_pure = not known.has_changed()
+        if not self.has_run_in_process:
+            return bool(folder.metadata.get("is_pure"))
+        self._is_pure = not hashed.has_changed()
         return self._is_pure
 
 
@@ -196,5 +217,5 @@ def _with_rows(folder: Folder) -> list[Part]:
     return sorted((part for part in folder.parts() if part.row_count), key=lambda part: part.start)
 
 
-def spelled(columns: Iterable[str]) -> str:
+def quoted_names(columns: Iterable[str]) -> str:
     return ", ".join(map(repr, sorted(columns)[:5]))

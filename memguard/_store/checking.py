@@ -13,32 +13,32 @@ from typing import NamedTuple
 
 from memguard._sizes import MIB
 from memguard._store.part import Part
-from memguard._store.replay import Replay, Request, Way, differing
+from memguard._store.replay import Mode, Replay, Request, differing
 
 # The lengths of a build's first parts. Each is checked only if those before it had no rows.
 CHECKED_RECORDS = (12, 120, 1000)
 _REPEATED_RECORDS = 4
-_MOST_ROW_BYTES = 4 * MIB
+_MAX_ROW_BYTES = 4 * MIB
 _CLOCK_TICK_S = 1.0  # so that a clock of whole seconds shows as chance
 # Batches lie between singles, so that a clock which ticks meanwhile shows as chance.
-_WAYS_TO_TELL: tuple[Way, ...] = ("singles", "batches", "singles", "batches", "singles")
-_Play = Callable[[Request], Replay | None]
+_CONFIRMING_MODES: tuple[Mode, ...] = ("singles", "batches", "singles", "batches", "singles")
+_RunReplay = Callable[[Request], Replay | None]
 
 
-class Verdict(NamedTuple):
+class CheckResult(NamedTuple):
     """The first three name columns. One that differs between like calls is in none of them."""
 
-    by_batch: frozenset[str] = frozenset()  # they depend on the other records of the batch
-    by_state: frozenset[str] = frozenset()  # on earlier calls
+    batch_dependent: frozenset[str] = frozenset()  # they depend on the other records of the batch
+    state_dependent: frozenset[str] = frozenset()  # on earlier calls
     changed: frozenset[str] = frozenset()  # they are not as in the part
-    draws: str = "never"
+    rng_use: str = "never"
     is_conclusive: bool = False  # whether the part's rows could all be compared
     # How many records `check_end` may replay. None, if the rows differ already or by a draw.
     end_count: int = 0
 
 
-def check(part: Part, play: _Play, total: int) -> Verdict:
-    """`play` runs a new copy of the function each time, and gives None if it cannot.
+def check(part: Part, run_replay: _RunReplay, total: int) -> CheckResult:
+    """`run_replay` runs a new copy of the function each time, and gives None if it cannot.
 
     `total` counts the input's records.
     """
@@ -46,22 +46,22 @@ def check(part: Part, play: _Play, total: int) -> Verdict:
     indexes = _done(part, range(part.start, part.stop), count)
     # Some are passed twice, to stand for records further on that share a key with them.
     is_all = len(indexes) + len(part.skipped) == total
-    return _judged(
-        Request("both", part, indexes, () if is_all else indexes[:_REPEATED_RECORDS]), play
+    return _classify(
+        Request("both", part, indexes, () if is_all else indexes[:_REPEATED_RECORDS]), run_replay
     )
 
 
-def check_end(part: Part, play: _Play, count: int) -> Verdict:
+def check_end(part: Part, run_replay: _RunReplay, count: int) -> CheckResult:
     """The last records show what the first cannot, such as a vocabulary that has grown."""
     indexes = _done(part, range(part.stop - 1, part.start - 1, -1), count)[::-1]
-    found = play(request := Request("singles", part, indexes, (), is_at_end=True))
+    found = run_replay(request := Request("singles", part, indexes, (), is_at_end=True))
     is_changed = found and _changed(found)
-    return _judged(request._replace(way="both"), play) if is_changed else Verdict()
+    return _classify(request._replace(mode="both"), run_replay) if is_changed else CheckResult()
 
 
 def _done(part: Part, indexes: range, count: int) -> list[int]:
     """So many, or fewer if the part's rows are large."""
-    count = min(count, max(_MOST_ROW_BYTES * len(indexes) // part.size_bytes, 2))
+    count = min(count, max(_MAX_ROW_BYTES * len(indexes) // part.size_bytes, 2))
     skipped = {each.item_index for each in part.skipped}
     return [*itertools.islice((n for n in indexes if n not in skipped), count)]
 
@@ -70,36 +70,36 @@ def _changed(found: Replay) -> set[str]:
     return differing(found.summaries["singles"], found.summaries["saved"], is_ordered=False)
 
 
-def _judged(request: Request, play: _Play) -> Verdict:
-    first = play(request)
+def _classify(request: Request, run_replay: _RunReplay) -> CheckResult:
+    first = run_replay(request)
     if first is None:
-        return Verdict()
+        return CheckResult()
     seen = dict(first.summaries)
     uneven = differing(seen["whole"], seen.get("batched", seen["whole"]))
-    changed, is_random = _changed(first), first.draws != "never"
+    changed, is_random = _changed(first), first.rng_use != "never"
     if is_random and first.row_count:
         changed = set()  # a rare draw may be in the part, and in no replay
-    request = first.request._replace(is_reseeded=first.draws == "always")
-    seen, by_chance = {"singles": seen["singles"]}, set[str]()
+    request = first.request._replace(is_reseeded=first.rng_use == "always")
+    seen, random_columns = {"singles": seen["singles"]}, set[str]()
     if is_suspect := bool(changed) and request.is_at_end:
         time.sleep(_CLOCK_TICK_S)
-    for way in _WAYS_TO_TELL if uneven or is_suspect else _WAYS_TO_TELL[:1]:
-        if not (uneven | changed) - by_chance:
-            return Verdict(
-                draws=first.draws,
-                is_conclusive=not is_random and not by_chance,
+    for mode in _CONFIRMING_MODES if uneven or is_suspect else _CONFIRMING_MODES[:1]:
+        if not (uneven | changed) - random_columns:
+            return CheckResult(
+                rng_use=first.rng_use,
+                is_conclusive=not is_random and not random_columns,
                 end_count=0 if is_random else len(request.indexes),
             )
-        if not (later := play(request._replace(way=way))):
-            return Verdict(draws=first.draws)
+        if not (later := run_replay(request._replace(mode=mode))):
+            return CheckResult(rng_use=first.rng_use)
         for name, summary in later.summaries.items():
-            by_chance |= differing(seen.setdefault(name, summary), summary)
-    by_state = differing(seen["first"], seen["again"])
+            random_columns |= differing(seen.setdefault(name, summary), summary)
+    state_dependent = differing(seen["first"], seen["again"])
     if first.has_changed:
-        by_state, changed = changed, set()
-    return Verdict(
-        frozenset(differing(seen["whole"], seen.get("batched", seen["whole"])) - by_chance),
-        frozenset(by_state - by_chance),
-        frozenset(changed - by_chance),
-        first.draws,
+        state_dependent, changed = changed, set()
+    return CheckResult(
+        frozenset(differing(seen["whole"], seen.get("batched", seen["whole"])) - random_columns),
+        frozenset(state_dependent - random_columns),
+        frozenset(changed - random_columns),
+        first.rng_use,
     )

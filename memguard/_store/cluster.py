@@ -20,13 +20,13 @@ from memguard._store.identity.code import is_library_module
 from memguard._store.mapper import Mapper
 from memguard._store.pages import MappedPages
 from memguard._store.replay import Replay, Request
-from memguard._store.replicas import replay_sent, sent_for
-from memguard._store.shipping import (
+from memguard._store.replay_runner import replay_sent, sent_for
+from memguard._store.serialization import (
     Sender,
-    packed,
+    pickled,
     received,
-    with_error_packed,
-    with_error_unpacked,
+    with_error_deserialized,
+    with_error_serialized,
 )
 from memguard._store.task import Job, Outcome, Task
 
@@ -42,7 +42,7 @@ class Cluster:
         self._is_sending = not records.is_in_files
         try:
             remote_job = _RemoteJob(
-                packed(job), None if self._is_sending else packed(records), budget
+                pickled(job), None if self._is_sending else pickled(records), budget
             )
         except (TypeError, pickle.PicklingError) as error:
             raise TypeError(
@@ -52,7 +52,7 @@ class Cluster:
         # Not `scatter`: Dask can make a task's result again when a worker is lost.
         self._remote_job = client.submit(_same, remote_job, pure=False)
         self._running: dict[Any, Task] = {}
-        self._need_bytes = 0
+        self._peak_bytes = 0
 
     def capacity(self) -> int:
         return max(1, int(sum(self._client.nthreads().values())))
@@ -83,7 +83,7 @@ class Cluster:
 
     def used_bytes(self) -> int:
         """Of the worker that answered last."""
-        return self._need_bytes
+        return self._peak_bytes
 
     def close(self) -> None:
         self._client.cancel([self._remote_job, *self._running])
@@ -92,13 +92,15 @@ class Cluster:
         try:
             answer = future.result()
         except self._distributed.KilledWorker:
-            return Outcome(error=ChildFailed("Dask lost several workers to it"), trouble="died")
+            return Outcome(
+                error=ChildFailed("Dask lost several workers to it"), worker_failure="died"
+            )
         if answer is None:
             return None
-        outcome = with_error_unpacked(*pickle.loads(answer))
+        outcome = with_error_deserialized(*pickle.loads(answer))
         if outcome.part and not (self._job.folder / outcome.part.name).exists():
             raise _not_shared(self._job)
-        self._need_bytes = outcome.need_bytes
+        self._peak_bytes = outcome.peak_bytes
         return outcome
 
 
@@ -112,9 +114,9 @@ class _RemoteJob:
     def __reduce__(self) -> tuple[Any, ...]:
         return _RemoteJob, (self._job, self._records, self._budget)
 
-    def run(self, packed_task: bytes, sent: bytes | None) -> bytes | None:
+    def run(self, pickled_task: bytes, sent: bytes | None) -> bytes | None:
         """None if the worker needs the records, since it does not see the same input."""
-        local, task = self._local, pickle.loads(packed_task)
+        local, task = self._local, pickle.loads(pickled_task)
         if not hasattr(local, "mapper"):
             local.job, local.records = pickle.loads(self._job), None
             with suppress(OSError):  # a dataset opens its files here
@@ -134,7 +136,7 @@ class _RemoteJob:
             worker_budget(self._budget),
         )
         outcome = local.mapper.run(task, records, budget, lambda _: local.pages.release())
-        return pickle.dumps(with_error_packed(outcome))
+        return pickle.dumps(with_error_serialized(outcome))
 
 
 def replay_on(
@@ -142,7 +144,7 @@ def replay_on(
 ) -> Replay | None:
     """On a worker, which may have files and devices that this process lacks."""
     try:
-        arguments = _packed_with_its_state(job), sent_for(records, request), pickle.dumps(request)
+        arguments = _pickled_by_value(job), sent_for(records, request), pickle.dumps(request)
         found: Replay = client.submit(_replay, *arguments, budget, pure=False).result()
     except Exception as error:
         if pending_trip():
@@ -152,15 +154,15 @@ def replay_on(
     return found
 
 
-def _packed_with_its_state(job: Job) -> bytes:
+def _pickled_by_value(job: Job) -> bytes:
     """By name, a function of the user's own module would be the worker's, and no copy."""
     name = getattr(getattr(job.function, "func", job.function), "__module__", None)
     is_by_value = name in ("__main__", *cloudpickle.list_registry_pickle_by_value())
     if is_by_value or name not in sys.modules or is_library_module(name):
-        return packed(job)
+        return pickled(job)
     cloudpickle.register_pickle_by_value(sys.modules[name])
     try:
-        return packed(job)
+        return pickled(job)
     finally:
         cloudpickle.unregister_pickle_by_value(sys.modules[name])
 

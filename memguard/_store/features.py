@@ -22,8 +22,8 @@ import pyarrow.compute as pc
 
 from memguard._corpus.readers.base import RecordSource
 from memguard._errors import InputError, import_extra
-from memguard._store.shape import Feature, cast, is_list, members_of, plain_type
-from memguard._store.values import REFUSALS, encoded_image, is_image
+from memguard._store.schema import Feature, cast, is_list, members_of, plain_type
+from memguard._store.values import ARROW_ERRORS, encoded_image, is_image
 
 _FAMILIES = ("integer", "floating", "decimal", "timestamp", "date", "time", "duration")
 # The packages whose objects `datasets` decodes sound, video and documents to.
@@ -45,7 +45,7 @@ class Column:
     def fits(self, values: Any) -> bool:
         try:
             return self._fits(values, self.feature.arrow_type, ())
-        except REFUSALS:
+        except ARROW_ERRORS:
             return False
 
     def forced(self, values: Any) -> Any:
@@ -173,22 +173,22 @@ def input_columns(sources: Sequence[RecordSource]) -> Columns:
         if schema is None or (last is not None and schema.equals(last, check_metadata=True)):
             continue
         last = schema
-        for name, column in _in_schema(schema, is_decoded=hasattr(source.held, "features")):
+        for name, column in _in_schema(schema, is_decoded=hasattr(source.user_object, "features")):
             found[name] = column if found.get(name, column) == column else None
     return Columns({name: column for name, column in found.items() if column})
 
 
 def _schema_of(source: RecordSource) -> Any:
-    held = source.held
-    if hasattr(held, "features"):
-        return held.features.arrow_schema
-    if isinstance(held, (pa.Table, pa.RecordBatch)):
-        return held.schema
-    with suppress(*REFUSALS, ValueError):
-        if hasattr(held, "iloc") and hasattr(held, "columns"):  # pandas
-            return pa.schema(plain_type(pa.struct(pa.Schema.from_pandas(held.iloc[:0]))))
-        if hasattr(held, "get_columns"):  # polars
-            return pa.schema(plain_type(pa.struct(held.head(0).to_arrow().schema)))
+    user_object = source.user_object
+    if hasattr(user_object, "features"):
+        return user_object.features.arrow_schema
+    if isinstance(user_object, (pa.Table, pa.RecordBatch)):
+        return user_object.schema
+    with suppress(*ARROW_ERRORS, ValueError):
+        if hasattr(user_object, "iloc") and hasattr(user_object, "columns"):  # pandas
+            return pa.schema(plain_type(pa.struct(pa.Schema.from_pandas(user_object.iloc[:0]))))
+        if hasattr(user_object, "get_columns"):  # polars
+            return pa.schema(plain_type(pa.struct(user_object.head(0).to_arrow().schema)))
     return getattr(source, "arrow_schema", None)
 
 
@@ -196,10 +196,10 @@ def _in_schema(schema: Any, *, is_decoded: bool) -> Iterator[tuple[str, Column]]
     datasets = import_extra("datasets", "a table's features")
     try:
         groups = [datasets.Features.from_arrow_schema(schema)]
-    except (*REFUSALS, ValueError, LookupError):  # `datasets` lacks a type, such as a map
+    except (*ARROW_ERRORS, ValueError, LookupError):  # `datasets` lacks a type, such as a map
         groups = []
         for each in schema:
-            with suppress(*REFUSALS, ValueError):
+            with suppress(*ARROW_ERRORS, ValueError):
                 groups.append(datasets.Features.from_arrow_schema(pa.schema([each])))
     for features in groups:
         for name in features:

@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from memguard._errors import InputError
-from memguard._store.identity.files import Opened
+from memguard._store.identity.files import OpenedFiles
 from memguard._store.part import Part
-from memguard._store.shape import Shape
+from memguard._store.schema import RowSchema
 from memguard._store.skipped import Skipped
 
 FORMAT_VERSION = 3
 _PART_FILE = re.compile(r"(part-\d+|packed|empty)(-\d+)?\.(arrow|json)|[0-9a-f]{16}\.tmp")
-_NOTE = re.compile(r"(build|manifest)\.json")
+_METADATA_FILE = re.compile(r"(build|manifest)\.json")
 _CACHE = re.compile(r"cache-\w+\.arrow")  # what `datasets` keeps there of a `map` or a `filter`
 
 
@@ -34,30 +34,30 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self.path, self.fingerprint = path, path.name.partition("-")[2]
         # Format 1 has only a manifest, and nothing until it is finished.
-        self.note = read_json(path / "build.json") or read_json(path / "manifest.json")
+        self.metadata = read_json(path / "build.json") or read_json(path / "manifest.json")
         if self.version > FORMAT_VERSION:
             raise InputError(f"{path.parent} was written by a later memguard: upgrade this one")
 
     @property
     def version(self) -> int:
         """The format that the build began in."""
-        return int(self.note.get("version", 1))
+        return int(self.metadata.get("version", 1))
 
     @property
     def is_published(self) -> bool:
         return read_json(self.path.parent / "state.json").get("_fingerprint") == self.fingerprint
 
-    def add_to_note(self, fields: Mapping[str, Any]) -> None:
+    def update_metadata(self, fields: Mapping[str, Any]) -> None:
         self.path.mkdir(exist_ok=True)
-        self.note = {**self.note, **fields}
-        write_json(self.path / "build.json", self.note, self.path)
+        self.metadata = {**self.metadata, **fields}
+        write_json(self.path / "build.json", self.metadata, self.path)
 
     def finished(self) -> Finished | None:
         """The dataset, if this build is the one that `out` opens as and all its files are whole."""
         manifest = read_json(self.path / "manifest.json")
         if not self.is_published or "files" not in manifest:
             return None
-        if not all(map(self.receipt, manifest["files"])):
+        if not all(map(self.part_manifest, manifest["files"])):
             return None
         is_format_1 = manifest["version"] == 1
         return Finished(
@@ -66,67 +66,74 @@ class Folder:
             [Skipped(*each) for each in manifest.get("skipped", ())],
         )
 
-    def receipts(self) -> Iterator[tuple[str, dict[str, Any]]]:
+    def part_manifests(self) -> Iterator[tuple[str, dict[str, Any]]]:
         """Those of the parts that are whole, of any version."""
         for path in sorted(self.path.glob("part-*.json")):
-            if receipt := self.receipt(path.stem):
-                yield path.stem, receipt
+            if part_manifest := self.part_manifest(path.stem):
+                yield path.stem, part_manifest
 
-    def receipt(self, name: str) -> dict[str, Any]:
+    def part_manifest(self, name: str) -> dict[str, Any]:
         """Empty unless that file is whole."""
-        receipt = read_json(self.path / f"{name}.json")
+        part_manifest = read_json(self.path / f"{name}.json")
         with suppress(OSError, KeyError):
-            if receipt["bytes"] == 0 or (
-                os.path.getsize(self.path / f"{name}.arrow") == receipt["bytes"]
+            if part_manifest["bytes"] == 0 or (
+                os.path.getsize(self.path / f"{name}.arrow") == part_manifest["bytes"]
             ):
-                return receipt
+                return part_manifest
         return {}
 
     def parts(self) -> Iterator[Part]:
         """Those of format 2 and later. They may overlap."""
-        for name, receipt in self.receipts():
+        for name, part_manifest in self.part_manifests():
             with suppress(LookupError, TypeError, ValueError):
-                start, stop = receipt["records"]
-                counts = receipt["bytes"], receipt["rows"], receipt["dropped"]
-                skipped = tuple(Skipped(*each) for each in receipt["skipped"])
-                yield Part(start, stop, name, *counts, skipped, Shape.from_json(receipt["columns"]))
+                start, stop = part_manifest["records"]
+                counts = part_manifest["bytes"], part_manifest["rows"], part_manifest["dropped"]
+                skipped = tuple(Skipped(*each) for each in part_manifest["skipped"])
+                yield Part(
+                    start,
+                    stop,
+                    name,
+                    *counts,
+                    skipped,
+                    RowSchema.from_json(part_manifest["columns"]),
+                )
 
-    def opened_by(self, part: Part) -> Opened:
-        opened: Opened = self.receipt(part.name).get("opened", {})
+    def opened_by(self, part: Part) -> OpenedFiles:
+        opened: OpenedFiles = self.part_manifest(part.name).get("opened", {})
         return opened
 
-    def opened(self) -> Iterator[Opened]:
+    def opened(self) -> Iterator[OpenedFiles]:
         """For each part, also one that packing has used up."""
         for path in self.path.glob("part-*.json"):
             yield read_json(path).get("opened", {})
 
-    def keep(self, part: Part, stem: str | None = None) -> Part:
+    def commit(self, part: Part, stem: str | None = None) -> Part:
         """Give a part its name and its receipt. It never replaces a file, which may be in use."""
         stem = stem or f"part-{part.start:05d}"
         names = (f"{stem}-{n}" if n else stem for n in itertools.count())
         name = next(each for each in names if not (self.path / f"{each}.json").exists())
         if part.name:
             (self.path / part.name).replace(self.path / f"{name}.arrow")
-        receipt = {
+        part_manifest = {
             "version": FORMAT_VERSION,
             "records": [part.start, part.stop],
             "bytes": part.size_bytes,
             "rows": part.row_count,
             "dropped": part.dropped_count,
             "skipped": part.skipped,
-            "columns": part.shape.to_json(),
+            "columns": part.row_schema.to_json(),
             "opened": part.opened,
         }
-        write_json(self.path / f"{name}.json", receipt, self.path)
+        write_json(self.path / f"{name}.json", part_manifest, self.path)
         return replace(part, name=name, opened={})
 
-    def retire(self, part: Part) -> None:
+    def remove_part(self, part: Part) -> None:
         """Remove a part that another has replaced, unless it belongs to a dataset that opens."""
         if not self.is_published:
             (self.path / f"{part.name}.json").unlink(missing_ok=True)
             (self.path / part.file_name).unlink(missing_ok=True)
 
-    def keep_only(self, file_names: Iterable[str]) -> None:
+    def remove_all_but(self, file_names: Iterable[str]) -> None:
         """Skipped records may have given rows now, which a cache of this fingerprint lacks."""
         kept = set(file_names)
         for path in self.path.iterdir():
@@ -144,7 +151,7 @@ class Folder:
         """Files that the user has put there stay, and the folder with them."""
         with suppress(OSError):
             for path in () if self.path.is_symlink() else self.path.iterdir():
-                if any(each.fullmatch(path.name) for each in (_PART_FILE, _NOTE, _CACHE)):
+                if any(each.fullmatch(path.name) for each in (_PART_FILE, _METADATA_FILE, _CACHE)):
                     path.unlink()
             self.path.rmdir()
 

@@ -43,7 +43,7 @@ def fork() -> int:
             os.unsetenv(_PARALLELISM)
 
 
-def settle_fork(parent_pid: int) -> None:
+def init_fork(parent_pid: int) -> None:
     """Call it first thing in the fork."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     if os.getppid() != parent_pid:  # it has died already
@@ -64,7 +64,7 @@ def settle_fork(parent_pid: int) -> None:
         torch.set_num_threads(1)  # OpenMP's threads are gone, and it would wait for them
 
 
-def cut_off(kept: int) -> None:
+def block_outputs(kept: int) -> None:
     """Let this fork write to no file, pipe or socket of its parent's but that one, nor append.
 
     It would repeat lines in a log, and take its parent's answers from a connection.

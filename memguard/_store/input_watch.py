@@ -9,7 +9,7 @@ from collections.abc import Callable
 from memguard._corpus.records import Records
 from memguard._errors import InputError
 
-_PATIENCE_S, _RETRY_EVERY_S = 5.0, 0.25  # a mount can drop for a moment
+_MISSING_TIMEOUT_S, _RETRY_EVERY_S = 5.0, 0.25  # a mount can drop for a moment
 
 
 class InputWatch:
@@ -23,7 +23,7 @@ class InputWatch:
         path = self._records.changed_path(start, stop)
         if not path or (self._compared and not self._compared.changed_path()):
             return
-        deadline = time.monotonic() + _PATIENCE_S
+        deadline = time.monotonic() + _MISSING_TIMEOUT_S
         while (missing := self._missing_path()) and time.monotonic() < deadline:
             time.sleep(_RETRY_EVERY_S)
         if missing:
@@ -41,5 +41,10 @@ class InputWatch:
         self._compared = compared
 
     def _missing_path(self) -> str | None:
-        paths = (path for each in self._records.sources if each.held is None for path in each.paths)
+        paths = (
+            path
+            for each in self._records.sources
+            if each.user_object is None
+            for path in each.paths
+        )
         return next((path for path in paths if not os.path.exists(path)), None)

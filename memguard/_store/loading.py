@@ -17,7 +17,7 @@ import cloudpickle
 from memguard._errors import BudgetExceeded, InputError, import_extra
 from memguard._guard.guard import Guard
 from memguard._profile.origins import is_users
-from memguard._store.read_only import keeping_files
+from memguard._store.file_protection import protecting_files
 from memguard._store.script import OWN_WORK, Script
 
 DOES_NOT_FIT = f"does not fit even as it is loaded. {OWN_WORK}, or raise the budget."
@@ -30,27 +30,29 @@ def load_function(
 
     `rehearse` refuses a script that does a job as it is loaded, and gives False if it cannot tell.
     """
-    place, _, name = reference.rpartition(":")
-    if not place or not name.isidentifier():
+    module_name, _, name = reference.rpartition(":")
+    if not module_name or not name.isidentifier():
         raise InputError(f"{reference!r} names no function: write it as prep.py:function")
     budget = None if (budget or "").lstrip().startswith("+") else budget
-    spec = _file_spec(place) if place.endswith(".py") else _module_spec(place)
+    spec = _file_spec(module_name) if module_name.endswith(".py") else _module_spec(module_name)
     script = spec and Script(str(spec.origin), name)
     is_harmless = not script or not script.may_act or rehearse(reference, script, budget)
-    arguments, sys.argv = sys.argv, [place]  # ours would confuse a script that parses them
+    arguments, sys.argv = sys.argv, [module_name]  # ours would confuse a script that parses them
     try:
-        with Guard(budget), nullcontext() if is_harmless else keeping_files(place):
-            module = _loaded(spec, script) if spec and script else import_module(place)
+        with Guard(budget), nullcontext() if is_harmless else protecting_files(module_name):
+            module = _loaded(spec, script) if spec and script else import_module(module_name)
     except BudgetExceeded as error:
-        error.args = (f"{place} {DOES_NOT_FIT}\n{error}",)
+        error.args = (f"{module_name} {DOES_NOT_FIT}\n{error}",)
         raise
     except SystemExit:
-        raise InputError(f"{place} exits as it is loaded. {OWN_WORK}") from None
+        raise InputError(f"{module_name} exits as it is loaded. {OWN_WORK}") from None
     finally:
         sys.argv = arguments
     if not callable(getattr(module, name, None)):
-        raise InputError(f"{place} has no function named {name!r}: check the name after the colon")
-    if place.endswith(".py"):
+        raise InputError(
+            f"{module_name} has no function named {name!r}: check the name after the colon"
+        )
+    if module_name.endswith(".py"):
         cloudpickle.register_pickle_by_value(module)  # workers may not have the file
     return getattr(module, name)
 

@@ -16,7 +16,7 @@ _RETRY_EVERY_S = 0.1
 
 _log = logging.getLogger("memguard")
 # A POSIX lock is not handed to forks and works over NFS, but it does not keep threads apart.
-_held_here: dict[tuple[int, str], object] = {}
+_held_in_process: dict[tuple[int, str], object] = {}
 
 
 @contextmanager
@@ -24,7 +24,10 @@ def locked(folder: Path) -> Iterator[None]:
     path, token = folder / LOCK_NAME, object()
     key, descriptor, has_waited = (os.getpid(), os.path.realpath(folder)), None, False
     try:
-        while _held_here.setdefault(key, token) is not token or (descriptor := _take(path)) is None:
+        while (
+            _held_in_process.setdefault(key, token) is not token
+            or (descriptor := _take(path)) is None
+        ):
             if not has_waited:
                 _log.warning("memguard: another run is building %s. Waiting for it.", folder)
             has_waited = True
@@ -35,8 +38,8 @@ def locked(folder: Path) -> Iterator[None]:
             with suppress(OSError):
                 path.unlink()
             os.close(descriptor)
-        if _held_here.get(key) is token:
-            del _held_here[key]
+        if _held_in_process.get(key) is token:
+            del _held_in_process[key]
 
 
 def _take(path: Path) -> int | None:

@@ -23,16 +23,16 @@ from memguard._process.randomness import global_generators, reseed
 from memguard._resize.copies import Copier
 from memguard._resize.retry import give_back, is_retryable
 from memguard._sizes import MIB
+from memguard._store.batch_sizer import BatchSizer, Cost
 from memguard._store.batches import Batch, batches_of
-from memguard._store.blame import reason_of
+from memguard._store.failures import reason_of
 from memguard._store.identity.digest import identity_of
-from memguard._store.identity.files import Recorder
-from memguard._store.pace import Cost, Pace
+from memguard._store.identity.files import FileRecorder
 from memguard._store.part import DISK_FULL, PartWriter
 from memguard._store.results import WrongResult, rows_in
-from memguard._store.shape import TypeConflict
+from memguard._store.schema import TypeConflict
 from memguard._store.skipped import Skipped
-from memguard._store.task import Culprit, Job, Outcome, Task
+from memguard._store.task import FailedRecords, Job, Outcome, Task
 
 # A step is the batches that run under one guard.
 _STEP_S, _STEP_INPUT_BYTES = 0.4, 4 * MIB
@@ -42,7 +42,7 @@ _TRIM_FROM_BYTES = MIB
 _log = logging.getLogger("memguard")
 
 
-class _Mark(NamedTuple):
+class _Checkpoint(NamedTuple):
     """How far a task has come. It is replaced whole, so no interruption leaves it half true."""
 
     at: int
@@ -50,7 +50,7 @@ class _Mark(NamedTuple):
     skipped: tuple[Skipped, ...]
 
 
-class _Suspect(NamedTuple):
+class _Bisection(NamedTuple):
     """A batch that failed. It is repeated in halves, until one record fails alone."""
 
     start: int
@@ -58,28 +58,28 @@ class _Suspect(NamedTuple):
     error: Exception
 
 
-class _Contended(Exception):
+class _MemoryContention(Exception):
     """A record does not fit, but it may once it has the memory to itself."""
 
 
-class _Blamed(Exception):
-    """Its arguments are an error and its `Culprit`."""
+class _RecordError(Exception):
+    """Its arguments are an error and its `FailedRecords`."""
 
 
 class Mapper:
     """One for each process, or each thread of a Dask worker. It learns from task to task."""
 
     def __init__(self, job: Job) -> None:
-        self._job, self._pace = job, Pace(job.max_items)
-        self._recorder: Recorder | None = None
+        self._job, self._sizer = job, BatchSizer(job.max_items)
+        self._recorder: FileRecorder | None = None
         if job.started_ns:
-            self._recorder = Recorder(job.folder.parent, job.started_ns, job.named_files)
+            self._recorder = FileRecorder(job.folder.parent, job.started_ns, job.named_files)
         self._records: Records | None = None
-        self._floor_bytes = 0  # the use between batches, without what allocators keep
+        self._baseline_bytes = 0  # the use between batches, without what allocators keep
         self._uncopied: str | None = None  # a type in this step's records that cannot be copied
         self._step_batches = 1  # how many the next guard covers
         # A cap that falls at each skipped record, since finding one in a large batch is slow.
-        self._sound_records = float(job.max_items)
+        self._cap_records = float(job.max_items)
 
     def run(
         self,
@@ -92,28 +92,30 @@ class Mapper:
         if records is not self._records:
             self._records, self._cursor = records, Cursor(records)
             # What is read from files or a dataset is new at each call.
-            held = [each.held for each in records.sources if each.held is not None]
-            self._is_copying = not all(hasattr(each, "cache_files") for each in held)
+            user_object = [
+                each.user_object for each in records.sources if each.user_object is not None
+            ]
+            self._is_copying = not all(hasattr(each, "cache_files") for each in user_object)
         self._task, self._budget = task, budget
-        self._suspect: _Suspect | None = None
-        self._why_repeated: str | None = None
-        self._need_bytes, started_at = 0, time.monotonic()
+        self._bisection: _Bisection | None = None
+        self._retry_reason: str | None = None
+        self._peak_bytes, started_at = 0, time.monotonic()
         if task.is_reseeded:
             reseed([*self._generators, *global_generators()])
         outcome = Outcome()
-        with PartWriter(self._job.folder, task.shape) as writer:
-            self._done = _Mark(task.start, writer.state, ())
+        with PartWriter(self._job.folder, task.row_schema) as writer:
+            self._done = _Checkpoint(task.start, writer.state, ())
             try:
                 while self._done.at < task.stop:
                     self._step(writer)
                     on_progress(self._done.at - task.start)
                     is_late = time.monotonic() - started_at > task.seconds
-                    if (is_late or writer.size_bytes >= task.most_bytes) and not self._suspect:
+                    if (is_late or writer.size_bytes >= task.max_bytes) and not self._bisection:
                         break
-            except _Contended:
-                outcome = Outcome(trouble="contended")
-            except _Blamed as blamed:
-                outcome = Outcome(None, *blamed.args)
+            except _MemoryContention:
+                outcome = Outcome(worker_failure="contended")
+            except _RecordError as record_error:
+                outcome = Outcome(None, *record_error.args)
             except BaseException as error:  # Ctrl-C too keeps what is done
                 if error is writer.failure:
                     raise
@@ -125,8 +127,8 @@ class Mapper:
                 outcome = outcome._replace(part=part)
         return outcome._replace(
             seconds=time.monotonic() - started_at,
-            need_bytes=self._need_bytes,
-            why_repeated=self._why_repeated,
+            peak_bytes=self._peak_bytes,
+            retry_reason=self._retry_reason,
         )
 
     @functools.cached_property
@@ -136,47 +138,47 @@ class Mapper:
     def _step(self, writer: PartWriter) -> None:
         """Some batches under one guard, since entering it takes longer than a quick batch does."""
         batches, guard = self._next_batches(), Guard(self._budget, is_reported=False)
-        marks = [self._done]  # before the first batch, and after each that has returned
-        begun_count = most_output_bytes = 0
+        checkpoints = [self._done]  # before the first batch, and after each that has returned
+        begun_count = max_output_bytes = 0
         longest_s, self._uncopied = 0.0, None
         try:
             with guard:
                 for batch in batches:
-                    begun_count = len(marks)
+                    begun_count = len(checkpoints)
                     before_bytes, started_at = writer.size_bytes, time.monotonic()
                     self._call(batch, writer)
-                    at = marks[-1].at + batch.record_count
-                    marks.append(marks[0]._replace(at=at, state=writer.state))
-                    most_output_bytes = max(most_output_bytes, writer.size_bytes - before_bytes)
+                    at = checkpoints[-1].at + batch.record_count
+                    checkpoints.append(checkpoints[0]._replace(at=at, state=writer.state))
+                    max_output_bytes = max(max_output_bytes, writer.size_bytes - before_bytes)
                     longest_s = max(longest_s, time.monotonic() - started_at)
-                    is_full = writer.size_bytes >= self._task.most_bytes
-                    if is_full or most_output_bytes > _STEP_OUTPUT_BYTES or longest_s > _STEP_S:
+                    is_full = writer.size_bytes >= self._task.max_bytes
+                    if is_full or max_output_bytes > _STEP_OUTPUT_BYTES or longest_s > _STEP_S:
                         break
         except BaseException as error:
             # After a stop none is trusted: any may have swallowed a refusal, and given wrong rows.
             kept_count = 0 if guard.stopped or pending_trip() else max(begun_count - 1, 0)
-            self._done, self._step_batches = marks[kept_count], 1
+            self._done, self._step_batches = checkpoints[kept_count], 1
             writer.state = self._done.state
             if not begun_count and self._task.concurrency > 1 and isinstance(error, BudgetExceeded):
-                raise _Contended from None
+                raise _MemoryContention from None
             is_disk = error is writer.failure or getattr(error, "errno", None) in DISK_FULL
             if not isinstance(error, Exception) or not begun_count or is_disk or pending_trip():
                 raise
             if kept_count < begun_count - 1 or batches[kept_count].record_count > 1:
-                self._before_repeating(error)
+                self._before_retry(error)
             if kept_count < begun_count - 1:  # one at a time, they will show which it was
                 return give_back(error)
             return self._failed(error, batches[kept_count])
-        self._done, self._need_bytes = marks[-1], max(self._need_bytes, guard.peak)
-        records_before = self._most_records()
-        self._learn(guard, batches[0], most_output_bytes, longest_s)
-        if not self._suspect:
-            self._sound_records = min(2 * self._sound_records, self._job.max_items)
-        elif self._done.at >= self._suspect.stop:
-            self._acquit(self._suspect)
+        self._done, self._peak_bytes = checkpoints[-1], max(self._peak_bytes, guard.peak)
+        records_before = self._max_records()
+        self._learn(guard, batches[0], max_output_bytes, longest_s)
+        if not self._bisection:
+            self._cap_records = min(2 * self._cap_records, self._job.max_items)
+        elif self._done.at >= self._bisection.stop:
+            self._end_bisection(self._bisection)
         # While the size of a batch still changes, each is measured under a guard of its own.
-        is_steady = 0.8 < self._most_records() / records_before < 1.25 and not self._suspect
-        fitting = _STEP_S * (len(marks) - 1) / max(guard.seconds, 1e-6)
+        is_steady = 0.8 < self._max_records() / records_before < 1.25 and not self._bisection
+        fitting = _STEP_S * (len(checkpoints) - 1) / max(guard.seconds, 1e-6)
         self._step_batches = max(int(min(4 * self._step_batches, fitting)), 1) if is_steady else 1
 
     def _call(self, batch: Batch, writer: PartWriter) -> None:
@@ -191,8 +193,8 @@ class Mapper:
             for rows in rows_in(self._job.function(records), self._job.columns):
                 writer.add(rows)
 
-    def _before_repeating(self, error: Exception) -> None:
-        self._why_repeated = self._why_repeated or reason_of(error)
+    def _before_retry(self, error: Exception) -> None:
+        self._retry_reason = self._retry_reason or reason_of(error)
         if self._uncopied:
             raise InputError(
                 f"a batch failed ({reason_of(error)}), and it cannot be repeated: its records hold "
@@ -200,63 +202,68 @@ class Mapper:
                 "plain values, or max_items=1"
             ) from error
 
-    def _most_records(self) -> int:
-        most = (self._suspect.stop - self._done.at) // 2 if self._suspect else self._sound_records
-        return max(int(min(self._pace.most_records, most)), 1)
+    def _max_records(self) -> int:
+        most = (self._bisection.stop - self._done.at) // 2 if self._bisection else self._cap_records
+        return max(int(min(self._sizer.max_records, most)), 1)
 
     def _next_batches(self) -> list[Batch]:
         """They are read before the guard is entered, so that no stop lands in a reader."""
-        most_records, start = self._most_records(), self._done.at
-        stop = min(start + most_records * self._step_batches, self._task.stop)
-        batches, held_bytes = [], 0
+        max_records, start = self._max_records(), self._done.at
+        stop = min(start + max_records * self._step_batches, self._task.stop)
+        batches, buffered_bytes = [], 0
         for batch in batches_of(
-            self._cursor.spans(start, stop), most_records, self._pace.most_bytes
+            self._cursor.spans(start, stop), max_records, self._sizer.max_bytes
         ):
             batches.append(batch)
-            held_bytes += batch.input_bytes
-            if len(batches) == self._step_batches or held_bytes > _STEP_INPUT_BYTES:
+            buffered_bytes += batch.input_bytes
+            if len(batches) == self._step_batches or buffered_bytes > _STEP_INPUT_BYTES:
                 break
         return batches
 
     def _learn(self, guard: Guard, batch: Batch, output_bytes: int, seconds: float) -> None:
         """A batch may reuse what the last one freed, so it is measured from the lowest use seen."""
-        self._floor_bytes = min(self._floor_bytes or guard.baseline, guard.baseline)
-        peak_bytes, room_bytes = guard.peak, guard.budget - self._floor_bytes
-        memory_bytes, size = peak_bytes - self._floor_bytes, (batch.record_count, batch.input_bytes)
-        cost = Cost(*size, memory_bytes, output_bytes, seconds, room_bytes)
-        if self._pace.is_costly(cost) and memory_bytes > _TRIM_FROM_BYTES:
+        self._baseline_bytes = min(self._baseline_bytes or guard.baseline, guard.baseline)
+        peak_bytes, headroom_bytes = guard.peak, guard.budget - self._baseline_bytes
+        memory_bytes, size = (
+            peak_bytes - self._baseline_bytes,
+            (batch.record_count, batch.input_bytes),
+        )
+        cost = Cost(*size, memory_bytes, output_bytes, seconds, headroom_bytes)
+        if self._sizer.is_costly(cost) and memory_bytes > _TRIM_FROM_BYTES:
             # What stays is no cost of the batch: a model that was loaded, or a cache.
             release_memory(collect=False)
-            self._floor_bytes = tree_use_bytes()
+            self._baseline_bytes = tree_use_bytes()
             cost = cost._replace(
-                memory_bytes=max(peak_bytes - self._floor_bytes, 0),
-                room_bytes=guard.budget - self._floor_bytes,
+                memory_bytes=max(peak_bytes - self._baseline_bytes, 0),
+                headroom_bytes=guard.budget - self._baseline_bytes,
             )
-        self._pace.fitted(cost)
+        self._sizer.fitted(cost)
 
     def _failed(self, error: Exception, batch: Batch) -> None:
         at, count = self._done.at, batch.record_count
-        if is_short := is_retryable(error):
+        if is_out_of_memory := is_retryable(error):
             give_back(error)
-        if count > 1 and is_short:
+        if count > 1 and is_out_of_memory:
             _log.debug("memguard: %d records did not fit; trying fewer.", count)
-            return self._pace.did_not_fit(count, batch.input_bytes)
+            return self._sizer.did_not_fit(count, batch.input_bytes)
         if count > 1:
             traceback.clear_frames(error.__traceback__)  # or its variables would fill the budget
-            self._suspect = _Suspect(at, at + count, error)
+            self._bisection = _Bisection(at, at + count, error)
             return None
-        if is_short and self._task.concurrency > 1:
-            raise _Contended from None
+        if is_out_of_memory and self._task.concurrency > 1:
+            raise _MemoryContention from None
         if not self._job.is_skipping or isinstance(error, WrongResult):
-            raise _Blamed(error, Culprit(at, 1, is_short))
+            raise _RecordError(error, FailedRecords(at, 1, is_out_of_memory))
         skipped = (*self._done.skipped, Skipped(at, "", reason_of(error)))
         self._done = self._done._replace(at=at + 1, skipped=skipped)
-        self._suspect, self._sound_records = None, 4
+        self._bisection, self._cap_records = None, 4
         return None
 
-    def _acquit(self, suspect: _Suspect) -> None:
+    def _end_bisection(self, bisection: _Bisection) -> None:
         """No record of the batch fails alone. Unless failures may be skipped, it still counts."""
-        self._suspect = None
-        if self._job.is_skipping or isinstance(suspect.error, TypeConflict):
+        self._bisection = None
+        if self._job.is_skipping or isinstance(bisection.error, TypeConflict):
             return
-        raise _Blamed(suspect.error, Culprit(suspect.start, suspect.stop - suspect.start))
+        raise _RecordError(
+            bisection.error, FailedRecords(bisection.start, bisection.stop - bisection.start)
+        )

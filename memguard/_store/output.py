@@ -23,7 +23,7 @@ from memguard._store.part import Part
 from memguard._store.skipped import Skipped
 from memguard._store.storage import PROBE_NAMES, check_storage
 
-CLUTTER = {".DS_Store", ".ipynb_checkpoints", "lost+found", LOCK_NAME, *PROBE_NAMES}
+IGNORED_NAMES = {".DS_Store", ".ipynb_checkpoints", "lost+found", LOCK_NAME, *PROBE_NAMES}
 OVERWRITE_HINT = "Choose another out, or pass overwrite=True (--overwrite)"
 _BUILD = re.compile(r"memguard-[0-9a-f]{16}")
 _INDEXES = ("state.json", "dataset_info.json", "dataset_dict.json")
@@ -48,7 +48,7 @@ class Output:
         return Folder(self.path / f"memguard-{os.urandom(8).hex()}")
 
     def differing_settings(self, build: Folder) -> list[str]:
-        ours, theirs = self.settings, build.note.get("settings")
+        ours, theirs = self.settings, build.metadata.get("settings")
         if theirs is None:  # an unfinished build of format 1 is named for its settings
             is_same = (
                 build.fingerprint == hashlib.sha256(json.dumps(ours).encode()).hexdigest()[:16]
@@ -62,7 +62,7 @@ class Output:
             raise InputError(
                 f"{self.path} is a file, and the dataset is a folder: choose another out"
             )
-        names = self._names() - CLUTTER
+        names = self._names() - IGNORED_NAMES
         if "state.json" in names and "_data_files" not in read_json(self.path / "state.json"):
             raise InputError(
                 f"{self.path} holds a state.json that is no dataset's, and a dataset needs that "
@@ -80,7 +80,7 @@ class Output:
             yield
 
     def publish(self, build: Folder, parts: Sequence[Part], skipped: Sequence[Skipped]) -> None:
-        if any(build.receipt(part.name).get("bytes") != part.size_bytes for part in parts):
+        if any(build.part_manifest(part.name).get("bytes") != part.size_bytes for part in parts):
             raise InputError(
                 f"files in {self.path} were removed or changed during the build, perhaps by a run "
                 "on another machine: run it again"

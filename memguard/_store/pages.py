@@ -18,7 +18,9 @@ class MappedPages:
 
     def __init__(self, sources: Sequence[RecordSource]) -> None:
         self._sources = sources
-        datasets = [each.held for each in sources if getattr(each.held, "cache_files", None)]
+        datasets = [
+            each.user_object for each in sources if getattr(each.user_object, "cache_files", None)
+        ]
         paths = {os.path.realpath(file["filename"]) for d in datasets for file in d.cache_files}
         addresses = sorted(
             buffer.address

@@ -14,15 +14,15 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from memguard._sizes import MIB
-from memguard._store.identity.files import Opened
+from memguard._store.identity.files import OpenedFiles
 from memguard._store.results import Rows, check_dense
-from memguard._store.shape import Shape, cast
+from memguard._store.schema import RowSchema, cast
 from memguard._store.skipped import Skipped
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # An open dataset holds a few KiB for each record batch, so small results are written together.
 _BATCH_BYTES = 4 * MIB
-_MOST_WAITING_RESULTS, _MOST_WIDENING = 1000, 8
+_MAX_BUFFERED_RESULTS, _MAX_WIDENING = 1000, 8
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
@@ -35,8 +35,8 @@ class Part:
     row_count: int = 0
     dropped_count: int = 0
     skipped: tuple[Skipped, ...] = ()
-    shape: Shape = field(default_factory=Shape)
-    opened: Opened = field(default_factory=dict)  # only until its receipt is written
+    row_schema: RowSchema = field(default_factory=RowSchema)
+    opened: OpenedFiles = field(default_factory=dict)  # only until its receipt is written
 
     @property
     def file_name(self) -> str:
@@ -48,14 +48,14 @@ class _Written(NamedTuple):
 
     start: int
     end: int
-    shape: Shape
+    row_schema: RowSchema
 
 
 class _State(NamedTuple):
-    shape: Shape
+    row_schema: RowSchema
     written: tuple[_Written, ...] = ()
-    waiting: tuple[Any, ...] = ()
-    waiting_bytes: int = 0
+    buffered: tuple[Any, ...] = ()
+    buffered_bytes: int = 0
     row_count: int = 0
     dropped_count: int = 0
 
@@ -66,63 +66,65 @@ class PartWriter:
     To take rows back, put an earlier `state` back. That is safe wherever `add` was interrupted.
     """
 
-    def __init__(self, folder: Path, shape: Shape) -> None:
+    def __init__(self, folder: Path, row_schema: RowSchema) -> None:
         self._path = folder / f"{os.urandom(8).hex()}.tmp"
         self._file = self._path.open("w+b", buffering=0)
-        self.state = _State(shape)
+        self.state = _State(row_schema)
         self.failure: OSError | None = None  # so that it is not blamed on a record
 
     @property
     def size_bytes(self) -> int:
-        return self._end + self.state.waiting_bytes
+        return self._end + self.state.buffered_bytes
 
     @property
     def _end(self) -> int:
         return self.state.written[-1].end if self.state.written else 0
 
     def add(self, rows: Rows) -> None:
-        values, shape = rows.values, self.state.shape
+        values, row_schema = rows.values, self.state.row_schema
         if len(values):  # the types of no rows say nothing
-            shape = shape.joined(Shape.of(values, rows.features))
-            if shape.row_type != self.state.shape.row_type:
-                check_dense(values, shape.row_type, rows.features)
-        elif not shape.row_type.num_fields:
+            row_schema = row_schema.joined(RowSchema.of(values, rows.features))
+            if row_schema.row_type != self.state.row_schema.row_type:
+                check_dense(values, row_schema.row_type, rows.features)
+        elif not row_schema.row_type.num_fields:
             row_type = pa.struct([(f.name, pa.null()) for f in values.type])
-            shape = Shape(row_type, {}, dict(rows.features))
-        self._wait(values, shape, rows.dropped_count)
+            row_schema = RowSchema(row_type, {}, dict(rows.features))
+        self._buffer(values, row_schema, rows.dropped_count)
 
-    def _wait(self, values: Any, shape: Shape, dropped_count: int) -> None:
+    def _buffer(self, values: Any, row_schema: RowSchema, dropped_count: int) -> None:
         state = self.state
         self.state = state._replace(
-            shape=shape,
-            waiting=(*state.waiting, values) if len(values) else state.waiting,
-            waiting_bytes=state.waiting_bytes + values.nbytes,
+            row_schema=row_schema,
+            buffered=(*state.buffered, values) if len(values) else state.buffered,
+            buffered_bytes=state.buffered_bytes + values.nbytes,
             row_count=state.row_count + len(values),
             dropped_count=state.dropped_count + dropped_count,
         )
         state = self.state
-        if state.waiting_bytes >= _BATCH_BYTES or len(state.waiting) >= _MOST_WAITING_RESULTS:
+        if state.buffered_bytes >= _BATCH_BYTES or len(state.buffered) >= _MAX_BUFFERED_RESULTS:
             self._flush()
 
     def add_stored(self, values: Any) -> None:
         """Rows from a part's file, which the writer's shape covers already."""
-        self._wait(values, self.state.shape, 0)
+        self._buffer(values, self.state.row_schema, 0)
 
     def finish(self, start: int, stop: int, *, is_empty_kept: bool = False) -> Part:
         """The file is then whole and on the disk, under its temporary name."""
         self._flush()
-        state, shape = self.state, self.state.shape
-        part = Part(start, stop, "", 0, state.row_count, state.dropped_count, (), shape)
-        if not all(each.shape.is_stored_as(shape) for each in state.written):
-            with PartWriter(self._path.parent, shape) as again:
+        state, row_schema = self.state, self.state.row_schema
+        part = Part(start, stop, "", 0, state.row_count, state.dropped_count, (), row_schema)
+        if not all(each.row_schema.is_stored_as(row_schema) for each in state.written):
+            with PartWriter(self._path.parent, row_schema) as again:
                 for each in state.written:
                     self._file.seek(each.start)
                     message = pa.py_buffer(self._file.read(each.end - each.start))
-                    again.add_stored(_rows(pa.ipc.read_record_batch(message, each.shape.schema)))
+                    again.add_stored(
+                        _rows(pa.ipc.read_record_batch(message, each.row_schema.schema))
+                    )
                 return replace(again.finish(start, stop), dropped_count=state.dropped_count)
         if not state.row_count and not is_empty_kept:
             return part
-        end = self._write(self._end, b"" if state.written else shape.schema.serialize())
+        end = self._write(self._end, b"" if state.written else row_schema.schema.serialize())
         end = self._write(end, _END_OF_STREAM)
         self._file.truncate(end)
         os.fsync(self._file.fileno())
@@ -139,13 +141,13 @@ class PartWriter:
 
     def _flush(self) -> None:
         state, end = self.state, self._end
-        if not state.waiting:
+        if not state.buffered:
             return
-        end, written = end or self._write(0, state.shape.schema.serialize()), state.written
-        for rows in _evened(_cast_in_slices(state.waiting, state.shape.stored_type)):
+        end, written = end or self._write(0, state.row_schema.schema.serialize()), state.written
+        for rows in _coalesced(_cast_in_slices(state.buffered, state.row_schema.stored_type)):
             start, end = end, self._write(end, _batch(rows).serialize())
-            written += (_Written(start, end, state.shape),)
-        self.state = state._replace(written=written, waiting=(), waiting_bytes=0)
+            written += (_Written(start, end, state.row_schema),)
+        self.state = state._replace(written=written, buffered=(), buffered_bytes=0)
 
     def _write(self, offset: int, data: Any) -> int:
         try:
@@ -163,21 +165,21 @@ class PartWriter:
 def _cast_in_slices(arrays: Iterable[Any], kind: Any) -> Iterator[Any]:
     """Each of about a record batch's size at most, also where bytes become 64-bit numbers."""
     for values in arrays:
-        most_bytes = _BATCH_BYTES if values.type == kind else _BATCH_BYTES // _MOST_WIDENING
-        step = math.ceil(len(values) * most_bytes / max(values.nbytes, 1))
+        max_bytes = _BATCH_BYTES if values.type == kind else _BATCH_BYTES // _MAX_WIDENING
+        step = math.ceil(len(values) * max_bytes / max(values.nbytes, 1))
         yield from (cast(values.slice(at, step), kind) for at in range(0, len(values), step))
 
 
-def _evened(slices: Iterable[Any]) -> Iterator[Any]:
+def _coalesced(slices: Iterable[Any]) -> Iterator[Any]:
     """Small ones are joined, up to a record batch's size."""
-    held, held_bytes = [], 0
+    pending, pending_bytes = [], 0
     for values in slices:
-        held.append(values)
-        if (held_bytes := held_bytes + values.nbytes) >= _BATCH_BYTES:
-            yield pa.concat_arrays(held) if len(held) > 1 else values
-            held, held_bytes = [], 0
-    if held:
-        yield pa.concat_arrays(held) if len(held) > 1 else held[0]
+        pending.append(values)
+        if (pending_bytes := pending_bytes + values.nbytes) >= _BATCH_BYTES:
+            yield pa.concat_arrays(pending) if len(pending) > 1 else values
+            pending, pending_bytes = [], 0
+    if pending:
+        yield pa.concat_arrays(pending) if len(pending) > 1 else pending[0]
 
 
 def _start_writeback(descriptor: int, offset: int, size_bytes: int) -> None:

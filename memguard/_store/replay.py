@@ -22,16 +22,16 @@ from memguard._guard.guard import Guard
 from memguard._host.budget import Budget
 from memguard._process import randomness
 from memguard._resize.copies import Copier
+from memguard._store.file_protection import restoring_files
 from memguard._store.identity.digest import identity_of
 from memguard._store.part import Part, read_rows
-from memguard._store.read_only import restoring_files
 from memguard._store.results import rows_in
-from memguard._store.shape import cast, is_list, members_of, plain_type
+from memguard._store.schema import cast, is_list, members_of, plain_type
 from memguard._store.task import Job
-from memguard._store.values import REFUSALS
+from memguard._store.values import ARROW_ERRORS
 
 _SINGLES_S = 5.0  # after which two records are enough
-_MOST_FLOATS = 4096
+_MAX_FLOATS = 4096
 # Of a column's largest value. A model in bfloat16 differs by about 1% from batch to batch.
 _TOLERANCE = 0.02
 
@@ -43,17 +43,17 @@ class ColumnSummary(NamedTuple):
 
 
 Summary = dict[str, ColumnSummary]
-Way = Literal["both", "singles", "batches"]
+Mode = Literal["both", "singles", "batches"]
 
 
 class Request(NamedTuple):
     """`indexes` are passed, and then `repeated`, as single records, as batches, or both in turn."""
 
-    way: Way
+    mode: Mode
     part: Part
     indexes: Sequence[int]
     repeated: Sequence[int]  # "both" chooses as many anew, of those that give rows
-    most_records: int = sys.maxsize  # in a batch; "both" lowers it if they do not fit
+    max_records: int = sys.maxsize  # in a batch; "both" lowers it if they do not fit
     is_reseeded: bool = False  # the function's own generators; the global ones always are
     is_at_end: bool = False  # of the part, and not at its start
 
@@ -69,19 +69,19 @@ class Replay(NamedTuple):
     request: Request
     summaries: dict[str, Summary]
     row_count: int  # of the singles
-    draws: Literal["never", "once", "always"]  # from a random generator that we know of
+    rng_use: Literal["never", "once", "always"]  # from a random generator that we know of
     has_changed: bool = False  # itself; asked only of "both" at a part's end
 
 
 def replay(job: Job, records: Records, request: Request, budget: Budget | None) -> Replay:
-    is_compared = request.is_at_end and request.way == "both"
+    is_compared = request.is_at_end and request.mode == "both"
     before = identity_of(job.function) if job.has_generators or is_compared else None
     own, others = before.generators if before else [], randomness.global_generators()
     states = randomness.saved([*own, *others])
     try:
         randomness.reseed(states if request.is_reseeded else others)
         with restoring_files():
-            found = _Player(job, records, request, budget, list(states)).play()
+            found = _Replayer(job, records, request, budget, list(states)).run()
     finally:
         randomness.rewind(states)
     if before and is_compared:
@@ -100,7 +100,7 @@ def differing(one: Summary, other: Summary, *, is_ordered: bool = True) -> set[s
     return {*one, *other} - {name for name in shared if is_same(one[name], other[name])}
 
 
-class _Player:
+class _Replayer:
     def __init__(
         self,
         job: Job,
@@ -115,34 +115,34 @@ class _Player:
         self._budget, self._generators = budget, generators
         self._states = [self._random_state()]  # and after the first call
 
-    def play(self) -> Replay:
+    def run(self) -> Replay:
         request, rows = self._request, dict[str, list[Any]]()
-        if request.way != "batches":
-            may_stop = request.way == "both" and not request.is_at_end
+        if request.mode != "batches":
+            may_stop = request.mode == "both" and not request.is_at_end
             singles = self._singles(request.indexes, may_stop=may_stop)
-            if request.way == "both":
+            if request.mode == "both":
                 fullest = sorted(singles, key=lambda index: not any(map(len, singles[index])))
                 repeated = fullest[: len(request.repeated)]
                 request = request._replace(indexes=list(singles), repeated=repeated)
             rows["singles"] = [*itertools.chain(*singles.values())]
             rows["first"] = [each for index in request.repeated for each in singles[index]]
-        if request.way == "singles":
+        if request.mode == "singles":
             again = self._singles(request.repeated, may_stop=False)
             rows["again"] = [*itertools.chain(*again.values())]
             rows["whole"] = rows["singles"] + rows["again"]
-        elif request.way == "batches":
+        elif request.mode == "batches":
             rows["batched"] = self._batched(request)
         else:
             rows["whole"] = rows["singles"] + rows["first"]
-            for most_records in (request.most_records, 2):
-                request = request._replace(most_records=most_records)
+            for max_records in (request.max_records, 2):
+                request = request._replace(max_records=max_records)
                 with suppress(Exception):  # the singles still tell whether it has changed
                     rows["batched"] = self._batched(request)
                     break
         row_count = sum(map(len, rows.get("singles", ())))
-        if request.way != "batches":
+        if request.mode != "batches":
             rows["saved"] = self._saved(request, row_count)
-        kind = plain_type(request.part.shape.stored_type)
+        kind = plain_type(request.part.row_schema.stored_type)
         summaries = {name: _summary(each, kind) for name, each in rows.items()}
         before, after_one = self._states
         if self._random_state() != after_one:
@@ -163,7 +163,7 @@ class _Player:
 
     def _batched(self, request: Request) -> list[Any]:
         indexes = [*request.indexes, *request.repeated]
-        size = min(self._job.max_items, request.most_records)
+        size = min(self._job.max_items, request.max_records)
         with Guard(self._budget, is_reported=False):
             batches = (indexes[at : at + size] for at in range(0, len(indexes), size))
             return [each for batch in batches for each in self._rows(batch)]
@@ -171,8 +171,8 @@ class _Player:
     def _rows(self, indexes: list[int]) -> list[Any]:
         """A record that is passed twice gets two copies, since the function may edit it."""
         given, once, twice = [], Copier(), Copier()
-        for place, at in enumerate(indexes):
-            given += (twice if at in indexes[:place] else once).copies(load(self._spans[at]))
+        for position, at in enumerate(indexes):
+            given += (twice if at in indexes[:position] else once).copies(load(self._spans[at]))
         result = self._job.function(given) if given else []
         rows = [each.values for each in rows_in(result, self._job.columns)]
         if len(self._states) == 1 and given:
@@ -202,7 +202,7 @@ def _summary(arrays: list[Any], kind: Any) -> Summary:
         pieces = [columns.get(name, pa.nulls(count)) for columns, count in tables]
         try:
             joined = pa.concat_arrays([cast(each, types[name]) for each in (pa.nulls(0), *pieces)])
-        except (*REFUSALS, KeyError):
+        except (*ARROW_ERRORS, KeyError):
             joined = pa.array([repr(value) for each in pieces for value in each.to_pylist()])
         _add(joined, exact, unordered, floats, is_in_list=False)
         summary[name] = ColumnSummary(exact.hexdigest(), unordered.hexdigest(), floats)
@@ -224,8 +224,8 @@ def _add(values: Any, exact: Any, unordered: Any, floats: list[Any], *, is_in_li
         _add(values.flatten(), exact, unordered, floats, is_in_list=True)
     elif pa.types.is_floating(kind):
         numbers = values.to_numpy(zero_copy_only=False)
-        if len(numbers) > _MOST_FLOATS:
-            numbers = numbers[np.random.default_rng(0).integers(len(numbers), size=_MOST_FLOATS)]
+        if len(numbers) > _MAX_FLOATS:
+            numbers = numbers[np.random.default_rng(0).integers(len(numbers), size=_MAX_FLOATS)]
         floats.append(numbers.astype("float64"))
     elif pa.types.is_integer(kind):
         add_numbers(values.drop_null().to_numpy())

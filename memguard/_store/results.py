@@ -13,7 +13,7 @@ import pyarrow as pa
 from memguard._errors import InputError
 from memguard._sizes import MIB
 from memguard._store.features import Column, Columns
-from memguard._store.shape import (
+from memguard._store.schema import (
     IMAGE,
     PAIRS_HINT,
     Feature,
@@ -23,16 +23,16 @@ from memguard._store.shape import (
     members_of,
     plain_type,
 )
-from memguard._store.values import REFUSALS, column_of, copied, unwrapped
+from memguard._store.values import ARROW_ERRORS, column_of, copied, unwrapped
 
-_MOST_YIELDED_ROWS, _AIMED_YIELDED_BYTES = 256, MIB  # of a generator, converted together
+_MAX_YIELDED_ROWS, _TARGET_YIELDED_BYTES = 256, MIB  # of a generator, converted together
 # As `datasets` stores them. A column whose values do not fit keeps 64 bits.
 _NARROW_COLUMNS = {
     "input_ids": "int32",
     **dict.fromkeys(("attention_mask", "token_type_ids", "special_tokens_mask"), "int8"),
 }
 # Each key of a column's dicts takes room in every row, so the size grows with the square.
-_MOST_SPARSE_KEYS, _LEAST_FILLED_SHARE = 500, 0.05
+_MAX_SPARSE_KEYS, _MIN_FILLED_SHARE = 500, 0.05
 _EXPECTED = "Return a list of dicts, or a dict of columns"
 
 
@@ -74,8 +74,8 @@ def check_dense(values: Any, kind: Any, exempt: Container[str], what: str = "the
     elif pa.types.is_struct(values.type):
         members, dict_count = members_of(values), len(values) - values.null_count
         filled_count = sum(len(v) - v.null_count * (k not in exempt) for k, v in members.items())
-        is_sparse = filled_count < _LEAST_FILLED_SHARE * kind.num_fields * dict_count
-        if kind.num_fields > _MOST_SPARSE_KEYS and is_sparse:
+        is_sparse = filled_count < _MIN_FILLED_SHARE * kind.num_fields * dict_count
+        if kind.num_fields > _MAX_SPARSE_KEYS and is_sparse:
             raise WrongResult(
                 f"{what} have {kind.num_fields:,} different keys so far, and each key would take "
                 f"room in every row. {PAIRS_HINT}"
@@ -90,10 +90,10 @@ def _columns_of_frame(frame: Any) -> dict[str, Any]:
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
     frame = frame.reset_index(named) if named else frame
     _check_distinct([*map(str, frame.columns)])
-    return {str(name): _with_gaps(column) for name, column in frame.items()}
+    return {str(name): _with_nulls(column) for name, column in frame.items()}
 
 
-def _with_gaps(column: Any) -> Any:
+def _with_nulls(column: Any) -> Any:
     """A frame makes NaN of the None in a column of floats."""
     is_float = isinstance(column.dtype, np.dtype) and column.dtype.kind == "f"
     return pa.array(column, from_pandas=True) if is_float else column
@@ -109,8 +109,8 @@ def _of_yielded(rows: Iterator[Any], columns: Columns) -> Iterator[Rows]:
     copies, count = map(copied, rows), 1
     while some := list(itertools.islice(copies, count)):
         yield (converted := _of_dicts(some, columns))
-        fitting_count = count * _AIMED_YIELDED_BYTES // max(converted.values.nbytes, 1)
-        count = max(min(fitting_count, 8 * count, _MOST_YIELDED_ROWS), 1)
+        fitting_count = count * _TARGET_YIELDED_BYTES // max(converted.values.nbytes, 1)
+        count = max(min(fitting_count, 8 * count, _MAX_YIELDED_ROWS), 1)
 
 
 def _of_dicts(rows: list[Any] | tuple[Any, ...], columns: Columns) -> Rows:
@@ -136,7 +136,7 @@ def _of_columns(given: Mapping[Any, Any], columns: Columns) -> Rows:
             )
         try:
             arrays[name], feature = _converted(name, values, columns.by_name.get(name))
-        except (*REFUSALS, OverflowError, ValueError, RecursionError) as error:
+        except (*ARROW_ERRORS, OverflowError, ValueError, RecursionError) as error:
             if isinstance(error, TypeConflict):
                 raise
             raise TypeConflict(f"{name!r} cannot be stored: {str(error)[:400]}") from None

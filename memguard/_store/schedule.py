@@ -17,20 +17,20 @@ from typing import Protocol
 
 from memguard._corpus.records import Records
 from memguard._sizes import MIB
-from memguard._store.blame import blamed, reason_of
+from memguard._store.failures import reason_of, record_error
 from memguard._store.folder import Folder
 from memguard._store.part import Part
-from memguard._store.shape import Shape, TypeConflict
+from memguard._store.schema import RowSchema, TypeConflict
 from memguard._store.skipped import Skipped
-from memguard._store.task import Culprit, Outcome, Runner, Task
+from memguard._store.task import FailedRecords, Outcome, Runner, Task
 
 # A kill must lose under a minute and 64 MiB, the batch that ends a part included. Early parts
 # are shorter, so that a build which is killed again and again still gets on.
 _SHORTEST_PART_S, _LONGEST_PART_S, _SHARE_OF_RUN = 0.5, 16.0, 0.25
-_UNSAVED_BYTES, _LEAST_PART_BYTES = 40 * MIB, 4 * MIB
-_FIRST_TASK_RECORDS, _MOST_TASK_GROWTH = 8, 16
+_UNSAVED_BYTES, _MIN_PART_BYTES = 40 * MIB, 4 * MIB
+_FIRST_TASK_RECORDS, _MAX_TASK_GROWTH = 8, 16
 _SHORTEST_TASK_S = 0.1
-_FIRST_PATIENCE_PARTS = 4
+_FIRST_BACKOFF_PARTS = 4
 
 _log = logging.getLogger("memguard")
 
@@ -56,117 +56,121 @@ class Schedule:
         self._reviewer = reviewer
         self._records, self._folder, self._is_skipping = records, folder, is_skipping
         self.parts: list[Part] = []
-        self._shape = Shape()
-        self._gaps: list[tuple[int, int]] = []  # a heap of the stretches that no task has
+        self._row_schema = RowSchema()
+        self._missing: list[tuple[int, int]] = []  # a heap of the stretches that no task has
         at = 0
         for part in sorted(kept, key=lambda each: (each.start, len(each.skipped), -each.stop)):
             if part.start >= at and (is_skipping or not part.skipped):
-                self._add_gap(at, part.start)
+                self._add_missing(at, part.start)
                 self.parts.append(part)
-                self._shape, at = self._shape.joined(part.shape), part.stop
-        self._add_gap(at, records.total)
+                self._row_schema, at = self._row_schema.joined(part.row_schema), part.stop
+        self._add_missing(at, records.total)
         self.done_count = sum(part.stop - part.start for part in self.parts)
         self._started_at = time.monotonic()
         self._task_records, self._records_per_s = _FIRST_TASK_RECORDS, 0.0
-        self._most_concurrency = math.inf  # lowered when memory runs short
+        self._max_concurrency = math.inf  # lowered when memory runs short
         # One more worker is tried after so many parts in a row without trouble.
-        self._calm_parts, self._patience_parts = 0, _FIRST_PATIENCE_PARTS
+        self._clean_parts, self._backoff_parts = 0, _FIRST_BACKOFF_PARTS
         # Of workers that had only the record of this index.
         self._deaths = collections.Counter[int]()
 
-    def run(self, runner: Runner, on_progress: Callable[[int], None], *, is_here: bool) -> None:
-        """`is_here` if the runner is this process, which has no use for short tasks."""
+    def run(
+        self, runner: Runner, on_progress: Callable[[int], None], *, is_in_process: bool
+    ) -> None:
+        """`is_in_process` if the runner is this process, which has no use for short tasks."""
         running_count = 0
-        while self._gaps or running_count:
-            concurrency = int(min(runner.capacity(), self._most_concurrency))
-            while self._gaps and running_count < concurrency:
-                runner.submit(task := self._next_task(concurrency, is_here))
+        while self._missing or running_count:
+            concurrency = int(min(runner.capacity(), self._max_concurrency))
+            while self._missing and running_count < concurrency:
+                runner.submit(task := self._next_task(concurrency, is_in_process))
                 running_count, concurrency = running_count + 1, task.concurrency
             ended = runner.wait(lambda count: on_progress(self.done_count + count))
             running_count -= len(ended)
             for task, outcome in ended:
-                self._settle(task, outcome)
+                self._handle_outcome(task, outcome)
 
-    def _next_task(self, concurrency: int, is_here: bool) -> Task:
+    def _next_task(self, concurrency: int, is_in_process: bool) -> Task:
         run_s = time.monotonic() - self._started_at
         seconds = min(max(_SHARE_OF_RUN * run_s, _SHORTEST_PART_S), _LONGEST_PART_S)
-        start, stop = heapq.heappop(self._gaps)
+        start, stop = heapq.heappop(self._missing)
         end = stop
-        if not is_here:
+        if not is_in_process:
             # Towards the end tasks get shorter, so that the workers finish together.
             left_count = self._records.total - self.done_count
             fair_count = max(left_count / concurrency / 2, self._records_per_s * _SHORTEST_TASK_S)
             timely_count = self._records_per_s * seconds or math.inf
             end = min(start + math.ceil(min(self._task_records, fair_count, timely_count)), stop)
             seconds *= 1.5
-        most_bytes = max(_UNSAVED_BYTES // concurrency, _LEAST_PART_BYTES)
+        max_bytes = max(_UNSAVED_BYTES // concurrency, _MIN_PART_BYTES)
         task = self._reviewer.adjusted(
-            Task(start, end, seconds, most_bytes, self._shape, concurrency)
+            Task(start, end, seconds, max_bytes, self._row_schema, concurrency)
         )
         task = task._replace(stop=min(task.stop, stop))
-        self._add_gap(task.stop, stop)
+        self._add_missing(task.stop, stop)
         return task
 
-    def _settle(self, task: Task, outcome: Outcome) -> None:
+    def _handle_outcome(self, task: Task, outcome: Outcome) -> None:
         at = task.start
         self._reviewer.review(outcome)
-        if outcome.part and self._keep(outcome.part):
+        if outcome.part and self._commit(outcome.part):
             at = outcome.part.stop
             self._records_per_s = (at - task.start) / max(outcome.seconds, 1e-3)
             is_cut = at < task.stop
-            most = max(self._task_records, _MOST_TASK_GROWTH * (at - task.start))
+            most = max(self._task_records, _MAX_TASK_GROWTH * (at - task.start))
             self._task_records = max(at - task.start, _FIRST_TASK_RECORDS) if is_cut else most
-        if outcome.trouble in ("contended", "killed") and task.concurrency > 1:
-            self._thin_out(task.concurrency)
-        elif outcome.trouble:
-            return self._narrow_down(task, outcome)
-        elif outcome.error and outcome.culprit:
-            raise blamed(outcome.error, outcome.culprit, self._records) from outcome.error
+        if outcome.worker_failure in ("contended", "killed") and task.concurrency > 1:
+            self._reduce_concurrency(task.concurrency)
+        elif outcome.worker_failure:
+            return self._bisect_after_crash(task, outcome)
+        elif outcome.error and outcome.failed:
+            raise record_error(outcome.error, outcome.failed, self._records) from outcome.error
         elif outcome.error:
             raise outcome.error
-        elif (calm_parts := self._calm_parts + 1) < self._patience_parts:
-            self._calm_parts = calm_parts
+        elif (clean_parts := self._clean_parts + 1) < self._backoff_parts:
+            self._clean_parts = clean_parts
         else:
-            self._calm_parts, self._most_concurrency = 0, self._most_concurrency + 1
-        return self._add_gap(at, task.stop)
+            self._clean_parts, self._max_concurrency = 0, self._max_concurrency + 1
+        return self._add_missing(at, task.stop)
 
-    def _keep(self, part: Part) -> bool:
+    def _commit(self, part: Part) -> bool:
         """False if its records must be done again."""
         try:
-            shape = self._shape.joined(part.shape)
+            row_schema = self._row_schema.joined(part.row_schema)
         except TypeConflict:  # with a part made meanwhile; a second try will name the record
             return False
         named = (
-            each._replace(place=self._records.place_of(each.item_index)) for each in part.skipped
+            each._replace(place=self._records.location_of(each.item_index)) for each in part.skipped
         )
-        self.parts.append(self._folder.keep(replace(part, skipped=tuple(named))))
-        self._shape, self.done_count = shape, self.done_count + part.stop - part.start
+        self.parts.append(self._folder.commit(replace(part, skipped=tuple(named))))
+        self._row_schema, self.done_count = row_schema, self.done_count + part.stop - part.start
         return True
 
-    def _thin_out(self, concurrency: int) -> None:
-        if (fewer := max(concurrency * 2 // 3, 1)) < self._most_concurrency:
+    def _reduce_concurrency(self, concurrency: int) -> None:
+        if (fewer := max(concurrency * 2 // 3, 1)) < self._max_concurrency:
             _log.info(
                 "memguard: memory ran short with %d workers; going on with %d.", concurrency, fewer
             )
-            self._most_concurrency, self._calm_parts = fewer, 0
-            self._patience_parts = min(2 * self._patience_parts, 256)
+            self._max_concurrency, self._clean_parts = fewer, 0
+            self._backoff_parts = min(2 * self._backoff_parts, 256)
 
-    def _narrow_down(self, task: Task, outcome: Outcome) -> None:
+    def _bisect_after_crash(self, task: Task, outcome: Outcome) -> None:
         """A worker died. Its records are tried in halves, and one that kills it twice is named."""
         assert outcome.error
         _log.info("memguard: %s. Its records are tried again.", reason_of(outcome.error))
         self._deaths[task.start] += task.stop - task.start == 1
         if self._deaths[task.start] < 2:
             middle = (task.start + task.stop) // 2
-            self._add_gap(task.start, middle)
-            return self._add_gap(middle, task.stop)
+            self._add_missing(task.start, middle)
+            return self._add_missing(middle, task.stop)
         if not self._is_skipping:
-            culprit = Culprit(task.start, is_short=isinstance(outcome.error, MemoryError))
-            raise blamed(outcome.error, culprit, self._records) from outcome.error
+            failed = FailedRecords(
+                task.start, is_out_of_memory=isinstance(outcome.error, MemoryError)
+            )
+            raise record_error(outcome.error, failed, self._records) from outcome.error
         skipped = Skipped(task.start, "", reason_of(outcome.error))
-        self._keep(Part(task.start, task.stop, skipped=(skipped,)))
+        self._commit(Part(task.start, task.stop, skipped=(skipped,)))
         return None
 
-    def _add_gap(self, start: int, stop: int) -> None:
+    def _add_missing(self, start: int, stop: int) -> None:
         if start < stop:
-            heapq.heappush(self._gaps, (start, stop))
+            heapq.heappush(self._missing, (start, stop))

@@ -20,7 +20,7 @@ from memguard._errors import InputError
 from memguard._host.release import release_memory
 from memguard._store.build import Build
 from memguard._store.folder import read_json, write_json
-from memguard._store.output import CLUTTER, OVERWRITE_HINT, is_replaced_in
+from memguard._store.output import IGNORED_NAMES, OVERWRITE_HINT, is_replaced_in
 from memguard._store.part import DISK_FULL
 
 
@@ -66,7 +66,7 @@ class Splits:
         out, names = self._out, [*map(str, self._names)]
         if not names or any(name in ("", ".", "..") or os.sep in name for name in names):
             raise InputError(f"the splits {names} cannot each name a folder: rename them")
-        others = set(os.listdir(out)) - CLUTTER - set(names) if out.is_dir() else set()
+        others = set(os.listdir(out)) - IGNORED_NAMES - set(names) if out.is_dir() else set()
         if read_json(self._index).get("splits") == names:
             others.remove(self._index.name)
         if out.is_file() or (others and not overwrite):
@@ -81,9 +81,11 @@ def _check_lies_outside(records: Records, out: Path) -> None:
         return
     root, resolved = os.path.join(os.path.realpath(out), ""), functools.cache(os.path.realpath)
     for source in records.sources:
-        mapped = [each["filename"] for each in getattr(source.held, "cache_files", ())]
-        for path in source.paths if source.held is None else mapped:
+        mapped = [each["filename"] for each in getattr(source.user_object, "cache_files", ())]
+        for path in source.paths if source.user_object is None else mapped:
             folder, name = os.path.split(os.path.realpath(path) if os.path.islink(path) else path)
-            place = os.path.join(resolved(folder), name)
-            if place.startswith(root) and (mapped or is_replaced_in(Path(root), Path(place))):
+            real_path = os.path.join(resolved(folder), name)
+            if real_path.startswith(root) and (
+                mapped or is_replaced_in(Path(root), Path(real_path))
+            ):
                 raise InputError(f"{out} holds the input's own files: choose another out")

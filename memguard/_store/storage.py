@@ -25,8 +25,8 @@ _log = logging.getLogger("memguard")
 def check_storage(out: Path) -> None:
     """`out` exists. Raises `InputError` if no build can work there."""
     _check_renames(out)
-    place = out.resolve()
-    mounts = [m for m in psutil.disk_partitions(all=True) if place.is_relative_to(m.mountpoint)]
+    resolved = out.resolve()
+    mounts = [m for m in psutil.disk_partitions(all=True) if resolved.is_relative_to(m.mountpoint)]
     if not mounts:
         return
     mount = max(reversed(mounts), key=lambda each: len(each.mountpoint))  # the last hides others
@@ -45,7 +45,7 @@ def check_storage(out: Path) -> None:
             "this folder from one machine at a time.",
             *(out, mount.fstype),
         )
-    elif is_root and place.is_relative_to(_COLAB_DRIVE):
+    elif is_root and resolved.is_relative_to(_COLAB_DRIVE):
         _log.warning("memguard: Drive is not mounted, so %s is lost with this machine.", out)
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from memguard._store.features import Columns
 from memguard._store.part import Part
-from memguard._store.shape import Shape
+from memguard._store.schema import RowSchema
 
 
 @dataclass(frozen=True)
@@ -27,23 +27,23 @@ class Job:
 
 
 class Task(NamedTuple):
-    """One part, from `start` towards `stop`. It ends early at `seconds` or `most_bytes`."""
+    """One part, from `start` towards `stop`. It ends early at `seconds` or `max_bytes`."""
 
     start: int
     stop: int
     seconds: float
-    most_bytes: int
-    shape: Shape  # of the rows so far
+    max_bytes: int
+    row_schema: RowSchema  # of the rows so far
     concurrency: int  # how many tasks share the memory; a record is blamed only if that is 1
     is_reseeded: bool = False  # whether the random generators get new seeds first
 
 
-class Culprit(NamedTuple):
+class FailedRecords(NamedTuple):
     """The record that an error belongs to, or the batch if none of its records fails alone."""
 
     start: int
     record_count: int = 1
-    is_short: bool = False  # of memory
+    is_out_of_memory: bool = False  # of memory
 
 
 class Outcome(NamedTuple):
@@ -54,12 +54,12 @@ class Outcome(NamedTuple):
 
     part: Part | None = None
     error: BaseException | None = None
-    culprit: Culprit | None = None
+    failed: FailedRecords | None = None
     # A record did not fit beside other tasks; the worker crashed; or it got a SIGKILL.
-    trouble: Literal["contended", "died", "killed"] | None = None
+    worker_failure: Literal["contended", "died", "killed"] | None = None
     seconds: float = 0.0
-    need_bytes: int = 0  # the most that the process used
-    why_repeated: str | None = None  # if the function got some record more than once
+    peak_bytes: int = 0  # the most that the process used
+    retry_reason: str | None = None  # if the function got some record more than once
 
 
 class Runner(Protocol):

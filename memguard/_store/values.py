@@ -19,14 +19,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from memguard._store.shape import PAIRS_HINT, cast, is_list, lists_of, plain_type
+from memguard._store.schema import PAIRS_HINT, cast, is_list, lists_of, plain_type
 
-REFUSALS = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, TypeError)
+ARROW_ERRORS = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, TypeError)
 _UNCHANGING_TYPES = {type(None), bool, int, float, str, bytes}
 _PLAIN_TYPES = {*_UNCHANGING_TYPES, list, tuple, dict}
 # Arrow would take as long to infer these as to convert the values.
 _ARROW_TYPES = {frozenset([int]): pa.int64(), frozenset([float]): pa.float64()}
-_PANDAS_GAPS = ("NAType", "NaTType")
+_PANDAS_NULLS = ("NAType", "NaTType")
 _STORED_AS_THEY_READ = re.compile(r"arrow\.json|datasets\..*")  # Arrow's extension types
 _FAMILIES = (bool, (int, float), str, bytes, datetime.datetime)  # what may share a column
 
@@ -65,19 +65,19 @@ def unwrapped(values: Any) -> Any:
         return values.to_list() if is_foreign else unwrapped(values.to_arrow())
     if hasattr(values, "isna") and hasattr(values, "dtype"):  # pandas
         if isinstance(values.dtype, np.dtype) or "Sparse" in str(values.dtype):
-            return _with_pandas_gaps(np.asarray(values))
+            return _with_pandas_nulls(np.asarray(values))
         return unwrapped(pa.array(values))
     return _as_numpy(values) if _is_array(values) else list(values)
 
 
-def _with_pandas_gaps(array: Any) -> Any:
+def _with_pandas_nulls(array: Any) -> Any:
     """Among objects that are no numbers, NaN is how pandas spells a gap."""
     if not array.dtype.hasobject:
         return array
     values = array.tolist()
-    gapless = [None if type(each) is float and each != each else each for each in values]
-    has_numbers = any(isinstance(each, (float, np.floating)) for each in gapless)
-    return values if has_numbers else gapless
+    cleaned = [None if type(each) is float and each != each else each for each in values]
+    has_numbers = any(isinstance(each, (float, np.floating)) for each in cleaned)
+    return values if has_numbers else cleaned
 
 
 def _of_arrow(values: Any) -> Any:
@@ -119,7 +119,7 @@ def copied(value: Any) -> Any:
 def _of_values(values: list[Any], int_type: str = "int64") -> Any:
     """Level by level. Given a mix of types, Arrow may take one for all, and 0.5 for 0."""
     if type(_first(values)) is str:
-        with suppress(*REFUSALS):
+        with suppress(*ARROW_ERRORS):
             if (texts := _whole(pa.array(values))).type == pa.string():
                 return texts
     kinds = set(map(type, values)) - {type(None)}
@@ -135,12 +135,12 @@ def _of_values(values: list[Any], int_type: str = "int64") -> Any:
         if not names:
             return pa.array([None if each is None else {} for each in values], pa.struct([]))
         columns = [_of_values([(each or {}).get(name) for each in values]) for name in names]
-        return pa.StructArray.from_arrays(columns, names, mask=_gaps(values))
+        return pa.StructArray.from_arrays(columns, names, mask=_null_mask(values))
     return _of_scalars(values, kinds)
 
 
 def _of_lists(values: list[Any], int_type: str) -> Any:
-    mask = _gaps(values)
+    mask = _null_mask(values)
     present = values if mask is None else [each for each in values if each is not None]
     lengths = [*map(len, values)] if mask is None else [len(() if v is None else v) for v in values]
     if (joined := _joined_arrays(present)) is not None:
@@ -210,9 +210,9 @@ def _of_times(values: list[Any]) -> Any:
     return pa.array(values, pa.duration(unit) if pa.types.is_duration(kind) else kind)
 
 
-def _gaps(values: list[Any]) -> Any:
-    gaps = [each is None for each in values]
-    return pa.array(gaps) if any(gaps) else None
+def _null_mask(values: list[Any]) -> Any:
+    nulls = [each is None for each in values]
+    return pa.array(nulls) if any(nulls) else None
 
 
 def _joined_arrays(values: list[Any]) -> Any:
@@ -276,7 +276,7 @@ def _plain(value: Any) -> Any:
         return array if array.ndim else array[()]
     if isinstance(value, (range, Set, array_of, collections.deque, ValuesView)):
         return list(value)
-    if type(value).__name__ in _PANDAS_GAPS:
+    if type(value).__name__ in _PANDAS_NULLS:
         return None
     if isinstance(value, uuid.UUID):
         return str(value)

@@ -26,9 +26,9 @@ from memguard._host.tree import end_processes
 from memguard._host.usage import own_use_bytes
 from memguard._process.call import own_sinks, send_call, start_worker
 from memguard._process.transfer import receive_error
-from memguard._store.forking import fork, settle_fork
+from memguard._store.forking import fork, init_fork
 from memguard._store.mapper import Mapper
-from memguard._store.shipping import received, with_error_packed
+from memguard._store.serialization import received, with_error_serialized
 from memguard._store.task import Job, Outcome, Task
 
 READY = "ready"
@@ -54,12 +54,12 @@ class Worker:
         raise NotImplementedError
 
 
-class Fresh(Worker):
+class Spawned(Worker):
     def __init__(self, job: Job, records: Records | None, thread_count: int) -> None:
         super().__init__()
         self._scratch, descriptor = scratch_folder(), self._their_end.fileno()
         with self._their_end:
-            send_call(_serve_fresh, (descriptor, job, records), {}, self._scratch.name)
+            send_call(_serve_spawned, (descriptor, job, records), {}, self._scratch.name)
             threads = dict.fromkeys(("OMP_NUM_THREADS", "RAYON_NUM_THREADS"), str(thread_count))
             self._child = start_worker(
                 self._scratch.name,
@@ -96,7 +96,7 @@ class Forked(Worker):
         try:
             for each in (self, *others):
                 each.connection.close()
-            settle_fork(parent_pid)
+            init_fork(parent_pid)
             serve(self._their_end)
         except BaseException:
             traceback.print_exc()
@@ -115,9 +115,12 @@ class Forked(Worker):
             family = (process, *process.children(recursive=True))
             cpu_s = sum(sum(each.cpu_times()[:4]) for each in family)
         self._checked = now, cpu_s, self.done_count
-        place = procfs.read(f"/proc/{self.pid}/wchan")
+        wait_channel = procfs.read(f"/proc/{self.pid}/wchan")
         is_idle = cpu_s - cpu_s_before < _IDLE_BELOW_SHARE * (now - checked_at)
-        is_locked = b"futex" in place or place in (b"", b"0")  # some kernels do not tell
+        is_locked = b"futex" in wait_channel or wait_channel in (
+            b"",
+            b"0",
+        )  # some kernels do not tell
         return is_idle and is_locked and self.done_count == count_before
 
     def end(self) -> int:
@@ -134,20 +137,20 @@ def serve_forked(job: Job, records: Records, connection: Connection) -> None:
     _serve(connection, job, records, own_use_bytes())
 
 
-def _serve_fresh(descriptor: int, job: Job, records: Records | None) -> None:
+def _serve_spawned(descriptor: int, job: Job, records: Records | None) -> None:
     os.set_inheritable(descriptor, False)
     _serve(Connection(descriptor), job, records, 0)
 
 
 def _serve(connection: Connection, job: Job, records: Any, inherited_bytes: int) -> None:
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the caller, which ends this
-    mapper, told_at = Mapper(job), 0.0
+    mapper, reported_at = Mapper(job), 0.0
 
     def on_progress(count: int) -> None:
-        nonlocal told_at
-        if (now := time.monotonic()) - told_at > _PROGRESS_EVERY_S:
+        nonlocal reported_at
+        if (now := time.monotonic()) - reported_at > _PROGRESS_EVERY_S:
             connection.send(count)
-            told_at = now
+            reported_at = now
 
     with suppress(EOFError, ConnectionError):
         connection.send(READY)
@@ -161,8 +164,8 @@ def _serve(connection: Connection, job: Job, records: Any, inherited_bytes: int)
             except Exception as error:
                 outcome = Outcome(error=error)
             _flush_streams()
-            need_bytes = max(outcome.need_bytes - inherited_bytes, 0)
-            connection.send(with_error_packed(outcome._replace(need_bytes=need_bytes)))
+            peak_bytes = max(outcome.peak_bytes - inherited_bytes, 0)
+            connection.send(with_error_serialized(outcome._replace(peak_bytes=peak_bytes)))
 
 
 def _flush_streams() -> None:

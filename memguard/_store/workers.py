@@ -20,14 +20,14 @@ from memguard._host.usage import process_use
 from memguard._sizes import MIB, format_bytes
 from memguard._store.forking import can_fork
 from memguard._store.identity.digest import identity_of
-from memguard._store.shipping import Sender, with_error_unpacked
+from memguard._store.serialization import Sender, with_error_deserialized
 from memguard._store.task import Job, Outcome, Task
-from memguard._store.worker import READY, Forked, Fresh, Worker, serve_forked
+from memguard._store.worker import READY, Forked, Spawned, Worker, serve_forked
 
 _LONGEST_POLL_S, _HUNG_AFTER_S = 0.1, 5.0
-_SHARED_OUT = 0.9  # of the room, since a fork's own guard cannot see the pages that it copies
+_USABLE_SHARE = 0.9  # of the room, since a fork's own guard cannot see the pages that it copies
 _SPARE_SHARE, _SPARE_BYTES = 0.2, 24 * MIB  # beyond a worker's measured need
-_NEED_FADES_TO = 0.8  # with each part, so that one heavy record does not count for ever
+_PEAK_DECAY = 0.8  # with each part, so that one heavy record does not count for ever
 
 _log = logging.getLogger("memguard")
 
@@ -46,19 +46,19 @@ class Workers:
         self._meter = TreeMeter(os.getpid())
         self._used_bytes = used_bytes = self._meter.read().used_bytes
         self._budget = resolve_budget(budget, used_bytes=used_bytes)
-        self._line_bytes = self._budget.bytes - margin_bytes(self._budget.bytes, used_bytes)
-        self._room_bytes = int((self._line_bytes - used_bytes) * _SHARED_OUT)
-        self._need_bytes: float | None = None
-        if self._room_bytes <= 0:
+        self._threshold_bytes = self._budget.bytes - margin_bytes(self._budget.bytes, used_bytes)
+        self._headroom_bytes = int((self._threshold_bytes - used_bytes) * _USABLE_SHARE)
+        self._peak_bytes: float | None = None
+        if self._headroom_bytes <= 0:
             raise self._over_budget("there is no room for a worker")
 
     def capacity(self) -> int:
         """With "auto", one worker goes first to show what each needs."""
         if not isinstance(self._wanted, str):
             return int(self._wanted)
-        if self._need_bytes is None:
+        if self._peak_bytes is None:
             return 1
-        fitting = self._room_bytes / (self._need_bytes * (1 + _SPARE_SHARE) + _SPARE_BYTES)
+        fitting = self._headroom_bytes / (self._peak_bytes * (1 + _SPARE_SHARE) + _SPARE_BYTES)
         return max(min(int(fitting), self._core_count), 1)
 
     def submit(self, task: Task) -> None:
@@ -66,11 +66,11 @@ class Workers:
         while len(self._workers) > task.concurrency and len(idle) > 1:
             self._end(idle.pop())
         worker = idle[0] if idle else self._start()
-        is_sent = isinstance(worker, Fresh) and not self._records.is_in_files
+        is_sent = isinstance(worker, Spawned) and not self._records.is_in_files
         share = f"a worker's share of {format_bytes(self._budget.bytes)}, {self._budget.source}"
         worker.task, worker.done_count = task, 0
         sent = self._sender.records_for(task.start, task.stop) if is_sent else None
-        self._unsent[worker] = (task, Budget(self._room_bytes // task.concurrency, share), sent)
+        self._unsent[worker] = (task, Budget(self._headroom_bytes // task.concurrency, share), sent)
 
     def wait(self, on_progress: Callable[[int], None]) -> list[tuple[Task, Outcome]]:
         while True:
@@ -79,12 +79,14 @@ class Workers:
                 if worker.is_ready and (order := self._unsent.pop(worker, None)):
                     with suppress(OSError):  # its death shows when it is read from
                         worker.connection.send(order)
-            pause_s = poll_interval_s(self._line_bytes - self._used_bytes, _LONGEST_POLL_S)
+            pause_s = poll_interval_s(self._threshold_bytes - self._used_bytes, _LONGEST_POLL_S)
             ready = connection.wait(list(busy), pause_s)
-            if ended := [each for c, w in busy.items() if c in ready and (each := self._hear(w))]:
+            if ended := [
+                each for c, w in busy.items() if c in ready and (each := self._receive(w))
+            ]:
                 return ended
-            self._used_bytes = self._meter.read(self._line_bytes).used_bytes
-            if self._used_bytes >= self._line_bytes:
+            self._used_bytes = self._meter.read(self._threshold_bytes).used_bytes
+            if self._used_bytes >= self._threshold_bytes:
                 return [self._stop_largest(list(busy.values()))]
             if self._is_watching_forks and any(w.is_hung(_HUNG_AFTER_S) for w in busy.values()):
                 self._replace_forks()
@@ -106,7 +108,7 @@ class Workers:
         else:
             most = self._core_count if isinstance(self._wanted, str) else int(self._wanted)
             records = self._records if self._records.is_in_files else None
-            worker = Fresh(self._job, records, max(self._core_count // most, 1))
+            worker = Spawned(self._job, records, max(self._core_count // most, 1))
         self._workers.append(worker)
         return worker
 
@@ -115,23 +117,23 @@ class Workers:
         self._unsent.pop(worker, None)
         return worker.end()
 
-    def _hear(self, worker: Worker) -> tuple[Task, Outcome] | None:
+    def _receive(self, worker: Worker) -> tuple[Task, Outcome] | None:
         task = worker.task
         assert task
         try:
-            news = worker.connection.recv()
+            message = worker.connection.recv()
         except (EOFError, OSError):
-            if isinstance(worker, Fresh) and (error := worker.start_error()):
+            if isinstance(worker, Spawned) and (error := worker.start_error()):
                 raise error from error.__cause__
             return self._lost(worker, None)
-        if news == READY:
+        if message == READY:
             worker.is_ready = True
-        elif isinstance(news, int):
-            worker.done_count = news
+        elif isinstance(message, int):
+            worker.done_count = message
         else:
-            worker.task, outcome = None, with_error_unpacked(*news)
-            self._need_bytes = max(outcome.need_bytes, (self._need_bytes or 0) * _NEED_FADES_TO)
-            if outcome.trouble:  # it may still hold what its allocators keep
+            worker.task, outcome = None, with_error_deserialized(*message)
+            self._peak_bytes = max(outcome.peak_bytes, (self._peak_bytes or 0) * _PEAK_DECAY)
+            if outcome.worker_failure:  # it may still hold what its allocators keep
                 self._end(worker)
             return task, outcome
         return None
@@ -150,7 +152,7 @@ class Workers:
         is_killed = status == -signal.SIGKILL
         if not worker.is_ready and (task.concurrency == 1 or not is_killed):
             raise error  # no record is to blame
-        return task, Outcome(error=error, trouble="killed" if is_killed else "died")
+        return task, Outcome(error=error, worker_failure="killed" if is_killed else "died")
 
     def _replace_forks(self) -> None:
         """If the function cannot be copied, waiting is all that is left."""

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from support import MIB, run_cli, run_python
 
 import memguard
-from memguard._corpus import native, source, stretches, summary, text_scan
+from memguard._corpus import native, parallel_summary, source, summary, text_scan
 
 TEXT = "first line\n\nthe café's naïve façade is the longest\nlast"
 PACKERS = {
@@ -181,13 +181,13 @@ def test_the_summaries_agree_on_every_kind_of_character():
 @pytest.mark.native
 @FUZZ
 @given(st.lists(PIECES | DAMAGE, min_size=1), st.sampled_from([b"", BOM_UTF8]), st.integers(4, 99))
-def test_stretches_on_several_cores_find_what_chunks_do(tmp_path_factory, pieces, mark, size_bytes):
+def test_ranges_on_several_cores_find_what_chunks_do(tmp_path_factory, pieces, mark, size_bytes):
     path = tmp_path_factory.getbasetemp() / f"{os.getpid()}.txt"
     path.write_bytes(content := mark + b"".join(pieces) + b"a")
     opened = source.Source(str(path), len(content), None, mark, "utf-8", "text")
     expected = text_scan.scan_text(opened)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stretches, "STRETCH_BYTES", size_bytes)
+        patch.setattr(parallel_summary, "RANGE_BYTES", size_bytes)
         patch.setattr(text_scan, "_CHECKED_CHUNKS", 0)
         assert text_scan.scan_text(opened) == expected
 

@@ -124,8 +124,8 @@ def test_a_long_dictionary_is_not_stored_with_every_batch(tmp_path):
     assert sum(path.stat().st_size for path in tmp_path.glob(".s*/*")) < names.nbytes / 4
 
 
-def test_a_wide_table_is_read_in_bands_that_line_up(tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet, "_BAND_BYTES", 1)
+def test_a_wide_table_is_read_in_column_sets_that_line_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "_COLUMN_SET_BYTES", 1)
     pairs = pa.array([{"a": n, "b": [n]} for n in range(COUNT)])
     pq.write_table(TABLE.append_column("a.b", pairs), tmp_path / "a.parquet", row_group_size=6000)
     ids, texts, pairs = (
@@ -148,7 +148,7 @@ def test_files_from_pandas_and_polars_read_back_the_same(tmp_path):
     check_rows(*sample.to_dict(as_series=False).values())
 
 
-def test_a_partitioned_folder_keeps_every_partition_and_its_side_files(tmp_path):
+def test_a_partitioned_folder_keeps_every_partition_and_its_aux_files(tmp_path):
     table = TABLE.append_column("year", pa.array([2000 + n % 7 for n in range(COUNT)]))
     pq.write_to_dataset(table, tmp_path / "data", partition_cols=["year"])
     (tmp_path / "data" / "_SUCCESS").touch()

@@ -282,7 +282,7 @@ def test_a_seeded_function_does_not_repeat_its_draws_when_it_resumes(build, tmp_
 def test_a_function_that_cannot_run_in_a_fork_is_checked_too(build, has_state, monkeypatch):
     import polars as pl
 
-    monkeypatch.setattr("memguard._store.checking._WAYS_TO_TELL", ("singles", "batches"))
+    monkeypatch.setattr("memguard._store.checking._CONFIRMING_MODES", ("singles", "batches"))
     calls = []
 
     def centred(texts):

@@ -192,7 +192,7 @@ def test_dask_workers_read_their_own_records_or_are_sent_them(tmp_path, monkeypa
         assert rows[:]["n"] == [n for n in range(900) if n != 50]
         assert rows.skipped[0].place.startswith("item 50 ")
         with monkeypatch.context() as patch:
-            patch.delattr("memguard._store.shipping.Sender.records_for")
+            patch.delattr("memguard._store.serialization.Sender.records_for")
             rows = memguard.map_to_disk(
                 numbered, path, out=tmp_path / "b", client=client, check=False
             )
@@ -202,7 +202,7 @@ def test_dask_workers_read_their_own_records_or_are_sent_them(tmp_path, monkeypa
         def hide_the_input():
             from memguard._corpus import records
 
-            records._stamp = lambda source: 0 if source.held is None else None
+            records._stamp = lambda source: 0 if source.user_object is None else None
 
         client.run(hide_the_input)
         rows = memguard.map_to_disk(numbered, path, out=tmp_path / "c", client=client)

@@ -141,7 +141,7 @@ def records_of(data):
 
 
 @pytest.mark.parametrize("kind", INPUTS)
-def test_any_stretch_can_be_read_in_any_order(kind, tmp_path):
+def test_any_range_can_be_read_in_any_order(kind, tmp_path):
     data, expected = INPUTS[kind](tmp_path)
     opened, records = records_of(data)
     assert records == expected
@@ -150,7 +150,7 @@ def test_any_stretch_can_be_read_in_any_order(kind, tmp_path):
         start = randomly.randrange(opened.total)
         stop = min(start + randomly.choice((1, 30, 900)), opened.total)
         assert load([*cursor.spans(start, stop)]) == expected[start:stop]
-    assert opened.place_of(opened.total - 1)
+    assert opened.location_of(opened.total - 1)
 
 
 def test_a_csv_column_has_one_type_in_all_its_files(tmp_path):

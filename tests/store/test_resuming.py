@@ -181,7 +181,7 @@ def test_another_unfinished_build_is_kept_and_can_be_resumed(tmp_path):
 
 @pytest.mark.parametrize("event", ["touched", "gone", "edited"])
 def test_an_inputs_content_decides_and_an_error_deletes_nothing(event, tmp_path, monkeypatch):
-    monkeypatch.setattr("memguard._store.input_watch._PATIENCE_S", 0)
+    monkeypatch.setattr("memguard._store.input_watch._MISSING_TIMEOUT_S", 0)
     paths, out = [tmp_path / "a.txt", tmp_path / "b.txt"], tmp_path / "out"
     for path in paths:
         path.write_text(text := "".join(f"{n}\n" for n in range(12)))

@@ -108,7 +108,7 @@ def test_values_that_no_column_holds_are_refused_with_their_record(build, values
 
 def test_types_widen_across_parts(build, monkeypatch):
     monkeypatch.setattr("memguard._store.schedule._UNSAVED_BYTES", 0)
-    monkeypatch.setattr("memguard._store.schedule._LEAST_PART_BYTES", 2000)
+    monkeypatch.setattr("memguard._store.schedule._MIN_PART_BYTES", 2000)
     monkeypatch.setattr("memguard._store.part._BATCH_BYTES", 300)
     randomly = random.Random(0)
     kinds = [{}, {"a": None}, {"a": [1]}, {"b": "x"}, {"a": [0.5, None]}, {"c": {"d": 1}}]

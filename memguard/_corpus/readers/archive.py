@@ -16,19 +16,19 @@ from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any, Literal, NamedTuple
 
-from memguard._corpus.names import is_side_name
+from memguard._corpus.names import is_aux_name
 from memguard._corpus.readers import media
-from memguard._corpus.readers.base import SLAB_BYTES, Chunk, Place, Reader, ignore_progress
+from memguard._corpus.readers.base import SLAB_BYTES, Chunk, Reader, SamplePath, ignore_progress
 from memguard._corpus.readers.members import Members
-from memguard._corpus.readers.metadata import SideFile
+from memguard._corpus.readers.metadata import AuxFile
 from memguard._corpus.readers.spool import Spool
 from memguard._corpus.source import OnProgress
 from memguard._sizes import GIB, format_bytes
 
-MOST_EXPANSION, ALWAYS_ALLOWED_BYTES = 200, GIB
+MAX_EXPANSION, ALWAYS_ALLOWED_BYTES = 200, GIB
 _LEADS_OUTSIDE = re.compile(r"(?s)[/\\]|[A-Za-z]:|(.*[/\\])?\.\.([/\\]|$)")
 _PACKED_NAMES = 1024
-_MOST_MEMBER_BYTES = 1 << 42  # a damaged header may claim more than 64 bits can add up
+_MAX_MEMBER_BYTES = 1 << 42  # a damaged header may claim more than 64 bits can add up
 _PROBED_BYTES = 4 * SLAB_BYTES  # of a member; the header of a longer video may lie beyond
 
 _log = logging.getLogger("memguard")
@@ -70,7 +70,7 @@ class ArchiveReader(Reader):
         member_sizes = array("q")
         self._members = Members(self._measured(member_sizes.append, on_progress), is_ordered=True)
         sizes = self._members.sizes(member_sizes)
-        self.pinned = self._members.one_of_each_folder()
+        self.always_sampled = self._members.one_of_each_folder()
         return sizes
 
     def count_records(self) -> int:
@@ -94,7 +94,7 @@ class ArchiveReader(Reader):
             size_bytes = sum(entry.size_bytes for entry, _ in members)
             yield Chunk([size_bytes], functools.partial(_load, key, members))
 
-    def place_of(self, index: int) -> str:
+    def location_of(self, index: int) -> str:
         names = json.loads(zlib.decompress(self._packed_names[index // _PACKED_NAMES]))
         return f"the member {names[index % _PACKED_NAMES]} of {self.path}"
 
@@ -107,7 +107,7 @@ class ArchiveReader(Reader):
             base, stem = posixpath.basename(entry.name), posixpath.splitext(entry.name)[0]
             if entry.kind == "folder":
                 continue
-            if base.startswith(".") or is_side_name(base):
+            if base.startswith(".") or is_aux_name(base):
                 self._unread_name = entry.name
                 continue
             # The stems a and a.mask belong together, under the shorter.
@@ -122,10 +122,10 @@ class ArchiveReader(Reader):
             yield key, members
 
     def keep(self, indexes: Sequence[int], scratch_path: str, on_progress: OnProgress) -> None:
-        kept, sides = set(indexes), self._members.side_files()
-        wanted = self._members.of_records(indexes) | sides
+        kept, aux_files = set(indexes), self._members.aux_files()
+        wanted = self._members.of_records(indexes) | aux_files
         folders = _folders_of(wanted.values())
-        self._kept_path, self._side_files = scratch_path, {}
+        self._kept_path, self._aux_files = scratch_path, {}
         self._kept: list[tuple[int | str, Any, int, int]] = []  # a number or a folder, and where
         number = 0
         with open(scratch_path, "wb") as store:
@@ -136,32 +136,32 @@ class ArchiveReader(Reader):
                     continue
                 if number in wanted:
                     self._kept.append((number, entry.header, store.tell(), entry.size_bytes))
-                if number in sides:
+                if number in aux_files:
                     path = f"{scratch_path}.{number}"
                     with open(path, "wb") as file:
                         shutil.copyfileobj(entry.open(), file)
-                    self._side_files[number] = SideFile(path, entry.name, self._members)
-                    self._side_files[number].keep(kept, f"{path}.rows")
+                    self._aux_files[number] = AuxFile(path, entry.name, self._members)
+                    self._aux_files[number].keep(kept, f"{path}.rows")
                 elif number in wanted:
                     shutil.copyfileobj(entry.open(), store)
                 number += 1
 
-    def write(self, indexes: Sequence[int], place: Place) -> None:
-        self.write_members(self._chosen(indexes), place(self.path))
+    def write(self, indexes: Sequence[int], sample_path: SamplePath) -> None:
+        self.write_members(self._chosen(indexes), sample_path(self.path))
 
     def name_of(self, index: int) -> str:
         return f"the member {self._members.name_of(index)}"
 
     def _chosen(self, indexes: Sequence[int]) -> Iterator[Stored]:
         wanted, chosen = self._members.of_records(indexes), set(indexes)
-        folders = _folders_of([*wanted.values(), *self._members.side_files().values()])
+        folders = _folders_of([*wanted.values(), *self._members.aux_files().values()])
         with open(self._kept_path, "rb") as store:
             for key, header, offset, size_bytes in self._kept:
                 if isinstance(key, str):
                     if key in folders:
                         yield Stored(header, 0, None)
-                elif key in self._side_files:
-                    self._side_files[key].write(chosen, path := f"{self._kept_path}.side")
+                elif key in self._aux_files:
+                    self._aux_files[key].write(chosen, path := f"{self._kept_path}.side")
                     with open(path, "rb") as file:
                         yield Stored(header, os.path.getsize(path), file)
                 elif key in wanted:
@@ -170,10 +170,10 @@ class ArchiveReader(Reader):
 
     def _safe_entries(self, on_progress: OnProgress) -> Iterator[Entry]:
         total_bytes = 0
-        most_bytes = max(MOST_EXPANSION * self.stored_bytes, ALWAYS_ALLOWED_BYTES)
+        max_bytes = max(MAX_EXPANSION * self.stored_bytes, ALWAYS_ALLOWED_BYTES)
         for entry in self.entries(on_progress):
-            if (total_bytes := total_bytes + entry.size_bytes) > most_bytes:
-                cause = f"it expands to over {format_bytes(most_bytes)}, the most for its size"
+            if (total_bytes := total_bytes + entry.size_bytes) > max_bytes:
+                cause = f"it expands to over {format_bytes(max_bytes)}, the most for its size"
                 raise self.refusal(cause, "If you trust it, unpack it and give the folder")
             if entry.kind == "other" or _LEADS_OUTSIDE.match(entry.name):
                 self._unsafe_name = entry.name
@@ -197,7 +197,7 @@ class ArchiveReader(Reader):
                 )
             self.check(entry)
             self.decoded_bytes += size_bytes - entry.size_bytes
-            on_size(min(size_bytes, _MOST_MEMBER_BYTES))
+            on_size(min(size_bytes, _MAX_MEMBER_BYTES))
             yield entry.name
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from memguard._corpus.readers.arrow_rows import SLICE_ROWS, ArrowRows
-from memguard._corpus.readers.base import SLAB_BYTES, Place, ignore_progress
+from memguard._corpus.readers.base import SLAB_BYTES, SamplePath, ignore_progress
 from memguard._corpus.source import OnProgress
 
 _FILE_MAGIC = b"ARROW1\0\0"
@@ -80,11 +80,11 @@ class ArrowReader(ArrowRows):
         if self._is_stream and content[end : end + 9] not in (b"\xff" * 4 + bytes(4), bytes(4)):
             raise ValueError("it does not end with the mark of a closed stream")
 
-    def write(self, indexes: Sequence[int], place: Place) -> None:
+    def write(self, indexes: Sequence[int], sample_path: SamplePath) -> None:
         ipc = self.arrow.ipc
         options = ipc.IpcWriteOptions(compression=self.compression, use_threads=False)
         start = ipc.new_stream if self._is_stream else ipc.new_file
-        with start(place(self.path), self.arrow_schema, options=options) as writer:
+        with start(sample_path(self.path), self.arrow_schema, options=options) as writer:
             self.write_batches(writer, indexes)
 
     def _map(self) -> mmap.mmap:

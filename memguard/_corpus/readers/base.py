@@ -18,7 +18,7 @@ from memguard._corpus.source import ignore_progress as ignore_progress
 from memguard._errors import InputError
 from memguard._sizes import MIB
 
-Place = Callable[[str], str]  # from a real file's path to its sample's, whose folder it makes
+SamplePath = Callable[[str], str]  # from a real file's path to its sample's, whose folder it makes
 
 SLAB_BYTES = 8 * MIB  # how much of a file a reader holds at once
 _REAL_GROUPS_FROM = 3  # groups in the largest sample; with fewer, memory would not level off
@@ -47,8 +47,10 @@ class RecordSource:
     stored_bytes = 0
     schema: Hashable = None  # the same for the shards of one table
     partition: Mapping[str, object] = {}  # the columns that its folders' names add to each row
-    is_mended = False  # whether counting met a kind of flaw that earlier releases read otherwise
-    held: Any = None  # the caller's own object, if the records are not read from `paths`
+    differs_from_format_2 = (
+        False  # whether counting met a kind of flaw that earlier releases read otherwise
+    )
+    user_object: Any = None  # the caller's own object, if the records are not read from `paths`
 
     def count_records(self) -> int:
         raise NotImplementedError
@@ -61,11 +63,11 @@ class RecordSource:
         """All the records from a `start` that `start_for` gave."""
         raise NotImplementedError
 
-    def told_names(self) -> list[str]:
+    def exposed_names(self) -> list[str]:
         """The names of files that show in the records, and so count as part of the input."""
         return [f"{key}={value!r}" for key, value in self.partition.items()]
 
-    def place_of(self, index: int) -> str:
+    def location_of(self, index: int) -> str:
         return f"{self.record_name} {index + 1:,} of {self.path}"
 
     def refusal(self, cause: str, fix: str) -> InputError:
@@ -101,7 +103,7 @@ class Reader(RecordSource):
         self.path, self.paths = path, [path]
         self.stored_bytes = self._stored_bytes()
         # `sizes` fills these in.
-        self.pinned: set[int] = set()  # records that every sample needs
+        self.always_sampled: set[int] = set()  # records that every sample needs
         self.decoded_bytes = 0  # what decoding images and sound adds to the sizes
         self.findings: dict[str, str] = {}
 
@@ -112,7 +114,7 @@ class Reader(RecordSource):
     def keep(self, indexes: Sequence[int], scratch_path: str, on_progress: OnProgress) -> None:
         """Set aside the records that samples will be made of, so that each is quick to write."""
 
-    def write(self, indexes: Sequence[int], place: Place) -> None:
+    def write(self, indexes: Sequence[int], sample_path: SamplePath) -> None:
         """Write these kept records, whose indexes are sorted and may repeat."""
         raise NotImplementedError
 
@@ -141,19 +143,19 @@ class Groups:
 
     def __init__(self) -> None:
         self._ends = array("q", [0])
-        self._most_rows = self._most_bytes = self._total_bytes = 0
+        self._max_rows = self._max_bytes = self._total_bytes = 0
 
     def add(self, row_count: int, size_bytes: int) -> None:
         self._ends.append(self._ends[-1] + row_count)
-        self._most_rows = max(self._most_rows, row_count)
-        self._most_bytes = max(self._most_bytes, size_bytes)
+        self._max_rows = max(self._max_rows, row_count)
+        self._max_bytes = max(self._max_bytes, size_bytes)
         self._total_bytes += size_bytes
 
     def lengths(self, indexes: Sequence[int], kept_count: int) -> list[int]:
         """The rows in each group of a sample."""
-        rows = max(self._most_rows, 1)
+        rows = max(self._max_rows, 1)
         # A sample thins out long rows that stand together, so it needs more rows to weigh as much.
-        by_weight = math.ceil(self._most_bytes * self._ends[-1] / max(self._total_bytes, 1))
+        by_weight = math.ceil(self._max_bytes * self._ends[-1] / max(self._total_bytes, 1))
         rows = by_weight if by_weight > _UNEVEN_FROM * rows else rows
         if holds_real_groups(kept_count, rows):
             return [min(rows, len(indexes) - start) for start in range(0, len(indexes), rows)]

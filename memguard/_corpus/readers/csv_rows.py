@@ -41,7 +41,7 @@ _PATTERNS = {
     "list": re.compile(rf"{_WHOLE}(?:,{_WHOLE})*"),
 }
 # How R, Excel, SQL and Python write a gap. Only among numbers or booleans is it surely no text.
-_GAPS = frozenset({"NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None"})
+_NULL_WORDS = frozenset({"NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None"})
 _TO_POINT = str.maketrans(",", ".", _GROUP_MARKS)
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "bool": lambda text: "t" in text or "T" in text,
@@ -59,7 +59,7 @@ class ColumnTypes:
     def __init__(self) -> None:
         self._possible: dict[str, list[str]] = {}  # the types that every value so far can have
         self._padded: set[str] = set()  # the columns that have a space in a value
-        self._with_gaps: set[str] = set()  # those that have one of `_GAPS`
+        self._with_nulls: set[str] = set()  # those that have one of `_NULL_WORDS`
 
     def narrow(self, name: str, column: Iterable[str], separator: str) -> None:
         if not (kinds := self._possible.setdefault(name, list(_PATTERNS))):
@@ -69,9 +69,9 @@ class ColumnTypes:
             self._padded.add(name)
             values = {each.strip(" ") for each in values}
         values.discard("")
-        if not values.isdisjoint(_GAPS):
-            self._with_gaps.add(name)
-            values -= _GAPS
+        if not values.isdisjoint(_NULL_WORDS):
+            self._with_nulls.add(name)
+            values -= _NULL_WORDS
         if not values:
             return
         if "int" in kinds and all(map(_PATTERNS["int"].fullmatch, values)):
@@ -95,7 +95,7 @@ class ColumnTypes:
             name: kinds[0]
             for name, kinds in self._possible.items()
             if kinds and kinds[0] in _PARSERS
-            if name not in self._with_gaps or kinds != list(_PATTERNS)  # it has a value too
+            if name not in self._with_nulls or kinds != list(_PATTERNS)  # it has a value too
             if has_commas or kinds[0] != "comma"
             if not may_have_commas or kinds != ["float", "comma"]  # such as 1.234
         }
@@ -106,7 +106,7 @@ class ColumnTypes:
         is_held_back = any(
             k[:1] == ["float"] and n not in self.settled for n, k in self._possible.items()
         )
-        untidy = self._padded | self._with_gaps
+        untidy = self._padded | self._with_nulls
         return not has_commas and not is_held_back and untidy.isdisjoint(self.settled)
 
 
@@ -122,15 +122,15 @@ class CsvRows(TextRecords):
 
     @property
     def schema(self) -> Hashable:  # type: ignore[override]
-        if self.dialect.header and not self.dialect.doubt:
+        if self.dialect.header and not self.dialect.ambiguity:
             return frozenset(self.dialect.names)
         return len(self.dialect.names), unnumbered(os.path.basename(self.path))
 
     def count_records(self) -> int:
-        self.is_mended = check_text(self.source, self.options)[1]
+        self.differs_from_format_2 = check_text(self.source, self.options)[1]
         dialect, row_count = self.dialect, 0
-        if dialect.doubt:
-            raise InputError(f"{self.path}: {dialect.doubt}")
+        if dialect.ambiguity:
+            raise InputError(f"{self.path}: {dialect.ambiguity}")
         self._check_header()
         self._syntax = dialect.syntax._replace(
             errors=self.options.errors.replace("strict", "replace")
@@ -138,20 +138,22 @@ class CsvRows(TextRecords):
         self._offsets[0] = offset = dialect.offset
         if self._is_written_without_quoting():
             self._syntax = self._syntax._replace(has_quoting=False)
-            self.is_mended |= b'"' in dialect.header
+            self.differs_from_format_2 |= b'"' in dialect.header
         self._names = self._column_names()
         # A writer that ends every line with a separator makes a last column with no name.
         is_last_empty = len(self._names) > 1 and not dialect.names[-1].strip()
         for rows in self._rows(0):
-            sound = self._checked(rows, row_count)
-            for at, name in enumerate(self._names if sound else ()):
-                self.types.narrow(name, map(itemgetter(at), sound), self._syntax.separator)
-            is_last_empty = is_last_empty and not any(row[len(self._names) - 1] for row in sound)
+            valid = self._checked(rows, row_count)
+            for at, name in enumerate(self._names if valid else ()):
+                self.types.narrow(name, map(itemgetter(at), valid), self._syntax.separator)
+            is_last_empty = is_last_empty and not any(row[len(self._names) - 1] for row in valid)
             row_count, offset = row_count + len(rows.stored), offset + sum(map(len, rows.stored))
             if rows.stored:
                 self._note_start(row_count, offset)
         self._width = len(self._names) - is_last_empty
-        self.is_mended |= is_last_empty or any(name != name.strip() for name in dialect.names)
+        self.differs_from_format_2 |= is_last_empty or any(
+            name != name.strip() for name in dialect.names
+        )
         return row_count
 
     def records(self, start: int) -> Iterator[Chunk]:
@@ -183,7 +185,7 @@ class CsvRows(TextRecords):
         if self._syntax.separator != "\t":
             return False
         if self.dialect.header.startswith(b'"'):
-            self.is_mended |= any(rows.misquoted for rows in self._rows(0))
+            self.differs_from_format_2 |= any(rows.misquoted for rows in self._rows(0))
             return False
         try:
             first = next(
@@ -191,7 +193,7 @@ class CsvRows(TextRecords):
             )
         except InputError:  # a quote has swallowed more than a row may hold
             return True
-        self.is_mended |= first.rstrip(b"\r\n").endswith(b" ")
+        self.differs_from_format_2 |= first.rstrip(b"\r\n").endswith(b" ")
         return bool(first)
 
     def _column_names(self) -> list[str]:
@@ -212,26 +214,28 @@ class CsvRows(TextRecords):
         """The sound rows. Any other is refused now, unless it may be skipped later."""
         if self._are_plain(rows, 0, len(rows.stored)):
             return rows.fields
-        sound: list[Fields] = []
+        valid: list[Fields] = []
         for at, stored in enumerate(rows.stored):
             try:
-                sound += filter(None, [fields := self._fields(rows, at)])
-                self.is_mended |= at in rows.misquoted or (
+                valid += filter(None, [fields := self._fields(rows, at)])
+                self.differs_from_format_2 |= at in rows.misquoted or (
                     not fields and bool(stored.strip(b" \r\n"))
                 )
             except UnreadableRecord as error:
-                self.is_mended |= len(rows.fields[at]) <= len(self._names) or at in rows.misquoted
+                self.differs_from_format_2 |= (
+                    len(rows.fields[at]) <= len(self._names) or at in rows.misquoted
+                )
                 if at in rows.misquoted and stored.count(b'"') % 2:  # what follows is no row either
                     raise self.refusal(
                         f"a quote in row {first_index + at + 1:,} is not closed at its field's end",
                         "Copy the file again if it is cut short, or mend that row",
                     ) from None
                 if not self.options.skips_bad_records:
-                    place = self.place_of(first_index + at)
+                    place = self.location_of(first_index + at)
                     refusal = InputError(f"{place}: {error}\n{_SKIP_HINT}")
                     vars(refusal).update(item_index=first_index + at, place=place)
                     raise refusal from None
-        return sound
+        return valid
 
     def _are_plain(self, rows: Rows, start: int, stop: int) -> bool:
         """Whether these rows need no look one by one."""
@@ -275,4 +279,4 @@ def _parsed(rows: list[Fields], at: int, kind: str | None) -> list[Any]:
         if kind in ("int", "float"):
             return [*map(parse, texts)]
     stripped = ((text or "").strip() for text in texts)
-    return [parse(text) if text and text not in _GAPS else None for text in stripped]
+    return [parse(text) if text and text not in _NULL_WORDS else None for text in stripped]

@@ -8,17 +8,17 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from memguard._corpus.readers.arrow_rows import ArrowRows
-from memguard._corpus.readers.base import SLAB_BYTES, Place, as_dicts, ignore_progress
+from memguard._corpus.readers.base import SLAB_BYTES, SamplePath, as_dicts, ignore_progress
 from memguard._corpus.source import OnProgress
 
-_MOST_ROWS = 1000  # as `datasets` writes them
+_MAX_ROWS = 1000  # as `datasets` writes them
 
 
 class DatasetReader(ArrowRows):
     format, title = "arrow", "dataset"
 
     def __init__(self, dataset: Any, name: str) -> None:
-        self.held = self._dataset = dataset
+        self.user_object = self._dataset = dataset
         super().__init__(name)
         self.set_schema(dataset.data.schema)
 
@@ -41,20 +41,20 @@ class DatasetReader(ArrowRows):
             return super().load_rows(batch, first, start, stop)
         return as_dicts(self._formatted[first + start : first + stop])
 
-    def place_of(self, index: int) -> str:
+    def location_of(self, index: int) -> str:
         return f"row {index} of {self.path}"
 
     def batches(self, on_progress: OnProgress, start: int = 0) -> Iterator[tuple[int, Any]]:
         dataset = self._dataset.with_format("arrow")
         fitting = SLAB_BYTES * dataset.data.num_rows // max(self.stored_bytes, 1)
-        rows = max(min(_MOST_ROWS, fitting), 1)
+        rows = max(min(_MAX_ROWS, fitting), 1)
         for at in range(start, len(dataset), rows):
             for batch in dataset[at : at + rows].combine_chunks().to_batches():
-                yield at // _MOST_ROWS, batch
+                yield at // _MAX_ROWS, batch
             on_progress(at, len(dataset))
 
-    def write(self, indexes: Sequence[int], place: Place) -> None:
-        with self.arrow.ipc.new_stream(place(self.path), self.arrow_schema) as writer:
+    def write(self, indexes: Sequence[int], sample_path: SamplePath) -> None:
+        with self.arrow.ipc.new_stream(sample_path(self.path), self.arrow_schema) as writer:
             self.write_batches(writer, indexes)
 
     def write_whole(self, path: str) -> None:

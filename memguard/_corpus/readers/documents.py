@@ -11,14 +11,14 @@ from xml.parsers import expat
 
 from memguard._corpus import compression
 from memguard._corpus.names import without_split
-from memguard._corpus.readers.base import Place, Reader, between, ignore_progress, positions
+from memguard._corpus.readers.base import Reader, SamplePath, between, ignore_progress, positions
 from memguard._corpus.readers.json_array import LONGEST_ITEM_BYTES
 from memguard._corpus.readers.json_window import JsonWindow
 from memguard._corpus.source import OnProgress, Source
 from memguard._corpus.summary import CHAR_BYTES, summarize
 
 _SEARCHED_CHILDREN = 64  # of an element or an object; a long list lies among the first
-_FEWEST_ITEMS, _AMPLE_ITEMS = 8, 1000
+_MIN_ITEMS, _AMPLE_ITEMS = 8, 1000
 _BATCH_ITEMS = 10_000
 
 
@@ -57,9 +57,11 @@ class DocumentReader(Reader):
         for each in lead:
             each.first, first = first, first + len(each)
         for each in self._lists:
-            self.pinned |= {each.first + index for index in each.first_by_tag.values()}
+            self.always_sampled |= {each.first + index for index in each.first_by_tag.values()}
             if each.edges[0] <= self._widest[1] < each.edges[-1]:
-                self.pinned.add(each.first + positions([self._widest[1] + 1], each.edges)[0] - 1)
+                self.always_sampled.add(
+                    each.first + positions([self._widest[1] + 1], each.edges)[0] - 1
+                )
         for each in lead:
             for start in range(0, len(each), _BATCH_ITEMS):
                 ends = (one.edges[start : start + _BATCH_ITEMS + 1] for one in (each, *aligned))
@@ -80,8 +82,8 @@ class DocumentReader(Reader):
                 file.write(piece)
                 self._ends.extend([file.tell()] * is_last)
 
-    def write(self, indexes: Sequence[int], place: Place) -> None:
-        with compression.writing(place(self.path), self.compression) as out:
+    def write(self, indexes: Sequence[int], sample_path: SamplePath) -> None:
+        with compression.writing(sample_path(self.path), self.compression) as out:
             out.write(self.source.bom)
             for before, items in self._kept_lists(indexes):
                 out.write(self.source.stored_form(before + self.separator.join(items)))
@@ -132,10 +134,10 @@ def _chosen(lists: list[_List]) -> tuple[list[_List], list[_List]]:
     kinds = [
         (count, sum(each.size_bytes for each in some), some)
         for some in by_path.values()
-        if (count := sum(map(len, some))) >= _FEWEST_ITEMS
+        if (count := sum(map(len, some))) >= _MIN_ITEMS
     ]
-    least_bytes = max((size_bytes for _, size_bytes, _ in kinds), default=0) / 2
-    heavy = [kind for kind in kinds if kind[1] >= least_bytes]
+    min_bytes = max((size_bytes for _, size_bytes, _ in kinds), default=0) / 2
+    heavy = [kind for kind in kinds if kind[1] >= min_bytes]
     if not heavy:
         return [], []
     lead = max(heavy, key=lambda kind: (min(kind[0], _AMPLE_ITEMS), kind[1]))[2]
@@ -175,7 +177,7 @@ class XmlReader(DocumentReader):
         def end(_tag: str) -> None:
             if (own := stack.pop()) is not None:
                 own.edges.append(parser.CurrentByteIndex)
-                found.extend([own] * (len(own) >= _FEWEST_ITEMS))
+                found.extend([own] * (len(own) >= _MIN_ITEMS))
 
         parser.StartElementHandler, parser.EndElementHandler = start, end
         for chunk in chunks:
@@ -230,4 +232,4 @@ class JsonObjectReader(DocumentReader):
             own.edges.append(window.offset)
         if not mark.endswith(closing):
             raise ValueError(f"a comma is missing at byte {window.offset:,}")
-        yield from [own] * (len(own) >= _FEWEST_ITEMS)
+        yield from [own] * (len(own) >= _MIN_ITEMS)

@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from memguard._corpus.listing import Listing
-from memguard._corpus.names import CODE_EXTENSIONS, is_side_name, stem_and_extension
+from memguard._corpus.names import CODE_EXTENSIONS, is_aux_name, stem_and_extension
 from memguard._corpus.readers import media
-from memguard._corpus.readers.base import Chunk, Place, Reader, RecordSource
+from memguard._corpus.readers.base import Chunk, Reader, RecordSource, SamplePath
 from memguard._corpus.readers.members import Members
-from memguard._corpus.readers.metadata import SideFile
+from memguard._corpus.readers.metadata import AuxFile
 from memguard._corpus.source import OnProgress, regular_size
 
 _FILES_IN_A_RUN = 256
@@ -48,7 +48,7 @@ class FilesReader(Reader):
         if self._are_all_records:
             yield from self._listing if records else ()
             return
-        by_name = (bool(is_side_name(os.path.basename(path))) for path in self._listing)
+        by_name = (bool(is_aux_name(os.path.basename(path))) for path in self._listing)
         describing = by_name if self._takes_all else self._members.describing()
         for number, (path, describes) in enumerate(zip(self._listing, describing, strict=False)):
             if records != (describes and number not in self._unexplained):
@@ -85,21 +85,21 @@ class FilesReader(Reader):
         if not self._is_grouped:
             return iter([member_sizes.tolist()])
         sizes = self._members.sizes(member_sizes)
-        self.pinned = self._members.one_of_each_folder()
+        self.always_sampled = self._members.one_of_each_folder()
         return sizes
 
     def keep(self, indexes: Sequence[int], scratch_path: str, on_progress: OnProgress) -> None:
-        self._side_files, kept = {}, set(indexes)
-        for number, name in self._members.side_files().items():
-            self._side_files[name] = side_file = SideFile(self._prefix + name, name, self._members)
-            side_file.keep(kept, f"{scratch_path}.{number}")
+        self._aux_files, kept = {}, set(indexes)
+        for number, name in self._members.aux_files().items():
+            self._aux_files[name] = aux_file = AuxFile(self._prefix + name, name, self._members)
+            aux_file.keep(kept, f"{scratch_path}.{number}")
 
-    def write(self, indexes: Sequence[int], place: Place) -> None:
+    def write(self, indexes: Sequence[int], sample_path: SamplePath) -> None:
         for name in self._members.of_records(indexes).values():
-            shutil.copyfile(self._prefix + name, place(self._prefix + name))
+            shutil.copyfile(self._prefix + name, sample_path(self._prefix + name))
         chosen = set(indexes)
-        for name, side_file in self._side_files.items():
-            side_file.write(chosen, place(self._prefix + name))
+        for name, aux_file in self._aux_files.items():
+            aux_file.write(chosen, sample_path(self._prefix + name))
 
     def name_of(self, index: int) -> str:
         if self._is_grouped:
@@ -123,11 +123,11 @@ class FilesReader(Reader):
         """Files of a rare kind, which describe others neither by name nor by content."""
         return {
             number: name
-            for number, name in ({} if self._takes_all else self._members.side_files()).items()
-            if not is_side_name(os.path.basename(name))
+            for number, name in ({} if self._takes_all else self._members.aux_files()).items()
+            if not is_aux_name(os.path.basename(name))
             and stem_and_extension(name)[1] not in CODE_EXTENSIONS
             and not _is_label_name(name)
-            and not SideFile(self._prefix + name, name, self._members).names_records
+            and not AuxFile(self._prefix + name, name, self._members).names_records
         }
 
     def _names(self) -> Iterator[str]:
@@ -160,10 +160,10 @@ class Paths(RecordSource):
         paths = self.paths
         yield Chunk([*map(regular_size, paths)], functools.partial(self._load, paths))
 
-    def told_names(self) -> list[str]:
+    def exposed_names(self) -> list[str]:
         return self.paths
 
-    def place_of(self, index: int) -> str:
+    def location_of(self, index: int) -> str:
         return f"the file {self.paths[index]}"
 
     def _load(self, paths: list[str], start: int, stop: int) -> list[Any]:

@@ -14,8 +14,8 @@ from memguard._corpus.names import without_split
 from memguard._corpus.readers.base import (
     SLAB_BYTES,
     Chunk,
-    Place,
     Reader,
+    SamplePath,
     as_dicts,
     between,
     holds_real_groups,
@@ -27,9 +27,9 @@ from memguard._errors import import_extra
 
 DEEPEST_GROUP = 100
 SPARSE_PARTS = ("data", "indices", "indptr")
-_MOST_DATASETS = 10_000
+_MAX_DATASETS = 10_000
 _SAMPLED_FROM_SHARE, _SAMPLED_FROM_ROWS = 0.02, 100  # below either, a dataset is a lookup table
-_UNEVEN_ROWS, _MOST_ROWS = 256, 65_536  # in a slab, where rows vary in size and where they do not
+_UNEVEN_ROWS, _MAX_ROWS = 256, 65_536  # in a slab, where rows vary in size and where they do not
 _BY_COUNT = "Forecast by a count instead: memguard.estimate(build, n)"
 
 _log = logging.getLogger("memguard")
@@ -47,8 +47,8 @@ class Hdf5Reader(Reader):
             if is_of_pandas(file):
                 raise self.refusal("pandas wrote it", "Give the frame that pandas.read_hdf returns")
             for number, (name, item) in enumerate(self._walk(file)):
-                if number > _MOST_DATASETS:
-                    cause = f"it has over {_MOST_DATASETS:,} datasets and groups, not long arrays"
+                if number > _MAX_DATASETS:
+                    cause = f"it has over {_MAX_DATASETS:,} datasets and groups, not long arrays"
                     raise self.refusal(cause, _BY_COUNT)
                 if isinstance(item, self._h5py.Dataset) and item.shape and item.size:
                     names[len(item)].append(name)
@@ -56,13 +56,13 @@ class Hdf5Reader(Reader):
                     self.compression = self.compression or item.compression
         if sum(map(len, names.values())) > max(names, default=0) > _SAMPLED_FROM_ROWS:
             raise self.refusal("it has more datasets than any of them has rows", _BY_COUNT)
-        least_bytes = _SAMPLED_FROM_SHARE * weights.total()
+        min_bytes = _SAMPLED_FROM_SHARE * weights.total()
         ranked = [(length, names[length]) for length, _ in weights.most_common()]
         kinds = {_kind(name) for _, some in ranked[:1] for name in some}
-        long = {n for n, _ in ranked if weights[n] >= least_bytes and n >= _SAMPLED_FROM_ROWS}
+        long = {n for n, _ in ranked if weights[n] >= min_bytes and n >= _SAMPLED_FROM_ROWS}
         # A short split, such as test/x beside train/x, is no lookup table.
         splits = {n for n, some in ranked[1:] if kinds.intersection(map(_kind, some))}
-        self.is_mended = bool(splits - long)
+        self.differs_from_format_2 = bool(splits - long)
         # By length, the datasets that are sampled. Records are numbered on through the lengths.
         self._sampled = dict(ranked[:1] + [each for each in ranked if each[0] in splits | long])
         self._unread = [name for n, some in ranked if n not in self._sampled for name in some]
@@ -71,7 +71,7 @@ class Hdf5Reader(Reader):
     def sizes(self, on_progress: OnProgress) -> Iterator[list[int]]:
         with self._opened(self.path) as file:
             for first, length, names in self._parts():
-                self.pinned.add(first)
+                self.always_sampled.add(first)
                 datasets = [file[name] for name in names]
                 rows = min(map(self._slab_rows, datasets))
                 for start in range(0, length, rows):
@@ -87,8 +87,8 @@ class Hdf5Reader(Reader):
                 some = positions(between(indexes, 0, length), self._kept)
                 yield {name: each[:][some] for name, each in flat.items()}
                 return
-            for start in range(0, length, _MOST_ROWS):
-                yield {name: each[start : start + _MOST_ROWS] for name, each in flat.items()}
+            for start in range(0, length, _MAX_ROWS):
+                yield {name: each[start : start + _MAX_ROWS] for name, each in flat.items()}
 
     def count_records(self) -> int:
         if names := ", ".join(self._unread[:5]):
@@ -126,7 +126,9 @@ class Hdf5Reader(Reader):
                     shape = (len(some), *real.shape[1:])
                     self._copy_rows(real, some, kept.create_dataset(name, shape, real.dtype))
 
-    def write(self, indexes: Sequence[int], place: Place, without: Container[str] = ()) -> None:
+    def write(
+        self, indexes: Sequence[int], sample_path: SamplePath, without: Container[str] = ()
+    ) -> None:
         rows = {}
         for first, length, names in self._parts():
             some, kept = (between(each, first, first + length) for each in (indexes, self._kept))
@@ -135,7 +137,7 @@ class Hdf5Reader(Reader):
         with (
             self._opened(self.path) as file,
             self._opened(self._kept_path) as kept_file,
-            h5py.File(place(self.path), "w", track_order=_is_ordered(file["/"])) as out,
+            h5py.File(sample_path(self.path), "w", track_order=_is_ordered(file["/"])) as out,
         ):
             self._copy_attributes(file, out)
             for name, item in self._walk(file):
@@ -192,7 +194,7 @@ class Hdf5Reader(Reader):
                     waiting.append((name, item))
 
     def _slab_rows(self, dataset: Any) -> int:
-        rows = min(max(4 * SLAB_BYTES * len(dataset) // max(dataset.nbytes, 1), 1), _MOST_ROWS)
+        rows = min(max(4 * SLAB_BYTES * len(dataset) // max(dataset.nbytes, 1), 1), _MAX_ROWS)
         if dataset.dtype.hasobject:  # such rows are never compressed, so the file bounds their mean
             rows = max(min(rows, _UNEVEN_ROWS, SLAB_BYTES * len(dataset) // self.stored_bytes), 1)
         chunk_rows = dataset.chunks[0] if dataset.chunks else 1
@@ -217,14 +219,14 @@ class Hdf5Reader(Reader):
 
     def _shorter(self, real: Any, out: Any, name: str, length: int, kept_count: int) -> Any:
         """With the same type and filters. Chunks shrink with the sample, unless several fit."""
-        settings, most_rows = real.id.get_create_plist(), real.maxshape[0]
+        settings, max_rows = real.id.get_create_plist(), real.maxshape[0]
         if real.chunks:
             rows = real.chunks[0]
             if not holds_real_groups(kept_count, rows):
                 rows = math.ceil(rows * length / len(real))
             settings.set_chunk((max(min(rows, length), 1), *real.chunks[1:]))
         h5s = self._h5py.h5s
-        most = (None if most_rows is None else length, *real.maxshape[1:])
+        most = (None if max_rows is None else length, *real.maxshape[1:])
         limits = tuple(h5s.UNLIMITED if each is None else each for each in most)
         space = h5s.create_simple((length, *real.shape[1:]), limits)
         kind = real.id.get_type().copy()
@@ -255,7 +257,7 @@ def sparse_groups(file: Any) -> list[Any]:
 def _groups(group: Any, depth: int = 3) -> Iterator[Any]:
     """Those near the top, where both kinds lie."""
     yield group
-    for key in itertools.islice(group, _MOST_DATASETS if depth else 0):
+    for key in itertools.islice(group, _MAX_DATASETS if depth else 0):
         is_here = type(group.get(key, getlink=True)).__name__ == "HardLink"
         if is_here and hasattr(group[key], "keys"):
             yield from _groups(group[key], depth - 1)

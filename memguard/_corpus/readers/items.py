@@ -17,16 +17,16 @@ class Items(RecordSource):
     format, path = "items", ""
 
     def __init__(self, items: Any) -> None:
-        self.held, self.paths = items, []
+        self.user_object, self.paths = items, []
 
     def count_records(self) -> int:
-        return len(self.held)
+        return len(self.user_object)
 
     def start_for(self, index: int) -> int:
         return index
 
     def records(self, start: int) -> Iterator[Chunk]:
-        items = self.held
+        items = self.user_object
         for first in range(start, len(items), _CHUNK_ITEMS):
             count = min(_CHUNK_ITEMS, len(items) - first)
             # Other sequences may do real work for each item, so they are asked only once.
@@ -34,12 +34,12 @@ class Items(RecordSource):
             sizes = [*map(_weight, items[first : first + count])] if is_cheap else [0] * count
             yield Chunk(sizes, functools.partial(self._load, first))
 
-    def place_of(self, index: int) -> str:
-        is_cheap = isinstance(self.held, (list, tuple, range))
-        return f"item {index}" + (f" ({reprlib.repr(self.held[index])})" if is_cheap else "")
+    def location_of(self, index: int) -> str:
+        is_cheap = isinstance(self.user_object, (list, tuple, range))
+        return f"item {index}" + (f" ({reprlib.repr(self.user_object[index])})" if is_cheap else "")
 
     def _load(self, first: int, start: int, stop: int) -> list[Any]:
-        items, span = self.held, slice(first + start, first + stop)
+        items, span = self.user_object, slice(first + start, first + stop)
         if hasattr(items, "iloc"):  # pandas
             some = _with_index_columns(items.iloc[span]).astype(object)
             some = some.where(some.notna(), None)  # or a missing text would be a float

@@ -13,8 +13,8 @@ from memguard._corpus.names import stem_and_extension
 from memguard._corpus.options import InputOptions
 from memguard._corpus.readers.base import (
     Chunk,
-    Place,
     Reader,
+    SamplePath,
     UnreadableRecord,
     ignore_progress,
     positions,
@@ -44,14 +44,14 @@ class JsonArrayReader(Reader):
             sizes.append((len(item) + 1) * self.source.unit_bytes)
             # `json.load` reads one string, whose widest character sets the size of all.
             if not item.isascii() and (wide := CHAR_BYTES[ord(max(item))]) > char_bytes:
-                self.pinned, char_bytes = {index}, wide
+                self.always_sampled, char_bytes = {index}, wide
             if len(sizes) == _BATCH_ITEMS:
                 yield sizes
                 sizes = []
         yield sizes
 
     def count_records(self) -> int:
-        line_count, self.is_mended = check_text(self.source, self._options)
+        line_count, self.differs_from_format_2 = check_text(self.source, self._options)
         if line_count == 1 and stem_and_extension(self.path)[1] in ("jsonl", "ndjson"):
             raise self.refusal(
                 "its one line may be one record, or an array of records",
@@ -61,12 +61,12 @@ class JsonArrayReader(Reader):
 
     def records(self, start: int) -> Iterator[Chunk]:
         some: list[str] = []
-        held_bytes = 0
+        buffered_bytes = 0
         for item in self.items(ignore_progress):
             some.append(item)
-            if (held_bytes := held_bytes + len(item)) > CHUNK_BYTES:
+            if (buffered_bytes := buffered_bytes + len(item)) > CHUNK_BYTES:
                 yield Chunk([*map(len, some)], functools.partial(self._load, some))
-                some, held_bytes = [], 0
+                some, buffered_bytes = [], 0
         yield Chunk([*map(len, some)], functools.partial(self._load, some))
 
     def _load(self, items: list[str], start: int, stop: int) -> list[Any]:
@@ -96,9 +96,9 @@ class JsonArrayReader(Reader):
             return ([item.encode("latin-1")] for item in self.items(ignore_progress))
         return ([item] for item in self.texts(indexes))
 
-    def write(self, indexes: Sequence[int], place: Place) -> None:
+    def write(self, indexes: Sequence[int], sample_path: SamplePath) -> None:
         stored_form = self.source.stored_form
-        with compression.writing(place(self.path), self.compression) as out:
+        with compression.writing(sample_path(self.path), self.compression) as out:
             out.write(self.source.bom + stored_form(self._opening.encode()))
             for number, item in enumerate(self.texts(indexes)):
                 out.write(stored_form(b"," + item if number else item))

@@ -55,9 +55,9 @@ class JsonWindow:
 
     def _extend(self) -> bool:
         """By as much again as is held, or a long value would be parsed over and over."""
-        if (held_bytes := len(self._text) - self._at) > self._longest_bytes:
+        if (buffered_bytes := len(self._text) - self._at) > self._longest_bytes:
             raise OverflowError("a value is too long")
-        more, wanted_bytes = [], min(held_bytes, self._longest_bytes - held_bytes)
+        more, wanted_bytes = [], min(buffered_bytes, self._longest_bytes - buffered_bytes)
         while wanted_bytes >= 0 and (chunk := next(self._chunks, None)) is not None:
             more.append(chunk.decode("latin-1"))
             wanted_bytes -= len(chunk)

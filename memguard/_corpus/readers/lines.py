@@ -88,7 +88,7 @@ class Lines(TextRecords):
     streams_long_lines = False  # one that is too long for a chunk then comes as `LinePieces`
 
     def count_records(self) -> int:
-        line_count, self.is_mended = check_text(self.source, self.options)
+        line_count, self.differs_from_format_2 = check_text(self.source, self.options)
         ended_count = offset = 0
         has_starts = self.source.can_seek and self.stored_bytes > CHUNK_BYTES
         for block in whole_lines(self.source.chunks(), CHUNK_BYTES) if has_starts else ():

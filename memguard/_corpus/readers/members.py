@@ -14,15 +14,15 @@ import weakref
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 
-from memguard._corpus.names import is_side_name, stem_and_extension
+from memguard._corpus.names import is_aux_name, stem_and_extension
 
 _DESCRIBING = (
     *("csv", "tsv", "jsonl", "json", "parquet", "txt", "md", "yaml", "yml", "xml"),
     *("names", "py", "html", "pkl", "npy", "mat"),
     *("srt", "vtt", "lab", "textgrid", "caption", "cls"),
 )
-_MOST_COMPANION_FOLDERS = 4  # as in images/ and labels/; more are classes with like names
-_MOST_PARTS, _LEAST_FOLDERS = 8, 16  # where each folder is one example, as 17/audio.wav
+_MAX_COMPANION_FOLDERS = 4  # as in images/ and labels/; more are classes with like names
+_MAX_PARTS, _MIN_FOLDERS = 8, 16  # where each folder is one example, as 17/audio.wav
 _ALWAYS_PINNED_FOLDERS = 100
 _BATCH_RECORDS = 1000
 _CACHE_KIB = 16 * 1024
@@ -48,7 +48,7 @@ class Members:
                 SELECT 1 FROM m o WHERE o.stem = outer_stem(m.stem) AND o.folder = m.folder);
         """)
         if has_labels:
-            self._mark_side_files()
+            self._mark_aux_files()
         db.executescript(f"""
             CREATE TABLE keyed AS SELECT n, name, {self._key()} AS key FROM m JOIN (
                 SELECT stem, count(DISTINCT folder) AS folders FROM m GROUP BY stem
@@ -85,7 +85,7 @@ class Members:
         query = "SELECT n, name FROM owners JOIN m USING (n) WHERE record = ?"
         return {n: os.fsdecode(name) for i in indexes for n, name in self._db.execute(query, (i,))}
 
-    def side_files(self) -> dict[int, str]:
+    def aux_files(self) -> dict[int, str]:
         rows = self._db.execute("SELECT n, name FROM m WHERE side")
         return {number: os.fsdecode(name) for number, name in rows}
 
@@ -128,7 +128,7 @@ class Members:
         rows = self._db.execute(query, (str(number),)).fetchall()
         return int(rows[0][0]) if len(rows) == 1 else None
 
-    def _mark_side_files(self) -> None:
+    def _mark_aux_files(self) -> None:
         """Those of a describing type that is rare here, and that share no other file's stem."""
         query = (
             "SELECT extension, count(*) FROM m WHERE NOT side GROUP BY extension ORDER BY 2 DESC"
@@ -151,12 +151,12 @@ class Members:
         """SQL for what the members of one record have in common."""
         stems = "SELECT count(DISTINCT stem) FROM m WHERE NOT side"
         if (
-            self._value("SELECT count(DISTINCT folder) FROM m") >= _LEAST_FOLDERS
-            and self._value(stems) <= _MOST_PARTS
+            self._value("SELECT count(DISTINCT folder) FROM m") >= _MIN_FOLDERS
+            and self._value(stems) <= _MAX_PARTS
             and self._value(f"{stems} AND CAST(stem AS TEXT) GLOB '*[0-9]'") <= 2  # not numbered
         ):
             return "folder"
-        is_shared = f"folders <= {_MOST_COMPANION_FOLDERS}"
+        is_shared = f"folders <= {_MAX_COMPANION_FOLDERS}"
         return f"CASE WHEN {is_shared} THEN stem ELSE folder || '/' || stem END"
 
     def _value(self, query: str) -> int:
@@ -167,7 +167,7 @@ def _row(numbered: tuple[int, str]) -> tuple[object, ...]:
     number, name = numbered
     folder, _, base = name.removeprefix("./").rpartition("/")
     texts = map(_stored, (name, folder, *stem_and_extension(base)))
-    return number, *texts, bool(is_side_name(base))
+    return number, *texts, bool(is_aux_name(base))
 
 
 def _last_number(stem: bytes) -> str | None:

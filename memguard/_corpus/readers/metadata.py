@@ -23,7 +23,7 @@ _COMPARED_ROWS = 200
 _Row = dict[Any, Any]
 
 
-class SideFile:
+class AuxFile:
     """`path` holds its content, and `name` is what it is called among the members."""
 
     def __init__(self, path: str, name: str, members: Members) -> None:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from memguard._corpus.readers.base import SLAB_BYTES, Place, Reader, slabs
+from memguard._corpus.readers.base import SLAB_BYTES, Reader, SamplePath, slabs
 from memguard._corpus.source import OnProgress
 from memguard._errors import import_extra
 
@@ -34,10 +34,10 @@ class NetcdfReader(Reader):
         for start in range(0, self._count, _BATCH_ROWS):
             yield [self._row_bytes] * min(_BATCH_ROWS, self._count - start)
 
-    def write(self, indexes: Sequence[int], place: Place) -> None:
+    def write(self, indexes: Sequence[int], sample_path: SamplePath) -> None:
         with (
             self._netcdf.Dataset(self.path) as real,
-            self._netcdf.Dataset(place(self.path), "w", format=real.data_model) as out,
+            self._netcdf.Dataset(sample_path(self.path), "w", format=real.data_model) as out,
         ):
             self._copy_group(real, out, indexes)
 

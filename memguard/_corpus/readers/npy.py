@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from memguard._corpus.readers.base import SLAB_BYTES, Chunk, Place, Reader, as_dicts, slabs
+from memguard._corpus.readers.base import SLAB_BYTES, Chunk, Reader, SamplePath, as_dicts, slabs
 from memguard._corpus.source import OnProgress
 from memguard._errors import import_extra
 
@@ -67,7 +67,7 @@ class NpyReader(Reader):
             sizes = [self._row_bytes] * min(_BATCH_ROWS, self.row_count - first)
             yield Chunk(sizes, functools.partial(self._load, first))
 
-    def told_names(self) -> list[str]:
+    def exposed_names(self) -> list[str]:
         stems = [os.path.splitext(os.path.basename(path))[0] for path in self.paths]
         return stems if len(stems) > 1 else []
 
@@ -77,11 +77,11 @@ class NpyReader(Reader):
         arrays = [self._numpy.array(self._mapped(path)[span]) for path in self.paths]
         if len(arrays) == 1:
             return list(arrays[0])
-        return as_dicts(dict(zip(self.told_names(), arrays, strict=True)))
+        return as_dicts(dict(zip(self.exposed_names(), arrays, strict=True)))
 
-    def write(self, indexes: Sequence[int], place: Place) -> None:
+    def write(self, indexes: Sequence[int], sample_path: SamplePath) -> None:
         for path in self.paths:
-            real, out_path = self._mapped(path), place(path)
+            real, out_path = self._mapped(path), sample_path(path)
             if not real.ndim:
                 self._numpy.save(out_path, real)
                 continue

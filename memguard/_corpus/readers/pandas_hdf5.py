@@ -17,14 +17,14 @@ from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from memguard._corpus.readers.base import Place, Reader, positions, slabs
+from memguard._corpus.readers.base import Reader, SamplePath, positions, slabs
 from memguard._corpus.readers.hdf5 import Hdf5Reader
 from memguard._corpus.source import OnProgress
 from memguard._errors import import_extra
 
 _BY_ROWS = re.compile(r"table|(axis1|index)(_label\d+)?|(block\d+_)?values")
 _BUILT_IN_FILTERS_BELOW = 256  # Blosc and the like are plugins of HDF5
-_MOST_COLUMNS = 200  # of a block, whose extremes are sought
+_MAX_COLUMNS = 200  # of a block, whose extremes are sought
 
 
 class PandasHdf5Reader(Hdf5Reader):
@@ -81,10 +81,12 @@ class PandasHdf5Reader(Hdf5Reader):
         for number, (_, block) in enumerate(self._blocks(None)):
             Path(f"{scratch_path}.{number}").write_bytes(pickle.dumps(block.of_rows(indexes)))
 
-    def write(self, indexes: Sequence[int], place: Place, without: Container[str] = ()) -> None:
-        super().write(indexes, place, without=self._pickled)
+    def write(
+        self, indexes: Sequence[int], sample_path: SamplePath, without: Container[str] = ()
+    ) -> None:
+        super().write(indexes, sample_path, without=self._pickled)
         has_gaps = any(b - a != 1 for a, b in itertools.pairwise(indexes))
-        with self._opened(self.path) as file, self._h5py.File(place(self.path), "r+") as out:
+        with self._opened(self.path) as file, self._h5py.File(sample_path(self.path), "r+") as out:
             for name, block in self._blocks(indexes):
                 made, row = self._shorter(file[name], out, name, 1, 1), self._numpy.empty(1, object)
                 row[0] = self._numpy.frombuffer(pickle.dumps(block), "uint8")
@@ -190,7 +192,7 @@ def _columns(arrays: dict[str, Any]) -> dict[str, Any]:
     for name, array in arrays.items():
         for field in array.dtype.names or [None]:
             values = array[field] if field else array
-            for at, column in enumerate(values.reshape(len(values), -1).T[:_MOST_COLUMNS]):
+            for at, column in enumerate(values.reshape(len(values), -1).T[:_MAX_COLUMNS]):
                 if column.dtype.kind in "iufS":
                     columns[f"{name}/{field}/{at}"] = column
     return columns

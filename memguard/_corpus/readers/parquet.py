@@ -9,17 +9,17 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from memguard._corpus.readers.arrow_rows import SLICE_ROWS, ArrowRows
-from memguard._corpus.readers.base import SLAB_BYTES, Place
+from memguard._corpus.readers.base import SLAB_BYTES, SamplePath
 from memguard._corpus.source import OnProgress
 from memguard._errors import import_extra
 from memguard._host.scratch import scratch_folder
 from memguard._sizes import KIB, MIB
 
 _COLUMN_BYTES = 3 * MIB  # what pyarrow holds of a column: a page, packed and not, and a dictionary
-_BAND_BYTES = 64 * MIB
+_COLUMN_SET_BYTES = 64 * MIB
 _KEPT_DICTIONARY_BYTES = 256 * KIB
 _FIRST_ROWS = 16
-_WARY_ROWS = 256  # in a large group, where long rows may follow short ones at any point
+_UNEVEN_ROWS = 256  # in a large group, where long rows may follow short ones at any point
 _WRITTEN_CODECS = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4", "UNKNOWN": "LZ4"}
 
 
@@ -48,12 +48,12 @@ class ParquetReader(ArrowRows):
         with self._opened() as file:
             metadata, done_count = file.metadata, start
             for number in range(start and self._starts.index(start), metadata.num_row_groups):
-                bands, start_count = _bands(file, number), done_count
-                is_wide = len(bands) > 1
+                column_sets, start_count = _column_sets(file, number), done_count
+                is_wide = len(column_sets) > 1
                 for batch in (
-                    self._joined(file, number, bands)
+                    self._joined(file, number, column_sets)
                     if is_wide
-                    else self._read(file, number, bands[0])
+                    else self._read(file, number, column_sets[0])
                 ):
                     yield number, batch
                     done_count += batch.num_rows
@@ -62,14 +62,16 @@ class ParquetReader(ArrowRows):
                 if (read_count := done_count - start_count) != stated_count:
                     raise ValueError(f"a group of {stated_count:,} rows gave {read_count:,}")
 
-    def write(self, indexes: Sequence[int], place: Place) -> None:
+    def write(self, indexes: Sequence[int], sample_path: SamplePath) -> None:
         options = dict(self._options)
-        notes = options.pop("notes")
-        with self._parquet.ParquetWriter(place(self.path), self.arrow_schema, **options) as writer:
+        key_values = options.pop("notes")
+        with self._parquet.ParquetWriter(
+            sample_path(self.path), self.arrow_schema, **options
+        ) as writer:
             for table in self.sample_groups(indexes):
                 writer.write_table(self.restored(table), row_group_size=table.num_rows)
-            if notes and hasattr(writer, "add_key_value_metadata"):
-                writer.add_key_value_metadata(notes)
+            if key_values and hasattr(writer, "add_key_value_metadata"):
+                writer.add_key_value_metadata(key_values)
 
     def _read(self, file: Any, number: int, columns: list[int]) -> Iterator[Any]:
         """Some columns of a row group, in batches that grow for as long as they stay small."""
@@ -78,28 +80,31 @@ class ParquetReader(ArrowRows):
             each.physical_type == "BYTE_ARRAY" or each.max_repetition_level for each in leaves
         )
         stated_bytes = max(sum(group.column(n).total_uncompressed_size for n in columns), 1)
-        most_rows = SLICE_ROWS if is_even or stated_bytes < 8 * SLAB_BYTES else _WARY_ROWS
+        max_rows = SLICE_ROWS if is_even or stated_bytes < 8 * SLAB_BYTES else _UNEVEN_ROWS
         rows = max(
-            min(most_rows if is_even else _FIRST_ROWS, SLAB_BYTES * group.num_rows // stated_bytes),
+            min(max_rows if is_even else _FIRST_ROWS, SLAB_BYTES * group.num_rows // stated_bytes),
             1,
         )
         for batch in file.reader.iter_batches(rows, [number], columns, use_threads=False):
             yield batch
             # The stated size is of encoded rows, which may stand for far more.
-            held_bytes = sum(
+            buffered_bytes = sum(
                 getattr(each, "indices", each).get_total_buffer_size() for each in batch.columns
             )
             rows = max(
-                min(4 * rows, most_rows, SLAB_BYTES * batch.num_rows // max(held_bytes, 1)), 1
+                min(4 * rows, max_rows, SLAB_BYTES * batch.num_rows // max(buffered_bytes, 1)), 1
             )
             file.reader.set_batch_size(rows)
 
-    def _joined(self, file: Any, number: int, bands: list[list[int]]) -> Iterator[Any]:
+    def _joined(self, file: Any, number: int, column_sets: list[list[int]]) -> Iterator[Any]:
         """A wide row group. Its bands go to disk one by one, and are read side by side."""
         arrow, columns = self.arrow, []
         with scratch_folder() as folder:
-            for band in bands:
-                batches, path = self._read(file, number, band), os.path.join(folder, str(band[0]))
+            for column_set in column_sets:
+                batches, path = (
+                    self._read(file, number, column_set),
+                    os.path.join(folder, str(column_set[0])),
+                )
                 if (first := next(batches, None)) is None:
                     return
                 with arrow.ipc.new_stream(path, first.schema) as writer:
@@ -126,21 +131,21 @@ class ParquetReader(ArrowRows):
         )
 
 
-def _bands(file: Any, number: int) -> list[list[int]]:
+def _column_sets(file: Any, number: int) -> list[list[int]]:
     """The columns of a row group, in sets whose pages fit in memory together."""
     group, paths = file.metadata.row_group(number), file.reader.column_paths
-    bands: list[list[int]] = [[]]
-    band_bytes = 0
+    column_sets: list[list[int]] = [[]]
+    set_bytes = 0
     for _, field in itertools.groupby(range(len(paths)), lambda index: paths[index][0]):
         leaves = list(field)
         sizes = (group.column(index).total_uncompressed_size for index in leaves)
         field_bytes = sum(min(2 * each, _COLUMN_BYTES) for each in sizes)
-        if bands[-1] and band_bytes + field_bytes > _BAND_BYTES:
-            bands.append([])
-            band_bytes = 0
-        bands[-1] += leaves
-        band_bytes += field_bytes
-    return bands
+        if column_sets[-1] and set_bytes + field_bytes > _COLUMN_SET_BYTES:
+            column_sets.append([])
+            set_bytes = 0
+        column_sets[-1] += leaves
+        set_bytes += field_bytes
+    return column_sets
 
 
 def _writing_options(file: Any) -> dict[str, Any]:
@@ -152,7 +157,7 @@ def _writing_options(file: Any) -> dict[str, Any]:
         for chunk in chunks
         for spelling in (chunk.path_in_schema, _standard_path(chunk.path_in_schema))
     }
-    notes = dict(metadata.metadata or {})
+    key_values = dict(metadata.metadata or {})
     return {
         "compression": {
             name: _WRITTEN_CODECS.get(chunk.compression, chunk.compression)
@@ -163,7 +168,7 @@ def _writing_options(file: Any) -> dict[str, Any]:
         ],
         "use_deprecated_int96_timestamps": any(each.physical_type == "INT96" for each in chunks),
         "use_compliant_nested_type": not any(".list.item" in c.path_in_schema for c in chunks),
-        "notes": {key: value for key, value in notes.items() if key != b"ARROW:schema"},
+        "notes": {key: value for key, value in key_values.items() if key != b"ARROW:schema"},
     }
 
 

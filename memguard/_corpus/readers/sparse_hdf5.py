@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
-from memguard._corpus.readers.base import Place, slabs
+from memguard._corpus.readers.base import SamplePath, slabs
 from memguard._corpus.readers.hdf5 import SPARSE_PARTS, Hdf5Reader, sparse_groups
 from memguard._corpus.source import OnProgress
 
@@ -39,11 +39,13 @@ class SparseHdf5Reader(Hdf5Reader):
                     sizes += self._numpy.diff(ends) * each_bytes
                 yield sizes.tolist()
 
-    def write(self, indexes: Sequence[int], place: Place, without: Container[str] = ()) -> None:
+    def write(
+        self, indexes: Sequence[int], sample_path: SamplePath, without: Container[str] = ()
+    ) -> None:
         numpy = self._numpy
         made = [f"{name.rstrip('/')}/{part}" for name in self._matrices for part in SPARSE_PARTS]
-        super().write(indexes, place, without=made)
-        with self._opened(self.path) as file, self._h5py.File(place(self.path), "r+") as out:
+        super().write(indexes, sample_path, without=made)
+        with self._opened(self.path) as file, self._h5py.File(sample_path(self.path), "r+") as out:
             for name in self._matrices:
                 real, group, ends = file[name], out[name], file[name]["indptr"][:]
                 lengths = numpy.diff(ends)[list(indexes)]

@@ -19,9 +19,9 @@ _EXTENSION_TYPES = b"xXgLK"  # long names and PAX's fields, which stand before a
 class TarReader(ArchiveReader):
     format, title = "tar", "tar archive"
 
-    def __init__(self, path: str, packing: str | None) -> None:
+    def __init__(self, path: str, compression_name: str | None) -> None:
         super().__init__(path)
-        self.compression = packing
+        self.compression = compression_name
 
     def entries(self, on_progress: OnProgress) -> Iterator[Entry]:
         with open(self.path, "rb") as file:

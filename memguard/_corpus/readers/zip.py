@@ -20,7 +20,7 @@ _ENTRY = struct.Struct("<4sxB2xHHHHLLLHHH4xLL")
 _LOCAL = struct.Struct("<4s22xHH")
 _IN_EXTRA = 0xFFFFFFFF  # stands for a figure that is in the Zip64 field
 # zipfile sets these no limit on their output, and 40 bytes of bzip2 can stand for 45 MB.
-_MOST_INPUT_BYTES = {zipfile.ZIP_BZIP2: 32, zipfile.ZIP_LZMA: 2 * KIB}
+_MAX_INPUT_BYTES = {zipfile.ZIP_BZIP2: 32, zipfile.ZIP_LZMA: 2 * KIB}
 _IS_ENCRYPTED, _IS_UTF8 = 0x1, 0x800
 
 
@@ -119,9 +119,9 @@ def _open_member(file: IO[bytes], header: zipfile.ZipInfo) -> Any:
     if magic != b"PK\3\4":
         raise ValueError(f"the header of {header.filename} is damaged")
     file.seek(name_bytes + extra_bytes, 1)
-    if most_bytes := _MOST_INPUT_BYTES.get(header.compress_type):
+    if max_bytes := _MAX_INPUT_BYTES.get(header.compress_type):
         limited: Any = SimpleNamespace(
-            read=lambda size_bytes: file.read(min(size_bytes, most_bytes)), seekable=lambda: False
+            read=lambda size_bytes: file.read(min(size_bytes, max_bytes)), seekable=lambda: False
         )
         return zipfile.ZipExtFile(limited, "r", header)
     return zipfile.ZipExtFile(file, "r", header)

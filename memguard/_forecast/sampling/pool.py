@@ -18,7 +18,7 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from memguard._corpus.readers.base import Place, Reader, between, ignore_progress
+from memguard._corpus.readers.base import Reader, SamplePath, between, ignore_progress
 from memguard._forecast.sampling.parts import MANY_FILES, Part
 from memguard._forecast.sampling.text import GOLDEN_STEP, STANZA_LINES, TextReader
 
@@ -90,7 +90,7 @@ class Pool:
         share = min(count * form.repeats / max(self.record_count - len(pinned), 1), 1)
         return Drawn(count * form.repeats, size_bytes, size_bytes / self.total_bytes, share)
 
-    def write(self, count: int, place: Place, form: Form = SPREAD) -> None:
+    def write(self, count: int, place: SamplePath, form: Form = SPREAD) -> None:
         """In the input's own form. Of many files, those that get no record are left out."""
         readers = self._readers(form.is_head)
         for part, indexes in self._by_part(self.indexes(count, form)):
@@ -156,7 +156,9 @@ class Pool:
         self._needed, self._extremes = dict[int, int](), dict[int, int]()
         most_bytes = int(_LINE_SHARE * self._limit_bytes) if self._is_text else self.total_bytes
         for part, start in zip(self.parts, self._starts, strict=False):
-            needed = part.reader.pinned.union(*(each.reader.pinned for each in part.aligned))
+            needed = part.reader.always_sampled.union(
+                *(each.reader.always_sampled for each in part.aligned)
+            )
             if self._has_every_file and len(self.parts) > 1 and part.count:
                 needed.add(0)
             self._needed |= {start + n: min(part.size_of(n), most_bytes) for n in needed}

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from memguard._corpus import compression, splitting
-from memguard._corpus.readers.base import Place, Reader, between, ignore_progress, positions
+from memguard._corpus.readers.base import Reader, SamplePath, between, ignore_progress, positions
 from memguard._corpus.readers.csv_rows import CsvRows
 from memguard._corpus.readers.lines import TextRecords
 from memguard._corpus.scan import Scan
@@ -105,7 +105,7 @@ class TextReader(Reader):
         places = (at for at in positions(indexes, self._kept) if at + 1 < len(ends))
         return (content[ends[at] : ends[at + 1]] for at in places)
 
-    def write(self, indexes: Sequence[int], place: Place) -> None:
+    def write(self, indexes: Sequence[int], place: SamplePath) -> None:
         source, records, last = self.source, self.texts(indexes), b""
         with compression.writing(place(self.path), source.compression) as out:
             out.write(source.bom + source.stored_form(self._header()))

@@ -20,17 +20,17 @@ from memguard._resize.names import ATTRIBUTE_LOADS, GLOBAL_LOADS, Names
 _LOOKING_UP_BY_TEXT = frozenset(
     ("eval", "exec", "globals", "import_module", "__import__", "query", "sql", "execute")
 )
-_MOST_READ_CHARS = 20_000
+_MAX_READ_CHARS = 20_000
 
 
-def essence(code: CodeType) -> tuple[object, ...]:
+def hashed_fields(code: CodeType) -> tuple[object, ...]:
     """Without its file and line numbers, which differ from cell to cell and edit to edit."""
     counts = (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount)
     table = getattr(code, "co_exceptiontable", b"")
     return code.co_code, table, counts, code.co_consts, code.co_names, code.co_varnames
 
 
-class Uses(Names):
+class References(Names):
     """The modules, variables and settings that a function may reach by other ways than a name."""
 
     def is_used_whole(self, name: str) -> bool:
@@ -67,7 +67,7 @@ class Uses(Names):
         """What it may find by text, as in `df.query("a > @LIMIT")`: the words in its strings."""
         if _LOOKING_UP_BY_TEXT.isdisjoint((*self.globals, *self.attributes)):
             return []
-        texts = (each[:_MOST_READ_CHARS] for each in (*self.texts, *variables) if type(each) is str)
+        texts = (each[:_MAX_READ_CHARS] for each in (*self.texts, *variables) if type(each) is str)
         dotted = {word for text in texts for word in re.findall(r"[^\W\d][\w.]*", text)}
         return sorted({*dotted, *(word.partition(".")[0] for word in dotted)})
 
@@ -96,7 +96,7 @@ def users_files(name: str) -> list[str]:
     return paths
 
 
-def users_imports(name: str, found: dict[str, tuple[bytes, Uses]]) -> None:
+def users_imports(name: str, found: dict[str, tuple[bytes, References]]) -> None:
     """Add that module of the user's, and those that it imports in turn, by their names."""
     paths = users_files(name)
     if name in found or len(paths) == 0 or not paths[-1].endswith(".py"):
@@ -108,7 +108,10 @@ def users_imports(name: str, found: dict[str, tuple[bytes, Uses]]) -> None:
     with suppress(SyntaxError, ValueError), warnings.catch_warnings():  # importing it will tell
         warnings.simplefilter("ignore")
         source = Path(paths[-1]).read_bytes()
-        found[name] = source, (names := Uses(compile(source, paths[-1], "exec", dont_inherit=True)))
+        found[name] = (
+            source,
+            (names := References(compile(source, paths[-1], "exec", dont_inherit=True))),
+        )
         package = name if is_package else name.rpartition(".")[0]
         for each in (package, *names.imported(package, has_parents=True)):
             users_imports(each, found)

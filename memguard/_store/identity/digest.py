@@ -39,12 +39,14 @@ from memguard._store.identity.files import content_hash, path_of
 
 _PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})
 _RUN_ITEMS, _SHORT_CHARS = 256, 4096
-_MOST_RUN_MEMBERS, _MOST_RUN_CHARS = 1 << 16, 1 << 20  # in a run that is hashed as one text
+_MAX_RUN_MEMBERS, _MAX_RUN_CHARS = 1 << 16, 1 << 20  # in a run that is hashed as one text
 _DEEPEST_CALLS = 5000  # a model's layers nest far beyond what Python's usual limit lets us follow
-_MOST_ORDERED_ITEMS = 1000  # the order of a larger dict is an extra
+_MAX_ORDERED_ITEMS = 1000  # the order of a larger dict is an extra
 _NO_STATE = (io.IOBase, logging.Logger, weakref.ref, weakref.WeakKeyDictionary, weakref.WeakSet)
 _NO_STATE_MODULES = ("_thread", "threading", "_abc", "_contextvars", "multiprocessing", "tqdm")
-_CLASS_CLUTTER = re.compile(r"__(module|doc|dict|weakref|slotnames|firstlineno|annotat\w*)__")
+_IGNORED_CLASS_MEMBERS = re.compile(
+    r"__(module|doc|dict|weakref|slotnames|firstlineno|annotat\w*)__"
+)
 ENVIRONMENT = "$"  # how the names of those extras start
 
 
@@ -95,7 +97,9 @@ class _Digest:
         self._variable = "a value"  # the one being read
         self._variables: dict[str, str] = {}
         self._extras: dict[str, Any] = collections.defaultdict(new_hash)
-        self._modules: dict[str, tuple[bytes, code.Uses]] = {}  # that functions import themselves
+        self._modules: dict[
+            str, tuple[bytes, code.References]
+        ] = {}  # that functions import themselves
         self._environment: set[str] = set()
         self._named: list[object] = []  # the texts and variables in the user's functions
         self._attributes: set[str] = set()  # that those read
@@ -141,16 +145,16 @@ class _Digest:
     def add(self, value: Any) -> None:
         kind = type(value)
         if kind in (str, bytes) and len(value) > _SHORT_CHARS:
-            self._note((kind.__name__, len(value)))
-            for start in range(0, len(value), _MOST_RUN_CHARS):
-                piece = value[start : start + _MOST_RUN_CHARS]
+            self._add_repr((kind.__name__, len(value)))
+            for start in range(0, len(value), _MAX_RUN_CHARS):
+                piece = value[start : start + _MAX_RUN_CHARS]
                 self.add_bytes(piece.encode(errors="surrogatepass") if kind is str else piece)
         elif kind in _PLAIN:
-            self._note(hex(value) if kind is int and value.bit_length() > 4000 else value)
+            self._add_repr(hex(value) if kind is int and value.bit_length() > 4000 else value)
         elif kind in (list, tuple, dict, set, frozenset):
             self._add_container(value)
         elif id(value) in self._seen:
-            self._note(("again", self._seen[id(value)][0]))
+            self._add_repr(("again", self._seen[id(value)][0]))
         else:
             self._seen[id(value)] = len(self._seen), value
             self._add_object(value)
@@ -158,35 +162,35 @@ class _Digest:
     def add_all(self, values: Iterable[Any]) -> None:
         remaining = iter(values)
         while run := list(itertools.islice(remaining, _RUN_ITEMS)):
-            if self._is_told_by_repr(run):
+            if self._is_hashable_by_repr(run):
                 with suppress(ValueError):  # an int of too many digits
-                    self._note(run)
+                    self._add_repr(run)
                     continue
             for value in run:
                 self.add(value)
-        self._note("end")
+        self._add_repr("end")
 
-    def _is_told_by_repr(self, run: list[Any]) -> bool:
+    def _is_hashable_by_repr(self, run: list[Any]) -> bool:
         """True of small plain values and flat containers of them, such as a table's rows."""
         kinds = set(map(type, run))
         if kinds <= {list, tuple} or (kinds == {dict} and not self._library_depth):
-            if sum(map(len, run)) > _MOST_RUN_MEMBERS or max(map(len, run)) > _MOST_ORDERED_ITEMS:
+            if sum(map(len, run)) > _MAX_RUN_MEMBERS or max(map(len, run)) > _MAX_ORDERED_ITEMS:
                 return False
             values = map(dict.values, run) if dict in kinds else ()
             run = [*itertools.chain(*run, *values)]
             kinds = set(map(type, run))
-        return kinds <= _PLAIN and sum(map(operator.length_hint, run)) < _MOST_RUN_CHARS
+        return kinds <= _PLAIN and sum(map(operator.length_hint, run)) < _MAX_RUN_CHARS
 
-    def _note(self, value: object) -> None:
+    def _add_repr(self, value: object) -> None:
         self._hash.update(f"{value!r};".encode())
 
     def _add_container(self, value: Any) -> None:
         if id(value) in self._open:
-            return self._note(("inside", self._open.index(id(value))))
+            return self._add_repr(("inside", self._open.index(id(value))))
         self._open.append(id(value))
-        self._note(type(value).__name__)
+        self._add_repr(type(value).__name__)
         if isinstance(value, dict):
-            is_ordered = len(value) <= _MOST_ORDERED_ITEMS and not self._library_depth
+            is_ordered = len(value) <= _MAX_ORDERED_ITEMS and not self._library_depth
             keys = list(value) if is_ordered else self._sorted(value)
             self.add_all(keys)
             self.add_all(map(value.__getitem__, keys))
@@ -236,7 +240,7 @@ class _Digest:
     def _add_object(self, value: Any) -> None:
         kind = type(value)
         if isinstance(value, CodeType):
-            self.add(code.essence(value))
+            self.add(code.hashed_fields(value))
         elif isinstance(value, FunctionType):
             self._add_function(value)
         elif isinstance(value, (MethodType, BuiltinFunctionType)):
@@ -254,7 +258,7 @@ class _Digest:
         elif isinstance(value, (property, functools.cached_property)):
             self.add(getattr(value, "fget", None) or getattr(value, "func", None))
         elif isinstance(value, _NO_STATE) or kind.__module__.partition(".")[0] in _NO_STATE_MODULES:
-            self._note(kind.__name__)
+            self._add_repr(kind.__name__)
             if isinstance(value, io.IOBase):
                 self._add_stream(value)
         elif not libraries.add_known(value, self):
@@ -276,7 +280,7 @@ class _Digest:
                 variables[name] = cell.cell_contents
         if is_library:
             return self.add(variables)
-        names, space = code.Uses(function.__code__), function.__globals__
+        names, space = code.References(function.__code__), function.__globals__
         variables = {**{name: space[name] for name in names.globals if name in space}, **variables}
         words = names.looked_up(variables.values())
         variables = {**{word: space[word] for word in words if word in space}, **variables}
@@ -290,7 +294,7 @@ class _Digest:
             self._add_variable(name, value, names)
         return self.add({k: v for k, v in vars(function).items() if not k.startswith("__")})
 
-    def _add_variable(self, name: str, value: Any, names: code.Uses) -> None:
+    def _add_variable(self, name: str, value: Any, names: code.References) -> None:
         outer, self._hash = (self._hash, self._variable), new_hash()
         self._variable = name
         try:
@@ -301,13 +305,13 @@ class _Digest:
         finally:
             own, (self._hash, self._variable) = self.hex(), outer
         self._variables.setdefault(name, own[:16])
-        self._note((name, own))
+        self._add_repr((name, own))
 
     def _add_members(
-        self, name: str, module: ModuleType, names: code.Uses, visited: set[ModuleType]
+        self, name: str, module: ModuleType, names: code.References, visited: set[ModuleType]
     ) -> None:
         """Of a module of the user's: those that the code names, or all if it hands it on."""
-        self._note(module.__name__)
+        self._add_repr(module.__name__)
         if module is sys and "argv" in names.attributes:
             self.add(sys.argv)
         if module.__name__ == "duckdb":
@@ -325,9 +329,11 @@ class _Digest:
                 self.add(members[key])
 
     def _add_class(self, kind: type) -> None:
-        self._note(kind.__name__)
+        self._add_repr(kind.__name__)
         if not code.is_library_module(str(kind.__module__)):
-            members = {k: v for k, v in vars(kind).items() if not _CLASS_CLUTTER.fullmatch(k)}
+            members = {
+                k: v for k, v in vars(kind).items() if not _IGNORED_CLASS_MEMBERS.fullmatch(k)
+            }
             members = libraries.without_compiled(kind, members)
             opaque = set(self.opaque)  # descriptors of slots and fields hold no state of their own
             self.add((kind.__bases__, members))

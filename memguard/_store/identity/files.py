@@ -25,64 +25,64 @@ from memguard._sizes import MIB
 # By path: a stamp and a hash; nothing if it was made during the build; None if the function wrote
 # it, as it does a log or a cache. A path that was only tested for or listed has a prefix, and what
 # was found; None if the function changed that.
-Opened = dict[str, list[str] | None]
+OpenedFiles = dict[str, list[str] | None]
 
 _TESTED, _LISTED, _MISSING = "tested\0", "listed\0", ["missing"]
 _NEEDED = "needed"  # after the hash of a file that the user's own code has opened
 _HOUSEKEEPING = ("importlib", "_frozen_importlib", "tempfile", "shutil", "logging", "subprocess")
-_MOST_REMEMBERED = 4096
+_MAX_REMEMBERED = 4096
 _WRITING = os.O_WRONLY | os.O_RDWR
 # Credentials and the system's state change by themselves.
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/var/run/")
 _NOT_THE_FUNCTION = ("memguard", "linecache", "tokenize")  # the last two quote code in warnings
 
 
-class Recorder:
+class FileRecorder:
     def __init__(self, out: Path, started_ns: int, named: Sequence[str]) -> None:
         self._out, self._named = out, named
         self._started_ns, self._hidden = started_ns, os.path.expanduser("~/.")
         self._left_out = (*_SYSTEM, os.path.join(out, "memguard-"))
-        self._opened: Opened = {}
+        self._opened: OpenedFiles = {}
         self._records: frozenset[str] = frozenset()
 
     @contextmanager
     def recording(self, records: Iterable[str]) -> Iterator[None]:
         """For one batch. `records` are paths that are compared already, as the input."""
-        self._records, self._answers = frozenset(records), dict[str, list[str] | None]()
+        self._records, self._lookups = frozenset(records), dict[str, list[str] | None]()
         with audit.listening(self._on_event), audit.with_tests():
             yield
-        self._opened.update(self._answers)  # one that fails, as at a stop file, gives no rows
+        self._opened.update(self._lookups)  # one that fails, as at a stop file, gives no rows
 
-    def take(self) -> Opened:
+    def take(self) -> OpenedFiles:
         for path in (each for each in self._named if each not in self._opened):
             with suppress(OSError):  # if it has changed meanwhile, it may be the function's cache
                 self._note(path, is_written=os.stat(path).st_ctime_ns >= self._started_ns)
         opened, self._opened = self._opened, {}
-        questions = (key for key in opened if key.startswith((_TESTED, _LISTED)))
-        return opened | {k: None for k in questions if opened[k] != _answer(k, self._out)}
+        lookups = (key for key in opened if key.startswith((_TESTED, _LISTED)))
+        return opened | {k: None for k in lookups if opened[k] != _lookup_result(k, self._out)}
 
     def _on_event(self, event: audit.Event) -> None:
         path, is_listed = event.path, event.name in audit.LISTING_EVENTS
         if event.is_from(*_NOT_THE_FUNCTION):
             return
         if is_listed or event.name == audit.TEST_EVENT:
-            return self._note_question(_LISTED if is_listed else _TESTED, event)
+            return self._note_lookup(_LISTED if is_listed else _TESTED, event)
         is_written = event.name != "open" or bool(event.flags & _WRITING)
         with suppress(OSError, ValueError):  # no such file
             if event.name not in ("open", "os.rename"):
                 return
             if not is_written and not os.path.exists(path):
-                self._note_question(_TESTED, event)
+                self._note_lookup(_TESTED, event)
             elif "__pycache__" not in path:
                 self._note(path, is_written=is_written, caller=event.caller)
             elif not is_written:
                 self._note(importlib.util.source_from_cache(path), is_written=False)
 
-    def _note_question(self, kind: str, event: audit.Event) -> None:
+    def _note_lookup(self, kind: str, event: audit.Event) -> None:
         """Only the user's own, since libraries look for their caches."""
-        is_known = (key := kind + event.path) in self._opened or key in self._answers
+        is_known = (key := kind + event.path) in self._opened or key in self._lookups
         if not is_known and _is_asked_by_user(event.caller) and self._counts(event.path):
-            self._answers[key] = _answer(key, self._out)
+            self._lookups[key] = _lookup_result(key, self._out)
 
     def _counts(self, path: str) -> bool:
         whole = os.path.abspath(path)
@@ -101,7 +101,9 @@ class Recorder:
             self._opened[path] = [] if is_new else [_stamp(status), content_hash(path), *needed]
 
 
-def changed_file(parts: Callable[[], Iterable[Opened]], out: Path, replayed: Opened) -> str | None:
+def changed_file(
+    parts: Callable[[], Iterable[OpenedFiles]], out: Path, replayed: OpenedFiles
+) -> str | None:
     """Among all that an earlier run opened. `parts` is read twice, since it may not fit.
 
     `replayed` is of the part whose records are run again. If those test for a file that is empty
@@ -109,7 +111,7 @@ def changed_file(parts: Callable[[], Iterable[Opened]], out: Path, replayed: Ope
     """
     changed = {key for each in parts() for key in each if _is_changed(key, each[key], out)}
     for key in changed & replayed.keys():
-        is_unread = replayed[key] != _MISSING or _answer(key, out) == ["0"]
+        is_unread = replayed[key] != _MISSING or _lookup_result(key, out) == ["0"]
         if key.startswith(_TESTED) and is_unread and key[len(_TESTED) :] not in replayed:
             changed.remove(key)
     for each in parts() if changed else ():
@@ -128,11 +130,11 @@ def _is_asked_by_user(frame: FrameType | None) -> bool:
     return bool(frame and is_users(frame.f_code.co_filename))
 
 
-def _answer(question: str, out: Path) -> list[str]:
+def _lookup_result(key: str, out: Path) -> list[str]:
     """A file's size, or a hash of a folder's names other than those that any run adds."""
-    path = question.rpartition("\0")[2]
+    path = key.rpartition("\0")[2]
     with suppress(OSError, ValueError):
-        if question.startswith(_TESTED):
+        if key.startswith(_TESTED):
             return ["folder" if os.path.isdir(path) else str(os.path.getsize(path))]
         ours = {*os.path.relpath(out, path).split(os.sep)[:1], "__pycache__"}
         names = sorted(n for n in os.listdir(path) if n not in ours and not n.startswith("."))
@@ -150,7 +152,7 @@ def content_hash(path: str) -> str:
     return _content_hash(path, _stamp(os.stat(path)))
 
 
-@functools.lru_cache(_MOST_REMEMBERED)
+@functools.lru_cache(_MAX_REMEMBERED)
 def _content_hash(path: str, _stamp: str) -> str:
     digest = xxhash.xxh3_64()
     with open(path, "rb", buffering=0) as file:
@@ -166,7 +168,7 @@ def _stamp(status: os.stat_result) -> str:
 def _is_changed(key: str, entry: list[str] | None, out: Path) -> bool:
     """A library's missing file says nothing: a new machine has yet to download its models."""
     if entry and key.startswith((_TESTED, _LISTED)):
-        return _answer(key, out) != entry
+        return _lookup_result(key, out) != entry
     with suppress(OSError):
         if entry and _stamp(os.stat(key)) != entry[0]:
             return content_hash(key) != entry[1]

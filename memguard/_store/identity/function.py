@@ -11,7 +11,7 @@ from memguard._store.identity.digest import Identity, identity_of
 _before_by_after: dict[str, tuple[str, dict[str, str], dict[str, str]]] = {}
 
 
-class Function:
+class HashedFunction:
     def __init__(self, function: Any) -> None:
         self._function, self._found = function, identity_of(function)
         self.identity = self._found

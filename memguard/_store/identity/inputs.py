@@ -8,7 +8,7 @@ from memguard._corpus.records import Records
 from memguard._corpus.source import OnProgress, regular_size
 from memguard._sizes import MIB
 from memguard._store.identity.digest import Identity, identity_of, new_hash
-from memguard._store.identity.earlier_readings import new_readings
+from memguard._store.identity.format_2 import changed_interpretations
 
 
 def input_identity(records: Records, on_progress: OnProgress) -> Identity:
@@ -16,14 +16,14 @@ def input_identity(records: Records, on_progress: OnProgress) -> Identity:
     digest = new_hash()
     files_digest(records, digest, on_progress)
     for source in records.sources:
-        digest.update(repr((source.format, source.told_names())).encode())
-    held = [source.held for source in records.sources if source.held is not None]
+        digest.update(repr((source.format, source.exposed_names())).encode())
+    held = [source.user_object for source in records.sources if source.user_object is not None]
     return identity_of((digest.hexdigest(), held))
 
 
 def files_digest(records: Records, digest: Any, on_progress: OnProgress) -> str:
     """Of their bytes, and of how they are read. `digest` is an empty hash, such as hashlib's."""
-    sources = [source for source in records.sources if source.held is None]
+    sources = [source for source in records.sources if source.user_object is None]
     total_bytes = sum(regular_size(path) for source in sources for path in source.paths)
     # Counting refuses what an earlier release may have stored wrongly, before that is opened.
     records.count(lambda done, total: on_progress(total_bytes * done / total, total_bytes))
@@ -36,6 +36,6 @@ def files_digest(records: Records, digest: Any, on_progress: OnProgress) -> str:
                     while data := file.read(MIB):
                         digest.update(data)
                         on_progress(done_bytes := done_bytes + len(data), total_bytes)
-    for reading in new_readings(sources):
+    for reading in changed_interpretations(sources):
         digest.update(reading.encode())
     return str(digest.hexdigest())

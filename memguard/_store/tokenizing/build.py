@@ -23,7 +23,7 @@ from memguard._store.identity.inputs import files_digest, input_identity
 from memguard._store.options import Options
 from memguard._store.part import Part
 from memguard._store.tokenizing.chat import is_chat
-from memguard._store.tokenizing.fields import field_names, first_records, spelled
+from memguard._store.tokenizing.fields import field_names, first_records, quoted_names
 from memguard._store.tokenizing.format_1 import parts_of_format_1
 from memguard._store.tokenizing.rows import Tokenizing
 
@@ -52,11 +52,13 @@ class TokenBuild(Build):
         if not (names := field_names(some)):
             raise InputError(f"the input's records have no fields: leave out field={field!r}")
         if field not in names:
-            raise InputError(f"the input has no field {field!r}. Its fields are {spelled(names)}")
+            raise InputError(
+                f"the input has no field {field!r}. Its fields are {quoted_names(names)}"
+            )
         if any(isinstance(r, Mapping) and is_chat(r.get(field)) and r[field] for r in some):
             self._function.chat.check()
 
-    def older_parts(self) -> Iterable[Part]:
+    def legacy_parts(self) -> Iterable[Part]:
         sources = [each.source for each in self.records.sources if isinstance(each, Lines)]
         return parts_of_format_1(self.folder, sources)
 

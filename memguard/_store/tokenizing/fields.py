@@ -17,7 +17,7 @@ from memguard._corpus.records import Cursor, Records, open_records
 from memguard._corpus.source import ignore_progress, open_source, regular_size
 from memguard._errors import InputError
 
-_PEEKED_RECORDS, _MOST_NAMED_FIELDS = 20, 12
+_PEEKED_RECORDS, _MAX_NAMED_FIELDS = 20, 12
 
 
 class Document(Lines):
@@ -30,7 +30,7 @@ class Document(Lines):
     def records(self, start: int) -> Iterator[Chunk]:
         yield Chunk([self.stored_bytes], self._load_all)
 
-    def place_of(self, index: int) -> str:
+    def location_of(self, index: int) -> str:
         return f"the file {self.path}"
 
     def _load_all(self, _start: int, _stop: int) -> list[Any]:
@@ -70,7 +70,7 @@ def open_texts(data: Any, options: InputOptions, out: str, is_shared: bool) -> R
         ways.append(f"To tokenize one, name it: field={name!r} (--field {name}){rows}")
     if first.format in ("text", "csv", "jsonl", "json"):
         ways.append("To tokenize its lines as they stand, pass records='lines' (--records lines)")
-    has = f"has the fields {spelled(names)}" if names else "is not plain text"
+    has = f"has the fields {quoted_names(names)}" if names else "is not plain text"
     fix = ". ".join(ways) or "Give files of text, or use map_to_disk"
     raise InputError(f"{first.path or 'the input'} {has}. {fix}")
 
@@ -89,9 +89,9 @@ def field_names(some: Iterable[Any]) -> list[str]:
     return list({str(name): 0 for each in some if isinstance(each, Mapping) for name in each})
 
 
-def spelled(names: list[str]) -> str:
-    more = ", ..." * (len(names) > _MOST_NAMED_FIELDS)
-    return ", ".join(map(repr, names[:_MOST_NAMED_FIELDS])) + more
+def quoted_names(names: list[str]) -> str:
+    more = ", ..." * (len(names) > _MAX_NAMED_FIELDS)
+    return ", ".join(map(repr, names[:_MAX_NAMED_FIELDS])) + more
 
 
 def _json_fields(head: bytes) -> list[str]:

@@ -16,30 +16,32 @@ from memguard._corpus.text_scan import scan_text
 from memguard._sizes import KIB, MIB
 from memguard._store.folder import Folder
 from memguard._store.part import Part
-from memguard._store.shape import Shape
+from memguard._store.schema import RowSchema
 
-_SMALLEST_PART_BYTES, _LARGEST_PART_BYTES, _AIMED_PARTS = MIB, 16 * MIB, 200
+_SMALLEST_PART_BYTES, _LARGEST_PART_BYTES, _TARGET_PARTS = MIB, 16 * MIB, 200
 _BLOCK_BYTES = 256 * KIB
 
 
 def parts_of_format_1(folder: Folder, sources: Sequence[Source]) -> Iterator[Part]:
-    receipts = {name: each for name, each in folder.receipts() if each.get("version") == 1}
-    shape, start = Shape(pa.struct([("input_ids", pa.list_(pa.int32()))])), 0
-    for number, stop in enumerate(_part_ends(sources) if receipts else ()):
-        if receipt := receipts.get(name := f"part-{number:05d}"):
+    part_manifests = {
+        name: each for name, each in folder.part_manifests() if each.get("version") == 1
+    }
+    row_schema, start = RowSchema(pa.struct([("input_ids", pa.list_(pa.int32()))])), 0
+    for number, stop in enumerate(_part_ends(sources) if part_manifests else ()):
+        if manifest := part_manifests.get(name := f"part-{number:05d}"):
             counts = (
-                receipt["bytes"],
-                receipt["counts"]["rows"],
-                receipt["counts"]["tokens_dropped"],
+                manifest["bytes"],
+                manifest["counts"]["rows"],
+                manifest["counts"]["tokens_dropped"],
             )
-            yield Part(start, stop, name, *counts, (), shape)
+            yield Part(start, stop, name, *counts, (), row_schema)
         start = stop
 
 
 def _part_ends(sources: Sequence[Source]) -> Iterator[int]:
     """The number of lines up to the end of each part."""
-    aimed_bytes = sum(scan_text(source).bytes for source in sources) // _AIMED_PARTS
-    part_bytes = min(max(aimed_bytes, _SMALLEST_PART_BYTES), _LARGEST_PART_BYTES)
+    target_bytes = sum(scan_text(source).bytes for source in sources) // _TARGET_PARTS
+    part_bytes = min(max(target_bytes, _SMALLEST_PART_BYTES), _LARGEST_PART_BYTES)
     line_count = filled_bytes = 0
     for source in sources:
         for size_bytes, ended_count, is_ended in _blocks(source):

@@ -48,19 +48,19 @@ class Cutter:
     def __call__(self, window: str, repeated_count: int) -> Cut | None:
         encoding = self._backend.encode(window, add_special_tokens=False)
         ids, offsets = encoding.ids, encoding.offsets
-        places = self._places(encoding, offsets)
-        end = next((n for n in places if offsets[n][0] <= len(window) - _CONTEXT_CHARS), 0)
+        cut_points = self._cut_points(encoding, offsets)
+        end = next((n for n in cut_points if offsets[n][0] <= len(window) - _CONTEXT_CHARS), 0)
         if end <= repeated_count:
             return None
         # The next window starts earlier, since a text's start may get a mark or a space of its own.
-        starts = (offsets[n][0] for n in places)
+        starts = (offsets[n][0] for n in cut_points)
         start = next((at for at in starts if at <= offsets[end][0] - _CONTEXT_CHARS), 0)
         again = self._backend.encode(window[start:], add_special_tokens=False).ids
         count = len(again) - len(ids) + end
         is_same = count > 0 and again[count - 1 :] == ids[end - 1 :]
         return Cut(ids[repeated_count:end], start, count) if is_same else None
 
-    def _places(self, encoding: Any, offsets: list[tuple[int, int]]) -> Iterator[int]:
+    def _cut_points(self, encoding: Any, offsets: list[tuple[int, int]]) -> Iterator[int]:
         """The tokens before which a cut changes nothing, from the last."""
         words, tokens = encoding.word_ids, None
         is_bpe = type(self._backend.model).__name__ == "BPE"

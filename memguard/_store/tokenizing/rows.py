@@ -14,7 +14,7 @@ from memguard._corpus.readers.base import UnreadableRecord
 from memguard._corpus.readers.lines import LinePieces
 from memguard._sizes import KIB
 from memguard._store.results import Rows
-from memguard._store.shape import lists_of
+from memguard._store.schema import lists_of
 from memguard._store.tokenizing.chat import Chat, Conversation, is_chat
 from memguard._store.tokenizing.encoder import Encoder
 

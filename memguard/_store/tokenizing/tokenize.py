@@ -18,7 +18,7 @@ from memguard._store.tokenizing.chat import Chat
 from memguard._store.tokenizing.encoder import Encoder
 from memguard._store.tokenizing.fields import open_texts
 
-_MOST_BATCH_RECORDS = 10_000
+_MAX_BATCH_RECORDS = 10_000
 
 
 @users_traceback
@@ -65,7 +65,7 @@ def tokenize_file(
         client=client,
         overwrite=overwrite,
         on_error=on_error,
-        max_items=_MOST_BATCH_RECORDS,
+        max_items=_MAX_BATCH_RECORDS,
         progress=progress,
     )
     text = InputOptions(

@@ -8,10 +8,10 @@ from memguard._resize.caution import Caution
 from memguard._sizes import MIB
 
 # What a batch may take beyond a single record's cost. A larger one would hardly be quicker.
-_AIMED_BYTES, _AIMED_S = 16 * MIB, 5.0
-_MOST_OWN_S = 7.0  # of a single record's time, so that a slow first call allows no slow batches
-_MOST_INPUT_BYTES = 16 * MIB
-_MOST_GROWTH, _SHRINK_BELOW = 4.0, 0.6  # factors from one batch's size to the next
+_TARGET_BYTES, _TARGET_S = 16 * MIB, 5.0
+_MAX_OWN_S = 7.0  # of a single record's time, so that a slow first call allows no slow batches
+_MAX_INPUT_BYTES = 16 * MIB
+_MAX_GROWTH, _SHRINK_BELOW = 4.0, 0.6  # factors from one batch's size to the next
 _LONGEST_CAUTION_BATCHES = 256
 
 
@@ -21,15 +21,15 @@ class Cost(NamedTuple):
     memory_bytes: int  # of the call and the conversion of its result
     output_bytes: int
     seconds: float
-    room_bytes: int  # what the budget had left
+    headroom_bytes: int  # what the budget had left
 
 
-class Pace:
+class BatchSizer:
     """A batch is bounded by its records and by its bytes, since the cost may follow either."""
 
     def __init__(self, max_items: int) -> None:
         self._max_items = max_items
-        self.most_records, self.most_bytes = 1.0, 0.0
+        self.max_records, self.max_bytes = 1.0, 0.0
         self._single: Cost | None = None  # of the last batch of one record
         self._was_pair_too_much = False
         self._caution = Caution(_LONGEST_CAUTION_BATCHES)
@@ -41,33 +41,33 @@ class Pace:
     def fitted(self, cost: Cost) -> None:
         if cost.record_count == 1:
             self._single = cost
-        own_s = min((self._single or cost).seconds, _MOST_OWN_S)
+        own_s = min((self._single or cost).seconds, _MAX_OWN_S)
         factor = min(
-            _MOST_GROWTH,
+            _MAX_GROWTH,
             self._records_by_memory(cost) / cost.record_count,
-            _AIMED_BYTES / 2 / max(cost.output_bytes, 1),
-            (_AIMED_S + 2 * own_s) / max(cost.seconds, 1e-6),
+            _TARGET_BYTES / 2 / max(cost.output_bytes, 1),
+            (_TARGET_S + 2 * own_s) / max(cost.seconds, 1e-6),
         )
         if cost.record_count > 1:
             self._was_pair_too_much = cost.record_count == 2 and factor <= _SHRINK_BELOW
         records, size_bytes = cost.record_count * factor, cost.input_bytes * factor
         if factor > 1:  # a batch that the end of its task cut short lowers nothing
-            records, size_bytes = max(records, self.most_records), max(size_bytes, self.most_bytes)
+            records, size_bytes = max(records, self.max_records), max(size_bytes, self.max_bytes)
         elif factor > _SHRINK_BELOW:
             return
         self._caution.fitted()
-        self.most_records = min(max(min(records, self._caution.ceiling), 1), self._max_items)
-        self.most_bytes = min(size_bytes, _MOST_INPUT_BYTES)
+        self.max_records = min(max(min(records, self._caution.ceiling), 1), self._max_items)
+        self.max_bytes = min(size_bytes, _MAX_INPUT_BYTES)
 
     def did_not_fit(self, record_count: int, input_bytes: int) -> None:
         self._was_pair_too_much = record_count == 2
         self._caution.failed(record_count)
-        self.most_records, self.most_bytes = max(record_count / 4, 1), input_bytes / 4
+        self.max_records, self.max_bytes = max(record_count / 4, 1), input_bytes / 4
 
     def _records_by_memory(self, cost: Cost) -> float:
         """How many would take the aimed memory, if each adds to it as those of this batch did."""
         own_bytes = (self._single or cost).memory_bytes
-        spare_bytes = max(min(_AIMED_BYTES, (cost.room_bytes - own_bytes) / 3), MIB / 4)
+        spare_bytes = max(min(_TARGET_BYTES, (cost.headroom_bytes - own_bytes) / 3), MIB / 4)
         if cost.record_count > 1:
             added_bytes = max(cost.memory_bytes - own_bytes, 1)
             return 1 + (cost.record_count - 1) * spare_bytes / added_bytes

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from memguard._errors import InputError
 
 _EXACT_IN_FLOAT = 1 << 53
-MOST_LEVELS = 60  # Arrow's files allow 64, a few of which the row and a feature may take
+MAX_LEVELS = 60  # Arrow's files allow 64, a few of which the row and a feature may take
 PAIRS_HINT = (
     "Return a list of {'key': ..., 'value': ...} dicts, or JSON text. features= with such a list "
     "converts it for you"
@@ -43,7 +43,7 @@ IMAGE = Feature(
 
 
 @dataclass(frozen=True)
-class Shape:
+class RowSchema:
     row_type: Any = field(default_factory=lambda: pa.struct([]))
     # The least and greatest integer, by column. They decide what such a column can become.
     extremes: dict[str, tuple[int, int]] = field(default_factory=dict)
@@ -51,17 +51,17 @@ class Shape:
     features: dict[str, Feature] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, rows: Any, features: Mapping[str, Feature]) -> Shape:
+    def of(cls, rows: Any, features: Mapping[str, Feature]) -> RowSchema:
         return cls(rows.type, dict(_extremes(rows, "")), dict(features))
 
-    def joined(self, later: Shape) -> Shape:
+    def joined(self, later: RowSchema) -> RowSchema:
         """The shape that holds the rows of both, with no value changed."""
         extremes = dict(self.extremes)
         for path, (least, most) in later.extremes.items():
             before = extremes.get(path, (least, most))
             extremes[path] = min(least, before[0]), max(most, before[1])
         if self.row_type == later.row_type and self.features == later.features:
-            return Shape(self.row_type, extremes, self.features)
+            return RowSchema(self.row_type, extremes, self.features)
         row_type = _joined(self.row_type, later.row_type, "", extremes)
         features = {}
         for name in {**self.features, **later.features}:
@@ -74,7 +74,9 @@ class Shape:
                     f"{name!r} has another feature here than in other rows. Return one kind of "
                     "value there, or set features="
                 )
-        return Shape(row_type, extremes, {name: each for name, each in features.items() if each})
+        return RowSchema(
+            row_type, extremes, {name: each for name, each in features.items() if each}
+        )
 
     @property
     def stored_type(self) -> Any:
@@ -87,7 +89,7 @@ class Shape:
         notes = {"huggingface": json.dumps({"info": {"features": specs}})}
         return pa.schema(list(self.stored_type), notes if specs else None)
 
-    def is_stored_as(self, other: Shape) -> bool:
+    def is_stored_as(self, other: RowSchema) -> bool:
         return bool(self.schema.equals(other.schema, check_metadata=True))
 
     def to_json(self) -> dict[str, Any]:
@@ -99,7 +101,7 @@ class Shape:
         }
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> Shape:
+    def from_json(cls, fields: dict[str, Any]) -> RowSchema:
         extremes = {path: (least, most) for path, (least, most) in fields["extremes"].items()}
         features = dict.fromkeys(fields.get("images", ()), IMAGE)  # format 2 had no others
         stored = _type_in(fields.get("stored", fields["schema"]))
@@ -170,9 +172,9 @@ def lists_of(values: Any, lengths: Any, mask: Any = None) -> Any:
 def plain_type(kind: Any, path: str = "", level: int = 0) -> Any:
     """The type, among those that every version of `datasets` opens, for the same values."""
     types = pa.types
-    if level > MOST_LEVELS:
+    if level > MAX_LEVELS:
         name = path.partition(".")[0]
-        raise TypeConflict(f"{name!r} nests over {MOST_LEVELS} deep. Return it as JSON text")
+        raise TypeConflict(f"{name!r} nests over {MAX_LEVELS} deep. Return it as JSON text")
     if isinstance(kind, pa.BaseExtensionType):
         return plain_type(kind.storage_type, path, level)
     if types.is_dictionary(kind):

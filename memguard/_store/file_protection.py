@@ -15,7 +15,7 @@ from memguard._store.script import OWN_WORK
 
 
 @contextmanager
-def keeping_files(script: str) -> Iterator[None]:
+def protecting_files(script: str) -> Iterator[None]:
     """Refuses to empty, replace or remove a file, other than a library's in a hidden folder."""
     refused: list[InputError] = []
 

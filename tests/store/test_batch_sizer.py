@@ -3,14 +3,16 @@
 import pytest
 from support import MIB
 
-from memguard._store.pace import Cost, Pace
+from memguard._store.batch_sizer import BatchSizer, Cost
 
 
 def sizes(memory_mib=lambda n: 0, output_mib=lambda n: 0, seconds=lambda n: 0):
-    pace, counts = Pace(1000), []
+    sizer, counts = BatchSizer(1000), []
     for _ in range(30):
-        counts.append(n := max(int(min(pace.most_records, pace.most_bytes / 100)), 1))
-        pace.fitted(Cost(n, 100 * n, memory_mib(n) * MIB, output_mib(n) * MIB, seconds(n), 1 << 34))
+        counts.append(n := max(int(min(sizer.max_records, sizer.max_bytes / 100)), 1))
+        sizer.fitted(
+            Cost(n, 100 * n, memory_mib(n) * MIB, output_mib(n) * MIB, seconds(n), 1 << 34)
+        )
     return counts
 
 

@@ -19,10 +19,12 @@ from memguard._corpus.readers.lines import TextRecords
 from memguard._corpus.splitting import Rows
 
 
-def new_readings(sources: Sequence[RecordSource]) -> Iterator[str]:
+def changed_interpretations(sources: Sequence[RecordSource]) -> Iterator[str]:
     """For each counted source that gives other records than it did then, how it is read now."""
     for number, source in enumerate(sources):
-        is_new = source.is_mended or (number > 0 and _may_have_described(source, sources[0]))
+        is_new = source.differs_from_format_2 or (
+            number > 0 and _may_have_described(source, sources[0])
+        )
         if isinstance(source, TextRecords) and source.source.bom and source.options.encoding:
             is_new |= not str(source.source.codec).startswith(codec_name(source.options.encoding))
         if not isinstance(source, CsvRows):

@@ -15,12 +15,12 @@ from memguard._process.transfer import Pickler
 from memguard._sizes import MIB
 from memguard._store.task import Outcome
 
-_MOST_SENT_BYTES, _SENT_TOGETHER = 8 * MIB, 64
+_MAX_SENT_BYTES, _SENT_TOGETHER = 8 * MIB, 64
 
 _Entry = list[Any] | Exception
 
 
-def packed(value: object) -> bytes:
+def pickled(value: object) -> bytes:
     file = io.BytesIO()
     Pickler(file, protocol=5).dump(value)
     return file.getvalue()
@@ -36,15 +36,15 @@ class Sender:
         """For `received`. It stops sooner if the records are large."""
         entries: list[_Entry] = []
         sizes: list[int] = []
-        room_bytes = _MOST_SENT_BYTES
+        headroom_bytes = _MAX_SENT_BYTES
         for span in self._cursor.spans(start, stop):
             for at in range(span.start, span.stop, _SENT_TOGETHER):
                 some = span.chunk.sizes[at : min(at + _SENT_TOGETHER, span.stop)]
                 entries += _entries(span.chunk, at, at + len(some))
                 sizes += some
-                if (room_bytes := room_bytes - sum(some) - 64 * len(some)) < 0:
-                    return packed(Sent(start, entries, sizes))
-        return packed(Sent(start, entries, sizes))
+                if (headroom_bytes := headroom_bytes - sum(some) - 64 * len(some)) < 0:
+                    return pickled(SentRecords(start, entries, sizes))
+        return pickled(SentRecords(start, entries, sizes))
 
 
 def received(sent: bytes) -> Records:
@@ -53,16 +53,16 @@ def received(sent: bytes) -> Records:
     return records
 
 
-class Sent(RecordSource):
+class SentRecords(RecordSource):
     """Some records under their real numbers. Those before them cannot be read."""
 
     path = ""
 
     def __init__(self, start: int, entries: list[_Entry], sizes: list[int]) -> None:
-        self._start, self.held, self._sizes = start, entries, sizes
+        self._start, self.user_object, self._sizes = start, entries, sizes
 
     def count_records(self) -> int:
-        return self._start + len(self.held)
+        return self._start + len(self.user_object)
 
     def start_for(self, index: int) -> int:
         return self._start
@@ -72,7 +72,7 @@ class Sent(RecordSource):
 
     def _load(self, start: int, stop: int) -> list[Any]:
         records = []
-        for entry in self.held[start:stop]:
+        for entry in self.user_object[start:stop]:
             if isinstance(entry, Exception):
                 raise entry
             records += entry
@@ -93,14 +93,14 @@ def _entries(chunk: Chunk, start: int, stop: int) -> list[_Entry]:
     return [entry for at in range(start, stop) for entry in _entries(chunk, at, at + 1)]
 
 
-def with_error_packed(outcome: Outcome) -> tuple[Outcome, Any]:
+def with_error_serialized(outcome: Outcome) -> tuple[Outcome, Any]:
     """Pickle drops an error's traceback, and the caller may lack its class."""
     if not (error := outcome.error):
         return outcome, None
     return outcome._replace(error=None), transfer.packed_error(error)
 
 
-def with_error_unpacked(outcome: Outcome, packed_error: Any) -> Outcome:
+def with_error_deserialized(outcome: Outcome, packed_error: Any) -> Outcome:
     if packed_error is None:
         return outcome
     return outcome._replace(error=transfer.unpacked_error(packed_error))

@@ -6,8 +6,8 @@ from memguard._corpus.readers.base import UnreadableRecord
 from memguard._corpus.records import Records
 from memguard._errors import BudgetExceeded, ChildFailed, InputError, RecordFailed
 from memguard._store.results import WrongResult
-from memguard._store.shape import TypeConflict
-from memguard._store.task import Culprit
+from memguard._store.schema import TypeConflict
+from memguard._store.task import FailedRecords
 
 _SKIP_HINT = "What is done is kept. To go on without it, pass on_error='skip' (--on-error skip)"
 _SIGNATURE_HINT = (
@@ -22,17 +22,17 @@ def reason_of(error: BaseException) -> str:
     return text if is_ours else f"{type(error).__name__}: {text}".removesuffix(": ")
 
 
-def blamed(error: BaseException, culprit: Culprit, records: Records) -> Exception:
+def record_error(error: BaseException, failed: FailedRecords, records: Records) -> Exception:
     """The error that names a record, of the class that its cause calls for."""
-    place, reason = records.place_of(culprit.start), reason_of(error)
+    place, reason = records.location_of(failed.start), reason_of(error)
     failure: Exception
-    if culprit.record_count > 1:
+    if failed.record_count > 1:
         failure = RecordFailed(
-            f"the function failed on the {culprit.record_count:,} records from {place}, though not "
+            f"the function failed on the {failed.record_count:,} records from {place}, though not "
             f"in smaller batches: {reason}\nRun it again to go on. If it needs smaller batches, "
             "lower max_items (--max-items)"
         )
-    elif culprit.is_short:
+    elif failed.is_out_of_memory:
         failure = BudgetExceeded(
             f"{place} does not fit even alone: {reason}\nRaise the budget. What the function keeps "
             f"between batches counts too. {_SKIP_HINT}"
@@ -43,8 +43,8 @@ def blamed(error: BaseException, culprit: Culprit, records: Records) -> Exceptio
     elif isinstance(error, (UnreadableRecord, TypeConflict)):
         failure = InputError(f"{place}: {error}\n{_SKIP_HINT}")
     else:
-        is_misused = culprit.start == 0 and isinstance(error, (TypeError, AttributeError))
+        is_misused = failed.start == 0 and isinstance(error, (TypeError, AttributeError))
         fix = _SIGNATURE_HINT if is_misused else _SKIP_HINT
         failure = RecordFailed(f"the function failed on {place}: {reason}\n{fix}")
-    vars(failure).update(item_index=culprit.start, place=place)
+    vars(failure).update(item_index=failed.start, place=place)
     return failure

@@ -11,7 +11,7 @@ from memguard._store.mapper import Mapper
 from memguard._store.task import Job, Outcome, Task
 
 
-class Here:
+class InProcess:
     def __init__(self, job: Job, records: Records, budget: Budget | None) -> None:
         self._mapper, self._records, self._budget = Mapper(job), records, budget
 

@@ -19,9 +19,9 @@ from memguard._host.budget import Budget, resolve_budget
 from memguard._host.tree import tree_use_bytes
 from memguard._host.usage import own_use_bytes
 from memguard._isolate.function import isolated
-from memguard._store.forking import cut_off
+from memguard._store.forking import block_outputs
 from memguard._store.replay import Replay, Request, replay
-from memguard._store.shipping import Sender, received
+from memguard._store.serialization import Sender, received
 from memguard._store.task import Job
 from memguard._store.worker import Forked
 
@@ -30,40 +30,40 @@ _HUNG_AFTER_S, _LONGEST_FORK_S = 0.5, 120.0
 _log = logging.getLogger("memguard")
 
 
-class Replicas:
+class ReplayRunner:
     def __init__(
         self,
         records: Records,
         budget: Budget | None,
         *,
-        may_run_here: Callable[[], bool],
+        may_run_in_process: Callable[[], bool],
         may_be_pickled: bool,
     ) -> None:
         self._records, self._budget = records, budget
-        self._may_run_here, self._may_be_pickled = may_run_here, may_be_pickled
-        self._ways = [self._in_fork, self._here, self._in_fresh_process]
+        self._may_run_in_process, self._may_be_pickled = may_run_in_process, may_be_pickled
+        self._strategies = [self._in_fork, self._in_process, self._in_fresh_process]
 
-    def play(self, job: Job, request: Request) -> Replay | None:
-        while self._ways:
+    def run(self, job: Job, request: Request) -> Replay | None:
+        while self._strategies:
             try:
-                if found := self._ways[0](job, request):
+                if found := self._strategies[0](job, request):
                     return found
             except Exception as error:
                 if pending_trip():
                     raise
                 _log.debug("memguard: a copy of the function cannot be run: %r", error)
-            del self._ways[0]
+            del self._strategies[0]
         return None
 
     def _in_fork(self, job: Job, request: Request) -> Replay | None:
         if sys.platform != "linux":
             return None
-        room_bytes, deadline = self._room_bytes(), time.monotonic() + _LONGEST_FORK_S
+        headroom_bytes, deadline = self._headroom_bytes(), time.monotonic() + _LONGEST_FORK_S
 
         def serve(connection: Connection) -> None:
             signal.signal(signal.SIGINT, signal.SIG_IGN)
-            cut_off(connection.fileno())
-            budget = Budget(own_use_bytes() + room_bytes, "what the build has left")
+            block_outputs(connection.fileno())
+            budget = Budget(own_use_bytes() + headroom_bytes, "what the build has left")
             connection.send(replay(job, self._records, request, budget))
 
         fork = Forked(serve)
@@ -76,16 +76,20 @@ class Replicas:
         finally:
             fork.end()
 
-    def _here(self, job: Job, request: Request) -> Replay | None:
-        return replay(job, self._records, request, self._budget) if self._may_run_here() else None
+    def _in_process(self, job: Job, request: Request) -> Replay | None:
+        return (
+            replay(job, self._records, request, self._budget)
+            if self._may_run_in_process()
+            else None
+        )
 
     def _in_fresh_process(self, job: Job, request: Request) -> Replay | None:
         if not self._may_be_pickled:
             return None
         sent = sent_for(self._records, request)
-        return isolated(replay_sent, (job, sent, request, None), budget=self._room_bytes())
+        return isolated(replay_sent, (job, sent, request, None), budget=self._headroom_bytes())
 
-    def _room_bytes(self) -> int:
+    def _headroom_bytes(self) -> int:
         used_bytes = tree_use_bytes()
         return (self._budget or resolve_budget(None, used_bytes=used_bytes)).bytes - used_bytes
 

@@ -12,22 +12,22 @@ from memguard._corpus.summary import Summary
 from memguard._host.cores import core_count
 from memguard._sizes import MIB
 
-STRETCH_BYTES = 8 * MIB
-_MOST_THREADS = 4  # more would only wait for memory or the disk
+RANGE_BYTES = 8 * MIB
+_MAX_THREADS = 4  # more would only wait for memory or the disk
 
 
-def summarize_stretches(source: Source, most_bytes: int) -> Iterator[Summary]:
-    """In order, from the start of the content to about `most_bytes`.
+def summarize_ranges(source: Source, max_bytes: int) -> Iterator[Summary]:
+    """In order, from the start of the content to about `max_bytes`.
 
     It may stop anywhere before that, or give nothing: the caller reads the rest in chunks.
     """
-    if not core or not source.can_seek or most_bytes < STRETCH_BYTES:
+    if not core or not source.can_seek or max_bytes < RANGE_BYTES:
         return
-    thread_count = min(core_count(), _MOST_THREADS)
+    thread_count = min(core_count(), _MAX_THREADS)
     waiting = collections.deque[Future[Summary]]()
     with open(source.path, "rb") as file, ThreadPoolExecutor(thread_count) as threads:
         start = len(source.bom)
-        for last in range(start + STRETCH_BYTES - 1, start + most_bytes, STRETCH_BYTES):
+        for last in range(start + RANGE_BYTES - 1, start + max_bytes, RANGE_BYTES):
             file.seek(last)
             end = last + len(read_whole_characters(file, 1))
             try:
@@ -42,4 +42,4 @@ def summarize_stretches(source: Source, most_bytes: int) -> Iterator[Summary]:
 
 
 def _summarize(descriptor: int, offset: int, size_bytes: int) -> Summary:
-    return Summary(*core.summarize_stretch(descriptor, offset, size_bytes))
+    return Summary(*core.summarize_range(descriptor, offset, size_bytes))
