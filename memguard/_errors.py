@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from memguard._places import ipython_shell
+from memguard._locations import ipython_shell
 
 Reason = Literal["budget", "system"]
 

@@ -33,7 +33,7 @@ _THOUSANDS = r"[1-9][0-9]{0,2},[0-9]{3}"
 class BudgetSpec(NamedTuple):
     """A budget as the user wrote it, before anything is measured."""
 
-    kind: Literal["bytes", "above_use", "share", "preset"]
+    kind: Literal["bytes", "above_usage", "share", "preset"]
     amount: float  # bytes; for "share", a fraction of the limit
     text: str
 
@@ -46,13 +46,15 @@ def parse_budget(value: object) -> BudgetSpec:
     text = value.strip()
     if text.lower() in PRESET_BYTES:
         return BudgetSpec("preset", PRESET_BYTES[text.lower()], text.lower())
-    above_use = text.startswith("+")
+    above_usage = text.startswith("+")
     amount, is_share = _amount(text.removeprefix("+").lstrip(), value)
-    if is_share and above_use:
+    if is_share and above_usage:
         raise ValueError(
             f"{value!r} could be a share of the use or of the limit: write '80%' or '+500MB'"
         )
-    return BudgetSpec("share" if is_share else "above_use" if above_use else "bytes", amount, text)
+    return BudgetSpec(
+        "share" if is_share else "above_usage" if above_usage else "bytes", amount, text
+    )
 
 
 def format_bytes(size_bytes: float) -> str:

@@ -12,7 +12,7 @@ from memguard._display.guard_words import death
 from memguard._display.report import show_report
 from memguard._display.terminal import printable, show
 from memguard._profile import record
-from memguard._profile.death import last_report
+from memguard._profile.postmortem import last_report
 
 _SHARED_FIELDS = ("peak", "lines", "variables", "unexplained", "suggested_limit")
 

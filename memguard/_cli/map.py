@@ -15,10 +15,10 @@ from memguard._store.map import map_to_disk
 from memguard._store.script import Script
 
 
-def _rehearse(reference: str, script: Script, budget: str | None) -> bool:
-    from memguard._cli.rehearsal import rehearse  # it loads the forecast, which few scripts need
+def _check_script(reference: str, script: Script, budget: str | None) -> bool:
+    from memguard._cli.dry_run import check_script  # it loads the forecast, which few scripts need
 
-    return rehearse(reference, script, budget)
+    return check_script(reference, script, budget)
 
 
 @click.command(
@@ -51,7 +51,7 @@ def map_command(
     for path in paths:  # before the function's file loads a model
         if not path.is_dir():
             regular_size(str(path))
-    loaded = load_function(function, None if scheduler else options["budget"], _rehearse)
+    loaded = load_function(function, None if scheduler else options["budget"], _check_script)
     with building.client_of(scheduler) as client:
         try:
             result = map_to_disk(loaded, paths, client=client, **options)

@@ -13,8 +13,8 @@ import click
 
 from memguard._errors import BudgetExceeded, size_error_line
 from memguard._isolate.command import fill, run_command
+from memguard._isolate.proxy import CommandProxy
 from memguard._isolate.reruns import HeldStdout, Inputs, Outputs
-from memguard._isolate.stand_in import StandIn
 from memguard._process.supervise import Ending
 from memguard._resize.in_place import InPlaceWrites
 from memguard._resize.outputs import NativeShards
@@ -35,11 +35,11 @@ def run_downsized(
     spill: Spill,
     grace_s: float,
 ) -> Ending:
-    retries, stand_in = Retries(_parse_sizes(sizes, command)), StandIn()
+    retries, proxy = Retries(_parse_sizes(sizes, command)), CommandProxy()
     run = functools.partial(run_command, wants_report=wants_report, spill=spill, grace_s=grace_s)
     with closing(HeldStdout()) as held:
         texts = _texts_in(command) if check else set()
-        return _until_it_fits(run, command, budget, retries, stand_in, held, texts)
+        return _until_it_fits(run, command, budget, retries, proxy, held, texts)
 
 
 def _until_it_fits(
@@ -47,7 +47,7 @@ def _until_it_fits(
     command: Sequence[str],
     budget: str | None,
     retries: Retries,
-    stand_in: StandIn,
+    proxy: CommandProxy,
     held: HeldStdout,
     texts: set[str],
 ) -> Ending:
@@ -55,13 +55,13 @@ def _until_it_fits(
     writes, shards = InPlaceWrites(), NativeShards()
     if texts:
         writes.start(texts)
-    inputs = Inputs(stand_in.inheritance.descriptors)
+    inputs = Inputs(proxy.inheritance.descriptors)
     while True:
         with Outputs(held) as outputs:
-            stand_in.on_resize = outputs.copy_window_size
+            proxy.on_resize = outputs.copy_window_size
             filled = fill(command, retries.sizes)
-            ending = run(filled, budget, stand_in, streams=outputs.streams)
-            stand_in.on_resize = None
+            ending = run(filled, budget, proxy, streams=outputs.streams)
+            proxy.on_resize = None
         if ending.kind == "exit" and not ending.status:
             shards.check()
             writes.check()

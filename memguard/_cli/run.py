@@ -18,7 +18,7 @@ from memguard._cli.reports import Reporting, report_option
 from memguard._display import report_words
 from memguard._errors import BudgetExceeded
 from memguard._isolate.command import run_command
-from memguard._isolate.stand_in import StandIn, die_by
+from memguard._isolate.proxy import CommandProxy, die_by
 from memguard._process.grace import DEFAULT_S, checked_seconds
 from memguard._process.supervise import Ending
 from memguard._profile.report import Report
@@ -133,7 +133,7 @@ def run_and_report(
     if saved and saved.stopped and spill is False:
         ending = ending._replace(report=_with_command(saved, command, budget, sizes))
     if ending.kind != "exit":
-        is_error = ending.is_of_memory or -ending.status == getattr(signal, "SIGBUS", 0)
+        is_error = ending.is_out_of_memory or -ending.status == getattr(signal, "SIGBUS", 0)
         brief = ending._replace(report=None) if reporting.is_shown else ending
         _log.log(logging.ERROR if is_error else logging.DEBUG, "%s", brief.error(program))
     elif ending.report and not reporting.is_shown:
@@ -178,7 +178,7 @@ def _run(
         return run_command(
             command,
             budget,
-            StandIn(),
+            CommandProxy(),
             is_only_run=True,
             wants_report=wants_report,
             spill=spill,

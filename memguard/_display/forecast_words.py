@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from memguard._places import cell_name
+from memguard._locations import cell_name
 from memguard._sizes import format_bytes, limit_words
 
 if TYPE_CHECKING:

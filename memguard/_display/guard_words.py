@@ -28,7 +28,7 @@ def death(record: Record, subject: str = "A guarded process") -> str:
         f"  Line          {record.location or 'not known'}",
         f"  Command       {record.command}",
     ]
-    if record.is_likely_of_memory:
+    if record.is_likely_oom:
         lines.append("Memory is the likely cause: run that step with memguard.isolated.")
     else:
         lines.append("That is well within its budget, so a crash or a restart is more likely.")

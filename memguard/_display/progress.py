@@ -10,7 +10,7 @@ from datetime import timedelta
 from typing import Any
 
 from memguard._display.terminal import is_terminal, printable, show
-from memguard._places import ipython_shell
+from memguard._locations import ipython_shell
 from memguard._sizes import format_bytes
 
 _BAR_AFTER_S = 0.5

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from memguard._display import report_words
 from memguard._display.chart import BUDGET_COLOUR, LINE_COLOUR, Chart
-from memguard._places import place_of
+from memguard._locations import parse_location
 from memguard._sizes import format_bytes
 
 if TYPE_CHECKING:
@@ -120,9 +120,9 @@ def _chart(report: Report) -> str:
             chart.line(stretch, _colour_of(marks[location]), 3)
             rise = (stretch[-1][1] - stretch[0][1], *stretch[-1])
             rises[location] = max(rises.get(location, rise), rise)
-    is_one_file = len({place_of(location).file for location in marks}) == 1
+    is_one_file = len({parse_location(location).file for location in marks}) == 1
     for location in (location for location in marks if location in rises):
         name = report_words.short(location).rpartition("/")[2]
-        name = f"line {place_of(location).number}" if is_one_file else name
+        name = f"line {parse_location(location).number}" if is_one_file else name
         chart.label(*rises[location][1:], name, _colour_of(marks[location]))
     return chart.html("Memory in use over time", report_words.duration(seconds))

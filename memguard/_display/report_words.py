@@ -6,7 +6,7 @@ import os
 from string import ascii_lowercase
 from typing import TYPE_CHECKING, NamedTuple
 
-from memguard._places import cell_name, in_workers, place_of
+from memguard._locations import cell_name, in_workers, parse_location
 from memguard._sizes import MIB, format_bytes, limit_words
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ def is_code(advice: str) -> bool:
 
 def short(location: str) -> str:
     """'prep.py:25', or 'cell In[3]:2'."""
-    file, number = place_of(location)
+    file, number = parse_location(location)
     try:
         name = min(file, os.path.relpath(file), key=len)
     except (OSError, ValueError):  # the working folder is gone, or on another drive
@@ -132,7 +132,7 @@ def sections(report: Report) -> list[tuple[str, list[Entry]]]:
     lines[0].append(Entry(report.unexplained - other_workers_bytes, "unexplained"))
     lines[1].append(Entry(other_workers_bytes, "unexplained"))
     passing = [
-        Entry(size_bytes, short(location), place_of(location).text, letters[location])
+        Entry(size_bytes, short(location), parse_location(location).text, letters[location])
         for location, size_bytes in _passing(report).items()
     ]
     variables = [

@@ -12,7 +12,7 @@ import re
 from collections.abc import Iterator
 
 from memguard._forecast.trials.measure import Returned, Run
-from memguard._places import Place
+from memguard._locations import Location
 from memguard._profile.origins import is_ours
 from memguard._profile.syntax import parse
 
@@ -21,12 +21,12 @@ _DRAINING = ("clear", "pop", "popleft")
 _is_a_report = re.compile(r"raise\b|(print|sys\.exit|log\w*\.\w+|warnings\.warn)\(").match
 
 
-def empty_places(run: Run) -> list[Place]:
+def empty_places(run: Run) -> list[Location]:
     places = []
     for each in run.returned:
         if not is_ours(each.file) and (tree := parse("".join(linecache.getlines(each.file)))):
             numbers = {*_empty_results(tree, each), *_unreached_fills(tree, each)}
-            places += [Place(each.file, number) for number in sorted(numbers)]
+            places += [Location(each.file, number) for number in sorted(numbers)]
     return places
 
 

@@ -14,7 +14,7 @@ from memguard._forecast.builds import takes_an_argument
 from memguard._forecast.inputs import Data
 from memguard._forecast.result import Forecast
 from memguard._forecast.trials.measure import Run
-from memguard._places import ipython_shell
+from memguard._locations import ipython_shell
 from memguard._profile.origins import is_ours
 
 _TOKENIZED_SHARE = 0.8  # of the text, in one call; the rest may be blank lines and line ends

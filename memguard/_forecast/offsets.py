@@ -6,7 +6,7 @@ import ast
 import linecache
 from collections.abc import Iterable, Iterator
 
-from memguard._places import Place
+from memguard._locations import Location
 from memguard._profile.syntax import parse
 
 # By function or method: the position of the argument that says where to start, and how many
@@ -14,7 +14,7 @@ from memguard._profile.syntax import parse
 _STARTS = {"skip": (0, 1), "range": (0, 2), "islice": (1, 3)}
 
 
-def fixed_offsets(files: Iterable[str]) -> Iterator[tuple[Place, int]]:
+def fixed_offsets(files: Iterable[str]) -> Iterator[tuple[Location, int]]:
     """As in `rows[100_000:]`, or with a name for which the file gives a number."""
     for file in files:
         tree = parse("".join(linecache.getlines(file)))
@@ -23,7 +23,7 @@ def fixed_offsets(files: Iterable[str]) -> Iterator[tuple[Place, int]]:
         for start in filter(None, map(_start_of, nodes)):
             value = named.get(start.id) if isinstance(start, ast.Name) else start
             if isinstance(value, ast.Constant) and type(value.value) is int:
-                yield Place(file, start.lineno), value.value
+                yield Location(file, start.lineno), value.value
 
 
 def _named_values(node: ast.AST) -> Iterator[tuple[str, ast.expr | None]]:

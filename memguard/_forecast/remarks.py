@@ -22,7 +22,7 @@ from memguard._forecast.result import HeldBy
 from memguard._forecast.samples import Samples
 from memguard._forecast.series import Series
 from memguard._forecast.trials.measure import Run
-from memguard._places import Place, cell_name
+from memguard._locations import Location, cell_name
 from memguard._profile.origins import is_ours, is_users
 from memguard._sizes import format_bytes
 
@@ -52,7 +52,7 @@ def lines(growth: Growth) -> tuple[HeldBy, ...]:
     total_bytes = max(sum(holder.size_bytes for holder in holders), 1)
     return tuple(
         HeldBy(
-            *(each.file, each.number, Place(each.file, each.number).text),
+            *(each.file, each.number, Location(each.file, each.number).text),
             *(each.size_bytes / total_bytes, int(each.size_bytes), _law(each, growth)),
         )
         for each in holders[:_MOST_LINES]
@@ -61,9 +61,9 @@ def lines(growth: Growth) -> tuple[HeldBy, ...]:
 
 
 def measured_lines(run: Run) -> tuple[HeldBy, ...]:
-    sizes = collections.Counter[Place]()
+    sizes = collections.Counter[Location]()
     for (below_bytes, *_), (size_bytes, file, number) in itertools.pairwise(run.levels):
-        sizes[Place(file, number)] += size_bytes - below_bytes
+        sizes[Location(file, number)] += size_bytes - below_bytes
     total_bytes = max(sizes.total(), 1)
     return tuple(
         HeldBy(*place, place.text, size_bytes / total_bytes, size_bytes)
@@ -105,7 +105,7 @@ def findings(growth: Growth, series: Series, scan: Scan | None, width: float) ->
             "rows_share_keys" if is_keyed else "wide_range", f"The range is wide: {reason}"
         )
     yield from of_scan(
-        scan, [Place(s.file, s.number).text for s in evidence.trials[-1].steps], is_padded
+        scan, [Location(s.file, s.number).text for s in evidence.trials[-1].steps], is_padded
     )
 
 
@@ -187,7 +187,7 @@ def _what_narrows(series: Series) -> str:
     return f"Try a max_sample (--max-sample) of {4 * top.byte_share:.0%}."
 
 
-def _named(step: Step | Holder | Place | None) -> str:
+def _named(step: Step | Holder | Location | None) -> str:
     if step is None or not step.file or is_ours(step.file):
         return "the build"
     return f"{cell_name(step.file) or os.path.basename(step.file)}:{step.number}"

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from memguard._guard.core import core
 from memguard._host.tree import TreeUse
-from memguard._profile import notes
+from memguard._profile import events
 from memguard._profile.history import History
 
 _REPLAYED_FROM_BYTES = 128 * 1024
@@ -30,7 +30,7 @@ class Account:
         )
         self._spilled_before_bytes = core.spilled_bytes()  # which the notes count too
         self._kept = (b"", bytearray())  # a pickled history, and the notes since
-        self.last_variables: Sequence[notes.Variable] = ()  # at the block's end
+        self.last_variables: Sequence[events.Variable] = ()  # at the block's end
         self.survey_count = 0
 
     def add(self, text: bytes) -> None:
@@ -50,6 +50,6 @@ class Account:
     def history(self) -> History:
         pickled, text = self._kept
         history: History = pickle.loads(pickled) if pickled else History(*self._start)
-        for note in notes.parse(bytes(text)):
+        for note in events.parse(bytes(text)):
             history.add(note._replace(used_bytes=note.used_bytes - self._spilled_before_bytes))
         return history

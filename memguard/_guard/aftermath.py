@@ -10,7 +10,7 @@ from memguard._guard import message, reporting
 from memguard._guard.scope import Scope, Stop, open_scopes
 from memguard._guard.watch import watch
 from memguard._host.release import release_memory
-from memguard._places import is_cell
+from memguard._locations import is_cell
 from memguard._profile import frames, tokenizer_call
 from memguard._profile.report import Report
 
@@ -25,7 +25,7 @@ def settle(
     """The report, and what there is to say of memory that stays."""
     spare = scope.owner.handled_error
     left = frames.frames_of(error, spare)
-    raised_at = frames.place_in_traceback(error.__traceback__ if error else None)
+    raised_at = frames.location_in_traceback(error.__traceback__ if error else None)
     # As bytes until the memory has gone back: each small object would pin a megabyte of it.
     surveyed = pickle.dumps(reporting.variables_in([*left, *frames.stack(sys._getframe(1))]))
     is_in_cell = bool(raised_at and is_cell(raised_at.file))

@@ -363,7 +363,7 @@ def _soft_bytes(soft: int | str | None, budget_bytes: int, used_bytes: int) -> i
     spec = parse_budget("80%" if soft is None else soft)
     if spec.kind == "share":
         return int(spec.amount * budget_bytes)
-    return int(spec.amount) + (used_bytes if spec.kind == "above_use" else 0)
+    return int(spec.amount) + (used_bytes if spec.kind == "above_usage" else 0)
 
 
 @functools.cache

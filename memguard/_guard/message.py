@@ -9,8 +9,8 @@ from memguard._guard import callers
 from memguard._guard.scope import Scope, Verdict
 from memguard._host.limits import OVERRULE_HINT
 from memguard._profile import words
-from memguard._profile.diagnosis import LARGE_REQUEST_FROM_BYTES, RAN_OVER_FROM_BYTES
-from memguard._profile.notes import Variable
+from memguard._profile.diagnosis import LARGE_ALLOCATION_FROM_BYTES, RAN_OVER_FROM_BYTES
+from memguard._profile.events import Variable
 from memguard._profile.report import Report
 from memguard._sizes import MIB, format_bytes
 
@@ -22,7 +22,7 @@ def headline(scope: Scope, verdict: Verdict) -> str:
     limit = f"the budget of {format_bytes(scope.terms.budget.bytes)} ({scope.terms.budget.source})"
     if verdict.reason == "system":
         limit = f"what is free under {verdict.system_source}, before reaching {limit}"
-    if verdict.requested_bytes >= LARGE_REQUEST_FROM_BYTES:
+    if verdict.requested_bytes >= LARGE_ALLOCATION_FROM_BYTES:
         requested = format_bytes(verdict.requested_bytes)
         return f"asked for {requested} more with {used} in use, which is over {limit}"
     if verdict.reason == "system":

@@ -24,7 +24,7 @@ class Owner(NamedTuple):
     holder: tuple[int, CodeType]  # the frame with the `with`, by id so as not to keep it alive
     callers: frozenset[tuple[int, int]]  # the frames around that, by their ids and their codes'
     handled_error: BaseException | None  # the one that was being handled at entry
-    place: frames.Place | None
+    place: frames.Location | None
 
     @classmethod
     def of(cls, caller: FrameType) -> Owner:
@@ -36,7 +36,7 @@ class Owner(NamedTuple):
             (id(holder), holder.f_code),
             frozenset((id(each), id(each.f_code)) for each in frames.stack(holder.f_back)),
             sys.exc_info()[1],
-            frames.place_in_stack(caller),
+            frames.location_in_stack(caller),
         )
 
     @property

@@ -9,7 +9,7 @@ from memguard._guard import reporting
 from memguard._guard.core import core
 from memguard._guard.scope import Scope
 from memguard._profile import frames
-from memguard._profile.record import PLACE_OFFSET, PLACE_WIDTH, USED_OFFSET, RecordFile
+from memguard._profile.record import LOCATION_OFFSET, LOCATION_WIDTH, USED_OFFSET, RecordFile
 from memguard._profile.report import Report
 from memguard._sizes import MIB
 
@@ -44,7 +44,7 @@ class Recorder:
         is_urgent = used_bytes >= self.urgent_from_bytes
         if not (is_new or is_urgent) and started_at - self._written_at < _EVERY_S:
             return
-        place = frames.place_in_stack(frames.frame_of(scope.owner.thread_id))
+        place = frames.location_in_stack(frames.frame_of(scope.owner.thread_id))
         if self._file is None:
             self._file = RecordFile()
             self._file.open()
@@ -58,7 +58,7 @@ class Recorder:
         self._file.write(used_bytes, scope.terms.budget.bytes, place and str(place), self._report)
         self._written_at = time.monotonic()
         if is_new:
-            core.record_to(self._file.descriptor, USED_OFFSET, PLACE_OFFSET, PLACE_WIDTH)
+            core.record_to(self._file.descriptor, USED_OFFSET, LOCATION_OFFSET, LOCATION_WIDTH)
             # A running figure, so that one slow moment does not count as a slow disk.
             took_s = min(self._written_at - started_at, 2 * _QUICK_DISK_S)
             self._opening_cost_s += (took_s - self._opening_cost_s) / 4

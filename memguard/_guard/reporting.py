@@ -9,11 +9,11 @@ from types import FrameType
 from memguard._guard.scope import Scope, Terms, Verdict
 from memguard._guard.usage import Usage
 from memguard._host.declared import slurm_kills_by_rss
-from memguard._profile import compose, survey
-from memguard._profile.diagnosis import LARGE_REQUEST_FROM_BYTES, Evidence, diagnosed
-from memguard._profile.frames import Place
+from memguard._profile import compose, snapshots
+from memguard._profile.diagnosis import LARGE_ALLOCATION_FROM_BYTES, Evidence, diagnosed
+from memguard._profile.events import Variable
+from memguard._profile.frames import Location
 from memguard._profile.history import History, Moment
-from memguard._profile.notes import Variable
 from memguard._profile.report import Reading, Report
 from memguard._profile.source import Sources
 from memguard._profile.spilling import with_spilling
@@ -27,13 +27,13 @@ def variables_in(
     frames: Iterable[FrameType], *others: Mapping[str, object], is_quick: bool = False
 ) -> list[Variable]:
     """`frames` are this thread's or have ended, and come innermost first."""
-    found = survey.largest([*survey.namespaces(frames), *others], is_quick=is_quick)
+    found = snapshots.largest([*snapshots.namespaces(frames), *others], is_quick=is_quick)
     return [Variable(*each) for each in found]
 
 
 def at_peak(terms: Terms, usage: Usage) -> Report:
     history = usage.account.history()
-    history.forget_the_unnamed()
+    history.drop_unnamed_lines()
     report = _report(terms, usage, history, history.peak, usage.needed_bytes, Sources())
     return with_spilling(report, usage.spilled, usage.peak_bytes)
 
@@ -44,25 +44,25 @@ def at_present(terms: Terms, usage: Usage) -> Report:
     return _report(terms, usage, history, history.now(), usage.latest.used_bytes, None)
 
 
-def at_stop(scope: Scope, verdict: Verdict, raised_at: Place | None) -> Report:
+def at_stop(scope: Scope, verdict: Verdict, raised_at: Location | None) -> Report:
     usage, history, sources = scope.usage, scope.usage.account.history(), Sources()
-    history.unsurveyed.clear()  # the stopped frames were surveyed
+    history.left_since_snapshot.clear()  # the stopped frames were surveyed
     report = _report(scope.terms, usage, history, history.peak, usage.needed_bytes, sources)
     place = _culprit(report, history, verdict, raised_at) or scope.owner.place
     budget = scope.terms.budget
-    is_large = verdict.requested_bytes >= LARGE_REQUEST_FROM_BYTES
+    is_large = verdict.requested_bytes >= LARGE_ALLOCATION_FROM_BYTES
     report = report._replace(
         location=str(place) if place else None,
         stopped=True,
         requested=verdict.requested_bytes * is_large,
     )
     evidence = Evidence(
-        line=place and compose.line_at(place, history, history.peak.held.get(place, 0)),
+        line=place and compose.line_at(place, history, history.peak.bytes_by_line.get(place, 0)),
         is_budget_relative=budget.source.startswith("+") and not budget.is_detected,
         advice=scope.stop.advice if scope.stop else None,
         offloaded=scope.stop.offloaded if scope.stop else None,
         tree=usage.at_peak,
-        grown_bytes=sum(history.peak.held.values()),
+        grown_bytes=sum(history.peak.bytes_by_line.values()),
     )
     spilled = usage.spilled
     if not scope.is_spilling:
@@ -74,18 +74,18 @@ def at_stop(scope: Scope, verdict: Verdict, raised_at: Place | None) -> Report:
 
 
 def _culprit(
-    report: Report, history: History, verdict: Verdict, raised_at: Place | None
-) -> Place | None:
+    report: Report, history: History, verdict: Verdict, raised_at: Location | None
+) -> Location | None:
     """A trip may be raised well after the line that caused it, as at the end of a `with`."""
-    if verdict.requested_bytes >= LARGE_REQUEST_FROM_BYTES:
-        asker, size_bytes = history.request
+    if verdict.requested_bytes >= LARGE_ALLOCATION_FROM_BYTES:
+        asker, size_bytes = history.large_allocation
         return (
             (asker if size_bytes == verdict.requested_bytes else None) or raised_at or verdict.place
         )
     if sum(line.bytes for line in report.lines) <= report.workers:
         return verdict.place or raised_at
     has_run_over = report.peak > report.budget + _RAN_OVER_FROM_BYTES
-    return (history.crossed_at if has_run_over else None) or history.peak.place
+    return (history.crossed_at if has_run_over else None) or history.peak.location
 
 
 def _report(
@@ -101,7 +101,7 @@ def _report(
     timeline.append(Reading(round(usage.seconds, 4), usage.latest.used_bytes, None))
     return Report(
         peak=used_bytes,
-        location=str(moment.place) if moment.place else None,
+        location=str(moment.location) if moment.location else None,
         lines=compose.within(compose.lines_of(moment, history), used_bytes - baseline_bytes),
         variables=compose.variables_of(moment, usage.account.last_variables, history, sources),
         baseline=baseline_bytes,

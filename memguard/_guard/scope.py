@@ -14,7 +14,7 @@ from memguard._guard.os_threads import os_threads
 from memguard._guard.owner import Owner, current_task
 from memguard._guard.usage import Usage
 from memguard._host.budget import Budget
-from memguard._profile.frames import Place
+from memguard._profile.frames import Location
 
 if TYPE_CHECKING:
     from memguard._guard.delivery import Delivery
@@ -52,7 +52,7 @@ class Verdict(NamedTuple):
     requested_bytes: int
     reason: Reason
     system_source: str
-    place: Place | None
+    place: Location | None
     is_refused: bool = False  # the gate has refused that request
 
 

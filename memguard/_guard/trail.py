@@ -13,13 +13,13 @@ from memguard._guard.core import core
 from memguard._guard.edges import uninterrupted
 from memguard._guard.scope import Scope, open_scopes
 from memguard._host.tree import TreeUse
-from memguard._profile import follow, frames, origins, survey
+from memguard._profile import agent, frames, origins, snapshots
 from memguard._sizes import MIB
 
 _MOST_ACCOUNTS = 32  # each costs time at every reading; further guards report no lines
 _NOTED_CHANGE_BYTES = MIB // 2
 
-uninterrupted(survey.in_passing)
+uninterrupted(snapshots.quick_snapshot)
 
 
 class Trail:
@@ -32,7 +32,7 @@ class Trail:
     def begin(self, scope: Scope) -> None:
         """Call it on the guard's own thread, before it opens."""
         if scope.owner.is_main:
-            core.survey_with(survey.in_passing)
+            core.survey_with(snapshots.quick_snapshot)
 
     def share(self, tree: TreeUse) -> None:
         if sys.path and self._path != sys.path:
@@ -44,7 +44,7 @@ class Trail:
         if abs(tree.others_bytes - self._others_bytes) >= _NOTED_CHANGE_BYTES:
             self._others_bytes = tree.others_bytes
             own_bytes = tree.root_bytes + core.spilled_bytes()
-            text += follow.written_note("o", own_bytes, b"%d" % self._others_bytes)
+            text += agent.encode_event("o", own_bytes, b"%d" % self._others_bytes)
         for scope in scopes if text else ():
             scope.usage.account.add(text)
 
@@ -52,5 +52,5 @@ class Trail:
         if not scopes or abs(tree.root_bytes - self._own_bytes) < _NOTED_CHANGE_BYTES:
             return b""
         self._own_bytes = tree.root_bytes
-        details = follow.place_details(frames.frame_of(scopes[-1].owner.thread_id))
-        return follow.written_note("w", tree.root_bytes, details)
+        details = agent.location_fields(frames.frame_of(scopes[-1].owner.thread_id))
+        return agent.encode_event("w", tree.root_bytes, details)

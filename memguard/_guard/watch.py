@@ -227,7 +227,7 @@ def verdict(scope: Scope, gauge: Gauge, used_bytes: int, requested_bytes: int = 
     reason = policy.reason(
         used_bytes + requested_bytes, scope.terms.threshold_bytes, gauge.system_threshold_bytes
     )
-    place = frames.place_in_stack(frames.frame_of(scope.owner.thread_id))
+    place = frames.location_in_stack(frames.frame_of(scope.owner.thread_id))
     return Verdict(used_bytes, requested_bytes, reason, gauge.limit.headroom_source, place)
 
 
@@ -258,7 +258,7 @@ def _judged_peak(scope: Scope) -> int:
 
 def _warn(scope: Scope, found: Verdict) -> None:
     scope.was_warned = True
-    place = found.place or scope.owner.place or frames.Place("memguard", 0)
+    place = found.place or scope.owner.place or frames.Location("memguard", 0)
     try:
         warnings.warn_explicit(message.headline(scope, found), MemguardWarning, *place)
     except MemguardWarning:  # the user has made it an error

@@ -43,7 +43,7 @@ def resolve_budget(
     elif spec.kind == "share":
         budget_bytes = int(spec.amount * limit.limit_bytes)
         source = f"{spec.text} of {limit.source}"
-    elif spec.kind == "above_use":
+    elif spec.kind == "above_usage":
         budget_bytes += used_bytes
         source = f"{spec.text} above {format_bytes(used_bytes)} in use"
     if capped and budget_bytes > possible_bytes:

@@ -10,12 +10,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from itertools import takewhile
 
-from memguard._isolate.stand_in import StandIn
+from memguard._isolate.proxy import CommandProxy
 from memguard._process.child import Child
 from memguard._process.grace import DEFAULT_S, Grace
 from memguard._process.supervise import Ending, child_budget, supervise
+from memguard._profile.collector import Collector
 from memguard._profile.early_warning import EarlyWarning, to_stderr
-from memguard._profile.follower import Follower
 from memguard._profile.origins import GENERATED_FILE
 from memguard._profile.spilling import with_spill_step, with_spilling
 from memguard._spill.children import spilling_children
@@ -35,7 +35,7 @@ def fill(command: Sequence[str], values: Mapping[str, object]) -> list[str]:
 def run_command(
     command: Sequence[str],
     budget: int | str | None,
-    stand_in: StandIn,
+    proxy: CommandProxy,
     *,
     streams: Mapping[int, int] | None = None,
     is_only_run: bool = False,
@@ -48,49 +48,53 @@ def run_command(
     With `wants_report` any ending has one, and a Python behind another command is followed too, at
     the price of two variables in that command's environment.
     """
-    resolved, inheritance = child_budget(budget), stand_in.inheritance
+    resolved, inheritance = child_budget(budget), proxy.inheritance
     warning = EarlyWarning(to_stderr)
-    with spilling_children(spill, resolved) as spilling, closing(Follower()) as follower:
+    with spilling_children(spill, resolved) as spilling, closing(Collector()) as collector:
         if spilling:
             inheritance = inheritance._replace(
                 environment=spilling.added_to(inheritance.environment)
             )
-        if (wants_report or spilling or _is_python(command[0])) and follower.pipe.open():
-            environment = follower.pipe.environment(
-                inheritance.environment, is_unseen=not wants_report
+        if (wants_report or spilling or _is_python(command[0])) and collector.pipe.open():
+            environment = collector.pipe.environment(
+                inheritance.environment, is_hidden=not wants_report
             )
             inheritance = inheritance._replace(environment=environment)
 
         def on_reading(used_bytes: int) -> None:
-            stand_in.lend_terminal()
-            follower.on_reading(spilling.needed_bytes if spilling else used_bytes, child.latest)
+            proxy.lend_terminal()
+            collector.on_reading(spilling.needed_bytes if spilling else used_bytes, child.latest)
             if not spilling and logging.getLogger("memguard").isEnabledFor(logging.WARNING):
-                follower.warn_if_due(warning, resolved.bytes)
+                collector.warn_if_due(warning, resolved.bytes)
 
-        child = Child(command, streams=streams, inheritance=inheritance, on_stop=stand_in.on_stop)
+        child = Child(command, streams=streams, inheritance=inheritance, on_stop=proxy.on_stop)
         try:
-            stand_in.follow(child)
+            proxy.attach(child)
             if is_only_run:
-                stand_in.let_go_of_descriptors()
+                proxy.release_descriptors()
             ending = supervise(
                 child,
                 resolved,
                 on_reading=on_reading,
                 linger_s=_LINGER_S,
                 spilling=spilling,
-                grace=Grace(grace_s, follower),
+                grace=Grace(grace_s, collector),
             )
         finally:
-            stand_in.follow(None)
-    if not (wants_report or ending.is_of_memory or (spilling and spilling.spilled.peak_disk_bytes)):
+            proxy.attach(None)
+    if not (
+        wants_report or ending.is_out_of_memory or (spilling and spilling.spilled.peak_disk_bytes)
+    ):
         return ending
     _remember_inline_code(command)
-    report = follower.report(ending.budget.bytes, is_stopped=ending.is_of_memory)
+    report = collector.report(ending.budget.bytes, is_stopped=ending.is_out_of_memory)
     if spilling:
-        report = with_spilling(report, spilling.spilled, ending.peak_bytes, follower.interrupted_at)
+        report = with_spilling(
+            report, spilling.spilled, ending.peak_bytes, collector.interrupted_at
+        )
     else:
         report = with_spill_step(report, "--spill")
-    report = report._replace(failed=bool(ending.status) and not ending.is_of_memory)
+    report = report._replace(failed=bool(ending.status) and not ending.is_out_of_memory)
     return ending._replace(report=report)
 
 

@@ -15,7 +15,7 @@ from typing import Any, ParamSpec, TypeVar
 from memguard._guard.room import require
 from memguard._host.budget import Budget
 from memguard._host.scratch import scratch_folder
-from memguard._places import ipython_shell
+from memguard._locations import ipython_shell
 from memguard._process import settings, transfer, worker
 from memguard._process.call import own_sinks, send_call, start_worker
 from memguard._process.child import Sink
@@ -23,7 +23,7 @@ from memguard._process.grace import DEFAULT_S, Grace, checked_seconds
 from memguard._process.inheritance import descriptors_named_in
 from memguard._process.supervise import child_budget, supervise
 from memguard._profile import frames
-from memguard._profile.follower import Follower
+from memguard._profile.collector import Collector
 from memguard._profile.spilling import with_spill_step, with_spilling
 from memguard._spill.children import spilling_children
 from memguard._spill.folder import Spill
@@ -95,18 +95,18 @@ def call_in_child(
     grace_s: float = DEFAULT_S,
 ) -> tuple[_Result, int]:
     """The result, and the child's peak in bytes. `spill_option` is how to ask for spilling."""
-    with scratch_folder() as folder, closing(Follower()) as follower, ExitStack() as stack:
+    with scratch_folder() as folder, closing(Collector()) as collector, ExitStack() as stack:
         stop_budget, error_path = _LateBudget(budget, folder), os.path.join(folder, "error")
         spilling = stack.enter_context(spilling_children(spill, stop_budget.first))
         env = {**os.environ, **(spilling.variables(os.environ) if spilling else {})}
         send_call(function, args, kwargs, folder)
         transfer.reply(settings.current(), os.path.join(folder, worker.SETTINGS_FILE))
         descriptors = descriptors_named_in([*sys.argv, *args, *kwargs.values()])
-        if follower.pipe.open():
-            os.symlink(follower.pipe.path, os.path.join(folder, worker.TRAIL_LINK))
+        if collector.pipe.open():
+            os.symlink(collector.pipe.path, os.path.join(folder, worker.EVENTS_LINK))
 
         def on_reading(used_bytes: int) -> Budget | None:
-            follower.on_reading(spilling.needed_bytes if spilling else used_bytes, child.latest)
+            collector.on_reading(spilling.needed_bytes if spilling else used_bytes, child.latest)
             return stop_budget(used_bytes)
 
         try:
@@ -117,9 +117,9 @@ def call_in_child(
                 child,
                 stop_budget.first,
                 on_reading=on_reading,
-                last_words_signal=worker.LAST_WORDS_SIGNAL,
+                stack_dump_signal=worker.STACK_DUMP_SIGNAL,
                 spilling=spilling,
-                grace=Grace(grace_s, follower),
+                grace=Grace(grace_s, collector),
             )
         except KeyboardInterrupt as interrupt:
             if type(interrupt) is KeyboardInterrupt and os.path.exists(error_path):
@@ -132,10 +132,14 @@ def call_in_child(
         require(0)  # a guard around this call may have ended the child
         if ending.kind in ("exit", "signal") and os.path.exists(error_path):
             raise transfer.receive_error(error_path)
-        place = _last_place(folder)
-    report = follower.report(ending.budget.bytes, is_stopped=ending.is_of_memory, last_place=place)
+        location = _last_location(folder)
+    report = collector.report(
+        ending.budget.bytes, is_stopped=ending.is_out_of_memory, last_location=location
+    )
     if spilling:
-        report = with_spilling(report, spilling.spilled, ending.peak_bytes, follower.interrupted_at)
+        report = with_spilling(
+            report, spilling.spilled, ending.peak_bytes, collector.interrupted_at
+        )
     elif spill_option:
         report = with_spill_step(report, spill_option)
     raise ending._replace(report=report).error(f"{name} (isolated)")
@@ -158,8 +162,8 @@ class _LateBudget:
         return None
 
 
-def _last_place(folder: str) -> frames.Place | None:
+def _last_location(folder: str) -> frames.Location | None:
     with suppress(OSError):
         lines = _STACK_LINE.findall(Path(folder, "stack").read_text(errors="replace"))
-        return frames.users_place([frames.Place(file, int(number)) for file, number in lines])
+        return frames.users_location([frames.Location(file, int(number)) for file, number in lines])
     return None

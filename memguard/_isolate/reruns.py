@@ -85,7 +85,7 @@ class HeldStdout:
     def write(self, chunk: bytes) -> None:
         if not self.has_overflowed and self._file.tell() + len(chunk) > self._most_bytes:
             self.has_overflowed = True
-            self._pass_on()
+            self._flush()
         if self.has_overflowed:
             _write_all(1, chunk)
         else:
@@ -97,9 +97,9 @@ class HeldStdout:
 
     def close(self) -> None:
         with self._file, suppress(BrokenPipeError):
-            self._pass_on()
+            self._flush()
 
-    def _pass_on(self) -> None:
+    def _flush(self) -> None:
         self._file.seek(0)
         while chunk := self._file.read(MIB):
             _write_all(1, chunk)

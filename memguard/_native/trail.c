@@ -3,10 +3,10 @@
  * The hooks make one every few MiB that are asked for, and before a large block is freed, which
  * marks exactly where one line's growth ends. The watchdog makes the rest, so that memory from any
  * allocator is seen. A note holds the whole use, not a change, so one that is dropped only blurs
- * the picture. Nothing here allocates or decides: _profile/holdings.py works out who holds what.
+ * the picture. Nothing here allocates or decides: _profile/line_bytes.py works out who holds what.
  *
  * Notes wait in a buffer while a guard is open, and go to a pipe while `memguard run` follows the
- * process, where they outlive a kill. _profile/notes.py has their format.
+ * process, where they outlive a kill. _profile/events.py has their format.
  */
 #include "core.h"
 

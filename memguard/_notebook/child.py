@@ -87,7 +87,7 @@ class Cell:
             self._given = unpickler.load_variables()
             trailer: Trailer = unpickler.load()
         del unpickler
-        transfer.note_borrowed(trailer.classes)
+        transfer.register_received_classes(trailer.classes)
         linecache.cache.update(trailer.sources)
         vars(self._shell.compile)["_filename_map"] = trailer.cell_numbers
         for name in trailer.submodules:

@@ -22,7 +22,7 @@ from memguard._notebook.meter import Meter
 from memguard._notebook.rewriting import CellWrapper
 from memguard._notebook.status import GuardedCell, status
 from memguard._profile import record
-from memguard._profile.death import last_report
+from memguard._profile.postmortem import last_report
 from memguard._resize.attempts import fixed_budget
 from memguard._sizes import MIB, format_bytes
 from memguard._spill.folder import Spill, choose_folder

@@ -13,8 +13,8 @@ from typing import Any
 
 from memguard._errors import error_chain
 from memguard._host.release import release_memory
-from memguard._profile.notes import Variable
-from memguard._profile.survey import largest
+from memguard._profile.events import Variable
+from memguard._profile.snapshots import largest
 from memguard._sizes import MIB, format_bytes
 
 _SMALL_BYTES, _NAMED_FROM_SHARE = 16 * MIB, 0.1

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 FILE_EVENTS = ("open", "os.remove", "os.rename", "os.truncate", "shutil.rmtree")
 DATABASE_EVENT = "sqlite3.connect"
 LISTING_EVENTS = ("os.listdir", "os.scandir")
-TEST_EVENT = "os.stat"
-_EVENTS = frozenset({*FILE_EVENTS, *LISTING_EVENTS, DATABASE_EVENT, TEST_EVENT})
+STAT_EVENT = "os.stat"
+_EVENTS = frozenset({*FILE_EVENTS, *LISTING_EVENTS, DATABASE_EVENT, STAT_EVENT})
 
 
 class Event(NamedTuple):
@@ -32,7 +32,7 @@ class Event(NamedTuple):
 Listener = Callable[[Event], None]  # what it raises takes the place of the call
 
 _listeners: list[Listener] = []
-_testers: set[object] = set()
+_stat_watchers: set[object] = set()
 _in_hook = threading.local()
 
 
@@ -56,26 +56,28 @@ def listening(listener: Listener) -> Iterator[None]:
 
 
 @contextmanager
-def with_tests() -> Iterator[None]:
-    """Listeners get `TEST_EVENT` too. Python audits no `exists`, so its `os.stat` is wrapped."""
+def with_stat_events() -> Iterator[None]:
+    """Listeners get `STAT_EVENT` too. Python audits no `exists`, so its `os.stat` is wrapped."""
     token = object()
     try:
-        _testers.add(token)
-        vars(os).update(_wrapped_tests())
+        _stat_watchers.add(token)
+        vars(os).update(_wrapped_stat_calls())
         yield
     finally:
-        _testers.discard(token)
-        if not _testers:
-            vars(os).update({name: each.__wrapped__ for name, each in _wrapped_tests().items()})
+        _stat_watchers.discard(token)
+        if not _stat_watchers:
+            vars(os).update(
+                {name: each.__wrapped__ for name, each in _wrapped_stat_calls().items()}
+            )
 
 
 @functools.cache
-def _wrapped_tests() -> dict[str, Any]:
+def _wrapped_stat_calls() -> dict[str, Any]:
     def wrapped(test: Any) -> Any:
         @functools.wraps(test)
         def audited(path: Any, *others: Any, **options: Any) -> Any:
             if options.get("dir_fd") is None:
-                _on_event(TEST_EVENT, (path,), 2)
+                _on_event(STAT_EVENT, (path,), 2)
             return test(path, *others, **options)
 
         for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):

@@ -16,12 +16,12 @@ from contextlib import suppress
 from typing import IO, Any
 
 from memguard._host.tree import TreeMeter, TreeUse, end_processes
-from memguard._process import keeper
+from memguard._process import reaper
 from memguard._process.inheritance import Inheritance, private_pipe, usual
 
 Sink = Callable[[str], object]
 
-HAS_KEEPER = sys.platform == "linux"
+HAS_REAPER = sys.platform == "linux"
 _KILLED = -9
 
 
@@ -43,8 +43,8 @@ class Child:
         inheritance: Inheritance | None = None,
         on_stop: Callable[[int], None] | None = None,
     ) -> None:
-        self._orders: IO[bytes] | None = None
-        self._news: IO[bytes] | None = None
+        self._control: IO[bytes] | None = None
+        self._status_pipe: IO[bytes] | None = None
         self._on_stop = on_stop
         self._status: int | None = None
         self._relays: list[threading.Thread] = []
@@ -55,8 +55,8 @@ class Child:
             "stdout": subprocess.PIPE if sinks[0] else streams.get(1),
             "stderr": subprocess.PIPE if sinks[1] else streams.get(2),
         }
-        if HAS_KEEPER:
-            self._start_keeper(inheritance.descriptors, options)
+        if HAS_REAPER:
+            self._start_reaper(inheritance.descriptors, options)
         else:
             self._process = subprocess.Popen(command, pass_fds=inheritance.descriptors, **options)
         self.pid = self._process.pid
@@ -68,17 +68,20 @@ class Child:
                     relay = threading.Thread(target=_relay, args=(pipe, sink), daemon=True)
                     relay.start()
                     self._relays.append(relay)
-            if HAS_KEEPER:
+            if HAS_REAPER:
                 self._start_command(command, inheritance)
         except BaseException:
             self.close()
             raise
 
-    def _start_keeper(self, descriptors: list[int], options: dict[str, Any]) -> None:
-        (their_orders, orders), (news, their_news) = private_pipe(), private_pipe()
-        self._orders, self._news = os.fdopen(orders, "wb", 0), os.fdopen(news, "rb", 0)
-        theirs = [their_orders, their_news]
-        command = [sys.executable, "-I", "-S", keeper.__file__, *map(str, theirs)]
+    def _start_reaper(self, descriptors: list[int], options: dict[str, Any]) -> None:
+        (their_control, control), (status_pipe, their_status_pipe) = private_pipe(), private_pipe()
+        self._control, self._status_pipe = (
+            os.fdopen(control, "wb", 0),
+            os.fdopen(status_pipe, "rb", 0),
+        )
+        theirs = [their_control, their_status_pipe]
+        command = [sys.executable, "-I", "-S", reaper.__file__, *map(str, theirs)]
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
         try:
             signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
@@ -89,7 +92,7 @@ class Child:
                 os.close(descriptor)
 
     def _start_command(self, command: Sequence[str], inheritance: Inheritance) -> None:
-        assert self._orders and self._news
+        assert self._control and self._status_pipe
         words = [os.fsencode(part) for part in command]
         if any(b"\0" in word for word in (*words, *inheritance.environment)):
             raise ValueError("a command and its environment cannot hold a null byte")
@@ -97,8 +100,8 @@ class Child:
         plan = marshal.dumps((words, inheritance.environment, *signals))
         with suppress(BrokenPipeError):
             while plan:
-                plan = plan[self._orders.write(plan) :]
-        word, *numbers = self._news.readline().split() or [b"failed", b"%d" % errno.ECHILD]
+                plan = plan[self._control.write(plan) :]
+        word, *numbers = self._status_pipe.readline().split() or [b"failed", b"%d" % errno.ECHILD]
         if word == b"failed":
             raise OSError(int(numbers[0]), os.strerror(int(numbers[0])), command[0])
         self.pid, parent_pid = map(int, numbers)
@@ -110,52 +113,52 @@ class Child:
 
     def wait(self, timeout_s: float) -> int | None:
         """The command's status, negative for a signal, or None if it is still running."""
-        if self._news is None:
+        if self._status_pipe is None:
             with suppress(subprocess.TimeoutExpired):
                 return self._process.wait(timeout_s)
-        elif self._status is None and self._has_news(timeout_s):
-            word, number = self._news.readline().split() or (b"ended", b"%d" % _KILLED)
+        elif self._status is None and self._has_status(timeout_s):
+            word, number = self._status_pipe.readline().split() or (b"ended", b"%d" % _KILLED)
             if word == b"ended":
                 self._status = int(number)
-            elif self._on_stop and not self._has_news(0):
+            elif self._on_stop and not self._has_status(0):
                 self._on_stop(int(number))
-                self.pass_on(signal.SIGCONT)
+                self.forward_signal(signal.SIGCONT)
             else:
-                self.pass_on(keeper.STOP_SEEN)
+                self.forward_signal(reaper.STOP_SEEN)
         return self._status
 
     def wait_for_leftovers(self, timeout_s: float) -> bool:
         """Once the command has ended: True if all that it left running has ended too."""
-        return self._news is None or self._has_news(timeout_s)
+        return self._status_pipe is None or self._has_status(timeout_s)
 
     def descendant_count(self) -> int:
         return len(self.meter.descendants())
 
-    def _has_news(self, timeout_s: float) -> bool:
-        assert self._news
+    def _has_status(self, timeout_s: float) -> bool:
+        assert self._status_pipe
         poller = select.poll()
-        poller.register(self._news, select.POLLIN)
+        poller.register(self._status_pipe, select.POLLIN)
         return bool(poller.poll(timeout_s * 1000))
 
-    def pass_on(self, number: int) -> None:
+    def forward_signal(self, number: int) -> None:
         """Send the command a signal, unless it came to the whole process group."""
         with suppress(OSError, ValueError):
-            if self._orders:
-                self._orders.write(bytes([number]))
+            if self._control:
+                self._control.write(bytes([number]))
             else:
                 self._process.send_signal(number)
 
     def kill(self, spare_pid: int | None = None) -> None:
         end_processes(each for each in self.meter.descendants() if each.pid != spare_pid)
-        if not self._news and spare_pid is None:
+        if not self._status_pipe and spare_pid is None:
             self._process.kill()
 
     def close(self) -> None:
         try:
             self.kill()
         finally:
-            self.pass_on(keeper.LET_GO)
-            for pipe in (self._orders, self._news):
+            self.forward_signal(reaper.RELEASE)
+            for pipe in (self._control, self._status_pipe):
                 if pipe:
                     pipe.close()
         self._process.wait()

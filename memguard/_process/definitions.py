@@ -18,7 +18,7 @@ from typing import Any
 
 from memguard._process import transfer
 
-_STAND_IN = """\
+_MAIN_STUB = """\
 def __getattr__(name):
     if name.startswith("__") and name != "__file__":
         raise AttributeError(name)
@@ -34,7 +34,7 @@ _served: set[str] = set()  # the folder, in the worker itself and not in what it
 
 
 def serve_from(folder: str) -> None:
-    path, source = os.path.join(folder, "main.py"), _STAND_IN.format(folder=folder)
+    path, source = os.path.join(folder, "main.py"), _MAIN_STUB.format(folder=folder)
     os.makedirs(os.path.join(folder, "main"), exist_ok=True)
     with open(path, "w", encoding="ascii") as file:
         file.write(source)

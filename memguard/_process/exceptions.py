@@ -37,7 +37,7 @@ def reduced(error: BaseException, copyable: Callable[[Any], Any] = lambda part: 
     return _bare, (type(error), base, tuple(map(copyable, arguments))), state, None, None, _fill
 
 
-def lookalike(error: BaseException) -> BaseException:
+def substitute(error: BaseException) -> BaseException:
     """For a class that cannot be had. Its name is kept: a lack of memory is told by that."""
     bases = (each for each in type(error).__mro__ if each.__module__ == "builtins")
     base: Any = next(each for each in bases if not issubclass(each, UnicodeError))

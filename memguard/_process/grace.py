@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from memguard._process.child import Child
 from memguard._profile import unwinding
-from memguard._profile.follower import Follower
+from memguard._profile.collector import Collector
 from memguard._sizes import MIB
 
 DEFAULT_S = 30.0  # as in Slurm and Kubernetes
@@ -26,7 +26,7 @@ _LARGEST_AWAITED_REQUEST_BYTES = 32 * MIB
 
 class Grace(NamedTuple):
     seconds: float
-    follower: Follower
+    collector: Collector
 
     def give(
         self,
@@ -38,7 +38,7 @@ class Grace(NamedTuple):
         """Returns whether all have ended. `measure` gives the use, and what the system has free."""
         if not self.seconds or sys.platform != "linux":
             return False
-        pythons, request_bytes = self.follower.stop()
+        pythons, request_bytes = self.collector.stop()
         # The oldest first, so that none sees its child fail and goes on to its next step.
         for process in sorted(child.meter.descendants(), key=lambda each: each[::-1]):
             with suppress(OSError):

@@ -264,16 +264,16 @@ class _OnImport:
 
     def __init__(self) -> None:
         self.waiting: Settings = {}
-        self._sought: set[str] = set()
+        self._being_found: set[str] = set()
 
     def find_spec(self, name: str, _path: object = None, _target: object = None) -> Any:
-        if name not in self.waiting or name in self._sought:
+        if name not in self.waiting or name in self._being_found:
             return None
-        self._sought.add(name)
+        self._being_found.add(name)
         try:
             spec = importlib.util.find_spec(name)
         finally:
-            self._sought.discard(name)
+            self._being_found.discard(name)
         if spec and hasattr(spec.loader, "exec_module"):
             spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
         return spec

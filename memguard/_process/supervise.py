@@ -26,8 +26,8 @@ Kind = Literal["exit", "budget", "system", "oom_kill", "crash", "signal", "timeo
 
 _CRASH_SIGNALS = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE")
 _LONGEST_POLL_S, _LONGEST_HEADROOM_POLL_S = 0.02, 0.5
-_LAST_WORDS_POLL_S, _LONGEST_LAST_WORDS_S = 0.001, 2.0
-_LAST_WORDS_BYTES = 4 * MIB
+_STACK_DUMP_POLL_S, _LONGEST_STACK_DUMP_S = 0.001, 2.0
+_STACK_DUMP_BYTES = 4 * MIB
 _INTERRUPT_GRACE_S = 3.0
 _CUT_SHORT = "It was killed before it had cleaned up: a file that it was writing may be incomplete."
 
@@ -43,7 +43,7 @@ class Ending(NamedTuple):
     report: Report | None = None  # from a caller that has followed the child
 
     @property
-    def is_of_memory(self) -> bool:
+    def is_out_of_memory(self) -> bool:
         return self.kind in ("budget", "system", "oom_kill")
 
     def error(self, subject: str) -> Exception:
@@ -96,7 +96,7 @@ def supervise(
     on_reading: Callable[[int], Budget | None] | None = None,
     timeout_s: float = float("inf"),
     longest_poll_s: float = _LONGEST_POLL_S,
-    last_words_signal: int | None = None,
+    stack_dump_signal: int | None = None,
     linger_s: float = 0,
     spilling: SpillingChildren | None = None,
     grace: Grace | None = None,
@@ -137,7 +137,7 @@ def supervise(
                 spilled = spilling.spilled if spilling else None
                 if not (grace and grace.give(child, measure, used_bytes, budget.bytes)):
                     is_cut_short = bool(grace and grace.seconds)
-                    _stop(child, last_words_signal, used_bytes + _LAST_WORDS_BYTES)
+                    _stop(child, stack_dump_signal, used_bytes + _STACK_DUMP_BYTES)
                 if spilling and spilled:  # the clean-up has ended the failure that caused the stop
                     spilling.spilled = spilled
             elif time.monotonic() - started_at > timeout_s:
@@ -151,7 +151,7 @@ def supervise(
                     break
     except KeyboardInterrupt as interrupt:
         if type(interrupt) is KeyboardInterrupt:  # a guard's stop is a subclass, and cannot wait
-            child.pass_on(signal.SIGINT)
+            child.forward_signal(signal.SIGINT)
             child.wait(_INTERRUPT_GRACE_S)
         raise
     finally:
@@ -180,14 +180,14 @@ class _Headroom:
         return self._most_child_bytes - child_bytes
 
 
-def _stop(child: Child, last_words_signal: int | None, most_bytes: int) -> None:
+def _stop(child: Child, stack_dump_signal: int | None, most_bytes: int) -> None:
     """On a busy machine the child may wait long for a core, but then it does not grow either."""
-    if last_words_signal and child.wait(0) is None:
+    if stack_dump_signal and child.wait(0) is None:
         with suppress(OSError):
-            os.kill(child.pid, last_words_signal)
+            os.kill(child.pid, stack_dump_signal)
         child.kill(spare_pid=child.pid)
-        ends_at = time.monotonic() + _LONGEST_LAST_WORDS_S
-        while child.wait(_LAST_WORDS_POLL_S) is None and time.monotonic() < ends_at:
+        ends_at = time.monotonic() + _LONGEST_STACK_DUMP_S
+        while child.wait(_STACK_DUMP_POLL_S) is None and time.monotonic() < ends_at:
             if child.used_bytes(most_bytes) >= most_bytes:
                 break
     child.kill()

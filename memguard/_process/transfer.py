@@ -26,8 +26,8 @@ _RAISED_ON_PURPOSE = (MemoryError, OSError, ImportError, InputError, ChildFailed
 
 # A class that was sent as a copy comes back as a key. Left to itself, cloudpickle would replace
 # the methods of the caller's class with copies that no longer see the caller's globals.
-_lent_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
-_borrowed_keys: dict[int, tuple[type, int]] = {}  # by the copy's id
+_sent_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
+_received_keys: dict[int, tuple[type, int]] = {}  # by the copy's id
 
 # In a child, the globals of all functions from the caller's `__main__`, however many calls or files
 # they came in. So each sees what another has set, as it would in the caller.
@@ -55,10 +55,10 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         if type(value) is functools._lru_cache_wrapper and value.__module__ == "__main__":
             return _cached, (value.__wrapped__, value.cache_parameters())  # not by its name
         if isinstance(value, type):
-            _import_home(value)
+            _import_module_of(value)
         if isinstance(value, types.CodeType):  # cloudpickle may drop its file name
             return marshal.loads, (marshal.dumps(value),)
-        if isinstance(value, types.ModuleType) and (home := _home_of(value)):
+        if isinstance(value, types.ModuleType) and (home := _import_path_of(value)):
             return pkgutil.resolve_name, (home,)
         torch: Any = sys.modules.get("torch")
         tensor: Any = value
@@ -119,26 +119,26 @@ class CallPickler(SharingPickler):
             raise TypeError("a multiprocessing connection is only the number of a descriptor")
         reduced = super().reducer_override(value)
         if isinstance(value, type) and reduced is not NotImplemented:
-            self.copied_classes[id(value)] = _lent_classes[id(value)] = value
+            self.copied_classes[id(value)] = _sent_classes[id(value)] = value
         return reduced
 
 
 class _ReplyPickler(Pickler):
     def reducer_override(self, value: object) -> Any:
-        if id(value) in _borrowed_keys:
-            return _lent_class, (_borrowed_keys[id(value)][1],)
+        if id(value) in _received_keys:
+            return _sent_class, (_received_keys[id(value)][1],)
         return super().reducer_override(value)
 
 
-def _lent_class(key: int) -> type:
-    return _lent_classes[key]
+def _sent_class(key: int) -> type:
+    return _sent_classes[key]
 
 
 def _cached(function: Any, options: dict[str, Any]) -> Any:
     return functools.lru_cache(**options)(function)
 
 
-def _import_home(kind: type) -> None:
+def _import_module_of(kind: type) -> None:
     """cloudpickle copies a class whose module is not loaded, which a native one cannot survive."""
     name = str(getattr(kind, "__module__", ""))
     if name not in sys.modules and name.partition(".")[0] in sys.modules:
@@ -146,7 +146,7 @@ def _import_home(kind: type) -> None:
             importlib.import_module(name)
 
 
-def _home_of(module: types.ModuleType) -> str | None:
+def _import_path_of(module: types.ModuleType) -> str | None:
     """Where a native submodule, such as tokenizers.trainers, can be had despite its own name.
 
     cloudpickle would copy it, which its classes do not survive.
@@ -174,12 +174,12 @@ def receive_call(path: str) -> Any:
     with open(path, "rb") as file:
         unpickler = pickle.Unpickler(file)
         call = unpickler.load()
-        note_borrowed(unpickler.load())
+        register_received_classes(unpickler.load())
     return call
 
 
-def note_borrowed(copied_classes: dict[int, type]) -> None:
-    _borrowed_keys.update({id(copy): (copy, key) for key, copy in copied_classes.items()})
+def register_received_classes(copied_classes: dict[int, type]) -> None:
+    _received_keys.update({id(copy): (copy, key) for key, copy in copied_classes.items()})
 
 
 def reply(value: object, path: str) -> None:
@@ -225,7 +225,7 @@ def packed_error(error: BaseException) -> tuple[list[_Link], str]:
 
 def _copies_of(error: BaseException) -> list[bytes]:
     copies = []
-    for copy in (error, _Salvaged(error), exceptions.lookalike(error)):
+    for copy in (error, _Salvaged(error), exceptions.substitute(error)):
         with suppress(Exception):
             file = io.BytesIO()
             _ReplyPickler(file, protocol=5).dump(copy)

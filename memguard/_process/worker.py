@@ -13,11 +13,11 @@ from pathlib import Path
 
 from memguard._host.usage import own_use_bytes
 from memguard._process import definitions, settings, transfer
-from memguard._profile import follow, unwinding
+from memguard._profile import agent, unwinding
 
 # On this signal the child writes its stack and dies, even while a native call holds the GIL.
-LAST_WORDS_SIGNAL: int | None = getattr(signal, "SIGUSR2", None)
-TRAIL_LINK = "trail"  # in the folder, to the pipe of a caller that follows the child
+STACK_DUMP_SIGNAL: int | None = getattr(signal, "SIGUSR2", None)
+EVENTS_LINK = "trail"  # in the folder, to the pipe of a caller that follows the child
 SETTINGS_FILE, RANDOM_FILE = "settings", "random"  # from a caller that wants them; and back
 
 
@@ -28,15 +28,15 @@ def serve(folder: str, argv: list[str], start_method: str | None) -> None:
         _default_to(start_method)
     if sys.stderr:
         faulthandler.enable()
-    if LAST_WORDS_SIGNAL:
+    if STACK_DUMP_SIGNAL:
         stack = os.open(Path(folder, "stack"), os.O_WRONLY | os.O_CREAT, 0o600)
-        faulthandler.register(LAST_WORDS_SIGNAL, stack, chain=True)
+        faulthandler.register(STACK_DUMP_SIGNAL, stack, chain=True)
     with suppress(OSError):  # if the kernel must kill, let it be this process and not the caller
         Path("/proc/self/oom_score_adj").write_text("1000")
     if sys.platform != "linux":
         threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
     with suppress(OSError):
-        follow.start(os.readlink(os.path.join(folder, TRAIL_LINK)))
+        agent.start(os.readlink(os.path.join(folder, EVENTS_LINK)))
     settings_path = os.path.join(folder, SETTINGS_FILE)
     try:
         if os.path.exists(settings_path):

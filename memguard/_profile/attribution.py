@@ -57,16 +57,16 @@ def top_lines(capture_path: str) -> list[Line]:
     """The user's lines by what they and their callees held at the peak, largest first."""
     import memray
 
-    held_bytes: collections.Counter[frames.Place] = collections.Counter()
+    held_bytes: collections.Counter[frames.Location] = collections.Counter()
     with memray.FileReader(capture_path) as reader:
         for record in reader.get_high_watermark_allocation_records(merge_threads=True):
             calls = record.stack_trace()
             if any(name == "_find_and_load" for name, _, _ in calls):
                 continue  # imports do not grow with the data
-            places = [frames.Place(file, number) for _, file, number in calls]
-            if place := frames.users_place(places):
-                held_bytes[place] += record.size
-    return [Line(*place, place.text, size) for place, size in held_bytes.most_common()]
+            locations = [frames.Location(file, number) for _, file, number in calls]
+            if location := frames.users_location(locations):
+                held_bytes[location] += record.size
+    return [Line(*location, location.text, size) for location, size in held_bytes.most_common()]
 
 
 def write_flame_graph(capture_path: str, html_path: str) -> None:

@@ -7,11 +7,10 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
-from memguard._places import Place
+from memguard._locations import Location
 from memguard._profile import origins
+from memguard._profile.events import Variable
 from memguard._profile.history import History, Moment
-from memguard._profile.holdings import Holder
-from memguard._profile.notes import Variable
 from memguard._profile.report import Line, Reading
 from memguard._profile.source import Sources
 from memguard._profile.timeline import Timeline
@@ -23,8 +22,8 @@ _LONGEST_TEXT = 200
 _ASSIGNMENT = r"([\w.]+) = "
 _NAMED_FROM_BYTES = 4 * MIB
 _LATER_WINS_FROM = 0.8  # of the earlier size; below that, the variable has shrunk since the peak
-_MOST_OVER_HELD = 1.15  # what estimates of the variables may add up to
-_MOST_BYTES_A_NOTED_REQUEST = 16 * MIB  # the hooks make a note at least this often
+_MOST_OVER_ATTRIBUTED = 1.15  # what estimates of the variables may add up to
+_MOST_BYTES_PER_EVENT = 16 * MIB  # the hooks make a note at least this often
 
 _Sized = TypeVar("_Sized", Line, Variable)
 
@@ -33,17 +32,17 @@ def largest(found: Iterable[_Sized]) -> list[_Sized]:
     return sorted(found, key=lambda each: -each.bytes)[:_MOST_LISTED]
 
 
-def line_at(place: Place, history: History, size_bytes: int) -> Line:
-    library = origins.library_of(history.library_file(place))
-    place = history.in_its_file(place)
-    return Line(*place, place.text[:_LONGEST_TEXT], size_bytes, library)
+def line_at(location: Location, history: History, size_bytes: int) -> Line:
+    library = origins.library_of(history.library_file(location))
+    location = history.in_its_file(location)
+    return Line(*location, location.text[:_LONGEST_TEXT], size_bytes, library)
 
 
 def lines_of(moment: Moment, history: History) -> list[Line]:
     return largest(
-        line_at(place, history, size_bytes)
-        for place, size_bytes in moment.held.items()
-        if place and size_bytes >= _LISTED_FROM_BYTES
+        line_at(location, history, size_bytes)
+        for location, size_bytes in moment.bytes_by_line.items()
+        if location and size_bytes >= _LISTED_FROM_BYTES
     )
 
 
@@ -56,10 +55,13 @@ def within(lines: list[Line], growth_bytes: int) -> list[Line]:
     return [line for line in scaled if line.bytes >= _LISTED_FROM_BYTES]
 
 
-def is_unhooked(place: Place, history: History) -> bool:
+def is_unhooked(location: Location, history: History) -> bool:
     """True if the line holds more than the requests that the hooks saw there can account for."""
-    noted_bytes = history.request_counts[place] * _MOST_BYTES_A_NOTED_REQUEST
-    return history.peak.held.get(place, 0) > noted_bytes and history.request[0] != place
+    logged_bytes = history.allocation_counts[location] * _MOST_BYTES_PER_EVENT
+    return (
+        history.peak.bytes_by_line.get(location, 0) > logged_bytes
+        and history.large_allocation[0] != location
+    )
 
 
 def variables_of(
@@ -70,38 +72,38 @@ def variables_of(
     No survey sees a value that is made just before its function returns, or into a native object.
     Such a value has the name that its line assigns to, and the bytes that its line has kept.
     """
-    surveyed = [*moment.variables, *later]
-    opaque = {each.name: each.kind for each in surveyed if not each.bytes}
+    sized = [*moment.variables, *later]
+    opaque = {each.name: each.kind for each in sized if not each.bytes}
     found: dict[str, Variable] = {}
-    for each in (each for each in surveyed if each.bytes):
+    for each in (each for each in sized if each.bytes):
         if each.name not in found or each.bytes > _LATER_WINS_FROM * found[each.name].bytes:
             found[each.name] = each
-    held_bytes = sum(moment.held.values())
-    room_bytes = _MOST_OVER_HELD * held_bytes - sum(each.bytes for each in found.values())
+    held_bytes = sum(moment.bytes_by_line.values())
+    spare_bytes = _MOST_OVER_ATTRIBUTED * held_bytes - sum(each.bytes for each in found.values())
     # `most_common(n)` would import heapq, and this runs on the guard's poller.
-    for place, line_bytes in Counter(moment.held).most_common()[:_MOST_LISTED]:
-        size_bytes = min(line_bytes, history.left_bytes[place])
-        is_unseen = place in history.unsurveyed
-        if place is None or size_bytes < _NAMED_FROM_BYTES or not (is_unseen or opaque):
+    for location, line_bytes in Counter(moment.bytes_by_line).most_common()[:_MOST_LISTED]:
+        size_bytes = min(line_bytes, history.left_bytes[location])
+        is_unseen = location in history.left_since_snapshot
+        if location is None or size_bytes < _NAMED_FROM_BYTES or not (is_unseen or opaque):
             continue
-        name = _assigned_on(history.in_its_file(place), sources)
+        name = _assigned_on(history.in_its_file(location), sources)
         if name is None or not (is_unseen or name in opaque):
             continue
         added_bytes = size_bytes - (found[name].bytes if name in found else 0)
-        if size_bytes / 2 < added_bytes <= room_bytes:
-            kind = ", ".join(filter(None, [opaque.get(name), f"made on line {place.number}"]))
+        if size_bytes / 2 < added_bytes <= spare_bytes:
+            kind = ", ".join(filter(None, [opaque.get(name), f"made on line {location.number}"]))
             found[name] = Variable(name, size_bytes, kind)
-            room_bytes -= added_bytes
+            spare_bytes -= added_bytes
     return largest(found.values())
 
 
-def _assigned_on(place: Place, sources: Sources | None) -> str | None:
+def _assigned_on(location: Location, sources: Sources | None) -> str | None:
     if sources is None:
-        return match[1] if (match := re.match(_ASSIGNMENT, place.text)) else None
-    statement = sources.statement(place)
+        return match[1] if (match := re.match(_ASSIGNMENT, location.text)) else None
+    statement = sources.statement(location)
     return None if statement.is_in_loop else statement.assigned
 
 
-def readings(timeline: Timeline, labels: Mapping[Holder, int]) -> list[Reading]:
-    names = {label: str(place) if place else None for place, label in labels.items()}
+def readings(timeline: Timeline, labels: Mapping[Location | None, int]) -> list[Reading]:
+    names = {label: str(location) if location else None for location, label in labels.items()}
     return [Reading(round(at_s, 4), size, names[label]) for at_s, size, label in timeline.labelled]

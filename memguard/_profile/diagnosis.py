@@ -11,14 +11,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from memguard._host.tree import TreeUse
-from memguard._places import Place
-from memguard._profile.notes import Variable
+from memguard._locations import Location
+from memguard._profile.events import Variable
 from memguard._profile.report import Kind, Line, Report
 from memguard._profile.sizing import CACHE_TYPE, OF_SLICES, RARELY_HIT, WITH_GRAPHS
 from memguard._profile.source import Sources, Statement
 from memguard._sizes import MIB, format_bytes
 
-LARGE_REQUEST_FROM_BYTES = 2 * MIB  # a smaller one is just the last of many
+LARGE_ALLOCATION_FROM_BYTES = 2 * MIB  # a smaller one is just the last of many
 RAN_OVER_FROM_BYTES = 16 * MIB  # a stop between bytecodes comes sooner
 _MUCH = 0.25  # of the need
 _MOST_OVER_GROWTH = 1.5  # a larger variable is from before, or was sized badly
@@ -85,7 +85,7 @@ class _Finding(NamedTuple):
 def diagnosed(report: Report, evidence: Evidence, sources: Sources) -> Report:
     top = report.lines[0] if report.lines else None
     statements = [
-        sources.statement(Place(line.file, line.number)) if line else Statement()
+        sources.statement(Location(line.file, line.number)) if line else Statement()
         for line in (top, evidence.line)
     ]
     case = _Case(report, evidence, top, *statements)
@@ -183,7 +183,7 @@ def _autograd(case: _Case) -> _Finding | None:
 
 def _large_request(case: _Case) -> _Finding | None:
     size_bytes = case.report.requested
-    if size_bytes < max(LARGE_REQUEST_FROM_BYTES, _MUCH * case.need_bytes):
+    if size_bytes < max(LARGE_ALLOCATION_FROM_BYTES, _MUCH * case.need_bytes):
         return None
     ending = ", and was stopped as it was being filled." if case.evidence.is_killed else "."
     cause = f"One request for {format_bytes(size_bytes)} did not fit{ending}"

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from memguard._display import report_words
-from memguard._places import Place
+from memguard._locations import Location
 from memguard._profile.history import History
 from memguard._profile.rise import WARNED_FROM_S, Rise, alarming_rise
 from memguard._profile.timeline import Timeline
@@ -38,12 +38,17 @@ class EarlyWarning:
         if (rise := alarming_rise(timeline.readings, budget_bytes)) is None:
             return
         held = _held_by_growing_lines(histories(), rise)
-        imported = (n for place, n in held.items() if place.text.startswith(("import ", "from ")))
+        imported = (
+            n for location, n in held.items() if location.text.startswith(("import ", "from "))
+        )
         if 2 * sum(imported) >= rise.grown_bytes:
             return
-        place, size_bytes = max(held.items(), key=lambda pair: pair[1], default=(None, 0))
-        if place and 4 * size_bytes >= rise.grown_bytes:
-            subject, size_bytes = report_words.short(str(place)), min(size_bytes, rise.grown_bytes)
+        location, size_bytes = max(held.items(), key=lambda pair: pair[1], default=(None, 0))
+        if location and 4 * size_bytes >= rise.grown_bytes:
+            subject, size_bytes = (
+                report_words.short(str(location)),
+                min(size_bytes, rise.grown_bytes),
+            )
         else:
             subject, size_bytes = "the job", rise.grown_bytes
         self._due_s = float("inf")
@@ -54,14 +59,14 @@ class EarlyWarning:
         )
 
 
-def _held_by_growing_lines(histories: Iterable[History], rise: Rise) -> Counter[Place]:
+def _held_by_growing_lines(histories: Iterable[History], rise: Rise) -> Counter[Location]:
     """A line that loaded much before the rise is not one of them."""
-    held: Counter[Place] = Counter()
+    held: Counter[Location] = Counter()
     for history in histories:
         growing = history.grown_since(time.monotonic() - 0.75 * rise.seconds)
-        for place, size_bytes in history.now().held.items():
-            if place and place in growing:
-                held[history.in_its_file(place)] += size_bytes
+        for location, size_bytes in history.now().bytes_by_line.items():
+            if location and location in growing:
+                held[history.in_its_file(location)] += size_bytes
     return held
 
 

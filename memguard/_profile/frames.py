@@ -9,13 +9,13 @@ from contextlib import suppress
 from types import FrameType, TracebackType
 
 from memguard._errors import error_chain
-from memguard._places import Place as Place
+from memguard._locations import Location as Location
 from memguard._profile.origins import is_installed as is_installed
 from memguard._profile.origins import is_ours as is_ours
 from memguard._profile.origins import is_standard as is_standard
 from memguard._profile.origins import is_users as is_users
 from memguard._profile.origins import users_among
-from memguard._profile.survey import stack as stack
+from memguard._profile.snapshots import stack as stack
 
 
 def module_of(frame: FrameType) -> str:
@@ -30,19 +30,23 @@ def frame_of(thread_id: int) -> FrameType | None:
     return sys._current_frames().get(thread_id) if has_gil else None
 
 
-def place_in_stack(frame: FrameType | None) -> Place | None:
+def location_in_stack(frame: FrameType | None) -> Location | None:
     """The innermost line of the user's."""
-    return users_place([Place(each.f_code.co_filename, each.f_lineno) for each in stack(frame)])
+    return users_location(
+        [Location(each.f_code.co_filename, each.f_lineno) for each in stack(frame)]
+    )
 
 
-def place_in_traceback(trace: TracebackType | None) -> Place | None:
-    return users_place([Place(each.f_code.co_filename, at) for each, at in _walk(trace)][::-1])
+def location_in_traceback(trace: TracebackType | None) -> Location | None:
+    return users_location(
+        [Location(each.f_code.co_filename, at) for each, at in _walk(trace)][::-1]
+    )
 
 
-def users_place(places: list[Place]) -> Place | None:
+def users_location(locations: list[Location]) -> Location | None:
     """The innermost of the user's, in a stack that comes innermost first."""
-    users = (places[at] for at in users_among([place.file for place in places]))
-    return next((place for place in users if place.number), None)
+    users = (locations[at] for at in users_among([location.file for location in locations]))
+    return next((location for location in users if location.number), None)
 
 
 def frames_of(error: BaseException | None, spare: BaseException | None = None) -> list[FrameType]:

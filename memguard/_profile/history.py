@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
-from memguard._places import Place
-from memguard._profile.holdings import Holder, Holdings
-from memguard._profile.notes import Note, Variable
+from memguard._locations import Location
+from memguard._profile.events import Event, Variable
+from memguard._profile.line_bytes import LineBytes
 from memguard._profile.origins import COPIED_FILE
 from memguard._profile.timeline import Timeline
 from memguard._sizes import MIB
 
 _USUAL_GAP_S = 0.02  # between two notes, while the use changes
 _RISE_FROM_BYTES = MIB // 4
-_UNNOTED_BYTES = 3 * MIB  # what a growing line may add after its last note
+_UNLOGGED_BYTES = 3 * MIB  # what a growing line may add after its last note
 
 
 class Moment(NamedTuple):
@@ -22,8 +22,8 @@ class Moment(NamedTuple):
 
     own_bytes: int
     others_bytes: int
-    place: Place | None
-    held: dict[Holder, int]
+    location: Location | None
+    bytes_by_line: dict[Location | None, int]
     variables: tuple[Variable, ...]
 
     @property
@@ -37,28 +37,39 @@ class History:
     ) -> None:
         self.own_bytes, self.others_bytes = own_bytes, others_bytes
         self.peak = Moment(own_bytes, others_bytes, None, {}, ())
-        self.latest_place: Holder = None  # of the last note
-        self.grown_at: Place | None = None  # the line that last added much
-        self.crossed_at: Place | None = None  # the one that last took the use past the threshold
-        self.request: tuple[Holder, int] = (None, 0)  # the last large one
-        self.request_counts: Counter[Holder] = Counter()
+        self.latest_location: Location | None = None  # of the last note
+        self.grown_at: Location | None = None  # the line that last added much
+        self.crossed_at: Location | None = None  # the one that last took the use past the threshold
+        self.large_allocation: tuple[Location | None, int] = (None, 0)  # the last large one
+        self.allocation_counts: Counter[Location | None] = Counter()
         self.variables: tuple[Variable, ...] = ()  # the last survey's, unless much was freed since
-        self.left_bytes: Counter[Holder] = Counter()  # what each line held when it was last left
-        self.unsurveyed: set[Holder] = set()  # the lines that were left since the last survey
-        self.advice: dict[Holder, str] = {}  # for a stop on that line
+        self.left_bytes: Counter[Location | None] = (
+            Counter()
+        )  # what each line held when it was last left
+        self.left_since_snapshot: set[Location | None] = (
+            set()
+        )  # the lines that were left since the last survey
+        self.advice: dict[Location | None, str] = {}  # for a stop on that line
         self.timeline = Timeline()
-        self.labels: dict[Holder, int] = {None: 0}  # each line's number in the timeline
-        self._started_s, self._noted_s = started_s, started_s
+        self.labels: dict[Location | None, int] = {None: 0}  # each line's number in the timeline
+        self._started_s, self._latest_s = started_s, started_s
         self._threshold_bytes = threshold_bytes
-        self._holdings = Holdings()
-        self._library_files: dict[Holder, tuple[int, str]] = {}  # at each line's largest step
+        self._line_bytes = LineBytes()
+        self._library_files: dict[
+            Location | None, tuple[int, str]
+        ] = {}  # at each line's largest step
         self._copied_from: set[str] = set()
         self._rise_bytes = 0  # between the last two notes
-        self._streak: tuple[Holder, int] = (None, 0)  # who has grown last, and by how much in a row
-        self._asker: Holder = None  # the line of the last request
-        self._asked_bytes = 0  # what it has asked for, and has not been seen to touch yet
-        self._askers: dict[int, Holder] = {}  # of large arrays, by the id that their freeing has
-        self._survey_is_stale_below_bytes = 0
+        self._streak: tuple[Location | None, int] = (
+            None,
+            0,
+        )  # who has grown last, and by how much in a row
+        self._allocating_line: Location | None = None  # the line of the last request
+        self._untouched_bytes = 0  # what it has asked for, and has not been seen to touch yet
+        self._array_lines: dict[
+            int, Location | None
+        ] = {}  # of large arrays, by the id that their freeing has
+        self._snapshot_is_stale_below_bytes = 0
         self._is_at_peak = True  # little has been freed since
         self.timeline.add(0, self.used_bytes)
 
@@ -66,110 +77,119 @@ class History:
     def used_bytes(self) -> int:
         return self.own_bytes + self.others_bytes
 
-    def library_file(self, place: Place) -> str:
-        return self._library_files.get(place, (0, ""))[1]
+    def library_file(self, location: Location) -> str:
+        return self._library_files.get(location, (0, ""))[1]
 
-    def in_its_file(self, place: Place) -> Place:
+    def in_its_file(self, location: Location) -> Location:
         """Code that cloudpickle has copied gets its file back, if all of it came from one."""
-        if place.file == COPIED_FILE and len(self._copied_from) == 1:
-            return place._replace(file=min(self._copied_from))
-        return place
+        if location.file == COPIED_FILE and len(self._copied_from) == 1:
+            return location._replace(file=min(self._copied_from))
+        return location
 
-    def grown_since(self, time_s: float) -> set[Holder]:
+    def grown_since(self, time_s: float) -> set[Location | None]:
         readings, since_s = self.timeline.labelled, time_s - self._started_s
         labels = {label for elapsed_s, _, label in readings if elapsed_s >= since_s}
-        return {holder for holder, label in self.labels.items() if label in labels}
+        return {line for line, label in self.labels.items() if label in labels}
 
     def now(self) -> Moment:
-        held = self._holdings.by_holder()
-        return Moment(self.own_bytes, self.others_bytes, self.grown_at, held, self.variables)
+        bytes_by_line = self._line_bytes.by_line()
+        return Moment(
+            self.own_bytes, self.others_bytes, self.grown_at, bytes_by_line, self.variables
+        )
 
-    def add(self, note: Note) -> None:
-        if note.kind == "v":
-            return self._add_survey(note)
-        if note.kind == "t":
-            self.advice[note.place] = note.advice
+    def add(self, event: Event) -> None:
+        if event.kind == "v":
+            return self._add_snapshot(event)
+        if event.kind == "t":
+            self.advice[event.location] = event.advice
             return None
-        if note.time_s - self._noted_s > 2 * _USUAL_GAP_S:
+        if event.time_s - self._latest_s > 2 * _USUAL_GAP_S:
             # The use stood still until just now. Without this reading a chart would draw a slope.
-            self.timeline.add(note.time_s - _USUAL_GAP_S - self._started_s, self.used_bytes)
-        self._noted_s = max(note.time_s, self._noted_s)
-        if note.kind == "o":
-            self.others_bytes = note.size_bytes
+            self.timeline.add(event.time_s - _USUAL_GAP_S - self._started_s, self.used_bytes)
+        self._latest_s = max(event.time_s, self._latest_s)
+        if event.kind == "o":
+            self.others_bytes = event.size_bytes
             return self._record(None)
-        if note.library_file:
-            step = (max(note.size_bytes, note.used_bytes - self.own_bytes), note.library_file)
-            self._library_files[note.place] = max(self._library_files.get(note.place, step), step)
-        if note.peak_bytes > max(self.own_bytes, note.used_bytes) + _RISE_FROM_BYTES:
+        if event.library_file:
+            step = (max(event.size_bytes, event.used_bytes - self.own_bytes), event.library_file)
+            self._library_files[event.location] = max(
+                self._library_files.get(event.location, step), step
+            )
+        if event.peak_bytes > max(self.own_bytes, event.used_bytes) + _RISE_FROM_BYTES:
             # The kernel's high-water mark shows a peak that came and went since the last note.
-            place = self.latest_place or note.place
-            self._move(note._replace(used_bytes=note.peak_bytes, place=place))
-        self._move(note)
-        if self._asked_bytes and (note.place != self._asker or note.kind == "f"):
-            self._holdings.reuse(self._asker, self._asked_bytes)
-            self._asked_bytes = 0
-        if note.place and note.place != self.latest_place:
-            self.left_bytes[self.latest_place] = self._holdings.in_use_bytes(self.latest_place)
-            self.unsurveyed.add(self.latest_place)
-        self.latest_place = note.place
-        self._add_request_or_free(note)
+            location = self.latest_location or event.location
+            self._move(event._replace(used_bytes=event.peak_bytes, location=location))
+        self._move(event)
+        if self._untouched_bytes and (event.location != self._allocating_line or event.kind == "f"):
+            self._line_bytes.reuse(self._allocating_line, self._untouched_bytes)
+            self._untouched_bytes = 0
+        if event.location and event.location != self.latest_location:
+            self.left_bytes[self.latest_location] = self._line_bytes.in_use_bytes(
+                self.latest_location
+            )
+            self.left_since_snapshot.add(self.latest_location)
+        self.latest_location = event.location
+        self._add_allocation_or_free(event)
 
-    def _add_request_or_free(self, note: Note) -> None:
-        self.request_counts[note.place] += bool(note.size_bytes)
-        if note.size_bytes and note.kind != "f":
-            self._asker, self._asked_bytes = note.place, self._asked_bytes + note.size_bytes
-        if note.kind in ("a", "r"):
-            self.request = (note.place, note.size_bytes)
-        if note.kind == "a":
-            self._askers[note.asker_id] = note.place
-            self._holdings.grant_array(note.place, note.size_bytes)
-        elif note.kind == "f" and note.asker_id in self._askers:
-            self._holdings.free_array(self._askers[note.asker_id], note.size_bytes)
+    def _add_allocation_or_free(self, event: Event) -> None:
+        self.allocation_counts[event.location] += bool(event.size_bytes)
+        if event.size_bytes and event.kind != "f":
+            self._allocating_line, self._untouched_bytes = (
+                event.location,
+                self._untouched_bytes + event.size_bytes,
+            )
+        if event.kind in ("a", "r"):
+            self.large_allocation = (event.location, event.size_bytes)
+        if event.kind == "a":
+            self._array_lines[event.line_id] = event.location
+            self._line_bytes.add_array(event.location, event.size_bytes)
+        elif event.kind == "f" and event.line_id in self._array_lines:
+            self._line_bytes.free_array(self._array_lines[event.line_id], event.size_bytes)
 
-    def _move(self, note: Note) -> None:
-        change_bytes = note.used_bytes - self.own_bytes
+    def _move(self, event: Event) -> None:
+        change_bytes = event.used_bytes - self.own_bytes
         if change_bytes <= 0:
-            self._holdings.fall(note.place, -change_bytes)
-            self.own_bytes, self._rise_bytes = note.used_bytes, 0
+            self._line_bytes.fall(event.location, -change_bytes)
+            self.own_bytes, self._rise_bytes = event.used_bytes, 0
             return self._record(None)
         # A rise goes first to the request that is still open, then to the line of the last note as
         # far as that can explain it, and only then to this note's line.
-        asked_bytes = min(change_bytes, self._asked_bytes)
-        earlier_bytes = self._share_of_latest_line(note, change_bytes - asked_bytes)
-        self._asked_bytes -= asked_bytes
-        self._grow(self._asker, asked_bytes)
-        self._grow(self.latest_place, earlier_bytes)
-        self._grow(note.place, change_bytes - asked_bytes - earlier_bytes)
+        asked_bytes = min(change_bytes, self._untouched_bytes)
+        earlier_bytes = self._share_of_latest_line(event, change_bytes - asked_bytes)
+        self._untouched_bytes -= asked_bytes
+        self._grow(self._allocating_line, asked_bytes)
+        self._grow(self.latest_location, earlier_bytes)
+        self._grow(event.location, change_bytes - asked_bytes - earlier_bytes)
         self._rise_bytes = change_bytes
 
-    def _share_of_latest_line(self, note: Note, rise_bytes: int) -> int:
+    def _share_of_latest_line(self, event: Event, rise_bytes: int) -> int:
         """How much of a rise came before the line of the last note had ended."""
-        if self.latest_place is None:
+        if self.latest_location is None:
             return 0
         # A hook notes a request before it is served, so that note's line has added nothing yet.
-        is_before_its_line = note.kind != "w" or note.place is None
-        if note.kind == "e" or (is_before_its_line and self._rise_bytes >= _RISE_FROM_BYTES):
+        is_before_its_line = event.kind != "w" or event.location is None
+        if event.kind == "e" or (is_before_its_line and self._rise_bytes >= _RISE_FROM_BYTES):
             return rise_bytes
-        unnoted_bytes = _UNNOTED_BYTES if self.latest_place == self._streak[0] else 0
-        return min(rise_bytes, max(self._rise_bytes, unnoted_bytes))
+        unlogged_bytes = _UNLOGGED_BYTES if self.latest_location == self._streak[0] else 0
+        return min(rise_bytes, max(self._rise_bytes, unlogged_bytes))
 
-    def _grow(self, holder: Holder, size_bytes: int) -> None:
+    def _grow(self, line: Location | None, size_bytes: int) -> None:
         if not size_bytes:
             return
-        self._holdings.grow(holder, size_bytes)
+        self._line_bytes.grow(line, size_bytes)
         was_below = self.used_bytes < self._threshold_bytes
         self.own_bytes += size_bytes
-        self._streak = holder, size_bytes + (self._streak[1] if self._streak[0] == holder else 0)
-        if holder and (self._streak[1] >= max(MIB, self.own_bytes // 200) or not self.grown_at):
-            self.grown_at = holder
+        self._streak = line, size_bytes + (self._streak[1] if self._streak[0] == line else 0)
+        if line and (self._streak[1] >= max(MIB, self.own_bytes // 200) or not self.grown_at):
+            self.grown_at = line
         if was_below and self.used_bytes >= self._threshold_bytes:
             self.crossed_at = self.grown_at
-        self._record(holder)
+        self._record(line)
 
-    def _record(self, holder: Holder) -> None:
-        label = self.labels.setdefault(holder, len(self.labels))
-        self.timeline.add(self._noted_s - self._started_s, self.used_bytes, label)
-        if self.own_bytes < self._survey_is_stale_below_bytes:
+    def _record(self, line: Location | None) -> None:
+        label = self.labels.setdefault(line, len(self.labels))
+        self.timeline.add(self._latest_s - self._started_s, self.used_bytes, label)
+        if self.own_bytes < self._snapshot_is_stale_below_bytes:
             self.variables = ()
         if self.used_bytes > self.peak.used_bytes:
             self.peak, self._is_at_peak = self.now(), True
@@ -177,22 +197,22 @@ class History:
             self._leave_peak_if_far_above(self.own_bytes)
 
     def _leave_peak_if_far_above(self, own_bytes: int) -> None:
-        if own_bytes < self.peak.own_bytes - sum(self.peak.held.values()) // 2:
+        if own_bytes < self.peak.own_bytes - sum(self.peak.bytes_by_line.values()) // 2:
             self._is_at_peak = False
 
-    def forget_the_unnamed(self) -> None:
+    def drop_unnamed_lines(self) -> None:
         """Call it after a survey: what that has not seen at the peak has no name."""
         if self._is_at_peak:
-            self.unsurveyed.clear()
+            self.left_since_snapshot.clear()
 
-    def _add_survey(self, note: Note) -> None:
-        self._leave_peak_if_far_above(note.used_bytes)  # a fall may have had no note yet
-        self.variables = note.variables
-        self._copied_from.update(filter(None, [note.copied_from]))
-        self._survey_is_stale_below_bytes = note.used_bytes - _total_bytes(note.variables) // 3
-        self.forget_the_unnamed()
-        if self._is_at_peak and _total_bytes(note.variables) >= _total_bytes(self.peak.variables):
-            self.peak = self.peak._replace(variables=note.variables)
+    def _add_snapshot(self, event: Event) -> None:
+        self._leave_peak_if_far_above(event.used_bytes)  # a fall may have had no note yet
+        self.variables = event.variables
+        self._copied_from.update(filter(None, [event.copied_from]))
+        self._snapshot_is_stale_below_bytes = event.used_bytes - _total_bytes(event.variables) // 3
+        self.drop_unnamed_lines()
+        if self._is_at_peak and _total_bytes(event.variables) >= _total_bytes(self.peak.variables):
+            self.peak = self.peak._replace(variables=event.variables)
 
 
 def _total_bytes(variables: tuple[Variable, ...]) -> int:

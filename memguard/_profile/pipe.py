@@ -6,14 +6,14 @@ import os
 import sys
 from contextlib import suppress
 
-from memguard._profile import notes
+from memguard._profile import events
 from memguard._sizes import MIB
 
 _SITE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
 _PIPE_BYTES = MIB
 
 
-class NotePipe:
+class EventPipe:
     """`path` is empty until it is open, and where there are no named pipes or no place for one."""
 
     def __init__(self) -> None:
@@ -38,21 +38,21 @@ class NotePipe:
             fcntl.fcntl(self._descriptor, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         return self._descriptor is not None
 
-    def environment(self, entries: list[bytes], *, is_unseen: bool) -> list[bytes]:
+    def environment(self, entries: list[bytes], *, is_hidden: bool) -> list[bytes]:
         """`entries`, plus the variables that make each Python below send its notes here.
 
-        If `is_unseen`, such a Python takes them out of `os.environ` again.
+        If `is_hidden`, such a Python takes them out of `os.environ` again.
         """
         paths = [each.partition(b"=")[2] for each in entries if each.startswith(b"PYTHONPATH=")]
         ours = [
             b"PYTHONPATH=" + b":".join([os.fsencode(_SITE), *filter(None, paths[:1])]),
-            b"MEMGUARD_FOLLOW=" + os.fsencode(self.path),
-            *[b"MEMGUARD_FOLLOW_UNSEEN=1"] * is_unseen,
+            b"MEMGUARD_PROFILER_PIPE=" + os.fsencode(self.path),
+            *[b"MEMGUARD_PROFILER_HIDDEN=1"] * is_hidden,
         ]
-        replaced = (b"PYTHONPATH=", b"MEMGUARD_FOLLOW")
+        replaced = (b"PYTHONPATH=", b"MEMGUARD_PROFILER_")
         return [each for each in entries if not each.startswith(replaced)] + ours
 
-    def read(self) -> list[notes.Note]:
+    def read(self) -> list[events.Event]:
         """Those that have come since the last call."""
         if self._descriptor is None:
             return []
@@ -61,7 +61,7 @@ class NotePipe:
         except BlockingIOError:
             return []
         whole, _, self._unfinished = text.rpartition(b"\n")
-        return list(notes.parse(whole))
+        return list(events.parse(whole))
 
     def close(self) -> None:
         with suppress(OSError):

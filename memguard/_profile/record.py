@@ -13,7 +13,7 @@ import time
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from memguard._places import Place
+from memguard._locations import Location
 
 if sys.platform != "win32":
     import fcntl
@@ -21,8 +21,11 @@ if sys.platform != "win32":
 _VERSION = 1
 _HEAD = f'{{"version": {_VERSION}, "used": '.encode()
 USED_OFFSET, _USED_WIDTH = len(_HEAD), 20  # the C watchdog writes the figure in place
-_PLACE_HEAD = b', "grown_at": "'
-PLACE_OFFSET, PLACE_WIDTH = USED_OFFSET + _USED_WIDTH + len(_PLACE_HEAD), 1024  # and this too
+_LOCATION_HEAD = b', "grown_at": "'
+LOCATION_OFFSET, LOCATION_WIDTH = (
+    USED_OFFSET + _USED_WIDTH + len(_LOCATION_HEAD),
+    1024,
+)  # and this too
 _LONGEST_TEXT = 300
 _MOST_KEPT = 20
 _UNWRITTEN_FOR_S = 60
@@ -39,10 +42,10 @@ class Record(NamedTuple):
     location: str | None
     path: str
     report: dict[str, Any] | None = None  # as it was a moment before
-    grown_at: Place | None = None  # the line that took the use to `used`
+    grown_at: Location | None = None  # the line that took the use to `used`
 
     @property
-    def is_likely_of_memory(self) -> bool:
+    def is_likely_oom(self) -> bool:
         return self.used >= _MEMORY_IS_LIKELY_FROM * self.budget
 
 
@@ -97,11 +100,11 @@ class RecordFile:
             "budget": budget_bytes,
             "location": location and location[-_LONGEST_TEXT:],
         }
-        head = _HEAD + b"%*d" % (_USED_WIDTH, used_bytes) + _PLACE_HEAD
+        head = _HEAD + b"%*d" % (_USED_WIDTH, used_bytes) + _LOCATION_HEAD
         tail = f'", "report": {report}, {json.dumps(fields)[1:]}'.encode().ljust(self._tail_bytes)
         # After the first time the place is left alone, since it is the watchdog's.
-        parts = {0: head, PLACE_OFFSET + PLACE_WIDTH: tail}
-        parts = parts if self._tail_bytes else {0: head + b" " * PLACE_WIDTH + tail}
+        parts = {0: head, LOCATION_OFFSET + LOCATION_WIDTH: tail}
+        parts = parts if self._tail_bytes else {0: head + b" " * LOCATION_WIDTH + tail}
         with suppress(OSError):
             for offset, content in parts.items():
                 os.lseek(self.descriptor, offset, os.SEEK_SET)
@@ -181,13 +184,15 @@ def _read_if_dead(path: str) -> Record | None:
                 return None
         if fields["version"] == _VERSION and os.path.exists(path):
             known = {name: fields[name] for name in SUMMARY_FIELDS[1:-1]}
-            known.update(report=fields.get("report"), grown_at=_place_in(fields.get("grown_at")))
+            known.update(
+                report=fields.get("report"), grown_at=_decode_location(fields.get("grown_at"))
+            )
             return Record(time=status.st_mtime, path=path, **known)
     return None
 
 
-def _place_in(digits: str | None) -> Place | None:
+def _decode_location(digits: str | None) -> Location | None:
     with suppress(ValueError):
         number, _, file = bytes.fromhex(digits or "").decode(errors="replace").partition(":")
-        return Place(file, int(number))
+        return Location(file, int(number))
     return None

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
-from memguard._profile.notes import Variable
+from memguard._profile.events import Variable
 from memguard._profile.rise import rise_at_end
 from memguard._sizes import suggested_limit_bytes
 

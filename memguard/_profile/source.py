@@ -5,7 +5,7 @@ from __future__ import annotations
 import linecache
 from typing import TYPE_CHECKING, NamedTuple
 
-from memguard._places import Place
+from memguard._locations import Location
 
 if TYPE_CHECKING:
     import ast
@@ -23,11 +23,11 @@ class Sources:
     def __init__(self) -> None:
         self._trees: dict[str, ast.AST | None] = {}
 
-    def statement(self, place: Place) -> Statement:
+    def statement(self, location: Location) -> Statement:
         from memguard._profile.syntax import parse, statement_at
 
-        if place.file not in self._trees:
-            self._trees[place.file] = parse("".join(linecache.getlines(place.file)))
-        if tree := self._trees[place.file]:
-            return statement_at(tree, place.number)
-        return statement_at(parse(place.text), 1)
+        if location.file not in self._trees:
+            self._trees[location.file] = parse("".join(linecache.getlines(location.file)))
+        if tree := self._trees[location.file]:
+            return statement_at(tree, location.number)
+        return statement_at(parse(location.text), 1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from memguard._places import Place
+from memguard._locations import Location
 from memguard._profile.report import Report
 from memguard._spill.budget import Spilled
 from memguard._spill.library import Failure, why_missing
@@ -10,7 +10,7 @@ from memguard._spill.words import why_stopped
 
 
 def with_spilling(
-    report: Report, spilled: Spilled, peak_bytes: int, running_at: Place | None = None
+    report: Report, spilled: Spilled, peak_bytes: int, running_at: Location | None = None
 ) -> Report:
     """`report` is of the job's memory in RAM and on disk alike. `peak_bytes` was in RAM."""
     if spilled.peak_disk_bytes:

@@ -11,7 +11,7 @@ import os
 import sys
 from itertools import islice
 
-from memguard._profile import survey
+from memguard._profile import snapshots
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,11 +37,11 @@ def before_each_call(listener: Callable[[list[FrameType]], None]) -> bool:
         seen: set[tuple[object, int]] = set()
 
         def wrapped(*arguments: Any, **options: Any) -> Any:
-            frames = list(survey.stack(sys._getframe(1)))
+            frames = list(snapshots.stack(sys._getframe(1)))
             if _arguments_in(frames[:4]):
-                for frame in survey.users_frames(frames)[:1]:
-                    if (place := (frame.f_code, frame.f_lineno)) not in seen:
-                        seen.add(place)
+                for frame in snapshots.users_frames(frames)[:1]:
+                    if (location := (frame.f_code, frame.f_lineno)) not in seen:
+                        seen.add(location)
                         listener(frames)
             return original(*arguments, **options)
 
@@ -73,7 +73,7 @@ def _advice(call: Mapping[str, Any], frames: list[FrameType], is_in_cell: bool) 
 def _arguments_in(frames: list[FrameType]) -> Mapping[str, Any] | None:
     for frame in frames:
         if frame.f_code.co_name == "__call__" and frame.f_globals.get("__name__") == MODULE:
-            call: Mapping[str, Any] = survey.frame_locals(frame)
+            call: Mapping[str, Any] = snapshots.frame_locals(frame)
             is_whole = type(call.get("text")) is list and len(call["text"]) > _LARGEST_BATCH_COUNT
             return call if is_whole else None
     return None
@@ -83,8 +83,8 @@ def _paths(frames: list[FrameType]) -> Iterator[str]:
     """Whatever in reach may name the file."""
     values: list[Any] = []
     for frame in frames:
-        values += survey.frame_locals(frame).values() if survey.is_function(frame) else ()
-    for frame in survey.users_frames(frames):
+        values += snapshots.frame_locals(frame).values() if snapshots.is_function(frame) else ()
+    for frame in snapshots.users_frames(frames):
         values += [*frame.f_code.co_consts, *frame.f_globals.values()]
     values += [part for word in sys.argv for part in (word, str(word).partition("=")[2])]
     for value in values:

@@ -43,13 +43,13 @@ class Trace:
         return [line for line in lines[:_MOST_LINES] if line.bytes >= least_bytes]
 
 
-def with_the_untraced(traced: list[Line], noted: Iterable[report.Line]) -> list[Line]:
+def with_the_untraced(traced: list[Line], logged: Iterable[report.Line]) -> list[Line]:
     """memray cannot see an allocator use pages that it had mapped before, as Arrow's does.
 
     Where the guard has seen much more grow on a line, its figure is taken.
     """
     lines = {(line.file, line.number): line for line in traced}
-    for file, number, text, size_bytes, *_ in noted:
+    for file, number, text, size_bytes, *_ in logged:
         seen = lines.get((file, number))
         if seen is None or seen.bytes < _MISSED_BELOW_SHARE * size_bytes:
             lines[file, number] = Line(file, number, text, size_bytes)

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
 
 from memguard._host.tree import TreeUse
-from memguard._places import Place, place_of
+from memguard._locations import Location, parse_location
 from memguard._profile import compose
 from memguard._profile.diagnosis import Evidence, diagnosed
+from memguard._profile.events import Variable
 from memguard._profile.history import History, Moment
-from memguard._profile.notes import Variable
 from memguard._profile.report import Line, Reading, Report
 from memguard._profile.source import Sources
 
@@ -27,12 +27,14 @@ class Part(NamedTuple):
     is_worker: bool
 
 
-def explained(totals: Report, parts: list[Part], tree: TreeUse, last_place: Place | None) -> Report:
+def explained(
+    totals: Report, parts: list[Part], tree: TreeUse, last_location: Location | None
+) -> Report:
     """`totals` with lines, variables and, after a stop, advice."""
     sources = Sources()
     own = [part.moment.own_bytes for part in parts if not part.is_worker]
     report = totals._replace(
-        location=str(last_place) if last_place else None,
+        location=str(last_location) if last_location else None,
         lines=compose.within(_summed(map(_lines, parts)), totals.peak),
         variables=_variables(parts, sources),
         workers=max(totals.peak - sum(own), 0) if own and tree.process_count > 1 else 0,
@@ -43,27 +45,36 @@ def explained(totals: Report, parts: list[Part], tree: TreeUse, last_place: Plac
         history, moment, is_worker = leader
         is_waiting = not is_worker and 2 * report.workers > report.peak  # for workers with no lines
         report = report._replace(timeline=[_located(each, history) for each in report.timeline])
-        if place := (history.latest_place if is_waiting else None) or moment.place or last_place:
-            held_bytes, (asker, asked_bytes) = moment.held.get(place, 0), history.request
-            is_unserved = report.stopped and asker == place and asked_bytes > held_bytes
-            location = str(history.in_its_file(place))
-            report = report._replace(location=location, requested=asked_bytes * is_unserved)
+        if (
+            location := (history.latest_location if is_waiting else None)
+            or moment.location
+            or last_location
+        ):
+            held_bytes, (allocating_line, asked_bytes) = (
+                moment.bytes_by_line.get(location, 0),
+                history.large_allocation,
+            )
+            is_unserved = (
+                report.stopped and allocating_line == location and asked_bytes > held_bytes
+            )
+            text = str(history.in_its_file(location))
+            report = report._replace(location=text, requested=asked_bytes * is_unserved)
             evidence = evidence._replace(
-                line=compose.line_at(place, history, held_bytes),
-                is_unhooked=compose.is_unhooked(place, history),
-                advice=history.advice.get(place),
+                line=compose.line_at(location, history, held_bytes),
+                is_unhooked=compose.is_unhooked(location, history),
+                advice=history.advice.get(location),
             )
     return diagnosed(report, evidence, sources) if report.stopped else report
 
 
 def _growth_bytes(part: Part) -> int:
-    return sum(size_bytes for holder, size_bytes in part.moment.held.items() if holder)
+    return sum(size_bytes for line, size_bytes in part.moment.bytes_by_line.items() if line)
 
 
 def _located(reading: Reading, history: History) -> Reading:
     if not reading.location:
         return reading
-    return reading._replace(location=str(history.in_its_file(place_of(reading.location))))
+    return reading._replace(location=str(history.in_its_file(parse_location(reading.location))))
 
 
 def _lines(part: Part) -> list[Line]:
@@ -78,7 +89,7 @@ def _variables(parts: list[Part], sources: Sources) -> list[Variable]:
         later = history.variables
         if is_worker:  # a fork also has its parent's variables, which it did not make
             inherited = {each.name for group in groups[:1] for each in group if not each.workers}
-            most_bytes = _MOST_OVER_GROWTH * sum(moment.held.values())
+            most_bytes = _MOST_OVER_GROWTH * sum(moment.bytes_by_line.values())
             at_peak, later = (
                 tuple(v for v in found if v.name not in inherited and v.bytes <= most_bytes)
                 for found in (moment.variables, later)

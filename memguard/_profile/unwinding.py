@@ -9,7 +9,7 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found,unused-ignore]
 import sys
 
-from memguard._profile import survey
+from memguard._profile import snapshots
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,9 +34,9 @@ class Stopped(SystemExit):
         """If it was swallowed, the next line might save a partial result over a good one."""
         if sys is None or sys.is_finalizing():
             return
-        frames = list(survey.stack(sys._getframe().f_back))
+        frames = list(snapshots.stack(sys._getframe().f_back))
         if frames and frames[-1].f_code is _outermost:
-            for frame in survey.users_frames(frames):
+            for frame in snapshots.users_frames(frames):
                 frame.f_trace, frame.f_trace_opcodes = _raise_again, True
             sys.settrace(lambda *_: None)
 
@@ -45,14 +45,14 @@ def has_begun() -> bool:
     return _outermost is not None
 
 
-def listen(take_survey: Callable[[FrameType], object]) -> None:
+def listen(take_snapshot: Callable[[FrameType], object]) -> None:
     def on_stop(_number: int, frame: FrameType) -> None:
         global _outermost
-        take_survey(frame)
+        take_snapshot(frame)
         if _is_a_pools_worker():  # it would pass the error on, and take the next task
             _signal.raise_signal(_signal.SIGTERM)
             return
-        _outermost = [*survey.stack(frame)][-1].f_code
+        _outermost = [*snapshots.stack(frame)][-1].f_code
         if getattr(_signal.getsignal(_signal.SIGCHLD), "__module__", "").startswith("torch."):
             # DataLoader's handler would raise in the clean-up, as its workers end.
             _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from memguard._places import Place, cell_name, in_workers, place_of
-from memguard._profile.notes import Variable
+from memguard._locations import Location, cell_name, in_workers, parse_location
+from memguard._profile.events import Variable
 from memguard._profile.report import Report
 from memguard._sizes import MIB, format_bytes
 
@@ -15,9 +15,9 @@ _UNEXPLAINED_FROM_BYTES = 16 * MIB
 _CONTROL_CHARACTERS = r"[\x00-\x1f\x7f-\x9f]"
 
 
-def describe(place: Place) -> str:
-    text = place.text if len(place.text) <= 100 else place.text[:97] + "..."
-    label = f"{cell_name(place.file) or place.file}, line {place.number}"
+def describe(location: Location) -> str:
+    text = location.text if len(location.text) <= 100 else location.text[:97] + "..."
+    label = f"{cell_name(location.file) or location.file}, line {location.number}"
     return re.sub(_CONTROL_CHARACTERS, " ", f"{label}: {text}" if text else label)
 
 
@@ -32,10 +32,10 @@ def findings(report: Report) -> list[str]:
     """Where it was stopped, and what held the memory."""
     growth_bytes = report.needed - report.baseline
     least_bytes = max(_SHOWN_FROM_SHARE * growth_bytes, MIB)
-    shown = [f"  at {describe(place_of(report.location))}"] if report.location else []
+    shown = [f"  at {describe(parse_location(report.location))}"] if report.location else []
     for line in (line for line in report.lines[:_MOST_SHOWN] if line.bytes >= least_bytes):
-        place = Place(line.file, line.number)
-        where = "that line" if str(place) == report.location else describe(place)
+        location = Location(line.file, line.number)
+        where = "that line" if str(location) == report.location else describe(location)
         shown.append(f"  {format_bytes(line.bytes)}{in_workers(line.workers)} from {where}")
     own_bytes = report.unexplained - report.workers
     if report.lines and own_bytes >= max(2 * least_bytes, _UNEXPLAINED_FROM_BYTES):

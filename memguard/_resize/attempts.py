@@ -24,7 +24,7 @@ from memguard._resize import evidence
 from memguard._resize.in_place import InPlaceWrites
 from memguard._resize.outputs import NativeShards, Outputs
 from memguard._resize.plan import AttemptRecord, SizeSpec
-from memguard._resize.retry import Retries, give_back, is_retryable
+from memguard._resize.retry import Retries, free_after_failure, is_retryable
 from memguard._resize.side_effects import Inputs
 from memguard._resize.sources import Sources
 
@@ -127,7 +127,7 @@ class Attempt(Block):
             series.retries.finished(guard.peak, guard.seconds)
         elif is_retryable(failure):
             self._has_failed = True
-            give_back(failure)
+            free_after_failure(failure)
             series.retries.failed(
                 failure,
                 guard.peak,

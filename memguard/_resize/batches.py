@@ -14,9 +14,9 @@ from memguard._errors import BudgetExceeded
 from memguard._guard.guard import Guard
 from memguard._host.budget import Budget
 from memguard._resize.attempts import fixed_budget
-from memguard._resize.caution import Caution
+from memguard._resize.backoff import Backoff
 from memguard._resize.copies import Copier
-from memguard._resize.retry import give_back, is_retryable
+from memguard._resize.retry import free_after_failure, is_retryable
 from memguard._sizes import KIB, MIB, format_bytes
 
 _Item = TypeVar("_Item")
@@ -27,7 +27,7 @@ _log = logging.getLogger("memguard")
 _ITEM_OVERHEAD_BYTES = 64
 _FIRST_BATCH_BYTES, _LARGEST_BATCH_BYTES = 4 * KIB, 64 * MIB
 _GROW_BELOW, _SHRINK_ABOVE = 0.25, 0.75  # shares of the room that a call took
-_LONGEST_CAUTION_BATCHES = 64
+_LONGEST_BACKOFF_BATCHES = 64
 
 
 def map_batches(
@@ -93,21 +93,21 @@ class _Pace:
 
     def __init__(self) -> None:
         self.limit_bytes: float = _FIRST_BATCH_BYTES
-        self._caution = Caution(_LONGEST_CAUTION_BATCHES)
+        self._backoff = Backoff(_LONGEST_BACKOFF_BATCHES)
 
     def fitted(self, size_bytes: int, guard: Guard) -> None:
         room_bytes = max(guard.budget - guard.baseline, 1)
         share = (guard.peak - guard.baseline) / room_bytes
-        self._caution.fitted()
+        self._backoff.fitted()
         if share > _SHRINK_ABOVE:
             self.limit_bytes = min(self.limit_bytes, size_bytes) / 2
         elif share < _GROW_BELOW:
-            ceiling_bytes = self._caution.ceiling
+            ceiling_bytes = self._backoff.ceiling
             grown_bytes = max(self.limit_bytes, 2 * min(size_bytes, 2 * self.limit_bytes))
             self.limit_bytes = min(grown_bytes, ceiling_bytes, _LARGEST_BATCH_BYTES, room_bytes / 4)
 
     def failed(self, size_bytes: int) -> None:
-        self._caution.failed(size_bytes)
+        self._backoff.failed(size_bytes)
         self.limit_bytes = size_bytes / 4
 
 
@@ -131,7 +131,7 @@ def _results(
                 raise _not_repeatable(len(batch), copier.uncopied, error) from error
             results.clear()
             del copier
-            give_back(error)
+            free_after_failure(error)
             _log.info("memguard: %d items did not fit; trying fewer.", len(batch))
             queue.waiting.extendleft(reversed(batch))
             pace.failed(size_bytes)

@@ -9,8 +9,8 @@ import traceback
 from collections.abc import Mapping
 from types import TracebackType
 
-from memguard._profile import survey
-from memguard._profile.notes import Variable
+from memguard._profile import snapshots
+from memguard._profile.events import Variable
 from memguard._profile.report import Report
 from memguard._resize.plan import Progress
 
@@ -23,7 +23,7 @@ def stopped_variables(trace: TracebackType | None) -> tuple[dict[str, int], tupl
     """The lengths of the block's collections, and what its loops had left. Ask before the guard
     clears the frames. Only a loop whose iterator is a variable shows, as a generator's does."""
     frames = [frame for frame, _ in traceback.walk_tb(trace)][::-1]
-    pairs = [pair for space in survey.namespaces(frames) for pair in list(space.items())]
+    pairs = [pair for space in snapshots.namespaces(frames) for pair in list(space.items())]
     lengths = {name: length for name, each in pairs if (length := _length(each))}
     return lengths, tuple(operator.length_hint(v) for _, v in pairs if type(v) in _ITERATORS)
 

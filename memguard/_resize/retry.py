@@ -40,7 +40,7 @@ def is_retryable(error: BaseException | None) -> bool:
     return False
 
 
-def give_back(error: BaseException) -> None:
+def free_after_failure(error: BaseException) -> None:
     frames.clear_frames(error)
     release_memory()
     with suppress(AttributeError):

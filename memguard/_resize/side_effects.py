@@ -18,7 +18,7 @@ from pathlib import PurePath
 from typing import Any
 
 from memguard._process import randomness
-from memguard._profile import survey
+from memguard._profile import snapshots
 from memguard._resize import databases, names, state
 from memguard._resize.fingerprint import CONTAINERS, attributes
 
@@ -50,8 +50,8 @@ class Inputs:
         code = frame.f_code
 
         def variables() -> Mapping[str, object]:
-            is_function = code.co_flags & survey._CO_OPTIMIZED
-            own = survey.frame_locals(frame) if is_function else frame.f_locals
+            is_function = code.co_flags & snapshots._CO_OPTIMIZED
+            own = snapshots.frame_locals(frame) if is_function else frame.f_locals
             return {**frame.f_globals, **own}
 
         for node in _nodes(code.co_filename):

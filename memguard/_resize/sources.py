@@ -56,7 +56,7 @@ class Sources:
 
     def _on_event(self, event: audit.Event) -> None:
         path = os.path.abspath(event.old_path)
-        is_left_out = event.name == audit.TEST_EVENT or path.startswith(self._left_out)
+        is_left_out = event.name == audit.STAT_EVENT or path.startswith(self._left_out)
         if is_left_out or event.is_from(*_NOT_THE_JOB):
             return
         if event.name in audit.LISTING_EVENTS:

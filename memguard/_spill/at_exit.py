@@ -1,4 +1,4 @@
-"""Shortens the exit of a script that has spilled. It loads into users' programs, as `follow` does.
+"""Shortens the exit of a script that has spilled. It loads into users' programs, as `agent` does.
 
 Python finds a script's variables by garbage collections, which pass over every object about twelve
 times, and so read all from disk as often. Deleting them first takes one pass, as if the script had

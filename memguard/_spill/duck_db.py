@@ -1,6 +1,6 @@
 """Has DuckDB use its own spilling, which knows what it will need next, by lowering its limit.
 
-It loads into users' programs, as `follow` does, so it imports only what is built in.
+It loads into users' programs, as `agent` does, so it imports only what is built in.
 """
 
 from __future__ import annotations

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from memguard._resize.caution import Caution
+from memguard._resize.backoff import Backoff
 from memguard._sizes import MIB
 
 # What a batch may take beyond a single record's cost. A larger one would hardly be quicker.
@@ -12,7 +12,7 @@ _TARGET_BYTES, _TARGET_S = 16 * MIB, 5.0
 _MAX_OWN_S = 7.0  # of a single record's time, so that a slow first call allows no slow batches
 _MAX_INPUT_BYTES = 16 * MIB
 _MAX_GROWTH, _SHRINK_BELOW = 4.0, 0.6  # factors from one batch's size to the next
-_LONGEST_CAUTION_BATCHES = 256
+_LONGEST_BACKOFF_BATCHES = 256
 
 
 class Cost(NamedTuple):
@@ -32,7 +32,7 @@ class BatchSizer:
         self.max_records, self.max_bytes = 1.0, 0.0
         self._single: Cost | None = None  # of the last batch of one record
         self._was_pair_too_much = False
-        self._caution = Caution(_LONGEST_CAUTION_BATCHES)
+        self._backoff = Backoff(_LONGEST_BACKOFF_BATCHES)
 
     def is_costly(self, cost: Cost) -> bool:
         """Whether its memory alone may keep the next batch from growing."""
@@ -55,13 +55,13 @@ class BatchSizer:
             records, size_bytes = max(records, self.max_records), max(size_bytes, self.max_bytes)
         elif factor > _SHRINK_BELOW:
             return
-        self._caution.fitted()
-        self.max_records = min(max(min(records, self._caution.ceiling), 1), self._max_items)
+        self._backoff.fitted()
+        self.max_records = min(max(min(records, self._backoff.ceiling), 1), self._max_items)
         self.max_bytes = min(size_bytes, _MAX_INPUT_BYTES)
 
     def did_not_fit(self, record_count: int, input_bytes: int) -> None:
         self._was_pair_too_much = record_count == 2
-        self._caution.failed(record_count)
+        self._backoff.failed(record_count)
         self.max_records, self.max_bytes = max(record_count / 4, 1), input_bytes / 4
 
     def _records_by_memory(self, cost: Cost) -> float:

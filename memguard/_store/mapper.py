@@ -21,7 +21,7 @@ from memguard._host.release import release_memory
 from memguard._host.tree import tree_use_bytes
 from memguard._process.randomness import global_generators, reseed
 from memguard._resize.copies import Copier
-from memguard._resize.retry import give_back, is_retryable
+from memguard._resize.retry import free_after_failure, is_retryable
 from memguard._sizes import MIB
 from memguard._store.batch_sizer import BatchSizer, Cost
 from memguard._store.batches import Batch, batches_of
@@ -167,7 +167,7 @@ class Mapper:
             if kept_count < begun_count - 1 or batches[kept_count].record_count > 1:
                 self._before_retry(error)
             if kept_count < begun_count - 1:  # one at a time, they will show which it was
-                return give_back(error)
+                return free_after_failure(error)
             return self._failed(error, batches[kept_count])
         self._done, self._peak_bytes = checkpoints[-1], max(self._peak_bytes, guard.peak)
         records_before = self._max_records()
@@ -242,7 +242,7 @@ class Mapper:
     def _failed(self, error: Exception, batch: Batch) -> None:
         at, count = self._done.at, batch.record_count
         if is_out_of_memory := is_retryable(error):
-            give_back(error)
+            free_after_failure(error)
         if count > 1 and is_out_of_memory:
             _log.debug("memguard: %d records did not fit; trying fewer.", count)
             return self._sizer.did_not_fit(count, batch.input_bytes)

@@ -1,7 +1,7 @@
 """Cuts a script where its own job begins, which is at its first use of the function.
 
 All that stands before runs, in order, since any call may change what a later one gives. Whether
-that part holds a job too is not judged by its looks: `_cli/rehearsal.py` tries it out.
+that part holds a job too is not judged by its looks: `_cli/dry_run.py` tries it out.
 """
 
 from __future__ import annotations

@@ -197,18 +197,18 @@ def test_a_terminal_and_its_job_control(prefix, terminal):
 # The command reads before it has the terminal. The news of that stop is acted on after its end.
 LATE_NEWS = """
 import os, time
-from memguard._isolate.stand_in import StandIn
+from memguard._isolate.proxy import CommandProxy
 from memguard._process.child import Child
 def on_stop(number):
-    stand_in.lend_terminal()
+    proxy.lend_terminal()
     print("lent", flush=True)
     while os.path.exists(f"/proc/{child.pid}"): time.sleep(0.01)
-    stand_in.on_stop(number)
-stand_in = StandIn()
-child = Child(COMMAND, inheritance=stand_in.inheritance, on_stop=on_stop)
-stand_in.follow(child)
+    proxy.on_stop(number)
+proxy = CommandProxy()
+child = Child(COMMAND, inheritance=proxy.inheritance, on_stop=on_stop)
+proxy.attach(child)
 while (status := child.wait(1)) is None: pass
-stand_in.follow(None)
+proxy.attach(None)
 raise SystemExit(status)
 """
 

@@ -3,8 +3,8 @@ import random
 import pytest
 from support import MIB
 
-from memguard._places import Place
-from memguard._profile import notes
+from memguard._locations import Location
+from memguard._profile import events
 from memguard._profile.history import History
 
 
@@ -13,12 +13,12 @@ def replay(steps):
     history = History(0, 0)
     for at, (kind, number, used_mib, size_mib, asker) in enumerate((*s, 0, 0)[:5] for s in steps):
         sizes = (used_mib * MIB, 0, size_mib * MIB)
-        history.add(notes.Note(kind, 1, at, *sizes, asker or number, Place("a.py", number)))
+        history.add(events.Event(kind, 1, at, *sizes, asker or number, Location("a.py", number)))
     return history
 
 
 def held_mib(history):
-    return {place.number: size // MIB for place, size in history.peak.held.items() if size}
+    return {place.number: size // MIB for place, size in history.peak.bytes_by_line.items() if size}
 
 
 def rise(number, start_mib, size_mib, kind="r"):
@@ -70,11 +70,11 @@ def test_holdings_always_add_up_to_the_use():
         history = replay(steps)
         assert history.peak.own_bytes == max(step[2] for step in steps) * MIB
         for moment in (history.peak, history.now()):
-            assert min(moment.held.values(), default=0) >= 0
-            assert sum(moment.held.values()) == moment.own_bytes
+            assert min(moment.bytes_by_line.values(), default=0) >= 0
+            assert sum(moment.bytes_by_line.values()) == moment.own_bytes
 
 
 def test_damaged_notes_are_skipped():
     good = b"w\t1\t5\t9\t0\t0\t0\t3\ta.py\t"
     text = b"\n".join([good[:7], b"\xff" + good, good, b"v\t1\t5\t9\t\tx\tmany\tlist", b""])
-    assert [note.place for note in notes.parse(text)] == [Place("a.py", 3)]
+    assert [note.location for note in events.parse(text)] == [Location("a.py", 3)]

@@ -9,7 +9,7 @@ import pytest
 from support import MIB, run_python
 
 import memguard
-from memguard._profile.notes import Variable
+from memguard._profile.events import Variable
 from memguard._profile.report import Line, Reading
 
 HELPERS = """

@@ -5,7 +5,7 @@ import tracemalloc
 import pytest
 from support import MIB
 
-from memguard._profile.survey import largest
+from memguard._profile.snapshots import largest
 
 
 def sizes(*, is_quick=False, **variables):

@@ -6,8 +6,8 @@ from support import ROOT, run_python
 
 # A part imports only those before it.
 LAYERS = """
-_sizes _places _errors _core _host _spill _display _corpus _profile _process _guard _isolate _resize
-_store _forecast _cli _notebook _pytest_plugin dask __main__ __init__
+_sizes _locations _errors _core _host _spill _display _corpus _profile _process _guard _isolate
+_resize _store _forecast _cli _notebook _pytest_plugin dask __main__ __init__
 """
 ORDER = LAYERS.split()
 

@@ -20,7 +20,9 @@ def test_every_item_comes_once_and_in_order(items, most):
         return batch
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("memguard._resize.batches.give_back", lambda error: None)  # it takes a while
+        patch.setattr(
+            "memguard._resize.batches.free_after_failure", lambda error: None
+        )  # it takes a while
         assert [*itertools.chain(*memguard.map_batches(copy, iter(items)))] == items
 
 
@@ -39,7 +41,7 @@ def test_a_retry_sees_no_edit_and_the_callers_items_stay(monkeypatch):
     def make():
         return {"messages": ["hi"], "note": types.SimpleNamespace(count=0), "pixels": np.ones(1)}
 
-    monkeypatch.setattr("memguard._resize.batches.give_back", lambda error: None)
+    monkeypatch.setattr("memguard._resize.batches.free_after_failure", lambda error: None)
     items = [make() for _ in range(30)]
     assert [*itertools.chain(*memguard.map_batches(edit, items))] == [(2, 1, 2)] * 30
     assert items == [make()] * 30

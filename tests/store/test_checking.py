@@ -22,7 +22,7 @@ TEXTS = [f"user{n % 100} " + "word " * (n % 7) for n in range(200)]
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
-    monkeypatch.setattr("memguard._store.mapper.give_back", lambda error: None)
+    monkeypatch.setattr("memguard._store.mapper.free_after_failure", lambda error: None)
     monkeypatch.setattr("memguard._store.checking._CLOCK_TICK_S", 0)
 
 

@@ -43,12 +43,12 @@ REFUSED = [
 ]
 LOAD = """
 import os, sys
-from memguard._cli import rehearsal
+from memguard._cli import dry_run
 from memguard._store.loading import load_function
-if sys.argv[1] == "untraced": rehearsal.why_not_traced = lambda: "not here"
+if sys.argv[1] == "untraced": dry_run.why_not_traced = lambda: "not here"
 found = []
 for name in sys.argv[2:]:
-    try: found.append(load_function(f"{name}:rows", None, rehearsal.rehearse)(["1"]))
+    try: found.append(load_function(f"{name}:rows", None, dry_run.check_script)(["1"]))
     except memguard.InputError as error: found.append(str(error))
     assert open("kept").read() == "real" and not os.path.exists("result"), name
 report(found=found)

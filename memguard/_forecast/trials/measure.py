@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from memguard._forecast.model.evidence import Sample, Step
 from memguard._forecast.sampling.pool import Drawn
-from memguard._places import Place
+from memguard._locations import Location
 
 Note = dict[str, Any]
 
@@ -37,7 +37,7 @@ class Swallowed(NamedTuple):
     """A failure that the build did not end with."""
 
     what: str
-    place: Place | None  # None for a child process
+    place: Location | None  # None for a child process
     times: int
 
 
@@ -74,7 +74,7 @@ class Run:
     imports: Sequence[tuple[str, int]] = ()  # of modules before then, with their bytes
     swallowed: Sequence[Swallowed] = ()
     returned: Sequence[Returned] = ()
-    places_run: set[Place] = field(default_factory=set)  # by the processes that ended well
+    places_run: set[Location] = field(default_factory=set)  # by the processes that ended well
     levels: Sequence[tuple[int, str, int]] = ()  # of a whole run's peak: bytes, and whose line
 
     @property
@@ -87,7 +87,7 @@ class Run:
         return self.has_read_sample is False and "contact" not in self.notes
 
     @property
-    def failing_places(self) -> set[Place | None]:
+    def failing_places(self) -> set[Location | None]:
         return {each.place for each in self.swallowed}
 
     @property
@@ -151,7 +151,7 @@ def measured(
             for note in notes
             if note["event"] == "returned"
         ],
-        places_run={Place(*each) for n in notes if n["event"] == "ran" for each in n["places"]},
+        places_run={Location(*each) for n in notes if n["event"] == "ran" for each in n["places"]},
         levels=next((n["levels"] for n in reversed(notes) if n["event"] == "levels"), ()),
     )
 
@@ -161,9 +161,9 @@ def _swallowed(notes: list[Note]) -> Iterator[Swallowed]:
     for program, status in sorted(crashes):
         yield Swallowed(f"its child process {program} ended with status {status}", None, 1)
     last = {(n["file"], n["number"], n["pid"]): n for n in notes if n["event"] == "error"}
-    by_place: dict[Place, list[Note]] = {}  # one note from each process
+    by_place: dict[Location, list[Note]] = {}  # one note from each process
     for (file, number, _), note in last.items():
-        by_place.setdefault(Place(file, number), []).append(note)
+        by_place.setdefault(Location(file, number), []).append(note)
     for place, some in by_place.items():
         failures, visits = (sum(note[key] for note in some) for key in ("failures", "visits"))
         is_lookup = some[0]["name"] == "KeyError" and failures >= _LOOKUPS_FROM

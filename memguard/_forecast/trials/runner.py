@@ -177,7 +177,7 @@ class Runner:
         path = os.path.join(session.own_folder, "call", "error")
         if not ending:
             run.is_timed_out = True
-        elif ending.is_of_memory:
+        elif ending.is_out_of_memory:
             run.is_stopped = True
         elif os.path.exists(path):
             run.error = transfer.receive_error(path)

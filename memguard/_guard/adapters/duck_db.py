@@ -14,7 +14,7 @@ from memguard._guard.adapters import Adapter, LibraryChanged, is_cancel_due
 from memguard._guard.core import core
 from memguard._guard.scope import Scope
 from memguard._guard.spilling import lowest_threshold_bytes
-from memguard._profile import frames, survey
+from memguard._profile import frames, snapshots
 from memguard._spill.duck_db import Limits
 from memguard._spill.library import UNLIMITED_BYTES
 
@@ -56,7 +56,7 @@ class DuckDb(Adapter):
 
         self.wrap(duckdb, "connect", connect)
         self._limits.fit(duckdb, threshold_bytes)
-        for names in survey.namespaces(frames.stack(sys._getframe())):
+        for names in snapshots.namespaces(frames.stack(sys._getframe())):
             for value in list(names.values()):
                 if type(value) is duckdb.DuckDBPyConnection:
                     self._limits.fit(value, threshold_bytes)

@@ -9,15 +9,15 @@ import sys
 _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
-def _follow(pipe_path: str) -> None:
+def _start_agent(pipe_path: str) -> None:
     home = os.path.dirname(os.path.dirname(os.path.dirname(_HERE)))
     sys.path.append(home)  # last, so that a copy which this Python has of its own comes first
     try:
-        from memguard._profile import follow
+        from memguard._profile import agent
     finally:
         sys.path.pop()
-    follow.start(pipe_path)
-    if follow.__file__.startswith(home + os.sep) and home not in sys.path:
+    agent.start(pipe_path)
+    if agent.__file__.startswith(home + os.sep) and home not in sys.path:
         # The program must find memguard for itself, or not at all.
         for name in [name for name in sys.modules if name.partition(".")[0] == "memguard"]:
             del sys.modules[name]
@@ -25,7 +25,7 @@ def _follow(pipe_path: str) -> None:
 
 def _hide() -> None:
     """From os.environ only. Workers, which get the process's own environment, are followed too."""
-    for name in ("MEMGUARD_FOLLOW", "MEMGUARD_FOLLOW_UNSEEN", "PYTHONPATH"):
+    for name in ("MEMGUARD_PROFILER_PIPE", "MEMGUARD_PROFILER_HIDDEN", "PYTHONPATH"):
         value = os.environ.pop(name, "")
         _, has_more, users_path = value.partition(os.pathsep)
         if name == "PYTHONPATH" and has_more:
@@ -36,11 +36,13 @@ def _hide() -> None:
 def _start() -> None:
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
     try:
-        pipe_path = os.environ["MEMGUARD_FOLLOW"]
-        if os.environ.get("MEMGUARD_FOLLOW_UNSEEN") and os.environ["PYTHONPATH"].startswith(_HERE):
+        pipe_path = os.environ["MEMGUARD_PROFILER_PIPE"]
+        if os.environ.get("MEMGUARD_PROFILER_HIDDEN") and os.environ["PYTHONPATH"].startswith(
+            _HERE
+        ):
             _hide()
         if sys.version_info[:2] >= (3, 10):  # noqa: UP036
-            _follow(pipe_path)
+            _start_agent(pipe_path)
     except Exception:
         pass
     if getattr(sys.modules.get("sitecustomize"), "__dict__", None) is not globals():

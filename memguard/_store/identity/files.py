@@ -49,7 +49,7 @@ class FileRecorder:
     def recording(self, records: Iterable[str]) -> Iterator[None]:
         """For one batch. `records` are paths that are compared already, as the input."""
         self._records, self._lookups = frozenset(records), dict[str, list[str] | None]()
-        with audit.listening(self._on_event), audit.with_tests():
+        with audit.listening(self._on_event), audit.with_stat_events():
             yield
         self._opened.update(self._lookups)  # one that fails, as at a stop file, gives no rows
 
@@ -65,7 +65,7 @@ class FileRecorder:
         path, is_listed = event.path, event.name in audit.LISTING_EVENTS
         if event.is_from(*_NOT_THE_FUNCTION):
             return
-        if is_listed or event.name == audit.TEST_EVENT:
+        if is_listed or event.name == audit.STAT_EVENT:
             return self._note_lookup(_LISTED if is_listed else _TESTED, event)
         is_written = event.name != "open" or bool(event.flags & _WRITING)
         with suppress(OSError, ValueError):  # no such file

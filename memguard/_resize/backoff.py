@@ -7,7 +7,7 @@ import math
 _FIRST_WAIT_BATCHES = 4
 
 
-class Caution:
+class Backoff:
     """Sizes may be in any one unit. Each new failure doubles the wait, up to the longest."""
 
     def __init__(self, longest_wait_batches: int) -> None:

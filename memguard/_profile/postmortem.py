@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from memguard._places import place_of
+from memguard._locations import parse_location
 from memguard._profile import compose
 from memguard._profile.diagnosis import Evidence, diagnosed
 from memguard._profile.record import Record
@@ -22,8 +22,8 @@ def last_report(record: Record) -> Report | None:
     if stored is None:
         return None
     report = _brought_up_to_date(stored, record)._replace(failed=True)
-    if record.is_likely_of_memory:
-        line = Line(*place_of(report.location), "", 0) if report.location else None
+    if record.is_likely_oom:
+        line = Line(*parse_location(report.location), "", 0) if report.location else None
         line = next((each for each in report.lines if line and each[:2] == line[:2]), line)
         evidence = Evidence(line, is_budget_relative=True, is_killed=True)
         report = diagnosed(report._replace(stopped=True), evidence, Sources())
@@ -38,14 +38,14 @@ def last_report(record: Record) -> Report | None:
 
 def _brought_up_to_date(report: Report, record: Record) -> Report:
     """The watchdog renews the use and its line more often than Python can renew the report."""
-    place, added_bytes = record.grown_at, record.used - report.peak
+    location, added_bytes = record.grown_at, record.used - report.peak
     if added_bytes < MIB:
         return report._replace(peak=max(report.peak, record.used))
-    last = Reading(report.seconds, record.used, place and str(place))
+    last = Reading(report.seconds, record.used, location and str(location))
     report = report._replace(peak=record.used, timeline=[*report.timeline, last])
-    if not place:
+    if not location:
         return report
     lines = {line[:2]: line for line in report.lines}
-    line = lines.get(place) or Line(*place, place.text, 0)
-    lines[place] = line._replace(bytes=line.bytes + added_bytes)
-    return report._replace(location=str(place), lines=compose.largest(lines.values()))
+    line = lines.get(location) or Line(*location, location.text, 0)
+    lines[location] = line._replace(bytes=line.bytes + added_bytes)
+    return report._replace(location=str(location), lines=compose.largest(lines.values()))

@@ -19,7 +19,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from memguard._places import Place
+from memguard._locations import Location
 
 
 class Variable(NamedTuple):
@@ -31,39 +31,39 @@ class Variable(NamedTuple):
     workers: int = 0  # how many worker processes it is summed over; 0 in the main process
 
 
-class Note(NamedTuple):
+class Event(NamedTuple):
     kind: str
     pid: int
     time_s: float
     used_bytes: int
     peak_bytes: int = 0
     size_bytes: int = 0
-    asker_id: int = 0
-    place: Place | None = None
+    line_id: int = 0
+    location: Location | None = None
     library_file: str = ""
     variables: tuple[Variable, ...] = ()
     copied_from: str = ""
     advice: str = ""
 
 
-def parse(text: bytes | bytearray) -> Iterator[Note]:
+def parse(text: bytes | bytearray) -> Iterator[Event]:
     for row in text.split(b"\n"):
         try:
-            yield _note(*row.decode(errors="surrogatepass").split("\t"))
+            yield _event(*row.decode(errors="surrogatepass").split("\t"))
         except (ValueError, TypeError, IndexError):  # empty, or from a torn read of a stack
             continue
 
 
-def _note(kind: str, pid: str, time_ns: str, used: str, *rest: str) -> Note:
+def _event(kind: str, pid: str, time_ns: str, used: str, *rest: str) -> Event:
     start = (kind, int(pid), int(time_ns) / 1e9, int(used))
     if kind == "v":
         triples = zip(rest[1::3], map(int, rest[2::3]), rest[3::3], strict=False)
         variables = tuple(Variable(*each) for each in triples)
-        return Note(*start, variables=variables, copied_from=rest[0])
+        return Event(*start, variables=variables, copied_from=rest[0])
     if kind == "t":
-        return Note(*start, place=Place(rest[0], int(rest[1])), advice="\n".join(rest[2:]))
+        return Event(*start, location=Location(rest[0], int(rest[1])), advice="\n".join(rest[2:]))
     if kind in ("s", "o"):
-        return Note(*start, size_bytes=int(rest[0] or 0))
-    peak, size, asker_id, number, file, library_file = rest
-    place = Place(file, int(number)) if int(number) else None
-    return Note(*start, int(peak), int(size), int(asker_id), place, library_file)
+        return Event(*start, size_bytes=int(rest[0] or 0))
+    peak, size, line_id, number, file, library_file = rest
+    location = Location(file, int(number)) if int(number) else None
+    return Event(*start, int(peak), int(size), int(line_id), location, library_file)

@@ -9,7 +9,7 @@ import tokenize  # noqa: F401  # or linecache imports it on first use, on the po
 from typing import NamedTuple
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     file: str
     number: int
 
@@ -21,10 +21,10 @@ class Place(NamedTuple):
         return linecache.getline(self.file, self.number).strip()
 
 
-def place_of(location: str) -> Place:
+def parse_location(location: str) -> Location:
     """The reverse of `str(place)`."""
     file, _, number = location.rpartition(":")
-    return Place(file, int(number))
+    return Location(file, int(number))
 
 
 def ipython_shell() -> object:

@@ -9,12 +9,12 @@ from typing import NamedTuple
 from memguard._host.declared import slurm_kills_by_rss
 from memguard._host.tree import TreeUse
 from memguard._host.usage import process_use
-from memguard._places import Place
+from memguard._locations import Location
 from memguard._profile import origins
 from memguard._profile.early_warning import EarlyWarning
+from memguard._profile.events import Event
 from memguard._profile.history import History, Moment
-from memguard._profile.notes import Note
-from memguard._profile.pipe import NotePipe
+from memguard._profile.pipe import EventPipe
 from memguard._profile.report import Report
 from memguard._profile.timeline import Timeline
 
@@ -27,12 +27,12 @@ class _Process(NamedTuple):
     is_worker: bool
 
 
-class Follower:
+class Collector:
     """Give it each reading of the tree. A Python that has been told of `pipe` says the rest."""
 
     def __init__(self) -> None:
-        self.pipe = NotePipe()
-        self.interrupted_at: Place | None = None
+        self.pipe = EventPipe()
+        self.interrupted_at: Location | None = None
         self._started_s = time.monotonic()
         self._processes: dict[int, _Process] = {}
         self._largest: _Process | None = None  # of the main ones; a shell may run several in turn
@@ -40,22 +40,24 @@ class Follower:
         self._tree_at_peak = TreeUse(0, 0)
         self._at_peak: list[tuple[_Process, Moment]] = []
         self._timeline = Timeline()
-        self._labels: dict[Place | None, int] = {None: 0}
+        self._labels: dict[Location | None, int] = {None: 0}
         self._used_bytes = 0
-        self._grown_at: Place | None = None
-        self._unsurveyed: set[int] | None = None  # after a stop: the pids with no survey since
+        self._grown_at: Location | None = None
+        self._awaiting_snapshot: set[int] | None = (
+            None  # after a stop: the pids with no survey since
+        )
 
     def on_reading(self, used_bytes: int, tree: TreeUse) -> None:
-        self._read_notes()
+        self._read_events()
         self._peak_rss_bytes = max(self._peak_rss_bytes, tree.rss_bytes)
         if used_bytes > self._peak_bytes:
             self._peak_bytes, self._tree_at_peak = used_bytes, tree
-            self._forget_the_dead()
+            self._drop_ended_processes()
             self._at_peak = [(each, each.history.now()) for each in self._processes.values()]
-        holder = self._grown_at if used_bytes > self._used_bytes else None
+        line = self._grown_at if used_bytes > self._used_bytes else None
         self._used_bytes = used_bytes or self._used_bytes
         if used_bytes:
-            self._add_to_timeline(time.monotonic(), used_bytes, holder)
+            self._add_to_timeline(time.monotonic(), used_bytes, line)
 
     def warn_if_due(self, warning: EarlyWarning, budget_bytes: int) -> None:
         histories = [each.history for each in self._processes.values()]
@@ -68,22 +70,26 @@ class Follower:
         Returns whether each followed pid is a worker, and the size of the largest request that may
         be being filled.
         """
-        self._read_notes()
-        self._unsurveyed = set(self._processes)
+        self._read_events()
+        self._awaiting_snapshot = set(self._processes)
         histories = [each.history for each in self._processes.values()]
-        sizes = [each.request[1] for each in histories if each.request[0] == each.latest_place]
+        sizes = [
+            each.large_allocation[1]
+            for each in histories
+            if each.large_allocation[0] == each.latest_location
+        ]
         return {pid: each.is_worker for pid, each in self._processes.items()}, max(sizes, default=0)
 
     def close(self) -> None:
         try:
-            self._read_notes()
+            self._read_events()
         finally:
             self.pipe.close()
 
     def report(
-        self, budget_bytes: int, *, is_stopped: bool, last_place: Place | None = None
+        self, budget_bytes: int, *, is_stopped: bool, last_location: Location | None = None
     ) -> Report:
-        """Call it after `close`. `last_place` is where the main thread was seen last, if it was."""
+        """Call it after `close`. `last_location` is where the main thread was last seen."""
         from memguard._profile import compose, tree_report  # not before the command has started
 
         main, at_peak, peak_bytes = self._largest, self._at_peak, self._peak_bytes
@@ -100,32 +106,32 @@ class Follower:
             slurm_peak=self._peak_rss_bytes * slurm_kills_by_rss(os.environ),
         )
         parts = [tree_report.Part(each.history, moment, each.is_worker) for each, moment in at_peak]
-        return tree_report.explained(totals, parts, self._tree_at_peak, last_place)
+        return tree_report.explained(totals, parts, self._tree_at_peak, last_location)
 
-    def _read_notes(self) -> None:
-        for note in self.pipe.read():
-            if note.kind == "i":
-                if note.place and (process := self._processes.get(note.pid)):
-                    self.interrupted_at = process.history.in_its_file(note.place)
-            elif self._unsurveyed is None:
-                self._add(note)
-            elif note.kind == "v" and note.pid in self._unsurveyed:
-                self._unsurveyed.remove(note.pid)
-                self._add(note)
+    def _read_events(self) -> None:
+        for event in self.pipe.read():
+            if event.kind == "i":
+                if event.location and (process := self._processes.get(event.pid)):
+                    self.interrupted_at = process.history.in_its_file(event.location)
+            elif self._awaiting_snapshot is None:
+                self._add(event)
+            elif event.kind == "v" and event.pid in self._awaiting_snapshot:
+                self._awaiting_snapshot.remove(event.pid)
+                self._add(event)
 
-    def _add(self, note: Note) -> None:
-        if note.kind == "s" or note.pid not in self._processes:
-            self._forget_the_dead()
-            self._processes.pop(note.pid, None)
-            history = History(note.time_s, note.used_bytes)
-            self._processes[note.pid] = _Process(history, is_worker=bool(self._processes))
-        if note.kind == "s":
+    def _add(self, event: Event) -> None:
+        if event.kind == "s" or event.pid not in self._processes:
+            self._drop_ended_processes()
+            self._processes.pop(event.pid, None)
+            history = History(event.time_s, event.used_bytes)
+            self._processes[event.pid] = _Process(history, is_worker=bool(self._processes))
+        if event.kind == "s":
             return
-        process = self._processes[note.pid]
+        process = self._processes[event.pid]
         history, before_bytes = process.history, process.history.own_bytes
-        if process.is_worker and note.place and note.place.file == origins.GENERATED_FILE:
-            note = note._replace(place=None)  # how multiprocessing starts a worker
-        history.add(note)
+        if process.is_worker and event.location and event.location.file == origins.GENERATED_FILE:
+            event = event._replace(location=None)  # how multiprocessing starts a worker
+        history.add(event)
         if history.own_bytes > before_bytes:
             self._grown_at = history.grown_at
         best = self._largest.history.peak.own_bytes if self._largest else -1
@@ -135,15 +141,15 @@ class Follower:
         if (
             is_alone
             and self._used_bytes < _ALONE_UP_TO_TIMES * before_bytes
-            and note.kind not in "vt"
+            and event.kind not in "vt"
         ):
-            holder = history.grown_at if history.own_bytes > before_bytes else None
-            self._add_to_timeline(note.time_s, max(note.used_bytes, note.peak_bytes), holder)
+            line = history.grown_at if history.own_bytes > before_bytes else None
+            self._add_to_timeline(event.time_s, max(event.used_bytes, event.peak_bytes), line)
 
-    def _add_to_timeline(self, time_s: float, used_bytes: int, holder: Place | None) -> None:
-        label = self._labels.setdefault(holder, len(self._labels))
+    def _add_to_timeline(self, time_s: float, used_bytes: int, line: Location | None) -> None:
+        label = self._labels.setdefault(line, len(self._labels))
         self._timeline.add(max(time_s - self._started_s, 0), used_bytes, label)
 
-    def _forget_the_dead(self) -> None:
+    def _drop_ended_processes(self) -> None:
         for pid in [pid for pid in self._processes if not process_use(pid).used_bytes]:
             del self._processes[pid]

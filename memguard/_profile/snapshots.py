@@ -66,21 +66,21 @@ def users_frames(frames: Iterable[FrameType]) -> list[FrameType]:
     return [frames[at] for at in origins.users_among([f.f_code.co_filename for f in frames])]
 
 
-def in_passing(frame: FrameType) -> bytes | None:
+def quick_snapshot(frame: FrameType) -> bytes | None:
     """For the C core, which calls it between two bytecodes of the main thread."""
     try:
         frames = list(stack(frame))
         modules = [str(each.f_globals.get("__name__")) for each in frames]
         if any(module.startswith(_NOT_TO_BE_PAUSED) for module in modules):
             return None
-        return _as_note(largest(namespaces(frames), is_quick=True), _copied_from(frames))
+        return _encode(largest(namespaces(frames), is_quick=True), _copied_from(frames))
     except Exception as error:  # such as too deep a stack; the program must not see it
         if _is_from_a_signal_handler(error):
             raise
         return None
 
 
-def _as_note(variables: Iterable[Found], copied_from: str = "") -> bytes:
+def _encode(variables: Iterable[Found], copied_from: str = "") -> bytes:
     fields = (f"{name}\t{size_bytes}\t{kind}" for name, size_bytes, kind in variables)
     return "\t".join([copied_from, *fields]).encode(errors="replace")
 
@@ -194,7 +194,7 @@ def _is_from_a_signal_handler(error: Exception) -> bool:
     return False
 
 
-def at_exit(_frame: FrameType) -> bytes:
+def snapshot_at_exit(_frame: FrameType) -> bytes:
     """What the main module holds, and the functions that an uncaught error has left."""
     frames: list[FrameType] = []
     trace = getattr(sys, "last_traceback", None)
@@ -202,4 +202,4 @@ def at_exit(_frame: FrameType) -> bytes:
         frames.insert(0, trace.tb_frame)
         trace = trace.tb_next
     main = getattr(sys.modules.get("__main__"), "__dict__", {})
-    return _as_note(largest([main, *namespaces(frames)], is_quick=True))
+    return _encode(largest([main, *namespaces(frames)], is_quick=True))

@@ -32,7 +32,7 @@ from memguard._store.script import OWN_WORK, Script
 _Files = dict[str, list[int]]  # by path, the size and the time
 
 
-def rehearse(reference: str, script: Script, budget: str | None) -> bool:
+def check_script(reference: str, script: Script, budget: str | None) -> bool:
     """Raises if it has a job outside a main block. False if it could not be tried to its end."""
     if why := why_not_traced():
         return _trusted(script, f"may do its own job as it is loaded, which cannot be tried: {why}")

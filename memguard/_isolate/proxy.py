@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 
-from memguard._process.child import HAS_KEEPER, Child
+from memguard._process.child import HAS_REAPER, Child
 from memguard._process.inheritance import as_received
 
 # These cannot be caught, or tell of this process itself. SIGCONT follows from `on_stop`.
@@ -20,7 +20,7 @@ _STOP_SIGNALS = "TSTP TTIN TTOU"
 _PR_SET_DUMPABLE = 4
 
 
-class StandIn:
+class CommandProxy:
     """For the main thread, and for the rest of the process's life.
 
     A signal that comes while no command runs is kept for the next one.
@@ -30,25 +30,25 @@ class StandIn:
         self.inheritance = as_received()
         self.on_resize: Callable[[], None] | None = None
         self._child: Child | None = None
-        self._kept_signals: list[int] = []
+        self._pending_signals: list[int] = []
         _fill_closed_streams()
-        self._may_lend_terminal = _is_a_job_alone()
-        self._borrower: int | None = None  # the process group that was given the terminal
-        own = _named(_OWN_SIGNALS if HAS_KEEPER else f"{_OWN_SIGNALS} {_STOP_SIGNALS}")
+        self._may_lend_terminal = _is_whole_job()
+        self._terminal_group: int | None = None  # the process group that was given the terminal
+        own = _named(_OWN_SIGNALS if HAS_REAPER else f"{_OWN_SIGNALS} {_STOP_SIGNALS}")
         for number in (numbers := signal.valid_signals() - own):
-            signal.signal(number, self._pass_on)
+            signal.signal(number, self._forward_signal)
         if sys.platform != "win32":
             signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
 
-    def follow(self, child: Child | None) -> None:
+    def attach(self, child: Child | None) -> None:
         self._child = child
-        while child and self._kept_signals:
-            child.pass_on(self._kept_signals.pop(0))
-        if not child and self._borrower:
-            _give_terminal(os.getpgrp(), only_from=self._borrower)
-            self._borrower = None
+        while child and self._pending_signals:
+            child.forward_signal(self._pending_signals.pop(0))
+        if not child and self._terminal_group:
+            _give_terminal(os.getpgrp(), only_from=self._terminal_group)
+            self._terminal_group = None
 
-    def let_go_of_descriptors(self) -> None:
+    def release_descriptors(self) -> None:
         """So that the other end learns when the command closes one. stderr stays, for messages."""
         with open(os.devnull, "r+b") as nothing:
             for descriptor in (0, 1, *self.inheritance.descriptors):
@@ -62,14 +62,14 @@ class StandIn:
         if number in (signal.SIGTTIN, signal.SIGTTOU):
             self.lend_terminal()
             # Not asked of the command, which may have resumed and ended since this stop.
-            if self._borrower and self._borrower == _foreground_group():
+            if self._terminal_group and self._terminal_group == _foreground_group():
                 return
         is_catchable = number != signal.SIGSTOP
         if is_catchable:
             signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
         if is_catchable:
-            signal.signal(number, self._pass_on)
+            signal.signal(number, self._forward_signal)
 
     def lend_terminal(self) -> None:
         """A command such as `timeout` founds a group. Alone, it would have led this one."""
@@ -77,16 +77,16 @@ class StandIn:
             if self._may_lend_terminal and self._child:
                 group, own_group = os.getpgid(self._child.pid), os.getpgrp()
                 if group != own_group and _give_terminal(group, only_from=own_group):
-                    self._borrower = group
+                    self._terminal_group = group
                     os.killpg(group, signal.SIGCONT)  # it may have tried to read already
 
-    def _pass_on(self, number: int, _frame: object) -> None:
+    def _forward_signal(self, number: int, _frame: object) -> None:
         if self.on_resize and number == signal.SIGWINCH:
             self.on_resize()
         if self._child:
-            self._child.pass_on(number)
+            self._child.forward_signal(number)
         else:
-            self._kept_signals.append(number)
+            self._pending_signals.append(number)
 
 
 def die_by(number: int) -> None:
@@ -116,7 +116,7 @@ def _fill_closed_streams() -> None:
     os.close(descriptor)
 
 
-def _is_a_job_alone() -> bool:
+def _is_whole_job() -> bool:
     """Not so in a pipeline, whose other members may need the terminal."""
     if sys.platform == "win32" or os.getpgrp() != os.getpid():
         return False

@@ -22,24 +22,24 @@ import time
 
 # Each report of a stop is answered: with SIGCONT to resume the command, or else with this order.
 STOP_SEEN = 0
-LET_GO = 255  # the last order, since a fork of the supervisor may hold the pipe open
+RELEASE = 255  # the last order, since a fork of the supervisor may hold the pipe open
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 # Two signals to the group can be one here and two for the supervisor.
 _SAME_SIGNAL_WITHIN_S = 0.05
 _WAKE_EVERY_S = 0.02
-_ENDS = (b"", bytes([LET_GO]))
+_ENDS = (b"", bytes([RELEASE]))
 
 
 def _prctl(option: int, value: int) -> None:
     ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
 
 
-def _keep(orders: int, news: int) -> None:
+def _main(control: int, status_pipe: int) -> None:
     supervisor_pid = os.getppid()
-    for descriptor in (orders, news):
+    for descriptor in (control, status_pipe):
         os.set_inheritable(descriptor, False)
-    with open(orders, "rb", buffering=0, closefd=False) as pipe:
+    with open(control, "rb", buffering=0, closefd=False) as pipe:
         plan = marshal.load(pipe)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
@@ -56,11 +56,11 @@ def _keep(orders: int, news: int) -> None:
     try:
         pid = _start(*plan)
     except OSError as error:
-        os.write(news, b"failed %d\n" % (error.errno or errno.EPERM))
+        os.write(status_pipe, b"failed %d\n" % (error.errno or errno.EPERM))
         return
-    _close_all_but(orders, news)  # or a stream that the command closes would stay open
-    os.write(news, b"started %d %d\n" % (pid, os.getpid()))
-    _Parent(pid, supervisor_pid, news).serve(orders)
+    _close_all_but(control, status_pipe)  # or a stream that the command closes would stay open
+    os.write(status_pipe, b"started %d %d\n" % (pid, os.getpid()))
+    _Parent(pid, supervisor_pid, status_pipe).serve(control)
 
 
 def _start(
@@ -95,31 +95,31 @@ def _start(
 class _Parent:
     """Reports what becomes of the command, and gives it each signal exactly once."""
 
-    def __init__(self, pid: int, supervisor_pid: int, news: int) -> None:
-        self._pid, self._supervisor_pid, self._news = pid, supervisor_pid, news
-        self._heard_at: dict[int, float] = {}
+    def __init__(self, pid: int, supervisor_pid: int, status_pipe: int) -> None:
+        self._pid, self._supervisor_pid, self._status_pipe = pid, supervisor_pid, status_pipe
+        self._received_at: dict[int, float] = {}
         self._has_ended = self._is_stopped = False
         self._stop_count = 0  # reported, and not yet answered
 
-    def serve(self, orders: int) -> None:
+    def serve(self, control: int) -> None:
         """Until the supervisor lets go or dies, or no process is left."""
-        bell, ringer = os.pipe()
-        os.set_blocking(ringer, False)
-        signal.set_wakeup_fd(ringer)
+        wakeup_read, wakeup_write = os.pipe()
+        os.set_blocking(wakeup_write, False)
+        signal.set_wakeup_fd(wakeup_write)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
         poller = select.poll()
-        for descriptor in (orders, bell, *self._supervisor_handle()):
+        for descriptor in (control, wakeup_read, *self._supervisor_handle()):
             poller.register(descriptor, select.POLLIN)
         while self._reap() or self._stop_count:
             is_waking = self._stop_count and not self._is_stopped
             if is_waking:  # again and again, since it may not have stopped yet
                 os.kill(self._supervisor_pid, signal.SIGCONT)
             for descriptor, _ in poller.poll(_WAKE_EVERY_S * 1000 if is_waking else None):
-                if descriptor == bell:
-                    os.read(bell, 4096)
-                elif descriptor == orders and (order := os.read(orders, 1)) not in _ENDS:
+                if descriptor == wakeup_read:
+                    os.read(wakeup_read, 4096)
+                elif descriptor == control and (message := os.read(control, 1)) not in _ENDS:
                     self._reap()
-                    self._obey(order[0])
+                    self._handle(message[0])
                 else:
                     return
 
@@ -144,22 +144,24 @@ class _Parent:
             self._is_stopped = os.WIFSTOPPED(status)
             if self._is_stopped:
                 self._stop_count += 1
-                os.write(self._news, b"stopped %d\n" % os.WSTOPSIG(status))
+                os.write(self._status_pipe, b"stopped %d\n" % os.WSTOPSIG(status))
             elif not os.WIFCONTINUED(status):
                 self._has_ended = True
-                os.write(self._news, b"ended %d\n" % os.waitstatus_to_exitcode(status))
+                os.write(self._status_pipe, b"ended %d\n" % os.waitstatus_to_exitcode(status))
 
-    def _obey(self, order: int) -> None:
-        if order in (STOP_SEEN, signal.SIGCONT):
+    def _handle(self, message: int) -> None:
+        if message in (STOP_SEEN, signal.SIGCONT):
             self._stop_count -= 1
-            if order == signal.SIGCONT and self._is_stopped and not self._stop_count:
-                self._send(order, is_for_group=os.getpgid(self._pid) != os.getpgrp())
+            if message == signal.SIGCONT and self._is_stopped and not self._stop_count:
+                self._send(message, is_for_group=os.getpgid(self._pid) != os.getpgrp())
             return
-        if signal.sigtimedwait([order], 0):
-            self._heard_at[order] = time.monotonic()
-        is_for_group = time.monotonic() - self._heard_at.get(order, -1.0) < _SAME_SIGNAL_WITHIN_S
+        if signal.sigtimedwait([message], 0):
+            self._received_at[message] = time.monotonic()
+        is_for_group = (
+            time.monotonic() - self._received_at.get(message, -1.0) < _SAME_SIGNAL_WITHIN_S
+        )
         if not self._has_ended:
-            self._send(order, is_for_group)
+            self._send(message, is_for_group)
 
     def _send(self, number: int, is_for_group: bool) -> None:
         try:
@@ -202,7 +204,7 @@ def _kill_if_child(name: str) -> bool:
 
 if __name__ == "__main__":
     try:
-        _keep(int(sys.argv[1]), int(sys.argv[2]))
+        _main(int(sys.argv[1]), int(sys.argv[2]))
     except (OSError, EOFError, ValueError):  # the supervisor has gone, or gave up mid-plan
         pass
     finally:

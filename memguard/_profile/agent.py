@@ -12,14 +12,14 @@ import os
 import sys
 import time
 
-from memguard._profile import origins, survey, tokenizer_call, unwinding
+from memguard._profile import origins, snapshots, tokenizer_call, unwinding
 from memguard._spill import at_exit, duck_db
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_NOTED_CHANGE_BYTES, _POLL_S = 1 << 19, 0.01
+_SENT_CHANGE_BYTES, _POLL_S = 1 << 19, 0.01
 
 
 def start(pipe_path: str) -> None:
@@ -49,7 +49,7 @@ class _Core:
         finders: list[Any] = sys.meta_path
         finders.insert(0, self)
         atexit.register(self._end)
-        unwinding.listen(self._note_stop)
+        unwinding.listen(self._send_stop)
         # From 3.12, Python warns of a fork in a process that has a second thread.
         os.register_at_fork(
             before=self._core.rest,
@@ -71,25 +71,25 @@ class _Core:
             self._unhooked.discard("torch")
             self._core.hook("torch", True)
         is_loaded = tokenizer_call.MODULE in self._unhooked and tokenizer_call.MODULE in sys.modules
-        if is_loaded and tokenizer_call.before_each_call(self._note_tokenizer_call):
+        if is_loaded and tokenizer_call.before_each_call(self._send_tokenizer_call):
             self._unhooked.discard(tokenizer_call.MODULE)
         return duck_db.spec_that_spills() if name == "duckdb" else None
 
-    def _note_tokenizer_call(self, frames: list[Any]) -> None:
+    def _send_tokenizer_call(self, frames: list[Any]) -> None:
         if advice := tokenizer_call.advice_in(frames):
-            frame = survey.users_frames(frames)[0]
+            frame = snapshots.users_frames(frames)[0]
             fields = [frame.f_code.co_filename, str(frame.f_lineno), *advice.splitlines()]
             _write(
-                self._pipe_path, written_note("t", 0, "\t".join(fields).encode(errors="replace"))
+                self._pipe_path, encode_event("t", 0, "\t".join(fields).encode(errors="replace"))
             )
 
-    def _note_stop(self, frame: Any) -> None:
-        _write(self._pipe_path, written_note("i", 0, place_details(frame)))
+    def _send_stop(self, frame: Any) -> None:
+        _write(self._pipe_path, encode_event("i", 0, location_fields(frame)))
         self._core.survey_now(frame)
 
     def _resume(self) -> None:
         self._core.follow(self._pipe_path)
-        self._core.survey_with(survey.in_passing)
+        self._core.survey_with(snapshots.quick_snapshot)
         self._start_watchdog()
 
     def _start_watchdog(self) -> None:
@@ -100,7 +100,7 @@ class _Core:
 
     def _end(self) -> None:
         self._core.end_step()
-        self._core.survey_with(survey.at_exit)
+        self._core.survey_with(snapshots.snapshot_at_exit)
         self._core.survey_now(sys._getframe())
         self._core.survey_with(None)
 
@@ -110,13 +110,13 @@ class _Poller:
 
     def __init__(self, pipe_path: str) -> None:
         self._pipe_path = pipe_path
-        self._noted_bytes = 0
+        self._sent_bytes = 0
 
     def start(self) -> None:
         if os.path.exists("/proc/self/statm") and getattr(sys, "_is_gil_enabled", lambda: True)():
             self._resume()
             atexit.register(self._end)
-            unwinding.listen(lambda frame: self._send("v", survey.in_passing(frame) or b""))
+            unwinding.listen(lambda frame: self._send("v", snapshots.quick_snapshot(frame) or b""))
             os.register_at_fork(after_in_child=self._resume)
 
     def _resume(self) -> None:
@@ -125,46 +125,46 @@ class _Poller:
 
     def _end(self) -> None:
         self._send("e", b"0\t0\t0\t0\t\t")
-        self._send("v", survey.at_exit(sys._getframe()))
+        self._send("v", snapshots.snapshot_at_exit(sys._getframe()))
 
     def _poll(self, thread_id: int) -> None:
         while True:
             time.sleep(_POLL_S)
-            if abs(self._used_bytes() - self._noted_bytes) >= _NOTED_CHANGE_BYTES:
-                self._send("w", place_details(sys._current_frames().get(thread_id)))
+            if abs(self._used_bytes() - self._sent_bytes) >= _SENT_CHANGE_BYTES:
+                self._send("w", location_fields(sys._current_frames().get(thread_id)))
 
     def _used_bytes(self) -> int:
         try:
             with open("/proc/self/statm", "rb") as statm:
                 _, resident, shared, *_ = map(int, statm.read().split())
         except OSError:
-            return self._noted_bytes
+            return self._sent_bytes
         return (resident - shared) * os.sysconf("SC_PAGESIZE")
 
     def _send(self, kind: str, details: bytes) -> None:
-        self._noted_bytes = self._used_bytes()
-        _write(self._pipe_path, written_note(kind, self._noted_bytes, details))
+        self._sent_bytes = self._used_bytes()
+        _write(self._pipe_path, encode_event(kind, self._sent_bytes, details))
 
 
-def _write(pipe_path: str | bytes, note: bytes) -> None:
+def _write(pipe_path: str | bytes, event: bytes) -> None:
     try:
         with open(os.open(pipe_path, os.O_RDWR | os.O_NONBLOCK), "wb", 0) as pipe:
-            pipe.write(note)
+            pipe.write(event)
     except OSError:
         pass
 
 
-def written_note(kind: str, used_bytes: int, details: bytes) -> bytes:
-    """As the core writes one: see notes.py."""
+def encode_event(kind: str, used_bytes: int, details: bytes) -> bytes:
+    """As the core writes one: see events.py."""
     return (
         f"{kind}\t{os.getpid()}\t{time.monotonic_ns()}\t{used_bytes}\t".encode() + details + b"\n"
     )
 
 
-def place_details(frame: Any) -> bytes:
+def location_fields(frame: Any) -> bytes:
     number, file, library_file = 0, "", ""
-    users = survey.users_frames(survey.stack(frame))
-    for each in survey.stack(frame):
+    users = snapshots.users_frames(snapshots.stack(frame))
+    for each in snapshots.stack(frame):
         if each in users:
             number, file = each.f_lineno or 0, each.f_code.co_filename
             break
