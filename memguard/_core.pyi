@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 
 _Result = TypeVar("_Result")
 
-class Slot:
+class NativeScope:
     """The core's view of one guard. Given a coroutine, it gates only while that runs."""
 
     def __init__(
@@ -20,13 +20,13 @@ class Slot:
         """The thread has heard the gate's alert. If it has raised, its refusals are forgotten."""
 
     def set_spilling(self, is_spilling: bool, /) -> None:
-        """While spilling works, the room on the disk is added to its threshold."""
+        """While spilling works, the free space on the disk is added to its threshold."""
 
     def trace(self) -> None:
         """Before Python 3.12, from any thread: see `trace_with`."""
 
     def take_peak(self) -> int:
-        """The highest use of this process alone since the last call, in bytes."""
+        """The highest memory usage of this process alone since the last call, in bytes."""
 
     def refusals(self) -> tuple[int, int, int]:
         """Their count, and for the first one the bytes asked for and the bytes in use."""
@@ -40,51 +40,53 @@ def publish(
     """Tell what only Python measures, and bring the peaks up to date. `pids` holds C ints."""
 
 def own_bytes() -> int:
-    """The use of this process alone, as the core last measured it."""
+    """The memory usage of this process alone, as the core last measured it."""
 
 def start() -> None:
     """Start the watchdog."""
 
 def stop() -> None: ...
-def wait(heard_count: int, timeout_s: float, /) -> int:
-    """Sleep until there is news or `wake` is called. Returns the next call's `heard_count`."""
+def wait(wakeup_count: int, timeout_s: float, /) -> int:
+    """Sleep until there is news or `wake` is called. Returns the next call's `wakeup_count`."""
 
 def wake() -> None: ...
 def set_alarm(alarm_bytes: int, lowest_bytes: int, awaits_child: bool, /) -> None:
-    """End one `wait` when the use reaches this size, or if asked, when there is a child process.
+    """End one `wait` when usage reaches this size, or if asked, when there is a child process.
 
-    The watchdog reads the use more often as it nears `lowest_bytes`, the lowest threshold.
+    The watchdog reads the memory usage more often as it nears `lowest_bytes`, the lowest threshold.
     """
 
-def record_to(descriptor: int, used_offset: int, place_offset: int, place_width: int, /) -> None:
-    """Have the watchdog keep the use, as 20 characters, and the line that last grew in a file."""
+def record_to(
+    descriptor: int, used_offset: int, location_offset: int, location_width: int, /
+) -> None:
+    """Have the watchdog write the usage, as 20 characters, and the growing line to a file."""
 
-READS_STACKS: bool  # whether the trail can name lines on this build of Python
+READS_STACKS: bool  # whether events can name lines on this build of Python
 
 def set_origins(rules: bytes, /) -> None:
     """Tell the user's files from others: see _profile/origins.py."""
 
-def take_notes() -> bytes:
-    """The trail since the last call, while a guard is open."""
+def take_events() -> bytes:
+    """The events since the last call, while a guard is open."""
 
 def end_step() -> None:
-    """Add a note that ends the growth which is under way."""
+    """Log an event that ends the growth which is under way."""
 
-def follow(pipe_path: bytes, /) -> None:
-    """Send the trail to a named pipe from now on, with or without a guard."""
+def stream_events(pipe_path: bytes, /) -> None:
+    """Send events to a named pipe from now on, with or without a guard."""
 
-def rest() -> None:
-    """In a followed process with no guard, stop the watchdog until `start`."""
+def pause_watchdog() -> None:
+    """While events are streamed and no guard is open, stop the watchdog until `start`."""
 
-def survey_with(surveyor: Callable[[FrameType], bytes | None] | None, /) -> None:
-    """On the main thread: what to call there as the use grows. Its result becomes a note."""
+def snapshot_with(function: Callable[[FrameType], bytes | None] | None, /) -> None:
+    """On the main thread: what to call there as usage grows. Its result becomes an event."""
 
-def survey_now(frame: FrameType, /) -> None: ...
+def snapshot_now(frame: FrameType, /) -> None: ...
 def frame_locals(frame: FrameType, /) -> Mapping[str, object]:
     """A function's variables. Unlike `f_locals`, it leaves no references behind in the frame."""
 
 def shielded(function: Callable[..., _Result], /, *arguments: Any) -> _Result:
-    """Call it with only very large requests refused."""
+    """Call it with only very large allocations refused."""
 
 def close(block: object, /, *ignored: object) -> BaseException | None:
     """Call `block._close()` until it returns. The result is what interrupted it."""
@@ -97,19 +99,19 @@ def leave(
 def list_caller(files: str | None, kinds: int, /) -> bool:
     """Libraries whose path matches, or for None the interpreter, survive these kinds."""
 
-def spare_method(method: object, /, *arguments: object) -> bool:
+def exempt_method(method: object, /, *arguments: object) -> bool:
     """Call a builtin method, or advance an iterator, and never again refuse its native function.
 
     False if it did not ask the gate for memory.
     """
 
-def note_array_maker(function: object, /, *arguments: object) -> bool:
-    """Call it to make a NumPy array. Only requests that come the same way may be refused."""
+def learn_array_maker(function: object, /, *arguments: object) -> bool:
+    """Call it to make a NumPy array. Only allocations that come the same way may be refused."""
 
-def note_reservation(
+def learn_reservation(
     function: object, arguments: tuple[object, ...], options: object, is_users_only: bool, /
 ) -> bool:
-    """Call it. Large requests that come the same way are granted even if they do not fit."""
+    """Call it. Large allocations that come the same way are granted even if they do not fit."""
 
 def allow_spilling(library_path: bytes, folders: bytes, /) -> None:
     """`folders` has one on each line."""
@@ -125,7 +127,7 @@ def know_allocator(files: str, address: int, /) -> None:
     """What these libraries map from now on may be spilled, and so may the mapping at `address`."""
 
 def refuse_nth(number: int, /) -> int:
-    """For the sweep: refuse this one of the coming requests that may be refused; 0 ends that.
+    """For the sweep: refuse this one of the coming allocations that may be refused; 0 ends that.
 
     Returns how many there were since the last call.
     """
@@ -136,11 +138,11 @@ def listen(listener: Callable[[FrameType], object], /) -> None:
 def trace_with(listener: Callable[[FrameType, str, Any], bool], /) -> None:
     """Before Python 3.12: what a traced thread calls at "call", "exception" and "opcode".
 
-    A refusal or `Slot.trace` starts the tracing, and an answer of False ends it.
+    A refusal or `NativeScope.trace` starts the tracing, and an answer of False ends it.
     """
 
 def has_refused() -> bool:
-    """Whether any slot has a refusal that it has not answered."""
+    """Whether any scope has a refusal that it has not answered."""
 
 def call_if_refused(function: Callable[..., object], /, *arguments: Any) -> Any:
     """As `shielded`, but only if `has_refused`."""
@@ -154,18 +156,18 @@ def call_from(
     """Call it as if from that frame of this thread's stack: it does not see those in between."""
 
 def hook(name: str, on: bool, detail: object = None, /) -> bool:
-    """Put one hook in or take it out. Returns whether requests now reach it."""
+    """Put one hook in or take it out. Returns whether allocations now reach it."""
 
 def knows_tensorflow() -> bool: ...
-def last_arrow_request() -> int: ...
+def last_arrow_allocation() -> int: ...
 def set_arrow_floor(floor_bytes: int, /) -> None:
-    """Refuse Arrow's requests from this size on."""
+    """Refuse Arrow's allocations from this size on."""
 
 def cancel_arrow(signal_number: int, /) -> bool:
     """End the main thread's call into Arrow, if Ctrl-C would. Arrow then raises this signal."""
 
-def cancel_duckdb(slot: Slot, is_wanted: bool, /) -> bool:
-    """Ask that the slot's query be cancelled, or no longer. True if one was since the last call."""
+def cancel_duckdb(scope: NativeScope, is_wanted: bool, /) -> bool:
+    """Ask that the block's query be cancelled, or not. True if one was since the last call."""
 
 def know_polars(path: str, state_address: int, one_call: int, /) -> bool: ...
 def park_at_polars(thread_ids: bytes, /) -> int:

@@ -126,28 +126,28 @@ class _Guards:
 
     def _others_bytes(self, item: Any) -> int:
         """What is in use now, and would not be if this test were the first."""
-        from memguard._host.tree import tree_use_bytes
+        from memguard._host.tree import tree_usage_bytes
 
         fixtures = (self._fixture_bytes.get(name, 0) for name in getattr(item, "fixturenames", ()))
-        return max(tree_use_bytes() - self._collected_bytes - sum(fixtures), 0)
+        return max(tree_usage_bytes() - self._collected_bytes - sum(fixtures), 0)
 
 
 def _settled_use_bytes(*, collect: bool) -> int:
     from memguard._host.release import release_memory
-    from memguard._host.tree import tree_use_bytes
+    from memguard._host.tree import tree_usage_bytes
 
     release_memory(collect)
-    return tree_use_bytes()
+    return tree_usage_bytes()
 
 
 def _raised(budget: int | str | None, others_bytes: int) -> Any:
     """A budget such as "1GB" is for the test as it would run alone."""
     from memguard._host.budget import resolve_budget
-    from memguard._host.tree import tree_use_bytes
+    from memguard._host.tree import tree_usage_bytes
     from memguard._sizes import format_bytes, parse_budget
 
     if budget is None or (spec := parse_budget(budget)).kind != "bytes":
         return budget
-    raised = resolve_budget(int(spec.amount) + others_bytes, used_bytes=tree_use_bytes())
+    raised = resolve_budget(int(spec.amount) + others_bytes, used_bytes=tree_usage_bytes())
     source = f"set as {spec.text}, plus {format_bytes(others_bytes)} that is not this test's"
     return raised if raised.is_detected else raised._replace(source=source)

@@ -11,7 +11,7 @@ from memguard._host.budget import resolve_budget
 from memguard._host.limits import detect_limit
 from memguard._host.mappings import mapping_limits
 from memguard._host.release import allocator
-from memguard._host.tree import tree_use_bytes
+from memguard._host.tree import tree_usage_bytes
 from memguard._sizes import format_bytes
 
 _MAPPING_NOTE = "it counts mapped memory, so only forecasts heed it"
@@ -22,8 +22,8 @@ _MAPPING_NOTE = "it counts mapped memory, so only forecasts heed it"
 def limits(as_json: bool) -> None:
     """Show the memory limit here, its source, and what a guard can stop."""
     limit, layers = detect_limit(), protections()
-    budget = resolve_budget(None, used_bytes=tree_use_bytes(), limit=limit)
-    others = [(each.limit_bytes, each.source, each.doubt) for each in limit.doubted]
+    budget = resolve_budget(None, used_bytes=tree_usage_bytes(), limit=limit)
+    others = [(each.limit_bytes, each.source, each.why_ignored) for each in limit.ignored]
     others += [(each.limit_bytes, each.source, _MAPPING_NOTE) for each in mapping_limits()]
     if as_json:
         common.print_json(

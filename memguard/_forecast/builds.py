@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from memguard._errors import InputError
-from memguard._host.usage import own_use_bytes
+from memguard._host.usage import own_usage_bytes
 from memguard._isolate.command import fill
 from memguard._process import settings as module_settings
 from memguard._process import transfer, worker
@@ -90,7 +90,7 @@ def _call_in_trial(
     preload: Sequence[str],
 ) -> None:
     notes: Any = sys.modules["_memguard_notes"]
-    notes.note("loaded", used=own_use_bytes())
+    notes.note("loaded", used=own_usage_bytes())
     for name in preload:
         with suppress(Exception):
             importlib.import_module(name)
@@ -100,7 +100,7 @@ def _call_in_trial(
     importlib.import_module("_memguard_steps").before_call(function)
     arguments = (sample,) if takes_an_argument(function, keywords) else ()
     notes.mark("start")
-    notes.note("baseline", used=own_use_bytes())
+    notes.note("baseline", used=own_usage_bytes())
     result = function(*arguments, **keywords)
     if inspect.isgenerator(result) or inspect.iscoroutine(result):
         raise InputError("the build only returns a generator or a coroutine: give one that runs it")

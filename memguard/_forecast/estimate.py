@@ -27,7 +27,7 @@ from memguard._host.budget import Budget, resolve_budget
 from memguard._host.limits import detect_limit
 from memguard._host.release import release_memory
 from memguard._host.scratch import scratch_folder
-from memguard._host.tree import tree_use_bytes
+from memguard._host.tree import tree_usage_bytes
 from memguard._sizes import GIB
 
 _SPARE_SHARE = 0.75  # of what is free; the rest is for the caller and the machine
@@ -118,7 +118,7 @@ def forecast(
     *,
     is_in_caller: bool,
 ) -> Forecast:
-    caller_bytes = tree_use_bytes()
+    caller_bytes = tree_usage_bytes()
     budget = resolve_budget(options.budget, used_bytes=caller_bytes, capped=False)
     _check(options)
     try:

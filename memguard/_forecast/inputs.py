@@ -29,7 +29,7 @@ from memguard._forecast.sampling.tables import readers_of, tables_to_sample
 from memguard._forecast.sampling.text import TextReader
 from memguard._forecast.table_samples import DatasetRows, Files
 from memguard._host.release import release_memory
-from memguard._host.usage import own_use_bytes
+from memguard._host.usage import own_usage_bytes
 from memguard._resize.batches import item_bytes
 from memguard._sizes import GIB, KIB, MIB, parse_budget
 
@@ -113,12 +113,12 @@ class Data:
             return Items(self.given, limit, self.seed)
         if self.described and all(p.endswith(_SETTINGS_EXTENSIONS) for p in self.described.given):
             raise _only_settings(self.whole.label)
-        libraries, before_bytes = _loaded_libraries(), own_use_bytes()
+        libraries, before_bytes = _loaded_libraries(), own_usage_bytes()
         with shown_progress("Scanning") if self.is_progress_shown else nullcontext() as report:
             parts = measure_parts(self.readers, self.seed, report, scan=self.is_scanned)
         if _loaded_libraries() != libraries:
             release_memory(collect=False)
-            self.imported_bytes = max(own_use_bytes() - before_bytes, 0)
+            self.imported_bytes = max(own_usage_bytes() - before_bytes, 0)
         if not any(part.count for part in parts):
             if parts[0].reader.title in ("JSON object", "XML file"):
                 raise _only_settings(self.whole.label)

@@ -1,4 +1,4 @@
-"""Reads the use of the process tree and the system's limit, and shares both with the C core."""
+"""Reads the process tree's memory usage and the system's limit, and gives both to the C core."""
 
 from __future__ import annotations
 
@@ -7,15 +7,15 @@ import os
 import time
 
 from memguard._guard.core import core
+from memguard._guard.event_feed import EventFeed
 from memguard._guard.scope import Scope, open_scopes
 from memguard._guard.spilling import Spilling, is_working_for
-from memguard._guard.trail import Trail
 from memguard._host.limits import Limit, detect_limit
-from memguard._host.tree import TreeMeter, TreeUse
-from memguard._spill.budget import ROOM_WHILE_SPILLING_BYTES
+from memguard._host.tree import TreeMeter, TreeUsage
+from memguard._spill.budget import HEADROOM_WHILE_SPILLING_BYTES
 from memguard._spill.library import UNLIMITED_BYTES
 
-_LIMIT_KEPT_S = 0.005  # reading the limit is slow, and other programs' use changes slowly
+_LIMIT_KEPT_S = 0.005  # reading the limit is slow, and other programs' memory usage changes slowly
 
 
 class Gauge:
@@ -23,15 +23,15 @@ class Gauge:
 
     def __init__(self) -> None:
         self.meter = TreeMeter(os.getpid())
-        self.trail = Trail()
+        self.events = EventFeed()
         self.spilling = Spilling()
-        self.tree = TreeUse(0, 0)
+        self.tree = TreeUsage(0, 0)
         self.limit = Limit(0, "", 0)
         self.system_threshold_bytes = 0  # where the machine or cgroup is about to run out
         self._fatal_bytes = 0  # where the kernel must kill
         self._limit_read_at = 0.0
 
-    def read(self, scopes: list[Scope]) -> TreeUse:
+    def read(self, scopes: list[Scope]) -> TreeUsage:
         """Measure, and add the reading to these guards. Without any, the limit is read anew."""
         thresholds = map(self.threshold_bytes, scopes)
         self.tree = tree = self.meter.read(min(thresholds, default=None))
@@ -39,13 +39,13 @@ class Gauge:
         is_near = tree.used_bytes >= self.system_threshold_bytes
         if not scopes or is_near or time.monotonic() - self._limit_read_at > _LIMIT_KEPT_S:
             self.limit = detect_limit(used_bytes=tree.used_bytes)
-            room_bytes = self.limit.headroom_bytes - self.limit.overdrawn_bytes
-            self.system_threshold_bytes = max(tree.used_bytes + room_bytes, 0)
+            headroom_bytes = self.limit.headroom_bytes - self.limit.deficit_bytes
+            self.system_threshold_bytes = max(tree.used_bytes + headroom_bytes, 0)
             self._fatal_bytes = min(tree.used_bytes + self.limit.fatal_bytes, UNLIMITED_BYTES)
             self._limit_read_at = time.monotonic()
         pids = array.array("i", self.meter.states()).tobytes()
         core.publish(tree.others_bytes, self.system_threshold_bytes, self._fatal_bytes, pids)
-        self.trail.share(tree)
+        self.events.share(tree)
         spilled = self.spilling.read(self.meter, self.system_threshold_bytes)
         # Each figure is given once, so every guard gets it.
         for scope in list(open_scopes) if spilled.has_news else scopes:
@@ -57,18 +57,18 @@ class Gauge:
                 root_bytes=tree.root_bytes + spilled.cached_bytes,
             )
         for scope in scopes:
-            scope.usage.add(tree, scope.slot.take_peak())
+            scope.usage.add(tree, scope.native.take_peak())
             # Halfway from the system's threshold to where the kernel must kill.
             is_imminent = 2 * tree.used_bytes > self.system_threshold_bytes + self._fatal_bytes
             scope.usage.oom_is_imminent = is_imminent
         return tree
 
     def threshold_bytes(self, scope: Scope) -> int:
-        return min(scope.terms.threshold_bytes, self.system_threshold_bytes)
+        return min(scope.settings.threshold_bytes, self.system_threshold_bytes)
 
     def planned_bytes(self, scope: Scope) -> int:
-        """The use by which the guard must have been read again."""
-        return self.threshold_bytes(scope) + ROOM_WHILE_SPILLING_BYTES * is_working_for(scope)
+        """The memory usage by which the guard must have been read again."""
+        return self.threshold_bytes(scope) + HEADROOM_WHILE_SPILLING_BYTES * is_working_for(scope)
 
     def update_spilling(self) -> None:
         self.spilling.update(self.meter, self.system_threshold_bytes)

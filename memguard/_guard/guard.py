@@ -11,15 +11,15 @@ from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from memguard._errors import BudgetExceeded, MemguardWarning
-from memguard._guard import aftermath, message, outcome, reporting
+from memguard._guard import after_stop, message, outcome, reporting
+from memguard._guard.block import Block, uninterrupted
 from memguard._guard.core import WHY_NO_CORE, core
-from memguard._guard.edges import Block, uninterrupted
 from memguard._guard.gauge import Gauge
+from memguard._guard.headroom import pending_trip, require
 from memguard._guard.interrupts import BudgetInterrupt, expire_interrupts
 from memguard._guard.os_threads import os_threads
 from memguard._guard.owner import Owner, thread_life
-from memguard._guard.room import pending_trip, require
-from memguard._guard.scope import Scope, SoftLimit, Stop, Terms, open_scopes, scopes_here
+from memguard._guard.scope import Scope, Settings, SoftLimit, Stop, open_scopes, scopes_here
 from memguard._guard.usage import Usage
 from memguard._guard.watch import verdict, watch
 from memguard._host.budget import Budget, margin_bytes, resolve_budget
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 Action = Literal["raise", "warn"]
 
-_SURVEYED_FROM_BYTES = 2 * MIB  # sizing variables is slow, so a small block goes without
+_SIZED_FROM_BYTES = 2 * MIB  # sizing variables is slow, so a small block goes without
 
 
 class Guard(Block):
@@ -51,7 +51,7 @@ class Guard(Block):
     __module__ = "memguard"
 
     def __init__(self, budget: int | str | Budget | None = None, **options: Any) -> None:
-        """`options` are those of `guard`, and these for memguard's own use.
+        """`options` are those of `guard`, and these for memguard's own memory usage.
 
         is_reported: False if no one will ask for the report of a block that was not stopped.
         spill_option: what its user adds to ask for spilling, if they can.
@@ -60,7 +60,7 @@ class Guard(Block):
         """
         self._budget, self._options = budget, options
         self._scope: Scope | None = None  # from entry until the block's outcome is settled
-        self._terms: Terms | None = None
+        self._settings: Settings | None = None
         self._usage: Usage | None = None
         self._trace: Trace | None = None
         self._stop_report: Report | None = None
@@ -68,16 +68,16 @@ class Guard(Block):
 
     @property
     def budget(self) -> int:
-        return self._terms.budget.bytes if self._terms else 0
+        return self._settings.budget.bytes if self._settings else 0
 
     @property
     def source(self) -> str:
         """Where the budget came from, in words."""
-        return self._terms.budget.source if self._terms else ""
+        return self._settings.budget.source if self._settings else ""
 
     @property
     def baseline(self) -> int:
-        """The use at entry."""
+        """The memory usage at entry."""
         return self._usage.at_entry.used_bytes if self._usage else 0
 
     @property
@@ -108,7 +108,7 @@ class Guard(Block):
 
     @property
     def seconds_left(self) -> float | None:
-        """Until the budget is reached at the present rise. None if the use does not rise."""
+        """Until the budget is reached at the present rise. None if usage does not rise."""
         rise = steady_rise(usage.timeline.readings) if (usage := self._fresh_usage()) else None
         return rise.seconds_until(self.budget) if rise else None
 
@@ -124,11 +124,11 @@ class Guard(Block):
     def report(self) -> Report:
         """What used the memory: so far, or after the block, at its peak or stop."""
         usage = self._fresh_usage()
-        if usage is None or self._terms is None:
+        if usage is None or self._settings is None:
             raise RuntimeError("this guard has not been entered, so it has nothing to report")
         if self._scope in scopes_here():
-            usage.account.last_variables = reporting.variables_in(frames.stack(sys._getframe()))
-        return self._stop_report or reporting.at_peak(self._terms, usage)
+            usage.event_log.last_variables = reporting.variables_in(frames.stack(sys._getframe()))
+        return self._stop_report or reporting.at_peak(self._settings, usage)
 
     def check(self) -> None:
         """Measure now, and stop the block here if it is over its budget."""
@@ -200,11 +200,11 @@ class Guard(Block):
             if self.baseline >= self.budget and not folder:
                 release_memory()
                 scope = self._new_scope(caller, gauge, folder)
-            if scope.terms.is_stopping and self.baseline >= self.budget and not folder:
+            if scope.settings.is_stopping and self.baseline >= self.budget and not folder:
                 found = verdict(scope, gauge, self.baseline)
                 if not gauge.limit.headroom_bytes:
                     found = found._replace(reason="system")
-                scope.usage.account.last_variables = reporting.variables_in(frames.stack(caller))
+                scope.usage.event_log.last_variables = reporting.variables_in(frames.stack(caller))
                 self._stop_report = reporting.at_stop(scope, found, None)
                 raise message.entry_error(scope, found, self._stop_report)
             if on_rise := self._options.get("on_rise"):
@@ -216,19 +216,19 @@ class Guard(Block):
         options, tree = self._options, gauge.read([])
         budget = resolve_budget(self._budget, used_bytes=tree.used_bytes, limit=gauge.limit)
         margin = margin_bytes(budget.bytes, 0 if spill_folder else tree.used_bytes)
-        for outer in (scope.terms for scope in (scopes_here() if budget.is_detected else ())):
+        for outer in (scope.settings for scope in (scopes_here() if budget.is_detected else ())):
             # What is free drifts, so two default budgets differ a little. The inner guard must
             # not get the higher, or the outer would trip first and a retry loop could not retry.
             if outer.budget.is_detected and outer.threshold_bytes < budget.bytes - margin:
                 budget, margin = budget._replace(bytes=outer.budget.bytes), outer.margin_bytes
         is_stopping = options.get("action", "raise") == "raise"
         is_gated = is_stopping and options.get("gate", True)
-        self._terms = Terms(budget, margin, is_stopping, is_gated, spill_folder)
-        self._usage, soft = Usage(tree, self._terms.threshold_bytes, gauge.spilling.now), None
+        self._settings = Settings(budget, margin, is_stopping, is_gated, spill_folder)
+        self._usage, soft = Usage(tree, self._settings.threshold_bytes, gauge.spilling.now), None
         if on_soft := options.get("on_soft"):
             soft_bytes = _soft_bytes(options.get("soft"), budget.bytes, tree.used_bytes)
             soft = SoftLimit(soft_bytes, functools.partial(on_soft, self))
-        return Scope(self._terms, Owner.of(caller), self._usage, soft)
+        return Scope(self._settings, Owner.of(caller), self._usage, soft)
 
     @uninterrupted
     def _close(self) -> None:
@@ -239,9 +239,9 @@ class Guard(Block):
 
             self.top_lines, self._trace = self._trace.finish(), None
             # Lines that were only polled are too rough to overrule memray's.
-            if self._terms and self._usage and core.READS_STACKS:
-                noted = reporting.at_peak(self._terms, self._usage).lines
-                self.top_lines = with_the_untraced(self.top_lines, noted)
+            if self._settings and self._usage and core.READS_STACKS:
+                logged_lines = reporting.at_peak(self._settings, self._usage).lines
+                self.top_lines = with_the_untraced(self.top_lines, logged_lines)
         super()._close()
 
     @uninterrupted
@@ -262,9 +262,9 @@ class Guard(Block):
             raise interruption
         kept_bytes = scope.usage.latest.used_bytes - self.baseline if scope else 0
         is_reported = self._options.get("is_reported", True) and not sys.is_finalizing()
-        if scope and is_reported and kept_bytes >= _SURVEYED_FROM_BYTES:
+        if scope and is_reported and kept_bytes >= _SIZED_FROM_BYTES:
             here = frames.stack(sys._getframe())
-            scope.usage.account.last_variables = reporting.variables_in(here, is_quick=True)
+            scope.usage.event_log.last_variables = reporting.variables_in(here, is_quick=True)
         if scope and scope.soft:
             scope.soft.finish(scope.usage.peak_bytes)
 
@@ -289,7 +289,7 @@ class Guard(Block):
         self, scope: Scope, stop: Stop, error: BaseException | None, arguments: dict[str, object]
     ) -> BudgetExceeded:
         keeps_frames = bool(self._options.get("keep_frames"))
-        report, remarks = aftermath.settle(scope, stop, error, keeps_frames, arguments)
+        report, remarks = after_stop.report_and_release(scope, stop, error, keeps_frames, arguments)
         if (option := self._options.get("spill_option")) and not scope.is_spilling:
             report = with_spill_step(report, option)
         self._stop_report = report
@@ -331,9 +331,10 @@ def guard(
 
     spill: finish the block, with what does not fit on disk. True, or a folder on a local disk.
     action: "warn" gives one `MemguardWarning` and stops nothing.
-    soft, on_soft: call `on_soft(guard)` once, on another thread, when the use reaches `soft`.
+    soft, on_soft: call `on_soft(guard)` once, on another thread, when the memory usage reaches
+    `soft`.
         A share such as the default, "80%", is a share of the budget.
-    gate: False only polls. No request is refused, and no library is adapted.
+    gate: False only polls. No allocation is refused, and no library is adapted.
     trace: have memray count each allocation for `top_lines`, at 1.2-6 times the run time.
     keep_frames: leave the stopped code's variables in the traceback, for a debugger.
     """

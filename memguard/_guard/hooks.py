@@ -14,9 +14,9 @@ from importlib import import_module
 from memguard._errors import MemguardWarning
 from memguard._guard import callers
 from memguard._guard.adapters import ADAPTERS, Adapter, Entry, LibraryChanged, prepare_cancels
-from memguard._guard.children.births import STARTING_MODULES, Starts
+from memguard._guard.block import uninterrupted
+from memguard._guard.children.ownership import STARTING_MODULES, Starts
 from memguard._guard.core import WHY_NO_CORE, core
-from memguard._guard.edges import uninterrupted
 from memguard._guard.importlib_bootstrap import ImportWatcher
 from memguard._guard.lock import Lock
 from memguard._guard.scope import Scope
@@ -31,23 +31,23 @@ _WATCHED_MODULES = dict.fromkeys(
 
 _lock = Lock()
 _imports: ImportWatcher | None = None
-_is_gate_in = False
+_is_gate_installed = False
 _active: dict[str, Adapter] = {}
-_stepped_aside: set[str] = set()
+_disabled: set[str] = set()
 
 
 def install(*, is_gated: bool) -> None:
-    global _imports, _is_gate_in
+    global _imports, _is_gate_installed
     with _lock:
         callers.list_python()
         if _imports is None:
             _imports = ImportWatcher(_on_import)
             _imports.start()
-        if is_gated and not _is_gate_in:
-            _is_gate_in = True
+        if is_gated and not _is_gate_installed:
+            _is_gate_installed = True
             if core.hook("python", True):
-                callers.spare_buffers()
-                callers.note_pythons_reservations()
+                callers.exempt_buffers()
+                callers.learn_pythons_reservations()
             elif not WHY_NO_CORE:
                 _say_objects_are_not_gated()
     for name in _WATCHED_MODULES:
@@ -59,7 +59,7 @@ def install(*, is_gated: bool) -> None:
 def renew() -> None:
     """tracemalloc and memray replace hooks without a word, so this is done again and again."""
     with _lock:
-        if _is_gate_in:
+        if _is_gate_installed:
             core.hook("python", True)
         for adapter in _active.values():
             adapter.renew()
@@ -76,7 +76,7 @@ def follow_spilling() -> None:
 def interrupt(scope: Scope) -> None:
     """After a trip, end the native calls that can be ended."""
     with _lock:
-        for adapter in _active.values() if scope.terms.is_gated else ():
+        for adapter in _active.values() if scope.settings.is_gated else ():
             adapter.interrupt(scope)
 
 
@@ -87,16 +87,16 @@ def end_interruptions() -> None:
 
 
 def remove() -> None:
-    global _imports, _is_gate_in
+    global _imports, _is_gate_installed
     with _lock:
         for name in reversed(list(_active)):
             _active[name].remove()
             del _active[name]
-        if _is_gate_in:
+        if _is_gate_installed:
             core.hook("python", False)
         if _imports:
             _imports.stop()
-        _imports, _is_gate_in = None, False
+        _imports, _is_gate_installed = None, False
 
 
 def forget_other_threads() -> None:
@@ -119,20 +119,20 @@ def _on_import(name: str) -> None:
         return
     if name in callers.LIBRARIES:
         callers.list_library(name, str(getattr(sys.modules.get(name), "__version__", "")))
-    if name in callers.RESERVING_MODULES and _is_gate_in and not WHY_NO_CORE:
+    if name in callers.RESERVING_MODULES and _is_gate_installed and not WHY_NO_CORE:
         callers.RESERVING_MODULES[name](sys.modules[name])
     if name in STARTING_MODULES and name not in _active:
         _adapt(name, Starts())
-    while _is_gate_in and (entry := ADAPTERS.get(name)):
-        if not (name in _active or name in _stepped_aside or (entry.needs_core and WHY_NO_CORE)):
-            _put_in(name, entry)
+    while _is_gate_installed and (entry := ADAPTERS.get(name)):
+        if not (name in _active or name in _disabled or (entry.needs_core and WHY_NO_CORE)):
+            _install_adapter(name, entry)
         name = entry.then
 
 
-def _put_in(name: str, entry: Entry) -> None:
+def _install_adapter(name: str, entry: Entry) -> None:
     adapter = getattr(import_module(f"memguard._guard.adapters.{entry.module}"), entry.name)
     if reason := _adapt(name, adapter()):
-        _stepped_aside.add(name)
+        _disabled.add(name)
         warnings.warn(
             f"memguard does not know this build of {name} ({reason}), so it "
             f"cannot stop {entry.work} in time: use memguard.isolated for that",
@@ -143,7 +143,7 @@ def _put_in(name: str, entry: Entry) -> None:
 
 @uninterrupted
 def _adapt(name: str, adapter: Adapter) -> str | None:
-    """If the adapter steps aside, returns the reason."""
+    """If the adapter is disabled, returns the reason."""
     with _lock:
         if _imports is None or name in _active:
             return None

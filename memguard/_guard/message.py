@@ -1,4 +1,4 @@
-"""Words a trip for the user."""
+"""The text of a guard's errors and warnings."""
 
 from __future__ import annotations
 
@@ -19,7 +19,8 @@ STILL_HELD_FROM_BYTES = 32 * MIB
 
 def headline(scope: Scope, verdict: Verdict) -> str:
     used = format_bytes(verdict.used_bytes)
-    limit = f"the budget of {format_bytes(scope.terms.budget.bytes)} ({scope.terms.budget.source})"
+    budget = scope.settings.budget
+    limit = f"the budget of {format_bytes(budget.bytes)} ({budget.source})"
     if verdict.reason == "system":
         limit = f"what is free under {verdict.system_source}, before reaching {limit}"
     if verdict.requested_bytes >= LARGE_ALLOCATION_FROM_BYTES:
@@ -27,7 +28,7 @@ def headline(scope: Scope, verdict: Verdict) -> str:
         return f"asked for {requested} more with {used} in use, which is over {limit}"
     if verdict.reason == "system":
         return f"{used} in use, and about to run out of {limit}"
-    is_over = verdict.used_bytes > scope.terms.budget.bytes
+    is_over = verdict.used_bytes > budget.bytes
     return f"{used} in use, {'over' if is_over else 'at'} {limit}"
 
 
@@ -38,10 +39,11 @@ def stop_error(
     if peak_bytes > report.budget:  # a native call went on after the verdict
         verdict = verdict._replace(used_bytes=max(verdict.used_bytes, peak_bytes))
     lines = [headline(scope, verdict), *words.findings(report), *_about_workers(scope), *remarks]
-    if callers.weakened and verdict.used_bytes > report.budget + RAN_OVER_FROM_BYTES:
+    if callers.untested_versions and verdict.used_bytes > report.budget + RAN_OVER_FROM_BYTES:
+        versions = " or ".join(callers.untested_versions)
         lines.append(
-            f"memguard is not tested with {' or '.join(callers.weakened)}, so it lets more of "
-            "their calls run to the end. `memguard limits` has the details."
+            f"memguard is not tested with {versions}, so it lets more of their calls run to the "
+            "end. `memguard limits` has the details."
         )
     if report.spilled and not scope.is_spilling:
         held = format_bytes(report.spilled)
@@ -59,7 +61,7 @@ def still_held(held_bytes: int, variables: list[Variable], report: Report) -> st
     if 2 * sum(line.bytes for line in imports) > held_bytes:
         return f"{start}, by the libraries that the block imported."
     library = next((line.library for line in report.lines[:1] if line.library), "a library")
-    return f"{start}, by no variable in reach: {library} may be keeping it, to use it again."
+    return f"{start}, but by none of your variables: {library} may be caching it."
 
 
 def _about_workers(scope: Scope) -> list[str]:
@@ -77,20 +79,20 @@ def entry_error(scope: Scope, verdict: Verdict, report: Report) -> BudgetExceede
     lines += [f"  variables: {words.named(report.variables)}"] if report.variables else []
     lines.append(
         "A budget covers the whole process. Free some memory, or give one such as '+500MB', "
-        "which counts from the present use."
+        "which counts from the present memory usage."
     )
     return _error("\n".join(lines), scope, verdict, report)
 
 
 def _error(text: str, scope: Scope, verdict: Verdict, report: Report) -> BudgetExceeded:
-    is_detected = verdict.reason == "system" or scope.terms.budget.rests_on_limit
+    is_detected = verdict.reason == "system" or scope.settings.budget.rests_on_limit
     return BudgetExceeded(
         f"{text}\n{OVERRULE_HINT}" if is_detected else text,
-        budget=scope.terms.budget.bytes,
+        budget=scope.settings.budget.bytes,
         used=verdict.used_bytes,
         requested=verdict.requested_bytes,
         reason=verdict.reason,
-        source=scope.terms.budget.source,
+        source=scope.settings.budget.source,
         location=report.location,
         report=report,
     )

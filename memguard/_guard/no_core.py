@@ -12,7 +12,9 @@ from memguard._guard.no_core_tracer import trace_with as trace_with
 from memguard._guard.os_threads import os_threads
 
 _CLOSE_TRY_COUNT = 1000
-_bell = os_threads.allocate_lock()  # free when it has rung; an interrupt cannot leave it half done
+_wakeup = (
+    os_threads.allocate_lock()
+)  # free when it has rung; an interrupt cannot leave it half done
 
 
 def _nothing(*_arguments: object) -> int:
@@ -20,15 +22,15 @@ def _nothing(*_arguments: object) -> int:
 
 
 publish = start = stop = record_to = list_caller = listen = has_refused = hook = _nothing
-set_alarm = set_origins = end_step = survey_with = take_notes = _nothing
+set_alarm = set_origins = end_step = snapshot_with = take_events = _nothing
 allow_spilling = know_allocator = own_bytes = uses_spilling = spilled_bytes = _nothing
 READS_STACKS = False
 
 
-class Slot:
+class NativeScope:
     open = close = answer = take_peak = _nothing
 
-    def __init__(self, *_terms: object) -> None:
+    def __init__(self, *_settings: object) -> None:
         if sys.version_info < (3, 12):
             self.trace = this_threads_tracer().install
 
@@ -39,13 +41,13 @@ class Slot:
         return "listed"  # they cannot be seen
 
 
-def wait(heard_count: int, timeout_s: float) -> int:
-    return heard_count + _bell.acquire(timeout=timeout_s)
+def wait(wakeup_count: int, timeout_s: float) -> int:
+    return wakeup_count + _wakeup.acquire(timeout=timeout_s)
 
 
 def wake() -> None:
     with suppress(RuntimeError):
-        _bell.release()
+        _wakeup.release()
 
 
 def shielded(function: Callable[..., Any], *arguments: Any) -> Any:

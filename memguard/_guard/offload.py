@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any
 
 from memguard._errors import MemguardWarning
-from memguard._guard.room import require
+from memguard._guard.headroom import require
 from memguard._guard.scope import scopes_here
 from memguard._host.scratch import scratch_folder
 from memguard._process.inheritance import private_pipe

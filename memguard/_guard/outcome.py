@@ -1,4 +1,4 @@
-"""Decides what a tripped block raises, given the error that has reached its edge."""
+"""Decides what a tripped block raises, given the error that has reached its exit."""
 
 from __future__ import annotations
 

@@ -21,20 +21,20 @@ class Owner(NamedTuple):
     thread_id: int
     task: Any
     greenlet_id: int
-    holder: tuple[int, CodeType]  # the frame with the `with`, by id so as not to keep it alive
+    with_frame: tuple[int, CodeType]  # the frame with the `with`, by id so as not to keep it alive
     callers: frozenset[tuple[int, int]]  # the frames around that, by their ids and their codes'
     handled_error: BaseException | None  # the one that was being handled at entry
-    place: frames.Location | None
+    location: frames.Location | None
 
     @classmethod
     def of(cls, caller: FrameType) -> Owner:
-        holder = next((each for each in frames.stack(caller) if not _is_relay(each)), caller)
+        with_frame = next((each for each in frames.stack(caller) if not _is_relay(each)), caller)
         return cls(
             os_threads.get_ident(),
             current_task(),
             _greenlet_id(),
-            (id(holder), holder.f_code),
-            frozenset((id(each), id(each.f_code)) for each in frames.stack(holder.f_back)),
+            (id(with_frame), with_frame.f_code),
+            frozenset((id(each), id(each.f_code)) for each in frames.stack(with_frame.f_back)),
             sys.exc_info()[1],
             frames.location_in_stack(caller),
         )
@@ -50,7 +50,7 @@ class Owner(NamedTuple):
         return sys.modules["asyncio"].current_task(self.task.get_loop()) is not self.task
 
     def holds_with(self, frame: FrameType) -> bool:
-        return id(frame) == self.holder[0] and frame.f_code is self.holder[1]
+        return id(frame) == self.with_frame[0] and frame.f_code is self.with_frame[1]
 
     def is_consumer(self, frame: FrameType) -> bool:
         """Whether this is the user's code, and is guarded by a generator that is suspended."""
@@ -74,7 +74,7 @@ class Owner(NamedTuple):
             0,
             _greenlet_id(),
         )
-        if is_here and not self.holder[1].co_flags & _CO_COROUTINE:
+        if is_here and not self.with_frame[1].co_flags & _CO_COROUTINE:
             files = [each.f_code.co_filename for each in stack]
             users_count = max(
                 (at + 1 for at, f in enumerate(files) if frames.is_users(f)), default=0

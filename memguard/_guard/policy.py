@@ -10,13 +10,13 @@ from memguard._sizes import MIB
 
 _SYSTEM_REASON_FROM_BYTES = 16 * MIB  # a detected budget and the system's threshold drift by less
 _WORKERS_GROWTH_BYTES, _WORKERS_SHARE = 16 * MIB, 0.75
-_LEAST_UNHEEDED_BYTES = 32 * MIB  # temporaries of this size come and go without waking the poller
+_LEAST_UNPOLLED_BYTES = 32 * MIB  # temporaries of this size come and go without waking the poller
 _USUAL_SLEEP_S, _LONGEST_SLEEP_S, _SLEEP_OVER_COST = 0.05, 1.0, 1000
 
 
-def unheeded_growth_bytes(room_bytes: int) -> int:
-    """How far the use may rise before the poller reads it again. Adapters go by its last figure."""
-    return min(room_bytes, max(room_bytes // 2, _LEAST_UNHEEDED_BYTES))
+def unpolled_growth_bytes(headroom_bytes: int) -> int:
+    """How far usage may rise before the poller reads it again. Adapters use its last reading."""
+    return min(headroom_bytes, max(headroom_bytes // 2, _LEAST_UNPOLLED_BYTES))
 
 
 def longest_sleep_s(age_s: float, tick_cost_s: float) -> float:
@@ -25,30 +25,30 @@ def longest_sleep_s(age_s: float, tick_cost_s: float) -> float:
     return min(max(_USUAL_SLEEP_S, affordable_s), _LONGEST_SLEEP_S)
 
 
-class Standing(NamedTuple):
+class GuardReading(NamedTuple):
     """One open guard, at one reading."""
 
     thread: int
     task: Hashable | None  # None outside asyncio, where a guard is around all its thread's tasks
     threshold_bytes: int
     budget_bytes: int
-    peak_bytes: int  # since it was last judged
+    peak_bytes: int  # since it was last checked
     is_stopping: bool = True
     is_tripped: bool = False
 
 
-def overruns(standings: Sequence[Standing], used_bytes: int) -> list[int]:
-    """The indexes of the guards that must now trip or warn. `standings` are outermost first.
+def overruns(readings: Sequence[GuardReading], used_bytes: int) -> list[int]:
+    """The indexes of the guards that must now trip or warn. `readings` are outermost first.
 
     A peak over the budget counts even if the memory has been freed since. Among nested guards only
     one trips, since its error will pass through or be handled by the others: the one with the
     lowest threshold, or if that is a tie, the one furthest in.
     """
-    tripped = {(each.thread, each.task) for each in standings if each.is_tripped}
+    tripped = {(each.thread, each.task) for each in readings if each.is_tripped}
     tripped_threads = {thread for thread, _ in tripped}
     found = []
-    for index in sorted(range(len(standings)), key=lambda at: (standings[at].threshold_bytes, -at)):
-        each = standings[index]
+    for index in sorted(range(len(readings)), key=lambda at: (readings[at].threshold_bytes, -at)):
+        each = readings[index]
         if used_bytes < each.threshold_bytes and each.peak_bytes <= each.budget_bytes:
             continue
         if each.task is None:
@@ -68,7 +68,7 @@ def reason(needed_bytes: int, threshold_bytes: int, system_threshold_bytes: int)
     return "system" if is_short and needed_bytes < threshold_bytes else "budget"
 
 
-def holds_the_excess(held_bytes: int, growth_bytes: int, held_since_trip_bytes: int) -> bool:
+def caused_the_growth(held_bytes: int, growth_bytes: int, held_since_trip_bytes: int) -> bool:
     """Whether a pool of workers holds nearly all of the growth, or has grown since the trip.
 
     Half would not do: an idle fork copies tens of MiB when Python collects its garbage.

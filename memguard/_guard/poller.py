@@ -49,11 +49,11 @@ class Poller:
         core.wake()
         waiter.acquire(timeout=_LONGEST_WAIT_S)
 
-    def _run(self, heard_count: int) -> None:
+    def _run(self, wakeup_count: int) -> None:
         pause_s = _FIRST_PAUSE_S
         with self._running:
             while self._is_wanted:
-                heard_count = core.wait(heard_count, pause_s)
+                wakeup_count = core.wait(wakeup_count, pause_s)
                 waiters = [self._waiters.pop() for _ in self._waiters[:]]
                 try:
                     with self._lock:

@@ -52,11 +52,11 @@ def _library(name: str) -> Protection:
 
 
 def _gated(name: str, library: str, version: str, obstacle: str | None) -> Protection:
-    trust, work = callers.trust(library, version), callers.CALLERS[library]["work"]
-    if trust.is_tested:
-        return _row(name, obstacle, f"{work} ({trust.minor_version} is tested)")
-    untested = f"{trust.minor_version} is not tested"
-    if not trust.kinds:
+    support, work = callers.support(library, version), callers.CALLERS[library]["work"]
+    if support.is_tested:
+        return _row(name, obstacle, f"{work} ({support.minor_version} is tested)")
+    untested = f"{support.minor_version} is not tested"
+    if not support.kinds:
         return _row(name, obstacle or f"{untested}, so its own calls are only polled", "")
     return _row(name, obstacle, f"{work}, as far as its documentation promises ({untested})")
 

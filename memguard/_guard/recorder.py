@@ -30,9 +30,9 @@ class Recorder:
         self._written_at = 0.0
         self._opening_cost_s = 0.0
         self._report = ""  # as JSON
-        self._reported = (0, 0)  # the use and the count of surveys that it was made at
+        self._reported = (0, 0)  # the usage and the count of snapshots when it was made
         self._next_report_at = 0.0
-        self.urgent_from_bytes = 0  # the use at which `update` should be called at once
+        self.urgent_from_bytes = 0  # the memory usage at which `update` should be called at once
 
     @property
     def is_quick(self) -> bool:
@@ -44,18 +44,20 @@ class Recorder:
         is_urgent = used_bytes >= self.urgent_from_bytes
         if not (is_new or is_urgent) and started_at - self._written_at < _EVERY_S:
             return
-        place = frames.location_in_stack(frames.frame_of(scope.owner.thread_id))
+        location = frames.location_in_stack(frames.frame_of(scope.owner.thread_id))
         if self._file is None:
             self._file = RecordFile()
             self._file.open()
-            empty = Report(used_bytes, baseline=used_bytes, budget=scope.terms.budget.bytes)
+            empty = Report(used_bytes, baseline=used_bytes, budget=scope.settings.budget.bytes)
             self._report, self._reported = json.dumps(empty.to_dict()), (used_bytes, 0)
         elif started_at >= self._next_report_at or is_urgent:
             self._renew_report(scope, used_bytes)
         if is_new or is_urgent:
             growth_bytes = max(int(_URGENT_GROWTH_SHARE * used_bytes), _LEAST_URGENT_GROWTH_BYTES)
             self.urgent_from_bytes = used_bytes + growth_bytes
-        self._file.write(used_bytes, scope.terms.budget.bytes, place and str(place), self._report)
+        self._file.write(
+            used_bytes, scope.settings.budget.bytes, location and str(location), self._report
+        )
         self._written_at = time.monotonic()
         if is_new:
             core.record_to(self._file.descriptor, USED_OFFSET, LOCATION_OFFSET, LOCATION_WIDTH)
@@ -64,11 +66,11 @@ class Recorder:
             self._opening_cost_s += (took_s - self._opening_cost_s) / 4
 
     def _renew_report(self, scope: Scope, used_bytes: int) -> None:
-        survey_count, started_s = scope.usage.account.survey_count, time.thread_time()
+        snapshot_count, started_s = scope.usage.event_log.snapshot_count, time.thread_time()
         has_moved = abs(used_bytes - self._reported[0]) >= _NEW_REPORT_FROM_BYTES
-        if has_moved or survey_count != self._reported[1]:
-            self._report = json.dumps(reporting.at_present(scope.terms, scope.usage).to_dict())
-            self._reported = (used_bytes, survey_count)
+        if has_moved or snapshot_count != self._reported[1]:
+            self._report = json.dumps(reporting.at_present(scope.settings, scope.usage).to_dict())
+            self._reported = (used_bytes, snapshot_count)
             pause_s = _PAUSE_OVER_REPORT_COST * (time.thread_time() - started_s)
             now = time.monotonic()
             saved_s = min(max(now - self._next_report_at, 0), _MOST_SAVED_S)

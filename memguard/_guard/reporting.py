@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Mapping
 from types import FrameType
 
-from memguard._guard.scope import Scope, Terms, Verdict
+from memguard._guard.scope import Scope, Settings, Verdict
 from memguard._guard.usage import Usage
 from memguard._host.declared import slurm_kills_by_rss
 from memguard._profile import compose, snapshots
@@ -31,33 +31,34 @@ def variables_in(
     return [Variable(*each) for each in found]
 
 
-def at_peak(terms: Terms, usage: Usage) -> Report:
-    history = usage.account.history()
+def at_peak(settings: Settings, usage: Usage) -> Report:
+    history = usage.event_log.history()
     history.drop_unnamed_lines()
-    report = _report(terms, usage, history, history.peak, usage.needed_bytes, Sources())
+    report = _report(settings, usage, history, history.peak, usage.needed_bytes, Sources())
     return with_spilling(report, usage.spilled, usage.peak_bytes)
 
 
-def at_present(terms: Terms, usage: Usage) -> Report:
+def at_present(settings: Settings, usage: Usage) -> Report:
     """For the poller, which has no time to parse the user's files."""
-    history = usage.account.settle()
-    return _report(terms, usage, history, history.now(), usage.latest.used_bytes, None)
+    history = usage.event_log.compact()
+    return _report(settings, usage, history, history.now(), usage.latest.used_bytes, None)
 
 
 def at_stop(scope: Scope, verdict: Verdict, raised_at: Location | None) -> Report:
-    usage, history, sources = scope.usage, scope.usage.account.history(), Sources()
-    history.left_since_snapshot.clear()  # the stopped frames were surveyed
-    report = _report(scope.terms, usage, history, history.peak, usage.needed_bytes, sources)
-    place = _culprit(report, history, verdict, raised_at) or scope.owner.place
-    budget = scope.terms.budget
+    usage, history, sources = scope.usage, scope.usage.event_log.history(), Sources()
+    history.left_since_snapshot.clear()  # the stopped frames were sized
+    report = _report(scope.settings, usage, history, history.peak, usage.needed_bytes, sources)
+    location = _responsible_line(report, history, verdict, raised_at) or scope.owner.location
+    budget = scope.settings.budget
     is_large = verdict.requested_bytes >= LARGE_ALLOCATION_FROM_BYTES
     report = report._replace(
-        location=str(place) if place else None,
+        location=str(location) if location else None,
         stopped=True,
         requested=verdict.requested_bytes * is_large,
     )
     evidence = Evidence(
-        line=place and compose.line_at(place, history, history.peak.bytes_by_line.get(place, 0)),
+        line=location
+        and compose.line_at(location, history, history.peak.bytes_by_line.get(location, 0)),
         is_budget_relative=budget.source.startswith("+") and not budget.is_detected,
         advice=scope.stop.advice if scope.stop else None,
         offloaded=scope.stop.offloaded if scope.stop else None,
@@ -70,26 +71,28 @@ def at_stop(scope: Scope, verdict: Verdict, raised_at: Location | None) -> Repor
     elif verdict.is_refused and not spilled.failure:
         spilled = spilled._replace(failure=Failure.DISK_FULL)
     report = diagnosed(report, evidence, sources)
-    return with_spilling(report, spilled, usage.peak_bytes, verdict.place)
+    return with_spilling(report, spilled, usage.peak_bytes, verdict.location)
 
 
-def _culprit(
+def _responsible_line(
     report: Report, history: History, verdict: Verdict, raised_at: Location | None
 ) -> Location | None:
     """A trip may be raised well after the line that caused it, as at the end of a `with`."""
     if verdict.requested_bytes >= LARGE_ALLOCATION_FROM_BYTES:
         asker, size_bytes = history.large_allocation
         return (
-            (asker if size_bytes == verdict.requested_bytes else None) or raised_at or verdict.place
+            (asker if size_bytes == verdict.requested_bytes else None)
+            or raised_at
+            or verdict.location
         )
     if sum(line.bytes for line in report.lines) <= report.workers:
-        return verdict.place or raised_at
+        return verdict.location or raised_at
     has_run_over = report.peak > report.budget + _RAN_OVER_FROM_BYTES
     return (history.crossed_at if has_run_over else None) or history.peak.location
 
 
 def _report(
-    terms: Terms,
+    settings: Settings,
     usage: Usage,
     history: History,
     moment: Moment,
@@ -103,10 +106,10 @@ def _report(
         peak=used_bytes,
         location=str(moment.location) if moment.location else None,
         lines=compose.within(compose.lines_of(moment, history), used_bytes - baseline_bytes),
-        variables=compose.variables_of(moment, usage.account.last_variables, history, sources),
+        variables=compose.variables_of(moment, usage.event_log.last_variables, history, sources),
         baseline=baseline_bytes,
         workers=max(moment.others_bytes - usage.at_entry.others_bytes, 0),
-        budget=terms.budget.bytes,
+        budget=settings.budget.bytes,
         seconds=usage.seconds,
         timeline=[each._replace(bytes=min(each.bytes, usage.needed_bytes)) for each in timeline],
         slurm_peak=usage.peak_rss_bytes * slurm_kills_by_rss(os.environ),

@@ -32,7 +32,7 @@ class Phase(enum.Enum):
     CLOSED = enum.auto()
 
 
-class Terms(NamedTuple):
+class Settings(NamedTuple):
     budget: Budget
     margin_bytes: int
     is_stopping: bool  # False in "warn" mode
@@ -41,7 +41,7 @@ class Terms(NamedTuple):
 
     @property
     def threshold_bytes(self) -> int:
-        """The use at which the guard acts. A stop comes early, to keep the peak in the budget."""
+        """The usage at which the guard acts. It stops early, to keep the peak in the budget."""
         return self.budget.bytes - self.margin_bytes * self.is_stopping
 
 
@@ -52,14 +52,15 @@ class Verdict(NamedTuple):
     requested_bytes: int
     reason: Reason
     system_source: str
-    place: Location | None
-    is_refused: bool = False  # the gate has refused that request
+    location: Location | None
+    is_refused: bool = False  # the gate has refused that allocation
 
 
 class Stop:
     """All that follows a trip."""
 
-    # By group, once children were seen: what they added to the use, and their resident sum.
+    # By group, once children were seen: what they added to the memory usage, and their resident
+    # sum.
     workers_at_trip_bytes: dict[int, tuple[int, int]] | None = None
     ended_workers_bytes: int = 0
     advice: str | None = None  # from an adapter that has cancelled its library's work
@@ -97,8 +98,10 @@ class SoftLimit:
 class Scope:
     """Shared by the block's thread and the poller. Its phase changes under the watch's lock."""
 
-    def __init__(self, terms: Terms, owner: Owner, usage: Usage, soft: SoftLimit | None) -> None:
-        self.terms, self.owner, self.usage, self.soft = terms, owner, usage, soft
+    def __init__(
+        self, settings: Settings, owner: Owner, usage: Usage, soft: SoftLimit | None
+    ) -> None:
+        self.settings, self.owner, self.usage, self.soft = settings, owner, usage, soft
         self.serial = next(_serials)
         self.phase = Phase.ENTERING
         self.stop: Stop | None = None  # set by a trip
@@ -106,8 +109,8 @@ class Scope:
         self.early_warning: EarlyWarning | None = None
         self.is_spilling = False  # it, or a guard inside it, has asked to
         coroutine = owner.task and owner.task.get_coro()
-        self.slot = core.Slot(
-            terms.threshold_bytes, terms.margin_bytes, terms.is_stopping, coroutine
+        self.native = core.NativeScope(
+            settings.threshold_bytes, settings.margin_bytes, settings.is_stopping, coroutine
         )
 
     @property
@@ -117,11 +120,11 @@ class Scope:
     def open(self) -> None:
         self.phase = Phase.OPEN
         open_scopes[self] = None
-        self.slot.open(self.terms.is_gated)
+        self.native.open(self.settings.is_gated)
 
     def set_spilling(self, is_spilling: bool) -> None:
         self.is_spilling = is_spilling
-        self.slot.set_spilling(is_spilling)
+        self.native.set_spilling(is_spilling)
 
     def leave(self) -> bool:
         """Start to close. Returns whether the block was open until now."""
@@ -131,7 +134,7 @@ class Scope:
 
     def close(self) -> None:
         self.phase = Phase.CLOSED
-        self.slot.close()
+        self.native.close()
         self.usage.end()
         open_scopes.pop(self, None)
 

@@ -33,7 +33,7 @@ class Spilling:
 
     def prepare(self, folder: str) -> None:
         """Before a guard that spills is entered. It raises if this process cannot spill."""
-        allow_containment()
+        allow_emergency_spilling()
         if WHY_NO_CORE:
             raise library.refusal(f"it needs the C core, which is off: {WHY_NO_CORE}")
         core.use_spilling()
@@ -46,14 +46,14 @@ class Spilling:
         if not self._budget:
             return
         scopes = list(open_scopes)
-        asking = [scope for scope in scopes if scope.terms.spill_folder]
+        asking = [scope for scope in scopes if scope.settings.spill_folder]
         for scope in scopes:
             is_around_one = any(scope.is_around(s) and scope.serial <= s.serial for s in asking)
-            scope.set_spilling(scope.terms.is_stopping and is_around_one)
+            scope.set_spilling(scope.settings.is_stopping and is_around_one)
         self.threshold_bytes = lowest_threshold_bytes()
         self._publish(self._budget, meter, system_threshold_bytes)
         if not any(scope.stop for scope in scopes):
-            self._budget.forgive()
+            self._budget.clear_failure()
         if asking:
             self._budget.join()  # its thread ends while there is no threshold
         self._budget.review_gc()
@@ -70,7 +70,9 @@ class Spilling:
 
     def _publish(self, budget: SharedBudget, meter: TreeMeter, system_threshold_bytes: int) -> None:
         most_bytes = system_threshold_bytes if self.is_asked_for else library.UNLIMITED_BYTES
-        budget.publish(meter.uses(), min(self.threshold_bytes, most_bytes), system_threshold_bytes)
+        budget.publish(
+            meter.usages(), min(self.threshold_bytes, most_bytes), system_threshold_bytes
+        )
 
     def _set_variables(self, variables: dict[str, str]) -> None:
         """So that the programs which the block starts spill too."""
@@ -85,7 +87,7 @@ class Spilling:
             del self._variables_before[name]
 
 
-def allow_containment() -> None:
+def allow_emergency_spilling() -> None:
     """Tell the core how to spill for a guard that has not asked to: see _native/spilling.c."""
     if _is_built():
         core.allow_spilling(os.fsencode(library.PATH), os.fsencode("\n".join(usual_folders())))
@@ -93,7 +95,9 @@ def allow_containment() -> None:
 
 def lowest_threshold_bytes() -> int:
     """Of the guards that spill, and UNLIMITED_BYTES if none does."""
-    thresholds = [scope.terms.threshold_bytes for scope in list(open_scopes) if scope.is_spilling]
+    thresholds = [
+        scope.settings.threshold_bytes for scope in list(open_scopes) if scope.is_spilling
+    ]
     return min(thresholds, default=library.UNLIMITED_BYTES)
 
 

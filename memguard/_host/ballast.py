@@ -11,7 +11,7 @@ import itertools
 import sys
 from collections.abc import Callable
 
-from memguard._host.usage import own_use_bytes
+from memguard._host.usage import own_usage_bytes
 from memguard._sizes import KIB
 
 _BATCH_BYTES, _NEW_FROM_BYTES = 64 * KIB, 128 * KIB
@@ -27,10 +27,10 @@ def fill_freed_memory() -> list[object]:
     }
     makers |= {32: itertools.count(1000).__next__, 16: object}
     ballast: list[object] = []
-    left_bytes = own_use_bytes()  # no more can be free; it ends the loop where pages are swapped
+    left_bytes = own_usage_bytes()  # no more can be free; it ends the loop where pages are swapped
     for size_bytes, make in makers.items():
-        most_bytes = own_use_bytes() + _NEW_FROM_BYTES
-        while left_bytes > 0 and own_use_bytes() < most_bytes:
+        most_bytes = own_usage_bytes() + _NEW_FROM_BYTES
+        while left_bytes > 0 and own_usage_bytes() < most_bytes:
             ballast.append(batch := [make() for _ in range(_BATCH_BYTES // size_bytes)])
             most_bytes, left_bytes = most_bytes + sys.getsizeof(batch), left_bytes - _BATCH_BYTES
     return ballast

@@ -1,4 +1,4 @@
-"""Turns a budget as written into bytes, given the use and the limits of the moment."""
+"""Turns a budget as written into bytes, given the memory usage and the limits of the moment."""
 
 from __future__ import annotations
 

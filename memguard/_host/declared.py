@@ -16,10 +16,10 @@ _SLURM_CONF = "/etc/slurm/slurm.conf"
 _LEAST_BYTES = 32 * MIB
 
 
-class Claim(NamedTuple):
+class DeclaredLimit(NamedTuple):
     limit_bytes: int
     source: str
-    doubt: str = ""  # why it is not believed
+    why_ignored: str = ""  # why it is not believed
     counts_rss: bool = False  # its enforcer sums each process's plain RSS
 
 
@@ -42,14 +42,14 @@ def _size_bytes(text: str) -> int:
     return int(spec.amount)
 
 
-def claims(environ: Mapping[str, str]) -> Iterator[Claim]:
+def declared_limits(environ: Mapping[str, str]) -> Iterator[DeclaredLimit]:
     """What a scheduler may enforce by polling, with no cgroup."""
-    for claim in (*_slurms(environ), *_hubs(environ)):
-        is_tiny = claim.limit_bytes < _LEAST_BYTES and not claim.doubt
-        yield claim._replace(doubt="it is too small to be real") if is_tiny else claim
+    for stated in (*_slurm_limits(environ), *_jupyterhub_limits(environ)):
+        is_tiny = stated.limit_bytes < _LEAST_BYTES and not stated.why_ignored
+        yield stated._replace(why_ignored="it is too small to be real") if is_tiny else stated
 
 
-def _slurms(environ: Mapping[str, str]) -> Iterator[Claim]:
+def _slurm_limits(environ: Mapping[str, str]) -> Iterator[DeclaredLimit]:
     """Slurm sets one variable and never clears the other, so the lower may be an outer job's."""
     per_node, per_cpu = (_number(environ, f"SLURM_MEM_PER_{name}") for name in ("NODE", "CPU"))
     cpu_count = _number(environ, "SLURM_CPUS_ON_NODE") if per_cpu else None
@@ -58,9 +58,11 @@ def _slurms(environ: Mapping[str, str]) -> Iterator[Claim]:
     for name, size_mib in stated.items():
         if size_mib:  # 0 is the whole node, or unknown
             is_stale = size_mib < max(stated.values()) or 0 in stated.values()
-            doubt = "Slurm's other variable allows more, so this may be stale" if is_stale else ""
+            why_ignored = (
+                "Slurm's other variable allows more, so this may be stale" if is_stale else ""
+            )
             source = f"Slurm's SLURM_MEM_PER_{name}"
-            yield Claim(size_mib * MIB, source, doubt, slurm_kills_by_rss(environ))
+            yield DeclaredLimit(size_mib * MIB, source, why_ignored, slurm_kills_by_rss(environ))
 
 
 def slurm_kills_by_rss(environ: Mapping[str, str]) -> bool:
@@ -74,10 +76,10 @@ def _kills_by_rss(path: str) -> bool:
     return b"overmemorykill" in settings and not re.search(rb"usepss|noshare", settings)
 
 
-def _hubs(environ: Mapping[str, str]) -> Iterator[Claim]:
+def _jupyterhub_limits(environ: Mapping[str, str]) -> Iterator[DeclaredLimit]:
     if limit_bytes := _number(environ, "MEM_LIMIT"):
         is_hub = any(name.startswith("JUPYTERHUB_") for name in environ)
-        yield Claim(
+        yield DeclaredLimit(
             limit_bytes, "JupyterHub's MEM_LIMIT", "" if is_hub else "no JupyterHub is here"
         )
 

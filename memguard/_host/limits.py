@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from memguard._host import declared, procfs
 from memguard._host.cgroup import Group, find_groups
-from memguard._host.declared import Claim
-from memguard._host.tree import tree_rss_bytes, tree_use_bytes
+from memguard._host.declared import DeclaredLimit
+from memguard._host.tree import tree_rss_bytes, tree_usage_bytes
 from memguard._sizes import MIB
 
 # The last few MiB are no use: near a limit, a process evicts its own code and freezes.
@@ -32,8 +32,8 @@ class Limit(NamedTuple):
     headroom_bytes: int  # what can still be had, under all limits
     headroom_source: str = ""  # the limit that leaves the least
     fatal_bytes: int = sys.maxsize  # the kernel must kill a process that takes this much more
-    doubted: tuple[Claim, ...] = ()  # limits that were seen and are not believed
-    overdrawn_bytes: int = 0  # how far the use is past where the headroom ended
+    ignored: tuple[DeclaredLimit, ...] = ()  # limits that were seen and are not believed
+    deficit_bytes: int = 0  # how far the memory usage is past where the headroom ended
 
 
 class _Machine(NamedTuple):
@@ -47,7 +47,7 @@ def detect_limit(
     *, used_bytes: int | None = None, root: str = "", environ: Mapping[str, str] = os.environ
 ) -> Limit:
     """Read the limits now. `used_bytes` saves measuring the tree; `root` is put before paths."""
-    place, machine = _place(environ), _machine(root)
+    place, machine = _service_label(environ), _machine(root)
     limits, fatal_bytes = [], machine.most_available_bytes
     for group, limit_bytes in _limited_groups(root, int(time.monotonic() / _REDISCOVER_EVERY_S)):
         free_bytes = limit_bytes - group.used_bytes()
@@ -59,42 +59,42 @@ def detect_limit(
         available_bytes -= _COLAB_RESERVE_BYTES - _reserve_bytes(machine.total_bytes)
     limits.append(_limit(machine.total_bytes, f"the machine's RAM{place}", available_bytes))
 
-    claims = list(declared.claims(environ))
+    declared_limits = list(declared.declared_limits(environ))
     users_bytes = declared.users_limit_bytes(environ, machine.total_bytes)
     if used_bytes is None:
-        used_bytes = tree_use_bytes() if claims or users_bytes else 0
+        used_bytes = tree_usage_bytes() if declared_limits or users_bytes else 0
     if users_bytes:
         source = f"${declared.VARIABLE}"
-        seen = [Claim(each.limit_bytes, each.source) for each in limits] + claims
-        overruled = tuple(each._replace(doubt=f"{source} overrules it") for each in seen)
-        return _limit(users_bytes, source, users_bytes - used_bytes)._replace(doubted=overruled)
-    claims = [_judged(claim, used_bytes, has_cgroup) for claim in claims]
-    for claim in (claim for claim in claims if not claim.doubt):
-        counted_bytes = max(used_bytes, tree_rss_bytes()) if claim.counts_rss else used_bytes
-        limits.append(_limit(claim.limit_bytes, claim.source, claim.limit_bytes - counted_bytes))
+        seen = [DeclaredLimit(each.limit_bytes, each.source) for each in limits] + declared_limits
+        overruled = tuple(each._replace(why_ignored=f"{source} overrules it") for each in seen)
+        return _limit(users_bytes, source, users_bytes - used_bytes)._replace(ignored=overruled)
+    declared_limits = [_checked(stated, used_bytes, has_cgroup) for stated in declared_limits]
+    for stated in (stated for stated in declared_limits if not stated.why_ignored):
+        counted_bytes = max(used_bytes, tree_rss_bytes()) if stated.counts_rss else used_bytes
+        limits.append(_limit(stated.limit_bytes, stated.source, stated.limit_bytes - counted_bytes))
     lowest = min(limits, key=lambda limit: limit.limit_bytes)
-    tightest = min(limits, key=lambda limit: limit.headroom_bytes - limit.overdrawn_bytes)
+    tightest = min(limits, key=lambda limit: limit.headroom_bytes - limit.deficit_bytes)
     return Limit(
         lowest.limit_bytes,
         lowest.source,
         tightest.headroom_bytes,
         tightest.source,
         min(fatal_bytes + machine.free_swap_bytes, sys.maxsize),
-        tuple(claim for claim in claims if claim.doubt),
-        tightest.overdrawn_bytes,
+        tuple(stated for stated in declared_limits if stated.why_ignored),
+        tightest.deficit_bytes,
     )
 
 
-def _judged(claim: Claim, used_bytes: int, has_cgroup: bool) -> Claim:
-    """The claim, with a doubt if it cannot be the real limit.
+def _checked(stated: DeclaredLimit, used_bytes: int, has_cgroup: bool) -> DeclaredLimit:
+    """The declared limit, marked as ignored if it cannot be the real one.
 
-    Doubting a claim that has been passed frees no runaway: its budget was capped on entry.
+    Ignoring one that has been passed frees no runaway: its budget was capped on entry.
     """
-    if has_cgroup and not claim.doubt:
-        return claim._replace(doubt="the cgroup's limit is the one that is enforced")
-    if used_bytes > claim.limit_bytes and not claim.doubt:
-        return claim._replace(doubt="this process is already past it")
-    return claim
+    if has_cgroup and not stated.why_ignored:
+        return stated._replace(why_ignored="the cgroup's limit is the one that is enforced")
+    if used_bytes > stated.limit_bytes and not stated.why_ignored:
+        return stated._replace(why_ignored="this process is already past it")
+    return stated
 
 
 def oom_kill_count(root: str = "") -> int | None:
@@ -107,9 +107,9 @@ def oom_kill_count(root: str = "") -> int | None:
 
 
 def _limit(limit_bytes: int, source: str, free_bytes: int) -> Limit:
-    room_bytes = free_bytes - _reserve_bytes(limit_bytes)
-    overdrawn_bytes = max(-room_bytes, 0)
-    return Limit(limit_bytes, source, max(room_bytes, 0), source, overdrawn_bytes=overdrawn_bytes)
+    spare_bytes = free_bytes - _reserve_bytes(limit_bytes)
+    deficit_bytes = max(-spare_bytes, 0)
+    return Limit(limit_bytes, source, max(spare_bytes, 0), source, deficit_bytes=deficit_bytes)
 
 
 def _reserve_bytes(limit_bytes: int) -> int:
@@ -149,7 +149,7 @@ def _zfs_cache_bytes(root: str) -> int:
     return max(0, int(figures.get(b"size", 0)) - int(figures.get(b"c_min", 0)))
 
 
-def _place(environ: Mapping[str, str]) -> str:
+def _service_label(environ: Mapping[str, str]) -> str:
     """Only a label: both services have machines of several sizes."""
     if "KAGGLE_KERNEL_RUN_TYPE" in environ:  # Kaggle sets Colab's variables too
         return " on Kaggle"

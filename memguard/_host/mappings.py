@@ -1,7 +1,8 @@
 """Limits on what one process may map: `ulimit -v` and `ulimit -d`.
 
 Mapped memory is not used memory. Threads, allocators and files map GiBs that they never touch, and
-a request past such a limit fails by itself, so no budget is drawn from one. A forecast needs them.
+an allocation past such a limit fails by itself, so no budget is drawn from one. A forecast needs
+them.
 """
 
 from __future__ import annotations

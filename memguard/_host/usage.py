@@ -23,7 +23,7 @@ _MOST_COUNTS_KEPT = 1024
 _counts: dict[int, tuple[int, int]] = {}  # by pid: the RSS, and the anonymous bytes at that RSS
 
 
-class ProcessUse(NamedTuple):
+class ProcessUsage(NamedTuple):
     used_bytes: int  # anonymous and shared pages
     shmem_bytes: int
     rss_bytes: int
@@ -38,23 +38,25 @@ class ProcessState(NamedTuple):
     is_zombie: bool = False
 
 
-def own_use_bytes() -> int:
-    return process_use(os.getpid()).used_bytes
+def own_usage_bytes() -> int:
+    return process_usage(os.getpid()).used_bytes
 
 
-def process_use(pid: int) -> ProcessUse:
+def process_usage(pid: int) -> ProcessUsage:
     """All zero for a process that has ended."""
     if HAS_PAGE_KINDS:
         sizes = procfs.status_bytes(pid)
         shmem_bytes = sizes.get("RssShmem", 0)
-        return ProcessUse(sizes.get("RssAnon", 0) + shmem_bytes, shmem_bytes, sizes.get("VmRSS", 0))
+        return ProcessUsage(
+            sizes.get("RssAnon", 0) + shmem_bytes, shmem_bytes, sizes.get("VmRSS", 0)
+        )
     try:
         info = psutil.Process(pid).memory_info()
     except psutil.Error:
-        return ProcessUse(0, 0, 0)
+        return ProcessUsage(0, 0, 0)
     file_bytes = getattr(info, "shared", 0)
     used_bytes = info.rss - file_bytes if file_bytes else _anonymous_bytes(pid, info.rss)
-    return ProcessUse(used_bytes, 0, info.rss)
+    return ProcessUsage(used_bytes, 0, info.rss)
 
 
 def _anonymous_bytes(pid: int, rss_bytes: int) -> int:
@@ -110,24 +112,24 @@ def _has_same_start(pid: int, other_pid: int) -> bool:
     )
 
 
-def bytes_owed_by_others(pid: int) -> int | None:
-    """How much of a process's use is the share of others that map the same pages.
+def others_share_bytes(pid: int) -> int | None:
+    """How much of a process's memory usage is the share of others that map the same pages.
 
     The kernel walks every page for this, at about 10 ms a GiB.
     """
     rollup = procfs.read_slow(_path(pid, "smaps_rollup"))
-    use = process_use(pid)
+    usage = process_usage(pid)
     anon_share_bytes = procfs.field(rollup, b"Pss_Anon:")
     if anon_share_bytes is None:  # before Linux 5.3
         share_bytes = procfs.field(rollup, b"Pss:")
-        return None if share_bytes is None else max(0, use.used_bytes - share_bytes)
+        return None if share_bytes is None else max(0, usage.used_bytes - share_bytes)
     anon_bytes = procfs.field(rollup, b"Anonymous:") or 0
     shmem_share_bytes = procfs.field(rollup, b"Pss_Shmem:") or 0
-    return anon_bytes - anon_share_bytes + max(0, use.shmem_bytes - shmem_share_bytes)
+    return anon_bytes - anon_share_bytes + max(0, usage.shmem_bytes - shmem_share_bytes)
 
 
 def private_bytes(pid: int) -> int:
-    """The pages that no other process maps. It is as slow as `bytes_owed_by_others`."""
+    """The pages that no other process maps. It is as slow as `others_share_bytes`."""
     if HAS_PAGE_KINDS:
         text = procfs.read_slow(_path(pid, "smaps_rollup")) or procfs.read_slow(_path(pid, "smaps"))
         return KIB * sum(map(int, re.findall(rb"\nPrivate_\w+: +(\d+) kB", text)))

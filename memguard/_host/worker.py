@@ -7,8 +7,8 @@ from typing import Any
 
 from memguard._host.budget import Budget, resolve_budget
 from memguard._host.limits import detect_limit
-from memguard._host.tree import tree_use_bytes
-from memguard._host.usage import process_use
+from memguard._host.tree import tree_usage_bytes
+from memguard._host.usage import process_usage
 from memguard._sizes import MIB, format_bytes
 
 _BELOW_KILL_SHARE, _BELOW_KILL_LEAST_BYTES = 0.03, 24 * MIB
@@ -20,7 +20,7 @@ def worker_budget(value: int | str | None) -> Budget:
     import distributed
 
     worker: Any = distributed.get_worker()
-    used_bytes, limit = tree_use_bytes(), detect_limit()
+    used_bytes, limit = tree_usage_bytes(), detect_limit()
     limit_bytes = worker.memory_manager.memory_limit
     if not limit_bytes:
         return resolve_budget(value, used_bytes=used_bytes, limit=limit)
@@ -28,7 +28,7 @@ def worker_budget(value: int | str | None) -> Budget:
     limit = limit._replace(limit_bytes=limit_bytes, source=source)
     budget = resolve_budget(value, used_bytes=used_bytes, limit=limit)
     # The nanny goes by the worker's own RSS: with mapped files, without an executor's processes.
-    own = process_use(os.getpid())
+    own = process_usage(os.getpid())
     kill_bytes = limit_bytes * (dask.config.get("distributed.worker.memory.terminate") or 1)
     spare_bytes = max(limit_bytes * _BELOW_KILL_SHARE, _BELOW_KILL_LEAST_BYTES)
     safe_bytes = int(kill_bytes - spare_bytes) - own.rss_bytes + max(used_bytes, own.used_bytes)

@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
-from memguard._guard.room import require
+from memguard._guard.headroom import require
 from memguard._host.budget import Budget
 from memguard._host.scratch import scratch_folder
 from memguard._locations import ipython_shell

@@ -61,7 +61,7 @@ void callers_init(void) {
     interpreter = library_at((uintptr_t)PyObject_Malloc);
     own_library = library_at((uintptr_t)callers_init);
     own_library.kinds = ALL_KINDS;
-    callers_spare((uintptr_t)PyUnicode_Append); /* a failed `text += part` unbinds `text` */
+    callers_exempt((uintptr_t)PyUnicode_Append); /* a failed `text += part` unbinds `text` */
 }
 
 /* `files` is a shell pattern for libraries' paths, or NULL for the interpreter itself. */
@@ -75,7 +75,7 @@ bool callers_list(const char *files, unsigned kinds) {
 }
 
 /* A function that survives a refusal, but whose data does not. */
-bool callers_spare(uintptr_t function) {
+bool callers_exempt(uintptr_t function) {
     if (spared_count == SPARED_CAPACITY) return false;
     spared_functions[spared_count] = function;
     spared_count++;

@@ -13,10 +13,10 @@
 #define UNLIMITED ((int64_t)1 << 61)
 #define LARGE_FROM_BYTES (256 * KIB)
 #define TRACKED_FROM_BYTES (2 * MIB) /* these count before they are touched */
-#define BLOCK_FROM_BYTES (4 * MIB) /* the trail follows these one by one */
+#define BLOCK_FROM_BYTES (4 * MIB) /* each of these gets events of its own */
 #define PID_COUNT 256
 #define PATH_BYTES 1024
-#define TIME_OVER_COST 60 /* notes may take one part in this many of the time, and so may surveys */
+#define TIME_OVER_COST 60 /* events may take one part in this many of the time; so may snapshots */
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
@@ -31,7 +31,7 @@ typedef enum {
     KIND_PARSER = 1 << 5,
     KIND_POOL = 1 << 6,
     KIND_SMALL_OBJECT = 1 << 7,
-    KIND_CALLBACK = 1 << 8, /* no request: an exception from Python code that it has called */
+    KIND_CALLBACK = 1 << 8, /* no allocation: an exception from Python code that it has called */
 } Kind;
 
 /* The native frame at which a block's own calls end. What lies beyond it called the block. */
@@ -40,17 +40,17 @@ typedef struct {
 } Boundary;
 
 /* The core's view of one guard. Its fields are read and written with the ledger locked. */
-typedef struct Slot {
+typedef struct Scope {
     PyObject_HEAD
-    struct Slot *outer, *inner; /* in the order of opening */
+    struct Scope *outer, *inner; /* in the order of opening */
     unsigned generation;        /* the ledger's while it is open, else 0 */
-    bool is_gated;              /* requests of its thread may be refused */
+    bool is_gated;              /* allocations of its thread may be refused */
     bool is_stopping;           /* it raises, rather than warns */
     bool is_spilling;           /* it, or a guard inside it, has asked to spill */
-    bool is_contained;          /* at the system's limit: see spilling.c */
-    bool has_reserved;          /* so it is contained at its budget */
+    bool spills_in_emergency;          /* at the system's limit: see spilling.c */
+    bool has_reserved;          /* so it spills at its budget */
     bool was_over;              /* at the watchdog's last reading */
-    bool was_told_stuck;        /* of the notice on stderr; also set once it has raised */
+    bool has_warned;        /* of the notice on stderr; also set once it has raised */
     pthread_t thread;
     PyThreadState *state;              /* its thread's; a guard is closed when that ends */
     Py_tracefunc *chained_tracer;      /* its thread's tracer_chained */
@@ -59,33 +59,33 @@ typedef struct Slot {
     Boundary boundary;
     int64_t threshold_bytes, margin_bytes;
     int64_t own_peak_bytes;         /* of this process alone, since Python last asked */
-    int64_t own_at_threshold_bytes; /* this process's part of the use when that was crossed */
-    int64_t alerted_at_bytes;       /* the use at an alert that its thread has not answered, or 0 */
+    int64_t own_at_threshold_bytes; /* this process's share when that was crossed */
+    int64_t alerted_at_bytes;       /* the usage at an unanswered alert, or 0 */
     int64_t asked_bytes;            /* by its thread, since that alert */
     int other_tasks_alert_count;    /* since its last answer */
     int64_t refused_bytes, used_at_refusal_bytes, refusal_count;
     void *connection;                     /* DuckDB's, while its thread works on a query */
     bool is_cancel_wanted, has_cancelled; /* of that query */
-} Slot;
+} Scope;
 
 typedef struct {
-    Slot *innermost;
+    Scope *innermost;
     unsigned generation; /* a fork starts a new one */
     int64_t own_bytes;
     int64_t need_bytes;             /* own_bytes, and what this process has spilled */
-    int64_t disk_room_bytes;        /* for spilling; 0 unless that is asked for, and works */
+    int64_t free_disk_bytes;        /* for spilling; 0 unless that is asked for, and works */
     int64_t others_bytes;           /* descendants, less the pages shared with them */
     int64_t system_threshold_bytes; /* where the machine or cgroup is about to run out */
     int64_t fatal_bytes;            /* where the kernel must kill */
-    int64_t claimed_bytes;          /* own_bytes, if the last request is touched in full */
-    int64_t mark_bytes;             /* what the high-water mark has shown since the last note */
+    int64_t claimed_bytes;          /* own_bytes, if the last allocation is touched in full */
+    int64_t mark_bytes;             /* what the high-water mark has shown since the last event */
     int64_t alarm_bytes;            /* where the poller is to be woken, once */
     int64_t lowest_bytes;           /* the lowest threshold of any kind, soft ones too */
     bool awaits_child;              /* the poller is to be woken too when a child appears */
     int pids[PID_COUNT], pid_count; /* the descendants; the count is 0 if they do not all fit */
 } Ledger;
 
-#define EACH_SLOT(slot) (Slot *slot = ledger.innermost; slot; slot = slot->outer)
+#define EACH_SCOPE(scope) (Scope *scope = ledger.innermost; scope; scope = scope->outer)
 
 /* ledger.c */
 extern Ledger ledger;
@@ -94,10 +94,10 @@ void ledger_unlock(void);
 void ledger_forget(void);
 int64_t ledger_measure(void);
 void ledger_recheck_others(void);
-int64_t slot_threshold(const Slot *slot);
+int64_t scope_threshold(const Scope *scope);
 
-/* slot.c */
-extern PyTypeObject SlotType;
+/* scope.c */
+extern PyTypeObject ScopeType;
 
 /* untouched.c */
 void untouched_add(void *block, size_t size_bytes);
@@ -125,10 +125,10 @@ PyObject *spilling_know_allocator(PyObject *module, PyObject *arguments);
 int watchdog_start(void);
 void watchdog_stop(void);
 void watchdog_forget(void);
-void watchdog_record_to(int descriptor, int used_offset, int place_offset, int place_width);
+void watchdog_record_to(int descriptor, int used_offset, int location_offset, int location_width);
 void watchdog_wake(void);
 void poller_wake(void);
-unsigned poller_wait(unsigned heard_count, double timeout_s);
+unsigned poller_wait(unsigned wakeup_count, double timeout_s);
 
 /* callers.c */
 typedef struct {
@@ -146,7 +146,7 @@ typedef struct {
 
 void callers_init(void);
 bool callers_list(const char *files, unsigned kinds);
-bool callers_spare(uintptr_t function);
+bool callers_exempt(uintptr_t function);
 bool callers_add_array_origin(uintptr_t origin);
 bool callers_make_an_array(Callers callers);
 Boundary callers_boundary(void);
@@ -164,44 +164,44 @@ typedef struct {
     int number;
     char file[PATH_BYTES];
     char library_file[PATH_BYTES]; /* of the installed library that the line has called, if any */
-} Place;
+} Location;
 
 extern const bool stack_is_readable;
 void stack_set_origins(const char *text, size_t size_bytes);
-void stack_find(const PyThreadState *state, Place *place);
+void stack_find(const PyThreadState *state, Location *location);
 PyObject *frame_locals(PyObject *module, PyObject *frame);
 PyObject *call_from(PyObject *module, PyObject *const *arguments, Py_ssize_t count,
                     PyObject *names);
 
-/* trail.c */
+/* events.c */
 typedef struct {
     int64_t left_ns, at_ns;
 } Allowance;
 
-extern _Atomic int64_t trail_credit_bytes;
+extern _Atomic int64_t events_credit_bytes;
 int64_t clock_ns(clockid_t clock);
 bool allowance_is_left(Allowance *share, int64_t burst_ns);
-bool trail_is_followed(void);
-const Place *trail_growth_place(void);
-void trail_begin(void);
-void trail_forget(void);
-void trail_emit(char kind, const char *details);
-void trail_note_request(int64_t size_bytes, Kind kind);
-void trail_note_grant(void *block, size_t size_bytes);
-void trail_note_free(void *block);
-double trail_poll(void);
-PyObject *trail_end_step(PyObject *module, PyObject *none);
-PyObject *trail_take(PyObject *module, PyObject *none);
-PyObject *trail_follow(PyObject *module, PyObject *arguments);
-PyObject *trail_set_origins(PyObject *module, PyObject *arguments);
+bool events_are_streamed(void);
+const Location *events_growth_location(void);
+void events_begin(void);
+void events_forget(void);
+void events_emit(char kind, const char *details);
+void events_on_allocation(int64_t size_bytes, Kind kind);
+void events_on_grant(void *block, size_t size_bytes);
+void events_on_free(void *block);
+double events_poll(void);
+PyObject *events_end_step(PyObject *module, PyObject *none);
+PyObject *events_take(PyObject *module, PyObject *none);
+PyObject *events_stream(PyObject *module, PyObject *arguments);
+PyObject *events_set_origins(PyObject *module, PyObject *arguments);
 
-/* survey.c */
-void survey_begin(void);
-void survey_repeat(void);
-bool survey_is_due(int64_t coming_bytes);
-void survey_queue(void);
-PyObject *survey_with(PyObject *module, PyObject *function);
-PyObject *survey_now(PyObject *module, PyObject *frame);
+/* snapshots.c */
+void snapshot_begin(void);
+void snapshot_repeat(void);
+bool snapshot_is_due(int64_t coming_bytes);
+void snapshot_queue(void);
+PyObject *snapshot_with(PyObject *module, PyObject *function);
+PyObject *snapshot_now(PyObject *module, PyObject *frame);
 
 /* gate.c */
 extern _Atomic int64_t gate_credit_bytes;
@@ -213,27 +213,27 @@ void gate_note_pool_client(void);
 void gate_forget_pool_client(void);
 bool gate_is_stopping_this_thread(void);
 int64_t gate_realloc_cost(void *block, size_t size_bytes);
-Slot *gate_callers_slot(Kind kind);
-bool gate_callers_survive(const Slot *slot, Kind kind);
+Scope *gate_callers_scope(Kind kind);
+bool gate_callers_survive(const Scope *scope, Kind kind);
 
 /* Races on the credits only lose a little counting, so it takes no locked instruction. */
 static inline bool gate_admits(size_t size_bytes, Kind kind) {
     int64_t cost_bytes = (int64_t)MIN(size_bytes, (size_t)UNLIMITED);
-    int64_t left = atomic_load_explicit(&trail_credit_bytes, memory_order_relaxed) - cost_bytes;
-    if (left < 0) trail_note_request(cost_bytes, kind);
-    else atomic_store_explicit(&trail_credit_bytes, left, memory_order_relaxed);
+    int64_t left = atomic_load_explicit(&events_credit_bytes, memory_order_relaxed) - cost_bytes;
+    if (left < 0) events_on_allocation(cost_bytes, kind);
+    else atomic_store_explicit(&events_credit_bytes, left, memory_order_relaxed);
     left = atomic_load_explicit(&gate_credit_bytes, memory_order_relaxed) - cost_bytes;
     if (left < 0) return gate_decide(cost_bytes, kind);
     atomic_store_explicit(&gate_credit_bytes, left, memory_order_relaxed);
     return true;
 }
 
-/* rehearsal.c */
-extern bool (*_Atomic gate_rehearsal)(Kind kind);
+/* calibration.c */
+extern bool (*_Atomic gate_override)(Kind kind);
 PyObject *refuse_nth(PyObject *module, PyObject *number);
-PyObject *note_array_maker(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
-PyObject *note_reservation(PyObject *module, PyObject *arguments);
-PyObject *spare_method(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+PyObject *learn_array_maker(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+PyObject *learn_reservation(PyObject *module, PyObject *arguments);
+PyObject *exempt_method(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 
 /* alert.c */
 PyObject *call_untraced(PyObject *function, PyObject *frame);
@@ -242,14 +242,14 @@ bool alert_main_thread(void);
 
 /* tracer.c */
 extern _Thread_local Py_tracefunc tracer_chained;
-void tracer_start(Slot *slot);
-void tracer_note_refusal(Slot *slot);
+void tracer_start(Scope *scope);
+void tracer_note_refusal(Scope *scope);
 void tracer_recount_refusals(void);
 PyObject *trace_with(PyObject *module, PyObject *function);
 PyObject *tracer_has_refused(PyObject *module, PyObject *none);
 PyObject *call_if_refused(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 
-/* edges.c */
+/* block.c */
 PyObject *call_shielded(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 PyObject *call_after(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 PyObject *close_block(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
@@ -282,7 +282,7 @@ bool hook_pandas_parser(bool on);
 bool hook_arrow(bool on);
 bool hook_tensorflow(bool on);
 bool tensorflow_is_known(void);
-int64_t arrow_last_request(void);
+int64_t arrow_last_allocation(void);
 void arrow_set_floor(int64_t floor_bytes);
 bool arrow_cancel(int signal_number);
 bool hook_duckdb(bool on);

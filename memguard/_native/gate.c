@@ -1,25 +1,27 @@
-/* The gate refuses a request for memory that cannot fit, before any of it is touched.
+/* The gate refuses an allocation for memory that cannot fit, before any of it is touched.
  *
  * Polling cannot do that: one `[0] * 10**9` is over before anyone can be told. The usual ways to
  * refuse fail too. An rlimit or a preloaded malloc refuses every caller, and many crash on a null
  * pointer; an rlimit also counts the stacks of idle threads. Blocking the caller keeps its memory
  * and can hang the process. So the hook_*.c files put the gate in front of a few allocators while a
  * guard is open, and it refuses only when every native caller on the stack is known to survive that
- * kind of request (callers.c). Any other request goes through, and the block is stopped afterwards.
- * The one exception is a request that the kernel would answer by killing the process.
+ * kind of allocation (callers.c). Any other allocation goes through, and the block is stopped
+ * afterwards. The one exception is an allocation that the kernel would answer by killing the
+ * process.
  *
- * Each request is taken off a credit, which is never more than the room below the lowest threshold.
- * Frees are not counted, so the credit runs out early. Only then does the gate measure, and before
- * it acts it has the allocators return what they hold and measures again. A request that malloc
- * would serve from pages that it holds is let through without that, as it adds nothing to the use.
+ * Each allocation is taken off a credit, which is never more than the headroom below the lowest
+ * threshold. Frees are not counted, so the credit runs out early. Only then does the gate measure,
+ * and before it acts it has the allocators return what they hold and measures again. An allocation
+ * that malloc would serve from pages that it holds is let through without that, as it adds nothing
+ * to the memory usage.
  *
  * A refusal is the last resort, since a MemoryError can arise in the middle of any operation and
- * `except Exception` swallows it. The first request past the threshold only alerts the thread,
- * which then stops where Ctrl-C would stop it. Requests are refused once they would go a few MiB
- * further with the alert unanswered: that is one large request, or a loop inside native code.
- * Each answer grants those few MiB anew, which leaves room to raise the error and to clean up.
+ * `except Exception` swallows it. The first allocation past the threshold only alerts the thread,
+ * which then stops where Ctrl-C would stop it. Allocations are refused once they would go a few MiB
+ * further with the alert unanswered: that is one large allocation, or a loop inside native code.
+ * Each answer grants those few MiB anew, which leaves headroom to raise the error and to clean up.
  *
- * A request that may never be touched is granted instead, where that is known (reservations.c).
+ * An allocation that may never be touched is granted instead, where that is known (reservations.c).
  * What can still go wrong: any other such block is refused, and so is each where spilling fails.
  */
 #include "core.h"
@@ -90,62 +92,63 @@ int64_t gate_realloc_cost(void *block, size_t size_bytes) {
 
 /* asyncio cannot be asked from inside an allocator. But while a coroutine runs, its thread's chain
    of handled exceptions has an item that lies inside the coroutine's object. */
-static bool is_task_running(const Slot *slot, const PyThreadState *state) {
-    if (!slot->task_start) return true;
+static bool is_task_running(const Scope *scope, const PyThreadState *state) {
+    if (!scope->task_start) return true;
     for (_PyErr_StackItem *item = state->exc_info; item; item = item->previous_item)
-        if ((const char *)item >= slot->task_start && (const char *)item < slot->task_end)
+        if ((const char *)item >= scope->task_start && (const char *)item < scope->task_end)
             return true;
     return false;
 }
 
 /* The gated guard with the lowest threshold among those that the calling code runs in. Call it
    locked. */
-Slot *gate_callers_slot(Kind kind) {
+Scope *gate_callers_scope(Kind kind) {
     PyThreadState *state = PyGILState_GetThisThreadState();
     if (!state && (kind != KIND_POOL || pool_clients != ONE_CLIENT)) return NULL;
     pthread_t thread = state ? pthread_self() : pool_client;
-    Slot *lowest = NULL;
-    for EACH_SLOT(slot) {
-        if (!slot->is_gated || !pthread_equal(slot->thread, thread)) continue;
-        if (state && !is_task_running(slot, state)) continue;
-        if (!lowest || slot_threshold(slot) < slot_threshold(lowest)) lowest = slot;
+    Scope *lowest = NULL;
+    for EACH_SCOPE(scope) {
+        if (!scope->is_gated || !pthread_equal(scope->thread, thread)) continue;
+        if (state && !is_task_running(scope, state)) continue;
+        if (!lowest || scope_threshold(scope) < scope_threshold(lowest)) lowest = scope;
     }
     return lowest;
 }
 
-/* Whether the use passes `limit_bytes` once this request is touched. For a large request, blocks
-   that were granted earlier and are still untouched count too. */
+/* Whether the memory usage passes `limit_bytes` once this allocation is touched. For a large
+   allocation, blocks that were granted earlier and are still untouched count too. */
 static bool passes(int64_t limit_bytes, int64_t used_bytes, int64_t cost_bytes, Kind kind) {
-    int64_t room_bytes = limit_bytes - used_bytes - cost_bytes;
+    int64_t headroom_bytes = limit_bytes - used_bytes - cost_bytes;
     bool is_large = cost_bytes >= LARGE_FROM_BYTES && kind != KIND_ARENA;
-    return room_bytes < 0 || (is_large && untouched_bytes(room_bytes) > room_bytes);
+    return headroom_bytes < 0 || (is_large && untouched_bytes(headroom_bytes) > headroom_bytes);
 }
 
-/* The caller's slot, if the request would take it past its threshold. */
-static Slot *overrun_slot(int64_t used_bytes, int64_t cost_bytes, Kind kind) {
-    Slot *slot = gate_callers_slot(kind);
-    if (!slot || !passes(slot_threshold(slot), used_bytes, cost_bytes, kind)) return NULL;
+/* The caller's scope, if the allocation would take it past its threshold. */
+static Scope *overrun_scope(int64_t used_bytes, int64_t cost_bytes, Kind kind) {
+    Scope *scope = gate_callers_scope(kind);
+    if (!scope || !passes(scope_threshold(scope), used_bytes, cost_bytes, kind)) return NULL;
     /* A library that fails halfway through its import is broken for good. */
-    bool is_spared = gate_shield_depth > slot->shield_depth &&
+    bool is_exempt = gate_shield_depth > scope->shield_depth &&
                      cost_bytes < SHIELDED_REFUSED_FROM_BYTES &&
                      used_bytes + cost_bytes < ledger.fatal_bytes;
-    return is_spared ? NULL : slot;
+    return is_exempt ? NULL : scope;
 }
 
 /* The grace is the few MiB that an alerted thread may take before it answers. */
-static bool is_past_grace(const Slot *slot, int64_t used_bytes, int64_t cost_bytes, Kind kind) {
-    int64_t start_bytes = slot->alerted_at_bytes ? slot->alerted_at_bytes : used_bytes;
-    int64_t grace_bytes = MAX(slot->margin_bytes * 2 / 3, LEAST_GRACE_BYTES);
-    return passes(MAX(start_bytes, slot_threshold(slot)) + grace_bytes, used_bytes, cost_bytes,
+static bool is_past_grace(const Scope *scope, int64_t used_bytes, int64_t cost_bytes, Kind kind) {
+    int64_t start_bytes = scope->alerted_at_bytes ? scope->alerted_at_bytes : used_bytes;
+    int64_t grace_bytes = MAX(scope->margin_bytes * 2 / 3, LEAST_GRACE_BYTES);
+    return passes(MAX(start_bytes, scope_threshold(scope)) + grace_bytes, used_bytes, cost_bytes,
                   kind);
 }
 
 static void renew_credit(int64_t used_bytes) {
-    int64_t room_bytes = UNLIMITED;
-    for EACH_SLOT(slot)
-        if (slot->is_gated) room_bytes = MIN(room_bytes, slot_threshold(slot) - used_bytes);
-    if (room_bytes > 0) room_bytes -= untouched_bytes(room_bytes - MOST_CREDIT_BYTES);
-    gate_credit_bytes = MIN(MAX(room_bytes, LEAST_CREDIT_BYTES), MOST_CREDIT_BYTES);
+    int64_t headroom_bytes = UNLIMITED;
+    for EACH_SCOPE(scope)
+        if (scope->is_gated)
+            headroom_bytes = MIN(headroom_bytes, scope_threshold(scope) - used_bytes);
+    if (headroom_bytes > 0) headroom_bytes -= untouched_bytes(headroom_bytes - MOST_CREDIT_BYTES);
+    gate_credit_bytes = MIN(MAX(headroom_bytes, LEAST_CREDIT_BYTES), MOST_CREDIT_BYTES);
 }
 
 /* Only the main thread can be made to stop at once. Another is reached by the poller, so it waits
@@ -162,19 +165,19 @@ static void alert(void) {
 static bool counts_alert_for_other_task(int64_t needed_bytes) {
     PyThreadState *state = PyGILState_GetThisThreadState();
     bool is_due = false;
-    for EACH_SLOT(slot) {
-        if (!state || !slot->is_gated || !pthread_equal(slot->thread, pthread_self())) continue;
-        if (needed_bytes < slot_threshold(slot) || gate_shield_depth > slot->shield_depth) continue;
-        if (is_task_running(slot, state)) continue;
-        if (slot->other_tasks_alert_count == MOST_OTHER_TASKS_ALERTS) continue;
-        slot->other_tasks_alert_count++;
+    for EACH_SCOPE(scope) {
+        if (!state || !scope->is_gated || !pthread_equal(scope->thread, pthread_self())) continue;
+        if (needed_bytes < scope_threshold(scope)) continue;
+        if (gate_shield_depth > scope->shield_depth || is_task_running(scope, state)) continue;
+        if (scope->other_tasks_alert_count == MOST_OTHER_TASKS_ALERTS) continue;
+        scope->other_tasks_alert_count++;
         is_due = true;
     }
     return is_due;
 }
 
-/* A small request is worth refusing only in a loop, which is also where its failure has been tried.
-   CPython itself forgets to check some that it makes once, as in `locals()`. */
+/* A small allocation is worth refusing only in a loop, which is also where its failure has been
+   tried. CPython itself forgets to check some that it makes once, as in `locals()`. */
 static bool is_repeated(uintptr_t path) {
     static _Thread_local uintptr_t recent_paths[RECENT_PATH_COUNT];
     static _Thread_local unsigned next;
@@ -185,13 +188,13 @@ static bool is_repeated(uintptr_t path) {
     return is_recent;
 }
 
-/* Whether this request of the slot's may be refused. Call it locked. Finding the callers takes the
-   loader's lock, so the ledger's is let go meanwhile, and the slot may close. */
-bool gate_callers_survive(const Slot *slot, Kind kind) {
+/* Whether this allocation of the scope's may be refused. Call it locked. Finding the callers takes
+   the loader's lock, so the ledger's is let go meanwhile, and the scope may close. */
+bool gate_callers_survive(const Scope *scope, Kind kind) {
     /* Code that has let go of the GIL cannot set an error, and some of it tries to. */
     if (kind & (KIND_OBJECT | KIND_SMALL_OBJECT | KIND_RESIZE) && !PyGILState_Check()) return false;
-    Boundary boundary = slot->boundary;
-    bool is_own_thread = pthread_equal(slot->thread, pthread_self());
+    Boundary boundary = scope->boundary;
+    bool is_own_thread = pthread_equal(scope->thread, pthread_self());
     ledger_unlock();
     Callers callers = callers_within(is_own_thread ? &boundary : NULL, kind);
     ledger_lock();
@@ -200,7 +203,7 @@ bool gate_callers_survive(const Slot *slot, Kind kind) {
     return !(kind & SMALL_KINDS) || is_repeated(callers.path);
 }
 
-static int64_t use_after_trim(void) {
+static int64_t usage_after_trim(void) {
     ledger_unlock();
     trim();
     ledger_lock();
@@ -208,8 +211,9 @@ static int64_t use_after_trim(void) {
     return ledger_measure();
 }
 
-/* What a request would add to the use, found by making it and freeing it untouched. Call it locked.
-   Otherwise a loop of temporaries would have its pages trimmed and faulted in on every turn. */
+/* What an allocation would add to the memory usage, found by making it and freeing it untouched.
+   Call it locked. Otherwise a loop of temporaries would have its pages trimmed and faulted in on
+   every turn. */
 static int64_t fresh_bytes(int64_t cost_bytes, Kind kind) {
     if (!(kind & MALLOC_KINDS) || cost_bytes < LARGE_FROM_BYTES || cost_bytes > MOST_REUSED_BYTES)
         return cost_bytes;
@@ -223,10 +227,11 @@ static int64_t fresh_bytes(int64_t cost_bytes, Kind kind) {
     return missing_bytes;
 }
 
-/* Reservations that do not fit are left to containment, if the disk could hold them. Returns what
-   the request still costs. Call it locked. */
-static int64_t cost_beside_reservations(const Slot *slot, int64_t used_bytes, int64_t cost_bytes) {
-    bool fits_alone = used_bytes + cost_bytes < slot_threshold(slot);
+/* Reservations that do not fit are granted if spilling could hold them. Returns what
+   the allocation still costs. Call it locked. */
+static int64_t cost_beside_reservations(const Scope *scope, int64_t used_bytes,
+                                        int64_t cost_bytes) {
+    bool fits_alone = used_bytes + cost_bytes < scope_threshold(scope);
     int64_t earlier_bytes = untouched_reserved_bytes();
     ledger_unlock();
     bool is_reserving = is_reservation();
@@ -237,48 +242,50 @@ static int64_t cost_beside_reservations(const Slot *slot, int64_t used_bytes, in
     return is_covered && is_reserving ? 0 : cost_bytes;
 }
 
-/* The decision for a request that the credit does not cover. The ledger is unlocked on the way, and
-   a slot may close meanwhile, so it is looked up again after each such step. */
+/* The decision for an allocation that the credit does not cover. The ledger is unlocked on the way,
+   and a scope may close meanwhile, so it is looked up again after each such step. */
 static bool admits_measured(int64_t cost_bytes, Kind kind) {
     ledger_lock();
     if (cost_bytes >= MOST_CREDIT_BYTES) ledger_recheck_others();
     int64_t used_bytes = ledger_measure();
-    Slot *slot = overrun_slot(used_bytes, cost_bytes, kind);
-    if (slot && used_bytes < slot_threshold(slot) && used_bytes + cost_bytes < ledger.fatal_bytes) {
+    Scope *scope = overrun_scope(used_bytes, cost_bytes, kind);
+    if (scope && used_bytes < scope_threshold(scope) &&
+        used_bytes + cost_bytes < ledger.fatal_bytes) {
         int64_t added_bytes = fresh_bytes(cost_bytes, kind);
-        /* A large request is still judged as one, so that untouched blocks count. */
+        /* A large allocation is still judged as one, so that untouched blocks count. */
         added_bytes = MAX(added_bytes, MIN(cost_bytes, LARGE_FROM_BYTES));
-        if (!(slot = overrun_slot(used_bytes, added_bytes, kind))) cost_bytes = added_bytes;
+        if (!(scope = overrun_scope(used_bytes, added_bytes, kind))) cost_bytes = added_bytes;
     }
-    if (slot && used_bytes < slot_threshold(slot) && cost_bytes >= TRACKED_FROM_BYTES) {
-        cost_bytes = cost_beside_reservations(slot, used_bytes, cost_bytes);
-        slot = overrun_slot(used_bytes, cost_bytes, kind);
+    if (scope && used_bytes < scope_threshold(scope) && cost_bytes >= TRACKED_FROM_BYTES) {
+        cost_bytes = cost_beside_reservations(scope, used_bytes, cost_bytes);
+        scope = overrun_scope(used_bytes, cost_bytes, kind);
     }
     bool is_news = false, is_refused = false;
-    if (slot) {
+    if (scope) {
         /* It is admitted with an alert, unless it is past the grace and may be refused. */
-        bool is_crossing = !slot->alerted_at_bytes && used_bytes < slot_threshold(slot) + MIB;
-        /* Another thread may have used up the grace. Unmeasured requests took the last credit. */
-        slot->asked_bytes += MIN(MAX(cost_bytes, LEAST_CREDIT_BYTES), MOST_CREDIT_BYTES);
-        bool has_asked = slot->asked_bytes > MIB || used_bytes + cost_bytes > ledger.fatal_bytes;
-        bool is_due = kind && has_asked && is_past_grace(slot, used_bytes, cost_bytes, kind);
-        bool survives = (is_due || kind & SMALL_KINDS) && gate_callers_survive(slot, kind);
+        bool is_crossing = !scope->alerted_at_bytes && used_bytes < scope_threshold(scope) + MIB;
+        /* Another thread may have used up the grace. Unmeasured allocations took the last
+           credit. */
+        scope->asked_bytes += MIN(MAX(cost_bytes, LEAST_CREDIT_BYTES), MOST_CREDIT_BYTES);
+        bool has_asked = scope->asked_bytes > MIB || used_bytes + cost_bytes > ledger.fatal_bytes;
+        bool is_due = kind && has_asked && is_past_grace(scope, used_bytes, cost_bytes, kind);
+        bool survives = (is_due || kind & SMALL_KINDS) && gate_callers_survive(scope, kind);
         bool may_refuse = is_due && (survives || used_bytes + cost_bytes > ledger.fatal_bytes);
         /* A trim is slow, so it is not repeated for a caller that cannot be stopped. */
-        if (is_crossing || may_refuse) used_bytes = use_after_trim();
-        if ((slot = overrun_slot(used_bytes, cost_bytes, kind))) {
-            is_news = !slot->alerted_at_bytes;
-            is_refused = may_refuse && is_past_grace(slot, used_bytes, cost_bytes, kind);
-            if (is_news || is_refused) slot->alerted_at_bytes = used_bytes;
+        if (is_crossing || may_refuse) used_bytes = usage_after_trim();
+        if ((scope = overrun_scope(used_bytes, cost_bytes, kind))) {
+            is_news = !scope->alerted_at_bytes;
+            is_refused = may_refuse && is_past_grace(scope, used_bytes, cost_bytes, kind);
+            if (is_news || is_refused) scope->alerted_at_bytes = used_bytes;
         }
     } else {
         is_news = counts_alert_for_other_task(used_bytes + cost_bytes);
     }
-    if (is_refused && !slot->refusal_count) {
-        slot->refused_bytes = cost_bytes;
-        slot->used_at_refusal_bytes = used_bytes;
+    if (is_refused && !scope->refusal_count) {
+        scope->refused_bytes = cost_bytes;
+        scope->used_at_refusal_bytes = used_bytes;
     }
-    if (is_refused) tracer_note_refusal(slot);
+    if (is_refused) tracer_note_refusal(scope);
     if (!is_refused) ledger.claimed_bytes = ledger.own_bytes + cost_bytes;
     renew_credit(used_bytes + (is_refused ? 0 : cost_bytes));
     ledger_unlock();
@@ -289,8 +296,8 @@ static bool admits_measured(int64_t cost_bytes, Kind kind) {
 bool gate_decide(int64_t cost_bytes, Kind kind) {
     if (gate_hook_depth) return true;
     int saved_errno = errno;
-    bool (*rehearsal)(Kind) = gate_rehearsal;
-    bool is_admitted = rehearsal ? rehearsal(kind) : admits_measured(cost_bytes, kind);
+    bool (*override)(Kind) = gate_override;
+    bool is_admitted = override ? override(kind) : admits_measured(cost_bytes, kind);
     errno = is_admitted ? saved_errno : ENOMEM;
     return is_admitted;
 }
@@ -299,7 +306,7 @@ bool gate_decide(int64_t cost_bytes, Kind kind) {
 bool gate_is_stopping_this_thread(void) {
     if (!PyGILState_GetThisThreadState()) return true;
     ledger_lock();
-    bool is_guarded = gate_callers_slot(KIND_OBJECT) != NULL;
+    bool is_guarded = gate_callers_scope(KIND_OBJECT) != NULL;
     ledger_unlock();
     return is_guarded;
 }

@@ -84,7 +84,7 @@ bool hook_arrow(bool on) {
     return on && is_in_place[0] && is_in_place[1] && is_in_place[2];
 }
 
-int64_t arrow_last_request(void) { return last_request_bytes; }
+int64_t arrow_last_allocation(void) { return last_request_bytes; }
 
 void arrow_set_floor(int64_t bytes) {
     floor_bytes = bytes;

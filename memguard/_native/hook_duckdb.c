@@ -12,7 +12,7 @@
 #define TURN CONNECTION "19ExecuteTaskInternalERNS_17ClientContextLockERNS_15BaseQueryResultE"
 #define SIGNALS_WAIT_NS 1000000000 /* for a cancelled query to end, which frees its memory */
 
-static uintptr_t (*take_turn)(void *, void *, void *, uintptr_t);
+static uintptr_t (*run_pending_snapshot)(void *, void *, void *, uintptr_t);
 static void (*interrupt)(void *);
 static int (*check_signals)(void);
 static Site turn_site, signals_site;
@@ -21,32 +21,32 @@ static _Thread_local bool has_had_turn;
 
 /* The query's error counts as a refusal, so that the block knows of its trip. Call it locked,
    which keeps the connection alive. */
-static void cancel_if_wanted(Slot *slot) {
-    if (!slot->is_cancel_wanted || !slot->connection) return;
-    interrupt(slot->connection);
-    slot->is_cancel_wanted = false;
-    tracer_note_refusal(slot);
-    slot->has_cancelled = true;
+static void cancel_if_wanted(Scope *scope) {
+    if (!scope->is_cancel_wanted || !scope->connection) return;
+    interrupt(scope->connection);
+    scope->is_cancel_wanted = false;
+    tracer_note_refusal(scope);
+    scope->has_cancelled = true;
 }
 
 static void end_turn(void **connection) {
     ledger_lock();
-    for EACH_SLOT(slot)
-        if (slot->connection == *connection) slot->connection = NULL;
+    for EACH_SCOPE(scope)
+        if (scope->connection == *connection) scope->connection = NULL;
     ledger_unlock();
 }
 
 static uintptr_t noted_turn(void *connection, void *lock, void *result, uintptr_t option) {
-    void *noted __attribute__((cleanup(end_turn))) = connection; /* also if DuckDB throws */
+    void *current __attribute__((cleanup(end_turn))) = connection; /* also if DuckDB throws */
     ledger_lock();
-    Slot *slot = gate_callers_slot(KIND_OBJECT);
-    if (slot) {
-        slot->connection = noted;
-        cancel_if_wanted(slot);
+    Scope *scope = gate_callers_scope(KIND_OBJECT);
+    if (scope) {
+        scope->connection = current;
+        cancel_if_wanted(scope);
     }
     ledger_unlock();
-    has_had_turn = slot != NULL;
-    return take_turn(connection, lock, result, option);
+    has_had_turn = scope != NULL;
+    return run_pending_snapshot(connection, lock, result, option);
 }
 
 /* A trip between two turns would leave the query running, so it waits for the query's own error. */
@@ -68,23 +68,23 @@ static bool find(void) {
 
 bool hook_duckdb(bool on) {
     if (on)
-        return find() && site_hook(turn_site, noted_turn, (void **)&take_turn) &&
+        return find() && site_hook(turn_site, noted_turn, (void **)&run_pending_snapshot) &&
                site_hook(signals_site, deferring_check_signals, (void **)&check_signals);
-    site_unhook(turn_site, noted_turn, take_turn);
+    site_unhook(turn_site, noted_turn, run_pending_snapshot);
     site_unhook(signals_site, deferring_check_signals, check_signals);
     return false;
 }
 
 PyObject *cancel_duckdb(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    Slot *slot;
+    Scope *scope;
     int is_wanted;
-    if (!PyArg_ParseTuple(arguments, "O!p", &SlotType, &slot, &is_wanted)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "O!p", &ScopeType, &scope, &is_wanted)) return NULL;
     if (is_wanted) cancelled_at_ns = clock_ns(CLOCK_MONOTONIC);
     ledger_lock();
-    slot->is_cancel_wanted = is_wanted;
-    cancel_if_wanted(slot);
-    bool has_cancelled = slot->has_cancelled;
-    slot->has_cancelled = false;
+    scope->is_cancel_wanted = is_wanted;
+    cancel_if_wanted(scope);
+    bool has_cancelled = scope->has_cancelled;
+    scope->has_cancelled = false;
     ledger_unlock();
     return PyBool_FromLong(has_cancelled);
 }

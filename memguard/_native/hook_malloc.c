@@ -9,7 +9,7 @@
 #include <errno.h>
 
 #define TORCH_REFUSED_FROM_BYTES (4 * KIB)
-#define PARSER_REFUSED_FROM_BYTES MIB /* its small requests are not all checked */
+#define PARSER_REFUSED_FROM_BYTES MIB /* its small allocations are not all checked */
 
 typedef struct {
     const char *symbol;

@@ -20,7 +20,8 @@ static inline bool admits(size_t size_bytes) {
     if (!atomic_load_explicit(&is_on, memory_order_relaxed)) return true;
     if (size_bytes >= (size_t)LARGE_FROM_BYTES) return gate_admits(size_bytes, KIND_OBJECT);
     if (size_bytes > PYMALLOC_MOST_BYTES) return gate_admits(size_bytes, KIND_SMALL_OBJECT);
-    /* pymalloc follows a refused arena with a raw request for the object, which must fail too. */
+    /* pymalloc follows a refused arena with a raw allocation for the object, which must fail
+       too. */
     if (is_arena_refused) return is_arena_refused = false;
     return gate_admits(size_bytes, KIND_COUNTED);
 }
@@ -61,7 +62,7 @@ static bool reaches_hook(void *(*allocate)(size_t), void (*release)(void *), siz
 }
 
 /* Only a block that is known to be malloc's may be asked for its size. The runtime has no name for
-   its allocator under another's hook, and from 3.15 mimalloc may serve raw requests too. */
+   its allocator under another's hook, and from 3.15 mimalloc may serve raw allocations too. */
 static int find_header_bytes(void) {
     const char *(*current_name)(void) = dlsym(RTLD_DEFAULT, "_PyMem_GetCurrentAllocatorName");
     const char *name = current_name ? current_name() : NULL;

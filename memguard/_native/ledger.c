@@ -24,9 +24,9 @@ void ledger_forget(void) {
     untouched_clear();
 }
 
-int64_t slot_threshold(const Slot *slot) {
-    int64_t disk_bytes = slot->is_spilling ? ledger.disk_room_bytes : 0;
-    return MIN(slot->threshold_bytes, ledger.system_threshold_bytes) + disk_bytes;
+int64_t scope_threshold(const Scope *scope) {
+    int64_t disk_bytes = scope->is_spilling ? ledger.free_disk_bytes : 0;
+    return MIN(scope->threshold_bytes, ledger.system_threshold_bytes) + disk_bytes;
 }
 
 static int64_t field_bytes(const char *status, const char *name) {
@@ -44,7 +44,7 @@ static const char *read_status(const char *path) {
     return status;
 }
 
-static int64_t use_in(const char *status) {
+static int64_t usage_in(const char *status) {
     return field_bytes(status, "\nRssAnon:") + field_bytes(status, "\nRssShmem:");
 }
 
@@ -54,19 +54,19 @@ void ledger_recheck_others(void) {
     for (int index = 0; index < ledger.pid_count; index++) {
         char path[32];
         snprintf(path, sizeof path, "/proc/%d/status", ledger.pids[index]);
-        most_bytes += use_in(read_status(path));
+        most_bytes += usage_in(read_status(path));
     }
     if (ledger.pid_count) ledger.others_bytes = MIN(ledger.others_bytes, most_bytes);
 }
 
 static bool is_past_a_threshold(int64_t used_bytes) {
-    for EACH_SLOT(slot)
-        if (slot->is_stopping && used_bytes >= slot_threshold(slot)) return true;
+    for EACH_SCOPE(scope)
+        if (scope->is_stopping && used_bytes >= scope_threshold(scope)) return true;
     return false;
 }
 
-/* Read the use of the tree now, bring each slot's peak up to date, and sound the alarm if it is
-   due. Call it locked. */
+/* Read the memory usage of the tree now, bring each scope's peak up to date, and sound the alarm if
+   it is due. Call it locked. */
 int64_t ledger_measure(void) {
     const char *status;
     int64_t disk_bytes;
@@ -75,12 +75,12 @@ int64_t ledger_measure(void) {
         status = read_status("/proc/self/status");
     } while (spilling_disk_only_bytes() > disk_bytes + MIB);
     if (!*status) return ledger.own_bytes + ledger.others_bytes; /* out of descriptors */
-    int64_t peak_bytes = ledger.own_bytes = use_in(status);
+    int64_t peak_bytes = ledger.own_bytes = usage_in(status);
     ledger.need_bytes = ledger.own_bytes + disk_bytes;
     int64_t mark_bytes = field_bytes(status, "\nVmHWM:");
     int64_t file_bytes = field_bytes(status, "\nRssFile:");
     /* A block that came and went between two readings shows in the high-water mark. That also
-       counts mapped files, so it is believed only as far as a request explains it. */
+       counts mapped files, so it is believed only as far as an allocation explains it. */
     if (mark_bytes > high_water_bytes) {
         int64_t seen_bytes = mark_bytes - file_bytes;
         int64_t unmapped_bytes = MAX(file_before_bytes - file_bytes, 0);
@@ -89,7 +89,7 @@ int64_t ledger_measure(void) {
     }
     high_water_bytes = mark_bytes;
     file_before_bytes = file_bytes;
-    for EACH_SLOT(slot) slot->own_peak_bytes = MAX(slot->own_peak_bytes, peak_bytes);
+    for EACH_SCOPE(scope) scope->own_peak_bytes = MAX(scope->own_peak_bytes, peak_bytes);
     if (is_past_a_threshold(ledger.own_bytes + ledger.others_bytes)) ledger_recheck_others();
     if (peak_bytes + ledger.others_bytes >= ledger.alarm_bytes) {
         ledger.alarm_bytes = UNLIMITED;

@@ -34,7 +34,7 @@ static PyObject *start(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
 static PyObject *stop(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
     /* The watchdog may be writing to a pipe that a Python thread drains, as in Jupyter. */
     Py_BEGIN_ALLOW_THREADS
-    if (!trail_is_followed()) watchdog_stop();
+    if (!events_are_streamed()) watchdog_stop();
     watchdog_record_to(-1, 0, 0, 0);
     Py_END_ALLOW_THREADS
     untouched_clear();
@@ -46,19 +46,19 @@ static PyObject *stop(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
     Py_RETURN_NONE;
 }
 
-static PyObject *rest(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
-    if (trail_is_followed() && !ledger.innermost) watchdog_stop();
+static PyObject *pause_watchdog(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    if (events_are_streamed() && !ledger.innermost) watchdog_stop();
     Py_RETURN_NONE;
 }
 
-static PyObject *wait_for_news(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    unsigned heard_count;
+static PyObject *wait_for_wakeup(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    unsigned wakeup_count;
     double timeout_s;
-    if (!PyArg_ParseTuple(arguments, "Id", &heard_count, &timeout_s)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "Id", &wakeup_count, &timeout_s)) return NULL;
     Py_BEGIN_ALLOW_THREADS
-    heard_count = poller_wait(heard_count, timeout_s);
+    wakeup_count = poller_wait(wakeup_count, timeout_s);
     Py_END_ALLOW_THREADS
-    return PyLong_FromUnsignedLong(heard_count);
+    return PyLong_FromUnsignedLong(wakeup_count);
 }
 
 static PyObject *wake(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
@@ -81,11 +81,11 @@ static PyObject *set_alarm(PyObject *Py_UNUSED(module), PyObject *arguments) {
 }
 
 static PyObject *record_to(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    int descriptor, used_offset, place_offset, place_width;
-    if (!PyArg_ParseTuple(arguments, "iiii", &descriptor, &used_offset, &place_offset,
-                          &place_width))
+    int descriptor, used_offset, location_offset, location_width;
+    if (!PyArg_ParseTuple(arguments, "iiii", &descriptor, &used_offset, &location_offset,
+                          &location_width))
         return NULL;
-    watchdog_record_to(descriptor, used_offset, place_offset, place_width);
+    watchdog_record_to(descriptor, used_offset, location_offset, location_width);
     Py_RETURN_NONE;
 }
 
@@ -110,7 +110,7 @@ static PyObject *hook(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int on;
     PyObject *detail = Py_None;
     if (!PyArg_ParseTuple(arguments, "sp|O", &name, &on, &detail)) return NULL;
-    bool stays = on || trail_is_followed(); /* the trail has a use for these after a guard too */
+    bool stays = on || events_are_streamed(); /* the profiler needs these after a guard too */
     if (!strcmp(name, "python"))
         return PyBool_FromLong(hook_python(stays) && python_objects_are_gated());
     if (!strcmp(name, "numpy")) return PyBool_FromLong(hook_numpy(stays, numpy_handler(detail)));
@@ -128,8 +128,8 @@ static PyObject *knows_tensorflow(PyObject *Py_UNUSED(module), PyObject *Py_UNUS
     return PyBool_FromLong(tensorflow_is_known());
 }
 
-static PyObject *last_arrow_request(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
-    return PyLong_FromLongLong(arrow_last_request());
+static PyObject *last_arrow_allocation(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    return PyLong_FromLongLong(arrow_last_allocation());
 }
 
 static PyObject *set_arrow_floor(PyObject *Py_UNUSED(module), PyObject *size) {
@@ -152,15 +152,15 @@ static PyMethodDef functions[] = {
     {"own_bytes", own_bytes, METH_NOARGS, NULL},
     {"start", start, METH_NOARGS, NULL},
     {"stop", stop, METH_NOARGS, NULL},
-    {"rest", rest, METH_NOARGS, NULL},
-    {"follow", trail_follow, METH_VARARGS, NULL},
-    {"set_origins", trail_set_origins, METH_VARARGS, NULL},
-    {"end_step", trail_end_step, METH_NOARGS, NULL},
-    {"take_notes", trail_take, METH_NOARGS, NULL},
-    {"survey_with", survey_with, METH_O, NULL},
-    {"survey_now", survey_now, METH_O, NULL},
+    {"pause_watchdog", pause_watchdog, METH_NOARGS, NULL},
+    {"stream_events", events_stream, METH_VARARGS, NULL},
+    {"set_origins", events_set_origins, METH_VARARGS, NULL},
+    {"end_step", events_end_step, METH_NOARGS, NULL},
+    {"take_events", events_take, METH_NOARGS, NULL},
+    {"snapshot_with", snapshot_with, METH_O, NULL},
+    {"snapshot_now", snapshot_now, METH_O, NULL},
     {"frame_locals", frame_locals, METH_O, NULL},
-    {"wait", wait_for_news, METH_VARARGS, NULL},
+    {"wait", wait_for_wakeup, METH_VARARGS, NULL},
     {"wake", wake, METH_NOARGS, NULL},
     {"set_alarm", set_alarm, METH_VARARGS, NULL},
     {"record_to", record_to, METH_VARARGS, NULL},
@@ -171,9 +171,9 @@ static PyMethodDef functions[] = {
     {"close", FASTCALL(close_block), NULL},
     {"leave", FASTCALL(leave_block), NULL},
     {"list_caller", list_caller, METH_VARARGS, NULL},
-    {"note_array_maker", FASTCALL(note_array_maker), NULL},
-    {"spare_method", FASTCALL(spare_method), NULL},
-    {"note_reservation", note_reservation, METH_VARARGS, NULL},
+    {"learn_array_maker", FASTCALL(learn_array_maker), NULL},
+    {"exempt_method", FASTCALL(exempt_method), NULL},
+    {"learn_reservation", learn_reservation, METH_VARARGS, NULL},
     {"allow_spilling", spilling_allow, METH_VARARGS, NULL},
     {"use_spilling", spilling_use, METH_NOARGS, NULL},
     {"uses_spilling", spilling_is_in_use, METH_NOARGS, NULL},
@@ -185,7 +185,7 @@ static PyMethodDef functions[] = {
     {"has_refused", tracer_has_refused, METH_NOARGS, NULL},
     {"hook", hook, METH_VARARGS, NULL},
     {"knows_tensorflow", knows_tensorflow, METH_NOARGS, NULL},
-    {"last_arrow_request", last_arrow_request, METH_NOARGS, NULL},
+    {"last_arrow_allocation", last_arrow_allocation, METH_NOARGS, NULL},
     {"set_arrow_floor", set_arrow_floor, METH_O, NULL},
     {"cancel_arrow", cancel_arrow, METH_VARARGS, NULL},
     {"cancel_duckdb", cancel_duckdb, METH_VARARGS, NULL},
@@ -202,7 +202,7 @@ static PyMethodDef functions[] = {
 static void forget_in_child(void) {
     ledger_forget();
     watchdog_forget();
-    trail_forget();
+    events_forget();
     spilling_forget();
     gate_credit_bytes = UNLIMITED;
 }
@@ -215,7 +215,7 @@ PyMODINIT_FUNC PyInit__core(void) {
     spilling_init();
     pthread_atfork(NULL, NULL, forget_in_child);
     PyObject *module = PyModule_Create(&definition);
-    if (module && PyModule_AddType(module, &SlotType)) Py_CLEAR(module);
+    if (module && PyModule_AddType(module, &ScopeType)) Py_CLEAR(module);
     if (module && PyModule_AddIntConstant(module, "READS_STACKS", stack_is_readable))
         Py_CLEAR(module);
 #ifdef Py_GIL_DISABLED

@@ -1,8 +1,9 @@
-/* Requests whose callers only reserve the memory, such as np.zeros and f.read(n).
+/* Allocations whose callers only reserve the memory, such as np.zeros and f.read(n).
  *
- * Most large requests are filled at once, and those are best refused. These may never be touched,
- * so they are granted, and the process is contained in case they are (spilling.c). One is known by
- * the native calls that lead to it, which are learned by making a small one: see _guard/callers.py.
+ * Most large allocations are filled at once, and those are best refused. These may never be
+ * touched, so they are granted, and the process spills if they are (spilling.c). One is
+ * known by the native calls that lead to it, which are learned by making a small one: see
+ * _guard/callers.py.
  */
 #include "core.h"
 
@@ -28,15 +29,15 @@ bool reservations_add(const CallPath *path, bool is_users_only) {
 }
 
 static bool is_called_by_user(void) {
-    static Place place;
+    static Location location;
     ledger_lock();
-    stack_find(PyGILState_GetThisThreadState(), &place);
-    bool is_direct = place.number && !place.library_file[0];
+    stack_find(PyGILState_GetThisThreadState(), &location);
+    bool is_direct = location.number && !location.library_file[0];
     ledger_unlock();
     return is_direct;
 }
 
-/* Of the request that this thread is making. Call it unlocked. */
+/* Of the allocation that this thread is making. Call it unlocked. */
 bool is_reservation(void) {
     CallPath path = callers_path(0);
     for (int index = 0; index < known_count; index++) {

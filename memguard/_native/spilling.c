@@ -1,8 +1,8 @@
 /* The core's use of the spill library (spill/spill.h), which is loaded only when it is needed.
  *
- * A guard that asks to spill is run by _guard/spilling.py. Here its threshold only gains the room
- * on the disk. Any other guard has its process *contained* in two cases, which Python cannot handle
- * since the block may hold the GIL: a native call runs on past the threshold, or a reservation
+ * A guard that asks to spill is run by _guard/spilling.py. Here its threshold only gains the free
+ * space on the disk. Any other guard spills in two emergencies, which Python cannot handle since
+ * the block may hold the GIL: a native call runs on past the threshold, or a reservation
  * (reservations.c) was granted that does not fit. What then passes the limit, or the budget, is
  * spilled, and the guard trips because it counts that as used.
  */
@@ -13,9 +13,9 @@
 
 #include "spill/interface.h"
 
-#define ROOM_KEPT_NS 250000000
+#define DISK_READING_KEPT_NS 250000000
 #define LEAST_CAP_GAP_BYTES (4 * MIB) /* above the threshold, so that the gate acts first */
-#define CONTAINED_GAP_BYTES (16 * MIB) /* what a native call takes before it is paused */
+#define EMERGENCY_GAP_BYTES (16 * MIB) /* what a native call takes before it is paused */
 #define MAPPING_SITE_COUNT 8
 
 static char library_path[4096], usual_folders[4096];
@@ -23,22 +23,22 @@ static atomic_bool is_loaded;
 static struct {
     typeof(memguard_spill_own) *own;
     typeof(memguard_spill_join) *join;
-    typeof(memguard_spill_contain) *contain;
+    typeof(memguard_spill_set_cap) *set_cap;
     typeof(memguard_spill_read) *read;
-    typeof(memguard_spill_room_bytes) *room_bytes;
+    typeof(memguard_spill_free_disk_bytes) *free_disk_bytes;
     typeof(memguard_spill_disk_only_bytes) *disk_only_bytes;
     typeof(memguard_spill_vouch_for) *vouch_for;
 } library;
 
 /* These are used with the ledger locked. */
 static SpillBudget *budget;
-static int64_t room_bytes, room_read_at_ns;
+static int64_t free_disk_bytes, disk_read_at_ns;
 
 #define FIND(name) (library.name = dlsym(handle, "memguard_spill_" #name))
 
 static bool find_in(void *handle) {
-    bool is_found = FIND(own) && FIND(join) && FIND(contain) && FIND(read) && FIND(room_bytes) &&
-                    FIND(disk_only_bytes) && FIND(vouch_for);
+    bool is_found = FIND(own) && FIND(join) && FIND(set_cap) && FIND(read) &&
+                    FIND(free_disk_bytes) && FIND(disk_only_bytes) && FIND(vouch_for);
     dlerror();
     return is_found && (is_loaded = true);
 }
@@ -56,26 +56,26 @@ static bool load(void) {
 
 int64_t spilling_disk_only_bytes(void) { return is_loaded ? library.disk_only_bytes() : 0; }
 
-/* After a slot has changed or closed, and at each of the watchdog's readings. Call it locked. */
+/* After a scope has changed or closed, and at each of the watchdog's readings. Call it locked. */
 void spilling_update(void) {
     if (!budget) return;
     int64_t cap_bytes = SPILL_UNLIMITED;
     bool is_asked_for = false;
-    for EACH_SLOT(slot) {
-        int64_t gap_bytes = MAX(slot->margin_bytes, LEAST_CAP_GAP_BYTES);
-        if (slot->is_contained)
-            cap_bytes = MIN(cap_bytes, ledger.system_threshold_bytes - CONTAINED_GAP_BYTES);
-        if (slot->has_reserved) cap_bytes = MIN(cap_bytes, slot_threshold(slot) + gap_bytes);
-        is_asked_for |= slot->is_spilling;
+    for EACH_SCOPE(scope) {
+        int64_t gap_bytes = MAX(scope->margin_bytes, LEAST_CAP_GAP_BYTES);
+        if (scope->spills_in_emergency)
+            cap_bytes = MIN(cap_bytes, ledger.system_threshold_bytes - EMERGENCY_GAP_BYTES);
+        if (scope->has_reserved) cap_bytes = MIN(cap_bytes, scope_threshold(scope) + gap_bytes);
+        is_asked_for |= scope->is_spilling;
     }
-    library.contain(budget, cap_bytes, ledger.system_threshold_bytes, ledger.others_bytes);
+    library.set_cap(budget, cap_bytes, ledger.system_threshold_bytes, ledger.others_bytes);
     SpillTotals totals;
     library.read(budget, &totals, false);
-    if (is_asked_for && clock_ns(CLOCK_MONOTONIC) - room_read_at_ns > ROOM_KEPT_NS) {
-        room_bytes = library.room_bytes(budget);
-        room_read_at_ns = clock_ns(CLOCK_MONOTONIC);
+    if (is_asked_for && clock_ns(CLOCK_MONOTONIC) - disk_read_at_ns > DISK_READING_KEPT_NS) {
+        free_disk_bytes = library.free_disk_bytes(budget);
+        disk_read_at_ns = clock_ns(CLOCK_MONOTONIC);
     }
-    ledger.disk_room_bytes = is_asked_for && !totals.failure ? room_bytes : 0;
+    ledger.free_disk_bytes = is_asked_for && !totals.failure ? free_disk_bytes : 0;
 }
 
 /* Call it unlocked. A folder that a guard has chosen stays. */
@@ -87,11 +87,11 @@ static SpillBudget *own_budget(void) {
     return own;
 }
 
-/* Call it unlocked, after marking a slot. The library's thread ends while there is no cap. */
+/* Call it unlocked, after marking a scope. The library's thread ends while there is no cap. */
 bool spilling_start(void) {
     SpillBudget *own = own_budget();
     ledger_lock();
-    room_read_at_ns = 0;
+    disk_read_at_ns = 0;
     spilling_update();
     ledger_unlock();
     return own && !library.join(own);
@@ -100,9 +100,9 @@ bool spilling_start(void) {
 /* Whether this much may now be touched beyond the budgets. Call it unlocked. */
 bool spilling_cover(int64_t size_bytes) {
     SpillBudget *own = own_budget();
-    if (!own || library.room_bytes(own) < size_bytes || library.join(own)) return false;
+    if (!own || library.free_disk_bytes(own) < size_bytes || library.join(own)) return false;
     ledger_lock();
-    for EACH_SLOT(slot) slot->has_reserved = slot->is_stopping;
+    for EACH_SCOPE(scope) scope->has_reserved = scope->is_stopping;
     ledger_unlock();
     return spilling_start();
 }
@@ -131,8 +131,8 @@ PyObject *spilling_own_disk_bytes(PyObject *Py_UNUSED(module), PyObject *Py_UNUS
    replaced libc's calls is known to be theirs only because this hook has seen it. It stays in. */
 static void *(*next_mmap)(void *, size_t, int, int, int, off_t);
 
-static void *noted_mmap(void *wanted, size_t size_bytes, int protection, int flags, int descriptor,
-                        off_t offset) {
+static void *watched_mmap(void *wanted, size_t size_bytes, int protection, int flags,
+                          int descriptor, off_t offset) {
     char *start = next_mmap(wanted, size_bytes, protection, flags, descriptor, offset);
     /* The middle, since both ends may be cut off to align it. */
     if (start != MAP_FAILED && flags & MAP_NORESERVE) library.vouch_for(start + size_bytes / 2);
@@ -148,6 +148,6 @@ PyObject *spilling_know_allocator(PyObject *Py_UNUSED(module), PyObject *argumen
     Site sites[2 * MAPPING_SITE_COUNT];
     int count = find_sites(files, "mmap", sites, MAPPING_SITE_COUNT);
     count += find_sites(files, "mmap64", sites + count, MAPPING_SITE_COUNT);
-    write_sites(sites, count, next_mmap = mmap, noted_mmap); /* a profiler's hook is left alone */
+    write_sites(sites, count, next_mmap = mmap, watched_mmap); /* a profiler's hook is left alone */
     Py_RETURN_NONE;
 }

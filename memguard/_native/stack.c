@@ -143,7 +143,7 @@ static const void *innermost_frame(const PyThreadState *state) {
     return frame;
 }
 
-static void walk(const PyThreadState *state, Place *place) {
+static void walk(const PyThreadState *state, Location *location) {
     static char path[PATH_BYTES];
     const void *address = innermost_frame(state), *path_string = NULL;
     Frame frame;
@@ -155,19 +155,19 @@ static void walk(const PyThreadState *state, Place *place) {
         if (code.co_filename == path_string || !copy_path(path, code.co_filename)) continue;
         path_string = code.co_filename;
         char origin = origin_of(path);
-        if (origin == 'l') strcpy(place->library_file, path);
-        if (origin != 'u' && (origin != 'g' || place->number)) continue;
-        strcpy(place->file, path);
-        place->number = line_at(&code, STEP_OF(frame));
+        if (origin == 'l') strcpy(location->library_file, path);
+        if (origin != 'u' && (origin != 'g' || location->number)) continue;
+        strcpy(location->file, path);
+        location->number = line_at(&code, STEP_OF(frame));
         if (origin == 'u') return;
     }
 }
 
 /* Call it locked. The number is 0 if the thread is in no code of the user's. */
-void stack_find(const PyThreadState *state, Place *place) {
-    place->number = place->file[0] = place->library_file[0] = 0;
+void stack_find(const PyThreadState *state, Location *location) {
+    location->number = location->file[0] = location->library_file[0] = 0;
     if (!state || (memory = open("/proc/self/mem", O_RDONLY | O_CLOEXEC)) < 0) return;
-    walk(state, place);
+    walk(state, location);
     close(memory);
 }
 
@@ -200,7 +200,9 @@ static PyObject *call_as_callee_of(PyObject *caller, PyObject *const *arguments,
 #else
 const bool stack_is_readable = false;
 void stack_set_origins(const char *Py_UNUSED(text), size_t Py_UNUSED(size_bytes)) {}
-void stack_find(const PyThreadState *Py_UNUSED(state), Place *place) { *place = (Place){0}; }
+void stack_find(const PyThreadState *Py_UNUSED(state), Location *location) {
+    *location = (Location){0};
+}
 
 static PyObject *call_as_callee_of(PyObject *Py_UNUSED(caller), PyObject *const *arguments,
                                    size_t count, PyObject *names) {

@@ -9,7 +9,7 @@
 #include <frameobject.h>
 
 _Thread_local Py_tracefunc tracer_chained;
-static atomic_bool has_refused; /* some slot has a refusal that has not been answered */
+static atomic_bool has_refused; /* some scope has a refusal that has not been answered */
 
 #if PY_VERSION_HEX < 0x030C0000
 #if PY_VERSION_HEX >= 0x030B0000
@@ -57,37 +57,37 @@ PyObject *trace_with(PyObject *Py_UNUSED(module), PyObject *function) {
 }
 
 /* Call it locked, and with the GIL. */
-void tracer_start(Slot *slot) {
-    put_in_front(slot->state, slot->chained_tracer);
+void tracer_start(Scope *scope) {
+    put_in_front(scope->state, scope->chained_tracer);
 #if PY_VERSION_HEX >= 0x030B0000
     /* Traced code spins while this flag is up, as it is when anyone has sent an exception to a
        thread that is blocked. That thread raises the flag again when it takes the GIL. */
-    slot->state->interp->ceval.pending.async_exc = 0;
-    PyThreadState_EnterTracing(slot->state);
-    PyThreadState_LeaveTracing(slot->state); /* which has the interpreter notice */
+    scope->state->interp->ceval.pending.async_exc = 0;
+    PyThreadState_EnterTracing(scope->state);
+    PyThreadState_LeaveTracing(scope->state); /* which has the interpreter notice */
 #else
-    slot->state->cframe->use_tracing = !slot->state->tracing;
+    scope->state->cframe->use_tracing = !scope->state->tracing;
 #endif
 }
 #else
 PyObject *trace_with(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(function)) { Py_RETURN_NONE; }
-void tracer_start(Slot *Py_UNUSED(slot)) {}
+void tracer_start(Scope *Py_UNUSED(scope)) {}
 #endif
 
 /* Call it locked. It may be inside an allocator, on any thread, and without the GIL. */
-void tracer_note_refusal(Slot *slot) {
-    slot->refusal_count++;
+void tracer_note_refusal(Scope *scope) {
+    scope->refusal_count++;
     has_refused = true;
 #if PY_VERSION_HEX < 0x030C0000
-    put_in_front(slot->state, slot->chained_tracer);
+    put_in_front(scope->state, scope->chained_tracer);
 #endif
 }
 
-/* When a slot has answered its refusals, or has closed. Call it locked. */
+/* When a scope has answered its refusals, or has closed. Call it locked. */
 void tracer_recount_refusals(void) {
     if (!has_refused) return;
     bool is_left = false;
-    for EACH_SLOT(slot) is_left |= slot->refusal_count > 0;
+    for EACH_SCOPE(scope) is_left |= scope->refusal_count > 0;
     has_refused = is_left;
 }
 

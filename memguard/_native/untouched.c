@@ -24,8 +24,8 @@ static void avoid_huge_pages(char *block, size_t size_bytes) {
 
 void untouched_add(void *block, size_t size_bytes) {
     if (!block || size_bytes < (size_t)TRACKED_FROM_BYTES) return;
-    trail_note_grant(block, size_bytes);
-    if (!ledger.innermost || ledger.disk_room_bytes) return;
+    events_on_grant(block, size_bytes);
+    if (!ledger.innermost || ledger.free_disk_bytes) return;
     /* Finding the callers would slow a loop of a few small temporaries by a fifth. */
     bool is_temporary = size_bytes < (size_t)TEMPORARY_BELOW_BYTES && block_end <= TEMPORARY_COUNT;
     bool is_reserved = !is_temporary && is_reservation();
@@ -45,7 +45,7 @@ void untouched_add(void *block, size_t size_bytes) {
 
 /* On the path of every free, so it takes no lock. */
 void untouched_remove(void *block) {
-    trail_note_free(block);
+    events_on_free(block);
     for (int index = block_end - 1; block && index >= 0; index--) {
         char *expected = block;
         if (blocks[index].start == expected)
@@ -70,8 +70,8 @@ int64_t absent_bytes(const char *block, size_t size_bytes) {
     return (int64_t)(absent_count * page_bytes);
 }
 
-/* What granted blocks may still add to the use. Asking the kernel takes time, so the answer is
-   only an upper bound while that is within `spare_bytes`. Call it locked. */
+/* What granted blocks may still add to the memory usage. Asking the kernel takes time, so the
+   answer is only an upper bound while that is within `spare_bytes`. Call it locked. */
 int64_t untouched_bytes(int64_t spare_bytes) {
     int64_t total_bytes = 0;
     while (block_end && !blocks[block_end - 1].start) block_end--;

@@ -13,39 +13,39 @@
 #define FASTEST_GROWTH_BYTES_PER_S 8e9 /* filling huge pages was measured at 7.5 GB/s */
 #define SHORTEST_SLEEP_S 0.001
 #define STUCK_AFTER_BYTES (20 * MIB) /* more than a trip that works ever lets through */
-#define CONTAINED_WITHIN_BYTES (512 * MIB) /* of the system's threshold, for time to start */
-#define CONTAINED_AFTER_BYTES (8 * MIB) /* the same, where the system has little more to give */
+#define EMERGENCY_WITHIN_BYTES (512 * MIB) /* of the system's threshold, for time to start */
+#define EMERGENCY_AFTER_BYTES (8 * MIB) /* the same, where the system has little more to give */
 
 static pthread_t thread;
 static bool is_running;
 static atomic_bool should_stop;
-static atomic_uint watchdog_bell, poller_bell; /* each counts how often it has rung */
+static atomic_uint watchdog_wakeups, poller_wakeups; /* each counts how often it has rung */
 static pthread_mutex_t record_mutex = PTHREAD_MUTEX_INITIALIZER;
-static int record_descriptor = -1, used_at, place_at, place_digit_count;
+static int record_descriptor = -1, used_at, location_at, location_digit_count;
 static int64_t recorded_bytes;
 static struct stat record_status;
 
-static void ring(atomic_uint *bell) {
-    ++*bell;
-    syscall(SYS_futex, bell, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+static void notify(atomic_uint *wakeups) {
+    ++*wakeups;
+    syscall(SYS_futex, wakeups, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
 }
 
-static unsigned await(atomic_uint *bell, unsigned heard_count, double timeout_s) {
+static unsigned await(atomic_uint *wakeups, unsigned wakeup_count, double timeout_s) {
     struct timespec timeout = {(time_t)timeout_s, (long)((timeout_s - (time_t)timeout_s) * 1e9)};
-    syscall(SYS_futex, bell, FUTEX_WAIT_PRIVATE, heard_count, &timeout, NULL, 0);
-    return *bell;
+    syscall(SYS_futex, wakeups, FUTEX_WAIT_PRIVATE, wakeup_count, &timeout, NULL, 0);
+    return *wakeups;
 }
 
-void watchdog_wake(void) { ring(&watchdog_bell); }
+void watchdog_wake(void) { notify(&watchdog_wakeups); }
 
-void poller_wake(void) { ring(&poller_bell); }
+void poller_wake(void) { notify(&poller_wakeups); }
 
-unsigned poller_wait(unsigned heard_count, double timeout_s) {
-    return await(&poller_bell, heard_count, timeout_s);
+unsigned poller_wait(unsigned wakeup_count, double timeout_s) {
+    return await(&poller_wakeups, wakeup_count, timeout_s);
 }
 
 /* Python cannot say this: the stuck call may hold the GIL until the process is killed. */
-static void tell_stuck(int64_t used_bytes) {
+static void warn_uninterruptible(int64_t used_bytes) {
     static time_t told_at;
     if (time(NULL) - told_at < 5) return;
     told_at = time(NULL);
@@ -66,8 +66,8 @@ static bool has_record(void) {
            status.st_dev == record_status.st_dev;
 }
 
-/* The place goes in as hexadecimal digits, which need no escaping in the record's JSON. */
-static void record(int64_t used_bytes, const char *place) {
+/* The location goes in as hexadecimal digits, which need no escaping in the record's JSON. */
+static void record(int64_t used_bytes, const char *location) {
     static char digits[2 * PATH_BYTES + 1];
     pthread_mutex_lock(&record_mutex);
     if (record_descriptor >= 0 && llabs(used_bytes - recorded_bytes) >= MIB && has_record()) {
@@ -75,11 +75,12 @@ static void record(int64_t used_bytes, const char *place) {
         if (pwrite(record_descriptor, digits, (size_t)length, used_at) == length)
             recorded_bytes = used_bytes;
         memset(digits, ' ', sizeof digits);
-        for (length = 0; *place && length < place_digit_count; place++) {
-            digits[length++] = "0123456789abcdef"[*place >> 4 & 15];
-            digits[length++] = "0123456789abcdef"[*place & 15];
+        for (length = 0; *location && length < location_digit_count; location++) {
+            digits[length++] = "0123456789abcdef"[*location >> 4 & 15];
+            digits[length++] = "0123456789abcdef"[*location & 15];
         }
-        if (length && pwrite(record_descriptor, digits, (size_t)place_digit_count, place_at) < 0)
+        if (length &&
+            pwrite(record_descriptor, digits, (size_t)location_digit_count, location_at) < 0)
             recorded_bytes = 0;
     }
     pthread_mutex_unlock(&record_mutex);
@@ -92,48 +93,49 @@ static bool has_children(void) {
 
 /* One reading. Returns the pause before the next. */
 static double take_reading(void) {
-    static char place[PATH_BYTES + 16];
-    bool is_stuck = false, should_contain = false;
+    static char location[PATH_BYTES + 16];
+    bool is_stuck = false, is_emergency = false;
     ledger_lock();
     spilling_update();
-    int64_t used_bytes = ledger_measure(), room_bytes = UNLIMITED;
-    for EACH_SLOT(slot) {
-        bool is_over = used_bytes >= slot_threshold(slot);
-        if (!is_over || !slot->was_over)
-            slot->own_at_threshold_bytes = slot_threshold(slot) - ledger.others_bytes;
-        slot->was_over = is_over;
-        if (!slot->is_stopping) continue;
-        room_bytes = MIN(room_bytes, slot_threshold(slot) - used_bytes);
-        if (!slot->was_told_stuck && ledger.own_bytes > ledger.others_bytes &&
-            ledger.own_bytes > slot->own_at_threshold_bytes + STUCK_AFTER_BYTES)
-            is_stuck = slot->was_told_stuck = true;
+    int64_t used_bytes = ledger_measure(), headroom_bytes = UNLIMITED;
+    for EACH_SCOPE(scope) {
+        bool is_over = used_bytes >= scope_threshold(scope);
+        if (!is_over || !scope->was_over)
+            scope->own_at_threshold_bytes = scope_threshold(scope) - ledger.others_bytes;
+        scope->was_over = is_over;
+        if (!scope->is_stopping) continue;
+        headroom_bytes = MIN(headroom_bytes, scope_threshold(scope) - used_bytes);
+        if (!scope->has_warned && ledger.own_bytes > ledger.others_bytes &&
+            ledger.own_bytes > scope->own_at_threshold_bytes + STUCK_AFTER_BYTES)
+            is_stuck = scope->has_warned = true;
         bool is_near_limit = used_bytes >= ledger.system_threshold_bytes;
-        int64_t allowed_bytes = is_near_limit ? CONTAINED_AFTER_BYTES : STUCK_AFTER_BYTES;
-        if (!slot->is_contained &&
-            ledger.own_bytes > slot->own_at_threshold_bytes + allowed_bytes &&
-            ledger.system_threshold_bytes - used_bytes < CONTAINED_WITHIN_BYTES)
-            should_contain = slot->is_contained = true;
+        int64_t allowed_bytes = is_near_limit ? EMERGENCY_AFTER_BYTES : STUCK_AFTER_BYTES;
+        if (!scope->spills_in_emergency &&
+            ledger.own_bytes > scope->own_at_threshold_bytes + allowed_bytes &&
+            ledger.system_threshold_bytes - used_bytes < EMERGENCY_WITHIN_BYTES)
+            is_emergency = scope->spills_in_emergency = true;
     }
-    if (room_bytes < gate_credit_bytes) gate_credit_bytes = MAX(room_bytes, 0);
-    room_bytes = MIN(room_bytes, ledger.lowest_bytes - used_bytes);
+    if (headroom_bytes < gate_credit_bytes) gate_credit_bytes = MAX(headroom_bytes, 0);
+    headroom_bytes = MIN(headroom_bytes, ledger.lowest_bytes - used_bytes);
     if (ledger.awaits_child && has_children()) {
         ledger.awaits_child = false;
         poller_wake();
     }
-    double longest_s = trail_poll();
-    const Place *grown = trail_growth_place();
-    snprintf(place, grown->number ? sizeof place : 1, "%d:%s", grown->number, grown->file);
+    double longest_s = events_poll();
+    const Location *grown = events_growth_location();
+    snprintf(location, grown->number ? sizeof location : 1, "%d:%s", grown->number, grown->file);
     ledger_unlock();
-    if (should_contain) spilling_start();
-    if (is_stuck) tell_stuck(used_bytes);
-    record(used_bytes, place);
-    return MIN(MAX((double)room_bytes / FASTEST_GROWTH_BYTES_PER_S, SHORTEST_SLEEP_S), longest_s);
+    if (is_emergency) spilling_start();
+    if (is_stuck) warn_uninterruptible(used_bytes);
+    record(used_bytes, location);
+    double safe_s = (double)headroom_bytes / FASTEST_GROWTH_BYTES_PER_S;
+    return MIN(MAX(safe_s, SHORTEST_SLEEP_S), longest_s);
 }
 
 static void *watch(void *unused) {
     double sleep_s = SHORTEST_SLEEP_S;
-    for (unsigned heard_count = watchdog_bell; !should_stop;) {
-        heard_count = await(&watchdog_bell, heard_count, sleep_s);
+    for (unsigned wakeup_count = watchdog_wakeups; !should_stop;) {
+        wakeup_count = await(&watchdog_wakeups, wakeup_count, sleep_s);
         if (!should_stop) sleep_s = take_reading();
     }
     return unused;
@@ -155,7 +157,7 @@ int watchdog_start(void) {
 void watchdog_stop(void) {
     if (!is_running) return;
     should_stop = true;
-    ring(&watchdog_bell);
+    notify(&watchdog_wakeups);
     pthread_join(thread, NULL);
     is_running = false;
 }
@@ -168,11 +170,11 @@ void watchdog_forget(void) {
 }
 
 /* The descriptor must stay open until another, or -1, has been given. */
-void watchdog_record_to(int descriptor, int used_offset, int place_offset, int place_width) {
+void watchdog_record_to(int descriptor, int used_offset, int location_offset, int location_width) {
     pthread_mutex_lock(&record_mutex);
     record_descriptor = fstat(descriptor, &record_status) ? -1 : descriptor;
-    used_at = used_offset, place_at = place_offset;
-    place_digit_count = MIN(place_width, 2 * PATH_BYTES);
+    used_at = used_offset, location_at = location_offset;
+    location_digit_count = MIN(location_width, 2 * PATH_BYTES);
     recorded_bytes = 0;
     pthread_mutex_unlock(&record_mutex);
 }

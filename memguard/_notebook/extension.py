@@ -15,7 +15,7 @@ from memguard._errors import BudgetExceeded
 from memguard._guard.guard import Guard, warn_on_stderr
 from memguard._host.budget import Budget
 from memguard._host.release import release_memory
-from memguard._host.tree import tree_use_bytes
+from memguard._host.tree import tree_usage_bytes
 from memguard._notebook import arguments, holdings, modes, tracebacks
 from memguard._notebook.figures import Figures
 from memguard._notebook.meter import Meter
@@ -128,7 +128,7 @@ class Session:
         if (
             budget
             and not spill
-            and (least_bytes := tree_use_bytes() + _ROOM_TO_CLEAN_UP_BYTES) > budget.bytes
+            and (least_bytes := tree_usage_bytes() + _ROOM_TO_CLEAN_UP_BYTES) > budget.bytes
         ):
             at_budget = f"memguard: at the budget of {format_bytes(budget.bytes)}. See %memguard"
             print(at_budget, file=sys.stderr)
@@ -139,7 +139,7 @@ class Session:
         """A child gets what the kernel leaves of it."""
         if not (budget := self._notebooks_budget()):
             return None
-        return f"{max(1, (budget.bytes - is_for_child * tree_use_bytes()) // MIB)}MiB"
+        return f"{max(1, (budget.bytes - is_for_child * tree_usage_bytes()) // MIB)}MiB"
 
     def before_cell(self, info: object = None) -> None:
         self._source = str(getattr(info, "raw_cell", ""))
@@ -164,7 +164,7 @@ class Session:
 
         def on_end(error: BaseException | None) -> None:
             release_memory(collect=False)
-            kept_bytes = tree_use_bytes() - guard.baseline
+            kept_bytes = tree_usage_bytes() - guard.baseline
             self._cells.append(GuardedCell(number, source, guard.peak, kept_bytes, guard.stopped))
             if guard.stopped and names_holdings and isinstance(error, BudgetExceeded):
                 error.args = ("\n".join([str(error), *holdings.advice(self._shell, guard.budget)]),)
@@ -183,9 +183,9 @@ class Session:
         elif word == "off" and not rest:
             self._is_on = self._spill = False
         elif word in ("release", "--release") and not rest:
-            before_bytes = tree_use_bytes()
+            before_bytes = tree_usage_bytes()
             holdings.release(self._shell)
-            print(f"memguard: released {format_bytes(max(0, before_bytes - tree_use_bytes()))}.")
+            print(f"memguard: released {format_bytes(max(0, before_bytes - tree_usage_bytes()))}.")
         elif not word:
             print(status(self._shell, self._cells))
         else:

@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from memguard._errors import is_out_of_memory
-from memguard._guard.room import pending_trip
+from memguard._guard.headroom import pending_trip
 
 
 class Figures:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from memguard._display.terminal import PIPE_COLUMNS, rows, shortened
 from memguard._guard.core import core
 from memguard._host.limits import detect_limit
-from memguard._host.tree import tree_use_bytes
+from memguard._host.tree import tree_usage_bytes
 from memguard._notebook import holdings
 from memguard._sizes import MIB, format_bytes
 
@@ -24,7 +24,7 @@ class GuardedCell(NamedTuple):
 
 
 def status(shell: Any, cells: Sequence[GuardedCell]) -> str:
-    used_bytes, limit = tree_use_bytes(), detect_limit()
+    used_bytes, limit = tree_usage_bytes(), detect_limit()
     variables, shown_bytes, traceback_bytes = holdings.survey(shell)
     holders = rows(
         *((_size(each.bytes), each.name, each.kind) for each in variables[:_LISTED_VARIABLES]),

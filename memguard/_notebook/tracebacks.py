@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from memguard._errors import error_chain
-from memguard._guard.room import pending_trip
+from memguard._guard.headroom import pending_trip
 from memguard._process import tracebacks, transfer
 from memguard._profile.origins import is_ours
 

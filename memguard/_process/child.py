@@ -15,7 +15,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import IO, Any
 
-from memguard._host.tree import TreeMeter, TreeUse, end_processes
+from memguard._host.tree import TreeMeter, TreeUsage, end_processes
 from memguard._process import reaper
 from memguard._process.inheritance import Inheritance, private_pipe, usual
 
@@ -61,7 +61,7 @@ class Child:
             self._process = subprocess.Popen(command, pass_fds=inheritance.descriptors, **options)
         self.pid = self._process.pid
         self.meter = TreeMeter(self.pid)
-        self.latest = TreeUse(0, 0)
+        self.latest = TreeUsage(0, 0)
         try:
             for pipe, sink in zip((self._process.stdout, self._process.stderr), sinks, strict=True):
                 if sink:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from memguard._errors import BudgetExceeded, ChildFailed
 from memguard._host.budget import Budget, margin_bytes, resolve_budget
 from memguard._host.limits import OVERRULE_HINT, detect_limit, oom_kill_count
-from memguard._host.tree import poll_interval_s, tree_use_bytes
+from memguard._host.tree import poll_interval_s, tree_usage_bytes
 from memguard._process.child import Child
 from memguard._profile import words
 from memguard._profile.report import Report
@@ -130,7 +130,7 @@ def supervise(
                 threshold_bytes = budget.bytes - margin_bytes(budget.bytes, used_bytes)
             room_bytes = min(threshold_bytes - used_bytes, free_bytes)
             if spilling:
-                room_bytes = spilling.room_bytes(room_bytes)
+                room_bytes = spilling.headroom_bytes(room_bytes)
             pause_s = poll_interval_s(room_bytes, longest_poll_s)
             if room_bytes <= 0:
                 kind = "system" if free_bytes <= 0 < threshold_bytes - used_bytes else "budget"
@@ -166,7 +166,7 @@ class _Headroom:
     """What the system can still give. The limits are read as often as that could run out."""
 
     def __init__(self) -> None:
-        self._own_bytes = tree_use_bytes()
+        self._own_bytes = tree_usage_bytes()
         self._most_child_bytes = 0
         self._due_at = 0.0
 

@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from memguard._host.usage import own_use_bytes
+from memguard._host.usage import own_usage_bytes
 from memguard._process import definitions, settings, transfer
 from memguard._profile import agent, unwinding
 
@@ -43,7 +43,7 @@ def serve(folder: str, argv: list[str], start_method: str | None) -> None:
             settings.apply(transfer.receive(settings_path))
         function, arguments, keywords = transfer.receive_call(os.path.join(folder, "call"))
         os.unlink(os.path.join(folder, "call"))
-        Path(folder, "baseline").write_text(f"{own_use_bytes()}\n")
+        Path(folder, "baseline").write_text(f"{own_usage_bytes()}\n")
         transfer.reply(function(*arguments, **keywords), os.path.join(folder, "partial"))
         if not unwinding.has_begun():  # or it is the result of a part of the work
             os.replace(os.path.join(folder, "partial"), os.path.join(folder, "result"))

@@ -52,7 +52,7 @@ class _Core:
         unwinding.listen(self._send_stop)
         # From 3.12, Python warns of a fork in a process that has a second thread.
         os.register_at_fork(
-            before=self._core.rest,
+            before=self._core.pause_watchdog,
             after_in_parent=self._start_watchdog,
             after_in_child=self._resume,
         )
@@ -85,11 +85,11 @@ class _Core:
 
     def _send_stop(self, frame: Any) -> None:
         _write(self._pipe_path, encode_event("i", 0, location_fields(frame)))
-        self._core.survey_now(frame)
+        self._core.snapshot_now(frame)
 
     def _resume(self) -> None:
-        self._core.follow(self._pipe_path)
-        self._core.survey_with(snapshots.quick_snapshot)
+        self._core.stream_events(self._pipe_path)
+        self._core.snapshot_with(snapshots.quick_snapshot)
         self._start_watchdog()
 
     def _start_watchdog(self) -> None:
@@ -100,9 +100,9 @@ class _Core:
 
     def _end(self) -> None:
         self._core.end_step()
-        self._core.survey_with(snapshots.snapshot_at_exit)
-        self._core.survey_now(sys._getframe())
-        self._core.survey_with(None)
+        self._core.snapshot_with(snapshots.snapshot_at_exit)
+        self._core.snapshot_now(sys._getframe())
+        self._core.snapshot_with(None)
 
 
 class _Poller:

@@ -7,8 +7,8 @@ import time
 from typing import NamedTuple
 
 from memguard._host.declared import slurm_kills_by_rss
-from memguard._host.tree import TreeUse
-from memguard._host.usage import process_use
+from memguard._host.tree import TreeUsage
+from memguard._host.usage import process_usage
 from memguard._locations import Location
 from memguard._profile import origins
 from memguard._profile.early_warning import EarlyWarning
@@ -37,7 +37,7 @@ class Collector:
         self._processes: dict[int, _Process] = {}
         self._largest: _Process | None = None  # of the main ones; a shell may run several in turn
         self._peak_bytes = self._peak_rss_bytes = 0
-        self._tree_at_peak = TreeUse(0, 0)
+        self._tree_at_peak = TreeUsage(0, 0)
         self._at_peak: list[tuple[_Process, Moment]] = []
         self._timeline = Timeline()
         self._labels: dict[Location | None, int] = {None: 0}
@@ -47,7 +47,7 @@ class Collector:
             None  # after a stop: the pids with no survey since
         )
 
-    def on_reading(self, used_bytes: int, tree: TreeUse) -> None:
+    def on_reading(self, used_bytes: int, tree: TreeUsage) -> None:
         self._read_events()
         self._peak_rss_bytes = max(self._peak_rss_bytes, tree.rss_bytes)
         if used_bytes > self._peak_bytes:
@@ -151,5 +151,5 @@ class Collector:
         self._timeline.add(max(time_s - self._started_s, 0), used_bytes, label)
 
     def _drop_ended_processes(self) -> None:
-        for pid in [pid for pid in self._processes if not process_use(pid).used_bytes]:
+        for pid in [pid for pid in self._processes if not process_usage(pid).used_bytes]:
             del self._processes[pid]

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from memguard._host.tree import TreeUse
+from memguard._host.tree import TreeUsage
 from memguard._locations import Location
 from memguard._profile.events import Variable
 from memguard._profile.report import Kind, Line, Report
@@ -33,7 +33,7 @@ class Evidence(NamedTuple):
     is_unhooked: bool = False  # the line grew by an allocator that is not Python's or an array's
     advice: str | None = None  # from code that knows the library, with a line for each entry
     offloaded: str | None = None  # the work that a child of memguard's was doing
-    tree: TreeUse | None = None  # at the peak
+    tree: TreeUsage | None = None  # at the peak
     grown_bytes: int = 0  # more than the peak shows, if the block began by freeing older memory
 
 

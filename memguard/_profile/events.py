@@ -1,4 +1,4 @@
-"""Reads the trail that _native/trail.c writes: a line for each note, with tabs between its fields.
+"""Reads the trail that _native/events.c writes: a line for each note, with tabs between its fields.
 
 Every note starts with its kind, the pid, the monotonic time in ns, and the process's use.
 

@@ -6,7 +6,7 @@ from memguard._locations import Location
 from memguard._profile.report import Report
 from memguard._spill.budget import Spilled
 from memguard._spill.library import Failure, why_missing
-from memguard._spill.words import why_stopped
+from memguard._spill.messages import why_stopped
 
 
 def with_spilling(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
 
-from memguard._host.tree import TreeUse
+from memguard._host.tree import TreeUsage
 from memguard._locations import Location, parse_location
 from memguard._profile import compose
 from memguard._profile.diagnosis import Evidence, diagnosed
@@ -28,7 +28,7 @@ class Part(NamedTuple):
 
 
 def explained(
-    totals: Report, parts: list[Part], tree: TreeUse, last_location: Location | None
+    totals: Report, parts: list[Part], tree: TreeUsage, last_location: Location | None
 ) -> Report:
     """`totals` with lines, variables and, after a stop, advice."""
     sources = Sources()

@@ -12,12 +12,12 @@ from types import FrameType, TracebackType
 from typing import Generic, TypeVar
 
 from memguard._errors import BudgetExceeded
-from memguard._guard.edges import Block, uninterrupted
+from memguard._guard.block import Block, uninterrupted
 from memguard._guard.guard import Guard
 from memguard._host.budget import Budget, resolve_budget
 from memguard._host.release import release_memory
 from memguard._host.scratch import scratch_folder
-from memguard._host.tree import tree_use_bytes
+from memguard._host.tree import tree_usage_bytes
 from memguard._isolate.function import Sinks, call_in_child, users_traceback
 from memguard._process import audit, randomness
 from memguard._resize import evidence
@@ -204,7 +204,7 @@ def downsize(
 def fixed_budget(value: int | str | None) -> Budget | None:
     """Fix "+500MB" once, so that it does not rise with each try. A detected one stays open."""
     release_memory(collect=False)  # or freed pages would count as use, and then as room as well
-    budget = resolve_budget(value, used_bytes=tree_use_bytes())
+    budget = resolve_budget(value, used_bytes=tree_usage_bytes())
     return None if value is None and budget.is_detected else budget
 
 

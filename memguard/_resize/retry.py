@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from memguard._errors import BudgetExceeded, is_arrow_overflow, is_out_of_memory
-from memguard._guard.room import pending_trip
+from memguard._guard.headroom import pending_trip
 from memguard._host.release import release_memory
 from memguard._profile import frames
 from memguard._resize.evidence import holder, progress_in

@@ -14,8 +14,8 @@ from memguard._spill import duck_db, library
 from memguard._spill.library import UNLIMITED_BYTES, Failure
 
 # Processes that spill hold themselves within the budget, so they need not be read each millisecond.
-# They are read as often as they would be with this much room.
-ROOM_WHILE_SPILLING_BYTES = 64 * MIB
+# They are read as often as they would be with this much headroom.
+HEADROOM_WHILE_SPILLING_BYTES = 64 * MIB
 VARIABLE = "MEMGUARD_SPILL_BUDGET"
 
 
@@ -89,12 +89,15 @@ class SharedBudget:
         }
 
     def publish(
-        self, uses: Mapping[int, tuple[int, int]], threshold_bytes: int, system_threshold_bytes: int
+        self,
+        usages: Mapping[int, tuple[int, int]],
+        threshold_bytes: int,
+        system_threshold_bytes: int,
     ) -> None:
-        """`uses` are a `TreeMeter`'s."""
+        """`usages` are a `TreeMeter`'s."""
         outside_bytes = sum(
             max(used_bytes - shared_bytes, 0)
-            for pid, (used_bytes, shared_bytes) in uses.items()
+            for pid, (used_bytes, shared_bytes) in usages.items()
             if not self._library.memguard_spill_discount(self._handle, pid, shared_bytes)
         )
         limit_bytes = min(system_threshold_bytes, UNLIMITED_BYTES)
@@ -119,8 +122,8 @@ class SharedBudget:
     def review_gc(self) -> None:
         self._library.memguard_spill_review_gc()
 
-    def forgive(self) -> None:
-        self._library.memguard_spill_forgive(self._handle)
+    def clear_failure(self) -> None:
+        self._library.memguard_spill_clear_failure(self._handle)
 
 
 @functools.cache

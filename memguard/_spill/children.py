@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from memguard._host.budget import Budget, margin_bytes
 from memguard._host.tree import TreeMeter
 from memguard._sizes import MIB
-from memguard._spill.budget import ROOM_WHILE_SPILLING_BYTES, SharedBudget, Spilled
+from memguard._spill.budget import HEADROOM_WHILE_SPILLING_BYTES, SharedBudget, Spilled
 from memguard._spill.folder import Spill, choose_folder
 from memguard._spill.library import UNLIMITED_BYTES, Failure
 
@@ -39,19 +39,23 @@ class SpillingChildren:
     def update(
         self, meter: TreeMeter, used_bytes: int, threshold_bytes: int, free_bytes: int
     ) -> int:
-        """Take in the meter's last reading. Returns the use with the spill files' cached pages."""
+        """Take in the meter's last reading. Returns the usage with the spill files' cache."""
         threshold_bytes = min(threshold_bytes, used_bytes + free_bytes)
-        self._budget.publish(meter.uses(), threshold_bytes, used_bytes + free_bytes)
+        self._budget.publish(meter.usages(), threshold_bytes, used_bytes + free_bytes)
         now = self._budget.take()
         self.spilled = self.spilled.followed_by(now)
         self.needed_bytes = used_bytes + now.disk_only_bytes
         return used_bytes + now.cached_bytes
 
-    def room_bytes(self, room_bytes: int) -> int:
+    def headroom_bytes(self, headroom_bytes: int) -> int:
         """They are stopped only once spilling has failed."""
         if self.spilled.failure is Failure.THRASHING:
             return 0
-        return room_bytes if self.spilled.failure else max(room_bytes, ROOM_WHILE_SPILLING_BYTES)
+        return (
+            headroom_bytes
+            if self.spilled.failure
+            else max(headroom_bytes, HEADROOM_WHILE_SPILLING_BYTES)
+        )
 
 
 @contextmanager

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 VARIABLE = "MEMGUARD_SPILL_THRESHOLD"
 _UNITS = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB")
 _LEAST_BYTES_PER_THREAD = 250 * 10**6  # with less, a sort or a join can fail though it spills
-SHARE_OF_ROOM = 0.75  # a sort's peak was up to a tenth over its limit; results come on top
+SHARE_OF_HEADROOM = 0.75  # a sort's peak was up to a tenth over its limit; results come on top
 
 
 class Limits:
@@ -42,7 +42,7 @@ class Limits:
         try:
             with connection.cursor() as cursor:
                 least_bytes = _LEAST_BYTES_PER_THREAD * int(_setting(cursor, "threads"))
-            self.lower(connection, max(int(SHARE_OF_ROOM * threshold_bytes), least_bytes))
+            self.lower(connection, max(int(SHARE_OF_HEADROOM * threshold_bytes), least_bytes))
         except self._duckdb.Error:
             pass
         return connection

@@ -47,7 +47,7 @@ _SIGNATURES = {
     "set": (None, [c_void_p, c_int64, c_int64, c_int64]),
     "discount": (c_bool, [c_void_p, c_int, c_int64]),
     "read": (None, [c_void_p, POINTER(Totals), c_bool]),
-    "forgive": (None, [c_void_p]),
+    "clear_failure": (None, [c_void_p]),
     "check_folder": (c_char_p, [c_char_p]),
     "review_gc": (None, []),
 }

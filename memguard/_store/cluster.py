@@ -14,7 +14,7 @@ import cloudpickle
 
 from memguard._corpus.records import Records
 from memguard._errors import ChildFailed, InputError, import_extra
-from memguard._guard.room import pending_trip
+from memguard._guard.headroom import pending_trip
 from memguard._host.worker import worker_budget
 from memguard._store.identity.code import is_library_module
 from memguard._store.mapper import Mapper

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from memguard._corpus.records import Records
 from memguard._host.budget import Budget
-from memguard._host.tree import tree_use_bytes
+from memguard._host.tree import tree_usage_bytes
 from memguard._store.mapper import Mapper
 from memguard._store.task import Job, Outcome, Task
 
@@ -27,7 +27,7 @@ class InProcess:
         ]
 
     def used_bytes(self) -> int:
-        return tree_use_bytes()
+        return tree_usage_bytes()
 
     def close(self) -> None:
         pass

@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 from memguard._corpus.records import Cursor, Records, load
 from memguard._errors import BudgetExceeded, InputError
 from memguard._guard.guard import Guard
-from memguard._guard.room import pending_trip
+from memguard._guard.headroom import pending_trip
 from memguard._host.budget import Budget
 from memguard._host.release import release_memory
-from memguard._host.tree import tree_use_bytes
+from memguard._host.tree import tree_usage_bytes
 from memguard._process.randomness import global_generators, reseed
 from memguard._resize.copies import Copier
 from memguard._resize.retry import free_after_failure, is_retryable
@@ -232,7 +232,7 @@ class Mapper:
         if self._sizer.is_costly(cost) and memory_bytes > _TRIM_FROM_BYTES:
             # What stays is no cost of the batch: a model that was loaded, or a cache.
             release_memory(collect=False)
-            self._baseline_bytes = tree_use_bytes()
+            self._baseline_bytes = tree_usage_bytes()
             cost = cost._replace(
                 memory_bytes=max(peak_bytes - self._baseline_bytes, 0),
                 headroom_bytes=guard.budget - self._baseline_bytes,

@@ -14,10 +14,10 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 
 from memguard._corpus.records import Records
-from memguard._guard.room import pending_trip
+from memguard._guard.headroom import pending_trip
 from memguard._host.budget import Budget, resolve_budget
-from memguard._host.tree import tree_use_bytes
-from memguard._host.usage import own_use_bytes
+from memguard._host.tree import tree_usage_bytes
+from memguard._host.usage import own_usage_bytes
 from memguard._isolate.function import isolated
 from memguard._store.forking import block_outputs
 from memguard._store.replay import Replay, Request, replay
@@ -63,7 +63,7 @@ class ReplayRunner:
         def serve(connection: Connection) -> None:
             signal.signal(signal.SIGINT, signal.SIG_IGN)
             block_outputs(connection.fileno())
-            budget = Budget(own_use_bytes() + headroom_bytes, "what the build has left")
+            budget = Budget(own_usage_bytes() + headroom_bytes, "what the build has left")
             connection.send(replay(job, self._records, request, budget))
 
         fork = Forked(serve)
@@ -90,7 +90,7 @@ class ReplayRunner:
         return isolated(replay_sent, (job, sent, request, None), budget=self._headroom_bytes())
 
     def _headroom_bytes(self) -> int:
-        used_bytes = tree_use_bytes()
+        used_bytes = tree_usage_bytes()
         return (self._budget or resolve_budget(None, used_bytes=used_bytes)).bytes - used_bytes
 
 

@@ -23,7 +23,7 @@ from memguard._host import procfs
 from memguard._host.budget import Budget
 from memguard._host.scratch import scratch_folder
 from memguard._host.tree import end_processes
-from memguard._host.usage import own_use_bytes
+from memguard._host.usage import own_usage_bytes
 from memguard._process.call import own_sinks, send_call, start_worker
 from memguard._process.transfer import receive_error
 from memguard._store.forking import fork, init_fork
@@ -134,7 +134,7 @@ class Forked(Worker):
 
 
 def serve_forked(job: Job, records: Records, connection: Connection) -> None:
-    _serve(connection, job, records, own_use_bytes())
+    _serve(connection, job, records, own_usage_bytes())
 
 
 def _serve_spawned(descriptor: int, job: Job, records: Records | None) -> None:

@@ -16,7 +16,7 @@ from memguard._host.budget import Budget, margin_bytes, resolve_budget
 from memguard._host.cores import core_count
 from memguard._host.release import release_memory
 from memguard._host.tree import TreeMeter, poll_interval_s
-from memguard._host.usage import process_use
+from memguard._host.usage import process_usage
 from memguard._sizes import MIB, format_bytes
 from memguard._store.forking import can_fork
 from memguard._store.identity.digest import identity_of
@@ -139,7 +139,7 @@ class Workers:
         return None
 
     def _stop_largest(self, busy: list[Worker]) -> tuple[Task, Outcome]:
-        worker = max(busy, key=lambda each: process_use(each.pid).used_bytes)
+        worker = max(busy, key=lambda each: process_usage(each.pid).used_bytes)
         return self._lost(worker, self._over_budget("a worker was stopped"))
 
     def _lost(self, worker: Worker, stop: Exception | None) -> tuple[Task, Outcome]:

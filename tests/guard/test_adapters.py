@@ -38,7 +38,7 @@ return results
 COUNT_CHUNKS = """
 import hashlib, itertools, tokenizers
 from memguard._guard.adapters import tokenizer_encoding
-tokenizer_encoding._MOST_COST = 30_000  # at this price each call is split, though it would fit
+tokenizer_encoding._MOST_COST = 30_000  # at this cost each call is split, though it would fit
 TEXT_COUNT, chunk_counts, encode_batch = 50, [], tokenizers.Tokenizer.encode_batch
 def counted(tokenizer, items, *arguments, **options):
     chunk_counts[-1] += len(items) < TEXT_COUNT

@@ -144,11 +144,11 @@ def test_no_landing_skips_the_exit_of_a_with():
             def __exit__(self, *_): entered.remove(self)
         def turn(): return randomly.random() < 0.5
         def listener(frame, event, error):
-            if event == "on_instruction" and frame.f_lasti in offsets.landings:
+            if event == "on_instruction" and frame.f_lasti in offsets.safe_points:
                 if frame.f_code is function.__code__ and next(steps) == doomed:
                     raise KeyboardInterrupt
             return frame.f_code is function.__code__
-        (slot := core.Slot(1 << 60, 0, False, None)).open(False)
+        (slot := core.NativeScope(1 << 60, 0, False, None)).open(False)
         function, count = turn, 0
         offsets, steps, doomed = offsets_in(turn.__code__), itertools.count(), -1
         tracing.listen(listener)

@@ -334,7 +334,7 @@ def run():
 (thread := threading.Thread(target=run)).start()
 waiting.wait()
 held = b"x" * (80 * MIB)
-while not delivery.under_way: watch().await_tick()
+while not delivery.in_progress: watch().await_tick()
 watch().await_tick()
 first.release()
 thread.join()

@@ -16,8 +16,8 @@ from memguard._guard.adapters import joins, lazy_joins
 def prices(monkeypatch):
     """What each join asks for when there is no room at all, with keys counted in small slices."""
     asked, adapters = [], {joins.ArrowJoin(): pyarrow.acero, lazy_joins.PolarsJoins(): pl}
-    monkeypatch.setattr(joins, "room_bytes", lambda: 0)
-    monkeypatch.setattr(lazy_joins, "room_bytes", lambda wanted_bytes: 0)
+    monkeypatch.setattr(joins, "headroom_bytes", lambda: 0)
+    monkeypatch.setattr(lazy_joins, "headroom_bytes", lambda wanted_bytes: 0)
     for module in (joins, lazy_joins):
         monkeypatch.setattr(module, "require", asked.append)
     monkeypatch.setattr(joins, "_UNPRICED_BELOW_PAIRS", 1)

@@ -5,11 +5,11 @@ import random
 import pytest
 from support import MIB
 
-from memguard._guard.policy import Standing, holds_the_excess, overruns
+from memguard._guard.policy import GuardReading, caused_the_growth, overruns
 
 
 def guard(threshold, *, thread=1, task=None, peak=0, **more):
-    return Standing(thread, task, threshold, threshold + 6, peak, **more)
+    return GuardReading(thread, task, threshold, threshold + 6, peak, **more)
 
 
 @pytest.mark.parametrize(
@@ -62,4 +62,4 @@ def test_each_overrun_is_answered_by_a_guard_in_its_nest_and_none_trips_twice(se
     ("held_mib", "since_trip_mib", "expected"), [(74, 0, False), (76, 0, True), (20, 17, True)]
 )
 def test_when_workers_are_ended(held_mib, since_trip_mib, expected):
-    assert holds_the_excess(held_mib * MIB, 100 * MIB, since_trip_mib * MIB) is expected
+    assert caused_the_growth(held_mib * MIB, 100 * MIB, since_trip_mib * MIB) is expected

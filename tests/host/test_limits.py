@@ -154,7 +154,7 @@ def test_kills_are_counted(limit_of, tmp_path):
 @pytest.mark.parametrize("environ", [BOTH_OF_SLURMS, {"SLURM_MEM_PER_NODE": "2048"}])
 def test_an_enforced_limit_beats_a_declared_one(limit_of, environ):
     limit = limit_of(v2(max=64 * GIB), environ)
-    assert (limit.limit_bytes, limit.doubted[0].limit_bytes) == (64 * GIB, 2 * GIB)
+    assert (limit.limit_bytes, limit.ignored[0].limit_bytes) == (64 * GIB, 2 * GIB)
 
 
 @pytest.mark.parametrize(("own_mib", "least_mib", "most_mib"), [(340, 3600, 3756), (4000, 0, 96)])

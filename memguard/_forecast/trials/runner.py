@@ -24,7 +24,7 @@ from memguard._forecast.trials.hub_relay import HubRelay
 from memguard._forecast.trials.measure import Refusal, Run, measured
 from memguard._forecast.trials.session import Session
 from memguard._forecast.trials.surroundings import Permissions
-from memguard._guard.room import require
+from memguard._guard.headroom import require
 from memguard._host.budget import Budget
 from memguard._host.mappings import mapping_limits
 from memguard._host.scratch import scratch_folder

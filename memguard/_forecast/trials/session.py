@@ -18,7 +18,7 @@ from memguard._forecast.trials.hub_relay import HubRelay
 from memguard._forecast.trials.measure import Note, Reading
 from memguard._forecast.trials.surroundings import Permissions, for_tracer
 from memguard._host.tree import TreeMeter, end_processes
-from memguard._host.usage import process_use
+from memguard._host.usage import process_usage
 from memguard._process.child import Child
 from memguard._sizes import PLACEHOLDER_LENGTH_FROM
 
@@ -133,7 +133,7 @@ class Session:
         used_bytes = (
             meter.read(line_bytes).used_bytes if meter else self._child.used_bytes(line_bytes)
         )
-        uses = {pid: process_use(pid) for pid in (self.pid, *(meter.states() if meter else ()))}
+        uses = {pid: process_usage(pid) for pid in (self.pid, *(meter.states() if meter else ()))}
         files_bytes = {pid: use.rss_bytes - use.used_bytes for pid, use in uses.items()}
         self.readings.append(Reading(at, used_bytes, files_bytes))
         return used_bytes

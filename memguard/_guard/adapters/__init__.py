@@ -14,7 +14,7 @@ from memguard._guard.delivery import stacks
 from memguard._guard.scope import Scope, open_scopes
 from memguard._profile import frames
 
-_PREPARED_FROM_SHARE = 0.25  # of the room that a guard had at its entry
+_PREPARED_FROM_SHARE = 0.25  # of the headroom that a guard had at its entry
 
 
 class Entry(NamedTuple):
@@ -46,7 +46,7 @@ ADAPTERS = {
 
 
 class LibraryChanged(Exception):
-    """The library is not as the adapter expects. The adapter steps aside, with a warning."""
+    """The library is not as the adapter expects. The adapter is disabled, with a warning."""
 
 
 def minor_version(library: Any) -> tuple[int, ...]:
@@ -76,7 +76,7 @@ def prepare_cancels() -> None:
     for scope in list(open_scopes):
         entry_bytes = scope.usage.at_entry.used_bytes
         grown_bytes = scope.usage.latest.used_bytes - entry_bytes
-        if grown_bytes > _PREPARED_FROM_SHARE * (scope.terms.threshold_bytes - entry_bytes):
+        if grown_bytes > _PREPARED_FROM_SHARE * (scope.settings.threshold_bytes - entry_bytes):
             stacks.protection(scope.owner.present_stack(), scope)
 
 

@@ -9,7 +9,7 @@ import sys
 from typing import Any
 
 from memguard._guard.adapters import Adapter, LibraryChanged, minor_version
-from memguard._guard.callers import RESERVED_BYTES, note_reservation
+from memguard._guard.callers import RESERVED_BYTES, learn_reservation
 from memguard._guard.core import core
 
 _NUMPY_VERSIONS = ((1, 22), (3, 0))  # from the first with handlers, up to the next ABI
@@ -37,7 +37,7 @@ class Torch(Hooked):
 
     def install(self, library: Any) -> None:
         super().install(library)
-        _note_tensor_makers(library)
+        _learn_tensor_makers(library)
 
 
 class NumPy(Hooked):
@@ -50,24 +50,24 @@ class NumPy(Hooked):
         package = "numpy._core" if version >= (2, 0) else "numpy.core"
         if not core.hook("numpy", True, sys.modules[f"{package}._multiarray_umath"]._ARRAY_API):
             raise LibraryChanged("its data handler has another layout")
-        if not _note_array_makers(library):
+        if not _learn_array_makers(library):
             raise LibraryChanged("its arrays do not come from its data handler")
 
 
 @functools.cache
-def _note_tensor_makers(torch: Any) -> None:
+def _learn_tensor_makers(torch: Any) -> None:
     options = {"dtype": torch.uint8, "device": "cpu"}
     like = torch.empty(RESERVED_BYTES, **options)
-    note_reservation(torch.empty, RESERVED_BYTES, is_users_only=True, **options)
-    note_reservation(torch.empty_like, like, is_users_only=True)
+    learn_reservation(torch.empty, RESERVED_BYTES, is_users_only=True, **options)
+    learn_reservation(torch.empty_like, like, is_users_only=True)
 
 
 @functools.cache
-def _note_array_makers(numpy: Any) -> bool:
-    note_reservation(numpy.zeros, RESERVED_BYTES, "u1")
-    note_reservation(numpy.loadtxt, ["0"], "u1", max_rows=RESERVED_BYTES)
-    note_reservation(numpy.fromfile, os.devnull, "u1", count=RESERVED_BYTES)
+def _learn_array_makers(numpy: Any) -> bool:
+    learn_reservation(numpy.zeros, RESERVED_BYTES, "u1")
+    learn_reservation(numpy.loadtxt, ["0"], "u1", max_rows=RESERVED_BYTES)
+    learn_reservation(numpy.fromfile, os.devnull, "u1", count=RESERVED_BYTES)
     for make, dtype in itertools.product((numpy.empty, numpy.ndarray), ("u1", "U1")):
-        note_reservation(make, RESERVED_BYTES, dtype, is_users_only=True)
-    note_reservation(numpy.empty_like, numpy.empty(RESERVED_BYTES, "u1"), is_users_only=True)
-    return all(core.note_array_maker(make, 1000) for make in (numpy.empty, numpy.zeros))
+        learn_reservation(make, RESERVED_BYTES, dtype, is_users_only=True)
+    learn_reservation(numpy.empty_like, numpy.empty(RESERVED_BYTES, "u1"), is_users_only=True)
+    return all(core.learn_array_maker(make, 1000) for make in (numpy.empty, numpy.zeros))

@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from memguard._guard.adapters import Adapter, LibraryChanged, is_cancel_due, require_version
-from memguard._guard.callers import note_reservation
+from memguard._guard.callers import learn_reservation
 from memguard._guard.core import core
 from memguard._guard.delivery.signals import SIGNAL
 from memguard._guard.scope import Scope
@@ -33,7 +33,7 @@ class Arrow(Adapter):
     @staticmethod
     def _probe_is_seen(library: Any) -> bool:
         library.allocate_buffer(_PROBE_BYTES)
-        return core.last_arrow_request() == _PROBE_BYTES
+        return core.last_arrow_allocation() == _PROBE_BYTES
 
     def interrupt(self, scope: Scope) -> None:
         if scope.owner.is_main and SIGNAL and is_cancel_due(scope):
@@ -46,4 +46,4 @@ class Arrow(Adapter):
 @functools.cache
 def _know_allocator(library: Any) -> None:
     core.know_allocator("*/libarrow.so*", library.allocate_buffer(_PROBE_BYTES).address)
-    note_reservation(library.allocate_buffer, _REFUSED_FROM_BYTES, is_users_only=True)
+    learn_reservation(library.allocate_buffer, _REFUSED_FROM_BYTES, is_users_only=True)

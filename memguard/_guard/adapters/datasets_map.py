@@ -1,7 +1,7 @@
 """datasets: a `map` that is stopped removes its temporary file, as it does on Ctrl-C.
 
 On any error, `map` first writes out the rows that it holds, and only then removes the file. After
-a trip there is no room for that, so the rows are dropped instead: the file was going anyway.
+a trip there is no headroom for that, so the rows are dropped instead: the file was going anyway.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from memguard._guard.adapters import Adapter, wrapped_caller
-from memguard._guard.room import pending_trip
+from memguard._guard.headroom import pending_trip
 
 
 class DatasetsMap(Adapter):

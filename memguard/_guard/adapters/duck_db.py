@@ -36,7 +36,7 @@ class DuckDb(Adapter):
         self._threshold_bytes = UNLIMITED_BYTES
         core.know_allocator("*/*duckdb.[ac]*.so", 0)
         self.follow_spilling()
-        if not callers.trust("duckdb", library.__version__).is_tested:
+        if not callers.support("duckdb", library.__version__).is_tested:
             return
         if not core.hook("duckdb", True):
             raise LibraryChanged("its query loop was not found")
@@ -76,6 +76,6 @@ class DuckDb(Adapter):
 
 
 def _cancel(scope: Scope, *, is_wanted: bool) -> None:
-    has_cancelled = core.cancel_duckdb(scope.slot, is_wanted)
+    has_cancelled = core.cancel_duckdb(scope.native, is_wanted)
     if has_cancelled and scope.stop:
         scope.stop.advice = _ADVICE

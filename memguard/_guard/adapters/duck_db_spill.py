@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from memguard._guard.room import room_bytes
+from memguard._guard.headroom import headroom_bytes
 from memguard._host.budget import resolve_budget
 from memguard._host.release import release_memory
-from memguard._host.tree import tree_use_bytes
-from memguard._spill.duck_db import SHARE_OF_ROOM, Limits
+from memguard._host.tree import tree_usage_bytes
+from memguard._spill.duck_db import SHARE_OF_HEADROOM, Limits
 
 
 @contextmanager
@@ -19,8 +19,8 @@ def spill(connection: Any) -> Iterator[None]:
     """Have DuckDB spill to disk rather than pass the budget of the guard around this block.
 
     `connection` is a DuckDB connection, or the `duckdb` module for its default one. Until the block
-    ends, the database's `memory_limit` is lowered to fit the room that is left now. Outside a
-    guard, that is the room under the default budget.
+    ends, the database's `memory_limit` is lowered to fit the headroom that is left now. Outside a
+    guard, that is the headroom under the default budget.
     """
     duckdb = sys.modules.get("duckdb")
     if not duckdb or not (
@@ -33,15 +33,15 @@ def spill(connection: Any) -> Iterator[None]:
         ).fetchone()
     limits = Limits(duckdb)
     try:
-        limits.lower(connection, held_bytes + int(SHARE_OF_ROOM * max(_room_bytes(), 0)))
+        limits.lower(connection, held_bytes + int(SHARE_OF_HEADROOM * max(_headroom_bytes(), 0)))
         yield
     finally:
         limits.restore()
 
 
-def _room_bytes() -> int:
+def _headroom_bytes() -> int:
     release_memory()
-    if (room := room_bytes()) is not None:
-        return room
-    used_bytes = tree_use_bytes()
+    if (headroom := headroom_bytes()) is not None:
+        return headroom
+    used_bytes = tree_usage_bytes()
     return resolve_budget(None, used_bytes=used_bytes).bytes - used_bytes

@@ -14,9 +14,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from memguard._guard.adapters import Adapter
-from memguard._guard.room import require, room_bytes
+from memguard._guard.headroom import headroom_bytes, require
 
-_UNPRICED_BELOW_PAIRS = 4_000_000
+_UNCOUNTED_BELOW_PAIRS = 4_000_000
 _SAMPLE_ROWS = 1000
 _SLICE_ROWS = _MOST_KEYS = 1 << 16  # these bound the memory that counting takes
 _SAMPLE_MAY_MISS_BY = 2
@@ -48,7 +48,7 @@ class _Engine(Adapter):
     def pair_count(self, counts: Any) -> float:
         raise NotImplementedError
 
-    def priced(self, original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    def counted_first(self, original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         try:
             least_bytes = self._least_bytes(original, arguments, options)
         except Exception:  # the real call will say what is wrong
@@ -62,26 +62,26 @@ class _Engine(Adapter):
         """0 if the result may fit."""
         kinds = ("Table", "DataFrame")
         sizes = [len(v) for v in (*arguments, *options.values()) if type(v).__name__ in kinds]
-        if len(sizes) != 2 or sizes[0] * sizes[1] < _UNPRICED_BELOW_PAIRS:
+        if len(sizes) != 2 or sizes[0] * sizes[1] < _UNCOUNTED_BELOW_PAIRS:
             return 0
-        room, named = room_bytes(), inspect.signature(original).bind(*arguments, **options)
-        if room is None or not (join := self.describe(named.arguments)) or not join.row_bytes:
+        headroom, named = headroom_bytes(), inspect.signature(original).bind(*arguments, **options)
+        if headroom is None or not (join := self.describe(named.arguments)) or not join.row_bytes:
             return 0
         pairs: float = sizes[0] * sizes[1]
-        if join.keys[0] and pairs * join.row_bytes > room:
+        if join.keys[0] and pairs * join.row_bytes > headroom:
             samples = [_sample_rows(table) for table in join.sides]
             share = (
                 self._pairs(join, [samples[0]], [samples[1]]) / len(samples[0]) / len(samples[1])
             )
-            if share * pairs * join.row_bytes * _SAMPLE_MAY_MISS_BY < room:
+            if share * pairs * join.row_bytes * _SAMPLE_MAY_MISS_BY < headroom:
                 return 0
             pairs = self._pairs(join, *map(_slices, join.sides))
         # Rows that match only once may share the input's memory.
         least_bytes = int((pairs - sum(sizes)) * join.row_bytes)
-        return least_bytes if least_bytes > room else 0
+        return least_bytes if least_bytes > headroom else 0
 
     def _pairs(self, join: _Join, *parts: Iterable[slice | list[int]]) -> float:
-        """Never too many: a key that is dropped for lack of room only lowers the count."""
+        """Never too many: a key that is dropped for lack of space only lowers the count."""
         sides = []
         for table, keys, side, rows in zip(
             join.sides, join.keys, (_LEFT, _RIGHT), parts, strict=True
@@ -119,7 +119,7 @@ class ArrowJoin(_Engine):
         import pyarrow.compute
 
         self._arrow: Any = pyarrow
-        self.wrap(library, "_perform_join", self.priced)
+        self.wrap(library, "_perform_join", self.counted_first)
 
     def describe(self, arguments: Mapping[str, Any]) -> _Join | None:
         others = [value for name, value in arguments.items() if not self._HARMLESS.fullmatch(name)]
@@ -171,7 +171,7 @@ class PolarsJoin(_Engine):
 
     def install(self, library: Any) -> None:
         self._polars = library
-        self.wrap(library.DataFrame, "join", self.priced)
+        self.wrap(library.DataFrame, "join", self.counted_first)
 
     def describe(self, arguments: Mapping[str, Any]) -> _Join | None:
         how, on = arguments.get("how", "inner"), arguments.get("on")

@@ -1,4 +1,4 @@
-"""polars: a lazy query's joins are priced too, where its engine could not be cancelled in one.
+"""polars: a lazy query's joins are counted first too, where they could not be cancelled.
 
 Only a join of two frames that are in memory can be counted without running a part of the query.
 The optimized plan is read, so that filters, projections and limits have been moved into place.
@@ -13,7 +13,7 @@ from typing import Any
 from memguard._guard.adapters import minor_version
 from memguard._guard.adapters.joins import PolarsJoin
 from memguard._guard.adapters.polars_query import VERSIONS
-from memguard._guard.room import require, room_bytes
+from memguard._guard.headroom import headroom_bytes, require
 
 _STREAMS_BY_DEFAULT_FROM = (2, 0)
 _ENGINE_VARIABLES = (
@@ -29,17 +29,17 @@ class PolarsJoins(PolarsJoin):
         self._eager_join = library.DataFrame.join
         super().install(library)
         if minor_version(library) <= VERSIONS[1]:  # the plan is private
-            self.wrap(library.LazyFrame, "collect", self._priced_query)
+            self.wrap(library.LazyFrame, "collect", self._query_counted_first)
 
-    def _priced_query(
+    def _query_counted_first(
         self, original: Callable[..., Any], query: Any, *arguments: Any, **options: Any
     ) -> Any:
-        # Other options change the plan. Eager methods pass some, and are priced on their own.
+        # Other options change the plan. Eager methods pass some, and are counted on their own.
         is_plain = not arguments and options.keys() <= {"engine"}
         is_in_memory = is_plain and self._runs_in_memory(options.get("engine", "auto"))
-        if is_in_memory and room_bytes(0) is not None:
+        if is_in_memory and headroom_bytes(0) is not None:
             try:
-                least_bytes = max(self._prices(query._ldf.visit()), default=0)
+                least_bytes = max(self._join_sizes_bytes(query._ldf.visit()), default=0)
             except Exception:  # the real call will say what is wrong
                 least_bytes = 0
             if least_bytes:
@@ -52,19 +52,19 @@ class PolarsJoins(PolarsJoin):
         is_default = minor_version(self._polars) < _STREAMS_BY_DEFAULT_FROM
         return is_default and not any(map(os.environ.get, _ENGINE_VARIABLES))
 
-    def _prices(self, plan: Any) -> Iterator[int]:
+    def _join_sizes_bytes(self, plan: Any) -> Iterator[int]:
         waiting, seen = [plan.get_node()], set()
         while waiting:
             plan.set_node(at := waiting.pop())
             seen.add(at)
             node, inputs = plan.view_current_node(), plan.get_inputs()
             if type(node).__name__ == "Join":
-                yield self._price(plan, node, inputs)
+                yield self._join_bytes(plan, node, inputs)
             elif type(node).__name__ in ("Slice", "Union"):  # a limit may leave an input unread
                 continue
             waiting += set(inputs) - seen
 
-    def _price(self, plan: Any, join: Any, inputs: list[int]) -> int:
+    def _join_bytes(self, plan: Any, join: Any, inputs: list[int]) -> int:
         how, _, limit, *_ = join.options
         if how not in _MULTIPLYING or limit or getattr(join, "predicate", None) is not None:
             return 0

@@ -17,7 +17,7 @@ from typing import Any
 
 from memguard._guard.adapters import wrapped_caller
 from memguard._guard.adapters.allocators import Hooked
-from memguard._guard.children import births
+from memguard._guard.children import ownership
 from memguard._guard.core import core
 from memguard._guard.scope import open_scopes
 from memguard._profile import frames
@@ -40,18 +40,18 @@ class PandasCsv(Hooked):
 def _map(original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     match arguments:
         case (values, function, *rest) if not isinstance(function, (FunctionType, MethodType)):
-            arguments = (values, functools.partial(core.call_after, _landing, function), *rest)
+            arguments = (values, functools.partial(core.call_after, _safe_point, function), *rest)
     return original(*arguments, **options)
 
 
-def _landing() -> None:
+def _safe_point() -> None:
     """Here Python lets the poller run, and an interrupt can be raised."""
 
 
 def _read(original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     caller = wrapped_caller()
     if (frames.module_of(caller), caller.f_code.co_name) == (_READERS, "_worker"):
-        served = births.served_here()
+        served = ownership.served_here()
         if any(scope.stop and scope.serial in served for scope in list(open_scopes)):
             raise MemoryError
     return original(*arguments, **options)

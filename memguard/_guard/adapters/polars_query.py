@@ -1,7 +1,7 @@
 """polars: after a trip, the query that the block is running is cancelled, as Ctrl-C would do it.
 
 The streaming engine ends at once. The in-memory engine first finishes the step that it is in, and
-nothing can end that sooner, since a refused request aborts the process.
+nothing can end that sooner, since a refused allocation aborts the process.
 """
 
 from __future__ import annotations
@@ -15,8 +15,8 @@ from typing import Any
 
 from memguard._guard.adapters import Adapter, LibraryChanged, is_cancel_due, require_version
 from memguard._guard.core import core
+from memguard._guard.headroom import require
 from memguard._guard.os_threads import os_threads
-from memguard._guard.room import require
 from memguard._guard.scope import Scope, open_scopes
 from memguard._host.release import polars_file, release_engines
 from memguard._host.symbols import private_address

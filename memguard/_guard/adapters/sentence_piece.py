@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from memguard._guard.adapters import Adapter
+from memguard._guard.headroom import headroom_bytes
 from memguard._guard.offload import CannotOffload, names_a_descriptor, offload
-from memguard._guard.room import room_bytes
 
 _ITERATOR_NAMES = ("sentence_iterator", "sentence_reader")
 
@@ -22,7 +22,7 @@ class SentencePiece(Adapter):
 def _train(original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     paths = (arguments, options.get("input"), options.get("model_prefix"))
     is_tied_here = len(arguments) > 1 or options.get("logstream") or names_a_descriptor(paths)
-    if room_bytes() is None or is_tied_here:
+    if headroom_bytes() is None or is_tied_here:
         return original(*arguments, **options)
     plain = dict(options)
     writer = plain.pop("model_writer", None)

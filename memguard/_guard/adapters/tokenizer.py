@@ -1,4 +1,4 @@
-"""tokenizers: Rust aborts on a refused allocation, so its calls are split, priced or moved."""
+"""tokenizers: Rust aborts on a failed allocation, so large calls are split, or run in a child."""
 
 from __future__ import annotations
 

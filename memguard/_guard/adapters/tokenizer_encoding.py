@@ -1,4 +1,4 @@
-"""Encodes in chunks that fit the room left, with the results of a single call."""
+"""Encodes in chunks that fit the headroom, with the results of a single call."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from memguard._guard.headroom import headroom_bytes, require
 from memguard._guard.offload import CannotOffload, offload
-from memguard._guard.room import require, room_bytes
 from memguard._sizes import KIB, MIB
 
 # Peak bytes for each byte of text. With RoBERTa's and BERT's tokenizers, prose takes 100-150, and
@@ -27,13 +27,13 @@ def encode(original: Callable[..., Any], tokenizer: Any, *arguments: Any, **opti
     if len(arguments) == 1 and _is_trivial(arguments, tokenizer) and "pair" not in options:
         return original(tokenizer, *arguments, **options)
     texts = [*arguments[:2], options.get("sequence"), options.get("pair")]
-    price = _Price(tokenizer)
+    costs = _CostModel(tokenizer)
     size_bytes = text_bytes(texts)
-    most_bytes = price.most_bytes(1, size_bytes, size_bytes)
-    room = room_bytes(most_bytes) if most_bytes > _UNCHECKED_BYTES else None
-    if room is None or most_bytes < room:
+    most_bytes = costs.most_bytes(1, size_bytes, size_bytes)
+    headroom = headroom_bytes(most_bytes) if most_bytes > _UNCHECKED_BYTES else None
+    if headroom is None or most_bytes < headroom:
         return original(tokenizer, *arguments, **options)
-    return _call_alone(original, tokenizer, price, size_bytes, arguments, options)
+    return _call_alone(original, tokenizer, costs, size_bytes, arguments, options)
 
 
 def encode_batch(
@@ -42,26 +42,26 @@ def encode_batch(
     items: Any = arguments[0] if arguments else options.get("input")
     if not _is_sliceable(items) or (len(items) == 1 and _is_trivial(items, tokenizer)):
         return original(tokenizer, *arguments, **options)
-    price, sizes = _Price(tokenizer), [text_bytes(item) for item in items]
-    most_bytes = price.most_bytes(len(sizes), sum(sizes), max(sizes))
-    room = room_bytes(most_bytes) if most_bytes > _UNCHECKED_BYTES else None
-    if room is None or most_bytes < room:
+    costs, sizes = _CostModel(tokenizer), [text_bytes(item) for item in items]
+    most_bytes = costs.most_bytes(len(sizes), sum(sizes), max(sizes))
+    headroom = headroom_bytes(most_bytes) if most_bytes > _UNCHECKED_BYTES else None
+    if headroom is None or most_bytes < headroom:
         return original(tokenizer, *arguments, **options)
-    require(price.least_padding_bytes(len(sizes)))
+    require(costs.least_padding_bytes(len(sizes)))
     options = {name: value for name, value in options.items() if name != "input"}
     _refuse_by_count(
-        lambda part: original(tokenizer, items[part], *arguments[1:], **options), sizes, price
+        lambda part: original(tokenizer, items[part], *arguments[1:], **options), sizes, costs
     )
     encodings: list[Any] = []
-    for start, end in _chunks(sizes, price):
+    for start, end in _chunks(sizes, costs):
         chunk = (items[start:end], *arguments[1:])
         if end - start == 1:
-            encodings += _call_alone(original, tokenizer, price, sizes[start], chunk, options)
+            encodings += _call_alone(original, tokenizer, costs, sizes[start], chunk, options)
         else:
             encodings += original(tokenizer, *chunk, **options)
         require(0)
-    if price.padding and not price.padding["length"]:
-        _pad_to_longest(encodings, price.padding)
+    if costs.padding and not costs.padding["length"]:
+        _pad_to_longest(encodings, costs.padding)
     return encodings
 
 
@@ -72,7 +72,7 @@ def text_bytes(item: object) -> int:
 
 
 def _is_trivial(items: Sequence[object], tokenizer: Any) -> bool:
-    """One short text. Such calls come by the million, so they skip the pricing."""
+    """One short text. Such calls come by the million, so they skip the cost estimate."""
     return type(items[0]) is str and len(items[0]) < KIB and tokenizer.padding is None
 
 
@@ -81,7 +81,7 @@ def _is_sliceable(items: Any) -> bool:
     return (isinstance(items, (list, tuple)) or is_array) and len(items) > 0
 
 
-class _Price:
+class _CostModel:
     """What a call costs under a tokenizer's padding and truncation."""
 
     def __init__(self, tokenizer: Any) -> None:
@@ -106,34 +106,36 @@ class _Price:
         return int(count * self._least_length * _LEAST_TOKEN_BYTES)
 
 
-def _refuse_by_count(encode: Callable[[slice], Any], sizes: Sequence[int], price: _Price) -> None:
+def _refuse_by_count(
+    encode: Callable[[slice], Any], sizes: Sequence[int], costs: _CostModel
+) -> None:
     """Encode chunks only to count their tokens, until the result is seen to fit or not to.
 
     Filling the budget instead would scatter the tokenizer's word cache among the results, and the
     pages that it is on could not be given back.
     """
     total_bytes, done_bytes, least_bytes = sum(sizes), 0, 0
-    for start, end in _chunks(sizes, price, 4 * _CHUNK_FROM_BYTES):
+    for start, end in _chunks(sizes, costs, 4 * _CHUNK_FROM_BYTES):
         if end - start == 1:  # it may not be safe to encode here
             continue
         rows = (row for each in encode(slice(start, end)) for row in (each, *each.overflowing))
         least_bytes += sum(map(len, rows)) * _BARE_TOKEN_BYTES
         done_bytes += sum(sizes[start:end])
         require(max(least_bytes - _REUSED_BYTES, 0))
-        if least_bytes * total_bytes <= (room_bytes() or 0) * done_bytes:
+        if least_bytes * total_bytes <= (headroom_bytes() or 0) * done_bytes:
             return
 
 
 def _chunks(
-    sizes: Sequence[int], price: _Price, most_bytes: int = sys.maxsize
+    sizes: Sequence[int], costs: _CostModel, most_bytes: int = sys.maxsize
 ) -> Iterator[tuple[int, int]]:
     start = 0
     while start < len(sizes):
-        allowed_bytes = max(min(room_bytes() or 0, most_bytes), _CHUNK_FROM_BYTES)
+        allowed_bytes = max(min(headroom_bytes() or 0, most_bytes), _CHUNK_FROM_BYTES)
         end, total_bytes, longest_bytes = start + 1, sizes[start], sizes[start]
         while end < len(sizes):
             total_bytes, longest_bytes = total_bytes + sizes[end], max(longest_bytes, sizes[end])
-            if price.most_bytes(end - start + 1, total_bytes, longest_bytes) > allowed_bytes:
+            if costs.most_bytes(end - start + 1, total_bytes, longest_bytes) > allowed_bytes:
                 break
             end += 1
         yield start, end
@@ -143,16 +145,16 @@ def _chunks(
 def _call_alone(
     original: Callable[..., Any],
     tokenizer: Any,
-    price: _Price,
+    costs: _CostModel,
     size_bytes: int,
     arguments: tuple[Any, ...],
     options: dict[str, Any],
 ) -> Any:
     """One text cannot be split. Refuse it if it cannot fit; move it to a child if it may not."""
     text_cost_bytes = size_bytes // 3 * _LEAST_COST
-    require(max(price.least_padding_bytes(1), text_cost_bytes))
-    is_risky = price.most_bytes(1, size_bytes, size_bytes) > (room_bytes() or 0)
-    is_large = max(size_bytes, price.least_padding_bytes(1) // _MOST_COST) >= _OFFLOAD_FROM_BYTES
+    require(max(costs.least_padding_bytes(1), text_cost_bytes))
+    is_risky = costs.most_bytes(1, size_bytes, size_bytes) > (headroom_bytes() or 0)
+    is_large = max(size_bytes, costs.least_padding_bytes(1) // _MOST_COST) >= _OFFLOAD_FROM_BYTES
     if is_risky and is_large:
         state = (tokenizer, getattr(tokenizer, "encode_special_tokens", False), original.__name__)
         with suppress(CannotOffload):

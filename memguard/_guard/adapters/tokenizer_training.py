@@ -16,8 +16,8 @@ from contextlib import suppress
 from typing import IO, Any
 
 from memguard._guard.adapters.tokenizer_encoding import text_bytes
+from memguard._guard.headroom import headroom_bytes
 from memguard._guard.offload import CannotOffload, names_a_descriptor, offload
-from memguard._guard.room import room_bytes
 from memguard._host.scratch import scratch_folder
 from memguard._sizes import KIB
 
@@ -30,12 +30,12 @@ _WORD_BYTES = 8
 
 
 def train(original: Callable[..., Any], tokenizer: Any, files: Any, trainer: Any = None) -> None:
-    room = room_bytes()
-    if room is not None and _may_exceed(files, room):
+    headroom = headroom_bytes()
+    if headroom is not None and _may_exceed(files, headroom):
         with suppress(CannotOffload):
             if _has_model_alone(tokenizer):
                 return _train_apart(tokenizer, trainer, files=files)
-            offload(_rehearse, tokenizer, trainer, files, None, what=_WHAT)
+            offload(_train, tokenizer, trainer, files, None, what=_WHAT)
     original(tokenizer, files, trainer)
 
 
@@ -46,37 +46,37 @@ def train_from_iterator(
     trainer: Any = None,
     length: int | None = None,
 ) -> None:
-    room = room_bytes()
-    if room is not None:
+    headroom = headroom_bytes()
+    if headroom is not None:
         head, rest, head_bytes = [], iter(iterator), 0
         for item in rest:
             head.append(_copyable(item))
             head_bytes += text_bytes(head[-1]) + 1
-            if _is_risky(head_bytes, room):
+            if _is_risky(head_bytes, headroom):
                 break
         iterator = itertools.chain(head, map(_copyable, rest))
-        if _is_risky(head_bytes, room):
+        if _is_risky(head_bytes, headroom):
             with suppress(CannotOffload):
                 if _has_model_alone(tokenizer):
                     return _train_apart(tokenizer, trainer, items=iterator, length=length)
                 with scratch_folder() as folder, open(os.path.join(folder, "items"), "w+b") as file:
                     items = _recorded(iterator, file)
-                    offload(_rehearse, tokenizer, trainer, None, length, items=items, what=_WHAT)
+                    offload(_train, tokenizer, trainer, None, length, items=items, what=_WHAT)
                     original(tokenizer, _replayed(file), trainer, length)
                     return
     original(tokenizer, iterator, trainer, length)
 
 
-def _is_risky(size_bytes: int, room: int) -> bool:
-    return size_bytes > _STAYS_UP_TO_BYTES and size_bytes * _MOST_COST > room
+def _is_risky(size_bytes: int, headroom: int) -> bool:
+    return size_bytes > _STAYS_UP_TO_BYTES and size_bytes * _MOST_COST > headroom
 
 
-def _may_exceed(files: Any, room: int) -> bool:
+def _may_exceed(files: Any, headroom: int) -> bool:
     if not isinstance(files, (list, tuple)) or names_a_descriptor(files):
         return False
     try:
         is_plain = all(map(os.path.isfile, files))
-        return is_plain and _is_risky(sum(map(os.path.getsize, files)), room)
+        return is_plain and _is_risky(sum(map(os.path.getsize, files)), headroom)
     except TypeError:
         return False  # the library says what is wrong
 
@@ -144,11 +144,11 @@ def _train_apart(
 def _train_in_child(
     items: Iterator[Any], tokenizer: Any, trainer: Any, files: Any, length: int | None
 ) -> tuple[Any, bytes | None]:
-    _rehearse(items, tokenizer, trainer, files, length)
+    _train(items, tokenizer, trainer, files, length)
     return tokenizer.model, trainer and trainer.__getstate__()
 
 
-def _rehearse(
+def _train(
     items: Iterator[Any], tokenizer: Any, trainer: Any, files: Any, length: int | None
 ) -> None:
     if files is None:

@@ -5,15 +5,15 @@ from __future__ import annotations
 import time
 
 from memguard._guard import policy
-from memguard._guard.children import births, pools
+from memguard._guard.children import ownership, pools
 from memguard._guard.gauge import Gauge
 from memguard._guard.scope import Scope
-from memguard._host.family import Process
+from memguard._host.descendants import Process
 from memguard._host.tree import end_processes
-from memguard._host.usage import private_bytes, process_use
+from memguard._host.usage import private_bytes, process_usage
 
 _DEATH_TIMEOUT_S = 2.0
-_TOLERATED_DOUBT_SHARE = 0.25
+_TOLERATED_UNCERTAINTY_SHARE = 0.25
 
 
 def end_children(scope: Scope, gauge: Gauge) -> None:
@@ -27,37 +27,37 @@ def end_children(scope: Scope, gauge: Gauge) -> None:
     if gauge.tree.process_count == 1 or not (is_first or is_over):
         return
     processes = {process.pid: process for process in gauge.meter.descendants()}
-    doomed: list[Process] = []
+    to_kill: list[Process] = []
     groups: dict[int, list[Process]] = {}
-    for pid, birth in births.known(gauge.meter.states()).items():
-        if pid in processes and is_first and scope.serial in birth.owned_by:
-            doomed.append(processes[pid])
-        elif pid in processes and scope.serial in birth.serves:
-            groups.setdefault(birth.group, []).append(processes[pid])
+    for pid, origin in ownership.known(gauge.meter.states()).items():
+        if pid in processes and is_first and scope.serial in origin.owned_by:
+            to_kill.append(processes[pid])
+        elif pid in processes and scope.serial in origin.serves:
+            groups.setdefault(origin.group, []).append(processes[pid])
     needed_bytes = max(
         stop.verdict.used_bytes + stop.verdict.requested_bytes, gauge.tree.used_bytes
     )
     growth_bytes = needed_bytes - scope.usage.at_entry.used_bytes
     for group, workers in groups.items():
-        used_bytes = {pid: process_use(pid).used_bytes for pid in processes}
+        used_bytes = {pid: process_usage(pid).used_bytes for pid in processes}
         held_bytes = _held_bytes(workers, used_bytes, scope)
         now = held_bytes, sum(used_bytes[worker.pid] for worker in workers)
         before = at_trip_bytes.setdefault(group, now if is_first else (0, 0))
         # Both must rise: the first also does when a reading finds pages that were copied earlier.
         since_trip_bytes = min(now[0] - before[0], now[1] - before[1])
-        if policy.holds_the_excess(held_bytes, growth_bytes, since_trip_bytes):
+        if policy.caused_the_growth(held_bytes, growth_bytes, since_trip_bytes):
             stop.ended_workers_bytes += held_bytes
-            doomed += workers
-    _end([process for process in doomed if process.is_alive()])
+            to_kill += workers
+    _end([process for process in to_kill if process.is_alive()])
 
 
 def _held_bytes(workers: list[Process], used_bytes: dict[int, int], scope: Scope) -> int:
-    """What these workers add to the use. The kernel is slow to tell, so bounds are tried first."""
+    """What these workers add to the usage. The exact figure is slow, so bounds come first."""
     added_bytes = scope.usage.others_growth_bytes
     theirs_bytes = sum(used_bytes[worker.pid] for worker in workers)
     most_bytes = max(0, min(added_bytes, theirs_bytes))
     least_bytes = added_bytes - (sum(used_bytes.values()) - theirs_bytes)
-    if most_bytes - least_bytes <= _TOLERATED_DOUBT_SHARE * most_bytes:
+    if most_bytes - least_bytes <= _TOLERATED_UNCERTAINTY_SHARE * most_bytes:
         return min(most_bytes, max(0, least_bytes))
     return min(most_bytes, sum(private_bytes(worker.pid) for worker in workers))
 

@@ -35,11 +35,11 @@ from typing import NamedTuple, NoReturn
 
 from memguard._errors import BudgetExceeded, error_chain
 from memguard._guard import message, reporting
+from memguard._guard.block import is_uninterrupted, uninterrupted
 from memguard._guard.core import core
 from memguard._guard.delivery import signals, stacks, tracing
 from memguard._guard.delivery.bytecode import offsets_in
 from memguard._guard.delivery.stacks import Protection
-from memguard._guard.edges import is_uninterrupted, uninterrupted
 from memguard._guard.interrupts import new_interrupt
 from memguard._guard.os_threads import os_threads, touched_bytes
 from memguard._guard.owner import is_coroutine
@@ -52,7 +52,7 @@ from memguard._sizes import MIB
 _LIBRARY_TOUCH_BYTES, _LIBRARY_GROWTH_BYTES, _FAR_OVER_BYTES = MIB, 16 * MIB, 64 * MIB
 # Clean-up runs until it is a runaway itself. A brief entry or exit may grow further.
 _CLEAN_UP_BYTES, _BRIEF_BYTES, _BRIEF_STEP_COUNT = 4 * MIB, 64 * MIB, 2000
-_SECONDS = {Protection.NONE: 0.5, Protection.EDGE: 5.0}  # for a library's frame; for one wait
+_SECONDS = {Protection.NONE: 0.5, Protection.ENTER_EXIT: 5.0}  # for a library's frame; for one wait
 
 
 class State(enum.Enum):
@@ -84,7 +84,7 @@ class Delivery:
 
     def follow(self) -> None:
         owner = self._scope.owner
-        tracing.follow(self._scope.slot, owner.block_stack(frames.frame_of(owner.thread_id)))
+        tracing.follow(self._scope.native, owner.block_stack(frames.frame_of(owner.thread_id)))
 
     def wake(self) -> None:
         owner = self._scope.owner
@@ -97,7 +97,7 @@ class Delivery:
 
     def is_cancel_due(self) -> bool:
         """For the block's task or query, which is ended as a call that waits would be."""
-        if self._is_handling or self._scope.slot.refusals()[0]:
+        if self._is_handling or self._scope.native.refusals()[0]:
             return self.has_grown()
         protection = stacks.protection(self._scope.owner.present_stack(), self._scope)[0]
         if self.state is State.DUE and not protection:
@@ -106,10 +106,10 @@ class Delivery:
         return has_lasted or self.has_grown(_BRIEF_BYTES if protection else _CLEAN_UP_BYTES)
 
     def has_grown(self, by_bytes: int = _CLEAN_UP_BYTES, then: _Reading | None = None) -> bool:
-        """Growth does not count while there is room, as after one large request was refused."""
+        """Growth below the threshold does not count, as after a large allocation was refused."""
         latest, verdict = self._scope.usage.latest, self._verdict
         needed_bytes = verdict.used_bytes + verdict.requested_bytes
-        own_bytes, threshold_bytes = self._own_bytes(), self._scope.terms.threshold_bytes
+        own_bytes, threshold_bytes = self._own_bytes(), self._scope.settings.threshold_bytes
         is_over = own_bytes + latest.others_bytes >= min(threshold_bytes, needed_bytes)
         return is_over and own_bytes - (then or self._since).used_bytes > by_bytes
 
@@ -134,7 +134,7 @@ class Delivery:
         return self._has_outlasted(caller)
 
     def on_error(self, frame: FrameType, error: object) -> bool:
-        if self._scope.slot.refusals()[0]:
+        if self._scope.native.refusals()[0]:
             self._unwind(self._scope.owner.block_stack(frame))
         self._error_ids.add(id(error))
         if isinstance(error, BudgetExceeded) and self._scope.owner.is_consumer(frame):
@@ -146,8 +146,8 @@ class Delivery:
             at, offsets = frame.f_lasti, offsets_in(frame.f_code)
             is_cleaning_up = id(sys.exc_info()[1]) in self._error_ids or at in offsets.exits
             is_known = is_cleaning_up and self._protection and id(frame) == self._protector_id
-            may_be_runaway = at in offsets.turns and self.has_grown()
-            if at not in offsets.landings or (is_known and not may_be_runaway):
+            may_be_runaway = at in offsets.loop_heads and self.has_grown()
+            if at not in offsets.safe_points or (is_known and not may_be_runaway):
                 return True
         if not (stack := self._see(frame, is_signalled=False)):
             return False
@@ -160,9 +160,10 @@ class Delivery:
     def on_signal(self, frame: FrameType, is_blocked: bool) -> None:
         """The block is inside a native call if two signals come with no instruction between."""
         stack = self._see(frame, is_signalled=True)
-        place = id(frame), frame.f_lasti, is_blocked  # a wait that has just ended is another place
-        if not (stack and self._wait and self._wait[0] == place):
-            self._wait = place, self._now.at_s
+        # A wait that has just ended counts as another location.
+        location = id(frame), frame.f_lasti, is_blocked
+        if not (stack and self._wait and self._wait[0] == location):
+            self._wait = location, self._now.at_s
             return
         if not self._protection:
             may_land = self.state is State.DUE or stacks.is_own(stack) or self._has_outlasted(frame)
@@ -177,7 +178,7 @@ class Delivery:
         """The rule."""
         frame, callers = stack[0], stack[1:]
         at, offsets = frame.f_lasti, offsets_in(frame.f_code)
-        if at not in offsets.landings:
+        if at not in offsets.safe_points:
             return False
         if not self._protection:
             # A library returns with the error swallowed. If that ends a `with`, it would commit.
@@ -185,7 +186,7 @@ class Delivery:
             if stacks.is_own(stack) or (has_swallowed and stacks.is_own(callers)):
                 return True
         # Ctrl-C lands in these three places. The standard library bears only the first.
-        if at in offsets.turns and self._has_outlasted(frame):
+        if at in offsets.loop_heads and self._has_outlasted(frame):
             return True
         if at == offsets.start and callers and not stacks.is_standard(callers):
             return self._has_outlasted(callers[0])
@@ -201,7 +202,9 @@ class Delivery:
             is_spared = is_brief and not (self._is_handling or usage.oom_is_imminent)
             has_grown = self.has_grown(_BRIEF_BYTES if is_spared else _CLEAN_UP_BYTES, then)
             return has_grown and (touched_bytes > _CLEAN_UP_BYTES or not now.touched_bytes)
-        is_far_over = usage.latest.used_bytes > self._scope.terms.threshold_bytes + _FAR_OVER_BYTES
+        is_far_over = (
+            usage.latest.used_bytes > self._scope.settings.threshold_bytes + _FAR_OVER_BYTES
+        )
         is_urgent = self.state is State.DUE and (is_far_over or usage.oom_is_imminent)
         return (
             now.at_s - then.at_s > _SECONDS[Protection.NONE]
@@ -228,7 +231,7 @@ class Delivery:
         if self._protection is Protection.FULL or not stacks.can_raise(stack, scope, is_signalled):
             self._protection = Protection.FULL
             return []
-        scope.slot.answer(False)  # the gate need not refuse a thread that can be interrupted
+        scope.native.answer(False)  # the gate need not refuse a thread that can be interrupted
         self._now = self._read()
         self._stack = {each: self._stack.get(each, self._now) for each in stack}
         self._protector_id = id(stack[depth])
@@ -248,17 +251,17 @@ class Delivery:
         self.state, self._since, self._wait = State.UNWINDING, self._read(), None
         self._stack = dict.fromkeys(stack, self._since)
         self._protection, self._protector_id, self._is_handling = Protection.HANDLER, 0, True
-        self._scope.slot.answer(True)
-        tracing.follow(self._scope.slot, stack)
+        self._scope.native.answer(True)
+        tracing.follow(self._scope.native, stack)
 
     def _cancel_task(self, since: _Reading) -> None:
-        if self in under_way and since is self._since and self.is_cancel_due():
+        if self in in_progress and since is self._since and self.is_cancel_due():
             self.cancel_count += 1
             self._unwind(self._scope.owner.present_stack())
             self._scope.owner.task.cancel()
 
 
-under_way: dict[Delivery, Scope] = {}  # outermost first; it is replaced, and never changed
+in_progress: dict[Delivery, Scope] = {}  # outermost first; it is replaced, and never changed
 _await_verdict: Callable[[FrameType], object]
 
 
@@ -274,15 +277,15 @@ def listen(scope: Scope, await_verdict: Callable[[FrameType], object]) -> None:
 
 def update() -> None:
     """After a trip, or when a guard has closed."""
-    global under_way
+    global in_progress
     tripped = {s.stop.delivery: s for s in list(open_scopes) if s.is_open and s.stop}
-    for delivery in {*tripped, *under_way}:
+    for delivery in {*tripped, *in_progress}:
         if delivery not in tripped:
             delivery._stack = {}  # its frames hold the block's memory
         elif delivery.state is State.DELIVERED and delivery.has_grown():
             delivery.state = State.DUE
-    under_way = {each: tripped[each] for each in tripped if each.state is not State.DELIVERED}
-    if not under_way:
+    in_progress = {each: tripped[each] for each in tripped if each.state is not State.DELIVERED}
+    if not in_progress:
         tracing.stop()
     if not any(scope.owner.is_main for scope in list(open_scopes)):
         signals.stop_listening()
@@ -292,11 +295,11 @@ def update() -> None:
 def _on_event(frame: FrameType, event: str, error: object) -> bool | None:
     """Whether to trace the frame's instructions, or None if the thread need not be traced."""
     is_wanted = None
-    if core.has_refused() and any(scope.slot.refusals()[0] for scope in scopes_here()):
+    if core.has_refused() and any(scope.native.refusals()[0] for scope in scopes_here()):
         is_wanted = False
         if event == "on_error":
             _await_verdict(frame)
-    for delivery, scope in under_way.items():
+    for delivery, scope in in_progress.items():
         if scope.owner.thread_id == os_threads.get_ident() and scope.is_open:
             is_wanted = bool(is_wanted)
             if delivery.state is not State.DELIVERED and not scope.owner.is_suspended():

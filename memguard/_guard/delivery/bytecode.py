@@ -33,9 +33,9 @@ _MOST_CACHED = 512
 
 
 class Offsets(NamedTuple):
-    landings: frozenset[int]  # where an exception reaches the right handler; the next four too
+    safe_points: frozenset[int]  # where an exception reaches the right handler; the next four too
     start: int
-    turns: frozenset[int]  # of loops
+    loop_heads: frozenset[int]
     after_calls: frozenset[int]
     returns: frozenset[int]
     entries: frozenset[int]  # of `with` statements
@@ -64,8 +64,8 @@ def _analyse(code: list[_Instruction]) -> Offsets:
     def offsets(indexes: Iterable[int]) -> frozenset[int]:
         return frozenset(offset for index in indexes for offset in code[index].offsets)
 
-    def next_landing(start: int) -> int:
-        return next((index for index in range(start, len(code)) if index in landings), start)
+    def next_safe_point(start: int) -> int:
+        return next((index for index in range(start, len(code)) if index in safe_points), start)
 
     names = [each.name for each in code]
     entries = set(_matches(_ENTRY, names))
@@ -76,22 +76,22 @@ def _analyse(code: list[_Instruction]) -> Offsets:
         for index, each in enumerate(code)
         if each.target is not None and each.target <= index and "NO_INTERRUPT" not in each.name
     }
-    landings = {index for index, name in enumerate(names) if _CAN_FAIL.match(name)}
-    landings -= {index + 1 for index, name in enumerate(names) if name == "SEND"}  # an `await`
-    landings -= entries | exits
+    safe_points = {index for index, name in enumerate(names) if _CAN_FAIL.match(name)}
+    safe_points -= {index + 1 for index, name in enumerate(names) if name == "SEND"}  # an `await`
+    safe_points -= entries | exits
     # `while True:` may have no other place outside its `try`. The faulty jumps follow a test.
     for index in loops:
         if not re.search("_IF_|NOT_TAKEN", names[index - 1] + names[index]):
-            landings.add(index)
-    returns = {index for index in landings if names[index].startswith("RETURN_")}
+            safe_points.add(index)
+    returns = {index for index in safe_points if names[index].startswith("RETURN_")}
     finally_lines = set(_lines_in_finally(code))
     exits |= {index for index, each in enumerate(code) if each.line in finally_lines} - returns
     calls = (index for index, name in enumerate(names) if name.startswith("CALL"))
     return Offsets(
-        offsets(landings),
-        min(offsets(landings), default=-1),
-        offsets([*loops, *map(next_landing, loops.values())]),
-        offsets(next_landing(index + 1) for index in calls),
+        offsets(safe_points),
+        min(offsets(safe_points), default=-1),
+        offsets([*loops, *map(next_safe_point, loops.values())]),
+        offsets(next_safe_point(index + 1) for index in calls),
         offsets(returns),
         offsets(entries),
         offsets(exits),

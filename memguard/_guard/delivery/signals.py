@@ -19,8 +19,8 @@ from contextlib import suppress
 from types import FrameType, FunctionType, MethodType
 from typing import Any
 
+from memguard._guard.block import uninterrupted
 from memguard._guard.core import core
-from memguard._guard.edges import uninterrupted
 
 SIGNAL = getattr(signal, "SIGURG", None)
 

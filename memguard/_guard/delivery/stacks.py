@@ -6,10 +6,10 @@ import enum
 from collections.abc import Container
 from types import FrameType
 
+from memguard._guard.block import is_uninterrupted
 from memguard._guard.core import core
 from memguard._guard.delivery import signals
 from memguard._guard.delivery.bytecode import offsets_in
-from memguard._guard.edges import is_uninterrupted
 from memguard._guard.importlib_bootstrap import import_library
 from memguard._guard.scope import Scope
 from memguard._profile import frames, origins
@@ -19,7 +19,7 @@ class Protection(enum.IntEnum):
     """What a frame gives to itself and to all that it calls. The highest on the stack counts."""
 
     NONE = 0
-    EDGE = 1  # a `with` statement's entry or exit, or a `finally`
+    ENTER_EXIT = 1  # a `with` statement's entry or exit, or a `finally`
     HANDLER = 2  # of an error that was raised since the trip
     FULL = 3  # our own code, a finalizer, a signal's handler, a library's import
 
@@ -45,7 +45,7 @@ def protection(
             continue
         at, offsets = frame.f_lasti, offsets_in(frame.f_code)
         if at in offsets.exits or (at in offsets.entries and frame not in interrupted):
-            found.append((Protection.EDGE, depth))
+            found.append((Protection.ENTER_EXIT, depth))
     return max(found)
 
 
@@ -68,7 +68,7 @@ def can_raise(stack: list[FrameType], scope: Scope, is_signalled: bool) -> bool:
     An unlisted library does where it looks for Ctrl-C itself, or has called a function of the
     user's. But it also uses a file object as it cleans up, and h5py crashes if that fails.
     """
-    if scope.usage.oom_is_imminent or (callers := scope.slot.native_callers()) == "listed":
+    if scope.usage.oom_is_imminent or (callers := scope.native.native_callers()) == "listed":
         return True
     if callers == "drops_errors" or _is_in_file_object(stack):
         return False

@@ -13,8 +13,8 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
+from memguard._guard.block import uninterrupted
 from memguard._guard.core import WHY_NO_CORE, core
-from memguard._guard.edges import uninterrupted
 from memguard._profile import frames
 
 # It is given "on_call", "on_error" with the error, or "on_instruction". It returns whether it wants
@@ -35,7 +35,7 @@ if sys.version_info >= (3, 12):
         if not _monitoring.get_events(_TOOL):
             stop()
 
-    def follow(slot: Any, stack: list[FrameType]) -> None:
+    def follow(native: Any, stack: list[FrameType]) -> None:
         # Without the GIL another thread's frames cannot be read, so all are followed.
         has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
         events = sum(_CALLBACKS) - _EVENTS.INSTRUCTION * has_gil
@@ -86,8 +86,8 @@ else:
         _listener = listener
         core.trace_with(_on_event)
 
-    def follow(slot: Any, stack: list[FrameType]) -> None:
-        slot.trace()
+    def follow(native: Any, stack: list[FrameType]) -> None:
+        native.trace()
         for frame in stack:
             frame.f_trace_opcodes = True
 

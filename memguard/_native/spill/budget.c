@@ -1,5 +1,5 @@
-/* A budget that several processes share. Each one's monitor publishes its use there, and spills
-   when the sum is too high. A program that has this library preloaded joins by itself. */
+/* A budget that several processes share. Each one's monitor publishes its memory usage there, and
+   spills when the sum is too high. A program that has this library preloaded joins by itself. */
 #include "spill.h"
 
 #include <stdlib.h>
@@ -80,7 +80,7 @@ EXPORTED void memguard_spill_set(SpillBudget *budget, int64_t threshold_bytes, i
     if (threshold_bytes < before_bytes - MIB) monitor_wake();
 }
 
-EXPORTED void memguard_spill_contain(SpillBudget *budget, int64_t threshold_bytes,
+EXPORTED void memguard_spill_set_cap(SpillBudget *budget, int64_t threshold_bytes,
                                      int64_t limit_bytes, int64_t others_bytes) {
     int64_t before_bytes = atomic_exchange(&budget->containment_bytes, threshold_bytes);
     set_limit(budget, limit_bytes);
@@ -88,11 +88,11 @@ EXPORTED void memguard_spill_contain(SpillBudget *budget, int64_t threshold_byte
     if (threshold_bytes < before_bytes - MIB) monitor_wake();
 }
 
-EXPORTED int64_t memguard_spill_room_bytes(const SpillBudget *budget) {
+EXPORTED int64_t memguard_spill_free_disk_bytes(const SpillBudget *budget) {
     uint64_t signal_mask = lock();
-    int64_t room_bytes = files_room_bytes(budget->folders);
+    int64_t free_bytes = files_free_disk_bytes(budget->folders);
     unlock(signal_mask);
-    return room_bytes;
+    return free_bytes;
 }
 
 #define EACH_MEMBER(member, budget)                                                               \
@@ -198,7 +198,7 @@ void budget_fail(SpillBudget *budget, SpillFailure failure, int error) {
     budget->failure = failure;
 }
 
-EXPORTED void memguard_spill_forgive(SpillBudget *budget) { budget->failure = SPILL_WORKS; }
+EXPORTED void memguard_spill_clear_failure(SpillBudget *budget) { budget->failure = SPILL_WORKS; }
 
 EXPORTED void memguard_spill_read(SpillBudget *budget, SpillTotals *totals, bool takes_peaks) {
     if (takes_peaks) budget_recheck_members(budget);

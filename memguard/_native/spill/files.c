@@ -106,7 +106,7 @@ static const char *first_usable(const char *folders) {
 }
 
 /* What may be written beside what is left free for others, or a negated errno. */
-static int64_t room_on_disk_of(int descriptor) {
+static int64_t free_on_disk_of(int descriptor) {
     struct statfs disk;
     long error = SYS(fstatfs, descriptor, &disk);
     if (error) return error;
@@ -115,12 +115,12 @@ static int64_t room_on_disk_of(int descriptor) {
     return MAX((int64_t)disk.f_bavail * disk.f_bsize - left_free_bytes, 0);
 }
 
-int64_t files_room_bytes(const char *folders) {
-    if (descriptor_of(own_file) >= 0) return MAX(room_on_disk_of(files[own_file].descriptor), 0);
+int64_t files_free_disk_bytes(const char *folders) {
+    if (descriptor_of(own_file) >= 0) return MAX(free_on_disk_of(files[own_file].descriptor), 0);
     int descriptor = (int)SYS(openat, AT_FDCWD, first_usable(folders), O_PATH | O_CLOEXEC);
-    int64_t room_bytes = room_on_disk_of(descriptor);
+    int64_t free_bytes = free_on_disk_of(descriptor);
     SYS(close, descriptor);
-    return MAX(room_bytes, 0);
+    return MAX(free_bytes, 0);
 }
 
 /* The own file, or a negated errno. */
@@ -151,7 +151,7 @@ bool files_may_overwrite(Range range) {
            fork_lock.l_type == F_UNLCK;
 }
 
-/* The offset of a new stretch, which takes no space yet, or a negated errno. */
+/* The offset of a new extent, which takes no space yet, or a negated errno. */
 int64_t files_extend(int file, int64_t size_bytes) {
     int64_t offset = files[file].size_bytes;
     long error = SYS(ftruncate, descriptor_of(file), offset + size_bytes);
@@ -162,8 +162,8 @@ int64_t files_extend(int file, int64_t size_bytes) {
 
 /* 0, or a negated errno. */
 long files_write(int file, const void *source, int64_t size_bytes, int64_t offset) {
-    int64_t room_bytes = room_on_disk_of(files[file].descriptor);
-    if (room_bytes < size_bytes) return room_bytes < 0 ? room_bytes : -ENOSPC;
+    int64_t free_bytes = free_on_disk_of(files[file].descriptor);
+    if (free_bytes < size_bytes) return free_bytes < 0 ? free_bytes : -ENOSPC;
     long written_bytes = SYS(pwrite64, files[file].descriptor, source, size_bytes, offset);
     return written_bytes == size_bytes ? 0 : written_bytes < 0 ? written_bytes : -ENOSPC;
 }

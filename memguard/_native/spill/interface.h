@@ -44,20 +44,20 @@ SpillBudget *memguard_spill_own(const char *folders);
 const char *memguard_spill_join(SpillBudget *budget);
 
 /* Spill above the threshold. While anything is on disk, also a little above the system's limit.
-   `outside_bytes` is the use of processes that count, and have not joined. */
+   `outside_bytes` is the memory usage of processes that count, and have not joined. */
 void memguard_spill_set(SpillBudget *budget, int64_t threshold_bytes, int64_t limit_bytes,
                         int64_t outside_bytes);
 
-/* A second threshold, for a block that did not ask to spill. `others_bytes` is the use of this
-   process's descendants, which counts as long as none of them has joined. */
-void memguard_spill_contain(SpillBudget *budget, int64_t threshold_bytes, int64_t limit_bytes,
+/* A second threshold, for a block that did not ask to spill. `others_bytes` is the memory usage of
+   this process's descendants, which counts as long as none of them has joined. */
+void memguard_spill_set_cap(SpillBudget *budget, int64_t threshold_bytes, int64_t limit_bytes,
                             int64_t others_bytes);
 
-/* Say how much of a process's use is counted for others. False if it has not joined. */
+/* Say how much of a process's memory usage is counted for others. False if it has not joined. */
 bool memguard_spill_discount(SpillBudget *budget, int pid, int64_t discount_bytes);
 
 void memguard_spill_read(SpillBudget *budget, SpillTotals *totals, bool takes_peaks);
-void memguard_spill_forgive(SpillBudget *budget); /* forget its failure */
+void memguard_spill_clear_failure(SpillBudget *budget); /* forget its failure */
 
 /* This process's part of `disk_only_bytes`. It is quick, and falls as soon as memory is freed. */
 int64_t memguard_spill_disk_only_bytes(void);
@@ -66,7 +66,7 @@ int64_t memguard_spill_disk_only_bytes(void);
 const char *memguard_spill_check_folder(const char *folder);
 
 /* How much more the disk can take. */
-int64_t memguard_spill_room_bytes(const SpillBudget *budget);
+int64_t memguard_spill_free_disk_bytes(const SpillBudget *budget);
 
 /* The mapping around this address is of an allocator that is known to use libc's calls. */
 void memguard_spill_vouch_for(void *address);

@@ -40,9 +40,10 @@ static void *replaced_mmap(void *address, size_t size_bytes, int protection, int
     if (is_heap && !address && !(flags & ~(ANONYMOUS)))
         address = (void *)rising_address(size_bytes);
     long start = SYS(mmap, address, size_bytes, protection, flags, descriptor, offset);
-    /* The kernel refuses a request for more than all its RAM, which the disk may yet hold. */
+    /* The kernel refuses an allocation for more than all its RAM, which the disk may yet hold. */
     if (start == -ENOMEM && is_heap && monitor_has_cap() &&
-        size_bytes < (size_t)files_room_bytes(memberships[membership_count - 1].budget->folders))
+        size_bytes <
+            (size_t)files_free_disk_bytes(memberships[membership_count - 1].budget->folders))
         start =
             SYS(mmap, address, size_bytes, protection, flags | MAP_NORESERVE, descriptor, offset);
     if (!is_error(start)) {

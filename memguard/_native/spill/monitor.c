@@ -46,7 +46,7 @@ static struct {
 } counted;
 static int64_t dirty_again_bytes, read_back_bytes, waited_ns, retry_at_ns, retry_from_bytes;
 static int unpaused_count;
-static bool is_paging; /* it grows by faults on single pages: slowly, and each page of room counts */
+static bool is_paging; /* it grows by faults on single pages: slowly, and each page counts */
 
 #define EACH_MEMBERSHIP(each)                                                                     \
     (Membership *each = memberships; each < memberships + membership_count; each++)
@@ -57,7 +57,7 @@ bool monitor_has_threshold(void) {
     return false;
 }
 
-/* That, or containment. */
+/* That, or emergency spilling. */
 bool monitor_has_cap(void) {
     for EACH_MEMBERSHIP(each)
         if (each->budget->containment_bytes < SPILL_UNLIMITED) return true;
@@ -153,7 +153,7 @@ static void count_pages(void) {
     measure();
 }
 
-/* This process's part of the excess, by its part of the use. */
+/* This process's part of the excess, by its part of the memory usage. */
 static int64_t share_of_excess(const Membership *membership, int64_t used_bytes,
                                int64_t target_bytes) {
     const Member *self = membership->member;
@@ -257,7 +257,7 @@ static void spill(const Membership *membership, int64_t before_fork_bytes) {
     unlock(signal_mask);
 }
 
-/* The room that is left before spilling. */
+/* The headroom that is left before spilling. */
 static int64_t keep_within(const Membership *membership) {
     SpillBudget *budget = membership->budget;
     Levels levels = levels_of(budget);
@@ -314,7 +314,7 @@ static int run(void *unused) {
     ask_for_short_turns();
     do {
         int heard_count = bell, answers_fork = is_fork_waiting;
-        int64_t room_bytes = SPILL_UNLIMITED;
+        int64_t headroom_bytes = SPILL_UNLIMITED;
         measure();
         int64_t disk_bytes = monitor_has_cap() ? spilled.total_bytes : 0;
         bool thrashes = is_thrashing(read_back_bytes, disk_bytes, counted.touched.is_scattered);
@@ -322,11 +322,11 @@ static int run(void *unused) {
                 if (thrashes && MIN(each->budget->threshold_bytes,
                                     each->budget->containment_bytes) < SPILL_UNLIMITED)
                     budget_fail(each->budget, SPILL_THRASHING, 0);
-                int64_t its_room_bytes = each->member ? keep_within(each) : SPILL_UNLIMITED;
-                room_bytes = MIN(room_bytes, its_room_bytes);
+                int64_t its_headroom_bytes = each->member ? keep_within(each) : SPILL_UNLIMITED;
+                headroom_bytes = MIN(headroom_bytes, its_headroom_bytes);
         }
         if (answers_fork && atomic_exchange(&is_fork_waiting, 0)) wake_all(&is_fork_waiting);
-        int64_t sleep_ms = MIN(room_bytes / FASTEST_GROWTH_BYTES_PER_MS, LONGEST_SLEEP_NS / MS);
+        int64_t sleep_ms = MIN(headroom_bytes / FASTEST_GROWTH_BYTES_PER_MS, LONGEST_SLEEP_NS / MS);
         wait_while(&bell, heard_count, MAX(sleep_ms, 1) * MS);
     } while (tidy_up());
     return unused != NULL;

@@ -63,7 +63,7 @@ __attribute__((no_sanitize_address)) static int64_t block_bytes(Address page, in
 }
 
 /* A block may reach into the following mappings, up to `run_end`. */
-static void survey_mapping(const Mapping *mapping, Address run_end, int pagemap) {
+static void examine_mapping(const Mapping *mapping, Address run_end, int pagemap) {
     static uint64_t entries[MOST_PIECE_PAGES];
     Address page = mapping->range.start, end = mapping->range.end, read_from = 0, read_to = 0;
     while (page < end) {
@@ -100,7 +100,7 @@ void owners_survey(int pagemap) {
         if (mapping->range.file) continue;
         if (mapping->is_heap || is_vouched_for(mapping))
             owners_claim(mapping->range.start, mapping->range.end);
-        else survey_mapping(mapping, mappings.items[last].range.end, pagemap);
+        else examine_mapping(mapping, mappings.items[last].range.end, pagemap);
     }
     for (const Range *each = spilled.items; each < spilled.items + spilled.count; each++)
         owners_claim(each->start, each->end);

@@ -33,7 +33,7 @@ static Range part_of(Range range, Address start, Address end) {
     return (Range){start, MIN(end, range.end), range.offset + start - range.start, range.file};
 }
 
-/* The set's first stretch between `start` and `end`. */
+/* The set's first range between `start` and `end`. */
 bool ranges_next(const Ranges *set, Address start, Address end, Range *found) {
     int index = first_ending_after(set, start);
     if (start >= end || index == set->count || set->items[index].start >= end) return false;

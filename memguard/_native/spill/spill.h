@@ -181,7 +181,7 @@ typedef struct {
 } Cached;
 
 extern atomic_bool files_have_freed; /* something that is not given back yet */
-int64_t files_room_bytes(const char *folders);
+int64_t files_free_disk_bytes(const char *folders);
 int files_open(const char *folders);
 int files_with_inode(uint64_t inode);
 bool files_may_overwrite(Range range);

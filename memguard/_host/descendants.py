@@ -31,14 +31,14 @@ class Process(NamedTuple):
         return state is not None and state.start_time == self.start_time and not state.is_zombie
 
 
-class Family:
+class Descendants:
     """A process and its descendants. One that loses its parent stays a member."""
 
     def __init__(self, root_pid: int) -> None:
         self._root_pid = root_pid
         self._members: dict[int, ProcessState] = {}
         self._newest_pid: int | None = None
-        self._unborn_pids: list[int] = []
+        self._pending_pids: list[int] = []
         self._listed_at = 0.0
         self._listing_cost_s = 0.0
 
@@ -52,26 +52,26 @@ class Family:
         if not self._listed_at and (state := process_state(self._root_pid)):
             members[self._root_pid] = state
         self._members = members
-        self._adopt(self._strangers())
+        self._adopt(self._new_processes())
         return members
 
-    def _strangers(self) -> dict[int, ProcessState]:
+    def _new_processes(self) -> dict[int, ProcessState]:
         """The processes that may have started since the last call. Pids are given out in order."""
         before, newest = self._newest_pid, _newest_pid()
         self._newest_pid = newest
         if self._root_pid == os.getpid() and len(self._members) == 1 and not has_children():
-            self._unborn_pids, self._listed_at = [], time.monotonic()
+            self._pending_pids, self._listed_at = [], time.monotonic()
             return {}
         if newest is None:
             is_due = self._is_listing_due(_SOLE_LISTING_EVERY_S, _SOLE_LISTING_SHARE_OF_TIME)
             return self._list_all() if is_due else {}
         if before is None or not 0 <= newest - before <= _MOST_PIDS_TO_TRY:
-            self._unborn_pids = [newest]
+            self._pending_pids = [newest]
             return self._list_all()
         new_pids = range(before + 1, newest + 1)
-        found = self._states([*self._unborn_pids, *new_pids])
+        found = self._states([*self._pending_pids, *new_pids])
         # A pid is counted a moment before its process shows, so each gets a second try.
-        self._unborn_pids = [pid for pid in new_pids[-16:] if pid not in found]
+        self._pending_pids = [pid for pid in new_pids[-16:] if pid not in found]
         if self._is_listing_due(_LISTING_EVERY_S, _LISTING_SHARE_OF_TIME):
             return self._list_all()
         return found
@@ -91,15 +91,15 @@ class Family:
         states = ((pid, process_state(pid)) for pid in pids if pid not in self._members)
         return {pid: state for pid, state in states if state is not None}
 
-    def _adopt(self, strangers: dict[int, ProcessState]) -> None:
+    def _adopt(self, candidates: dict[int, ProcessState]) -> None:
         members = self._members
         while children := [
             pid
-            for pid, state in strangers.items()
+            for pid, state in candidates.items()
             if state.parent_pid in members
             and state.start_time >= members[state.parent_pid].start_time
         ]:
-            members.update((pid, strangers.pop(pid)) for pid in children)
+            members.update((pid, candidates.pop(pid)) for pid in children)
 
 
 def _newest_pid() -> int | None:

@@ -1,4 +1,4 @@
-"""The notes of the trail that were made while one guard was open."""
+"""The profiler's events from the time that one guard was open."""
 
 from __future__ import annotations
 
@@ -7,45 +7,45 @@ import time
 from collections.abc import Sequence
 
 from memguard._guard.core import core
-from memguard._host.tree import TreeUse
+from memguard._host.tree import TreeUsage
 from memguard._profile import events
 from memguard._profile.history import History
 
 _REPLAYED_FROM_BYTES = 128 * 1024
 
 
-class Account:
-    """Notes are replayed only when there are many, or for a report. Most guards need neither.
+class EventLog:
+    """Events are parsed only when there are many, or for a report. Most guards need neither.
 
     One thread at a time adds to it, and any may read it. It is kept as bytes, since each small
     object would pin a megabyte of the block's freed memory in Python's allocator.
     """
 
-    def __init__(self, at_entry: TreeUse, threshold_bytes: int) -> None:
+    def __init__(self, at_entry: TreeUsage, threshold_bytes: int) -> None:
         self._start = (
             time.monotonic(),
             at_entry.root_bytes,
             at_entry.others_bytes,
             threshold_bytes,
         )
-        self._spilled_before_bytes = core.spilled_bytes()  # which the notes count too
-        self._kept = (b"", bytearray())  # a pickled history, and the notes since
+        self._spilled_before_bytes = core.spilled_bytes()  # which the events count too
+        self._kept = (b"", bytearray())  # a pickled history, and the events since
         self.last_variables: Sequence[events.Variable] = ()  # at the block's end
-        self.survey_count = 0
+        self.snapshot_count = 0
 
     def add(self, text: bytes) -> None:
         self._kept[1].extend(text)
-        self.survey_count += text.count(b"\nv\t") + text.startswith(b"v\t")
+        self.snapshot_count += text.count(b"\nv\t") + text.startswith(b"v\t")
         if len(self._kept[1]) >= _REPLAYED_FROM_BYTES:
-            self.settle()
+            self.compact()
 
-    def settle(self) -> History:
+    def compact(self) -> History:
         history = self.history()
         self._kept = (pickle.dumps(history), bytearray())
         return history
 
     def histories(self) -> list[History]:
-        return [self.settle()]
+        return [self.compact()]
 
     def history(self) -> History:
         pickled, text = self._kept

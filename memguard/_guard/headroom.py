@@ -6,20 +6,20 @@ import math
 import sys
 
 from memguard._guard import delivery
+from memguard._guard.block import uninterrupted
 from memguard._guard.core import core
-from memguard._guard.edges import uninterrupted
 from memguard._guard.scope import Scope, scopes_here
-from memguard._guard.watch import judge, trip, verdict, watch
+from memguard._guard.watch import enforce, trip, verdict, watch
 from memguard._host.release import release_memory
 
 
 @uninterrupted
-def room_bytes(wanted_bytes: float = math.inf) -> int | None:
+def headroom_bytes(wanted_bytes: float = math.inf) -> int | None:
     """What this thread may still take, or None if no guard with a gate would stop it.
 
     It measures anew only if `wanted_bytes` is more than a small part of the last figure.
     """
-    scopes = [scope for scope in scopes_here() if scope.terms.is_gated and not scope.is_spilling]
+    scopes = [scope for scope in scopes_here() if scope.settings.is_gated and not scope.is_spilling]
     if not scopes:
         return None
     gauge = watch().gauge
@@ -33,13 +33,13 @@ def room_bytes(wanted_bytes: float = math.inf) -> int | None:
 
 @uninterrupted
 def require(size_bytes: int) -> None:
-    """Stop the block here if a guard around it has tripped, or has no room for this much."""
+    """Stop the block here if a guard around it has tripped, or has no headroom for this much."""
     scopes, gauge = scopes_here(), watch().gauge
     if not scopes:
         return
-    stopping = [s for s in reversed(scopes) if s.terms.is_stopping and not s.is_spilling]
+    stopping = [s for s in reversed(scopes) if s.settings.is_stopping and not s.is_spilling]
     with watch().lock:
-        judge(scopes, gauge)
+        enforce(scopes, gauge)
         if stopping and size_bytes and not pending_trip():
             lowest = min(stopping, key=gauge.threshold_bytes)
             if gauge.tree.used_bytes + size_bytes > gauge.threshold_bytes(lowest):

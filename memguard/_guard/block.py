@@ -1,4 +1,4 @@
-"""The two edges of a `with` block, made so that the block is closed whatever interrupts them."""
+"""Entry and exit of a `with` block, made so that it is closed whatever interrupts them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Notes for which block each child process was started. A child of unknown origin is no block's.
+"""Records for which block each child process was started. A child of unknown origin is no block's.
 
 A child is a block's *own* if the block's code starts it directly, as with `subprocess.run` or
 `Pool()`. It only *serves* the block if a library, or a thread or task of the block's, starts it: an
@@ -27,14 +27,14 @@ _MOST_MARKS = 16  # a context outlives its guards, so only the latest are kept
 _PRUNED_FROM_COUNT = 1024
 
 
-class Birth(NamedTuple):
+class Origin(NamedTuple):
     start_time: float
     owned_by: frozenset[int]  # guards, by serial
     serves: frozenset[int]  # with those that own it
     group: int  # the same for the workers of one pool
 
 
-_births: dict[int, Birth] = {}
+_origins: dict[int, Origin] = {}
 _context_serials = contextvars.ContextVar[tuple[int, ...]]("memguard", default=())
 
 
@@ -43,29 +43,29 @@ def mark_context(scope: Scope) -> None:
     _context_serials.set((*_context_serials.get(), scope.serial)[-_MOST_MARKS:])
 
 
-def known(states: Mapping[int, ProcessState]) -> dict[int, Birth]:
+def known(states: Mapping[int, ProcessState]) -> dict[int, Origin]:
     adopt(states)
-    return {pid: _births[pid] for pid in states}
+    return {pid: _origins[pid] for pid in states}
 
 
 def adopt(states: Mapping[int, ProcessState]) -> None:
-    """Give a birth to each descendant that was not seen to start: its parent's, or its thread's."""
+    """Each descendant that was not seen to start gets its parent's origin, or its thread's."""
     new_pids = [pid for pid, state in states.items() if not _is_known(pid, state)]
     for pid in sorted(new_pids, key=lambda pid: (states[pid].start_time, pid)):
         state = states[pid]
-        if state.parent_pid in states and state.parent_pid in _births:
-            birth = _births[state.parent_pid]._replace(start_time=state.start_time)
+        if state.parent_pid in states and state.parent_pid in _origins:
+            origin = _origins[state.parent_pid]._replace(start_time=state.start_time)
         else:
-            birth = Birth(state.start_time, frozenset(), _served_by_thread(pid), pid)
-        if not _is_known(pid, state):  # its starter may have noted it meanwhile
-            _births[pid] = birth
-    if len(_births) > _PRUNED_FROM_COUNT + len(states):
-        for pid in [pid for pid in list(_births) if process_state(pid) is None]:
-            del _births[pid]
+            origin = Origin(state.start_time, frozenset(), _served_by_thread(pid), pid)
+        if not _is_known(pid, state):  # its starter may have recorded it meanwhile
+            _origins[pid] = origin
+    if len(_origins) > _PRUNED_FROM_COUNT + len(states):
+        for pid in [pid for pid in list(_origins) if process_state(pid) is None]:
+            del _origins[pid]
 
 
 def forget() -> None:
-    _births.clear()
+    _origins.clear()
 
 
 class Starts(Adapter):
@@ -99,17 +99,17 @@ def _start_thread(start: Callable[..., None], thread: threading.Thread) -> None:
 
 def _start_process(start: Callable[..., Any], process: Any, *arguments: Any, **options: Any) -> Any:
     result = start(process, *arguments, **options)
-    _note(process.pid)
+    _remember(process.pid)
     return result
 
 
 def _fork(fork: Callable[[], int]) -> int:
     if pid := fork():
-        _note(pid)
+        _remember(pid)
     return pid
 
 
-def _note(pid: int) -> None:
+def _remember(pid: int) -> None:
     if (state := process_state(pid)) is None:
         return
     stack = frames.stack(sys._getframe())
@@ -118,7 +118,7 @@ def _note(pid: int) -> None:
     )
     is_direct = starter is None or frames.is_users(starter.f_code.co_filename)
     owned_by = _serials(scopes_here() if is_direct else ())
-    _births[pid] = Birth(state.start_time, owned_by, served_here(), _group_of(starter))
+    _origins[pid] = Origin(state.start_time, owned_by, served_here(), _group_of(starter))
 
 
 def _group_of(starter: FrameType | None) -> int:
@@ -132,7 +132,7 @@ def _group_of(starter: FrameType | None) -> int:
 
 
 def _is_known(pid: int, state: ProcessState) -> bool:
-    return pid in _births and _births[pid].start_time == state.start_time
+    return pid in _origins and _origins[pid].start_time == state.start_time
 
 
 def _serials(scopes: Iterable[Scope]) -> frozenset[int]:

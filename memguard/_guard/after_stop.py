@@ -15,7 +15,7 @@ from memguard._profile import frames, tokenizer_call
 from memguard._profile.report import Report
 
 
-def settle(
+def report_and_release(
     scope: Scope,
     stop: Stop,
     error: BaseException | None,
@@ -27,7 +27,9 @@ def settle(
     left = frames.frames_of(error, spare)
     raised_at = frames.location_in_traceback(error.__traceback__ if error else None)
     # As bytes until the memory has gone back: each small object would pin a megabyte of it.
-    surveyed = pickle.dumps(reporting.variables_in([*left, *frames.stack(sys._getframe(1))]))
+    pickled_variables = pickle.dumps(
+        reporting.variables_in([*left, *frames.stack(sys._getframe(1))])
+    )
     is_in_cell = bool(raised_at and is_cell(raised_at.file))
     stop.advice = stop.advice or tokenizer_call.advice_in(left, is_in_cell=is_in_cell)
     left.clear()
@@ -38,8 +40,8 @@ def settle(
         outers = [outer for outer in open_scopes if outer.is_around(scope)]
         held_bytes = watch().gauge.read(outers).used_bytes - scope.usage.at_entry.used_bytes
         for outer in outers:  # the peak has had its stop, so it must not trip them too
-            outer.usage.unjudged_peak_bytes = 0
-    scope.usage.account.last_variables = variables = pickle.loads(surveyed)
+            outer.usage.unchecked_peak_bytes = 0
+    scope.usage.event_log.last_variables = variables = pickle.loads(pickled_variables)
     report = reporting.at_stop(scope, stop.verdict, raised_at)
     if held_bytes < message.STILL_HELD_FROM_BYTES:
         return report, []
