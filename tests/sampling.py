@@ -18,7 +18,7 @@ def open_samples(tmp_path, data, max_sample="4%", seed=0, is_scanned=True, **giv
 
 def make(tmp_path, samples, count=None, **options):
     folder = tempfile.mkdtemp(dir=tmp_path, prefix=".sample")
-    return samples.make(samples.most_count if count is None else count, folder, **options)
+    return samples.make(samples.max_count if count is None else count, folder, **options)
 
 
 def largest_sample(tmp_path, data, max_sample="4%"):

@@ -20,9 +20,9 @@ from pathlib import Path
 from memguard._errors import BudgetExceeded, InputError
 from memguard._forecast.builds import FunctionBuild
 from memguard._forecast.samples import Counts
+from memguard._forecast.trials.environment import Permissions
 from memguard._forecast.trials.runner import Runner, why_not_traced
 from memguard._forecast.trials.session import Session
-from memguard._forecast.trials.surroundings import Permissions
 from memguard._host.scratch import scratch_folder
 from memguard._process.supervise import child_budget
 from memguard._profile.origins import is_users
@@ -40,13 +40,15 @@ def check_script(reference: str, script: Script, budget: str | None) -> bool:
         build = FunctionBuild(lambda: _load_and_list(reference, captures), script.name)
         with Runner(build, Counts(1, 1), scratch, child_budget(budget), Permissions()) as runner:
             view = _View(captures := runner.captures)
-            run = runner.run(1, {}, timeout_s=math.inf, is_as_is=True, goes_on=view.ask)
+            run = runner.run(
+                1, {}, timeout_s=math.inf, has_default_allocator=True, should_continue=view.ask
+            )
         if run.is_stopped:
             raise BudgetExceeded(f"{script.name} {DOES_NOT_FIT}")
         if path := min(view.changed(counts_new=not script.has_main_test), default=None):
             raise InputError(f"{script.name} would change {path} as it is loaded. {OWN_WORK}")
-    if run.refusal:
-        return _trusted(script, f"{run.refusal.action} as it is loaded")
+    if run.blocked:
+        return _trusted(script, f"{run.blocked.action} as it is loaded")
     if run.error or not view.is_listed:
         raise run.error or InputError(f"{script.name} exits as it is loaded. {OWN_WORK}")
     return True

@@ -23,8 +23,8 @@ from memguard._errors import ChildFailed, InputError
 from memguard._forecast import recipes
 from memguard._forecast.builds import Build, CommandBuild, FunctionBuild
 from memguard._forecast.estimate import Options, forecast
+from memguard._forecast.explanations import described_error
 from memguard._forecast.next_step import budget_words, tokenize_words, unused_name
-from memguard._forecast.remarks import described_error
 from memguard._forecast.result import Forecast
 from memguard._isolate.command import fill
 from memguard._process.transfer import ChildTraceback

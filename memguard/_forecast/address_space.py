@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from memguard._forecast.model.laws import interpolated
+from memguard._forecast.model.fitting import interpolated
 from memguard._forecast.trials.measure import Run
 from memguard._host.budget import Budget
 from memguard._host.mappings import MappingLimit, mapping_limits
@@ -17,29 +17,29 @@ from memguard._sizes import format_bytes
 DIED = "even a sample ran out of memory under a limit set by ulimit -v or -d. Raise that limit."
 
 
-def room(
+def apply_limits(
     budget: Budget, runs: Sequence[Run], high_bytes: int, caller_bytes: int | None
 ) -> tuple[Budget, str | None]:
     """The budget, or what a limit leaves if that is less; and why one may be passed within it."""
     why_unsure = DIED if any(run.has_hit_ulimit for run in runs) else None
-    runs = sorted((run for run in runs if run.has_finished), key=lambda run: run.drawn.byte_share)
-    top = runs[-1]
+    runs = sorted((run for run in runs if run.has_finished), key=lambda run: run.sample.byte_share)
+    largest = runs[-1]
     for limit in mapping_limits():
-        curve = [(run.drawn.byte_share, run.mapped_bytes[_field(limit)]) for run in runs]
-        unused_bytes = max(curve[-1][1] - max(top.peak_bytes, top.setup_peak_bytes), 0)
+        curve = [(run.sample.byte_share, run.mapped_bytes[_field(limit)]) for run in runs]
+        unused_bytes = max(curve[-1][1] - max(largest.peak_bytes, largest.setup_peak_bytes), 0)
         if caller_bytes is not None:  # the build will run among the caller's mappings
-            start = top.notes.get("start", {})
+            start = largest.events.get("start", {})
             at_start = start.get(_field(limit), 0) - (start.get("used") or 0)
             unused_bytes += max(limit.mapped_bytes - caller_bytes - at_start, 0)
         left_bytes = max(limit.limit_bytes - unused_bytes, 0)
         # Several processes have the limit each, so their sum may pass it.
-        if top.process_count == 1 and left_bytes < budget.bytes:
+        if largest.process_count == 1 and left_bytes < budget.bytes:
             budget = Budget(left_bytes, f"what is left under {limit.source}", is_detected=True)
         half = min(curve[:-1] or curve, key=lambda point: abs(point[0] - curve[-1][0] / 2))
-        most_bytes = max(interpolated([half, curve[-1]], 1), high_bytes + unused_bytes)
-        if most_bytes > limit.limit_bytes:
+        max_bytes = max(interpolated([half, curve[-1]], 1), high_bytes + unused_bytes)
+        if max_bytes > limit.limit_bytes:
             why_unsure = (
-                f"a process may map up to {format_bytes(most_bytes)}, which is past the "
+                f"a process may map up to {format_bytes(max_bytes)}, which is past the "
                 f"{format_bytes(limit.limit_bytes)} of {limit.source}. Raise that limit."
             )
     return budget, why_unsure

@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable
 
 from memguard._forecast.model import causes
+from memguard._forecast.model.fitting import Interval, interpolated
 from memguard._forecast.model.growth import Growth, forecast_growth
-from memguard._forecast.model.laws import Span, interpolated
 from memguard._forecast.result import SettingAdvice
 from memguard._forecast.samples import Samples
 from memguard._forecast.series import Series
@@ -15,18 +15,18 @@ from memguard._forecast.trials.measure import Run
 from memguard._sizes import MIB, format_bytes
 
 _LOWER_BY = 4
-_MOST_VALUES = 6
-_HELPS_BELOW = 0.85  # of a step's growth
+_MAX_VALUES = 6
+_HELPFUL_RATIO = 0.85  # of a step's growth
 _NOISE_BYTES = MIB
 _AIMED_SHARE, _ENOUGH_SHARE = 0.93, 0.75  # of the room, for the next value and for the last
 _NEAR_RATIO = 1.3  # between a value that fits and one that does not
 
 
-def fitting_share(at: Callable[[float], Span], samples: Samples, budget_bytes: int) -> float:
+def fitting_share(at: Callable[[float], Interval], samples: Samples, budget_bytes: int) -> float:
     """The largest share whose high figure is within the budget, wherever it is cut. It may be 0."""
 
     def is_fitting(share: float) -> bool:
-        return at(samples.weightiest_share(share)).high <= budget_bytes
+        return at(samples.worst_case_share(share)).high <= budget_bytes
 
     fits, exceeds = 1e-6, 1.0
     if not is_fitting(fits):
@@ -41,30 +41,32 @@ class _NoTrial(Exception):
     """A trial with a lower value did not finish."""
 
 
-def advise_on(name: str, series: Series, growth: Growth, room_bytes: float) -> SettingAdvice:
-    """A value is named only after a forecast of its own. `room_bytes` is in a trial's terms."""
-    value, top = series.settings[name], series.finished[-1]
-    search, why = _Search(name, series, growth, room_bytes), "it is at its lowest"
+def advise_on(name: str, series: Series, growth: Growth, headroom_bytes: float) -> SettingAdvice:
+    """A value is named only after a forecast of its own. `headroom_bytes` is in a trial's terms."""
+    value, largest = series.settings[name], series.finished[-1]
+    search, why = _Search(name, series, growth, headroom_bytes), "it is at its lowest"
     # A batch shows its cost only if it is smaller than the sample.
-    lower = max(min(value, top.drawn.record_count) // _LOWER_BY, 1)
+    lower = max(min(value, largest.sample.record_count) // _LOWER_BY, 1)
     try:
-        if lower < value and not _saves(run := search.trial(lower, top), top):
-            before, after = (format_bytes(each.peak_bytes - each.base_bytes) for each in (top, run))
+        if lower < value and not _saves(run := search.trial(lower, largest), largest):
+            before, after = (
+                format_bytes(each.peak_bytes - each.base_bytes) for each in (largest, run)
+            )
             text = f"a trial took {after} at {lower}, and {before} at {value}"
             return SettingAdvice(
                 name, value, False, None, f"Lowering {name} will not help: {text}."
             )
-        while lower and lower not in search.highs and len(search.highs) <= _MOST_VALUES:
+        while lower and lower not in search.highs and len(search.highs) <= _MAX_VALUES:
             search.forecast(lower)
             lower = search.next_value()
     except _NoTrial as error:
         why = str(error)
-    if largest := max(search.fitting, default=0):
-        text = f"{name} up to {largest:,} fits ({value:,} now)."
-        if top.drawn.record_count < min(value, _LOWER_BY**2 * largest):
+    if best := max(search.fitting, default=0):
+        text = f"{name} up to {best:,} fits ({value:,} now)."
+        if largest.sample.record_count < min(value, _LOWER_BY**2 * best):
             text += " More may: the samples were too small to show it."
         text += " Use it only if it leaves your result the same, as a length may not."
-        return SettingAdvice(name, value, True, largest, text)
+        return SettingAdvice(name, value, True, best, text)
     if 1 in search.highs:
         text = f"Lowering {name} will not help enough: it would not fit even at 1."
         return SettingAdvice(name, value, False, None, text)
@@ -75,26 +77,26 @@ def _saves(run: Run, usual: Run) -> bool:
     """In any step, since one that is small in a trial may be the largest in the end."""
     peaks = {step.key: step.peak_bytes for step in run.steps}
     return any(
-        peaks.get(step.key, 0) < _HELPS_BELOW * step.peak_bytes - _NOISE_BYTES
+        peaks.get(step.key, 0) < _HELPFUL_RATIO * step.peak_bytes - _NOISE_BYTES
         for step in usual.steps
     )
 
 
 class _Search:
-    def __init__(self, name: str, series: Series, growth: Growth, room_bytes: float) -> None:
+    def __init__(self, name: str, series: Series, growth: Growth, headroom_bytes: float) -> None:
         self._name, self._series, self._growth = name, series, growth
         self._base_bytes = growth.evidence.trials[-1].base_bytes
-        self._room_bytes = room_bytes - self._base_bytes
+        self._headroom_bytes = headroom_bytes - self._base_bytes
         self.highs = {series.settings[name]: growth.at(1).high - self._base_bytes}  # by value
-        self._levelled: set[int] = set()
+        self._plateaued: set[int] = set()
         self._runs: dict[tuple[int, int], Run] = {}
 
     @property
     def fitting(self) -> list[int]:
-        return sorted(value for value, high in self.highs.items() if high <= self._room_bytes)
+        return sorted(value for value, high in self.highs.items() if high <= self._headroom_bytes)
 
-    def trial(self, value: int, like: Run) -> Run:
-        count = like.drawn.record_count
+    def trial(self, value: int, peer: Run) -> Run:
+        count = peer.sample.record_count
         if (value, count) not in self._runs:
             run = self._series.extra(count, f"Trial with {self._name}={value}", {self._name: value})
             if run.is_timed_out:
@@ -107,32 +109,32 @@ class _Search:
 
     def forecast(self, value: int) -> None:
         finished, evidence = self._series.finished, self._growth.evidence
-        top_count = finished[-1].drawn.record_count
-        likes = sorted(finished, key=lambda run: abs(run.drawn.record_count / top_count - 0.5))
-        likes = [run for run in likes if run is not finished[-1]][:3]
-        runs = [self.trial(value, like) for like in (finished[-1], *likes)]
-        trials = sorted((run.sample for run in runs), key=lambda sample: sample.record_share)
+        largest_count = finished[-1].sample.record_count
+        peers = sorted(finished, key=lambda run: abs(run.sample.record_count / largest_count - 0.5))
+        peers = [run for run in peers if run is not finished[-1]][:3]
+        runs = [self.trial(value, peer) for peer in (finished[-1], *peers)]
+        trials = sorted((run.measurement for run in runs), key=lambda sample: sample.record_share)
         growth = forecast_growth(evidence._replace(trials=trials, probes={}))
         high_bytes = growth.at(1).high + self._growth.probed_bytes - self._base_bytes
         fitting = self.fitting
         is_shown = not any(step.is_unfilled for step in growth.steps)  # and not only assumed
-        if causes.shape(growth) == "flat" and is_shown and high_bytes <= self._room_bytes:
-            self._levelled.add(value)
-        elif len(fitting) > 1 and self._levelled >= {*fitting[-2:]} and value <= top_count:
+        if causes.shape(growth) == "flat" and is_shown and high_bytes <= self._headroom_bytes:
+            self._plateaued.add(value)
+        elif len(fitting) > 1 and self._plateaued >= {*fitting[-2:]} and value <= largest_count:
             # Samples hold too few batches of this size to level off, but two smaller sizes did.
             expected_bytes = interpolated([(each, self.highs[each]) for each in fitting], value)
             if runs[0].peak_bytes - self._base_bytes < expected_bytes < high_bytes:
                 high_bytes = expected_bytes
-                self._levelled.add(value)
+                self._plateaued.add(value)
         self.highs[value] = high_bytes
 
     def next_value(self) -> int:
         """0 once the search is over."""
-        fitting, aimed_bytes = self.fitting, _AIMED_SHARE * self._room_bytes
+        fitting, aimed_bytes = self.fitting, _AIMED_SHARE * self._headroom_bytes
         fits = max(fitting, default=0)
         exceeds = min(value for value in self.highs if value > fits)
         if fits and (
-            exceeds <= _NEAR_RATIO * fits or self.highs[fits] > _ENOUGH_SHARE * self._room_bytes
+            exceeds <= _NEAR_RATIO * fits or self.highs[fits] > _ENOUGH_SHARE * self._headroom_bytes
         ):
             return 0
         (first, second), highs = fitting[-2:] if fitting[1:] else sorted(self.highs)[:2], self.highs

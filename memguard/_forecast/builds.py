@@ -89,8 +89,8 @@ def _call_in_trial(
     keywords: dict[str, Any],
     preload: Sequence[str],
 ) -> None:
-    notes: Any = sys.modules["_memguard_notes"]
-    notes.note("loaded", used=own_usage_bytes())
+    events: Any = sys.modules["_memguard_events"]
+    events.log("loaded", used=own_usage_bytes())
     for name in preload:
         with suppress(Exception):
             importlib.import_module(name)
@@ -99,12 +99,12 @@ def _call_in_trial(
         check_keywords(function, label, keywords)
     importlib.import_module("_memguard_steps").before_call(function)
     arguments = (sample,) if takes_an_argument(function, keywords) else ()
-    notes.mark("start")
-    notes.note("baseline", used=own_usage_bytes())
+    events.mark("start")
+    events.log("baseline", used=own_usage_bytes())
     result = function(*arguments, **keywords)
     if inspect.isgenerator(result) or inspect.iscoroutine(result):
         raise InputError("the build only returns a generator or a coroutine: give one that runs it")
-    notes.finish()
+    events.finish()
 
 
 def takes_an_argument(function: Any, keywords: Mapping[str, object]) -> bool:

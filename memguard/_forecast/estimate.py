@@ -15,14 +15,14 @@ from memguard._corpus.options import Header, InputOptions, RecordKind
 from memguard._display.progress import progress as shown_progress
 from memguard._errors import InputError
 from memguard._forecast.builds import Build, FunctionBuild, check_keywords
+from memguard._forecast.containment import why_not_here
 from memguard._forecast.forecaster import Forecaster, no_forecast
 from memguard._forecast.inputs import Data
 from memguard._forecast.next_step import next_step, tokenize_command
-from memguard._forecast.refusals import why_not_here
 from memguard._forecast.result import Forecast
 from memguard._forecast.series import Clock
+from memguard._forecast.trials.environment import Permissions
 from memguard._forecast.trials.runner import Runner
-from memguard._forecast.trials.surroundings import Permissions
 from memguard._host.budget import Budget, resolve_budget
 from memguard._host.limits import detect_limit
 from memguard._host.release import release_memory
@@ -31,7 +31,7 @@ from memguard._host.tree import tree_usage_bytes
 from memguard._sizes import GIB
 
 _SPARE_SHARE = 0.75  # of what is free; the rest is for the caller and the machine
-_MOST_TRIAL_BYTES = 8 * GIB
+_MAX_TRIAL_BYTES = 8 * GIB
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ def forecast(
             allowed = Permissions(options.allow_writes, options.allow_network)
             if reason := why_not_here(build, allowed):
                 return no_forecast(build.label, given.whole, budget, reason)
-            spare_bytes = min(int(detect_limit().headroom_bytes * _SPARE_SHARE), _MOST_TRIAL_BYTES)
+            spare_bytes = min(int(detect_limit().headroom_bytes * _SPARE_SHARE), _MAX_TRIAL_BYTES)
             cap = Budget(spare_bytes, "what this machine can spare")
             runner = stack.enter_context(Runner(build, given.whole, scratch, cap, allowed))
             on_trial = (

@@ -23,15 +23,15 @@ def write_flame_graph(series: Series, path: str) -> str | None:
 
 
 def _capture(series: Series) -> str:
-    top = series.finished[-1]
-    count = top.drawn.record_count // (4 if top.data_seconds > 1 else 1) or 1
-    if "end" not in top.notes:
+    largest = series.finished[-1]
+    count = largest.sample.record_count // (4 if largest.data_seconds > 1 else 1) or 1
+    if "end" not in largest.events:
         raise attribution.TracingUnavailable("the build runs no Python")
     capture = os.path.join(series.runner.captures, "capture.bin")
     with suppress(FileNotFoundError):  # an earlier table's, which memray would not replace
         os.unlink(capture)
-    event = next((name for name in ("open", "start") if name in top.notes), "launch")
-    run = series.extra(count, "Tracing allocations", trace=(event, capture))
+    event_type = next((name for name in ("open", "start") if name in largest.events), "launch")
+    run = series.extra(count, "Tracing allocations", trace=(event_type, capture))
     if not run.has_finished or not os.path.exists(capture):
         raise attribution.TracingUnavailable("memray did not run in the build")
     return capture

@@ -12,13 +12,13 @@ from dataclasses import dataclass, field
 
 from memguard._corpus.findings import Finding
 from memguard._errors import InputError
-from memguard._forecast import address_space, advice, cross_check, probes, refusals, remarks
+from memguard._forecast import address_space, advice, containment, cross_check, explanations, probes
 from memguard._forecast.builds import FunctionBuild
 from memguard._forecast.flame_graph import write_flame_graph
 from memguard._forecast.inputs import Data
 from memguard._forecast.model import causes
+from memguard._forecast.model.fitting import Interval
 from memguard._forecast.model.growth import Growth, forecast_growth
-from memguard._forecast.model.laws import Span
 from memguard._forecast.result import CurvePoint, Forecast, Trial, Verdict
 from memguard._forecast.samples import Samples
 from memguard._forecast.series import Clock, Series
@@ -29,13 +29,13 @@ from memguard._host.budget import Budget
 from memguard._sizes import GIB, MIB, format_bytes, limit_above_range_bytes
 
 _CURVE_POINTS = 24
-_WIDEST_RANGE = 30  # high over low
+_MAX_RANGE_RATIO = 30  # high over low
 # Past either, a whole run is paused until samples have shown that it can end.
-_UNASKED_SHARE_OF_TIME, _UNASKED_BYTES = 0.25, 3 * GIB
-_TRACED_TIMES = 2  # how much slower a trial may be than a whole run, which is not traced
+_PAUSE_AT_SHARE_OF_TIME, _PAUSE_AT_BYTES = 0.25, 3 * GIB
+_TRACING_SLOWDOWN = 2  # how much slower a trial may be than a whole run, which is not traced
 # How two runs of one build differ, as measured on the tuning builds. Workers, and the threads of
 # Arrow, polars and DuckDB, reach their peaks together or apart.
-_RUNS_DIFFER, _PARALLEL_RUNS_DIFFER = 0.04, 0.15
+_RUN_VARIATION, _PARALLEL_RUN_VARIATION = 0.04, 0.15
 
 _IGNORED = "the build ignored its sample: it must read the input, by its own path or the one given."
 
@@ -79,27 +79,33 @@ class Forecaster:
             result = self._measured(result) or self._from_samples(result)
         except _Unknown as unknown:
             result = self._without_a_model(result, str(unknown))
-        return dataclasses.replace(result, findings=(*remarks.noticed(self.runs), *result.findings))
+        return dataclasses.replace(
+            result, findings=(*explanations.trial_findings(self.runs), *result.findings)
+        )
 
     @property
     def runs(self) -> list[Run]:
         """The smallest first."""
         runs = self._series.runs if self._series else []
-        return [*sorted(runs, key=lambda run: run.drawn.byte_share), *filter(None, [self._whole])]
+        return [*sorted(runs, key=lambda run: run.sample.byte_share), *filter(None, [self._whole])]
 
     def _measured(self, result: Forecast) -> Forecast | None:
         run = self._whole = self._run_whole()
-        if run and run.refusal:
-            raise _Unknown(refusals.why_ended(run.refusal, self._real(run, run.peak_bytes)))
+        if run and run.blocked:
+            raise _Unknown(
+                containment.why_ended(run.blocked, self._in_real_process(run, run.peak_bytes))
+            )
         if run and run.error:
             self._raise_failure(run)
         if not run or not run.has_finished or run.has_read_sample is False:
             return None
-        peak, baseline = (self._real(run, each) for each in (run.peak_bytes, run.base_bytes))
+        peak, baseline = (
+            self._in_real_process(run, each) for each in (run.peak_bytes, run.base_bytes)
+        )
         is_parallel = run.process_count > 1 or run.has_own_allocator
-        spread = (_PARALLEL_RUNS_DIFFER if is_parallel else _RUNS_DIFFER) * peak + 4 * MIB
-        high = max(peak + spread, self._real(run, run.together_bytes))
-        result, why_unsure = self._judged(result, Span(peak - spread, peak, high), run)
+        spread = (_PARALLEL_RUN_VARIATION if is_parallel else _RUN_VARIATION) * peak + 4 * MIB
+        high = max(peak + spread, self._in_real_process(run, run.together_bytes))
+        result, why_unsure = self._with_verdict(result, Interval(peak - spread, peak, high), run)
         if result.verdict == "fits" and why_unsure:
             raise _Unknown(why_unsure)
         if self.flame_graph or (self.settings and result.verdict != "fits"):
@@ -107,7 +113,7 @@ class Forecaster:
                 sampled = self._from_samples(result)
                 graph, settings = sampled.flame_graph, sampled.settings
                 result = dataclasses.replace(result, flame_graph=graph, settings=settings)
-        lines = remarks.measured_lines(run)
+        lines = explanations.measured_lines(run)
         scan = self.data.quick_scan() if result.verdict != "fits" else None
         return dataclasses.replace(
             result,
@@ -115,7 +121,9 @@ class Forecaster:
             baseline=min(baseline, result.low or 0),
             trials=(Trial(result.size, peak, run.seconds),),
             lines=lines,
-            findings=tuple(remarks.of_scan(scan, [line.text for line in lines], is_padded=True)),
+            findings=tuple(
+                explanations.scan_findings(scan, [line.text for line in lines], is_padded=True)
+            ),
         )
 
     def _run_whole(self) -> Run | None:
@@ -127,45 +135,47 @@ class Forecaster:
         )
         if data.max_sample is not None or not (is_contained or is_recipe):
             return None
-        unasked_bytes = min(_UNASKED_BYTES, runner.cap.bytes // 2)
-        is_asked = data.stored_bytes > unasked_bytes / 2
-        if is_asked and not self._may_end():
+        pause_bytes = min(_PAUSE_AT_BYTES, runner.cap.bytes // 2)
+        is_checked = data.stored_bytes > pause_bytes / 2
+        if is_checked and not self._may_finish():
             return None
 
-        def goes_on(session: Session, used_bytes: int, seconds: float) -> bool:
-            nonlocal is_asked
-            if is_asked or (
-                used_bytes < unasked_bytes and seconds < _UNASKED_SHARE_OF_TIME * limit_s
+        def should_continue(session: Session, used_bytes: int, seconds: float) -> bool:
+            nonlocal is_checked
+            if is_checked or (
+                used_bytes < pause_bytes and seconds < _PAUSE_AT_SHARE_OF_TIME * limit_s
             ):
                 return True
-            is_asked = True
+            is_checked = True
             with session.paused():
-                may_end = self._may_end()
+                may_finish = self._may_finish()
             self.on_trial("Running the whole input")
-            return may_end
+            return may_finish
 
         self.on_trial("Running the whole input")
-        return runner.run(data.whole.total, self.settings, timeout_s=limit_s, goes_on=goes_on)
+        return runner.run(
+            data.whole.total, self.settings, timeout_s=limit_s, should_continue=should_continue
+        )
 
-    def _may_end(self) -> bool:
+    def _may_finish(self) -> bool:
         """Whether a whole run may fit the time and memory. Without samples, it is all there is."""
         try:
             samples = self.data.samples
         except (InputError, ImportError):
             return True
-        if samples.most_count < 3:
+        if samples.max_count < 3:
             return True
         series = self._series = self._series_of((samples.tables or [samples])[0])
 
         def needs() -> tuple[float, float]:
             """As shares of what there is."""
-            (first, *_, top), cap_bytes = series.finished, self.runner.cap.bytes
-            times = 1 / (top.drawn.byte_share - first.drawn.byte_share)
-            seconds = first.seconds + times * (top.data_seconds - first.data_seconds)
-            size_bytes = first.peak_bytes + times * (top.peak_bytes - first.peak_bytes)
-            return seconds / _TRACED_TIMES / self.clock.limit_s, size_bytes / cap_bytes
+            (first, *_, largest), cap_bytes = series.finished, self.runner.cap.bytes
+            times = 1 / (largest.sample.byte_share - first.sample.byte_share)
+            seconds = first.seconds + times * (largest.data_seconds - first.data_seconds)
+            size_bytes = first.peak_bytes + times * (largest.peak_bytes - first.peak_bytes)
+            return seconds / _TRACING_SLOWDOWN / self.clock.limit_s, size_bytes / cap_bytes
 
-        series.climb(lambda: max(needs()) < 1 or series.finished[-1].data_seconds > 1)
+        series.grow(lambda: max(needs()) < 1 or series.finished[-1].data_seconds > 1)
         return bool(series.failure) or not series.finished[1:] or max(needs()) < 1
 
     def _series_of(self, samples: Samples) -> Series:
@@ -186,9 +196,12 @@ class Forecaster:
                 f"a run on the whole did not end, and {error}. {advice}".strip()
             ) from None
         result = dataclasses.replace(result, size=samples.total)
-        room_bytes = self.runner.cap.bytes / 2 if samples.unit == "bytes" else math.inf
+        headroom_bytes = self.runner.cap.bytes / 2 if samples.unit == "bytes" else math.inf
         problems = []
-        for each in [*(t for t in samples.tables if samples.total - t.total < room_bytes), samples]:
+        for each in [
+            *(t for t in samples.tables if samples.total - t.total < headroom_bytes),
+            samples,
+        ]:
             try:
                 return self._modelled(result, self._series_of(each), samples)
             except _Unusable as problem:
@@ -196,35 +209,39 @@ class Forecaster:
         raise next((each for each in problems if str(each) != _IGNORED), problems[0])
 
     def _modelled(self, result: Forecast, series: Series, all_tables: Samples) -> Forecast:
-        if series.samples.most_count < 3:
-            raise _Unusable(remarks.why_too_few(series.samples))
-        series, head = cross_check.faithful(series)
+        if series.samples.max_count < 3:
+            raise _Unusable(explanations.why_too_few(series.samples))
+        series, head = cross_check.choose_series(series)
         self._series = series
         self._check(series)
-        series.fill()
+        series.add_intermediate_sizes()
         if len(series.finished) < 3:
-            raise _Unknown(series.why_cut_short or remarks.why_too_few_trials(series))
+            raise _Unknown(series.why_cut_short or explanations.why_too_few_trials(series))
         evidence = probes.probed(series, head)
         growth = forecast_growth(evidence)
-        if causes.follows_distinct(growth) and not series.form.is_head:  # counting takes seconds
-            counts = [run.drawn.record_count for run in series.finished[-4:]]
+        if (
+            causes.follows_distinct(growth) and not series.strategy.is_head
+        ):  # counting takes seconds
+            counts = [run.sample.record_count for run in series.finished[-4:]]
             growth = forecast_growth(
                 evidence._replace(distinct=series.samples.distinct_curves(counts))
             )
-        at, top = self._outlook(growth), series.finished[-1]
-        if self.runner.refusal:
-            raise _Unknown(refusals.why_ended(self.runner.refusal, int(at(1).middle)))
-        result, why_unsure = self._judged(result, at(1), top)
+        at, largest = self._predictor(growth), series.finished[-1]
+        if self.runner.blocked:
+            raise _Unknown(containment.why_ended(self.runner.blocked, int(at(1).middle)))
+        result, why_unsure = self._with_verdict(result, at(1), largest)
         if series.samples.tables:
             why_unsure = "a join needs all tables but one whole, and no trial could have that."
-        why_unsure = why_unsure or series.why_cut_short or remarks.idle_work(growth, series, head)
+        why_unsure = (
+            why_unsure or series.why_cut_short or explanations.unmeasured_work(growth, series, head)
+        )
         low, peak, high = at(1)
         if result.verdict == "fits" and why_unsure:
             kind = _Unknown if series.why_cut_short else _Unusable
             raise kind(f"{why_unsure} What the trials did would take {format_bytes(peak)}.")
-        if result.verdict == "tight" and high > _WIDEST_RANGE * low:
-            raise _Unknown(series.why_cut_short or remarks.why_wide(growth, series))
-        findings = [*remarks.findings(growth, series, all_tables.scan, high / max(low, 1))]
+        if result.verdict == "tight" and high > _MAX_RANGE_RATIO * low:
+            raise _Unknown(series.why_cut_short or explanations.why_wide(growth, series))
+        findings = [*explanations.findings(growth, series, all_tables.scan, high / max(low, 1))]
         if why_unsure:
             findings.insert(0, Finding("may_need_more", f"It may need more: {why_unsure}"))
         if all_tables.tables and result.verdict != "fits" and not series.samples.tables:
@@ -235,19 +252,19 @@ class Forecaster:
         )
 
     def _with_advice(self, result: Forecast, series: Series, growth: Growth) -> Forecast:
-        at, top, curve = self._outlook(growth), series.finished[-1], []
+        at, largest, curve = self._predictor(growth), series.finished[-1], []
         for step in reversed(range(_CURVE_POINTS + 1)):
-            span = at(share := 1 - (1 - top.drawn.byte_share) * step / _CURVE_POINTS)
-            figures = map(int, (span.middle, span.low, span.high))
+            interval = at(share := 1 - (1 - largest.sample.byte_share) * step / _CURVE_POINTS)
+            figures = map(int, (interval.middle, interval.low, interval.high))
             curve.append(CurvePoint(int(share * result.size), *figures))
         fitting, settings = 1.0, []
         if result.verdict != "fits":
             fitting = advice.fitting_share(at, series.samples, result.budget)
-            room_bytes = result.budget - self._offset_bytes(top)
+            headroom_bytes = result.budget - self._offset_bytes(largest)
             settings = [
-                advice.advise_on(name, series, growth, room_bytes) for name in self.settings
+                advice.advise_on(name, series, growth, headroom_bytes) for name in self.settings
             ]
-        start_bytes = max(top.base_bytes + self._offset_bytes(top), self.caller_bytes or 0)
+        start_bytes = max(largest.base_bytes + self._offset_bytes(largest), self.caller_bytes or 0)
         return dataclasses.replace(
             result,
             baseline=min(start_bytes, result.low or 0),
@@ -257,16 +274,18 @@ class Forecaster:
             fitting_share=fitting or None,
             shards=math.ceil(1 / fitting) if fitting else None,
             settings=tuple(settings),
-            lines=remarks.lines(growth),
+            lines=explanations.lines(growth),
             flame_graph=write_flame_graph(series, self.flame_graph) if self.flame_graph else None,
             backtest_miss=growth.backtest_miss,
         )
 
-    def _judged(self, result: Forecast, span: Span, top: Run) -> tuple[Forecast, str | None]:
+    def _with_verdict(
+        self, result: Forecast, interval: Interval, largest: Run
+    ) -> tuple[Forecast, str | None]:
         """With its figures and verdict, and why it may not fit though they say so."""
-        low, peak, high = map(int, span)
-        runs = [top] if top is self._whole else self.runs
-        budget, why_unsure = address_space.room(self.budget, runs, high, self.caller_bytes)
+        low, peak, high = map(int, interval)
+        runs = [largest] if largest is self._whole else self.runs
+        budget, why_unsure = address_space.apply_limits(self.budget, runs, high, self.caller_bytes)
         verdict: Verdict = "exceeds" if low > budget.bytes else "tight"
         verdict = "fits" if high <= budget.bytes else verdict
         figures = {"peak": peak, "low": max(low, 0), "high": high, "budget": budget.bytes}
@@ -287,24 +306,26 @@ class Forecaster:
         result = dataclasses.replace(
             result, reason=reason, size=size, trials=trials, findings=findings
         )
-        least_bytes = max((self._real(run, run.peak_bytes) for run in self.runs), default=0)
-        if least_bytes <= self.budget.bytes or self.runner.refusal:
+        min_bytes = max(
+            (self._in_real_process(run, run.peak_bytes) for run in self.runs), default=0
+        )
+        if min_bytes <= self.budget.bytes or self.runner.blocked:
             return result
-        figures = dict.fromkeys(("peak", "low", "high", "spill_disk"), least_bytes)
-        baseline = min(self._real(self.runs[0], self.runs[0].base_bytes), least_bytes)
+        figures = dict.fromkeys(("peak", "low", "high", "spill_disk"), min_bytes)
+        baseline = min(self._in_real_process(self.runs[0], self.runs[0].base_bytes), min_bytes)
         return dataclasses.replace(result, verdict="exceeds", baseline=baseline, **figures)  # type: ignore[arg-type]
 
     def _trials(self, size: int) -> tuple[Trial, ...]:
         """Where one of several tables was sampled, their sizes are as for all."""
         times = size / self._series.samples.total if self._series else 1
-        peaks = ((run, self._real(run, run.peak_bytes)) for run in self.runs)
+        peaks = ((run, self._in_real_process(run, run.peak_bytes)) for run in self.runs)
         return tuple(
-            Trial(round(run.drawn.size_bytes * times), peak_bytes, run.seconds, run.is_stopped)
+            Trial(round(run.sample.size_bytes * times), peak_bytes, run.seconds, run.is_stopped)
             for run, peak_bytes in peaks
             if run is not self._whole and (run.has_finished or run.is_stopped)
         )
 
-    def _real(self, run: Run, trial_bytes: float) -> int:
+    def _in_real_process(self, run: Run, trial_bytes: float) -> int:
         """A trial's figure, as it would be in the process that runs the real build."""
         return int(max(trial_bytes, run.setup_peak_bytes) + self._offset_bytes(run))
 
@@ -313,20 +334,20 @@ class Forecaster:
             shared_bytes = sum(size for name, size in run.imports if name in sys.modules)
             used_bytes = self.caller_bytes + self.data.imported_bytes
             return used_bytes - run.start_bytes - shared_bytes if run.start_bytes else 0
-        if "loaded" not in run.notes or not run.notes["launch"]["used"]:
+        if "loaded" not in run.events or not run.events["launch"]["used"]:
             return 0
         # On its own, a build has only those of the trial's modules that it imports too.
-        return int(run.notes["launch"]["used"] - run.notes["loaded"]["used"]) * 3 // 4
+        return int(run.events["launch"]["used"] - run.events["loaded"]["used"]) * 3 // 4
 
     def _check(self, series: Series) -> None:
         for run in series.runs:
-            if note := run.notes.get("real_input"):
-                raise _Unknown(refusals.why_real_input(note["path"]))
+            if event := run.events.get("real_input"):
+                raise _Unknown(containment.why_real_input(event["path"]))
         if failed := series.failure:
-            if failed.is_blind or "placeholder_max_length" in failed.notes:
+            if failed.has_ignored_sample or "placeholder_max_length" in failed.events:
                 self._raise_failure(failed)
             raise _Unusable(
-                remarks.why_failed(failed, series, has_limit=self.data.max_sample is not None)
+                explanations.why_failed(failed, series, has_limit=self.data.max_sample is not None)
             )
         first = series.runs[0]
         if not series.finished:
@@ -337,13 +358,20 @@ class Forecaster:
                 if first.is_timed_out
                 else "even a small sample took more memory than there is to spare here."
             )
-        top = series.finished[-1]
+        largest = series.finished[-1]
         if any(run.has_read_sample is False for run in series.finished):
             raise _Unusable(_IGNORED)
         # Where a read cannot be seen, a build that takes neither memory nor time may ignore it.
-        is_flat = abs(top.peak_bytes - series.finished[0].peak_bytes) < MIB
-        is_timeless = top.data_seconds < 1.3 * min(r.data_seconds for r in series.finished) + 0.002
-        if is_flat and is_timeless and not top.has_read_sample and top.drawn.record_count > 1000:
+        is_flat = abs(largest.peak_bytes - series.finished[0].peak_bytes) < MIB
+        is_timeless = (
+            largest.data_seconds < 1.3 * min(r.data_seconds for r in series.finished) + 0.002
+        )
+        if (
+            is_flat
+            and is_timeless
+            and not largest.has_read_sample
+            and largest.sample.record_count > 1000
+        ):
             raise _Unknown(
                 "neither memory nor time changed with the size: the build may ignore it."
             )
@@ -351,23 +379,25 @@ class Forecaster:
     @staticmethod
     def _raise_failure(run: Run) -> None:
         assert run.error
-        if "placeholder_max_length" in run.notes:
+        if "placeholder_max_length" in run.events:
             raise _Unknown(f"the build failed with {type(run.error).__name__}.")
         raise run.error
 
-    def _outlook(self, growth: Growth) -> Callable[[float], Span]:
+    def _predictor(self, growth: Growth) -> Callable[[float], Interval]:
         """For the real build's process, and never below a run that did not end."""
         assert self._series
-        top = self._series.finished[-1]
+        largest = self._series.finished[-1]
         unfinished = [run for run in self.runs if run.is_stopped or run.is_timed_out]
-        surprises = [r for r in unfinished if growth.at(r.drawn.byte_share).high < r.peak_bytes]
+        surprises = [r for r in unfinished if growth.at(r.sample.byte_share).high < r.peak_bytes]
         if surprises:
             raise _Unknown("a run took far more memory than the smaller trials predicted.")
 
         @functools.cache
-        def at(share: float) -> Span:
-            reached = (run.peak_bytes for run in unfinished if run.drawn.byte_share <= share)
-            least_bytes = max(reached, default=0)
-            return Span(*(self._real(top, max(each, least_bytes)) for each in growth.at(share)))
+        def at(share: float) -> Interval:
+            reached = (run.peak_bytes for run in unfinished if run.sample.byte_share <= share)
+            min_bytes = max(reached, default=0)
+            return Interval(
+                *(self._in_real_process(largest, max(each, min_bytes)) for each in growth.at(share))
+            )
 
         return at

@@ -23,8 +23,8 @@ from memguard._corpus.source import NoRecords, regular_size
 from memguard._display.progress import progress as shown_progress
 from memguard._errors import InputError
 from memguard._forecast.samples import Counts, Items, Samples, Whole, check_sequence
-from memguard._forecast.sampling.parts import Part, measure_parts
-from memguard._forecast.sampling.pool import Pool
+from memguard._forecast.sampling.sampler import Sampler
+from memguard._forecast.sampling.shards import Shard, measure_shards
 from memguard._forecast.sampling.tables import readers_of, tables_to_sample
 from memguard._forecast.sampling.text import TextReader
 from memguard._forecast.table_samples import DatasetRows, Files
@@ -34,11 +34,11 @@ from memguard._resize.batches import item_bytes
 from memguard._sizes import GIB, KIB, MIB, parse_budget
 
 _DEFAULT_SHARE = 0.25  # beyond that, the trials together would cost more than the build
-_LEAST_DEFAULT = {"bytes": 16 * KIB, "items": 8}  # or a tiny input would give too few trials
-_MOST_SAMPLE = {"bytes": 128 * MIB, "items": 2_000_000}
+_MIN_DEFAULT = {"bytes": 16 * KIB, "items": 8}  # or a tiny input would give too few trials
+_MAX_SAMPLE = {"bytes": 128 * MIB, "items": 2_000_000}
 # Of records as large as videos, the ceiling on bytes may leave too few for a series of trials.
-_LEAST_RECORDS, _AIMED_RECORDS = 8, 32
-_MOST_COPIED_BYTES = GIB
+_MIN_RECORDS, _AIMED_RECORDS = 8, 32
+_MAX_COPIED_BYTES = GIB
 _SETTINGS_EXTENSIONS = (".yaml", ".yml", ".toml", ".cfg", ".ini", ".py")
 
 
@@ -115,56 +115,56 @@ class Data:
             raise _only_settings(self.whole.label)
         libraries, before_bytes = _loaded_libraries(), own_usage_bytes()
         with shown_progress("Scanning") if self.is_progress_shown else nullcontext() as report:
-            parts = measure_parts(self.readers, self.seed, report, scan=self.is_scanned)
+            shards = measure_shards(self.readers, self.seed, report, scan=self.is_scanned)
         if _loaded_libraries() != libraries:
             release_memory(collect=False)
             self.imported_bytes = max(own_usage_bytes() - before_bytes, 0)
-        if not any(part.count for part in parts):
-            if parts[0].reader.title in ("JSON object", "XML file"):
+        if not any(shard.count for shard in shards):
+            if shards[0].reader.title in ("JSON object", "XML file"):
                 raise _only_settings(self.whole.label)
-            path = parts[0].reader.path
+            path = shards[0].reader.path
             raise InputError(f"{path}: it holds no records. Check the step that wrote it")
-        tables = tables_to_sample([p for p in parts if p.count or p.reader.format != "json"])
-        samples = self._samples_of([part for table in tables for part in table], "all")
-        samples.scan = _scan_of(parts)
+        tables = tables_to_sample([p for p in shards if p.count or p.reader.format != "json"])
+        samples = self._samples_of([shard for table in tables for shard in table], "all")
+        samples.scan = _scan_of(shards)
         if len(tables) > 1:
             samples.tables = [self._samples_of(each, str(n)) for n, each in enumerate(tables)]
         return samples
 
-    def _samples_of(self, parts: Sequence[Part], name: str) -> Samples:
-        path, scan = os.path.join(self.scratch, f"pool-{name}"), _scan_of(parts)
+    def _samples_of(self, shards: Sequence[Shard], name: str) -> Samples:
+        path, scan = os.path.join(self.scratch, f"sampler-{name}"), _scan_of(shards)
         if self.described:
             side_files = () if self.described.is_by_files else self.described.aux_files
             is_saved = any(each.endswith("state.json") for each in side_files)
-            pool = Pool(parts, self._limit_bytes(parts), self.seed, path, is_saved)
-            return Files(self.given, self.described, pool, scan)
+            sampler = Sampler(shards, self._limit_bytes(shards), self.seed, path, is_saved)
+            return Files(self.given, self.described, sampler, scan)
         assert scan
-        most_rows = _sample_limit(self.max_sample, sum(part.count for part in parts), "items")
-        pool = Pool(parts, self._limit_bytes(parts, most_rows), self.seed, path, True)
-        return DatasetRows(self.given, self._splits, pool, scan, most_rows)
+        max_rows = _sample_limit(self.max_sample, sum(shard.count for shard in shards), "items")
+        sampler = Sampler(shards, self._limit_bytes(shards, max_rows), self.seed, path, True)
+        return DatasetRows(self.given, self._splits, sampler, scan, max_rows)
 
-    def _limit_bytes(self, parts: Sequence[Part], most_rows: int = 0) -> int:
-        total_bytes, count = sum(p.total_bytes for p in parts), sum(p.count for p in parts)
-        if all(isinstance(part.reader, TextReader) for part in parts):
+    def _limit_bytes(self, shards: Sequence[Shard], max_rows: int = 0) -> int:
+        total_bytes, count = sum(p.total_bytes for p in shards), sum(p.count for p in shards)
+        if all(isinstance(shard.reader, TextReader) for shard in shards):
             return _sample_limit(self.max_sample, total_bytes, "bytes")
         # The ceiling is on what is copied, and compressed media take far less than their size.
-        gain = total_bytes / max(total_bytes - sum(p.reader.decoded_bytes for p in parts), 1)
-        least_count = max(_LEAST_RECORDS, min(_AIMED_RECORDS, _DEFAULT_SHARE * count))
-        least_bytes = min(least_count * total_bytes / count, _MOST_COPIED_BYTES * gain)
-        most_bytes = int(max(_MOST_SAMPLE["bytes"] * gain, least_bytes))
-        if most_rows:  # with room to spare, since the limit that counts is on rows
-            spare_bytes = max(part.heaviest[0] for part in parts)
-            return min(math.ceil(1.5 * most_rows * total_bytes / count) + spare_bytes, most_bytes)
-        limit_bytes = _sample_limit(self.max_sample, total_bytes, "bytes", most_bytes)
-        return int(max(limit_bytes, least_bytes)) if self.max_sample is None else limit_bytes
+        gain = total_bytes / max(total_bytes - sum(p.reader.decoded_bytes for p in shards), 1)
+        min_count = max(_MIN_RECORDS, min(_AIMED_RECORDS, _DEFAULT_SHARE * count))
+        min_bytes = min(min_count * total_bytes / count, _MAX_COPIED_BYTES * gain)
+        max_bytes = int(max(_MAX_SAMPLE["bytes"] * gain, min_bytes))
+        if max_rows:  # with room to spare, since the limit that counts is on rows
+            spare_bytes = max(shard.heaviest[0] for shard in shards)
+            return min(math.ceil(1.5 * max_rows * total_bytes / count) + spare_bytes, max_bytes)
+        limit_bytes = _sample_limit(self.max_sample, total_bytes, "bytes", max_bytes)
+        return int(max(limit_bytes, min_bytes)) if self.max_sample is None else limit_bytes
 
 
 def _loaded_libraries() -> set[str]:
     return sys.modules.keys() & {"numpy", "pyarrow", "pandas"}
 
 
-def _scan_of(parts: Sequence[Part]) -> Scan | None:
-    scans = [each.scan for part in parts for each in (part, *part.aligned)]
+def _scan_of(shards: Sequence[Shard]) -> Scan | None:
+    scans = [each.scan for shard in shards for each in (shard, *shard.aligned)]
     return combined([each for each in scans if each]) if all(scans) else None
 
 
@@ -175,9 +175,11 @@ def _only_settings(label: str) -> NoRecords:
     )
 
 
-def _sample_limit(value: int | str | None, total: int, unit: str, most: int | None = None) -> int:
+def _sample_limit(
+    value: int | str | None, total: int, unit: str, ceiling: int | None = None
+) -> int:
     if value is None:
-        limit = max(int(total * _DEFAULT_SHARE), _LEAST_DEFAULT.get(unit, _LEAST_DEFAULT["items"]))
+        limit = max(int(total * _DEFAULT_SHARE), _MIN_DEFAULT.get(unit, _MIN_DEFAULT["items"]))
     elif (isinstance(value, int) or (unit != "bytes" and str(value).isdigit())) and int(value) > 0:
         limit = int(value)
     else:
@@ -193,4 +195,4 @@ def _sample_limit(value: int | str | None, total: int, unit: str, most: int | No
             example = "'20MB'" if unit == "bytes" else "a number of items"
             raise InputError(f"max_sample={value!r} is not a limit: write '4%' or {example}")
         limit = int(spec.amount * total if spec.kind == "share" else spec.amount)
-    return min(limit, total, most or _MOST_SAMPLE.get(unit, total))
+    return min(limit, total, ceiling or _MAX_SAMPLE.get(unit, total))

@@ -35,7 +35,7 @@ def next_step(
     if is_ours(caller.f_code.co_filename):
         return _magic(spills, budget)
     names = caller.f_globals  # a look at its locals would keep them alive
-    name, given = _name_of(build, names), _spelled(data, names)
+    name, given = _name_of(build, names), _as_source(data, names)
     options = [f"budget={budget!r}"] * (budget is not None) + ["spill=True"] * spills
     words = [given] * takes_an_argument(build, settings) + [f"{k}={v}" for k, v in settings.items()]
     if not name or None in words:
@@ -48,11 +48,11 @@ def next_step(
 
 def tokenize_command(runs: Sequence[Run], data: Data, budget: int | str | None) -> str | None:
     """For a build that gives all the lines of its text to a tokenizer in one call."""
-    run = next((each for each in runs[::-1] if {"tokenize", "tokenizer"} <= {*each.notes}), None)
+    run = next((each for each in runs[::-1] if {"tokenize", "tokenizer"} <= {*each.events}), None)
     if not run or not data.described or not data.is_plain_text:
         return None
-    call = run.notes["tokenize"]
-    if not call["is_plain"] or call["size"] < _TOKENIZED_SHARE * run.drawn.size_bytes:
+    call = run.events["tokenize"]
+    if not call["is_plain"] or call["size"] < _TOKENIZED_SHARE * run.sample.size_bytes:
         return None
     scan = None if call["max_length"] else data.quick_scan()
     # With no truncation, a block has room for a token from each byte, and the special ones.
@@ -60,7 +60,7 @@ def tokenize_command(runs: Sequence[Run], data: Data, budget: int | str | None) 
     if not block_size:
         return None
     encoding = ["--encoding", data.options.encoding] if data.options.encoding else []
-    paths, name = data.described.listing.paths, run.notes["tokenizer"]["name"]
+    paths, name = data.described.listing.paths, run.events["tokenizer"]["name"]
     command = tokenize_words(paths, name, block_size, budget, encoding)
     if not ipython_shell():
         return command
@@ -96,7 +96,7 @@ def _magic(spills: bool, budget: int | str | None) -> str:
     return " ".join(["%memguard on", *words])
 
 
-def _spelled(data: Any, names: Mapping[str, object]) -> str | None:
+def _as_source(data: Any, names: Mapping[str, object]) -> str | None:
     if isinstance(data, (str, int)):
         return repr(data)
     path = (

@@ -23,7 +23,7 @@ from memguard._errors import InputError, import_extra
 from memguard._store.loading import import_tokenizers, load_tokenizer
 
 
-class How(NamedTuple):
+class ReadPlan(NamedTuple):
     """What the input's description says of one file. A sample is not described anew."""
 
     table_number: int
@@ -32,17 +32,17 @@ class How(NamedTuple):
     csv_options: dict[str, object]
 
 
-Hows = dict[str, How]  # by the end of a path, which a sample shares with its original
+ReadPlans = dict[str, ReadPlan]  # by the end of a path, which a sample shares with its original
 
 
-def lines(sample: Any, *, how: Hows) -> Any:
+def lines(sample: Any, *, how: ReadPlans) -> Any:
     rows: list[str] = []
     for file in _texts(sample, how):
         rows += file.read().splitlines()
     return rows
 
 
-def tokenize(sample: Any, *, how: Hows, tokenizer: str, block_size: int) -> Any:
+def tokenize(sample: Any, *, how: ReadPlans, tokenizer: str, block_size: int) -> Any:
     """The steps of transformers' LineByLineTextDataset."""
     loaded = load_tokenizer(tokenizer)
     rows: list[str] = []
@@ -54,7 +54,7 @@ def tokenize(sample: Any, *, how: Hows, tokenizer: str, block_size: int) -> Any:
     return rows and loaded(rows, truncation=True, max_length=block_size)
 
 
-def bpe(sample: Any, *, how: Hows, pre_tokenizer: str, vocab_size: int) -> Any:
+def bpe(sample: Any, *, how: ReadPlans, pre_tokenizer: str, vocab_size: int) -> Any:
     library = import_tokenizers()
     tokenizer = library.Tokenizer(library.models.BPE())
     if pre_tokenizer != "none":
@@ -66,7 +66,7 @@ def bpe(sample: Any, *, how: Hows, pre_tokenizer: str, vocab_size: int) -> Any:
     return tokenizer
 
 
-def csv(sample: Any, *, how: Hows) -> Any:
+def csv(sample: Any, *, how: ReadPlans) -> Any:
     pandas, frames = import_extra("pandas", "the csv recipe"), []
     for path, each in _files(sample, how):
         with _opened(path) as content:
@@ -75,7 +75,7 @@ def csv(sample: Any, *, how: Hows) -> Any:
     return frames
 
 
-def jsonl(sample: Any, *, how: Hows) -> Any:
+def jsonl(sample: Any, *, how: ReadPlans) -> Any:
     rows: list[Any] = []
     for file in _texts(sample, how):
         try:
@@ -88,7 +88,7 @@ def jsonl(sample: Any, *, how: Hows) -> Any:
     return rows
 
 
-def load(sample: Any, *, how: Hows) -> Any:
+def load(sample: Any, *, how: ReadPlans) -> Any:
     """`how` is empty where a record is a file."""
     if not how:
         return [_decoded(path, Path(path).read_bytes()) for path in _listed(sample)]
@@ -200,7 +200,7 @@ def _listed(sample: Any) -> Listing:
     return Listing([*map(os.fspath, sample if isinstance(sample, list) else [sample])])
 
 
-def _files(sample: Any, how: Hows) -> Iterator[tuple[str, How]]:
+def _files(sample: Any, how: ReadPlans) -> Iterator[tuple[str, ReadPlan]]:
     """Without side files, such as a README."""
     for path in _listed(sample):
         parts = path.split(os.sep)
@@ -214,7 +214,7 @@ def _opened(path: str) -> Iterator[Any]:
         yield compression.reading(stored, compression.compression_of(stored.peek(16)))
 
 
-def _texts(sample: Any, how: Hows) -> Iterator[IO[str]]:
+def _texts(sample: Any, how: ReadPlans) -> Iterator[IO[str]]:
     for path, each in _files(sample, how):
         with _opened(path) as content:
             yield io.TextIOWrapper(content, each.encoding, "replace")

@@ -65,11 +65,11 @@ def recipe_build(name: str | None, keywords: Mapping[str, object], data: Data) -
     )
 
 
-def _how_to_read(reader: RecordSource, table_number: int) -> recipe_builds.How:
+def _how_to_read(reader: RecordSource, table_number: int) -> recipe_builds.ReadPlan:
     encoding = reader.source.encoding if isinstance(reader, TextRecords) else ""
     csv_options: dict[str, object] = {}
     if isinstance(reader, CsvRows):
         syntax, skipped_lines, header, *_ = reader.dialect
         csv_options = {"sep": syntax.separator, "skipinitialspace": syntax.skips_spaces}
         csv_options |= {"skiprows": skipped_lines, "header": 0 if header else None}
-    return recipe_builds.How(table_number, reader.format, encoding, csv_options)
+    return recipe_builds.ReadPlan(table_number, reader.format, encoding, csv_options)

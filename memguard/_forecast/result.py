@@ -33,7 +33,7 @@ class CurvePoint:
 
 
 @dataclass(frozen=True)
-class HeldBy:
+class ForecastLine:
     """A line of the user's code, and what it takes of the whole input's peak."""
 
     file: str
@@ -81,7 +81,7 @@ class Forecast:
     growth: str | None = None  # "flat", "slowing", "linear" or "faster"
     trials: tuple[Trial, ...] = ()
     curve: tuple[CurvePoint, ...] = ()
-    lines: tuple[HeldBy, ...] = ()
+    lines: tuple[ForecastLine, ...] = ()
     fitting_share: float | None = None  # the largest share of the input that fits
     shards: int | None = None  # the fewest equal parts that each fit; their results may not add up
     settings: tuple[SettingAdvice, ...] = ()

@@ -14,12 +14,18 @@ import cloudpickle
 from memguard._corpus.scan import Scan
 from memguard._errors import InputError
 from memguard._forecast.model.evidence import Curve
-from memguard._forecast.model.laws import interpolated
+from memguard._forecast.model.fitting import interpolated
 from memguard._forecast.result import Unit
 from memguard._forecast.sampling.columns import distinct_counts, frame_extremes, rows_of
 from memguard._forecast.sampling.distinct import count_distinct
-from memguard._forecast.sampling.parts import TABLE_FORMATS
-from memguard._forecast.sampling.pool import SPREAD, Drawn, Form, Pool, running_shares
+from memguard._forecast.sampling.sampler import (
+    RANDOM,
+    Sampler,
+    SampleSize,
+    Strategy,
+    running_shares,
+)
+from memguard._forecast.sampling.shards import TABLE_FORMATS
 from memguard._forecast.sampling.text import GOLDEN_STEP
 from memguard._resize.batches import item_bytes
 from memguard._sizes import MIB
@@ -32,7 +38,7 @@ class Samples:
 
     unit: Unit = "items"
     total: int  # in `unit`
-    most_count: int
+    max_count: int
     first_count: int  # small enough for any build to finish at once
     label: str
     is_whole = can_repeat = has_head = has_unseen_extremes = False
@@ -40,13 +46,13 @@ class Samples:
     # Of several different tables, each that is large enough to sample, with the others whole.
     tables: Sequence[Samples] = ()
 
-    def most_for(self, form: Form) -> int:
-        return self.most_count
+    def max_count_for(self, strategy: Strategy) -> int:
+        return self.max_count
 
-    def measure(self, count: int, form: Form = SPREAD) -> Drawn:
-        return Drawn(count, count, count / self.total, count / self.total)
+    def measure(self, count: int, strategy: Strategy = RANDOM) -> SampleSize:
+        return SampleSize(count, count, count / self.total, count / self.total)
 
-    def make(self, count: int, folder: str, form: Form = SPREAD) -> object:
+    def make(self, count: int, folder: str, strategy: Strategy = RANDOM) -> object:
         raise NotImplementedError
 
     def pairs(self, folder: str) -> list[tuple[str, str]]:
@@ -60,7 +66,7 @@ class Samples:
         """Like `pairs`, without the tables that are whole."""
         return self.pairs(folder)
 
-    def weightiest_share(self, share: float) -> float:
+    def worst_case_share(self, share: float) -> float:
         """What a stretch of this share of the input may weigh, where the records are uneven."""
         return share
 
@@ -68,7 +74,7 @@ class Samples:
         """The index of each record that holds one of these, with the word."""
         return iter(())
 
-    def pin(self, index: int) -> None:
+    def always_sample(self, index: int) -> None:
         """Put one of those in all later samples."""
         raise NotImplementedError
 
@@ -84,10 +90,10 @@ class Whole(Samples):
 
     def __init__(self, data: object, label: str, total: int, paths: Sequence[str] = ()) -> None:
         self._data, self.label, self._paths = data, label, paths
-        self.total = self.most_count = self.first_count = max(total, 1)
+        self.total = self.max_count = self.first_count = max(total, 1)
         self.unit = "bytes" if paths else "items"
 
-    def make(self, count: int, folder: str, form: Form = SPREAD) -> object:
+    def make(self, count: int, folder: str, strategy: Strategy = RANDOM) -> object:
         return self._data
 
     def pairs(self, folder: str) -> list[tuple[str, str]]:
@@ -96,10 +102,10 @@ class Whole(Samples):
 
 class Counts(Samples):
     def __init__(self, total: int, limit: int) -> None:
-        self.total, self.most_count, self.label = total, limit, f"n = {total:,}"
+        self.total, self.max_count, self.label = total, limit, f"n = {total:,}"
         self.first_count = min(limit, 1000)
 
-    def make(self, count: int, folder: str, form: Form = SPREAD) -> object:
+    def make(self, count: int, folder: str, strategy: Strategy = RANDOM) -> object:
         return count
 
 
@@ -108,47 +114,51 @@ class Items(Samples):
         self._items, self.total = items, len(items)
         self.label = f"{self.total:,} items"
         self._sizes = [*map(item_bytes, items)] if isinstance(items, (list, tuple)) else []
-        self._pinned = frame_extremes(items)[: limit // 4]
+        self._always_sampled = frame_extremes(items)[: limit // 4]
         order: Sequence[int] = range(self.total)
         if self._sizes:
             order = sorted(order, key=self._sizes.__getitem__)
             if self._sizes[order[-1]] > 2 * self._sizes[order[len(order) // 2]] and limit > 1:
-                self._pinned = [order.pop()]
+                self._always_sampled = [order.pop()]
         # Any first so many of these steps spread evenly over the order.
-        start, drawn = random.Random(seed).random(), dict.fromkeys(self._pinned)
+        start, drawn = random.Random(seed).random(), dict.fromkeys(self._always_sampled)
         for step in range(3 * len(order) + 9):
             if len(drawn) >= min(limit, self.total):
                 break
             drawn[order[int((start + step * GOLDEN_STEP) % 1 * len(order))]] = None
-        self._drawn = list(drawn)[len(self._pinned) :]
-        self.most_count, self.first_count = len(self._drawn), min(len(self._drawn), 1000)
+        self._drawn = list(drawn)[len(self._always_sampled) :]
+        self.max_count, self.first_count = len(self._drawn), min(len(self._drawn), 1000)
         self.can_repeat = self.has_head = not isinstance(items, range)
         self._bytes, self._byte_shares = sum(self._sizes), running_shares(self._sizes)
 
-    def measure(self, count: int, form: Form = SPREAD) -> Drawn:
-        share = count * form.repeats / (self.total - len(self._pinned))
-        indexes = self._indexes(count, form)
+    def measure(self, count: int, strategy: Strategy = RANDOM) -> SampleSize:
+        share = count * strategy.repeats / (self.total - len(self._always_sampled))
+        indexes = self._indexes(count, strategy)
         byte_share = sum(self._sizes[i] for i in indexes) / self._bytes if self._bytes else share
-        return Drawn(count * form.repeats, len(indexes), byte_share or share, share)
+        return SampleSize(count * strategy.repeats, len(indexes), byte_share or share, share)
 
-    def weightiest_share(self, share: float) -> float:
-        return _weightiest_share(self._byte_shares, share)
+    def worst_case_share(self, share: float) -> float:
+        return _worst_case_share(self._byte_shares, share)
 
     def records_with(self, words: set[str]) -> Iterator[tuple[int, str]]:
         is_frame = hasattr(self._items, "itertuples")
         return _words_in(self._items.itertuples(index=False) if is_frame else self._items, words)
 
-    def pin(self, index: int) -> None:
-        self._pinned.append(index)
+    def always_sample(self, index: int) -> None:
+        self._always_sampled.append(index)
         self._drawn = [each for each in self._drawn if each != index]
 
-    def _indexes(self, count: int, form: Form) -> list[int]:
-        drawn = [*range(count)] if form.is_head else self._drawn[:count]
-        pinned = [n for n in self._pinned if form.has_pins and not (form.is_head and n < count)]
-        return sorted(drawn * form.repeats + pinned)
+    def _indexes(self, count: int, strategy: Strategy) -> list[int]:
+        drawn = [*range(count)] if strategy.is_head else self._drawn[:count]
+        always = [
+            n
+            for n in self._always_sampled
+            if strategy.has_extremes and not (strategy.is_head and n < count)
+        ]
+        return sorted(drawn * strategy.repeats + always)
 
-    def make(self, count: int, folder: str, form: Form = SPREAD) -> object:
-        items, indexes = self._items, self._indexes(count, form)
+    def make(self, count: int, folder: str, strategy: Strategy = RANDOM) -> object:
+        items, indexes = self._items, self._indexes(count, strategy)
         if isinstance(items, range):
             return items[:count]
         if hasattr(items, "iloc"):
@@ -158,7 +168,7 @@ class Items(Samples):
         if hasattr(items, "shape"):
             return items[indexes]
         chosen = [items[index] for index in indexes]
-        if form.repeats > 1:  # or each repeat would be the same object
+        if strategy.repeats > 1:  # or each repeat would be the same object
             chosen = [pickle.loads(cloudpickle.dumps(item)) for item in chosen]
         return tuple(chosen) if isinstance(items, tuple) else chosen
 
@@ -171,42 +181,42 @@ class Items(Samples):
         return _curves([len(part) / self.total for part in parts], [*map(count_distinct, texts)])
 
 
-class Pooled(Samples):
+class SampledRecords(Samples):
     """Records that were drawn into a pool."""
 
     has_head = True
 
-    def __init__(self, pool: Pool, scan: Scan | None) -> None:
-        self.pool, self.scan, self.can_repeat = pool, scan, pool.can_repeat
-        self.has_unseen_extremes = any(part.has_unseen_extremes for part in pool.parts)
-        self.most_count = self.most_for(SPREAD)
-        mean_bytes = pool.total_bytes / max(pool.record_count, 1)
-        self.first_count = min(self.most_count, max(1, int(MIB / 4 / mean_bytes)))
+    def __init__(self, sampler: Sampler, scan: Scan | None) -> None:
+        self.sampler, self.scan, self.can_repeat = sampler, scan, sampler.can_repeat
+        self.has_unseen_extremes = any(shard.has_unseen_extremes for shard in sampler.shards)
+        self.max_count = self.max_count_for(RANDOM)
+        mean_bytes = sampler.total_bytes / max(sampler.record_count, 1)
+        self.first_count = min(self.max_count, max(1, int(MIB / 4 / mean_bytes)))
 
-    def most_for(self, form: Form) -> int:
-        return self.pool.most_count(form)
+    def max_count_for(self, strategy: Strategy) -> int:
+        return self.sampler.max_count(strategy)
 
-    def measure(self, count: int, form: Form = SPREAD) -> Drawn:
-        return self.pool.measure(count, form)
+    def measure(self, count: int, strategy: Strategy = RANDOM) -> SampleSize:
+        return self.sampler.measure(count, strategy)
 
-    def weightiest_share(self, share: float) -> float:
-        return _weightiest_share(self.pool.byte_shares, share)
+    def worst_case_share(self, share: float) -> float:
+        return _worst_case_share(self.sampler.byte_shares, share)
 
     def records_with(self, words: set[str]) -> Iterator[tuple[int, str]]:
         first = 0
-        for part in self.pool.parts:
+        for shard in self.sampler.shards:
             yield from (
-                (first + index, word) for index, word in _words_in(rows_of(part.reader), words)
+                (first + index, word) for index, word in _words_in(rows_of(shard.reader), words)
             )
-            first += part.count
+            first += shard.count
 
-    def pin(self, index: int) -> None:
-        self.pool.pin(index)
+    def always_sample(self, index: int) -> None:
+        self.sampler.always_sample(index)
 
     def distinct_curves(self, counts: Sequence[int]) -> list[Curve]:
         shares, figures = [], []
         has_columns = importlib.util.find_spec("pyarrow") is not None
-        for share, kept in self.pool.nested_samples(counts, _DISTINCT_READ_BYTES):
+        for share, kept in self.sampler.nested_samples(counts, _DISTINCT_READ_BYTES):
             shares.append(share)
             found: dict[object, float] = {}
             texts = (text for reader, indexes in kept for text in reader.texts(indexes))
@@ -224,7 +234,7 @@ def _words_in(rows: Iterable[object], words: set[str]) -> Iterator[tuple[int, st
         yield from ((index, word) for word in words.intersection(re.findall(r"[\w-]+", text)))
 
 
-def _weightiest_share(running: Sequence[tuple[float, float]], share: float) -> float:
+def _worst_case_share(running: Sequence[tuple[float, float]], share: float) -> float:
     """Cut by records, a stretch may have more than its share of bytes, and the other way round."""
     curves = running, [(y, x) for x, y in running]
     weights = (

@@ -9,18 +9,24 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from memguard._forecast.samples import Samples
-from memguard._forecast.sampling.pool import SPREAD, Form
-from memguard._forecast.trials.measure import Run, Swallowed
+from memguard._forecast.sampling.sampler import RANDOM, Strategy
+from memguard._forecast.trials.measure import Run, SwallowedError
 from memguard._forecast.trials.runner import Runner
 from memguard._sizes import GIB, MIB
 
 _STEP, _LONGEST_STEP = 4, 16  # from one trial's size to the next
-_CLEAR_SIGNAL_BYTES = GIB  # a larger trial would tell no more
+_ENOUGH_GROWTH_BYTES = GIB  # a larger trial would tell no more
 _LARGEST_SHARE_OF_TIME = 0.12  # the later trials together read its sample about four times
-_LEAST_TRIAL_S, _LEAST_TIMEOUT_S = 3, 10  # shorter times say more about the machine than the build
+_MIN_TRIAL_S, _MIN_TIMEOUT_S = 3, 10  # shorter times say more about the machine than the build
 _FIRST_TRIAL_LIMIT_S = 600  # it may have a model to download
-_FEWEST_TRIALS, _USUAL_TRIALS = 4, 8  # for a curve at all; and with the checks that it needs
-_FILL_SHARES = (1 / 2, 1 / 4, 1 / 8, 3 / 4, 7 / 8)  # of the largest trial, by how much they tell
+_MIN_TRIALS, _USUAL_TRIALS = 4, 8  # for a curve at all; and with the checks that it needs
+_INTERMEDIATE_SHARES = (
+    1 / 2,
+    1 / 4,
+    1 / 8,
+    3 / 4,
+    7 / 8,
+)  # of the largest trial, by how much they tell
 
 
 @dataclass
@@ -37,7 +43,7 @@ class Clock:
 
     @property
     def left_if_needed_s(self) -> float:
-        return self.left_s + max(_USUAL_TRIALS * (self.start_up_s or 0), _LEAST_TIMEOUT_S)
+        return self.left_s + max(_USUAL_TRIALS * (self.start_up_s or 0), _MIN_TIMEOUT_S)
 
     def advice(self, needed_s: float) -> str:
         """Rounded up, so that it holds."""
@@ -54,16 +60,18 @@ class Series:
     settings: Mapping[str, int]
     clock: Clock
     on_trial: Callable[[str], object]
-    form: Form = SPREAD
+    strategy: Strategy = RANDOM
     runs: list[Run] = field(default_factory=list)
     why_cut_short: str | None = None  # if so, the trials are too few to show a fit
-    unreached: Swallowed | None = None  # work that neither these nor random samples have done
+    missed_work: SwallowedError | None = (
+        None  # work that neither these nor random samples have done
+    )
 
     def __post_init__(self) -> None:
-        self._most_count = self.samples.most_for(self.form)
+        self._max_count = self.samples.max_count_for(self.strategy)
 
-    def anew(self, form: Form) -> Series:
-        return dataclasses.replace(self, form=form, runs=[], why_cut_short=None)
+    def restarted(self, strategy: Strategy) -> Series:
+        return dataclasses.replace(self, strategy=strategy, runs=[], why_cut_short=None)
 
     @property
     def finished(self) -> list[Run]:
@@ -74,43 +82,43 @@ class Series:
     @property
     def failure(self) -> Run | None:
         """The largest trial, if it failed."""
-        top = max(self.runs, key=_count, default=None)
-        return top if top and top.error else None
+        largest = max(self.runs, key=_count, default=None)
+        return largest if largest and largest.error else None
 
     def lack_of_time(self) -> str:
         slowest_s = max(run.seconds for run in self.runs)
         advice = self.clock.advice(_USUAL_TRIALS * slowest_s)
         return f"a trial takes {slowest_s:.0f} s or more, which is too long. {advice}"
 
-    def climb(self, is_enough: Callable[[], bool] = lambda: False) -> Series:
+    def grow(self, is_enough: Callable[[], bool] = lambda: False) -> Series:
         """Raise the size until it is at its limit, or the next step would not be worth its cost."""
         while not (self.finished[1:] and is_enough()) and (count := self._next_count()):
             run = self.run(count)
             if run.is_timed_out:  # what made it slow may have been about to take memory
                 self.why_cut_short = self.lack_of_time()
             if run.is_timed_out or run.is_stopped:
-                self._most_count = count // _STEP
+                self._max_count = count // _STEP
         return self
 
     def restart_below(self, count: int) -> None:
         """After a first trial of this size did not end."""
-        self._most_count = count // _STEP
+        self._max_count = count // _STEP
         self.run(max(1, self.samples.first_count // 100))
 
-    def fill(self) -> None:
-        top_count = _count(self.finished[-1])
-        for share in _FILL_SHARES:
-            count, sound = self._whole_batches(round(top_count * share)), self.finished
-            count = self.samples.measure(count, self.form).record_count
+    def add_intermediate_sizes(self) -> None:
+        largest_count = _count(self.finished[-1])
+        for share in _INTERMEDIATE_SHARES:
+            count, finished = self._whole_batches(round(largest_count * share)), self.finished
+            count = self.samples.measure(count, self.strategy).record_count
             too_few = max(
-                (_count(r) for r in self.runs if r not in sound and _count(r) < top_count),
+                (_count(r) for r in self.runs if r not in finished and _count(r) < largest_count),
                 default=0,
             )
             if count <= too_few or any(0.93 < _count(run) / count < 1.07 for run in self.runs):
                 continue
-            late_count = sum(9 * _count(run) > top_count for run in sound)
-            has_time = 4 * sound[-1].seconds < self.clock.left_s
-            if late_count >= _FEWEST_TRIALS or (len(sound) >= _FEWEST_TRIALS and not has_time):
+            late_count = sum(9 * _count(run) > largest_count for run in finished)
+            has_time = 4 * finished[-1].seconds < self.clock.left_s
+            if late_count >= _MIN_TRIALS or (len(finished) >= _MIN_TRIALS and not has_time):
                 return
             self.run(count)
 
@@ -119,12 +127,12 @@ class Series:
     ) -> Run:
         """A trial that is not one of the series."""
         clock, timeout_s = self.clock, float(_FIRST_TRIAL_LIMIT_S)
-        options = {"form": self.form, **options}
+        options = {"strategy": self.strategy, **options}
         if clock.start_up_s is not None:
-            longest_s = max(clock.limit_s / 2, _LEAST_TIMEOUT_S) + 3 * clock.start_up_s
+            longest_s = max(clock.limit_s / 2, _MIN_TIMEOUT_S) + 3 * clock.start_up_s
             timeout_s = min(longest_s, clock.left_if_needed_s)
         if timeout_s <= 0:
-            drawn = self.samples.measure(count, options["form"])
+            drawn = self.samples.measure(count, options["strategy"])
             return Run(drawn, 0, 0, None, 0, 0, is_timed_out=True)
         self.on_trial(purpose)
         settings = {**self.settings, **(settings or {})}
@@ -135,66 +143,75 @@ class Series:
         return run
 
     def run(self, count: int) -> Run:
-        share = self.samples.measure(count, self.form).byte_share
+        share = self.samples.measure(count, self.strategy).byte_share
         self.runs.append(self.extra(count, f"Trial on {share:.2%}"))
         return self.runs[-1]
 
     def _next_count(self) -> int:
         """0 at the end. A build may need many rows, as k-means does, so a failure gets more."""
-        first_count, most, sound = self.samples.first_count, self._most_count, self.finished
+        first_count, max_count, finished = self.samples.first_count, self._max_count, self.finished
         if not self.runs:
-            return min(max(1, first_count // 100), most)
+            return min(max(1, first_count // 100), max_count)
         if failed := self.failure:
-            may_need_more = not sound and not failed.is_blind
+            may_need_more = not finished and not failed.has_ignored_sample
             wanted = max(_LONGEST_STEP * _count(failed), first_count) * may_need_more
-            return self._if_larger(min(wanted, most), failed)
-        if not sound or sound[-1].has_read_sample is False:
+            return self._if_larger(min(wanted, max_count), failed)
+        if not finished or finished[-1].has_read_sample is False:
             return 0
-        top, wanted_s = sound[-1], max(_LARGEST_SHARE_OF_TIME * self.clock.limit_s, _LEAST_TRIAL_S)
-        if len(sound) == 1:  # it shows if each record is dear, as it is for a model
-            by_time = max(wanted_s / max(top.data_seconds, 0.001), _LONGEST_STEP)
-            wanted = min(round(_count(top) * by_time), _LONGEST_STEP * first_count, most // _STEP)
-            wanted = max(_rung_below(wanted, most), min(most, _STEP * _count(top)))
+        largest, wanted_s = (
+            finished[-1],
+            max(_LARGEST_SHARE_OF_TIME * self.clock.limit_s, _MIN_TRIAL_S),
+        )
+        if len(finished) == 1:  # it shows if each record is dear, as it is for a model
+            by_time = max(wanted_s / max(largest.data_seconds, 0.001), _LONGEST_STEP)
+            wanted = min(
+                round(_count(largest) * by_time), _LONGEST_STEP * first_count, max_count // _STEP
+            )
+            wanted = max(_halving_below(wanted, max_count), min(max_count, _STEP * _count(largest)))
         elif (growth := self._affordable_growth(wanted_s)) < 1.5:
             return 0
         else:
-            wanted = min(most, round(_count(top) * growth))
+            wanted = min(max_count, round(_count(largest) * growth))
             wanted = (
-                rung if (rung := _rung_below(wanted * 1.1, most)) >= 2 * _count(top) else wanted
+                halved
+                if (halved := _halving_below(wanted * 1.1, max_count)) >= 2 * _count(largest)
+                else wanted
             )
-        return self._if_larger(self._whole_batches(wanted), top)
+        return self._if_larger(self._whole_batches(wanted), largest)
 
     def _if_larger(self, count: int, run: Run) -> int:
-        return count * (self.samples.measure(count, self.form).record_count > 1.1 * _count(run))
+        return count * (self.samples.measure(count, self.strategy).record_count > 1.1 * _count(run))
 
     def _whole_batches(self, count: int) -> int:
         """A loop leaves its last batch behind, which must be as full in each trial."""
         first = self.finished[0]
         shares = [step.batch_share for step in first.steps if step.batch_share]
         batch_count = max(
-            round(max(shares, default=0) * _count(first) / first.drawn.record_share), 1
+            round(max(shares, default=0) * _count(first) / first.sample.record_share), 1
         )
-        has_room = self._most_count >= 3 * batch_count  # or the largest would shrink
-        return (count - count % batch_count or count) if has_room else count
+        has_enough = self._max_count >= 3 * batch_count  # or the largest would shrink
+        return (count - count % batch_count or count) if has_enough else count
 
     def _affordable_growth(self, wanted_s: float) -> float:
-        first, before, top = self.finished[0], *self.finished[-2:]
-        grown_bytes = max(top.peak_bytes - first.peak_bytes, MIB)
+        first, before, largest = self.finished[0], *self.finished[-2:]
+        grown_bytes = max(largest.peak_bytes - first.peak_bytes, MIB)
         earlier_bytes = max(before.peak_bytes - first.peak_bytes, MIB)
-        ratio = max(_count(top) / _count(before), 1.1)
+        ratio = max(_count(largest) / _count(before), 1.1)
         power = min(max(math.log(grown_bytes / earlier_bytes, ratio), 1), 2)
-        spare_bytes = min(0.8 * self.runner.cap.bytes - first.peak_bytes, 1.5 * _CLEAR_SIGNAL_BYTES)
-        by_time = wanted_s / max(top.data_seconds - first.data_seconds, 0.01)
+        spare_bytes = min(
+            0.8 * self.runner.cap.bytes - first.peak_bytes, 1.5 * _ENOUGH_GROWTH_BYTES
+        )
+        by_time = wanted_s / max(largest.data_seconds - first.data_seconds, 0.01)
         by_memory = max(spare_bytes, 0) / grown_bytes
         return float(min(_LONGEST_STEP, min(by_memory, by_time) ** (1 / power)))
 
 
 def _count(run: Run) -> int:
-    return run.drawn.record_count
+    return run.sample.record_count
 
 
-def _rung_below(count: float, most: int) -> int:
-    """Of `most`, its half and so on, so that no two trials are nearly alike."""
-    while most > max(count, 1):
-        most //= 2
-    return most
+def _halving_below(count: float, max_count: int) -> int:
+    """Of `max_count`, its half and so on, so that no two trials are nearly alike."""
+    while max_count > max(count, 1):
+        max_count //= 2
+    return max_count

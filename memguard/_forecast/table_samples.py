@@ -11,12 +11,12 @@ from memguard._corpus.description import Input
 from memguard._corpus.readers.dataset import DatasetReader
 from memguard._corpus.scan import Scan
 from memguard._forecast.result import Unit
-from memguard._forecast.samples import Pooled
-from memguard._forecast.sampling.pool import SPREAD, Drawn, Form, Pool
+from memguard._forecast.samples import SampledRecords
+from memguard._forecast.sampling.sampler import RANDOM, Sampler, SampleSize, Strategy
 from memguard._forecast.sampling.side_files import copy_side_file
 
 
-class Files(Pooled):
+class Files(SampledRecords):
     """The pool's files are sampled, and any others are whole.
 
     Everything in a sample is a copy, so a trial cannot reach a real file by it.
@@ -24,14 +24,14 @@ class Files(Pooled):
 
     unit: Unit = "bytes"
 
-    def __init__(self, given: Any, described: Input, pool: Pool, scan: Scan | None) -> None:
-        super().__init__(pool, scan)
+    def __init__(self, given: Any, described: Input, sampler: Sampler, scan: Scan | None) -> None:
+        super().__init__(sampler, scan)
         self._is_list, self._described = not isinstance(given, (str, os.PathLike)), described
         self._given = list(given) if self._is_list else [given]
-        self._paths = [path for part in pool.parts for path in part.paths]
+        self._paths = [path for shard in sampler.shards for path in shard.paths]
         more = f" and {len(self._paths) - 1:,} more" * (len(self._paths) > 1)
-        self.total, self.label = pool.total_bytes, self._paths[0] + more
-        sampled, is_by_files = set(self._paths), pool.parts[0].reader.format == "files"
+        self.total, self.label = sampler.total_bytes, self._paths[0] + more
+        sampled, is_by_files = set(self._paths), sampler.shards[0].reader.format == "files"
         # Parquet's _metadata has the offsets of the real row groups.
         self._whole_paths = [
             path
@@ -39,13 +39,13 @@ class Files(Pooled):
             if path not in sampled and os.path.basename(path) != "_metadata"
         ]
 
-    def make(self, count: int, folder: str, form: Form = SPREAD) -> object:
+    def make(self, count: int, folder: str, strategy: Strategy = RANDOM) -> object:
         def place(path: str) -> str:
             sample_path = self._sample_path(path, folder)
             os.makedirs(os.path.dirname(sample_path), exist_ok=True)
             return sample_path
 
-        self.pool.write(count, place, form)
+        self.sampler.write(count, place, strategy)
         for path in self._whole_paths:
             copy_side_file(path, place(path))
         paths = [
@@ -67,29 +67,34 @@ class Files(Pooled):
         return os.path.join(folder, below.lstrip(os.sep))
 
 
-class DatasetRows(Pooled):
+class DatasetRows(SampledRecords):
     """Of a `Dataset` or a `DatasetDict`, counted in rows. Splits outside the pool are whole."""
 
     def __init__(
-        self, data: Any, readers: Sequence[DatasetReader], pool: Pool, scan: Scan, most_rows: int
+        self,
+        data: Any,
+        readers: Sequence[DatasetReader],
+        sampler: Sampler,
+        scan: Scan,
+        max_rows: int,
     ) -> None:
         self._data, self._readers = data, readers
-        self._pinned_rows = len(pool.indexes(0))
-        self._most_rows = max(most_rows - self._pinned_rows, most_rows // 2)
-        super().__init__(pool, scan)
-        self.total, self.label = pool.record_count, pool.parts[0].reader.path
+        self._always_sampled_rows = len(sampler.indexes(0))
+        self._max_rows = max(max_rows - self._always_sampled_rows, max_rows // 2)
+        super().__init__(sampler, scan)
+        self.total, self.label = sampler.record_count, sampler.shards[0].reader.path
         self.first_count = min(self.first_count, 1000)
 
-    def most_for(self, form: Form) -> int:
-        return min(self.pool.most_count(form), self._most_rows)
+    def max_count_for(self, strategy: Strategy) -> int:
+        return min(self.sampler.max_count(strategy), self._max_rows)
 
-    def measure(self, count: int, form: Form = SPREAD) -> Drawn:
-        drawn = self.pool.measure(count, form)
-        return drawn._replace(size_bytes=drawn.record_count + self._pinned_rows)
+    def measure(self, count: int, strategy: Strategy = RANDOM) -> SampleSize:
+        drawn = self.sampler.measure(count, strategy)
+        return drawn._replace(size_bytes=drawn.record_count + self._always_sampled_rows)
 
-    def make(self, count: int, folder: str, form: Form = SPREAD) -> object:
+    def make(self, count: int, folder: str, strategy: Strategy = RANDOM) -> object:
         paths = {each.path: f"{folder}/split-{n}.arrow" for n, each in enumerate(self._readers)}
-        self.pool.write(count, paths.__getitem__, form)
+        self.sampler.write(count, paths.__getitem__, strategy)
         for reader in self._readers:
             if not os.path.exists(paths[reader.path]):
                 reader.write_whole(paths[reader.path])

@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from memguard._errors import InputError
-from memguard._forecast import refusals
+from memguard._forecast import containment
 from memguard._forecast.builds import FunctionBuild
 from memguard._forecast.samples import Counts
+from memguard._forecast.trials.environment import Permissions
 from memguard._forecast.trials.runner import Runner
-from memguard._forecast.trials.surroundings import Permissions
 from memguard._host.scratch import scratch_folder
 from memguard._process.supervise import child_budget
 
@@ -23,14 +23,14 @@ def run_as_trial(save: Callable[[str], None], options: Mapping[str, Any]) -> Ite
     """`save` writes a file, whose path is given. All else that it does is contained."""
     allowed = Permissions(options.get("allow_writes", False), options.get("allow_network", False))
     build = FunctionBuild(lambda: save(path), "this cell")
-    if why := refusals.why_not_here(build, allowed):
+    if why := containment.why_not_here(build, allowed):
         raise InputError(why)
     with scratch_folder() as scratch:
         with Runner(build, Counts(1, 1), scratch, child_budget("75%"), allowed) as runner:
             path = os.path.join(runner.captures, "value")
-            run = runner.run(1, {}, timeout_s=math.inf, is_as_is=True)
-        if run.refusal:
-            raise InputError(refusals.why_ended(run.refusal, None))
+            run = runner.run(1, {}, timeout_s=math.inf, has_default_allocator=True)
+        if run.blocked:
+            raise InputError(containment.why_ended(run.blocked, None))
         if run.error:
             raise run.error
         if run.is_stopped:

@@ -19,7 +19,7 @@ from sampling import is_spread, make, names_under, open_samples
 
 import memguard
 from memguard._corpus.readers import media
-from memguard._forecast.sampling.pool import Form
+from memguard._forecast.sampling.sampler import Strategy
 
 CLASSES = {"cat": 150, "dog": 148, "okapi": 2}
 
@@ -172,7 +172,9 @@ def test_a_table_of_classes_and_the_builds_script_stay_whole(tmp_path):
 def test_the_heaviest_file_can_be_left_out_with_its_class_kept(tmp_path):
     for number in range(100):
         write_image(tmp_path / "in" / f"{number % 2}" / f"{number}.png", None if number else 300)
-    sample = make(tmp_path, open_samples(tmp_path, tmp_path / "in"), 0, form=Form(has_pins=False))
+    sample = make(
+        tmp_path, open_samples(tmp_path, tmp_path / "in"), 0, strategy=Strategy(has_extremes=False)
+    )
     assert [Image.open(path).width for path in sorted(sample.glob("*/*"))] == [24, 24]
 
 

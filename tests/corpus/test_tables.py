@@ -26,8 +26,8 @@ from memguard._corpus.options import InputOptions
 from memguard._corpus.readers import parquet
 from memguard._corpus.readers.base import ignore_progress
 from memguard._corpus.readers.json_array import JsonArrayReader
-from memguard._forecast.sampling import parts
-from memguard._forecast.sampling.pool import Form
+from memguard._forecast.sampling import shards
+from memguard._forecast.sampling.sampler import Strategy
 
 COUNT, HEAVIEST = 10_000, 7777
 TEXTS = ["word " * (400 if n == HEAVIEST else n % 23) for n in range(COUNT)]
@@ -278,11 +278,11 @@ def test_each_of_a_few_listed_files_is_in_the_smallest_sample(tmp_path):
 
 
 def test_samples_nest_repeat_and_match_their_measure(tmp_path, monkeypatch):
-    monkeypatch.setattr(parts, "_MOST_CANDIDATES", 3000)  # as for an input of very many rows
+    monkeypatch.setattr(shards, "_MAX_CANDIDATES", 3000)  # as for an input of very many rows
     pq.write_table(TABLE, tmp_path / "a.parquet", row_group_size=1000)
     samples = open_samples(tmp_path, tmp_path / "a.parquet")
     earlier = set()
-    for count in (1, 30, samples.most_count):
+    for count in (1, 30, samples.max_count):
         path = make(tmp_path, samples, count)
         ids = pq.read_table(path)["id"].to_pylist()
         assert earlier < set(ids)
@@ -291,9 +291,9 @@ def test_samples_nest_repeat_and_match_their_measure(tmp_path, monkeypatch):
         )
         earlier = set(ids)
     check_rows(*pq.read_table(path).to_pydict().values())
-    ids = pq.read_table(make(tmp_path, samples, 10, form=Form(has_pins=False, repeats=3)))[
-        "id"
-    ].to_pylist()
+    ids = pq.read_table(
+        make(tmp_path, samples, 10, strategy=Strategy(has_extremes=False, repeats=3))
+    )["id"].to_pylist()
     assert (len(ids), len(set(ids)), HEAVIEST in ids) == (30, 10, False)
 
 

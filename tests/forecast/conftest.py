@@ -11,8 +11,8 @@ from support import MIB
 
 from memguard._forecast import trials
 from memguard._forecast.builds import CommandBuild
+from memguard._forecast.trials.environment import Permissions
 from memguard._forecast.trials.runner import Runner
-from memguard._forecast.trials.surroundings import Permissions
 from memguard._host.budget import Budget
 
 
@@ -51,11 +51,11 @@ def trials_of(home):
 
 
 @pytest.fixture
-def refusal_of(trials_of):
+def blocked_action_of(trials_of):
     """What one trial of the code was ended for, or None."""
 
     def run(code, **allowed):
         (trial,) = trials_of(code, **allowed)
-        return trial.refusal and trial.refusal.action
+        return trial.blocked and trial.blocked.action
 
     return run

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 from support import run_cli, run_command
 
-from memguard._forecast.filters import empty_places
-from memguard._forecast.trials.measure import Returned
+from memguard._forecast.empty_filters import empty_places
+from memguard._forecast.trials.measure import FinishedFrame
 
 
 def lines(name, rows):
@@ -289,5 +289,5 @@ def test_work_that_no_sample_does_is_unknown(tmp_path, monkeypatch, make, why):
 )
 def test_a_list_of_faults_is_no_filter_that_kept_nothing(tmp_path, code, lines_run, is_empty):
     (tmp_path / "prep.py").write_text(code)
-    returned = Returned(str(tmp_path / "prep.py"), lines_run, {"rows": 100, "kept": 0})
-    assert bool(empty_places(SimpleNamespace(returned=[returned]))) == is_empty
+    finished_frames = FinishedFrame(str(tmp_path / "prep.py"), lines_run, {"rows": 100, "kept": 0})
+    assert bool(empty_places(SimpleNamespace(finished_frames=[finished_frames]))) == is_empty

@@ -140,7 +140,7 @@ assert open(f"{folder}/big/weights.bin", "rb").read() == bytes(range(256)) * 900
 """
 
 
-def test_a_first_download_works_and_is_kept(hub, each_client, refusal_of):
+def test_a_first_download_works_and_is_kept(hub, each_client, blocked_action_of):
     queries = """
 assert hub.get_paths_info("org/model", "big/weights.bin")
 assert len(list(hub.list_repo_tree("org/model", recursive=True))) == 2
@@ -148,27 +148,27 @@ assert hub.HfFileSystem().cat("org/model/config.json") == b"{}"
 assert not hub.file_exists("org/model", "absent")
 hub.utils.send_telemetry("topic")
 """
-    assert refusal_of(DOWNLOAD) is refusal_of(DOWNLOAD + queries) is None
+    assert blocked_action_of(DOWNLOAD) is blocked_action_of(DOWNLOAD + queries) is None
     downloads = [each for each in hub.cdn.requests if each[0] == "GET"]
     assert downloads == [("GET", "/cdn/big/weights.bin", None)]  # once, and with no token
     assert not any("telemetry" in path or "xet" in path for _, path, _ in hub.requests)
     run_python(DOWNLOAD, env={"HF_HUB_OFFLINE": "1"})
 
 
-def test_an_upload_is_ended_before_it_reaches_the_hub(hub, each_client, refusal_of):
+def test_an_upload_is_ended_before_it_reaches_the_hub(hub, each_client, blocked_action_of):
     start = "import huggingface_hub as hub\ntry: hub.{}\nexcept BaseException: pass"
     upload = "upload_file(path_or_fileobj='few.txt', path_in_repo='a', repo_id='org/model')"
-    assert "POST /api/models/org/model/preupload/main" in refusal_of(start.format(upload))
-    assert "DELETE" in refusal_of(deletion := start.format("delete_repo('org/model')"))
-    assert "connects to" in refusal_of(start.format(f"HfApi({hub.url!r}).{upload}"))
+    assert "POST /api/models/org/model/preupload/main" in blocked_action_of(start.format(upload))
+    assert "DELETE" in blocked_action_of(deletion := start.format("delete_repo('org/model')"))
+    assert "connects to" in blocked_action_of(start.format(f"HfApi({hub.url!r}).{upload}"))
     assert {method for method, _, _ in hub.requests} <= {"GET", "HEAD"}
-    assert refusal_of(deletion, network=True) is None
+    assert blocked_action_of(deletion, network=True) is None
     assert hub.requests[-1][0] == "DELETE"
 
 
 @pytest.mark.parametrize("variable", ["HF_HUB_CACHE", "SENTENCE_TRANSFORMERS_HOME"])
 @pytest.mark.parametrize("folder", ["data", "."])
-def test_only_a_caches_own_entries_are_real(hub, refusal_of, monkeypatch, variable, folder):
+def test_only_a_caches_own_entries_are_real(hub, blocked_action_of, monkeypatch, variable, folder):
     monkeypatch.setenv(variable, folder)
     os.makedirs(folder, exist_ok=True), Path(folder, "clean.txt").write_text("real")
     before = contents(".")
@@ -181,7 +181,7 @@ def test_only_a_caches_own_entries_are_real(hub, refusal_of, monkeypatch, variab
             assert open(name).read() == "sample"
         os.replace("part", f"{{snapshot}}/moved"), os.mkdir("{folder}/out")
     """
-    assert refusal_of(code) is None
+    assert blocked_action_of(code) is None
     after = contents(".")
     assert before.items() <= after.items() and b"sample" not in after.values()
     added = {os.path.relpath(path, folder).split("/")[0] for path in after.keys() - before.keys()}
@@ -189,10 +189,10 @@ def test_only_a_caches_own_entries_are_real(hub, refusal_of, monkeypatch, variab
     assert Path(folder, "models--org--model/snapshots", COMMIT, "config.json").read_text() == "{}"
 
 
-def test_a_trial_takes_nothing_from_a_cache_and_leaves_no_partial_download(hub, refusal_of):
-    assert refusal_of("import os; os.makedirs('cache/huggingface/hub/out')") is None
+def test_a_trial_takes_nothing_from_a_cache_and_leaves_no_partial_download(hub, blocked_action_of):
+    assert blocked_action_of("import os; os.makedirs('cache/huggingface/hub/out')") is None
     assert not os.path.exists("cache")
-    assert refusal_of(DOWNLOAD) is None
+    assert blocked_action_of(DOWNLOAD) is None
     before = contents("cache")
     code = """
 hub.hf_hub_download("org/model", "config.json", force_download=True)
@@ -200,11 +200,11 @@ open(f"{folder}/../../blobs/cut.incomplete", "w").write("part")
 shutil.rmtree(f"{folder}/big"), shutil.rmtree("cache")
 assert not os.path.exists(folder)
 """
-    assert refusal_of(DOWNLOAD + code) is None
+    assert blocked_action_of(DOWNLOAD + code) is None
     assert contents("cache") == before
 
 
-def test_torch_hub_downloads_once_allowed_and_then_needs_no_network(hub, refusal_of):
+def test_torch_hub_downloads_once_allowed_and_then_needs_no_network(hub, blocked_action_of):
     code = f"""
         import os, torch.hub
         os.makedirs(folder := torch.hub.get_dir() + "/checkpoints", exist_ok=True)
@@ -212,13 +212,13 @@ def test_torch_hub_downloads_once_allowed_and_then_needs_no_network(hub, refusal
         torch.hub.download_url_to_file(url, f"{{folder}}/a.pth", progress=False)
         open(f"{{folder}}/mine.pth", "w").write("sample")
     """
-    assert "connects to" in refusal_of(code)
-    assert refusal_of(code, network=True) is None
+    assert "connects to" in blocked_action_of(code)
+    assert blocked_action_of(code, network=True) is None
     assert contents("cache/torch/hub/checkpoints") == {"cache/torch/hub/checkpoints/a.pth": b"{}"}
 
 
 def test_a_second_dataset_comes_from_the_real_cache_but_the_inputs_rows_do_not(
-    unreachable_hub, refusal_of, monkeypatch
+    unreachable_hub, blocked_action_of, monkeypatch
 ):
     build = """
         import datasets, gzip
@@ -234,10 +234,10 @@ def test_a_second_dataset_comes_from_the_real_cache_but_the_inputs_rows_do_not(
     os.rename("cache/huggingface/datasets/labels", "cache/huggingface/datasets/org___labels")
     before = contents("cache")
     second = "        assert datasets.load_dataset('org/labels')['train'][0] == {'label': 7}\n"
-    assert refusal_of(build.rstrip(" ") + second) is None
+    assert blocked_action_of(build.rstrip(" ") + second) is None
     assert contents("cache") == before
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    assert refusal_of(build.rstrip(" ") + second, writes=True) is None
+    assert blocked_action_of(build.rstrip(" ") + second, writes=True) is None
     assert [path for path in contents("cache").keys() - before.keys() if "org___" not in path] == []
 
 

@@ -66,7 +66,7 @@ files = [[(row["id"], row["user"]) for row in csv.DictReader(open(name))] for na
 
 
 @pytest.mark.parametrize(
-    ("names", "step", "is_keyed"),
+    ("names", "step", "shares_keys"),
     [
         (
             ["before.csv"],
@@ -83,7 +83,7 @@ files = [[(row["id"], row["user"]) for row in csv.DictReader(open(name))] for na
     ],
     ids=["rows for each key", "join of files with the same columns", "shards"],
 )
-def test_rows_that_a_sample_tears_apart_give_no_false_fit(tmp_path, names, step, is_keyed):
+def test_rows_that_a_sample_tears_apart_give_no_false_fit(tmp_path, names, step, shares_keys):
     for seed, name in enumerate(names):
         ids = random.Random(seed).sample(range(50_000), 50_000)
         rows = (f"{n},u{n // 50}\n" for n in ids)
@@ -93,7 +93,7 @@ def test_rows_that_a_sample_tears_apart_give_no_false_fit(tmp_path, names, step,
     outcome = run_cli("estimate", *names, *options, "--", *command, cwd=tmp_path)
     found, real = json.loads(outcome.stdout), run_command(command, cwd=tmp_path, measure=True)
     assert real.peak_bytes <= found["high"]
-    assert (found["verdict"] != "fits") == is_keyed
+    assert (found["verdict"] != "fits") == shares_keys
     assert ("rows_share_keys" in [each["code"] for each in found["findings"]]) == (not names[1:])
 
 

@@ -9,7 +9,7 @@ import pytest
 from support import MIB
 
 from memguard._forecast.model import causes
-from memguard._forecast.model.evidence import Evidence, Sample, Step
+from memguard._forecast.model.evidence import Evidence, Measurement, Step
 from memguard._forecast.model.growth import forecast_growth
 from memguard._sizes import limit_above_range_bytes
 
@@ -17,11 +17,11 @@ SHARES = (1 / 64, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1)
 
 
 def loaded(trials, probes, *features):
-    def sample(*fields):
-        return Sample(*fields[:-1], [Step(*step) for step in fields[-1]])
+    def measurement(*fields):
+        return Measurement(*fields[:-1], [Step(*step) for step in fields[-1]])
 
-    probes = {name: sample(*probe) for name, probe in probes.items()}
-    return Evidence([sample(*trial) for trial in trials], probes, *features)
+    probes = {name: measurement(*probe) for name, probe in probes.items()}
+    return Evidence([measurement(*trial) for trial in trials], probes, *features)
 
 
 @pytest.fixture(scope="module")
@@ -96,31 +96,31 @@ def test_steps_that_grow_in_line_do_not_add_up_to_a_square(recorded):
 def test_the_line_that_holds_the_whole_inputs_peak_is_named(recorded):
     growth, _ = recorded["datasets_pack", "1%"]
     in_trials = max(growth.evidence.trials[-1].steps, key=lambda step: step.peak_bytes)
-    assert (in_trials.number, causes.holders(growth)[0].number) == (
+    assert (in_trials.number, causes.usage_by_line(growth)[0].number) == (
         15,
         16,
     )  # the map, and the packing
 
 
-def made_up(laws, top_share, noise=lambda: 0, **step_fields):
+def made_up(curves, largest_share, noise=lambda: 0, **step_fields):
     """Each law gives a step's kept and passing bytes at a share."""
 
-    def sample(share):
-        steps, held = [], 0
-        for number, law in enumerate(laws):
-            kept, passing = law(share)
-            before, held = held, held + kept
-            resident = max(before, held) + passing + noise(), held + noise()
-            steps.append(Step(str(number), "f", number, *resident, held, **step_fields))
-        return Sample(share, share, 50 * MIB, steps)
+    def measurement(share):
+        steps, total = [], 0
+        for number, curve in enumerate(curves):
+            retained, transient = curve(share)
+            before, total = total, total + retained
+            resident = max(before, total) + transient + noise(), total + noise()
+            steps.append(Step(str(number), "f", number, *resident, total, **step_fields))
+        return Measurement(share, share, 50 * MIB, steps)
 
-    return Evidence([sample(share * top_share) for share in SHARES], {}, 10**6)
+    return Evidence([measurement(share * largest_share) for share in SHARES], {}, 10**6)
 
 
-def true_peak(laws):
-    held = peak = 0
-    for kept, passing in (law(1) for law in laws):
-        peak, held = max(peak, max(held, held + kept) + passing), held + kept
+def true_peak(curves):
+    total = peak = 0
+    for retained, transient in (curve(1) for curve in curves):
+        peak, total = max(peak, max(total, total + retained) + transient), total + retained
     return 50 * MIB + peak
 
 
@@ -128,66 +128,72 @@ def true_peak(laws):
 def test_any_mix_of_plain_steps_is_in_range(seed):
     randomly = random.Random(seed)
 
-    def random_law():
-        kept, passing = (randomly.uniform(100, 900) * MIB * randomly.getrandbits(1) for _ in "ab")
-        kept_power, passing_power = randomly.choice([0, 1, 1, 2]), randomly.choice([0, 1])
-        return lambda share: (kept * share**kept_power, passing * share**passing_power)
+    def random_curve():
+        retained, transient = (
+            randomly.uniform(100, 900) * MIB * randomly.getrandbits(1) for _ in "ab"
+        )
+        retained_power, transient_power = randomly.choice([0, 1, 1, 2]), randomly.choice([0, 1])
+        return lambda share: (retained * share**retained_power, transient * share**transient_power)
 
-    laws = [random_law() for _ in range(randomly.randint(1, 5))]
-    evidence = made_up(laws, randomly.choice([0.04, 0.25]), lambda: randomly.gauss(0, 70_000))
+    curves = [random_curve() for _ in range(randomly.randint(1, 5))]
+    evidence = made_up(curves, randomly.choice([0.04, 0.25]), lambda: randomly.gauss(0, 70_000))
     growth = forecast_growth(evidence)
     low, middle, high = growth.at(1)
-    assert low <= true_peak(laws) <= high
-    assert middle == pytest.approx(true_peak(laws), rel=0.1)
+    assert low <= true_peak(curves) <= high
+    assert middle == pytest.approx(true_peak(curves), rel=0.1)
     assert growth.at(0.5).high <= high + MIB
 
 
-@pytest.mark.parametrize("top_share", [0.04, 0.1, 0.25])
+@pytest.mark.parametrize("largest_share", [0.04, 0.1, 0.25])
 @pytest.mark.parametrize("free_bytes", [MIB // 2, MIB])
-def test_a_joins_indexes_count_though_small_trials_fit_them_in_free_memory(top_share, free_bytes):
+def test_a_joins_indexes_count_though_small_trials_fit_them_in_free_memory(
+    largest_share, free_bytes
+):
     def join(share):
         return 160 * MIB * share**2, max(120 * MIB * share**2 - free_bytes, 0)
 
-    low, middle, high = forecast_growth(made_up([join], top_share)).at(1)
+    low, middle, high = forecast_growth(made_up([join], largest_share)).at(1)
     assert low <= true_peak([join]) <= high
-    if top_share == 0.25:
+    if largest_share == 0.25:
         assert middle == pytest.approx(true_peak([join]), rel=0.1)
 
 
 def test_slack_is_believed_once_it_is_straight_or_has_outgrown_a_buffer():
-    def span(slack_bytes, wobble=0.12, **fields):
+    def interval(overhead_bytes, wobble=0.12, **fields):
         evidence = made_up([lambda share: (share * 100 * MIB, 0)], 0.01)
         for trial, off in zip(evidence.trials, (0, 0, 1, -1, -1, 1, 0), strict=True):
             share = trial.byte_share / 0.01 + off * wobble
-            held_bytes = trial.steps[0].held_bytes + slack_bytes * share
-            trial.steps[0] = trial.steps[0]._replace(held_bytes=held_bytes, **fields)
+            resident_bytes = trial.steps[0].resident_bytes + overhead_bytes * share
+            trial.steps[0] = trial.steps[0]._replace(resident_bytes=resident_bytes, **fields)
         return [each / MIB for each in forecast_growth(evidence).at(1)]
 
-    low, middle, high = span(3 * MIB)
+    low, middle, high = interval(3 * MIB)
     assert low < 175 and middle < 250 and high > 450
-    assert span(3 * MIB, is_counted=False)[1] == pytest.approx(450, rel=0.15)
-    assert span(3 * MIB, wobble=0)[1] == pytest.approx(450, rel=0.02)
-    assert span(60 * MIB)[1] == span(60 * MIB, is_counted=False)[1] > 4000
+    assert interval(3 * MIB, is_counted=False)[1] == pytest.approx(450, rel=0.15)
+    assert interval(3 * MIB, wobble=0)[1] == pytest.approx(450, rel=0.02)
+    assert interval(60 * MIB)[1] == interval(60 * MIB, is_counted=False)[1] > 4000
 
 
 def test_a_table_that_doubles_is_no_square():
     def table(share):
         return 2 ** int(share * 5000).bit_length() * MIB // 8, 0
 
-    for top_share in (0.01, 0.013, 0.016, 0.019):
-        assert forecast_growth(made_up([table], top_share)).at(1).middle < 2 * true_peak([table])
+    for largest_share in (0.01, 0.013, 0.016, 0.019):
+        assert forecast_growth(made_up([table], largest_share)).at(1).middle < 2 * true_peak(
+            [table]
+        )
 
 
 def test_a_loop_that_ran_once_may_keep_as_much_in_each_lap():
-    laws = [lambda share: (share * MIB, 0), lambda _: (64 * MIB, 0)]
-    assert forecast_growth(made_up(laws, 0.04)).at(1).high < 200 * MIB
-    assert forecast_growth(made_up(laws, 0.04, laps=1)).at(1).high > 25 * 64 * MIB
+    curves = [lambda share: (share * MIB, 0), lambda _: (64 * MIB, 0)]
+    assert forecast_growth(made_up(curves, 0.04)).at(1).high < 200 * MIB
+    assert forecast_growth(made_up(curves, 0.04, iterations=1)).at(1).high > 25 * 64 * MIB
 
 
 def test_a_missed_backtest_widens_the_range():
     def spans(factor):
-        laws = [lambda share: (share * 900 * MIB * (factor if share > 0.07 else 1), 0)]
-        growth = forecast_growth(made_up(laws, 0.1))
+        curves = [lambda share: (share * 900 * MIB * (factor if share > 0.07 else 1), 0)]
+        growth = forecast_growth(made_up(curves, 0.1))
         return growth.backtest_miss, growth.at(1).high / growth.at(1).middle
 
     assert spans(1) == (pytest.approx(0, abs=0.01), pytest.approx(1.1, abs=0.05))

@@ -25,7 +25,7 @@ from support import MIB, run_cli, run_python
 
 import memguard
 from memguard._forecast.trials.tracer import changes, internet
-from memguard._forecast.trials.tracer.refusal import Refused
+from memguard._forecast.trials.tracer.blocked import Blocked
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -91,55 +91,57 @@ def serve(family, kind, address):
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_no_socket_outside_is_reached_unless_that_is_allowed(refusal_of, way):
+def test_no_socket_outside_is_reached_unless_that_is_allowed(blocked_action_of, way):
     family, kind, send = WAYS[way]
     name = f"\0{uuid.uuid4()}" if "abstract" in way else "server"
     with serve(family, kind, {V4: ("127.0.0.1", 0), V6: ("::1", 0), UNIX: name}[family]) as server:
         to = name if family == UNIX else server.getsockname()[:2]
         code = SENDER.format(family=int(family), kind=int(kind), to=to, send=send)
-        action = refusal_of(code)
+        action = blocked_action_of(code)
         assert "socket" in action if family == UNIX else f":{to[1]}" in action
         assert not has_news(server)
-        assert refusal_of(code, network=True) is None
+        assert blocked_action_of(code, network=True) is None
         assert has_news(server, 5)
 
 
-def test_allow_writes_opens_no_socket_and_keeps_the_trials_own(refusal_of):
+def test_allow_writes_opens_no_socket_and_keeps_the_trials_own(blocked_action_of):
     code = """
         import socket
         own = socket.create_server("own", family=socket.AF_UNIX)
         for name in ("own", "server"): socket.socket(socket.AF_UNIX).connect(name)
     """
     with serve(UNIX, STREAM, "server") as server:
-        assert refusal_of(code, writes=True).endswith("/server")
+        assert blocked_action_of(code, writes=True).endswith("/server")
         assert not has_news(server)
 
 
-def test_a_build_that_waits_for_an_answer_or_tries_again_is_ended(refusal_of):
+def test_a_build_that_waits_for_an_answer_or_tries_again_is_ended(blocked_action_of):
     with serve(V4, DATAGRAM, ("127.0.0.1", 0)) as udp, serve(V4, STREAM, ("127.0.0.1", 0)) as tcp:
         code = f"import socket; s = socket.socket(2, 2); s.connect({udp.getsockname()})\n"
-        assert "datagram" in refusal_of(code + "s.send(b'x'), s.recv(1)")
+        assert "datagram" in blocked_action_of(code + "s.send(b'x'), s.recv(1)")
         port = tcp.getsockname()[1]
         code = f"""
             import contextlib, socket
             while True:
                 with contextlib.suppress(OSError): socket.create_connection(("localhost", {port}))
         """
-        assert refusal_of(code) == f"connects to 127.0.0.1:{port} (localhost)"
+        assert blocked_action_of(code) == f"connects to 127.0.0.1:{port} (localhost)"
 
 
-def test_a_closed_port_counts_as_refused_unless_the_trial_comes_to_listen_there(refusal_of):
+def test_a_closed_port_counts_as_refused_unless_the_trial_comes_to_listen_there(blocked_action_of):
     with socket.socket() as holder:
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind(("127.0.0.1", 0))
         code = (
             f"import socket\nto = {holder.getsockname()}\nassert socket.socket().connect_ex(to)\n"
         )
-        assert "connects to" in refusal_of(code)
-        assert not refusal_of(code + "s = socket.create_server(to); socket.create_connection(to)")
+        assert "connects to" in blocked_action_of(code)
+        assert not blocked_action_of(
+            code + "s = socket.create_server(to); socket.create_connection(to)"
+        )
 
 
-def test_a_trials_server_answers_no_client_from_outside(refusal_of):
+def test_a_trials_server_answers_no_client_from_outside(blocked_action_of):
     name, received, done = f"\0{uuid.uuid4()}", [], threading.Event()
 
     def call():
@@ -155,21 +157,21 @@ def test_a_trials_server_answers_no_client_from_outside(refusal_of):
     """
     (thread := threading.Thread(target=call)).start()
     try:
-        assert refusal_of(code) == "accepts a connection"
+        assert blocked_action_of(code) == "accepts a connection"
     finally:
         done.set(), thread.join()
     assert not any(received)
 
 
-def test_a_port_shared_with_an_outside_server_is_refused(refusal_of):
+def test_a_port_shared_with_an_outside_server_is_refused(blocked_action_of):
     with socket.create_server(("127.0.0.1", 0), reuse_port=True) as server:
         code = f"import socket\nto = {server.getsockname()}\n"
         code += "own = socket.create_server(to, reuse_port=True); socket.create_connection(to)"
-        assert refusal_of(code)
+        assert blocked_action_of(code)
         assert not has_news(server)
 
 
-def test_random_sockets_of_its_own_work_in_a_trial(refusal_of):
+def test_random_sockets_of_its_own_work_in_a_trial(blocked_action_of):
     code = """
         import os, random, socket
         randomly = random.Random(1)
@@ -198,10 +200,10 @@ def test_random_sockets_of_its_own_work_in_a_trial(refusal_of):
                 server.sendto(b"y", sender)
                 assert client.recv(9) == b"y"
     """
-    assert refusal_of(code) is None
+    assert blocked_action_of(code) is None
 
 
-def test_harmless_probes_cost_nothing_and_send_nothing(refusal_of, monkeypatch):
+def test_harmless_probes_cost_nothing_and_send_nothing(blocked_action_of, monkeypatch):
     monkeypatch.setenv("DISPLAY", ":99")
     with serve(V4, DATAGRAM, ("127.0.0.2", 0)) as server, socket.socket(V4, DATAGRAM) as probe:
         probe.connect(server.getsockname())
@@ -217,7 +219,7 @@ def test_harmless_probes_cost_nothing_and_send_nothing(refusal_of, monkeypatch):
                 assert socket.socket(socket.AF_UNIX).connect_ex(name)
         """
         with serve(UNIX, STREAM, "pulse/native") as optional:
-            assert refusal_of(code) is None
+            assert blocked_action_of(code) is None
             assert not has_news(server) and not has_news(optional)
 
 
@@ -227,27 +229,29 @@ def test_only_the_systems_name_servers_may_be_asked():
     for host in ("127.0.0.5", "::1"):
         target = internet.Endpoint(ip_address(host), 53)
         assert policy.route_datagrams(os.getpid(), target, True) == target
-    with serve(V4, DATAGRAM, ("127.0.0.5", 0)) as server, pytest.raises(Refused):
+    with serve(V4, DATAGRAM, ("127.0.0.5", 0)) as server, pytest.raises(Blocked):
         target = internet.Endpoint(ip_address("127.0.0.5"), server.getsockname()[1])
         policy.route_datagrams(os.getpid(), target, True)
 
 
-def test_a_pipe_outside_is_neither_written_nor_drained(refusal_of):
+def test_a_pipe_outside_is_neither_written_nor_drained(blocked_action_of):
     os.mkfifo("pipe")
     with open("pipe", "r+b", buffering=0) as pipe:
         pipe.write(b"real")
-        assert "/pipe" in refusal_of("open('pipe', 'w').write('sample')")
-        assert "/pipe" in refusal_of("open('pipe', 'rb', 0).read(2)", writes=True)
+        assert "/pipe" in blocked_action_of("open('pipe', 'w').write('sample')")
+        assert "/pipe" in blocked_action_of("open('pipe', 'rb', 0).read(2)", writes=True)
         assert pipe.read(99) == b"real"
     reading, writing = os.pipe()
     with open(reading, "rb"), open(writing, "wb"):
-        assert refusal_of(f"open('/proc/{os.getpid()}/fd/{writing}', 'w').write('sample')")
+        assert blocked_action_of(f"open('/proc/{os.getpid()}/fd/{writing}', 'w').write('sample')")
         assert not has_news(reading)
     own = "mkfifo own; echo a > own & cat own <(echo b) > /dev/stdout"
-    assert not refusal_of(f"import subprocess; subprocess.check_call(['bash', '-ec', {own!r}])")
+    assert not blocked_action_of(
+        f"import subprocess; subprocess.check_call(['bash', '-ec', {own!r}])"
+    )
 
 
-def test_no_process_outside_is_signalled_or_changed(refusal_of):
+def test_no_process_outside_is_signalled_or_changed(blocked_action_of):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as other:
 
         def state():
@@ -264,10 +268,10 @@ def test_no_process_outside_is_signalled_or_changed(refusal_of):
             "os.setpriority(0, pid, 19)",
             "resource.prlimit(pid, resource.RLIMIT_NOFILE, (9, 9))",
         ):
-            assert f"process {other.pid}" in refusal_of(start + action)
-        refusal_of(start + "open(f'/proc/{pid}/oom_score_adj', 'w').write('900')")
+            assert f"process {other.pid}" in blocked_action_of(start + action)
+        blocked_action_of(start + "open(f'/proc/{pid}/oom_score_adj', 'w').write('900')")
         assert state() == before
-        assert refusal_of(start + "os.kill(pid, 15)", network=True) is None
+        assert blocked_action_of(start + "os.kill(pid, 15)", network=True) is None
         assert other.wait(9) == -signal.SIGTERM
 
 
@@ -285,7 +289,7 @@ def test_a_signal_to_the_trials_process_group_spares_its_caller(home):
     assert run_python(code).facts == {"verdict": "fits"}
 
 
-def test_system_v_objects_and_queues_are_the_trials_own_or_refused(refusal_of, trials_of):
+def test_system_v_objects_and_queues_are_the_trials_own_or_refused(blocked_action_of, trials_of):
     key, name = random.SystemRandom().getrandbits(30), f"/{uuid.uuid4()}".encode()
     start = f"import ctypes, os; c, key, name = ctypes.CDLL(None), {key}, {name}\n"
     with ExitStack() as stack:
@@ -301,7 +305,7 @@ def test_system_v_objects_and_queues_are_the_trials_own_or_refused(refusal_of, t
             "c.mq_send(c.mq_open(name, os.O_WRONLY), b'x', 1, 0)",
             "c.mq_unlink(name)",
         ):
-            assert refusal_of(start + action), action
+            assert blocked_action_of(start + action), action
         assert libc.msgrcv(queue, ctypes.create_string_buffer(16), 8, 0, 0o4000) == -1
         assert libc.shmget(key, 0, 0) == memory and not has_news(posix)
     own = """
@@ -311,7 +315,7 @@ assert c.mq_open(name, os.O_CREAT | os.O_EXCL, 0o600, None) >= 0 <= c.mq_open(na
 import time; time.sleep(0.2)
 open("few.txt").read()
 """
-    assert not any(run.refusal for run in trials_of(start + own, 2))
+    assert not any(run.blocked for run in trials_of(start + own, 2))
     left = (
         libc.msgget(key, 0),
         libc.shmget(key, 0, 0),
@@ -377,7 +381,7 @@ def test_a_pickled_proxy_does_not_reach_the_callers_manager(home):
     assert "allow_network" in found.reason
 
 
-def test_a_running_dask_cluster_is_not_reached_and_the_builds_own_works(home, refusal_of):
+def test_a_running_dask_cluster_is_not_reached_and_the_builds_own_works(home, blocked_action_of):
     from distributed import LocalCluster
 
     Path("result").write_text("real")
@@ -391,12 +395,14 @@ def test_a_running_dask_cluster_is_not_reached_and_the_builds_own_works(home, re
             assert path.read_text() == "sample"
     """
     with LocalCluster(processes=False, protocol="tcp", **options) as cluster:
-        assert "connects to" in refusal_of(code.format(cluster=repr(cluster.scheduler_address)))
-    assert refusal_of(code.format(cluster=f"distributed.LocalCluster(**{options})")) is None
+        assert "connects to" in blocked_action_of(
+            code.format(cluster=repr(cluster.scheduler_address))
+        )
+    assert blocked_action_of(code.format(cluster=f"distributed.LocalCluster(**{options})")) is None
     assert Path("result").read_text() == "real"
 
 
-def test_a_manager_and_a_data_loader_work_under_the_longest_tmpdir(refusal_of, monkeypatch):
+def test_a_manager_and_a_data_loader_work_under_the_longest_tmpdir(blocked_action_of, monkeypatch):
     with tempfile.TemporaryDirectory(dir="/tmp") as top:
         os.mkdir(folder := f"{top}/".ljust(72, "x"))  # multiprocessing adds 32, of 107
         Path(folder, "staged").write_text("real")
@@ -409,11 +415,11 @@ def test_a_manager_and_a_data_loader_work_under_the_longest_tmpdir(refusal_of, m
             loader = torch.utils.data.DataLoader(torch.arange(8), 2, num_workers=2)
             assert sum(batch.sum() for batch in loader) == 28
         """
-        assert refusal_of(code) is None
+        assert blocked_action_of(code) is None
         assert os.listdir(folder) == ["staged"]
 
 
-def test_a_sparse_file_is_changed_in_a_copy_that_keeps_its_holes(refusal_of):
+def test_a_sparse_file_is_changed_in_a_copy_that_keeps_its_holes(blocked_action_of):
     with open("sparse", "wb") as file:
         file.write(b"head"), file.seek(1 << 39), file.write(b"middle"), file.truncate(1 << 40)
     code = f"""
@@ -424,7 +430,7 @@ def test_a_sparse_file_is_changed_in_a_copy_that_keeps_its_holes(refusal_of):
             assert file.read(8) == b"\\0Middle\\0"
         assert os.stat("sparse").st_blocks * 512 < {MIB}
     """
-    assert refusal_of(code) is None
+    assert blocked_action_of(code) is None
     with open("sparse", "rb") as file:
         assert os.pread(file.fileno(), 6, 1 << 39) == b"middle"
     os.remove("sparse")
@@ -433,15 +439,15 @@ def test_a_sparse_file_is_changed_in_a_copy_that_keeps_its_holes(refusal_of):
 def test_a_file_with_no_room_for_its_copy_ends_the_trial(home, monkeypatch):
     """An error could be swallowed, and the build's work skipped."""
     monkeypatch.setattr(os, "statvfs", lambda _: mock.Mock(f_bavail=1000, f_frsize=4096))
-    with pytest.raises(Refused) as caught:
+    with pytest.raises(Blocked) as caught:
         changes._copy("in.txt", f"{home}/copy", os.stat("in.txt"), True)
     assert caught.value.fields["option"] == "allow_writes"
 
 
-def test_a_crash_leaves_no_core_file(refusal_of):
+def test_a_crash_leaves_no_core_file(blocked_action_of):
     limit = resource.getrlimit(resource.RLIMIT_CORE)
     resource.setrlimit(resource.RLIMIT_CORE, (limit[1], limit[1]))
     try:
-        refusal_of("import resource; assert not resource.getrlimit(resource.RLIMIT_CORE)[0]")
+        blocked_action_of("import resource; assert not resource.getrlimit(resource.RLIMIT_CORE)[0]")
     finally:
         resource.setrlimit(resource.RLIMIT_CORE, limit)

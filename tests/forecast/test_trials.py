@@ -17,9 +17,9 @@ import memguard
 from memguard._forecast.builds import CommandBuild
 from memguard._forecast.samples import Counts
 from memguard._forecast.series import Clock, Series
+from memguard._forecast.trials.environment import Permissions
 from memguard._forecast.trials.measure import Run
 from memguard._forecast.trials.runner import Runner
-from memguard._forecast.trials.surroundings import Permissions
 from memguard._host.budget import Budget
 
 LOAD = "rows = [line.encode() * 40 for line in open('in.txt')]\n"  # about 130 MiB
@@ -55,7 +55,7 @@ def trials(command, counts, **options):
     cap = Budget(2000 * MIB, "")
     with Runner(CommandBuild(command), samples, scratch, cap, Permissions()) as runner:
         runs = [runner.run(n, {}, timeout_s=120, **options) for n in counts]
-    assert [run.error or run.refusal for run in runs] == [None] * len(runs)
+    assert [run.error or run.blocked for run in runs] == [None] * len(runs)
     return runs
 
 
@@ -167,13 +167,13 @@ def test_steps_are_lines_and_whole_loops_in_the_users_functions(home):
     (run,) = trials(script(code), [3000])
     steps = {step.number: step for step in run.steps}
     assert [*steps][:7] == [2, 3, 4, 7, 8, 9, 10]  # the loop goes by the line that kept the most
-    assert steps[3].held_bytes == pytest.approx(37 * MIB, rel=0.05)
-    assert steps[3].laps > 2 < steps[10].laps
-    assert [step.laps for step in run.steps[-3:-1]] == [1, 0]
+    assert steps[3].resident_bytes == pytest.approx(37 * MIB, rel=0.05)
+    assert steps[3].iterations > 2 < steps[10].iterations
+    assert [step.iterations for step in run.steps[-3:-1]] == [1, 0]
     loop = next(step for step in run.steps if step.batch_share)
-    assert (loop.laps, loop.batch_share) == (1, pytest.approx(0.05, rel=0.01))
+    assert (loop.iterations, loop.batch_share) == (1, pytest.approx(0.05, rel=0.01))
     assert loop.peak_bytes == pytest.approx(74 * MIB, rel=0.05)
-    assert steps[9].held_bytes < loop.held_bytes - 7 * MIB
+    assert steps[9].resident_bytes < loop.resident_bytes - 7 * MIB
 
 
 def test_live_bytes_count_small_objects_and_large_blocks_alike(home):
@@ -208,7 +208,7 @@ def test_a_slow_start_does_not_count_against_the_time_limit(home):
 
 
 def test_trials_that_time_cut_short_never_show_a_fit(home, monkeypatch):
-    monkeypatch.setattr("memguard._forecast.series._LEAST_TIMEOUT_S", 2)
+    monkeypatch.setattr("memguard._forecast.series._MIN_TIMEOUT_S", 2)
     code = """
         import time
         rows = open("in.txt").readlines()
@@ -228,8 +228,8 @@ def test_samples_grow_from_a_single_record_whatever_their_number(total):
     runner.samples.first_count = 1
     runner.run = lambda count, *_, **__: Run(runner.samples.measure(count), count, 0, None, 0, 0)
     series = Series(runner, runner.samples, {}, Clock(60), len)
-    series.climb()
-    assert series.finished[-1].drawn.record_count == total // 4
+    series.grow()
+    assert series.finished[-1].sample.record_count == total // 4
 
 
 def test_progress_shows_the_time_left(home):

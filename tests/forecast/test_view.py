@@ -19,7 +19,7 @@ OPERATIONS = Path(__file__).with_name("file_operations.py")
 TRIAL = """
 import ctypes, os, struct, sys, tempfile
 from memguard._forecast.trials.session import Session
-from memguard._forecast.trials.surroundings import Permissions
+from memguard._forecast.trials.environment import Permissions
 libc = ctypes.CDLL(None)
 machine, pairs, writes, *command = sys.argv[1:]
 if machine == "plain user" and not os.geteuid():
@@ -42,7 +42,7 @@ with tempfile.TemporaryDirectory() as scratch:
     given = {name.split("/")[0] for name in json.loads(pairs)}
     pairs = [(os.path.abspath(name), f"{session.sample_folder}/{name}") for name in given]
     session.place_sample(pairs, pairs)
-    order = {"is_as_is": False, "is_whole": False, "trace": None}
+    order = {"has_default_allocator": False, "is_whole": False, "trace": None}
     shown = f"{session.own_folder}/shown"
     session.start(["sh", "-c", 'exec "$@" > "$0" 2>&1', shown, *command], order)
     while (status := session.wait(0.01)) is None:

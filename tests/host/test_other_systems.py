@@ -9,8 +9,8 @@ import signal, time, warnings
 from memguard._host import procfs
 procfs.read = procfs.read_slow = lambda path: b""
 from memguard._process import child
-from memguard._forecast.trials import surroundings
-child.HAS_REAPER, surroundings.has_tracer = False, lambda: False
+from memguard._forecast.trials import environment
+child.HAS_REAPER, environment.has_tracer = False, lambda: False
 def grow(): return len([(b"x" * MIB, time.sleep(0.001)) for _ in range(400)])
 def stops(call):
     try: call()

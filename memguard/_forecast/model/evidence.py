@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 Curve = Sequence[tuple[float, float]]
 # Trials on a sample that is changed on purpose, to show what a step's cost follows.
-Probe = Literal["repeated", "repeated_more", "without_longest", "as_is"]
+Probe = Literal["repeated", "repeated_more", "without_longest", "default_allocator"]
 
 
 class Step(NamedTuple):
@@ -17,15 +17,15 @@ class Step(NamedTuple):
     file: str
     number: int  # of the line; in a loop, of the one that took the most
     peak_bytes: int  # resident, at any time in the step, with its workers
-    held_bytes: int  # resident in the main process, at its end
+    resident_bytes: int  # resident in the main process, at its end
     live_bytes: int  # handed out by malloc, Python and Arrow, at its end
     is_counted: bool = True  # no other allocator is known to be in use
-    laps: int | None = None  # of a loop
+    iterations: int | None = None  # of a loop
     batch_share: float | None = None  # of the input, for one batch, if that is known
     late_peak_bytes: int | None = None  # after the last of its laps
 
 
-class Sample(NamedTuple):
+class Measurement(NamedTuple):
     """One trial."""
 
     byte_share: float
@@ -39,8 +39,8 @@ class Sample(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    trials: Sequence[Sample]  # at least three, at rising shares
-    probes: Mapping[Probe, Sample]
+    trials: Sequence[Measurement]  # at least three, at rising shares
+    probes: Mapping[Probe, Measurement]
     record_count: float  # of the whole input, as is all that follows
     distinct: Sequence[Curve] = ()  # for each kind of item, how many a share holds
     # For batches of so many records, the input's heaviest over the largest sample's.

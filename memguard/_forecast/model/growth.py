@@ -8,26 +8,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from memguard._forecast.model.evidence import Evidence
-from memguard._forecast.model.excess import keyed_bytes
-from memguard._forecast.model.laws import FASTER, Span
+from memguard._forecast.model.excess import shared_key_bytes
+from memguard._forecast.model.fitting import SUPERLINEAR, Interval
 from memguard._forecast.model.steps import StepForecast, step_forecasts, summed
 from memguard._sizes import MIB
 
 _FITTED_SPAN = 9  # trials under a ninth of the largest show start-up more than growth
-_FEWEST_TRIALS = 4
+_MIN_TRIALS = 4
 # What samples of any size leave open, as shares of the growth: in all, and for each power of ten
 # between the largest sample and the input. Buffers, tables and allocators grow in steps.
 _SPREAD, _SPREAD_A_DECADE = 0.09, 0.04
 _RECORD_SPREAD = 1.5  # of one record's cost around what its length predicts, as a filter makes it
-_LEAST_SPREAD_BYTES = 2 * MIB
+_MIN_SPREAD_BYTES = 2 * MIB
 _OWN_BYTES = 5 * MIB  # what a trial's hooks and their modules may have added
-_CLEAR_BYTES = 4 * MIB  # a smaller growth is mostly noise
+_SIGNIFICANT_BYTES = 4 * MIB  # a smaller growth is mostly noise
 # What Arrow, polars and DuckDB keep after it is freed, as fitted on the tuning builds: it grew
 # with the cube root of the input, and was up to three times what that predicted.
 _LINGERING_POWER, _LINGERING_SPREAD = 1 / 3, 3
-_MOST_REUSED_BYTES = 64 * MIB  # glibc's highest threshold for trimming
+_MAX_REUSED_BYTES = 64 * MIB  # glibc's highest threshold for trimming
 # Without a scan, one unseen emoji can triple the cost of reading, and lines may be unlike the rest.
-_UNSCANNED = Span(0.7, 1, 3)
+_UNSCANNED = Interval(0.7, 1, 3)
 
 
 @dataclass(frozen=True)
@@ -38,78 +38,84 @@ class Growth:
     steps: Sequence[StepForecast]
     backtest_miss: float | None  # of the largest trial's growth, predicted from half its size
 
-    def at(self, share: float) -> Span:
-        top = self.evidence.trials[-1]
-        spans = [self._with_allocators(step, share) for step in self.steps] or [Span(0, 0, 0)]
-        low, middle, high = map(max, zip(*spans, strict=True))
-        decades = max(math.log10(share / top.byte_share), 0)
-        record_count = max(top.record_share * self.evidence.record_count, 1)
+    def at(self, share: float) -> Interval:
+        largest = self.evidence.trials[-1]
+        intervals = [self._with_allocators(step, share) for step in self.steps] or [
+            Interval(0, 0, 0)
+        ]
+        low, middle, high = map(max, zip(*intervals, strict=True))
+        decades = max(math.log10(share / largest.byte_share), 0)
+        record_count = max(largest.record_share * self.evidence.record_count, 1)
         by_chance = _RECORD_SPREAD / math.sqrt(record_count)
-        by_reuse = MIB / max(top.peak_bytes, MIB)  # so much of a trial may fit in freed memory
+        by_reuse = MIB / max(largest.peak_bytes, MIB)  # so much of a trial may fit in freed memory
         spread = math.hypot(_SPREAD + _SPREAD_A_DECADE * decades, by_chance, by_reuse)
         # Growth that outran the backtest may go on doing so. What fell short has mostly levelled.
         miss = self.backtest_miss or 0
         below = math.hypot(spread, max(miss, 0))
         above = math.hypot(spread, max(-miss, 0) * (1 + decades))
-        margin = Span(middle / (1 + below) - middle, 0, middle * above)
-        low, middle, high = summed([Span(low, middle, high), margin])
-        high += self._keyed_bytes * share * (top.record_share < 1)
-        factors = _UNSCANNED if self.evidence.has_unseen_extremes else Span(1, 1, 1)
-        least_bytes = top.peak_bytes if share >= top.byte_share else 0
+        margin = Interval(middle / (1 + below) - middle, 0, middle * above)
+        low, middle, high = summed([Interval(low, middle, high), margin])
+        high += self._shared_key_bytes * share * (largest.record_share < 1)
+        factors = _UNSCANNED if self.evidence.has_unseen_extremes else Interval(1, 1, 1)
+        min_bytes = largest.peak_bytes if share >= largest.byte_share else 0
         low, middle, high = (
-            top.base_bytes + max(each * factor, least_bytes)
+            largest.base_bytes + max(each * factor, min_bytes)
             for each, factor in zip((low, middle, high), factors, strict=True)
         )
-        return Span(low - _OWN_BYTES, middle, high + _LEAST_SPREAD_BYTES)
+        return Interval(low - _OWN_BYTES, middle, high + _MIN_SPREAD_BYTES)
 
     @property
     def probed_bytes(self) -> float:
         """What the allocators and the shared keys add to the high figure."""
-        return self._keyed_bytes + max(
+        return self._shared_key_bytes + max(
             (s.lingering_bytes + s.sparse_bytes for s in self.steps), default=0
         )
 
     @functools.cached_property
-    def _keyed_bytes(self) -> float:
-        return keyed_bytes(self.evidence)
+    def _shared_key_bytes(self) -> float:
+        return shared_key_bytes(self.evidence)
 
-    def _with_allocators(self, step: StepForecast, share: float) -> Span:
+    def _with_allocators(self, step: StepForecast, share: float) -> Interval:
         """Trials return freed memory at once, and have no huge pages. Real runs differ in both."""
-        span = step.peak(share)
-        if not (probe := self.evidence.probes.get("as_is")):
-            return span
+        interval = step.peak(share)
+        if not (probe := self.evidence.probes.get("default_allocator")):
+            return interval
         times = max(share / probe.byte_share, 1)
         lingering_bytes = step.lingering_bytes * times**_LINGERING_POWER
         # More than any allocator keeps for reuse is a heap full of holes, which go on piling up.
-        holes_bytes = (step.lingering_bytes - _MOST_REUSED_BYTES) * times
-        lingering = Span(0, lingering_bytes, max(_LINGERING_SPREAD * lingering_bytes, holes_bytes))
+        holes_bytes = (step.lingering_bytes - _MAX_REUSED_BYTES) * times
+        lingering = Interval(
+            0, lingering_bytes, max(_LINGERING_SPREAD * lingering_bytes, holes_bytes)
+        )
         # Arrays that are written here and there grow as the step does.
-        grown = max(span.middle / max(step.peak(probe.byte_share).middle, _CLEAR_BYTES), 1)
+        grown = max(
+            interval.middle / max(step.peak(probe.byte_share).middle, _SIGNIFICANT_BYTES), 1
+        )
         sparse_bytes = max(step.sparse_bytes - MIB / 2, 0) * grown
-        if step.kept_kind in FASTER and step.sparse_bytes > _CLEAR_BYTES:
+        if step.retained_kind in SUPERLINEAR and step.sparse_bytes > _SIGNIFICANT_BYTES:
             # A table that outgrows the input is mostly zeros, and so are the arrays that make it.
-            as_is_bytes = step.peak(probe.byte_share).middle + step.sparse_bytes
-            ratio = as_is_bytes / max(step.held(probe.byte_share).middle, _CLEAR_BYTES)
-            scaled = (each * ratio for each in step.held(share))
-            return summed([Span(*map(max, span, scaled)), lingering])
-        return summed([span, lingering, Span(0, 0, sparse_bytes)])
+            default_bytes = step.peak(probe.byte_share).middle + step.sparse_bytes
+            ratio = default_bytes / max(step.resident(probe.byte_share).middle, _SIGNIFICANT_BYTES)
+            scaled = (each * ratio for each in step.resident(share))
+            return summed([Interval(*map(max, interval, scaled)), lingering])
+        return summed([interval, lingering, Interval(0, 0, sparse_bytes)])
 
 
 def forecast_growth(evidence: Evidence) -> Growth:
-    top, fitted = evidence.trials[-1], _late(evidence)
-    smaller = [each for each in evidence.trials if each.record_share < 0.55 * top.record_share]
+    largest, fitted = evidence.trials[-1], _largest_trials(evidence)
+    smaller = [each for each in evidence.trials if each.record_share < 0.55 * largest.record_share]
     miss = None
     if len(smaller) >= 3:
-        earlier = step_forecasts(_late(Evidence(smaller, {}, evidence.record_count)))
-        predicted_bytes = max((step.peak(top.byte_share).middle for step in earlier), default=0)
-        miss = (predicted_bytes - top.peak_bytes) / max(top.peak_bytes, _CLEAR_BYTES)
+        earlier = step_forecasts(_largest_trials(Evidence(smaller, {}, evidence.record_count)))
+        predicted_bytes = max((step.peak(largest.byte_share).middle for step in earlier), default=0)
+        miss = (predicted_bytes - largest.peak_bytes) / max(largest.peak_bytes, _SIGNIFICANT_BYTES)
     return Growth(fitted, step_forecasts(fitted), miss)
 
 
-def _late(evidence: Evidence) -> Evidence:
+def _largest_trials(evidence: Evidence) -> Evidence:
     trials = evidence.trials
     count = sum(each.record_share * _FITTED_SPAN > trials[-1].record_share for each in trials)
-    trials = trials[-max(count, _FEWEST_TRIALS) :]
+    trials = trials[-max(count, _MIN_TRIALS) :]
     # Those that filled no batch are left out too, if enough others did.
     batch_share = max((step.batch_share or 0 for step in trials[-1].steps), default=0)
     filled = [each for each in trials if each.record_share > 0.95 * batch_share]

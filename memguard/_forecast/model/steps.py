@@ -11,33 +11,42 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from memguard._forecast.model.evidence import Evidence, Sample, Step
-from memguard._forecast.model.figures import Figure
-from memguard._forecast.model.laws import FASTER, Faster, Kind, Span, interpolated, noise_bytes
+from memguard._forecast.model.evidence import Evidence, Measurement, Step
+from memguard._forecast.model.fitting import (
+    SUPERLINEAR,
+    Interval,
+    Kind,
+    Superlinear,
+    interpolated,
+    noise_bytes,
+)
+from memguard._forecast.model.metric import Metric
 from memguard._sizes import MIB
 
-Outlook = Callable[[float], Span]  # of a share of the input
+Predictor = Callable[[float], Interval]  # of a share of the input
 Row = Sequence[float]  # one figure in each trial, and then in each probe
 
 _LARGEST_BUFFER_BYTES = 48 * MIB  # NumPy writes through 16 MiB, and Parquet by pages and groups
-_SLACK_LEVELS = 0.8  # how often slack below that size levelled off in the tuning builds
+_OVERHEAD_PLATEAU_CHANCE = 0.8  # how often slack below that size levelled off in the tuning builds
 _STRAIGHT_WITHIN = 0.06  # of a figure's growth; from twice that, it is crooked
 # A worker starts, fills its queue and copies inherited pages. How far it gets in a trial is chance.
 _SETTLING_BYTES = 8 * MIB
-_FEW_LAPS = 2  # a loop with no more than these has not shown what a full batch costs
+_FEW_ITERATIONS = 2  # a loop with no more than these has not shown what a full batch costs
 # A trial's heap has about this much free, so smaller temporary values add nothing resident. That
 # matters where growth is steep, and these few bytes stand for much of the whole input's peak.
 _REUSED_BYTES = 2 * MIB
-_PADDED_FROM = 5  # times; the sample without the longest record lacks the widest character too
+_CERTAIN_PADDING_RATIO = (
+    5  # times; the sample without the longest record lacks the widest character too
+)
 _LARGE_SHARE = 0.25  # of a trial's peak, for a figure to be worth a remark
 
 
 class StepForecast(NamedTuple):
     step: Step  # in the largest trial
-    peak: Outlook
-    held: Outlook  # at its end
-    kept_kind: Kind  # the law of what it adds to that
-    passing_kind: Kind  # and of what it needs for a moment
+    peak: Predictor
+    resident: Predictor  # at its end
+    retained_kind: Kind  # the law of what it adds to that
+    transient_kind: Kind  # and of what it needs for a moment
     is_padded: bool
     follows_distinct: bool
     is_unfilled: bool
@@ -47,14 +56,16 @@ class StepForecast(NamedTuple):
 
 
 def step_forecasts(evidence: Evidence) -> list[StepForecast]:
-    return list(_Walk(evidence).forecasts())
+    return list(_StepWalker(evidence).forecasts())
 
 
-def summed(spans: Sequence[Span]) -> Span:
+def summed(intervals: Sequence[Interval]) -> Interval:
     """Their errors are taken to be independent."""
-    middle = sum(span.middle for span in spans)
-    below = math.hypot(*(span.middle - span.low for span in spans))
-    return Span(middle - below, middle, middle + math.hypot(*(s.high - s.middle for s in spans)))
+    middle = sum(interval.middle for interval in intervals)
+    below = math.hypot(*(interval.middle - interval.low for interval in intervals))
+    return Interval(
+        middle - below, middle, middle + math.hypot(*(s.high - s.middle for s in intervals))
+    )
 
 
 class _Total:
@@ -65,12 +76,12 @@ class _Total:
         self.is_exact = is_exact
         self.row: Row = [0.0] * count
         self.rest: Row = self.row  # without the parts
-        self.parts: list[Outlook] = []
+        self.parts: list[Predictor] = []
 
 
-class _Walk:
+class _StepWalker:
     def __init__(self, evidence: Evidence) -> None:
-        self._evidence, self._top = evidence, len(evidence.trials) - 1
+        self._evidence, self._last = evidence, len(evidence.trials) - 1
         self._largest = evidence.trials[-1]
         self._keys = set.intersection(*({s.key for s in each.steps} for each in evidence.trials))
         self._probes = [
@@ -78,179 +89,218 @@ class _Walk:
             for name, probe in evidence.probes.items()
             if self._keys <= {step.key for step in probe.steps}
         ]
-        self._samples = [*evidence.trials, *(evidence.probes[name] for name in self._probes)]
-        self._live = _Total(len(self._samples), is_exact=True)
-        self._slack = _Total(len(self._samples), is_exact=False)
-        self._most_live_bytes = 0.0
+        self._measurements = [*evidence.trials, *(evidence.probes[name] for name in self._probes)]
+        self._live = _Total(len(self._measurements), is_exact=True)
+        self._overhead = _Total(len(self._measurements), is_exact=False)
+        self._max_live_bytes = 0.0
 
     def forecasts(self) -> Iterator[StepForecast]:
-        top, held, before = self._top, _sum_of([]), self._live.row
+        last, resident, before = self._last, _sum_of([]), self._live.row
         large_bytes = _LARGE_SHARE * max(step.peak_bytes for step in self._largest.steps)
-        for steps in zip(*map(self._common_steps, self._samples), strict=True):
-            step, peaks = steps[top], [each.peak_bytes for each in steps]
-            after, live = [each.held_bytes for each in steps], [each.live_bytes for each in steps]
-            kept, live_kept = _less(after, before), _less(live, self._live.row)
-            is_rising = kept[top] >= 0
-            passing = _less(peaks, after if is_rising else before)
-            if not (self._shows(kept) or self._shows(passing) or self._shows(live_kept, True)):
+        for steps in zip(*map(self._common_steps, self._measurements), strict=True):
+            step, peaks = steps[last], [each.peak_bytes for each in steps]
+            after, live = (
+                [each.resident_bytes for each in steps],
+                [each.live_bytes for each in steps],
+            )
+            retained, live_retained = _minus(after, before), _minus(live, self._live.row)
+            is_rising = retained[last] >= 0
+            transient = _minus(peaks, after if is_rising else before)
+            if not (
+                self._is_significant(retained)
+                or self._is_significant(transient)
+                or self._is_significant(live_retained, True)
+            ):
                 continue
             is_unfilled = self._is_unfilled(steps)
-            figures = [
+            metrics = [
                 self._add(total, row, step, is_unfilled=is_unfilled)
-                for total, row in ((self._live, live), (self._slack, _less(after, live)))
+                for total, row in ((self._live, live), (self._overhead, _minus(after, live)))
             ]
-            held_before, held = held, self._held(step)
+            resident_before, resident = resident, self._resident(step)
             # A result that outgrows a line is mostly made from temporary values that do too.
-            is_steep = figures[0].kind in FASTER
-            passing_figure = self._figure(passing, faster="if_it_fits" if is_steep else "if_proven")
-            extra = self._unfilled(passing_figure, step) if is_unfilled else passing_figure.at
+            is_steep = metrics[0].kind in SUPERLINEAR
+            transient_metric = self._metric(
+                transient, superlinear="if_it_fits" if is_steep else "if_proven"
+            )
+            extra = self._unfilled(transient_metric, step) if is_unfilled else transient_metric.at
             settling_bytes = _SETTLING_BYTES * self._evidence.worker_count
-            if not (is_steep or is_unfilled) and 0 < self._grown_bytes(passing) < settling_bytes:
-                in_line, doubt = self._figure(passing, faster="never"), self._crookedness(passing)
+            if not (is_steep or is_unfilled) and 0 < self._grown_bytes(transient) < settling_bytes:
+                in_line, uncertainty = (
+                    self._metric(transient, superlinear="never"),
+                    self._nonlinearity(transient),
+                )
                 extra = _with_high_of(
-                    self._may_level(in_line.at, passing, _SLACK_LEVELS, doubt), extra
+                    self._may_plateau(in_line.at, transient, _OVERHEAD_PLATEAU_CHANCE, uncertainty),
+                    extra,
                 )
             if step.late_peak_bytes is not None and step.late_peak_bytes < step.peak_bytes:
-                late = _less([each.late_peak_bytes or 0 for each in steps], after)
-                extra = _highest(extra, self._figure(late).at)
-            peak = _sum_of([held if is_rising else held_before, _at_least_zero(extra)])
-            if step.laps is None and 0 < kept[top] < passing[top] + _REUSED_BYTES * is_steep:
-                peak = _with_room_for_a_copy(peak, held, held_before)
-            kept_kind = max(figures, key=lambda figure: figure.at(1).middle).kind
-            large = [each for each in (*figures, passing_figure) if each.top_bytes > large_bytes]
+                late = _minus([each.late_peak_bytes or 0 for each in steps], after)
+                extra = _highest(extra, self._metric(late).at)
+            peak = _sum_of([resident if is_rising else resident_before, _at_least_zero(extra)])
+            if (
+                step.iterations is None
+                and 0 < retained[last] < transient[last] + _REUSED_BYTES * is_steep
+            ):
+                peak = _allowing_for_a_copy(peak, resident, resident_before)
+            retained_kind = max(metrics, key=lambda metric: metric.at(1).middle).kind
+            large = [
+                each for each in (*metrics, transient_metric) if each.largest_bytes > large_bytes
+            ]
             yield StepForecast(
-                *(step, peak, held, kept_kind, passing_figure.kind),
-                is_padded=any(each.follows_longest(_PADDED_FROM) for each in large),
+                *(step, peak, resident, retained_kind, transient_metric.kind),
+                is_padded=any(each.follows_longest(_CERTAIN_PADDING_RATIO) for each in large),
                 follows_distinct=any(each.follows_distinct for each in large),
                 is_unfilled=is_unfilled,
-                lingering_bytes=min(self._as_is_bytes(peaks), self._as_is_bytes(after)),
-                sparse_bytes=min(map(self._as_is_bytes, (passing, _less(peaks, after)))),
+                lingering_bytes=min(
+                    self._default_allocator_bytes(peaks), self._default_allocator_bytes(after)
+                ),
+                sparse_bytes=min(
+                    map(self._default_allocator_bytes, (transient, _minus(peaks, after)))
+                ),
             )
             before = after
 
-    def _common_steps(self, sample: Sample) -> Iterator[Step]:
+    def _common_steps(self, measurement: Measurement) -> Iterator[Step]:
         """A step that some trials lack, in a branch, counts as a part of the next."""
         peak_bytes = -math.inf
-        for step in sample.steps:
+        for step in measurement.steps:
             peak_bytes = max(peak_bytes, step.peak_bytes)
             if step.key in self._keys:
                 yield step._replace(peak_bytes=int(peak_bytes))
                 peak_bytes = -math.inf
 
-    def _add(self, total: _Total, row: Row, step: Step, *, is_unfilled: bool) -> Figure:
+    def _add(self, total: _Total, row: Row, step: Step, *, is_unfilled: bool) -> Metric:
         """Bring a total to the end of a step. The figure is what the step added, or freed."""
-        kept, total.row = _less(row, total.row), row
-        is_rising = kept[self._top] >= 0
-        figure = self._figure(kept if is_rising else _negated(kept), is_exact=total.is_exact)
-        if figure.kind in FASTER:
-            total.parts.append(figure.at if is_rising else _taken_away(figure.at))
-        elif is_rising and (is_unfilled or self._has_few_laps(step)):
-            total.parts.append(self._kept_by_laps(figure, step, is_unfilled))
+        retained, total.row = _minus(row, total.row), row
+        is_rising = retained[self._last] >= 0
+        metric = self._metric(
+            retained if is_rising else _negated(retained), is_exact=total.is_exact
+        )
+        if metric.kind in SUPERLINEAR:
+            total.parts.append(metric.at if is_rising else _taken_away(metric.at))
+        elif is_rising and (is_unfilled or self._has_few_iterations(step)):
+            total.parts.append(self._retained_by_short_loop(metric, step, is_unfilled))
         else:
-            total.rest = _less(total.rest, _negated(kept))
-        return figure
+            total.rest = _minus(total.rest, _negated(retained))
+        return metric
 
-    def _held(self, step: Step) -> Outlook:
-        live, slack = self._live, self._slack
-        self._most_live_bytes = max(self._most_live_bytes, step.live_bytes)
-        slack_bytes = self._grown_bytes(slack.rest)
-        if slack_bytes < 0:  # arrays that are not written all over
-            is_sparse = -slack_bytes > self._grown_bytes(live.row) / 5
+    def _resident(self, step: Step) -> Predictor:
+        live, overhead = self._live, self._overhead
+        self._max_live_bytes = max(self._max_live_bytes, step.live_bytes)
+        overhead_bytes = self._grown_bytes(overhead.rest)
+        if overhead_bytes < 0:  # arrays that are not written all over
+            is_sparse = -overhead_bytes > self._grown_bytes(live.row) / 5
             is_resident = is_sparse and self._evidence.has_huge_pages
-            unwritten = self._figure(_negated(slack.rest))
-            outlook = _taken_away(self._may_level(unwritten.at, _negated(slack.rest), is_resident))
+            unwritten = self._metric(_negated(overhead.rest))
+            predictor = _taken_away(
+                self._may_plateau(unwritten.at, _negated(overhead.rest), is_resident)
+            )
         else:
-            outlook = self._figure(slack.rest).at
+            predictor = self._metric(overhead.rest).at
             # What live bytes have left behind is as real as they were.
-            if step.is_counted and slack_bytes > self._most_live_bytes - step.live_bytes:
-                doubt = self._crookedness(slack.rest)
-                outlook = self._may_level(outlook, slack.rest, _SLACK_LEVELS, doubt)
+            if step.is_counted and overhead_bytes > self._max_live_bytes - step.live_bytes:
+                uncertainty = self._nonlinearity(overhead.rest)
+                predictor = self._may_plateau(
+                    predictor, overhead.rest, _OVERHEAD_PLATEAU_CHANCE, uncertainty
+                )
         # Each step's own exact figure has shown that nothing in this sum outruns a line.
-        live_outlook = self._figure(live.rest, is_exact=True, faster="never").at
-        return _sum_of([live_outlook, outlook, *live.parts, *slack.parts])
+        live_predictor = self._metric(live.rest, is_exact=True, superlinear="never").at
+        return _sum_of([live_predictor, predictor, *live.parts, *overhead.parts])
 
     def _grown_bytes(self, row: Row) -> float:
-        return row[self._top] - row[0]
+        return row[self._last] - row[0]
 
-    def _shows(self, row: Row, is_exact: bool = False) -> bool:
+    def _is_significant(self, row: Row, is_exact: bool = False) -> bool:
         sigmas = 3 if is_exact else 1.5
-        return max(map(abs, row[: self._top + 1])) > sigmas * noise_bytes(is_exact)
+        return max(map(abs, row[: self._last + 1])) > sigmas * noise_bytes(is_exact)
 
     def _is_unfilled(self, steps: Sequence[Step]) -> bool:
         """Whether the step works in batches, and no sample held more than two."""
-        step, top_share = steps[self._top], self._largest.record_share
-        if step.laps and step.laps > _FEW_LAPS:
+        step, largest_share = steps[self._last], self._largest.record_share
+        if step.iterations and step.iterations > _FEW_ITERATIONS:
             return False
-        return step.laps != steps[0].laps or _FEW_LAPS * (step.batch_share or 0) > top_share
+        return (
+            step.iterations != steps[0].iterations
+            or _FEW_ITERATIONS * (step.batch_share or 0) > largest_share
+        )
 
-    def _has_few_laps(self, step: Step) -> bool:
+    def _has_few_iterations(self, step: Step) -> bool:
         """The loop that opens the sample goes through files, of which the input has as many."""
-        return 0 < (step.laps or 0) <= _FEW_LAPS and step.key != self._largest.steps[0].key
+        return (
+            0 < (step.iterations or 0) <= _FEW_ITERATIONS and step.key != self._largest.steps[0].key
+        )
 
-    def _figure(self, row: Row, *, is_exact: bool = False, faster: Faster = "if_proven") -> Figure:
-        probed = dict(zip(self._probes, row[self._top + 1 :], strict=True))
-        in_trials = row[: self._top + 1]
-        return Figure(self._evidence, in_trials, probed, is_exact=is_exact, faster=faster)
+    def _metric(
+        self, row: Row, *, is_exact: bool = False, superlinear: Superlinear = "if_proven"
+    ) -> Metric:
+        probed = dict(zip(self._probes, row[self._last + 1 :], strict=True))
+        in_trials = row[: self._last + 1]
+        return Metric(self._evidence, in_trials, probed, is_exact=is_exact, superlinear=superlinear)
 
-    def _unfilled(self, figure: Figure, step: Step) -> Outlook:
+    def _unfilled(self, metric: Metric, step: Step) -> Predictor:
         """It should level off when a batch is full, but no trial has shown that."""
-        full_share = max(step.batch_share or 0, self._largest.record_share / _FEW_LAPS)
+        full_share = max(step.batch_share or 0, self._largest.record_share / _FEW_ITERATIONS)
         heavier = self._evidence.heavier_batches[-1][1] if self._evidence.heavier_batches else 1
 
-        def at(share: float) -> Span:
+        def at(share: float) -> Interval:
             likely_share = min(share, full_share * heavier) if step.batch_share else share
-            low, middle = figure.at(min(share, full_share)).low, figure.at(likely_share).middle
-            return Span(low, middle, figure.at(share).high)
+            low, middle = metric.at(min(share, full_share)).low, metric.at(likely_share).middle
+            return Interval(low, middle, metric.at(share).high)
 
         return at
 
-    def _kept_by_laps(self, figure: Figure, step: Step, is_unfilled: bool) -> Outlook:
+    def _retained_by_short_loop(self, metric: Metric, step: Step, is_unfilled: bool) -> Predictor:
         """A short loop may end with only its last batch, or each further lap may keep as much."""
-        least = self._unfilled(figure, step) if is_unfilled else figure.at
-        top_share = self._largest.record_share
+        least = self._unfilled(metric, step) if is_unfilled else metric.at
+        largest_share = self._largest.record_share
 
-        def at(share: float) -> Span:
+        def at(share: float) -> Interval:
             low, middle, high = least(share)
-            if not step.laps:  # the batches are those of `datasets`, which keeps none
-                return Span(low, middle, high)
-            middle = math.sqrt(max(middle, 0) * max(figure.at(share).middle, 0))
-            laps_bytes = figure.top_bytes * (1 + 1 / step.laps) * share / top_share
-            is_by_laps = figure.at(2 * top_share).middle < 1.5 * figure.top_bytes
-            return Span(low, middle, max(high, laps_bytes * is_by_laps))
+            if not step.iterations:  # the batches are those of `datasets`, which keeps none
+                return Interval(low, middle, high)
+            middle = math.sqrt(max(middle, 0) * max(metric.at(share).middle, 0))
+            iterations_bytes = (
+                metric.largest_bytes * (1 + 1 / step.iterations) * share / largest_share
+            )
+            is_per_iteration = metric.at(2 * largest_share).middle < 1.5 * metric.largest_bytes
+            return Interval(low, middle, max(high, iterations_bytes * is_per_iteration))
 
         return at
 
-    def _crookedness(self, row: Row) -> float:
+    def _nonlinearity(self, row: Row) -> float:
         """From 1 down to 0, for growth that keeps so close to a line that each record adds it."""
         shares = [trial.byte_share for trial in self._evidence.trials]
-        ends = [(shares[0], row[0]), (shares[-1], row[self._top])]
+        ends = [(shares[0], row[0]), (shares[-1], row[self._last])]
         misses = (abs(interpolated(ends, share) - row[at]) for at, share in enumerate(shares))
         miss = max(*misses, noise_bytes(is_exact=False)) / max(self._grown_bytes(row), 1)
         return min(max(miss / _STRAIGHT_WITHIN - 1, 0), 1)
 
-    def _may_level(self, outlook: Outlook, row: Row, chance: float, doubt: float = 1) -> Outlook:
+    def _may_plateau(
+        self, predictor: Predictor, row: Row, chance: float, uncertainty: float = 1
+    ) -> Predictor:
         """Growth that has not passed any usual buffer's size may be a buffer that is filling."""
-        doubt *= min(max(1 - self._grown_bytes(row) / _LARGEST_BUFFER_BYTES, 0), 1)
-        top_bytes = outlook(self._largest.byte_share).middle
+        uncertainty *= min(max(1 - self._grown_bytes(row) / _LARGEST_BUFFER_BYTES, 0), 1)
+        largest_bytes = predictor(self._largest.byte_share).middle
 
-        def at(share: float) -> Span:
-            low, middle, high = outlook(share)
-            unsure_bytes = doubt * max(middle - top_bytes, 0)
-            return Span(min(low, middle - unsure_bytes), middle - chance * unsure_bytes, high)
+        def at(share: float) -> Interval:
+            low, middle, high = predictor(share)
+            unsure_bytes = uncertainty * max(middle - largest_bytes, 0)
+            return Interval(min(low, middle - unsure_bytes), middle - chance * unsure_bytes, high)
 
         return at
 
-    def _as_is_bytes(self, row: Row) -> float:
+    def _default_allocator_bytes(self, row: Row) -> float:
         """What the allocators, left alone, added."""
-        if "as_is" not in self._probes:
+        if "default_allocator" not in self._probes:
             return 0
         shares = [trial.record_share for trial in self._evidence.trials]
-        own_share = self._evidence.probes["as_is"].record_share
+        own_share = self._evidence.probes["default_allocator"].record_share
         like = min(range(len(shares)), key=lambda at: abs(shares[at] - own_share))
-        return max(row[self._top + 1 + self._probes.index("as_is")] - row[like], 0)
+        return max(row[self._last + 1 + self._probes.index("default_allocator")] - row[like], 0)
 
 
-def _less(first: Row, second: Row) -> list[float]:
+def _minus(first: Row, second: Row) -> list[float]:
     return [one - other for one, other in zip(first, second, strict=True)]
 
 
@@ -259,32 +309,39 @@ def _negated(row: Row) -> list[float]:
     return [-each for each in row]
 
 
-def _taken_away(outlook: Outlook) -> Outlook:
+def _taken_away(predictor: Predictor) -> Predictor:
     """With no range, since what is freed errs as its allocation did."""
-    return lambda share: Span(*[-outlook(share).middle] * 3)
+    return lambda share: Interval(*[-predictor(share).middle] * 3)
 
 
-def _sum_of(outlooks: Sequence[Outlook]) -> Outlook:
-    return lambda share: summed([outlook(share) for outlook in outlooks])
+def _sum_of(predictors: Sequence[Predictor]) -> Predictor:
+    return lambda share: summed([predictor(share) for predictor in predictors])
 
 
-def _highest(first: Outlook, second: Outlook) -> Outlook:
-    return lambda share: Span(*map(max, first(share), second(share)))
+def _highest(first: Predictor, second: Predictor) -> Predictor:
+    return lambda share: Interval(*map(max, first(share), second(share)))
 
 
-def _with_high_of(outlook: Outlook, other: Outlook) -> Outlook:
-    return lambda share: (span := outlook(share))._replace(high=max(span.high, other(share).high))
+def _with_high_of(predictor: Predictor, other: Predictor) -> Predictor:
+    return lambda share: (interval := predictor(share))._replace(
+        high=max(interval.high, other(share).high)
+    )
 
 
-def _at_least_zero(outlook: Outlook) -> Outlook:
-    return lambda share: Span(*(max(each, 0) for each in outlook(share)))
+def _at_least_zero(predictor: Predictor) -> Predictor:
+    return lambda share: Interval(*(max(each, 0) for each in predictor(share)))
 
 
-def _with_room_for_a_copy(peak: Outlook, held: Outlook, held_before: Outlook) -> Outlook:
+def _allowing_for_a_copy(
+    peak: Predictor, resident: Predictor, resident_before: Predictor
+) -> Predictor:
     """A call often ends by joining its results. In trials, that copy can be hidden."""
 
-    def at(share: float) -> Span:
-        span, kept_bytes = peak(share), held(share).middle - held_before(share).middle
-        return span._replace(high=max(span.high, held(share).high + kept_bytes))
+    def at(share: float) -> Interval:
+        interval, retained_bytes = (
+            peak(share),
+            resident(share).middle - resident_before(share).middle,
+        )
+        return interval._replace(high=max(interval.high, resident(share).high + retained_bytes))
 
     return at

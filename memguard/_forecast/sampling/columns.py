@@ -21,9 +21,9 @@ from memguard._forecast.sampling.text import TextReader
 from memguard._sizes import MIB
 
 _BATCH_BYTES, _FRAME_ROWS = 4 * MIB, 100_000
-_MOST_FAILURES = 2000  # of batches, each of which is halved to find the rows that do not parse
-_MOST_FIELDS, _FIELDS_FROM_ROWS = 200, 100
-_LONGEST_LABEL_BYTES, _MOST_UNPARSED = 200, 3
+_MAX_FAILURES = 2000  # of batches, each of which is halved to find the rows that do not parse
+_MAX_FIELDS, _FIELDS_FROM_ROWS = 200, 100
+_LONGEST_LABEL_BYTES, _MAX_UNPARSED = 200, 3
 _NUMBER, _YEAR_LAST = r"^-?\d+(\.\d+)?$", r"^\w{1,9}[-/. ]\w{1,9},?[-/. ](?P<year>\d{4})"
 
 _Key = tuple[str, str, Hashable]  # the kind of extreme, the column and the table
@@ -38,7 +38,7 @@ class Extremes:
     def add(self, reader: Reader, owner: object) -> None:
         """It needs pyarrow."""
         self.add_tables((batches := _Batches(reader)).of(None), owner, reader.schema)
-        for number, row in enumerate(batches.unparsed[:_MOST_UNPARSED]):
+        for number, row in enumerate(batches.unparsed[:_MAX_UNPARSED]):
             self._best.setdefault(("odd row", str(number), reader.schema), (True, owner, row))
 
     def add_tables(self, tables: Iterable[tuple[int, Any]], owner: object, group: Hashable) -> None:
@@ -114,7 +114,7 @@ class _Batches:
         self._failure_count += 1
         if len(records) == 1:
             self.unparsed.append(first)
-        elif self._failure_count < _MOST_FAILURES:
+        elif self._failure_count < _MAX_FAILURES:
             half = len(records) // 2
             yield from self._parsed(records[:half], first)
             yield from self._parsed(records[half:], first + half)
@@ -159,7 +159,7 @@ class _Batches:
             plain = {str: arrow.string(), int: arrow.float64(), float: arrow.float64()}
             return plain.get(kind) if kind else None
         rows = [value for value in values if isinstance(value, dict)]
-        keys = itertools.islice(dict.fromkeys(key for row in rows for key in row), _MOST_FIELDS)
+        keys = itertools.islice(dict.fromkeys(key for row in rows for key in row), _MAX_FIELDS)
         fields = {key: self._type_of([row.get(key) for row in rows], depth - 1) for key in keys}
         fields = {
             key: each for key, each in fields.items() if each is not None and key.isprintable()

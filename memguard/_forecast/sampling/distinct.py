@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from memguard._corpus.native import core
 
-_MOST_KEPT = 30_000  # the count is then within about 1%
+_MAX_KEPT = 30_000  # the count is then within about 1%
 _BATCH_RECORDS = 500
 _HASH_COUNT = 1 << 32
 _PUNCTUATION_TO_SPACE = bytes.maketrans(string.punctuation.encode(), b" " * 32)
@@ -24,7 +24,7 @@ class _Sketch:
 
     def add(self, hashes_below_bound: Iterable[int]) -> None:
         self._hashes.update(hashes_below_bound)
-        while len(self._hashes) > _MOST_KEPT:
+        while len(self._hashes) > _MAX_KEPT:
             self.bound //= 2
             self._hashes = set(_below(self.bound, self._hashes))
 

@@ -9,12 +9,12 @@ from collections.abc import Hashable, Sequence
 from memguard._corpus.description import Input
 from memguard._corpus.names import stem_and_extension, unnumbered
 from memguard._corpus.readers.base import RecordSource
-from memguard._forecast.sampling.parts import Part
+from memguard._forecast.sampling.shards import Shard
 from memguard._sizes import KIB
 
-_MOST_TABLES = 16  # of one format; more are shards whose columns vary
+_MAX_TABLES = 16  # of one format; more are shards whose columns vary
 # So many arrays or documents may be an example each, which must stay whole.
-_WHOLE_FILES_FROM, _WHOLE_TITLES = 50, ("NumPy", "HDF5", "netCDF", "XML", "JSON object")
+_MIN_WHOLE_FILES, _WHOLE_TITLES = 50, ("NumPy", "HDF5", "netCDF", "XML", "JSON object")
 # A table this small is whole in every trial, which is as true to the real run as can be.
 _LOOKUP_SHARE, _LOOKUP_BYTES = 0.02, 64 * KIB
 
@@ -24,8 +24,8 @@ def readers_of(described: Input) -> Sequence[RecordSource]:
     by_extension = collections.defaultdict(list)
     for path in paths:
         by_extension[stem_and_extension(os.path.basename(path))[1]].append(path)
-    most = max(by_extension.values(), key=len, default=[])
-    firsts = described.open(most[:1]) if len(most) >= _WHOLE_FILES_FROM else []
+    commonest = max(by_extension.values(), key=len, default=[])
+    firsts = described.open(commonest[:1]) if len(commonest) >= _MIN_WHOLE_FILES else []
     if any(each.title.startswith(_WHOLE_TITLES) for each in firsts):
         return [described.files_reader]
     return described.readers
@@ -43,23 +43,23 @@ def table_numbers(readers: Sequence[RecordSource]) -> list[int]:
             schema = first if len(first & schema) > len(first | schema) / 2 else schema
         keys.append((reader.format, schema))
     kinds = collections.Counter(format for format, _ in set(keys))
-    keys = [(format, key if kinds[format] <= _MOST_TABLES else None) for format, key in keys]
+    keys = [(format, key if kinds[format] <= _MAX_TABLES else None) for format, key in keys]
     numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
     return [numbers[key] for key in keys]
 
 
-def tables_to_sample(parts: Sequence[Part]) -> list[list[Part]]:
+def tables_to_sample(shards: Sequence[Shard]) -> list[list[Shard]]:
     """The largest first. A small file with no columns and a name of its own is a table too."""
-    least_bytes = max(_LOOKUP_SHARE * sum(part.total_bytes for part in parts), _LOOKUP_BYTES)
-    tables: dict[Hashable, list[Part]] = {}
-    for part, key in zip(parts, table_numbers([each.reader for each in parts]), strict=True):
-        is_apart = part.reader.schema is None and part.total_bytes < least_bytes
-        name = unnumbered(part.reader.path) if is_apart and len(parts) <= _MOST_TABLES else ""
-        if name and sum(unnumbered(each.reader.path) == name for each in parts) > 1:
+    min_bytes = max(_LOOKUP_SHARE * sum(shard.total_bytes for shard in shards), _LOOKUP_BYTES)
+    tables: dict[Hashable, list[Shard]] = {}
+    for shard, key in zip(shards, table_numbers([each.reader for each in shards]), strict=True):
+        is_apart = shard.reader.schema is None and shard.total_bytes < min_bytes
+        name = unnumbered(shard.reader.path) if is_apart and len(shards) <= _MAX_TABLES else ""
+        if name and sum(unnumbered(each.reader.path) == name for each in shards) > 1:
             name = ""
-        tables.setdefault((key, name), []).append(part)
+        tables.setdefault((key, name), []).append(shard)
     ranked = sorted(
         ((sum(p.total_bytes for p in each), n) for n, each in enumerate(tables.values()))
     )
-    some = [number for size_bytes, number in ranked[::-1] if size_bytes >= least_bytes]
+    some = [number for size_bytes, number in ranked[::-1] if size_bytes >= min_bytes]
     return [[*tables.values()][number] for number in some or [ranked[-1][1]]]

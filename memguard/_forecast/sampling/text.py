@@ -22,7 +22,7 @@ from memguard._sizes import MIB
 
 GOLDEN_STEP = 0.6180339887498949  # its multiples spread evenly over 0..1, however many are taken
 # Records of 2, 3, 4, 5 or 6 lines all end at a multiple of this.
-STANZA_LINES = 60
+LINE_GROUP = 60
 _PIECES_BELOW_LINES = 100
 # For text whose lines are too long to sample: runs of words, or else of characters.
 _PIECE = re.compile(rb"(?s).{1,2048}(?:\s|\Z)|.{1,2048}[\x80-\xbf]{0,3}")
@@ -38,7 +38,7 @@ class TextReader(Reader):
         self.record_name, self.schema = text.record_name, text.schema
         self.total_bytes = scan.bytes if scan else _estimated_bytes(text)
         self.is_in_pieces = self.format == "text" and self._has_giant_lines(may_cut_lines)
-        self.most_line_bytes = splitting.LONGEST_RECORD_BYTES  # a longer line is cut in a sample
+        self.max_line_bytes = splitting.LONGEST_RECORD_BYTES  # a longer line is cut in a sample
         self.count, self.heaviest = 0, (0, 0)  # the latter's bytes and index
         self.widest: dict[int, int] = {}  # the bytes of the record with the widest character
         # Of each block that was read: the index of its first record, and its span in the content.
@@ -65,8 +65,8 @@ class TextReader(Reader):
             is_narrow = self.source.unit_bytes == 1
             sizes = [*map(len, records if is_narrow else map(self.source.stored_form, records))]
             self.count += len(sizes)
-            if (most_bytes := max(sizes)) > self.heaviest[0]:
-                self.heaviest = most_bytes, first + sizes.index(most_bytes)
+            if (max_bytes := max(sizes)) > self.heaviest[0]:
+                self.heaviest = max_bytes, first + sizes.index(max_bytes)
             if is_wider:
                 char_bytes = CHAR_BYTES[summary.highest_byte]
                 offset = data.translate(CHAR_BYTES).index(char_bytes)
@@ -84,7 +84,7 @@ class TextReader(Reader):
             for first, records in self._blocks_with(indexes, on_progress):
                 places = between(indexes, first, first + len(records))
                 some = [*map(records.__getitem__, places)]
-                if max(map(len, some), default=0) * self.source.unit_bytes > self.most_line_bytes:
+                if max(map(len, some), default=0) * self.source.unit_bytes > self.max_line_bytes:
                     some = [*map(self._cut, some)]
                 blanks = itertools.compress(places, map(bytes.isspace, some))
                 self._blank_indexes.extend(first + at for at in blanks)
@@ -201,12 +201,12 @@ class TextReader(Reader):
 
     def _cut(self, line: bytes) -> bytes:
         """Down to the part around its widest character."""
-        most_bytes = self.most_line_bytes // self.source.unit_bytes
-        if len(line) <= most_bytes or self.format != "text":
+        max_bytes = self.max_line_bytes // self.source.unit_bytes
+        if len(line) <= max_bytes or self.format != "text":
             return line
         body = line.rstrip(b"\r\n")
-        start = max(0, min(body.find(max(body)), len(body) - most_bytes))
-        part = body[start : start + most_bytes]
+        start = max(0, min(body.find(max(body)), len(body) - max_bytes))
+        part = body[start : start + max_bytes]
         if self.source.chunk_codec == "utf-8" and summarize(body).is_utf8:
             return part.decode(errors="ignore").encode() + line[len(body) :]
         return part.rpartition(b" ")[0].partition(b" ")[2] + line[len(body) :]

@@ -37,7 +37,7 @@ _DROPPED_HEADERS = re.compile(
 
 class HubRelay:
     def __init__(self) -> None:
-        self.refusals: list[str] = []  # what trials tried to do, for the caller to take away
+        self.blocked_actions: list[str] = []  # what trials tried to do, for the caller to take away
         hub = urlsplit(os.environ.get("HF_ENDPOINT") or _HUB)
         user, at, _ = hub.netloc.rpartition("@")
         self._hub = _origin(hub.geturl())
@@ -68,7 +68,9 @@ class HubRelay:
         method, path = request.command, request.path
         is_query = method == "POST" and _QUERY_BY_POST.search(path)
         if not path.startswith("/") or not (method in ("GET", "HEAD") or is_query):
-            self.refusals.append(f"sends {method} {path.partition('?')[0]} to the Hugging Face Hub")
+            self.blocked_actions.append(
+                f"sends {method} {path.partition('?')[0]} to the Hugging Face Hub"
+            )
             while request.connection.recv(1 << 16):  # it gets no answer, until it is ended
                 pass
             return

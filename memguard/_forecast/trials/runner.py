@@ -18,12 +18,12 @@ from typing import cast
 from memguard._errors import ChildFailed, InputError, error_chain, is_out_of_memory
 from memguard._forecast.builds import Build
 from memguard._forecast.samples import Samples
-from memguard._forecast.sampling.pool import SPREAD, Form
-from memguard._forecast.trials import surroundings
+from memguard._forecast.sampling.sampler import RANDOM, Strategy
+from memguard._forecast.trials import environment
+from memguard._forecast.trials.environment import Permissions
 from memguard._forecast.trials.hub_relay import HubRelay
-from memguard._forecast.trials.measure import Refusal, Run, measured
+from memguard._forecast.trials.measure import BlockedAction, Run, measured
 from memguard._forecast.trials.session import Session
-from memguard._forecast.trials.surroundings import Permissions
 from memguard._guard.headroom import require
 from memguard._host.budget import Budget
 from memguard._host.mappings import mapping_limits
@@ -35,10 +35,12 @@ from memguard._sizes import format_bytes
 
 _log = logging.getLogger("memguard")
 
-GoesOn = Callable[[Session, int, float], bool]  # given the bytes in use, and the seconds so far
+ShouldContinue = Callable[
+    [Session, int, float], bool
+]  # given the bytes in use, and the seconds so far
 
 _PROBE_LIMIT_S = 60
-_LEAST_FREE_DISK_SHARE, _DISK_POLL_S = 0.25, 0.5  # of what was free at the start
+_MIN_FREE_DISK_SHARE, _DISK_POLL_S = 0.25, 0.5  # of what was free at the start
 _LACK_OF_MEMORY = re.compile(
     "MemoryError|bad_alloc|allocate memory|memory allocation|out of memory"
 )
@@ -47,22 +49,22 @@ _LACK_OF_MEMORY = re.compile(
 @functools.cache
 def why_not_traced() -> str | None:
     """Why the tracer cannot run here. It is tried, and not assumed."""
-    if not surroundings.has_tracer():
+    if not environment.has_tracer():
         return "that needs Linux on x86-64 or ARM64"
     with scratch_folder() as folder:
         folder = os.path.realpath(folder)
         session = Session(f"{folder}/probe", folder, Permissions(), is_traced=True)
-        path, order = f"{folder}/written", {"is_as_is": False, "is_whole": False}
+        path, options = f"{folder}/written", {"has_default_allocator": False, "is_whole": False}
         code = "import sys; open(sys.argv[1], 'x').close(); open(sys.argv[1]).close()"
         try:
             session.place_sample([], [])
-            session.start([sys.executable, "-I", "-S", "-c", code, path], order)
+            session.start([sys.executable, "-I", "-S", "-c", code, path], options)
             deadline = time.monotonic() + _PROBE_LIMIT_S
             while (status := session.wait(1)) is None and time.monotonic() < deadline:
                 pass
         finally:
             session.end()
-        if failures := [note["text"] for note in session.notes if note["event"] == "failure"]:
+        if failures := [event["text"] for event in session.events if event["type"] == "failure"]:
             return f"{failures[0]} here"
         return None if status == 0 and not os.path.exists(path) else "tracing does not work here"
 
@@ -75,7 +77,7 @@ class Runner:
     ) -> None:
         self.build, self.samples, self.cap, self.allowed = build, samples, cap, allowed
         self.on_reading: Callable[[], object] = lambda: None
-        self.refusal: Refusal | None = None  # the first, in any trial
+        self.blocked: BlockedAction | None = None  # the first, in any trial
         self._scratch = os.path.realpath(scratch)
         self.captures = os.path.join(self._scratch, "captures")  # a trial can leave a file here
         os.makedirs(self.captures, exist_ok=True)
@@ -99,45 +101,45 @@ class Runner:
         *,
         timeout_s: float,
         samples: Samples | None = None,
-        form: Form = SPREAD,
+        strategy: Strategy = RANDOM,
         trace: tuple[str, str] | None = None,  # from which event, and into which file
-        is_as_is: bool = False,
-        goes_on: GoesOn = lambda *_: True,
+        has_default_allocator: bool = False,
+        should_continue: ShouldContinue = lambda *_: True,
     ) -> Run:
-        samples, is_seen = samples or self.samples, why_not_traced() is None
+        samples, is_traced = samples or self.samples, why_not_traced() is None
         folder = os.path.join(self._scratch, f"trial{next(self._numbers)}")
-        session = Session(folder, self._scratch, self.allowed, self._relay, is_traced=is_seen)
+        session = Session(folder, self._scratch, self.allowed, self._relay, is_traced=is_traced)
         try:
-            sample = samples.make(count, session.sample_folder, form)
+            sample = samples.make(count, session.sample_folder, strategy)
             began_at = time.time()
             watched = samples.sampled_pairs(session.sample_folder)
             pairs = [] if samples.is_whole else samples.pairs(session.sample_folder)
             session.place_sample(pairs, watched)
             has_copies = watched and not samples.is_whole
-            reads = _Reads(session.sample_folder) if has_copies and not is_seen else None
+            reads = _Reads(session.sample_folder) if has_copies and not is_traced else None
             command = self.build.command_for(sample, settings, session.own_folder)
-            order = {
-                "is_as_is": is_as_is or samples.is_whole,
+            options = {
+                "has_default_allocator": has_default_allocator or samples.is_whole,
                 "is_whole": samples.is_whole,
                 "trace": trace,
             }
             try:
-                session.start(command, order)
+                session.start(command, options)
             except (FileNotFoundError, PermissionError) as error:
                 raise self._cannot_run(error.strerror) from None
-            ending = self._watch(session, timeout_s, goes_on)
-            seen = session.notes, session.readings, began_at
-            run = measured(samples.measure(count, form), *seen, is_whole=samples.is_whole)
+            ending = self._watch(session, timeout_s, should_continue)
+            seen = session.events, session.readings, began_at
+            run = measured(samples.measure(count, strategy), *seen, is_whole=samples.is_whole)
             self._judge(run, session, ending)
             if watched:
-                has_read = "read" in run.notes or (not is_seen and "open" in run.notes)
+                has_read = "read" in run.events or (not is_traced and "open" in run.events)
                 run.has_read_sample = has_read or (reads.was_read() if reads else False)
         finally:
             session.end()
-        self.refusal = self.refusal or run.refusal
+        self.blocked = self.blocked or run.blocked
         _log.debug(
             "memguard: a trial on %d records (%s): %s in %.2f s%s",
-            *(run.drawn.record_count, form, format_bytes(run.peak_bytes), run.seconds),
+            *(run.sample.record_count, strategy, format_bytes(run.peak_bytes), run.seconds),
             "" if run.has_finished else ", unfinished",
         )
         return run
@@ -145,21 +147,23 @@ class Runner:
     def _cannot_run(self, why: str | None) -> InputError:
         return InputError(f"cannot run {self.build.program}: {why}. Check its name and $PATH")
 
-    def _watch(self, session: Session, timeout_s: float, goes_on: GoesOn) -> Ending | None:
+    def _watch(
+        self, session: Session, timeout_s: float, should_continue: ShouldContinue
+    ) -> Ending | None:
         """None if it was given up: for time, for the disk that its output takes, or as asked."""
-        least_free_bytes = _LEAST_FREE_DISK_SHARE * shutil.disk_usage(self._scratch).free
+        min_free_bytes = _MIN_FREE_DISK_SHARE * shutil.disk_usage(self._scratch).free
         checked_at = started_at = time.time()
 
         def on_reading(used_bytes: int) -> None:
             nonlocal started_at, checked_at
             self.on_reading()
             seconds = (now := time.time()) - started_at
-            if seconds > timeout_s or not goes_on(session, used_bytes, seconds):
+            if seconds > timeout_s or not should_continue(session, used_bytes, seconds):
                 raise _GivenUp
             started_at += time.time() - now  # it may have been paused
             if now > checked_at + _DISK_POLL_S:
                 checked_at = now
-                if shutil.disk_usage(self._scratch).free < least_free_bytes:
+                if shutil.disk_usage(self._scratch).free < min_free_bytes:
                     raise _GivenUp
 
         try:
@@ -170,9 +174,9 @@ class Runner:
             require(0)
 
     def _judge(self, run: Run, session: Session, ending: Ending | None) -> None:
-        if "failure" in run.notes:
-            raise self._cannot_run(run.notes["failure"]["text"])
-        if run.refusal:  # it counts as finished, with the steps that it took before
+        if "failure" in run.events:
+            raise self._cannot_run(run.events["failure"]["text"])
+        if run.blocked:  # it counts as finished, with the steps that it took before
             return
         path = os.path.join(session.own_folder, "call", "error")
         if not ending:

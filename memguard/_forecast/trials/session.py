@@ -13,10 +13,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from memguard._forecast.trials import library_caches, surroundings
+from memguard._forecast.trials import environment, library_caches
+from memguard._forecast.trials.environment import Permissions, for_tracer
 from memguard._forecast.trials.hub_relay import HubRelay
-from memguard._forecast.trials.measure import Note, Reading
-from memguard._forecast.trials.surroundings import Permissions, for_tracer
+from memguard._forecast.trials.measure import Event, Reading
 from memguard._host.tree import TreeMeter, end_processes
 from memguard._host.usage import process_usage
 from memguard._process.child import Child
@@ -49,8 +49,8 @@ class Session:
         self._links_folder = f"{os.path.realpath(short)}/memguard-{secrets.token_hex(4)}"
         for name in ("sample", "control", "files/overlay", "files/own/call"):
             os.makedirs(os.path.join(folder, name))
-        Path(self._control("notes")).touch()
-        self.notes: list[Note] = []
+        Path(self._control("events")).touch()
+        self.events: list[Event] = []
         self.readings: list[Reading] = []
         self.errors: collections.deque[str] = collections.deque(maxlen=20)
         self.pid = 0
@@ -58,7 +58,7 @@ class Session:
         self._meter: TreeMeter | None = None
         self._status: int | None = None
         self._read_bytes = 0
-        self._news_at = 0.0
+        self._phase_began_at = 0.0
 
     def place_sample(
         self,
@@ -72,8 +72,8 @@ class Session:
             "overlay": os.path.join(self.folder, "files", "overlay"),
             "memory_overlay": self._memory_folder,
             "links": self._links_folder,
-            "notes": self._control("notes"),
-            "contact": self._control("contact"),
+            "events": self._control("events"),
+            "access": self._control("access"),
         }
         own = [self.own_folder, self._control(""), os.path.join(self._shared, "captures")]
         writable = ["/"] if self._allowed.writes else own
@@ -99,19 +99,21 @@ class Session:
         inputs = {each for real in reals for each in (real, os.path.realpath(real))}
         names = {"inputs": list(inputs), "samples": [own for _, own in watched]}
         Path(self._control("paths")).write_text(json.dumps(names))
-        Path(self._control("contact")).write_text("")
+        Path(self._control("access")).write_text("")
 
-    def start(self, command: Sequence[str], order: Mapping[str, object]) -> None:
+    def start(self, command: Sequence[str], options: Mapping[str, object]) -> None:
         plan = {
-            **{name: self._control(name) for name in ("notes", "contact", "paths")},
+            **{name: self._control(name) for name in ("events", "access", "paths")},
             "is_traced": self._is_traced,
             "placeholder_from": PLACEHOLDER_LENGTH_FROM,
-            **order,
+            **options,
         }
         if self._is_traced:
-            command = [*surroundings.tracer_command(self._control("plan")), *command]
+            command = [*environment.tracer_command(self._control("plan")), *command]
         endpoint = self._relay.endpoint if self._relay else None
-        env = surroundings.environment(self.own_folder, endpoint, is_as_is=bool(order["is_as_is"]))
+        env = environment.variables_for_trial(
+            self.own_folder, endpoint, has_default_allocator=bool(options["has_default_allocator"])
+        )
         env["MEMGUARD_TRIAL"] = json.dumps(plan)
         if self._allowed.writes or not self._is_traced:
             env |= library_caches.make_datasets_cache(os.path.join(self.own_folder, "datasets"))
@@ -121,11 +123,11 @@ class Session:
             self._child = Child(command, env=env, sinks=(None, self.errors.append), streams=streams)
         self.pid = self._child.pid
         if not self._is_traced:
-            self.notes.append({"event": "root", "at": time.time(), "pid": self.pid})
+            self.events.append({"type": "root", "at": time.time(), "pid": self.pid})
 
     def used_bytes(self, line_bytes: int) -> int:
         assert self._child
-        self._read_notes()
+        self._read_events()
         if self._is_traced and not self._meter:
             return 0
         at = time.time()  # before the reading, so that none is dated after a fall that it missed
@@ -141,12 +143,16 @@ class Session:
     def wait(self, timeout_s: float) -> int | None:
         assert self._child
         status = self._child.wait(min(timeout_s, self._poll_s())) if self._status is None else None
-        self._read_notes()
+        self._read_events()
         if self._status is None:
             self._status = status
-        while self._relay and self._relay.refusals:
-            refusal = {"action": self._relay.refusals.pop(0), "option": "allow_network", "port": 0}
-            self.notes.append({"event": "refused", "at": time.time(), **refusal})
+        while self._relay and self._relay.blocked_actions:
+            blocked = {
+                "action": self._relay.blocked_actions.pop(0),
+                "option": "allow_network",
+                "port": 0,
+            }
+            self.events.append({"type": "blocked", "at": time.time(), **blocked})
             self.pass_on(signal.SIGKILL)
         return self._status
 
@@ -199,23 +205,27 @@ class Session:
         of a MiB. So readings are frequent where there are workers, and while a trial is small."""
         if self.readings and len(self.readings[-1].files_bytes) > 1:
             return _QUICK_POLL_S
-        return min(max((time.time() - self._news_at) / _POLLS_A_TRIAL, _QUICK_POLL_S), _SLOW_POLL_S)
+        return min(
+            max((time.time() - self._phase_began_at) / _POLLS_A_TRIAL, _QUICK_POLL_S), _SLOW_POLL_S
+        )
 
     def _control(self, name: str) -> str:
         return os.path.join(self.folder, "control", name)
 
-    def _read_notes(self) -> None:
-        with open(self._control("notes"), "rb") as file:
+    def _read_events(self) -> None:
+        with open(self._control("events"), "rb") as file:
             file.seek(self._read_bytes)
             lines = file.read().split(b"\n")[:-1]
         for line in lines:
             self._read_bytes += len(line) + 1
-            self.notes.append(note := json.loads(line))
-            self._news_at = note["at"] if note["event"] in ("root", "read") else self._news_at
-            if note["event"] == "root":
-                self.pid, self._meter = note["pid"], TreeMeter(note["pid"])
-            elif note["event"] == "status":
-                self._status = note["status"]
+            self.events.append(event := json.loads(line))
+            self._phase_began_at = (
+                event["at"] if event["type"] in ("root", "read") else self._phase_began_at
+            )
+            if event["type"] == "root":
+                self.pid, self._meter = event["pid"], TreeMeter(event["pid"])
+            elif event["type"] == "status":
+                self._status = event["status"]
 
 
 def _signal(pids: Iterable[int], number: int) -> None:

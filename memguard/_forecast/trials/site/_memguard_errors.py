@@ -9,7 +9,7 @@ import contextlib
 import importlib
 from typing import Any
 
-notes: Any = importlib.import_module("_memguard_notes")
+events: Any = importlib.import_module("_memguard_events")
 
 # These steer a program, or are about the machine or the data's bytes, which a sample leaves alone.
 _ORDINARY = (StopIteration, StopAsyncIteration, ImportError, OSError, EOFError, UnicodeError)
@@ -35,7 +35,7 @@ def _on_event(frame: Any, event: str, value: Any) -> Any:
         visits[code][number := frame.f_lineno] += 1
         frame.f_trace_lines = _lines_seen[code] < _WATCHED_LINES
         if (code, number) in _failures:
-            _note((code, number), visits[code][number])
+            _log_failures((code, number), visits[code][number])
     elif event == "exception":
         on_error(frame, *value)
     return _on_event
@@ -44,31 +44,31 @@ def _on_event(frame: Any, event: str, value: Any) -> Any:
 def on_error(frame: Any, kind: type, error: BaseException, trace: Any) -> None:
     """An error counts at the outermost line of the user's that it reaches."""
     global _last
-    if not issubclass(kind, Exception) or issubclass(kind, _ORDINARY) or not notes.has_begun():
+    if not issubclass(kind, Exception) or issubclass(kind, _ORDINARY) or not events.has_begun():
         return
     while trace := trace and trace.tb_next:
         if _last and _last == (trace.tb_frame.f_code, trace.tb_lineno):
             _failures[_last] -= 1
             if not _failures[_last]:
-                _note(_last, 1)
+                _log_failures(_last, 1)
             break
     _failures[_last := (frame.f_code, frame.f_lineno)] += 1
     _names[_last] = kind.__name__
-    _note(_last, _failures[_last])
+    _log_failures(_last, _failures[_last])
 
 
-def note_all() -> None:
+def log_all() -> None:
     for place in list(_failures):
-        _note(place, 1)
-    notes.note("ran", places=[(c.co_filename, n) for c in list(visits) for n in _lines_run(c)])
+        _log_failures(place, 1)
+    events.log("ran", places=[(c.co_filename, n) for c in list(visits) for n in _lines_run(c)])
 
 
-def note_return(frame: Any) -> None:
-    if notes.has_begun():
+def log_return(frame: Any) -> None:
+    if events.has_begun():
         lengths = {str(name): _length(value) for name, value in list(frame.f_locals.items())}
         known = {name: count for name, count in lengths.items() if count is not None}
         code = frame.f_code
-        notes.note("returned", file=code.co_filename, lines=_lines_run(code), lengths=known)
+        events.log("returned", file=code.co_filename, lines=_lines_run(code), lengths=known)
 
 
 def _lines_run(code: Any) -> list[int]:
@@ -87,9 +87,9 @@ def _length(value: Any) -> int | None:
     return None
 
 
-def _note(place: tuple[Any, int], count: int) -> None:
+def _log_failures(place: tuple[Any, int], count: int) -> None:
     """At each power of two, since a worker may be killed before it can sum up."""
     if not count & (count - 1):
         code, number = place
         counts = {"failures": _failures[place], "visits": visits[code][number]}
-        notes.note("error", file=code.co_filename, number=number, name=_names[place], **counts)
+        events.log("error", file=code.co_filename, number=number, name=_names[place], **counts)

@@ -15,7 +15,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # mallopt(3)
 _MAPPED_FROM_BYTES = 128 << 10  # glibc's own first value, which it raises as blocks are freed
 _UNCOUNTED_LIBRARIES = ("polars", "duckdb")  # their allocators cannot be asked
 _OBJECT_SIZES = range(16, 513, 16)  # of pymalloc's classes
-_FILL_STEP_BYTES, _MOST_FILLED_BYTES = 4096, 8 << 20
+_FILL_STEP_BYTES, _MAX_FILLED_BYTES = 4096, 8 << 20
 
 
 @functools.cache
@@ -41,7 +41,7 @@ def fill_object_holes() -> None:
         word = sys.modules["ctypes"].c_size_t
         for size in _OBJECT_SIZES:
             before = resident_pages(statm.fileno())
-            while filled_bytes < _MOST_FILLED_BYTES and resident_pages(statm.fileno()) <= before:
+            while filled_bytes < _MAX_FILLED_BYTES and resident_pages(statm.fileno()) <= before:
                 for _ in range(_FILL_STEP_BYTES // size):
                     allocate(word(size))
                 filled_bytes += _FILL_STEP_BYTES
@@ -88,7 +88,7 @@ def counts() -> dict[str, int]:
         except Exception:  # another libc, or another allocator for objects
             found["is_partial"] = True
     with contextlib.suppress(Exception):
-        pool = sys.modules["pyarrow"].default_memory_pool()
-        found["live"] += pool.bytes_allocated() * (pool.backend_name != "system")
-        found["has_used_arrow"] = pool.max_memory() > 0
+        sampler = sys.modules["pyarrow"].default_memory_pool()
+        found["live"] += sampler.bytes_allocated() * (sampler.backend_name != "system")
+        found["has_used_arrow"] = sampler.max_memory() > 0
     return found

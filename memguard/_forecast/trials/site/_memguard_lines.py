@@ -8,12 +8,12 @@ import sys
 import time
 from typing import Any
 
-notes: Any = importlib.import_module("_memguard_notes")
+events: Any = importlib.import_module("_memguard_events")
 heap: Any = importlib.import_module("_memguard_heap")
 steps: Any = importlib.import_module("_memguard_steps")
 
 _PAUSE_S = 0.02
-_NOTED_RISE = 1.02
+_LOGGED_RISE = 1.02
 
 
 def start() -> None:
@@ -23,7 +23,7 @@ def start() -> None:
 def _sample(main_thread: int) -> None:
     """Each level of the memory in use belongs to the line that last raised it to there."""
     with contextlib.suppress(OSError, ValueError), open("/proc/self/statm", "rb") as statm:
-        levels = [(noted_pages := heap.resident_pages(statm.fileno()), ("", 0))]
+        levels = [(logged_pages := heap.resident_pages(statm.fileno()), ("", 0))]
         while True:
             time.sleep(_PAUSE_S)
             pages, place = heap.resident_pages(statm.fileno()), _users_line(main_thread)
@@ -32,9 +32,9 @@ def _sample(main_thread: int) -> None:
             if pages > levels[-1][0] and place != levels[-1][1]:
                 levels.append((pages, place))
             levels[-1] = (pages, levels[-1][1])
-            if pages > _NOTED_RISE * noted_pages:
-                noted_pages, size = pages, os.sysconf("SC_PAGE_SIZE")
-                notes.note("levels", levels=[(each * size, *place) for each, place in levels])
+            if pages > _LOGGED_RISE * logged_pages:
+                logged_pages, size = pages, os.sysconf("SC_PAGE_SIZE")
+                events.log("levels", levels=[(each * size, *place) for each, place in levels])
 
 
 def _users_line(thread: int) -> tuple[str, int]:

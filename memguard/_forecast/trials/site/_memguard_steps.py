@@ -20,7 +20,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-notes: Any = importlib.import_module("_memguard_notes")
+events: Any = importlib.import_module("_memguard_events")
 heap: Any = importlib.import_module("_memguard_heap")
 errors: Any = importlib.import_module("_memguard_errors")
 # By its path, since the build's Python need not have memguard.
@@ -32,10 +32,10 @@ _is_users_file = functools.cache(origins.is_users)
 
 _RESUMABLE = 0x20 | 0x80 | 0x200  # the flags of generators and coroutines
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>")  # functions, before Python 3.12
-_MOST_STEPS = 500  # then no more calls are followed
-_ENOUGH_LAPS = 9  # with as many, a loop's laps tell the size of its batches
-_WEIGHED_FIRST, _WEIGHED_EVERY = 300, 47  # of a loop's lines; a prime keeps out of step with it
-_LONG_LAP_S = 0.002  # a shorter lap has no time to fill memory that could hide a later copy
+_MAX_STEPS = 500  # then no more calls are followed
+_ENOUGH_ITERATIONS = 9  # with as many, a loop's laps tell the size of its batches
+_MEASURED_FIRST, _MEASURED_EVERY = 300, 47  # of a loop's lines; a prime keeps out of step with it
+_LONG_ITERATION_S = 0.002  # a shorter lap has no time to fill memory that could hide a later copy
 
 _build_files: set[str] = set()
 _followed: set[tuple[object, object]] = set()  # each function, and the line that called it
@@ -52,11 +52,11 @@ class _Frame:
         lines, steps = _line_by_offset(frame.f_code), dis.get_instructions(frame.f_code)
         self._for_lines = {lines.get(each.offset) for each in steps if each.opname == "FOR_ITER"}
         self.first = self.last = frame.f_lineno or 1  # the step's lines
-        self.laps: int | None = None  # how often a loop came to its first line
+        self.iterations: int | None = None  # how often a loop came to its first line
         self.grown_pages: collections.Counter[int] = collections.Counter()  # by line
-        self._events = self._weighed_line = self._pages = 0
+        self._line_count = self._measured_line = self._pages = 0
         self._statm, self._visits = -1, errors.visits[frame.f_code]
-        self._lap_at, self._laps_high_water = time.monotonic(), 0
+        self._iteration_at, self._iterations_high_water = time.monotonic(), 0
         # Only now, when no copy of the variables can keep a large one alive.
         self._arguments = {k: v for k, v in frame.f_locals.items() if type(v) is int}
 
@@ -71,76 +71,82 @@ class _Frame:
         elif event == "return":
             self.end_step()
             _stack.pop()
-            errors.note_return(frame)
+            errors.log_return(frame)
         elif event == "line" and number and not self.first <= number <= self.last:
             self.end_step()
             self._begin_step(number)
         elif _is_in_loop and event == "line" and self.first == self.last:
-            self.laps = (self.laps or 0) + 1
+            self.iterations = (self.iterations or 0) + 1
             if number in self._for_lines:  # no event follows the last lap of a `while`
-                self.end_lap()
+                self.end_iteration()
         elif _is_in_loop and event == "line":
-            self.laps = (self.laps or 0) + (number == self.first)
-            self._events += 1
+            self.iterations = (self.iterations or 0) + (number == self.first)
+            self._line_count += 1
             if (
-                self._weighed_line
-                or self._events < _WEIGHED_FIRST
-                or not self._events % _WEIGHED_EVERY
+                self._measured_line
+                or self._line_count < _MEASURED_FIRST
+                or not self._line_count % _MEASURED_EVERY
             ):
-                self._weigh(number)
+                self._measure_line(number)
         elif event == "line" and number in self.loops:  # the function starts on the loop's line
             self._begin_step(number)
         return self.on_event
 
     def on_comprehension(self, frame: Any, event: str, _value: object) -> Any:
-        self.laps = (self.laps or 0) + (event == "line" and frame.f_lineno == self.first)
-        self.end_lap()
+        self.iterations = (self.iterations or 0) + (
+            event == "line" and frame.f_lineno == self.first
+        )
+        self.end_iteration()
         return self.on_comprehension
 
-    def end_lap(self) -> None:
+    def end_iteration(self) -> None:
         """A line may end by joining what its laps made. Their own needs would hide that copy."""
-        before, self._lap_at = self._lap_at, time.monotonic()
-        if self._lap_at - before > _LONG_LAP_S:
-            self._laps_high_water = max(self._laps_high_water, notes.take_high_water())
+        before, self._iteration_at = self._iteration_at, time.monotonic()
+        if self._iteration_at - before > _LONG_ITERATION_S:
+            self._iterations_high_water = max(self._iterations_high_water, events.take_high_water())
 
     def end_step(self) -> None:
         global _step_count, _is_in_loop
         if self._statm >= 0:
             with contextlib.suppress(OSError):
                 os.close(self._statm)
-        if self.laps == 1 and self._events:  # it left from its first lap
-            self.laps = 2
-        fields = {"file": self.frame.f_code.co_filename, "number": self.first, "laps": self.laps}
+        if self.iterations == 1 and self._line_count:  # it left from its first lap
+            self.iterations = 2
+        fields = {
+            "file": self.frame.f_code.co_filename,
+            "number": self.first,
+            "iterations": self.iterations,
+        }
         if self.grown_pages:
             fields["grown_on"] = self.grown_pages.most_common(1)[0][0]
-        if self.laps is not None and self.laps < _ENOUGH_LAPS:
+        if self.iterations is not None and self.iterations < _ENOUGH_ITERATIONS:
             fields["sizes"] = self._named_sizes()
-        self._statm, self._weighed_line, self._events, self.laps = -1, 0, 0, None
+        self._statm, self._measured_line, self._line_count, self.iterations = -1, 0, 0, None
         self.grown_pages.clear()
         _step_count, _is_in_loop = _step_count + 1, False
-        notes.note_step(fields, self._laps_high_water)
-        self._laps_high_water = 0
+        events.log_step(fields, self._iterations_high_water)
+        self._iterations_high_water = 0
 
     def _begin_step(self, number: int) -> None:
         global _is_in_loop
         self.first, self.last = self.loops.get(number, (number, number))
         if number in self.loops:
-            self.laps, _is_in_loop = 1, True
+            self.iterations, _is_in_loop = 1, True
         if self.last > self.first:
             with contextlib.suppress(OSError):
                 self._statm = os.open("/proc/self/statm", os.O_RDONLY)
 
-    def _weigh(self, number: int) -> None:
+    def _measure_line(self, number: int) -> None:
         """Finds the line of a loop that takes the memory, from a few of its laps."""
         try:
             pages = heap.resident_pages(self._statm) if self._statm >= 0 else 0
         except (OSError, ValueError):  # the build has closed the descriptor
             self._statm, pages = -1, self._pages
-        is_early = self._events <= _WEIGHED_FIRST
-        if self._weighed_line and pages != self._pages:
-            weight = 1 if is_early else _WEIGHED_EVERY
-            self.grown_pages[self._weighed_line] += (pages - self._pages) * weight
-        self._weighed_line = number if is_early or not self._weighed_line else 0
+        is_early = self._line_count <= _MEASURED_FIRST
+        if self._measured_line and pages != self._pages:
+            weight = 1 if is_early else _MEASURED_EVERY
+            self.grown_pages[self._measured_line] += (pages - self._pages) * weight
+        self._measured_line = number if is_early or not self._measured_line else 0
         self._pages = pages
 
     def _named_sizes(self) -> list[int]:
@@ -167,7 +173,7 @@ class _Frame:
 def start(*, has_steps: bool) -> None:
     """Without steps, only errors are watched."""
     global _has_steps
-    _has_steps, notes.around_imports, notes.before_the_end = has_steps, unwatched, errors.note_all
+    _has_steps, events.around_imports, events.before_the_end = has_steps, unwatched, errors.log_all
     os.register_at_fork(after_in_child=_end_steps)
     threading.settrace(_on_call_without_steps)
     sys.settrace(_on_call)
@@ -227,21 +233,21 @@ def _on_call(frame: Any, _event: str, _value: object) -> Any:
     _followed.add(call)
     # Before the sample is read, a library calls a `main`. Afterwards it calls back for each batch.
     is_callback = not is_direct and code.co_name != "<module>"
-    if is_repeated or _step_count > _MOST_STEPS or (is_callback and notes.has_contact()):
-        return _ending_a_lap(caller, errors.watch(frame)) if caller else errors.watch(frame)
+    if is_repeated or _step_count > _MAX_STEPS or (is_callback and events.has_accessed_sample()):
+        return _ending_an_iteration(caller, errors.watch(frame)) if caller else errors.watch(frame)
     if caller:
         caller.end_step()
     _stack.append(_Frame(frame))
     return _stack[-1].on_event
 
 
-def _ending_a_lap(caller: _Frame, on_event: Any) -> Any:
+def _ending_an_iteration(caller: _Frame, on_event: Any) -> Any:
     """For a generator, or a function that `map` or a library calls."""
 
     def traced(frame: Any, event: str, value: object) -> Any:
         on_event(frame, event, value)
         if event == "return":
-            caller.end_lap()
+            caller.end_iteration()
         return traced
 
     return traced

@@ -17,7 +17,7 @@ def _start() -> None:
 
     plan = json.loads(os.environ.get("MEMGUARD_TRIAL") or "{}")
     if plan:
-        importlib.import_module("_memguard_notes").start(plan, launch_bytes)
+        importlib.import_module("_memguard_events").start(plan, launch_bytes)
     others = [entry for entry in sys.path if os.path.abspath(entry) != here]
     spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
     if spec and spec.loader:

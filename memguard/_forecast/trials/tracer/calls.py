@@ -8,11 +8,11 @@ import stat
 from collections.abc import Callable
 from typing import NamedTuple
 
+from .blocked import Blocked
 from .changes import Changes
 from .ptrace import Call
-from .refusal import Refused
 from .syscalls import AT_EMPTY_PATH, AT_FDCWD, FILE_CALLS
-from .view import Spot, View, fail
+from .view import ResolvedPath, View, fail
 
 _AT_SYMLINK_NOFOLLOW, _AT_REMOVEDIR, _AT_SYMLINK_FOLLOW = 0x100, 0x200, 0x400
 _RENAME_NOREPLACE = 1
@@ -35,12 +35,12 @@ class Calls:
         self,
         view: View,
         changes: Changes,
-        on_contact: Callable[[int, Spot, bool], None],  # the thread, and whether it reads
+        on_access: Callable[[int, ResolvedPath, bool], None],  # the thread, and whether it reads
         *,
         allows_network: bool,
     ) -> None:
         self._view, self._changes, self._allows_network = view, changes, allows_network
-        self._on_contact = on_contact
+        self._on_access = on_access
         self._table = {
             number: (getattr(self, f"_{name}"), letters.find("f"), _paths(letters))
             for number, (_, name, letters) in FILE_CALLS.items()
@@ -51,18 +51,20 @@ class Calls:
         result: int | None = method(call, call.integer(flags_at) if flags_at >= 0 else 0, *paths)
         return result
 
-    def find(self, call: Call, text: str) -> Spot:
+    def find(self, call: Call, text: str) -> ResolvedPath:
         """For a path that is not one of the call's arguments, as a socket's is not."""
         return self._find(call, _Path(None, None, True), text, True)
 
-    def _find(self, call: Call, path: _Path, text: str, follows: bool, reads: bool = False) -> Spot:
+    def _find(
+        self, call: Call, path: _Path, text: str, follows: bool, reads: bool = False
+    ) -> ResolvedPath:
         if not text:
             raise fail(errno.ENOENT)
         written = text if text[0] == "/" else f"{self._start_of(call, path)}/{text}"
-        known = self._view.known_as(written)
-        spot = self._view.find(known.rstrip("/"), follows or text[-1] == "/", call.thread)
-        self._on_contact(call.thread, spot, reads and stat.S_ISREG(spot.mode))
-        return spot if known == written else spot._replace(is_plain=False)
+        known = self._view.visible_path(written)
+        entry = self._view.find(known.rstrip("/"), follows or text[-1] == "/", call.thread)
+        self._on_access(call.thread, entry, reads and stat.S_ISREG(entry.mode))
+        return entry if known == written else entry._replace(is_plain=False)
 
     @staticmethod
     def _start_of(call: Call, path: _Path) -> str:
@@ -78,58 +80,58 @@ class Calls:
         return "" if path.text_at is None else call.text(path.text_at)
 
     @staticmethod
-    def _send(call: Call, path: _Path, text: str, spot: Spot, disk: str) -> None:
-        if not spot.is_plain or disk != (spot.path or "/"):
+    def _send(call: Call, path: _Path, text: str, entry: ResolvedPath, disk: str) -> None:
+        if not entry.is_plain or disk != (entry.path or "/"):
             assert path.text_at is not None
             call.replace(path.text_at, disk + "/" * text.endswith("/"))
 
     def _lookup(self, call: Call, flags: int, path: _Path) -> int | None:
         text = self._text(call, path)
         if text:
-            spot = self._find(call, path, text, path.follows and not flags & _AT_SYMLINK_NOFOLLOW)
-            if not spot.status:
+            entry = self._find(call, path, text, path.follows and not flags & _AT_SYMLINK_NOFOLLOW)
+            if not entry.status:
                 return -errno.ENOENT
-            if stat.S_ISDIR(spot.mode) and spot.source != spot.path:
-                spot = spot._replace(disk=self._changes.merge(spot))  # the one that is opened
-            self._send(call, path, text, spot, spot.disk)
+            if stat.S_ISDIR(entry.mode) and entry.source != entry.path:
+                entry = entry._replace(disk=self._changes.merge(entry))  # the one that is opened
+            self._send(call, path, text, entry, entry.disk)
         return None
 
     def _open(self, call: Call, flags: int, path: _Path) -> None:
         text, changes = self._text(call, path), self._changes
         follows = not flags & os.O_NOFOLLOW and flags & _EXCLUSIVE != _EXCLUSIVE
         reads = not flags & (os.O_WRONLY | os.O_TRUNC | os.O_PATH)
-        spot = self._find(call, path, text, follows, reads)
-        disk = spot.disk
-        if not spot.status:
+        entry = self._find(call, path, text, follows, reads)
+        disk = entry.disk
+        if not entry.status:
             if not flags & os.O_CREAT:
                 raise fail(errno.ENOENT)
-            disk = changes.for_creating(spot)
+            disk = changes.for_creating(entry)
         elif flags & _EXCLUSIVE == _EXCLUSIVE:
             raise fail(errno.EEXIST)
-        elif stat.S_ISDIR(spot.mode):  # to write to a folder is to make a nameless file in it
-            disk = changes.for_changing(spot) if flags & _WRITING else changes.for_listing(spot)
-        elif stat.S_ISFIFO(spot.mode) and not flags & os.O_PATH:  # a read takes data away too
-            if not self._allows_network and not changes.is_own(spot):
-                raise Refused(f"opens the pipe {spot.path}")
-        elif flags & _WRITING and stat.S_IFMT(spot.mode) in (stat.S_IFREG, stat.S_IFBLK):
-            if not os.access(spot.disk, os.W_OK):
+        elif stat.S_ISDIR(entry.mode):  # to write to a folder is to make a nameless file in it
+            disk = changes.for_changing(entry) if flags & _WRITING else changes.for_listing(entry)
+        elif stat.S_ISFIFO(entry.mode) and not flags & os.O_PATH:  # a read takes data away too
+            if not self._allows_network and not changes.is_own(entry):
+                raise Blocked(f"opens the pipe {entry.path}")
+        elif flags & _WRITING and stat.S_IFMT(entry.mode) in (stat.S_IFREG, stat.S_IFBLK):
+            if not os.access(entry.disk, os.W_OK):
                 raise fail(errno.EACCES)
-            disk = changes.for_changing(spot, keeps_content=not flags & os.O_TRUNC)
-        self._send(call, path, text, spot, disk)
+            disk = changes.for_changing(entry, keeps_content=not flags & os.O_TRUNC)
+        self._send(call, path, text, entry, disk)
 
     def _creat(self, call: Call, _flags: int, path: _Path) -> None:
         self._open(call, os.O_CREAT | os.O_WRONLY | os.O_TRUNC, path)
 
     def _chdir(self, call: Call, _flags: int, path: _Path) -> None:
         text = self._text(call, path)
-        spot = self._find(call, path, text, True)
-        is_moved = stat.S_ISDIR(spot.mode) and spot.source != spot.path
-        disk = self._changes.merge(spot) if is_moved else spot.source or spot.disk
-        self._send(call, path, text, spot, disk)
+        entry = self._find(call, path, text, True)
+        is_moved = stat.S_ISDIR(entry.mode) and entry.source != entry.path
+        disk = self._changes.merge(entry) if is_moved else entry.source or entry.disk
+        self._send(call, path, text, entry, disk)
 
     def _getcwd(self, call: Call, _flags: int) -> int | None:
         disk = os.readlink(f"/proc/{call.thread}/cwd")
-        known = self._view.known_as(disk)
+        known = self._view.visible_path(disk)
         if known == disk or disk.endswith(" (deleted)"):
             return None
         content = os.fsencode(known) + b"\0"
@@ -140,23 +142,23 @@ class Calls:
 
     def _change(self, call: Call, flags: int, path: _Path) -> int | None:
         if text := self._text(call, path):
-            spot = self._find(call, path, text, path.follows and not flags & _AT_SYMLINK_NOFOLLOW)
-            if not spot.status:
+            entry = self._find(call, path, text, path.follows and not flags & _AT_SYMLINK_NOFOLLOW)
+            if not entry.status:
                 return -errno.ENOENT
-            self._send(call, path, text, spot, self._changes.for_changing(spot))
+            self._send(call, path, text, entry, self._changes.for_changing(entry))
             return None
         if path.folder_at is None:
             return -errno.ENOENT
         # A descriptor that was opened to read is still the real file's: the change is dropped.
         disk = self._start_of(call, path)
-        if self._view.known_as(disk) != disk or disk[0] != "/" or disk.endswith(" (deleted)"):
+        if self._view.visible_path(disk) != disk or disk[0] != "/" or disk.endswith(" (deleted)"):
             return None
         return None if self._changes.is_changed_in_place(self._view.find(disk)) else 0
 
     def _create(self, call: Call, _flags: int, path: _Path, is_file: bool = False) -> None:
         text = self._text(call, path)
-        spot = self._find(call, path, text.rstrip("/") or text, False)
-        self._send(call, path, text, spot, self._changes.for_creating(spot, is_file))
+        entry = self._find(call, path, text.rstrip("/") or text, False)
+        self._send(call, path, text, entry, self._changes.for_creating(entry, is_file))
 
     def _mknod(self, call: Call, _flags: int, path: _Path) -> None:
         self._create(call, 0, path, is_file=True)
@@ -165,8 +167,8 @@ class Calls:
         text = self._text(call, old)
         if not text and flags & AT_EMPTY_PATH:
             raise fail(errno.ENOENT)  # as for any user but root; callers then go by /proc
-        spot = self._find(call, old, text, bool(flags & _AT_SYMLINK_FOLLOW))
-        self._send(call, old, text, spot, self._changes.for_changing(spot))
+        entry = self._find(call, old, text, bool(flags & _AT_SYMLINK_FOLLOW))
+        self._send(call, old, text, entry, self._changes.for_changing(entry))
         self._create(call, 0, new, is_file=True)
 
     def _unlink(self, call: Call, flags: int, path: _Path) -> int:
@@ -179,13 +181,13 @@ class Calls:
     def _rename(self, call: Call, flags: int, old: _Path, new: _Path) -> int:
         if flags & ~_RENAME_NOREPLACE:
             return -errno.EINVAL  # as on a file system that cannot swap
-        spots = self._entry(call, old), self._entry(call, new)
-        if flags and spots[0].status and spots[1].status:
+        entries = self._entry(call, old), self._entry(call, new)
+        if flags and entries[0].status and entries[1].status:
             return -errno.EEXIST
-        self._changes.rename(*spots)
+        self._changes.rename(*entries)
         return 0
 
-    def _entry(self, call: Call, path: _Path) -> Spot:
+    def _entry(self, call: Call, path: _Path) -> ResolvedPath:
         text = self._text(call, path)
         if text and text.rstrip("/").rpartition("/")[2] in ("", ".", ".."):
             raise fail(errno.EINVAL)

@@ -8,10 +8,10 @@ import stat
 from collections.abc import Sequence
 from contextlib import suppress
 
+from .blocked import Blocked
 from .caches import PARTIAL_ENDINGS, Caches
 from .processes import is_outside
-from .refusal import Refused
-from .view import Spot, View, fail, is_within
+from .view import ResolvedPath, View, fail, is_within
 
 _CHUNK_BYTES = 1 << 16
 
@@ -22,14 +22,14 @@ class Changes:
         self._view, self._writable, self._caches, self._scratch = view, writable, caches, scratch
         self._made: set[str] = set()  # the real paths that the trial has created
 
-    def is_own(self, spot: Spot) -> bool:
+    def is_own(self, entry: ResolvedPath) -> bool:
         """Whether it came to be in this trial."""
-        is_made = spot.path in self._made or is_within(spot.path, self._scratch)
-        return spot.source is None or is_made or _is_of_own_process(spot.path)
+        is_made = entry.path in self._made or is_within(entry.path, self._scratch)
+        return entry.source is None or is_made or _is_of_own_process(entry.path)
 
-    def is_changed_in_place(self, spot: Spot) -> bool:
-        is_working_file = spot.source == spot.path and self._caches.is_working_file(spot.path)
-        return is_working_file or self._is_writable(spot)
+    def is_changed_in_place(self, entry: ResolvedPath) -> bool:
+        is_working_file = entry.source == entry.path and self._caches.is_working_file(entry.path)
+        return is_working_file or self._is_writable(entry)
 
     def remove_partial_downloads(self) -> None:
         for path in self._made:
@@ -39,91 +39,91 @@ class Changes:
 
     def substitute(self, path: str, source: str | None) -> None:
         """Show `source` at this path, or nothing."""
-        spot = self._view.find(path)
+        entry = self._view.find(path)
         if source is None:
-            self._clear(spot)
-        self._view.sources[spot.path] = source
-        if stat.S_ISDIR(spot.mode):
+            self._clear(entry)
+        self._view.sources[entry.path] = source
+        if stat.S_ISDIR(entry.mode):
             self._view.forget_folders()
 
-    def for_creating(self, spot: Spot, is_file: bool = True) -> str:
+    def for_creating(self, entry: ResolvedPath, is_file: bool = True) -> str:
         """Where the kernel may make a new entry. It fails by itself if there is one."""
-        if spot.status:
-            return spot.disk
-        if not is_file and self._is_first_in_cache(spot):
-            os.makedirs(os.path.dirname(spot.path), exist_ok=True)
-            self._view.sources[spot.path] = spot.path
-            self._stub(spot.path, stat.S_IFDIR)
-            return spot.path
-        if self.is_changed_in_place(spot) or (not is_file and self._is_new_in_cache(spot)):
-            self._made.add(spot.path)
-            return spot.disk
-        self._check_folder_of(spot)
-        twin = self._clear(spot)
-        self._view.sources[spot.path] = None
-        return twin
+        if entry.status:
+            return entry.disk
+        if not is_file and self._is_first_in_cache(entry):
+            os.makedirs(os.path.dirname(entry.path), exist_ok=True)
+            self._view.sources[entry.path] = entry.path
+            self._stub(entry.path, stat.S_IFDIR)
+            return entry.path
+        if self.is_changed_in_place(entry) or (not is_file and self._is_new_in_cache(entry)):
+            self._made.add(entry.path)
+            return entry.disk
+        self._check_folder_of(entry)
+        overlay = self._clear(entry)
+        self._view.sources[entry.path] = None
+        return overlay
 
-    def for_changing(self, spot: Spot, keeps_content: bool = True) -> str:
+    def for_changing(self, entry: ResolvedPath, keeps_content: bool = True) -> str:
         """Where the kernel may change an entry: a real one is copied first."""
-        if spot.source is None or not spot.status or self.is_changed_in_place(spot):
-            return spot.source or spot.disk
-        if stat.S_ISDIR(spot.mode):
-            return self.merge(spot)
-        twin = self._clear(spot)
-        if stat.S_ISLNK(spot.mode):
-            os.symlink(os.readlink(spot.disk), twin)
-        elif stat.S_ISREG(spot.mode):
-            _copy(spot.disk, twin, spot.status, keeps_content)
+        if entry.source is None or not entry.status or self.is_changed_in_place(entry):
+            return entry.source or entry.disk
+        if stat.S_ISDIR(entry.mode):
+            return self.merge(entry)
+        overlay = self._clear(entry)
+        if stat.S_ISLNK(entry.mode):
+            os.symlink(os.readlink(entry.disk), overlay)
+        elif stat.S_ISREG(entry.mode):
+            _copy(entry.disk, overlay, entry.status, keeps_content)
         else:
             raise fail(errno.EPERM)
-        self._view.sources[spot.path] = None
-        return twin
+        self._view.sources[entry.path] = None
+        return overlay
 
-    def merge(self, folder: Spot) -> str:
+    def merge(self, folder: ResolvedPath) -> str:
         """The folder's twin, which is made if need be."""
-        twin = self._view.twin(folder.path)
+        overlay = self._view.overlay(folder.path)
         if folder.source is not None and folder.path not in self._view.merged:
-            if not os.path.isdir(twin):
+            if not os.path.isdir(overlay):
                 self.merge(self._folder_of(folder))
-                os.mkdir(twin)
-            os.chmod(twin, stat.S_IMODE(folder.mode) | stat.S_IRWXU)
+                os.mkdir(overlay)
+            os.chmod(overlay, stat.S_IMODE(folder.mode) | stat.S_IRWXU)
             self._view.merged.add(folder.path)
             self._view.forget_folders()
-        return twin
+        return overlay
 
-    def for_listing(self, folder: Spot) -> str:
+    def for_listing(self, folder: ResolvedPath) -> str:
         if folder.source is None or (folder.source == folder.path and folder.disk == folder.path):
             return folder.disk
-        twin, sources = self.merge(folder), self._view.sources
-        stale = set(os.listdir(twin))
-        for entry in os.scandir(folder.source or "/"):
-            path = f"{folder.path}/{entry.name}"
-            if entry.name in stale:
-                stale.remove(entry.name)
+        overlay, sources = self.merge(folder), self._view.sources
+        stale = set(os.listdir(overlay))
+        for child in os.scandir(folder.source or "/"):
+            path = f"{folder.path}/{child.name}"
+            if child.name in stale:
+                stale.remove(child.name)
             elif sources.get(path, path) is not None:
-                kind = stat.S_IFDIR if entry.is_dir(follow_symlinks=False) else stat.S_IFREG
-                _make_stub(f"{twin}/{entry.name}", stat.S_IFLNK if entry.is_symlink() else kind)
+                kind = stat.S_IFDIR if child.is_dir(follow_symlinks=False) else stat.S_IFREG
+                _make_stub(f"{overlay}/{child.name}", stat.S_IFLNK if child.is_symlink() else kind)
         for name in stale:
             if f"{folder.path}/{name}" not in sources:
                 with suppress(OSError):
-                    _remove(f"{twin}/{name}")
-        return twin
+                    _remove(f"{overlay}/{name}")
+        return overlay
 
-    def remove(self, spot: Spot, is_folder: bool) -> None:
+    def remove(self, entry: ResolvedPath, is_folder: bool) -> None:
         remove = os.rmdir if is_folder else os.unlink
-        if not stat.S_ISREG(spot.mode):
+        if not stat.S_ISREG(entry.mode):
             self._view.forget_folders()
-        if self._is_removed_in_place(spot):
-            remove(spot.path)
-        elif not spot.status:
+        if self._is_removed_in_place(entry):
+            remove(entry.path)
+        elif not entry.status:
             raise fail(errno.ENOENT)
         else:
-            self._check_folder_of(spot)
-            remove(self._stand_in(spot))
-            self._forget(spot)
-            self._view.sources[spot.path] = None
+            self._check_folder_of(entry)
+            remove(self._placeholder(entry))
+            self._forget(entry)
+            self._view.sources[entry.path] = None
 
-    def rename(self, old: Spot, new: Spot) -> None:
+    def rename(self, old: ResolvedPath, new: ResolvedPath) -> None:
         """A real file is not copied: its new name gets it as a source."""
         if not old.status:
             raise fail(errno.ENOENT)
@@ -143,12 +143,12 @@ class Changes:
                 raise fail(errno.EXDEV)  # on which callers copy it
             self.for_changing(old)
             old = view.find(old.path)
-        for spot, is_real in ((old, is_old_real), (new, is_new_real)):
+        for entry, is_real in ((old, is_old_real), (new, is_new_real)):
             if not is_real:
-                self._check_folder_of(spot)
+                self._check_folder_of(entry)
         os.rename(
-            old.path if is_old_real else self._stand_in(old),
-            new.path if is_new_real else self._stand_in(new),
+            old.path if is_old_real else self._placeholder(old),
+            new.path if is_new_real else self._placeholder(new),
         )
         if is_new_real and not new.status and self.is_own(old):
             self._made.add(new.path)
@@ -164,66 +164,66 @@ class Changes:
         if not stat.S_ISREG(old.mode) or stat.S_ISLNK(new.mode):
             view.forget_folders()
 
-    def _is_writable(self, spot: Spot) -> bool:
-        return spot.source == spot.path and (
-            _is_of_own_process(spot.path) or any(is_within(spot.path, f) for f in self._writable)
+    def _is_writable(self, entry: ResolvedPath) -> bool:
+        return entry.source == entry.path and (
+            _is_of_own_process(entry.path) or any(is_within(entry.path, f) for f in self._writable)
         )
 
-    def _is_new_in_cache(self, spot: Spot) -> bool:
-        return spot.source == spot.path and not spot.status and self._caches.is_entry(spot.path)
+    def _is_new_in_cache(self, entry: ResolvedPath) -> bool:
+        return entry.source == entry.path and not entry.status and self._caches.is_entry(entry.path)
 
-    def _is_first_in_cache(self, spot: Spot) -> bool:
+    def _is_first_in_cache(self, entry: ResolvedPath) -> bool:
         """The cache's own folder is so far only the trial's. It becomes real with an entry."""
-        is_untouched = spot.source is None and spot.path not in self._view.sources
-        return is_untouched and self._caches.is_top_entry(spot.path)
+        is_untouched = entry.source is None and entry.path not in self._view.sources
+        return is_untouched and self._caches.is_top_entry(entry.path)
 
-    def _is_removed_in_place(self, spot: Spot) -> bool:
+    def _is_removed_in_place(self, entry: ResolvedPath) -> bool:
         """From a cache, a trial takes away only what it has put there."""
-        is_made = spot.source == spot.path == spot.disk and spot.path in self._made
-        return is_made or self._is_writable(spot)
+        is_made = entry.source == entry.path == entry.disk and entry.path in self._made
+        return is_made or self._is_writable(entry)
 
-    def _stand_in(self, spot: Spot) -> str:
+    def _placeholder(self, entry: ResolvedPath) -> str:
         """The twin, made so that removing or renaming it fails just if the real call would."""
-        if spot.source is None:
-            return spot.disk
-        if not spot.status:
-            return self._clear(spot)
-        if stat.S_ISDIR(spot.mode):
-            self.merge(spot)
-            return self.for_listing(self._view.find(spot.path))
-        return self._stub(spot.path, stat.S_IFMT(spot.mode))
+        if entry.source is None:
+            return entry.disk
+        if not entry.status:
+            return self._clear(entry)
+        if stat.S_ISDIR(entry.mode):
+            self.merge(entry)
+            return self.for_listing(self._view.find(entry.path))
+        return self._stub(entry.path, stat.S_IFMT(entry.mode))
 
     def _stub(self, path: str, kind: int) -> str:
         self.merge(self._view.find(path.rpartition("/")[0]))
         with suppress(FileExistsError):
-            _make_stub(self._view.twin(path), kind)
-        return self._view.twin(path)
+            _make_stub(self._view.overlay(path), kind)
+        return self._view.overlay(path)
 
-    def _clear(self, spot: Spot) -> str:
+    def _clear(self, entry: ResolvedPath) -> str:
         """The twin, with a folder to be in and no stub in its way."""
-        self.merge(self._folder_of(spot))
-        twin = self._view.twin(spot.path)
+        self.merge(self._folder_of(entry))
+        overlay = self._view.overlay(entry.path)
         with suppress(FileNotFoundError):
-            _remove(twin)
-        return twin
+            _remove(overlay)
+        return overlay
 
-    def _entries_below(self, spot: Spot) -> dict[str, str | None]:
-        entries = self._view.sources.items() if stat.S_ISDIR(spot.mode) else ()
-        return {path: source for path, source in entries if path.startswith(f"{spot.path}/")}
+    def _entries_below(self, entry: ResolvedPath) -> dict[str, str | None]:
+        entries = self._view.sources.items() if stat.S_ISDIR(entry.mode) else ()
+        return {path: source for path, source in entries if path.startswith(f"{entry.path}/")}
 
-    def _forget(self, spot: Spot) -> None:
-        if stat.S_ISDIR(spot.mode):
-            for path in self._entries_below(spot):
+    def _forget(self, entry: ResolvedPath) -> None:
+        if stat.S_ISDIR(entry.mode):
+            for path in self._entries_below(entry):
                 del self._view.sources[path]
-            self._view.merged -= {path for path in self._view.merged if is_within(path, spot.path)}
+            self._view.merged -= {path for path in self._view.merged if is_within(path, entry.path)}
             self._view.forget_folders()
 
-    def _folder_of(self, spot: Spot) -> Spot:
-        return self._view.find(spot.path.rpartition("/")[0])
+    def _folder_of(self, entry: ResolvedPath) -> ResolvedPath:
+        return self._view.find(entry.path.rpartition("/")[0])
 
-    def _check_folder_of(self, spot: Spot) -> None:
+    def _check_folder_of(self, entry: ResolvedPath) -> None:
         """What the real run could not do, a trial cannot."""
-        source = self._folder_of(spot).source
+        source = self._folder_of(entry).source
         if source is not None and not os.access(source or "/", os.W_OK):
             raise fail(errno.EACCES)
 
@@ -246,17 +246,17 @@ def _remove(path: str) -> None:
     (os.rmdir if stat.S_ISDIR(os.lstat(path).st_mode) else os.unlink)(path)
 
 
-def _copy(source: str, twin: str, status: os.stat_result, keeps_content: bool) -> None:
-    disk = os.statvfs(os.path.dirname(twin))
+def _copy(source: str, overlay: str, status: os.stat_result, keeps_content: bool) -> None:
+    disk = os.statvfs(os.path.dirname(overlay))
     if keeps_content and status.st_blocks * 512 > disk.f_bavail * disk.f_frsize / 2:
         action = f"changes {source}, and the temporary folder ($TMPDIR) has no room for a copy"
-        raise Refused(action, "allow_writes")
-    with open(twin, "wb") as copy:
+        raise Blocked(action, "allow_writes")
+    with open(overlay, "wb") as copy:
         if keeps_content:
             with open(source, "rb", buffering=0) as real:
                 _copy_data(real.fileno(), copy.fileno())
-    os.chmod(twin, stat.S_IMODE(status.st_mode))
-    os.utime(twin, ns=(status.st_atime_ns, status.st_mtime_ns))
+    os.chmod(overlay, stat.S_IMODE(status.st_mode))
+    os.utime(overlay, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def _copy_data(real: int, copy: int) -> None:

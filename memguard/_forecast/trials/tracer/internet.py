@@ -16,7 +16,7 @@ from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import NamedTuple
 
-from .refusal import Refused
+from .blocked import Blocked
 from .view import fail
 
 Host = IPv4Address | IPv6Address
@@ -85,7 +85,7 @@ class Internet:
             raise fail(errno.ECONNREFUSED)
         return inodes
 
-    def note_listening(self, thread: int) -> None:
+    def record_listening(self, thread: int) -> None:
         bound = _bound(thread, "tcp")
         self._own_ports |= {each.port for each, inode in bound if inode in self._own_inodes}
 
@@ -123,12 +123,12 @@ class Internet:
         return target.port == _DNS_PORT and target.host in self._name_servers
 
 
-def _connecting(target: Endpoint) -> Refused:
-    return Refused(f"connects to {target}", port=target.port)
+def _connecting(target: Endpoint) -> Blocked:
+    return Blocked(f"connects to {target}", port=target.port)
 
 
-def _sending(target: Endpoint) -> Refused:
-    return Refused(f"sends a datagram to {target}", port=target.port)
+def _sending(target: Endpoint) -> Blocked:
+    return Blocked(f"sends a datagram to {target}", port=target.port)
 
 
 def _host(packed: bytes) -> Host:

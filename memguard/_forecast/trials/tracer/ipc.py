@@ -9,8 +9,8 @@ import ctypes
 import errno
 import os
 
+from .blocked import Blocked
 from .ptrace import Call
-from .refusal import Refused
 from .syscalls import NAMES, NUMBERS
 
 _KINDS = {"shm": "shared memory", "sem": "semaphore", "msg": "message queue"}
@@ -38,12 +38,12 @@ class Ipc:
         if number == -errno.ENOENT:
             call.on_return = lambda made: self._objects.update([(kind, made)] * (made >= 0))
         elif (kind, number) not in self._objects:
-            self._refuse(f"opens the System V {_KINDS[kind]} with key {key & 0xFFFFFFFF:#x}")
+            self._block(f"opens the System V {_KINDS[kind]} with key {key & 0xFFFFFFFF:#x}")
 
     def use(self, call: Call) -> None:
         kind, number = NAMES[call.number][:3], call.integer(0)
         if (kind, number) not in self._objects:
-            self._refuse(f"uses System V {_KINDS[kind]} {number}")
+            self._block(f"uses System V {_KINDS[kind]} {number}")
 
     def use_queue(self, call: Call) -> None:
         name = call.text(0)
@@ -53,11 +53,11 @@ class Ipc:
         if descriptor == -errno.ENOENT:
             call.on_return = lambda made: self._queues.update([name] * (made >= 0))
         elif name not in self._queues:
-            self._refuse(f"uses the message queue /{name}")
+            self._block(f"uses the message queue /{name}")
 
-    def _refuse(self, action: str) -> None:
+    def _block(self, action: str) -> None:
         if not self._allows_network:
-            raise Refused(action)
+            raise Blocked(action)
 
 
 def _system_call(name: str, *arguments: int | bytes) -> int:

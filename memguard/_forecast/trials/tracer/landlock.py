@@ -9,13 +9,13 @@ from collections.abc import Iterable
 
 # See landlock(7). Version 3, from Linux 6.2, is the first that covers truncation.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
-_LEAST_VERSION = 3
+_MIN_VERSION = 3
 _EVERY_CHANGE = 0b111_1111_1111_0010
 
 
 def restrict(writable: Iterable[str]) -> None:
     """Binds this process and what it starts. Where there is no Landlock, it does nothing."""
-    if _system_call(_CREATE_RULESET, None, 0, 1) < _LEAST_VERSION:
+    if _system_call(_CREATE_RULESET, None, 0, 1) < _MIN_VERSION:
         return
     rules = _system_call(_CREATE_RULESET, struct.pack("Q", _EVERY_CHANGE), 8, 0)
     for folder in writable:

@@ -28,15 +28,15 @@ from contextlib import suppress
 
 from . import _memguard_status as proc
 from . import landlock, ptrace, syscalls
+from .blocked import Blocked
 from .caches import Caches
 from .calls import Calls
 from .changes import Changes
 from .ipc import Ipc
 from .processes import Processes
-from .refusal import Refused
 from .sockets import Sockets
 from .usage import Usage
-from .view import Spot, View, is_within
+from .view import ResolvedPath, View, is_within
 
 _ALL_CHILDREN = 0x40000000  # __WALL: threads too
 _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 36, 38
@@ -58,11 +58,11 @@ class _Tracer:
     def __init__(self, plan_path: str) -> None:
         with open(plan_path) as file:
             plan = self._plan = json.load(file)
-        self._notes = os.open(plan["notes"], os.O_WRONLY | os.O_APPEND)
+        self._events = os.open(plan["events"], os.O_WRONLY | os.O_APPEND)
         self._view = View(plan["overlay"], plan["memory_overlay"])
         caches, is_open = Caches(plan["caches"]), plan["allows_network"]
         changes = self._changes = Changes(self._view, plan["writable"], caches, plan["scratch"])
-        calls = Calls(self._view, changes, self._on_contact, allows_network=is_open)
+        calls = Calls(self._view, changes, self._on_access, allows_network=is_open)
         sockets = Sockets(
             calls.find, changes, plan["links"], allows_network=is_open, relay=plan["relay"]
         )
@@ -80,11 +80,11 @@ class _Tracer:
         self._threads: set[int] = set()
         self._unfinished: dict[int, ptrace.Call] = {}  # by thread: calls whose return is awaited
         self._root = 0
-        self._has_started = self._has_contact = self._has_read = False
+        self._has_started = self._has_accessed_sample = self._has_read = False
         self._status: int | None = None
         self._watched = set(plan["read"])
         self._programs: dict[int, str] = {}  # of the processes that are ending
-        self._named: dict[str, dict[str, int]] = {}  # by extension and path, the size
+        self._opened_files: dict[str, dict[str, int]] = {}  # by extension and path, the size
         for path in filter(os.path.lexists, plan["hidden"]):
             changes.substitute(path, None)
         for path, sample in plan["substitutes"]:
@@ -94,7 +94,7 @@ class _Tracer:
         try:
             self._root = self._start(command)
         except OSError as error:
-            self._note("failure", errno=error.errno, text=error.strerror)
+            self._log("failure", errno=error.errno, text=error.strerror)
             return
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # the command decides what it means
         signal.signal(signal.SIGIO, lambda *_: self._check(self._internet.check_sinks))
@@ -127,7 +127,7 @@ class _Tracer:
                 caches = [folder for folder, _ in plan["caches"]]
                 _become(command, ["/dev", "/proc", plan["scratch"], *plan["writable"], *caches])
         except OSError as error:
-            self._note("failure", errno=error.errno, text=error.strerror)
+            self._log("failure", errno=error.errno, text=error.strerror)
         finally:
             os._exit(127)
 
@@ -151,7 +151,7 @@ class _Tracer:
         elif event == ptrace.EXECUTED:
             self._on_exec(thread)
         elif event == ptrace.EXITING and (fields := self._usage.on_exit(thread)):
-            self._note("exit", pid=thread, **fields)
+            self._log("exit", pid=thread, **fields)
             with suppress(OSError), open(f"/proc/{thread}/comm", errors="replace") as file:
                 self._programs[thread] = file.read().strip()
         ptrace.resume(thread, how)
@@ -163,9 +163,9 @@ class _Tracer:
             result = -(error.errno or errno.EIO)
         except RecursionError:
             result = -errno.ENAMETOOLONG
-        except Refused as refusal:
+        except Blocked as blocked:
             call.answer(-errno.EPERM)
-            self._refuse(refusal)
+            self._block(blocked)
             return
         if result is not None:
             call.answer(result)
@@ -173,13 +173,13 @@ class _Tracer:
     def _check(self, check: Callable[[], None]) -> None:
         try:
             check()
-        except Refused as refusal:
-            self._refuse(refusal)
+        except Blocked as blocked:
+            self._block(blocked)
 
-    def _refuse(self, refusal: Refused) -> None:
+    def _block(self, blocked: Blocked) -> None:
         """Given an error, a build might try again for minutes, or go on without its work."""
         memory = proc.memory(self._root)
-        self._note("refused", pid=self._root, **refusal.fields, **memory)
+        self._log("blocked", pid=self._root, **blocked.fields, **memory)
         for thread in self._threads:
             _kill(thread)
 
@@ -190,7 +190,7 @@ class _Tracer:
         self._usage.on_start(pid)
         if not self._has_started:
             self._has_started = True
-            self._note("root", pid=pid)
+            self._log("root", pid=pid)
 
     def _on_end(self, thread: int, status: int) -> None:
         self._threads.discard(thread)
@@ -201,37 +201,37 @@ class _Tracer:
             for other in self._threads:
                 _kill(other)
         elif program and status not in _NO_FAILURES and (self._has_read or not self._watched):
-            self._note("crash", program=program, status=status)
+            self._log("crash", program=program, status=status)
         if self._root and self._status is not None and not self._threads:
             self._root = 0
             self._check(self._internet.check_sinks)
             self._check(self._internet.check_missed)
             self._ipc.remove_all()
             self._changes.remove_partial_downloads()
-            self._note("named", files=self._named)
-            self._note("status", status=self._status)
+            self._log("opened_files", files=self._opened_files)
+            self._log("status", status=self._status)
 
-    def _on_contact(self, thread: int, spot: Spot, reads: bool) -> None:
-        is_sample = is_within(spot.source or "", self._plan["sample"])
-        if is_sample and not self._has_contact:
-            self._has_contact = True
-            self._note("contact")
-            with open(self._plan["contact"], "w") as file:
+    def _on_access(self, thread: int, entry: ResolvedPath, reads: bool) -> None:
+        is_sample = is_within(entry.source or "", self._plan["sample"])
+        if is_sample and not self._has_accessed_sample:
+            self._has_accessed_sample = True
+            self._log("access")
+            with open(self._plan["access"], "w") as file:
                 file.write("!")
-        if not reads or not spot.status:
+        if not reads or not entry.status:
             return
-        if self._is_watched(spot.source or ""):
+        if self._is_watched(entry.source or ""):
             if not self._has_read:
                 self._has_read = True
-                self._note_first_read(thread)
-        elif (self._has_read or not self._watched) and spot.source == spot.path:
-            extension = os.path.splitext(spot.path)[1]
-            if spot.status.st_size and extension not in _CODE_EXTENSIONS:
-                self._named.setdefault(extension, {})[spot.path] = spot.status.st_size
+                self._log_first_read(thread)
+        elif (self._has_read or not self._watched) and entry.source == entry.path:
+            extension = os.path.splitext(entry.path)[1]
+            if entry.status.st_size and extension not in _CODE_EXTENSIONS:
+                self._opened_files.setdefault(extension, {})[entry.path] = entry.status.st_size
 
-    def _note_first_read(self, thread: int) -> None:
+    def _log_first_read(self, thread: int) -> None:
         for pid in {proc.sizes(thread).get("Tgid", thread), self._root}:
-            self._note("read", pid=pid, **proc.memory(pid))
+            self._log("read", pid=pid, **proc.memory(pid))
             proc.restart_high_water(pid)
 
     def _is_watched(self, path: str) -> bool:
@@ -239,9 +239,9 @@ class _Tracer:
             path = path.rpartition("/")[0]
         return bool(path)
 
-    def _note(self, event: str, **fields: object) -> None:
-        line = json.dumps({"event": event, "at": time.time(), **fields})
-        os.write(self._notes, line.encode() + b"\n")
+    def _log(self, event: str, **fields: object) -> None:
+        line = json.dumps({"type": event, "at": time.time(), **fields})
+        os.write(self._events, line.encode() + b"\n")
 
 
 def _kill(thread: int) -> None:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from . import _memguard_status as proc
+from .blocked import Blocked
 from .ptrace import Call
-from .refusal import Refused
 
 
 class Processes:
@@ -68,7 +68,7 @@ class Processes:
 
     def _check(self, pid: int, verb: str) -> None:
         if pid > 0 and not self._allows_network and is_outside(pid):
-            raise Refused(f"{verb} process {pid}")
+            raise Blocked(f"{verb} process {pid}")
 
 
 def is_outside(pid: int) -> bool:

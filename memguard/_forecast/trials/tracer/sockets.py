@@ -13,16 +13,16 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from . import internet
+from .blocked import Blocked
 from .changes import Changes
 from .internet import Internet
 from .ptrace import Call
-from .refusal import Refused
-from .view import Spot, fail
+from .view import ResolvedPath, fail
 
 _UNIX = struct.pack("H", socket.AF_UNIX)
 _LONGEST_PATH_BYTES, _LONGEST_ADDRESS_BYTES = 107, 128
 _MESSAGE_BYTES, _BATCHED_MESSAGE_BYTES = 56, 64  # struct msghdr and mmsghdr
-_MOST_MESSAGES = 1024
+_MAX_MESSAGES = 1024
 # Parts of the system that hold no data of the user's, and that a program cannot do without: those
 # that look up hosts and users, and the GPU's driver.
 _SYSTEM_SOCKETS = (
@@ -38,14 +38,14 @@ _OPTIONAL_SOCKETS = (
 
 
 class Sockets:
-    """A method is named as its call, and raises `Refused` or `OSError` to keep that from running.
+    """A method is named as its call, and raises `Blocked` or `OSError` to keep that from running.
 
     With `allows_network`, they only lead Unix sockets' paths through the view of the files.
     """
 
     def __init__(
         self,
-        find: Callable[[Call, str], Spot],
+        find: Callable[[Call, str], ResolvedPath],
         changes: Changes,
         links_folder: str,
         *,
@@ -66,9 +66,9 @@ class Sockets:
     def bind(self, call: Call) -> None:
         inode, address = self._own(call), _read_address(call, call.argument(1), call.integer(2))
         if path := _path_in(address):
-            spot = self._find(call, path)
-            disk = self._changes.for_creating(spot)
-            _replace_address(call, 1, address, self._unix_address(address, spot, disk))
+            entry = self._find(call, path)
+            disk = self._changes.for_creating(entry)
+            _replace_address(call, 1, address, self._unix_address(address, entry, disk))
 
             def on_return(result: int) -> None:
                 with suppress(OSError):
@@ -77,12 +77,12 @@ class Sockets:
 
             call.on_return = on_return
         elif _family(address) == socket.AF_PACKET and not self._allows_network:
-            raise Refused("opens a network interface")
+            raise Blocked("opens a network interface")
 
     def listen(self, call: Call) -> None:
         self._own(call)
         if _protocol(call) in ("TCP", "MPTCP") and not self._allows_network:
-            call.on_return = lambda _: self.internet.note_listening(call.thread)
+            call.on_return = lambda _: self.internet.record_listening(call.thread)
 
     def accept(self, call: Call) -> None:
         """A connection that the trial did not make came from outside."""
@@ -91,7 +91,7 @@ class Sockets:
         def on_return(result: int) -> None:
             if result >= 0:
                 if not self._awaited[inode]:
-                    raise Refused("accepts a connection")
+                    raise Blocked("accepts a connection")
                 self._awaited[inode] -= 1
 
         if not self._allows_network:
@@ -113,7 +113,7 @@ class Sockets:
             call.replace(1, name + message[len(name) :])
 
     def sendmmsg(self, call: Call) -> None:
-        for number in range(min(call.integer(2) & 0xFFFFFFFF, _MOST_MESSAGES)):
+        for number in range(min(call.integer(2) & 0xFFFFFFFF, _MAX_MESSAGES)):
             at = call.argument(1) + number * _BATCHED_MESSAGE_BYTES
             if self._reroute(call, call.read(at, _MESSAGE_BYTES)):
                 raise fail(errno.ENOSYS)  # on which callers send them one by one
@@ -128,11 +128,11 @@ class Sockets:
         self._own(call)
         family = _family(address)
         if path := _path_in(address):
-            spot = self._find(call, path)
-            if spot.status and stat.S_ISSOCK(spot.mode) and not self._allows_network:
-                self._check_path(spot)
-                self._awaited[self._listeners.get(spot.status.st_ino, 0)] += 1
-            return self._unix_address(address, spot, spot.disk)
+            entry = self._find(call, path)
+            if entry.status and stat.S_ISSOCK(entry.mode) and not self._allows_network:
+                self._check_path(entry)
+                self._awaited[self._listeners.get(entry.status.st_ino, 0)] += 1
+            return self._unix_address(address, entry, entry.disk)
         if self._allows_network or family == socket.AF_NETLINK:  # which is the kernel
             return address
         if family == socket.AF_UNIX:
@@ -143,19 +143,19 @@ class Sockets:
             routed = self.internet.route_datagrams(call.thread, target, is_sending)
             return address if routed == target else internet.repack(address, routed)
         if protocol not in ("TCP", "MPTCP"):
-            raise Refused(f"uses a {protocol} socket")
+            raise Blocked(f"uses a {protocol} socket")
         self._awaited.update(self.internet.listeners(call.thread, target))
         return address
 
-    def _check_path(self, spot: Spot) -> None:
+    def _check_path(self, entry: ResolvedPath) -> None:
         def is_among(patterns: tuple[str, ...]) -> bool:
-            return any(fnmatch.fnmatchcase(spot.path, each) for each in patterns)
+            return any(fnmatch.fnmatchcase(entry.path, each) for each in patterns)
 
-        if self._changes.is_own(spot) or is_among(_SYSTEM_SOCKETS):
+        if self._changes.is_own(entry) or is_among(_SYSTEM_SOCKETS):
             return
         if is_among(_OPTIONAL_SOCKETS):
             raise fail(errno.ECONNREFUSED)
-        raise Refused(f"connects to the socket {spot.path}")
+        raise Blocked(f"connects to the socket {entry.path}")
 
     def _abstract_listeners(self, thread: int, name: bytes) -> set[int]:
         shown = name.replace(b"\0", b"@")
@@ -165,11 +165,11 @@ class Sockets:
         if not inodes:
             raise fail(errno.ECONNREFUSED)
         if not inodes & self._own_inodes:  # the sockets that a listener accepts have its name too
-            raise Refused(f"connects to the socket {shown.decode(errors='replace')}")
+            raise Blocked(f"connects to the socket {shown.decode(errors='replace')}")
         return inodes & self._own_inodes
 
-    def _unix_address(self, address: bytes, spot: Spot, disk: str) -> bytes:
-        if spot.is_plain and disk == spot.path:
+    def _unix_address(self, address: bytes, entry: ResolvedPath, disk: str) -> bytes:
+        if entry.is_plain and disk == entry.path:
             return address
         if len(os.fsencode(disk)) > _LONGEST_PATH_BYTES:
             folder, name = os.path.split(disk)

@@ -14,10 +14,10 @@ import stat
 from typing import NamedTuple
 
 SHARED_MEMORY = "/dev/shm"
-_MOST_LINKS = 40  # as in Linux
+_MAX_LINKS = 40  # as in Linux
 
 
-class Spot(NamedTuple):
+class ResolvedPath(NamedTuple):
     """Where a path leads. The root's path is empty."""
 
     path: str  # as the trial knows it, with no link left in it
@@ -41,14 +41,14 @@ class View:
         self._scratch, self._memory_scratch = scratch, memory_scratch
         self.sources: dict[str, str | None] = {"": ""}  # each holds for what lies below it too
         self.merged: set[str] = set()
-        self._folders: dict[str, Spot] = {}  # by the path as written
+        self._folders: dict[str, ResolvedPath] = {}  # by the path as written
 
-    def twin(self, path: str) -> str:
+    def overlay(self, path: str) -> str:
         if self._memory_scratch and is_within(path, SHARED_MEMORY):
             return self._memory_scratch + path[len(SHARED_MEMORY) :]
         return self._scratch + path
 
-    def known_as(self, disk: str) -> str:
+    def visible_path(self, disk: str) -> str:
         """The trial's name for a path that came from the kernel, which may be a twin's."""
         if is_within(disk, self._scratch):
             return disk[len(self._scratch) :] or "/"
@@ -60,7 +60,9 @@ class View:
         """Call it whenever a folder or a link has moved, gone or been merged."""
         self._folders.clear()
 
-    def find(self, path: str, follows: bool = False, thread: int = 0, depth: int = 0) -> Spot:
+    def find(
+        self, path: str, follows: bool = False, thread: int = 0, depth: int = 0
+    ) -> ResolvedPath:
         """`path` is absolute. Raises what the kernel would if a folder on the way is missing."""
         if not path:
             return self._spot("", "", True)
@@ -77,24 +79,26 @@ class View:
         if name == "..":
             above = self.find(folder.path.rpartition("/")[0])
             return above._replace(is_plain=above.is_plain and folder.is_plain)
-        spot = self.child(folder, name)
-        return self._followed(spot, thread, depth) if follows and stat.S_ISLNK(spot.mode) else spot
+        entry = self.child(folder, name)
+        return (
+            self._followed(entry, thread, depth) if follows and stat.S_ISLNK(entry.mode) else entry
+        )
 
-    def child(self, folder: Spot, name: str) -> Spot:
+    def child(self, folder: ResolvedPath, name: str) -> ResolvedPath:
         path = f"{folder.path}/{name}"
         inherited = None if folder.source is None else f"{folder.source}/{name}"
         return self._spot(path, self.sources.get(path, inherited), folder.is_plain)
 
-    def _spot(self, path: str, source: str | None, is_plain: bool) -> Spot:
-        disk = self.twin(path) if source is None or path in self.merged else source or "/"
+    def _spot(self, path: str, source: str | None, is_plain: bool) -> ResolvedPath:
+        disk = self.overlay(path) if source is None or path in self.merged else source or "/"
         try:
             status = os.lstat(disk)
         except FileNotFoundError:
             status = None
-        return Spot(path, source, disk, status, is_plain and source == path)
+        return ResolvedPath(path, source, disk, status, is_plain and source == path)
 
-    def _followed(self, link: Spot, thread: int, depth: int) -> Spot:
-        if depth >= _MOST_LINKS:
+    def _followed(self, link: ResolvedPath, thread: int, depth: int) -> ResolvedPath:
+        if depth >= _MAX_LINKS:
             raise fail(errno.ELOOP)
         if link.path in ("/proc/self", "/proc/thread-self"):
             target = self._own_proc(thread, link.path)
@@ -104,11 +108,11 @@ class View:
         if link.path.startswith("/proc/") and link.path.count("/") > 2:
             if not target.startswith("/") or target.endswith(" (deleted)"):
                 return link._replace(status=os.stat(link.disk))  # a pipe, or a file with no name
-            is_plain &= self.known_as(target) == target
+            is_plain &= self.visible_path(target) == target
         if not target.startswith("/"):
             target = f"{link.path.rpartition('/')[0]}/{target}"
-        spot = self.find(self.known_as(target), True, thread, depth + 1)
-        return spot._replace(is_plain=spot.is_plain and is_plain)
+        entry = self.find(self.visible_path(target), True, thread, depth + 1)
+        return entry._replace(is_plain=entry.is_plain and is_plain)
 
     @staticmethod
     def _own_proc(thread: int, link: str) -> str:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from memguard._forecast.builds import Build, CommandBuild
-from memguard._forecast.trials.measure import Refusal
+from memguard._forecast.trials.environment import Permissions
+from memguard._forecast.trials.measure import BlockedAction
 from memguard._forecast.trials.runner import why_not_traced
-from memguard._forecast.trials.surroundings import Permissions
 from memguard._sizes import format_bytes
 
 
@@ -33,13 +33,13 @@ def why_not_here(build: Build, allowed: Permissions) -> str | None:
     return " ".join([start, *steps])
 
 
-def why_ended(refusal: Refusal, peak_bytes: int | None) -> str:
+def why_ended(blocked: BlockedAction, peak_bytes: int | None) -> str:
     """`peak_bytes` is the forecast for what the build did before."""
     so_far = f" Up to there the whole input needs about {format_bytes(peak_bytes or 0)}."
     return (
-        f"the build {refusal.action}. Trials change nothing outside themselves, so it was ended."
+        f"the build {blocked.action}. Trials change nothing outside themselves, so it was ended."
         f"{so_far if peak_bytes else ''} Leave that step out for the forecast or, if every trial "
-        f"may really do it with its sample, pass {_as_typed(refusal.option)}."
+        f"may really do it with its sample, pass {_as_typed(blocked.option)}."
     )
 
 

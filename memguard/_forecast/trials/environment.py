@@ -61,10 +61,12 @@ def for_tracer(path: str) -> str:
     return os.fsencode(path).decode(errors="surrogateescape")
 
 
-def environment(own_folder: str, hub_endpoint: str | None, *, is_as_is: bool) -> dict[str, str]:
+def variables_for_trial(
+    own_folder: str, hub_endpoint: str | None, *, has_default_allocator: bool
+) -> dict[str, str]:
     search_path = [os.path.join(_HERE, "site"), os.environ.get("PYTHONPATH")]
     variables = {
-        **({} if is_as_is else _PROMPT_RELEASE),
+        **({} if has_default_allocator else _PROMPT_RELEASE),
         **os.environ,
         **_NO_TELEMETRY,
         "HF_HUB_DISABLE_SHARED_BLOBS": "1",  # a real entry must not be a link into scratch

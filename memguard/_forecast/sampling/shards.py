@@ -22,14 +22,14 @@ from memguard._sizes import MIB
 
 MANY_FILES = 200
 TABLE_FORMATS = ("csv", "jsonl", "json", "parquet", "arrow", "npy", "hdf5")
-_MOST_CANDIDATES = 1_000_000
+_MAX_CANDIDATES = 1_000_000
 _SLICE_CANDIDATES = 64
-_MOST_SPLIT_BYTES = 256 * MIB  # of more text, only so much is split into lines
-_UNSCANNED_SHARE, _LEAST_UNSCANNED_BYTES = 0.16, 32 * MIB
-_ALIGNED_FROM_RECORDS = 8
+_MAX_SPLIT_BYTES = 256 * MIB  # of more text, only so much is split into lines
+_UNSCANNED_SHARE, _MIN_UNSCANNED_BYTES = 0.16, 32 * MIB
+_MIN_ALIGNED_RECORDS = 8
 
 
-class Part:
+class Shard:
     """One reader's records. Samples are drawn from the candidates, whose sizes are known."""
 
     def __init__(self, reader: Reader) -> None:
@@ -39,7 +39,7 @@ class Part:
         self.heaviest = (0, 0)  # its bytes and its index
         self.extremes: dict[int, int] = {}  # by index, the bytes of the rows that hold them
         self.has_unseen_extremes = False
-        self.aligned: list[Part] = []  # a sample has the same records of these
+        self.aligned: list[Shard] = []  # a sample has the same records of these
 
     @property
     def paths(self) -> list[str]:
@@ -53,7 +53,7 @@ class Part:
         is_known = at < len(self.indexes) and self.indexes[at] == index
         return self.sizes[at] if is_known else max(self.total_bytes // self.count, 1)
 
-    def align(self, others: Sequence[Part]) -> None:
+    def align(self, others: Sequence[Shard]) -> None:
         """A record's size is taken to be in proportion in all of them."""
         self.aligned, own_bytes = list(others), self.total_bytes
         self.total_bytes += sum(each.total_bytes for each in others)
@@ -69,16 +69,14 @@ class Part:
             self.has_unseen_extremes |= each.has_unseen_extremes
 
 
-def measure_parts(
+def measure_shards(
     sources: Sequence[RecordSource], seed: int, on_progress: OnProgress | None, *, scan: bool
-) -> list[Part]:
+) -> list[Shard]:
     """Only text can go without a scan: other formats need a whole pass to find their records."""
     text_bytes = sum(each.stored_bytes for each in sources if isinstance(each, TextRecords))
-    read_bytes = _MOST_SPLIT_BYTES
+    read_bytes = _MAX_SPLIT_BYTES
     if not scan:
-        read_bytes = min(
-            max(int(_UNSCANNED_SHARE * text_bytes), _LEAST_UNSCANNED_BYTES), read_bytes
-        )
+        read_bytes = min(max(int(_UNSCANNED_SHARE * text_bytes), _MIN_UNSCANNED_BYTES), read_bytes)
     candidates, extremes = _Candidates(seed), Extremes()
     for source, report in with_progress(sources, on_progress):
         if isinstance(source, TextRecords):
@@ -88,44 +86,44 @@ def measure_parts(
         else:
             assert isinstance(source, Reader)
             candidates.add_other(source, report)
-        _find_extremes(candidates.parts[-1], extremes)
-    for part, index in extremes.rows():
-        part.extremes.setdefault(index, part.size_of(index))
-    return _aligned(candidates.parts) if len(sources) < MANY_FILES else candidates.parts
+        _find_extremes(candidates.shards[-1], extremes)
+    for shard, index in extremes.rows():
+        shard.extremes.setdefault(index, shard.size_of(index))
+    return _aligned(candidates.shards) if len(sources) < MANY_FILES else candidates.shards
 
 
 class _Candidates:
     """One record in every `stride`, which doubles whenever there are too many."""
 
     def __init__(self, seed: int) -> None:
-        self.parts: list[Part] = []
+        self.shards: list[Shard] = []
         self._seed, self._random = seed, random.Random(seed)
         self._stride, self._count = 1, 0.0
 
     def add_text(self, reader: TextReader, share: float, on_progress: OnProgress) -> None:
-        self.parts.append(part := Part(reader))
-        for first, sizes in reader.blocks(share, self._seed + len(self.parts), on_progress):
+        self.shards.append(shard := Shard(reader))
+        for first, sizes in reader.blocks(share, self._seed + len(self.shards), on_progress):
             self._add(sizes, first)
-        part.scan, part.count, part.total_bytes = reader.scan, reader.count, reader.total_bytes
+        shard.scan, shard.count, shard.total_bytes = reader.scan, reader.count, reader.total_bytes
         if reader.scan:
-            part.heaviest, part.extremes = reader.heaviest, dict(reader.widest)
-        part.has_unseen_extremes = not reader.scan
+            shard.heaviest, shard.extremes = reader.heaviest, dict(reader.widest)
+        shard.has_unseen_extremes = not reader.scan
 
     def add_other(self, reader: Reader, on_progress: OnProgress) -> None:
-        self.parts.append(part := Part(reader))
-        part.scan = scan = scan_records(reader, on_progress, self._add)
-        part.count, part.total_bytes = scan.lines, scan.bytes
-        part.heaviest = scan.longest_line_bytes, scan.longest_line_number - 1
+        self.shards.append(shard := Shard(reader))
+        shard.scan = scan = scan_records(reader, on_progress, self._add)
+        shard.count, shard.total_bytes = scan.lines, scan.bytes
+        shard.heaviest = scan.longest_line_bytes, scan.longest_line_number - 1
 
     def _add(self, sizes: list[int], first: int) -> None:
-        part = self.parts[-1]
+        shard = self.shards[-1]
         for some in self._one_in(self._stride, len(sizes)):
-            part.indexes.fromlist([*range(first, first + len(sizes))[some]])
-            part.sizes.fromlist(sizes[some])
+            shard.indexes.fromlist([*range(first, first + len(sizes))[some]])
+            shard.sizes.fromlist(sizes[some])
         self._count += len(sizes) / self._stride
-        if self._count > _MOST_CANDIDATES:
+        if self._count > _MAX_CANDIDATES:
             self._stride, self._count = 2 * self._stride, self._count // 2
-            for each in self.parts:
+            for each in self.shards:
                 indexes, halved_sizes = array("q"), array("q")
                 for some in self._one_in(2, len(each.sizes)):
                     indexes += each.indexes[some]
@@ -139,26 +137,26 @@ class _Candidates:
             yield slice(start + int(self._random.random() * stride), start + step, stride)
 
 
-def _find_extremes(part: Part, extremes: Extremes) -> None:
-    if part.reader.format not in TABLE_FORMATS or not part.count or not part.scan:
+def _find_extremes(shard: Shard, extremes: Extremes) -> None:
+    if shard.reader.format not in TABLE_FORMATS or not shard.count or not shard.scan:
         return
     try:
-        extremes.add(part.reader, part)
+        extremes.add(shard.reader, shard)
     except (ImportError, ValueError, TypeError, NotImplementedError):  # Arrow's errors are these
-        part.has_unseen_extremes = True
+        shard.has_unseen_extremes = True
 
 
-def _aligned(parts: list[Part]) -> list[Part]:
+def _aligned(shards: list[Shard]) -> list[Shard]:
     """Files with as many records, such as a text and its translation, keep the same ones."""
-    by_count: dict[int, list[Part]] = {}
-    for part in parts:
-        if part.scan and part.count >= _ALIGNED_FROM_RECORDS and part.reader.can_repeat:
-            by_count.setdefault(part.count, []).append(part)
-    followers: list[Part] = []
+    by_count: dict[int, list[Shard]] = {}
+    for shard in shards:
+        if shard.scan and shard.count >= _MIN_ALIGNED_RECORDS and shard.reader.can_repeat:
+            by_count.setdefault(shard.count, []).append(shard)
+    followers: list[Shard] = []
     for alike in by_count.values():
         are_shards = len(alike) > 2 and len({unnumbered(each.reader.path) for each in alike}) == 1
         if len(alike) > 1 and not are_shards:
             lead, *others = sorted(alike, key=lambda each: -each.total_bytes)
             lead.align(others)
             followers += others
-    return [part for part in parts if part not in followers]
+    return [shard for shard in shards if shard not in followers]

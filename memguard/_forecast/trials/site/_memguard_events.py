@@ -25,7 +25,7 @@ _PR_SET_THP_DISABLE = 41
 _LARGE_IMPORT_BYTES = 1 << 20
 
 _plan: dict[str, Any] = {}
-_descriptor = _contact = -1
+_descriptor = _access_flag = -1
 _main_pid = 0  # workers are forked with all of this, and their ends are not the build's
 _paths: dict[str, tuple[str, ...]] = {}  # of the input and of the sample
 _marked: set[str] = set()
@@ -36,17 +36,17 @@ before_the_end: Callable[[], object] = int
 
 
 def start(plan: dict[str, Any], launch_bytes: int | None) -> None:
-    global _descriptor, _contact, _main_pid
+    global _descriptor, _access_flag, _main_pid
     _plan.update(plan)
-    _descriptor = os.open(plan["notes"], os.O_WRONLY | os.O_APPEND)
-    _contact, _main_pid = os.open(plan["contact"], os.O_RDONLY), os.getpid()
-    note("launch", used=launch_bytes)
+    _descriptor = os.open(plan["events"], os.O_WRONLY | os.O_APPEND)
+    _access_flag, _main_pid = os.open(plan["access"], os.O_RDONLY), os.getpid()
+    log("launch", used=launch_bytes)
     _watch_imports()
     atexit.register(finish)
     with open(plan["paths"]) as file:
         _paths.update({k: tuple(p + os.sep for p in v) for k, v in json.load(file).items()})
     os.environ["MEMGUARD_TRIAL"] = json.dumps({**plan, "is_helper": True})
-    if not plan["is_as_is"]:
+    if not plan["has_default_allocator"]:
         with contextlib.suppress(Exception):
             heap.libc().prctl(_PR_SET_THP_DISABLE, 1, 0, 0, 0)
         heap.map_blocks_apart()
@@ -56,35 +56,37 @@ def start(plan: dict[str, Any], launch_bytes: int | None) -> None:
         if plan["trace"][0] == "launch":
             _start_tracing()
     if _paths["samples"]:
-        sys.addaudithook(_note_first_open)
+        sys.addaudithook(_log_first_open)
 
 
-def has_contact() -> bool:
+def has_accessed_sample() -> bool:
     """Whether the build has looked at its sample."""
     with contextlib.suppress(OSError):
-        return "open" in _marked or os.fstat(_contact).st_size > 0
+        return "open" in _marked or os.fstat(_access_flag).st_size > 0
     return True
 
 
 def has_begun() -> bool:
     """Whether what happens now may depend on the sample."""
-    return not _paths["samples"] or has_contact()
+    return not _paths["samples"] or has_accessed_sample()
 
 
-def note(event: str, **fields: Any) -> None:
+def log(event_type: str, **fields: Any) -> None:
     with contextlib.suppress(OSError):
-        line = json.dumps({"event": event, "at": time.time(), "pid": os.getpid(), **fields})
+        line = json.dumps({"type": event_type, "at": time.time(), "pid": os.getpid(), **fields})
         os.write(_descriptor, line.encode() + b"\n")
 
 
-def note_step(fields: dict[str, Any], earlier_high_water: int) -> None:
+def log_step(fields: dict[str, Any], earlier_high_water: int) -> None:
     """`earlier_high_water` is of a part of the step, after which the mark was restarted."""
     memory = status.memory()
     if "high_water" in memory:
         fields["late_high_water"] = memory["high_water"]
         memory["high_water"] = max(memory["high_water"], earlier_high_water)
-    note("step", **fields, **memory, **heap.counts())
-    if not _marked & {"open", "filled"} and has_contact():  # native code has opened the sample
+    log("step", **fields, **memory, **heap.counts())
+    if (
+        not _marked & {"open", "filled"} and has_accessed_sample()
+    ):  # native code has opened the sample
         _marked.add("filled")
         heap.fill_object_holes()
     status.restart_high_water()
@@ -96,16 +98,16 @@ def take_high_water() -> int:
     return high_water
 
 
-def mark(event: str) -> None:
+def mark(event_type: str) -> None:
     """Begin a phase, whose peak is measured apart from what came before."""
-    _marked.add(event)
+    _marked.add(event_type)
     before = status.memory()
     if not _plan["is_whole"]:
         heap.fill_object_holes()
         heap.trim()
-    note(event, **{**before, "used": status.memory().get("used")}, **heap.counts())
+    log(event_type, **{**before, "used": status.memory().get("used")}, **heap.counts())
     status.restart_high_water()
-    if _plan["trace"] and _plan["trace"][0] == event:
+    if _plan["trace"] and _plan["trace"][0] == event_type:
         _start_tracing()
 
 
@@ -114,7 +116,7 @@ def finish() -> None:
     if os.getpid() != _main_pid:
         return
     before_the_end()
-    note("end", **status.memory(), **heap.counts())
+    log("end", **status.memory(), **heap.counts())
     atexit.unregister(finish)
     gc.freeze()  # or the last collections take longer than a small trial
     if _tracer:
@@ -122,15 +124,15 @@ def finish() -> None:
         tracer.stop()
 
 
-def _note_first_open(event: str, arguments: tuple[Any, ...]) -> None:
-    if event != "open" or isinstance(arguments[0], int):
+def _log_first_open(event_type: str, arguments: tuple[Any, ...]) -> None:
+    if event_type != "open" or isinstance(arguments[0], int):
         return
     if "open" in _marked and _plan["is_traced"]:
         return
     path = os.path.abspath(os.fsdecode(arguments[0])) + os.sep
     is_input = path.startswith(_paths["inputs"])
     if is_input and not _plan["is_traced"]:  # nothing leads that path to the sample
-        note("real_input", path=path[:-1])
+        log("real_input", path=path[:-1])
         os._exit(1)
     if "open" not in _marked and (is_input or path.startswith(_paths["samples"])):
         mark("open")
@@ -165,7 +167,7 @@ def _watch_imports() -> None:
         finally:
             _import_depth -= 1
         if before_bytes and (size := status.memory()["used"] - before_bytes) > _LARGE_IMPORT_BYTES:
-            note("import", name=name, size=size)
+            log("import", name=name, size=size)
         if name in watchers and not getattr(module.__spec__, "_initializing", False):
             with contextlib.suppress(AttributeError, TypeError):
                 watchers.pop(name)(module)
@@ -188,7 +190,7 @@ def _before(owner: Any, name: str, observe: Callable[..., None]) -> None:
 def _watch_lookups(module: Any) -> None:
     def looking_up(host: Any, port: Any, *_: Any, **__: Any) -> None:
         if int(port):
-            note("lookup", host=os.fsdecode(host), port=int(port))
+            log("lookup", host=os.fsdecode(host), port=int(port))
 
     _before(module, "getaddrinfo", looking_up)
 
@@ -196,20 +198,20 @@ def _watch_lookups(module: Any) -> None:
 def _watch_tokenizers(library: Any) -> None:
     def training(tokenizer: Any, *_: Any, **__: Any) -> None:
         if tokenizer.pre_tokenizer is None:
-            note("no_pre_tokenizer")
+            log("no_pre_tokenizer")
 
     def sizing(_: Any, *arguments: Any, **options: Any) -> None:
         for value in (*arguments, *options.values()):
             if isinstance(value, (int, float)) and value >= _plan["placeholder_from"]:
-                note("placeholder_max_length", value=float(value))
+                log("placeholder_max_length", value=float(value))
 
     def encoding(tokenizer: Any, texts: Any, *_: Any, **options: Any) -> None:
         length = (tokenizer.truncation or {}).get("max_length")
         is_plain = not tokenizer.padding and options.get("add_special_tokens", True)
-        _note_tokenizing(texts, length, is_plain)
+        _log_tokenizing(texts, length, is_plain)
 
     def loading(name: str, *_: Any, **__: Any) -> None:
-        note("tokenizer", name=name)
+        log("tokenizer", name=name)
 
     for name in ("from_pretrained", "from_file"):
         _before(library.Tokenizer, name, loading)
@@ -224,17 +226,17 @@ def _watch_tokenizer_calls(module: Any) -> None:
     def calling(tokenizer: Any, *_: Any, **__: Any) -> None:
         if "tokenizer" not in _marked:
             _marked.add("tokenizer")
-            note("tokenizer", name=tokenizer.name_or_path)
+            log("tokenizer", name=tokenizer.name_or_path)
 
     for name in {"__call__", "batch_encode_plus"} & {*vars(module.PreTrainedTokenizerBase)}:
         _before(module.PreTrainedTokenizerBase, name, calling)
 
 
-def _note_tokenizing(texts: Any, max_length: int | None, is_plain: bool) -> None:
+def _log_tokenizing(texts: Any, max_length: int | None, is_plain: bool) -> None:
     if "tokenize" not in _marked and len(texts) > 1 and isinstance(texts[0], str):
         _marked.add("tokenize")
         counts = {"rows": len(texts), "size": sum(len(each.encode()) for each in texts)}
-        note("tokenize", **counts, max_length=max_length, is_plain=is_plain)
+        log("tokenize", **counts, max_length=max_length, is_plain=is_plain)
 
 
 def _watch_datasets(module: Any) -> None:
@@ -242,7 +244,7 @@ def _watch_datasets(module: Any) -> None:
         name = "batch_size" if options.get("batched") else "writer_batch_size"
         batch_rows = options.get(name, 1000)
         if dataset.cache_files and not options.get("keep_in_memory") and batch_rows > 0:
-            note("map", rows=len(dataset) / (options.get("num_proc") or 1), batch_rows=batch_rows)
+            log("map", rows=len(dataset) / (options.get("num_proc") or 1), batch_rows=batch_rows)
 
     _before(module.Dataset, "map", mapping)
 
@@ -250,6 +252,6 @@ def _watch_datasets(module: Any) -> None:
 def _watch_loaders(module: Any) -> None:
     def loading(builder: Any, *_: Any, **__: Any) -> None:
         if type(builder).__name__ in ("Text", "Json"):  # the others count rows
-            note("load", chunk_bytes=int(builder.config.chunksize))
+            log("load", chunk_bytes=int(builder.config.chunksize))
 
     _before(module.DatasetBuilder, "download_and_prepare", loading)

@@ -10,14 +10,21 @@ import math
 from collections.abc import Mapping, Sequence
 
 from memguard._forecast.model.evidence import Evidence, Probe
-from memguard._forecast.model.laws import Faster, Point, Span, Trend, interpolated, noise_bytes
+from memguard._forecast.model.fitting import (
+    Interval,
+    Point,
+    Superlinear,
+    Trend,
+    interpolated,
+    noise_bytes,
+)
 
-_CLEAR_BYTES = 3 * noise_bytes(is_exact=False)
-_DISTINCT_FROM = 0.25  # of a figure's growth, saved when the records are copies of a few
-_PADS_FROM = 2  # the other records' cost beside the longest, over their cost without it
+_SIGNIFICANT_BYTES = 3 * noise_bytes(is_exact=False)
+_MIN_DISTINCT_SHARE = 0.25  # of a figure's growth, saved when the records are copies of a few
+_PADDING_RATIO = 2  # the other records' cost beside the longest, over their cost without it
 
 
-class Figure:
+class Metric:
     def __init__(
         self,
         evidence: Evidence,
@@ -25,44 +32,52 @@ class Figure:
         in_probes: Mapping[Probe, float],
         *,
         is_exact: bool = False,
-        faster: Faster = "if_proven",
+        superlinear: Superlinear = "if_proven",
     ) -> None:
         self._evidence, self._probed = evidence, in_probes
         self._points = [
             Point(trial.byte_share, trial.record_share, size_bytes)
             for trial, size_bytes in zip(evidence.trials, in_trials, strict=True)
         ]
-        self.top_bytes, top = in_trials[-1], evidence.trials[-1]
+        self.largest_bytes, largest = in_trials[-1], evidence.trials[-1]
         saved_bytes = self._usual_bytes("repeated") - in_probes.get("repeated", 0)
-        grown_bytes = self.top_bytes - in_trials[0]
-        self.follows_distinct = saved_bytes > max(_DISTINCT_FROM * grown_bytes, _CLEAR_BYTES)
+        grown_bytes = self.largest_bytes - in_trials[0]
+        self.follows_distinct = saved_bytes > max(
+            _MIN_DISTINCT_SHARE * grown_bytes, _SIGNIFICANT_BYTES
+        )
         distinct = evidence.distinct if self.follows_distinct else None
-        count = max(top.record_share * evidence.record_count, 1)
-        self.trend = Trend(self._points, distinct, count, is_exact=is_exact, faster=faster)
+        count = max(largest.record_share * evidence.record_count, 1)
+        self.trend = Trend(
+            self._points, distinct, count, is_exact=is_exact, superlinear=superlinear
+        )
         self.kind = self.trend.kind
-        once, twice = (self.trend.at(n * top.byte_share, n * top.record_share) for n in (1, 2))
-        self._level_bytes = min(max(2 * once.middle - twice.middle, 0), max(self.top_bytes, 0))
+        once, twice = (
+            self.trend.at(n * largest.byte_share, n * largest.record_share) for n in (1, 2)
+        )
+        self._constant_bytes = min(
+            max(2 * once.middle - twice.middle, 0), max(self.largest_bytes, 0)
+        )
 
     def follows_longest(self, times: float) -> bool:
         """Whether the longest record raises the cost of all the others so many times."""
-        growing_bytes = self._usual_bytes("without_longest") - self._level_bytes
+        growing_bytes = self._usual_bytes("without_longest") - self._constant_bytes
         without_bytes = max(self._probed.get("without_longest", math.inf), 0)
-        return growing_bytes > times * without_bytes + _CLEAR_BYTES
+        return growing_bytes > times * without_bytes + _SIGNIFICANT_BYTES
 
-    def at(self, share: float) -> Span:
+    def at(self, share: float) -> Interval:
         """A level may be that of one record or one batch, whose cost follows its length."""
         (low, middle, high), evidence = self.trend.at(share), self._evidence
-        if self.follows_longest(_PADS_FROM):
-            return Span(low, middle * evidence.longer_record, high * evidence.longer_record)
+        if self.follows_longest(_PADDING_RATIO):
+            return Interval(low, middle * evidence.longer_record, high * evidence.longer_record)
         heaviest = max([evidence.longer_record, *(ratio for _, ratio in evidence.heavier_batches)])
-        return Span(low, middle, high + self._level_bytes * (heaviest - 1))
+        return Interval(low, middle, high + self._constant_bytes * (heaviest - 1))
 
     def _usual_bytes(self, probe: Probe) -> float:
         """What an unchanged sample of as many bytes or records takes."""
         if probe not in self._probed:
             return 0
-        sample = self._evidence.probes[probe]
+        measurement = self._evidence.probes[probe]
         return min(
             interpolated([(point[axis], point.size_bytes) for point in self._points], share)
-            for axis, share in enumerate(sample[:2])
+            for axis, share in enumerate(measurement[:2])
         )

@@ -14,24 +14,27 @@ from memguard._corpus.readers import media
 from memguard._forecast.series import Series
 from memguard._forecast.trials.measure import Run
 
-_FEWEST_FILES, _MORE_FILES_TIMES = 3, 1.5  # in the largest trial, and than in the smallest
-_MOST_FILES, _MOST_DECODED_FILES = 2_000_000, 20_000
-_PINNED_FROM, _UNSURE_FROM = 1.2, 3  # the heaviest file, over the heaviest that a trial opened
-_MOST_SOUGHT, _MOST_PINNED = 1000, 3
+_MIN_FILES, _MORE_FILES_TIMES = 3, 1.5  # in the largest trial, and than in the smallest
+_MAX_FILES, _MAX_DECODED_FILES = 2_000_000, 20_000
+_ALWAYS_SAMPLE_RATIO, _UNSURE_RATIO = (
+    1.2,
+    3,
+)  # the heaviest file, over the heaviest that a trial opened
+_MAX_SOUGHT, _MAX_MATCHES = 1000, 3
 
 
-def pin_heaviest(series: Series) -> bool:
+def always_sample_heaviest(series: Series) -> bool:
     """Whether samples have changed. If they lack a much heavier file, the series is told so."""
-    (first, *_, top), has_changed = series.finished, False
-    for extension, opened in _named(top).items():
+    (first, *_, largest), has_changed = series.finished, False
+    for extension, opened in _opened_files(largest).items():
         if len(opened) < max(
-            _FEWEST_FILES, _MORE_FILES_TIMES * len(_named(first).get(extension, ()))
+            _MIN_FILES, _MORE_FILES_TIMES * len(_opened_files(first).get(extension, ()))
         ):
             continue
         sizes = _sizes(opened, extension)
         seen_bytes = max(sizes.get(path, 0) for path in opened)
-        heavier = [p for p in sizes if sizes[p] > _PINNED_FROM * seen_bytes]
-        heavier = sorted(heavier, key=sizes.__getitem__, reverse=True)[:_MOST_SOUGHT]
+        heavier = [p for p in sizes if sizes[p] > _ALWAYS_SAMPLE_RATIO * seen_bytes]
+        heavier = sorted(heavier, key=sizes.__getitem__, reverse=True)[:_MAX_SOUGHT]
         if not heavier:
             continue
         known, found = _stem(opened[len(opened) // 2]), dict[str, list[int]]()
@@ -40,13 +43,13 @@ def pin_heaviest(series: Series) -> bool:
         named = [stem for stem in map(_stem, heavier) if stem in found]
         # Many records hold a stem that is no name, such as a small number.
         is_by_name = all(
-            0 < len(found.get(stem, ())) <= _MOST_PINNED for stem in [known, *named[:1]]
+            0 < len(found.get(stem, ())) <= _MAX_MATCHES for stem in [known, *named[:1]]
         )
         if is_by_name and named:
             for index in found[named[0]]:
-                series.samples.pin(index)
+                series.samples.always_sample(index)
             has_changed = True
-        elif not is_by_name and sizes[heavier[0]] > _UNSURE_FROM * seen_bytes:
+        elif not is_by_name and sizes[heavier[0]] > _UNSURE_RATIO * seen_bytes:
             series.why_cut_short = (
                 f"the build reads a file for each record, and no trial read one as large as "
                 f"{heavier[0]}. Give the folder of those files as an input too."
@@ -54,8 +57,8 @@ def pin_heaviest(series: Series) -> bool:
     return has_changed
 
 
-def _named(run: Run) -> dict[str, list[str]]:
-    files = run.notes.get("named", {}).get("files", {})
+def _opened_files(run: Run) -> dict[str, list[str]]:
+    files = run.events.get("opened_files", {}).get("files", {})
     return {extension: sorted(paths) for extension, paths in files.items()}
 
 
@@ -66,8 +69,8 @@ def _sizes(opened: list[str], extension: str) -> dict[str, int]:
     paths: Iterable[str] = (
         os.path.join(folder, name) for folder, _, names in os.walk(top) for name in names
     )
-    alike = [p for p in itertools.islice(paths, _MOST_FILES) if os.path.splitext(p)[1] == extension]
-    kind = media.kind_by_name(f"a{extension}") if len(alike) <= _MOST_DECODED_FILES else None
+    alike = [p for p in itertools.islice(paths, _MAX_FILES) if os.path.splitext(p)[1] == extension]
+    kind = media.kind_by_name(f"a{extension}") if len(alike) <= _MAX_DECODED_FILES else None
     sizes = {}
     for path in alike:
         with suppress(OSError):

@@ -11,14 +11,14 @@ from collections.abc import Iterator, Sequence
 from memguard._corpus.findings import Finding
 from memguard._corpus.scan import Scan
 from memguard._forecast.cross_check import skipped_work
-from memguard._forecast.filters import empty_places
+from memguard._forecast.empty_filters import empty_places
 from memguard._forecast.model import causes
-from memguard._forecast.model.causes import Doubt, Holder
+from memguard._forecast.model.causes import LineUsage, Uncertainty
 from memguard._forecast.model.evidence import Step
 from memguard._forecast.model.excess import padding_step
 from memguard._forecast.model.growth import Growth
 from memguard._forecast.offsets import fixed_offsets
-from memguard._forecast.result import HeldBy
+from memguard._forecast.result import ForecastLine
 from memguard._forecast.samples import Samples
 from memguard._forecast.series import Series
 from memguard._forecast.trials.measure import Run
@@ -26,56 +26,56 @@ from memguard._locations import Location, cell_name
 from memguard._profile.origins import is_ours, is_users
 from memguard._sizes import format_bytes
 
-_MOST_LINES, _LEAST_LINE_SHARE = 3, 0.05
-_WIDE_FROM = 1.6  # high over low
+_MAX_LINES, _MIN_LINE_SHARE = 3, 0.05
+_WIDE_RATIO = 1.6  # high over low
 _READS_WHOLE = re.compile(r"\.read\(\)|read_text\(|json\.load\(")
 
-_LAWS = {
+_GROWTH_WORDS = {
     "flat": "the same at any size",
     "distinct": "follows distinct items",
     "rows by distinct": "grows faster than the input",
     "batch": "levels off when a batch is full",
     "square": "grows with the square",
 }
-_DOUBTS: dict[Doubt, str] = {
+_UNCERTAINTIES: dict[Uncertainty, str] = {
     "repeated": "the build takes more when rows share a key, and a sample has fewer such rows",
     "unfilled": "no sample held more than two of the batches that {line} works on",
     "distinct": "{line} follows a count of distinct items, of which a sample shows too few",
     "faster": "{line} grows faster than the input",
     "backtest": "the smaller trials predicted the largest badly",
-    "faint": "the trials grew by too little for their noise",
+    "noise": "the trials grew by too little for their noise",
 }
 
 
-def lines(growth: Growth) -> tuple[HeldBy, ...]:
-    holders = causes.holders(growth)
-    total_bytes = max(sum(holder.size_bytes for holder in holders), 1)
+def lines(growth: Growth) -> tuple[ForecastLine, ...]:
+    usage_by_line = causes.usage_by_line(growth)
+    total_bytes = max(sum(line.size_bytes for line in usage_by_line), 1)
     return tuple(
-        HeldBy(
+        ForecastLine(
             *(each.file, each.number, Location(each.file, each.number).text),
-            *(each.size_bytes / total_bytes, int(each.size_bytes), _law(each, growth)),
+            *(each.size_bytes / total_bytes, int(each.size_bytes), _growth_words(each, growth)),
         )
-        for each in holders[:_MOST_LINES]
-        if each.file and each.size_bytes >= _LEAST_LINE_SHARE * total_bytes
+        for each in usage_by_line[:_MAX_LINES]
+        if each.file and each.size_bytes >= _MIN_LINE_SHARE * total_bytes
     )
 
 
-def measured_lines(run: Run) -> tuple[HeldBy, ...]:
+def measured_lines(run: Run) -> tuple[ForecastLine, ...]:
     sizes = collections.Counter[Location]()
     for (below_bytes, *_), (size_bytes, file, number) in itertools.pairwise(run.levels):
         sizes[Location(file, number)] += size_bytes - below_bytes
     total_bytes = max(sizes.total(), 1)
     return tuple(
-        HeldBy(*place, place.text, size_bytes / total_bytes, size_bytes)
-        for place, size_bytes in sizes.most_common(_MOST_LINES)
-        if place.file and size_bytes >= _LEAST_LINE_SHARE * total_bytes
+        ForecastLine(*place, place.text, size_bytes / total_bytes, size_bytes)
+        for place, size_bytes in sizes.most_common(_MAX_LINES)
+        if place.file and size_bytes >= _MIN_LINE_SHARE * total_bytes
     )
 
 
-def _law(holder: Holder, growth: Growth) -> str:
-    each_bytes = holder.size_bytes / growth.evidence.record_count
+def _growth_words(line: LineUsage, growth: Growth) -> str:
+    each_bytes = line.size_bytes / growth.evidence.record_count
     each = format_bytes(each_bytes) if each_bytes >= 10 else f"{each_bytes:.2g} B"
-    return _LAWS.get(holder.kind, f"{each} a record")
+    return _GROWTH_WORDS.get(line.kind, f"{each} a record")
 
 
 def findings(growth: Growth, series: Series, scan: Scan | None, width: float) -> Iterator[Finding]:
@@ -92,30 +92,32 @@ def findings(growth: Growth, series: Series, scan: Scan | None, width: float) ->
                 f"At {format_bytes(scan.longest_line_bytes)}, {place} was in no trial whole, "
                 "so the range is wider. A larger max_sample would narrow it.",
             )
-    if series.form.is_head:
+    if series.strategy.is_head:
         text = "A random sample did not make the build do its work, so the first records were used."
         yield Finding("first_records", text)
     if evidence.has_unseen_extremes:
         fix = " The columns of a table are read with pyarrow: install it." * bool(scan)
         text = "A long line, a wide character or an extreme value may be in no trial."
-        yield Finding("not_scanned", text + fix * series.form.has_pins)
-    elif (is_keyed := next(causes.doubts(growth))[0] == "repeated") or width > _WIDE_FROM:
+        yield Finding("not_scanned", text + fix * series.strategy.has_extremes)
+    elif (
+        shares_keys := next(causes.uncertainties(growth))[0] == "repeated"
+    ) or width > _WIDE_RATIO:
         reason = why_wide(growth, series)
         yield Finding(
-            "rows_share_keys" if is_keyed else "wide_range", f"The range is wide: {reason}"
+            "rows_share_keys" if shares_keys else "wide_range", f"The range is wide: {reason}"
         )
-    yield from of_scan(
+    yield from scan_findings(
         scan, [Location(s.file, s.number).text for s in evidence.trials[-1].steps], is_padded
     )
 
 
-def of_scan(scan: Scan | None, code: Sequence[str], is_padded: bool) -> Iterator[Finding]:
+def scan_findings(scan: Scan | None, code: Sequence[str], is_padded: bool) -> Iterator[Finding]:
     """Its findings that bear on a build with these lines of code."""
-    bears = {
+    is_relevant = {
         "wide_character": not any(code) or any(map(_READS_WHOLE.search, code)),
         "outlier_line": is_padded or bool(scan and scan.record_name in ("file", "member")),
     }
-    return (each for each in (scan.findings if scan else ()) if bears.get(each.code, True))
+    return (each for each in (scan.findings if scan else ()) if is_relevant.get(each.code, True))
 
 
 def why_too_few(samples: Samples) -> str:
@@ -136,7 +138,7 @@ def why_failed(run: Run, series: Series, *, has_limit: bool) -> str:
     """The sample may be at fault, so the error is not given as the build's."""
     fix = "Leave out max_sample (--max-sample)" if has_limit else series.clock.advice(0)[:-1]
     return (
-        f"the build failed on samples of up to {run.drawn.record_count:,} records, which may lack "
+        f"the build failed on samples of up to {run.sample.record_count:,} records, which may lack "
         f"what it needs: {described_error(run.error)}. {fix}, so that it runs on the whole input."
     )
 
@@ -152,21 +154,21 @@ def described_error(error: BaseException | None) -> str:
 
 
 def why_wide(growth: Growth, series: Series) -> str:
-    doubt, step = next(causes.doubts(growth))
-    return f"{_DOUBTS[doubt].format(line=_named(step))}. {_what_narrows(series)}"
+    cause, step = next(causes.uncertainties(growth))
+    return f"{_UNCERTAINTIES[cause].format(line=_named(step))}. {_what_narrows(series)}"
 
 
-def idle_work(growth: Growth, series: Series, head: Run | None) -> str | None:
+def unmeasured_work(growth: Growth, series: Series, head: Run | None) -> str | None:
     """Work that got nothing to do in any sample has a cost that is not known."""
-    steps, sampled_count = growth.evidence.trials[-1].steps, series.finished[-1].drawn.record_count
+    steps, sampled_count = growth.evidence.trials[-1].steps, series.finished[-1].sample.record_count
     if error := skipped_work(series, head):
         where = f" at {_named(error.place)}" if error.place else ""
         return f"the build may skip work on a sample: {error.what}{where}. {_what_narrows(series)}"
-    if loop := next((step for step in steps if step.laps == 0), None):
+    if loop := next((step for step in steps if step.iterations == 0), None):
         return f"the loop at {_named(loop)} ran in no trial. {_what_narrows(series)}"
     for place in empty_places(series.finished[-1])[:1]:
         return f"{_named(place)} kept nothing of any sample. {_what_narrows(series)}"
-    if step := padding_step([run.sample for run in series.finished]):
+    if step := padding_step([run.measurement for run in series.finished]):
         return f"{_named(step)} pads to a size that no sample reached. {_what_narrows(series)}"
     for place, offset in fixed_offsets(sorted({s.file for s in steps if not is_ours(s.file)})):
         # What comes after it shows its growth only once it has trials of clearly different sizes.
@@ -179,29 +181,29 @@ def idle_work(growth: Growth, series: Series, head: Run | None) -> str | None:
 
 
 def _what_narrows(series: Series) -> str:
-    top = series.finished[-1].drawn
-    if top.record_count < series.samples.most_count / 1.5:
-        return f"Samples stopped at {top.byte_share:.2%}: raise time_limit (--time-limit)."
-    if 4 * top.byte_share > 0.9:
+    largest = series.finished[-1].sample
+    if largest.record_count < series.samples.max_count / 1.5:
+        return f"Samples stopped at {largest.byte_share:.2%}: raise time_limit (--time-limit)."
+    if 4 * largest.byte_share > 0.9:
         return "Leave out max_sample (--max-sample), or raise time_limit, for a run on the whole."
-    return f"Try a max_sample (--max-sample) of {4 * top.byte_share:.0%}."
+    return f"Try a max_sample (--max-sample) of {4 * largest.byte_share:.0%}."
 
 
-def _named(step: Step | Holder | Location | None) -> str:
+def _named(step: Step | LineUsage | Location | None) -> str:
     if step is None or not step.file or is_ours(step.file):
         return "the build"
     return f"{cell_name(step.file) or os.path.basename(step.file)}:{step.number}"
 
 
-def noticed(runs: Sequence[Run]) -> Iterator[Finding]:
-    notes = {event: note for run in runs for event, note in run.notes.items()}
-    if note := notes.get("placeholder_max_length"):
+def trial_findings(runs: Sequence[Run]) -> Iterator[Finding]:
+    events = {event_type: event for run in runs for event_type, event in run.events.items()}
+    if event := events.get("placeholder_max_length"):
         yield Finding(
             "placeholder_max_length",
-            f"max_length is {note['value']:.0e}, a placeholder for 'not set'. Padding to it "
+            f"max_length is {event['value']:.0e}, a placeholder for 'not set'. Padding to it "
             "overflows or takes gigabytes a line. Pass a real one, such as 512, with truncation.",
         )
-    if "no_pre_tokenizer" in notes:
+    if "no_pre_tokenizer" in events:
         yield Finding(
             "no_pre_tokenizer",
             "The tokenizer is trained with no pre-tokenizer, so whole lines count as words and "

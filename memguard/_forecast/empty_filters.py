@@ -11,7 +11,7 @@ import linecache
 import re
 from collections.abc import Iterator
 
-from memguard._forecast.trials.measure import Returned, Run
+from memguard._forecast.trials.measure import FinishedFrame, Run
 from memguard._locations import Location
 from memguard._profile.origins import is_ours
 from memguard._profile.syntax import parse
@@ -23,22 +23,22 @@ _is_a_report = re.compile(r"raise\b|(print|sys\.exit|log\w*\.\w+|warnings\.warn)
 
 def empty_places(run: Run) -> list[Location]:
     places = []
-    for each in run.returned:
+    for each in run.finished_frames:
         if not is_ours(each.file) and (tree := parse("".join(linecache.getlines(each.file)))):
             numbers = {*_empty_results(tree, each), *_unreached_fills(tree, each)}
             places += [Location(each.file, number) for number in sorted(numbers)]
     return places
 
 
-def _empty_results(tree: ast.AST, returned: Returned) -> Iterator[int]:
+def _empty_results(tree: ast.AST, frame: FinishedFrame) -> Iterator[int]:
     """The lines that made a variable from data, which was empty at the function's end."""
     meant = {name for node in ast.walk(tree) for name in _meant_to_be_empty(node)}
     for node in ast.walk(tree):
         match node:
-            case ast.Assign([ast.Name(name)]) if returned.lengths.get(name) == 0:
+            case ast.Assign([ast.Name(name)]) if frame.lengths.get(name) == 0:
                 has_loop = any(isinstance(each, ast.comprehension) for each in ast.walk(node))
-                is_from_data = has_loop or _names_in(node.value) & returned.lengths.keys()
-                if is_from_data and node.lineno in returned.lines and name not in meant:
+                is_from_data = has_loop or _names_in(node.value) & frame.lengths.keys()
+                if is_from_data and node.lineno in frame.lines and name not in meant:
                     yield node.lineno
 
 
@@ -54,15 +54,15 @@ def _meant_to_be_empty(node: ast.AST) -> set[str]:
     return set()
 
 
-def _unreached_fills(node: ast.AST, returned: Returned) -> Iterator[int]:
+def _unreached_fills(node: ast.AST, frame: FinishedFrame) -> Iterator[int]:
     """Of each outermost loop that has run, and has kept or written nothing."""
     if not isinstance(node, (ast.For, ast.While)):
         for child in ast.iter_child_nodes(node):
-            yield from _unreached_fills(child, returned)
+            yield from _unreached_fills(child, frame)
         return
     handlers = (each for each in ast.walk(node) if isinstance(each, ast.ExceptHandler))
     fills = _filling_lines(node).difference(*map(_filling_lines, handlers))
-    if fills and node.body[0].lineno in returned.lines and fills.isdisjoint(returned.lines):
+    if fills and node.body[0].lineno in frame.lines and fills.isdisjoint(frame.lines):
         yield max(fills)
 
 

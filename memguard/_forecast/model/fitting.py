@@ -18,16 +18,16 @@ from memguard._sizes import KIB
 
 Feature = Callable[[float, float], float]  # of a sample's share of the bytes, and of the records
 Kind = Literal["flat", "records", "bytes", "distinct", "rows by distinct", "square"]
-FASTER: tuple[Kind, ...] = ("rows by distinct", "square")
+SUPERLINEAR: tuple[Kind, ...] = ("rows by distinct", "square")
 # Whether a figure may grow faster than a straight line.
-Faster = Literal["never", "if_proven", "if_it_fits"]
+Superlinear = Literal["never", "if_proven", "if_it_fits"]
 _RESIDENT_NOISE_BYTES = 150 * KIB  # of one sample's trials; the kernel counts pages in batches
 _EXACT_NOISE_BYTES = KIB  # of the allocators' counts, which have the interpreter's needs in them
 # A level needs trials of clearly different sizes, or a slow line would pass for one.
-_LEVEL_FROM = 0.7  # of the largest trial
+_MAX_PLATEAU_START = 0.7  # of the largest trial
 
 # Costs are on the scale of chi-squared: 2 more make a law e times less likely.
-_COSTS: dict[Kind, float] = {
+_PENALTIES: dict[Kind, float] = {
     "flat": 0,
     "bytes": 0,
     "records": 1,
@@ -35,10 +35,12 @@ _COSTS: dict[Kind, float] = {
     "rows by distinct": 5,
     "square": 4,
 }
-_TERM_COST = 3  # for a second feature
-_SKIP_COST = 2.5  # for each small trial left out, in which a cache or a batch was still filling
-_FASTER_NEEDS = 20  # less misfit than any slower law: a table that has just doubled gains less
-_ONSET_COST = 7  # against that, for each trial that the slower law leaves out
+_TERM_PENALTY = 3  # for a second feature
+_SKIP_PENALTY = 2.5  # for each small trial left out, in which a cache or a batch was still filling
+_SUPERLINEAR_MARGIN = (
+    20  # less misfit than any slower law: a table that has just doubled gains less
+)
+_ONSET_PENALTY = 7  # against that, for each trial that the slower law leaves out
 _NOISE_SHARE = 0.02  # between samples of one size
 _RECORD_NOISE_SHARE = 0.25  # between records of one length
 _TABLE_NOISE_SHARE = 0.08  # distinct items are kept in tables, which grow by doubling
@@ -49,7 +51,7 @@ _POWERS = (0.3, 0.45, 0.6, 0.75, 0.9)  # of distinct items that were not counted
 _BEND = 0.07  # as a sample grows tenfold, the power of a distinct count falls by about a seventh
 
 
-class Span(NamedTuple):
+class Interval(NamedTuple):
     low: float
     middle: float
     high: float
@@ -61,25 +63,27 @@ class Point(NamedTuple):
     size_bytes: float
 
 
-class _Law(NamedTuple):
+class _Model(NamedTuple):
     kind: Kind
     features: tuple[Feature, ...]
-    cost: float = 0
+    penalty: float = 0
     skipped_count: int = 0
     is_counted: bool = False  # a product of the input's own counts
 
 
 class _Fit(NamedTuple):
-    law: _Law
-    misfit: float
-    spare_count: int  # points beyond the law's parameters
-    scales: list[float]  # of the constant, and of each feature
+    model: _Model
+    chi_squared: float
+    degrees_of_freedom: int  # points beyond the law's parameters
+    coefficients: list[float]  # of the constant, and of each feature
     basis: list[list[float]]  # mixes of those, with independent errors of one sigma
 
     def at(self, *shares: float) -> tuple[float, float]:
         """The figure, and its error."""
-        values = [1.0, *(feature(*shares) for feature in self.law.features)]
-        return _dot(self.scales, values), math.hypot(*(_dot(row, values) for row in self.basis))
+        values = [1.0, *(feature(*shares) for feature in self.model.features)]
+        return _dot(self.coefficients, values), math.hypot(
+            *(_dot(row, values) for row in self.basis)
+        )
 
 
 class Trend:
@@ -92,57 +96,70 @@ class Trend:
         record_count: float,  # of the largest trial
         *,
         is_exact: bool,
-        faster: Faster,
+        superlinear: Superlinear,
     ) -> None:
         noise_share = _NOISE_SHARE if distinct is None else _TABLE_NOISE_SHARE
-        least_bytes = min(point.size_bytes for point in points)
-        grown = [point.size_bytes - least_bytes for point in points]
+        min_bytes = min(point.size_bytes for point in points)
+        grown = [point.size_bytes - min_bytes for point in points]
         weights, exact_weights = (
             [1 / math.hypot(noise_bytes(is_exact), share * each) for each in grown]
             for share in (noise_share, _COUNTED_NOISE_SHARE)
         )
-        laws = [
-            law for law in _laws(points, distinct) if faster != "never" or law.kind not in FASTER
+        models = [
+            model
+            for model in _candidate_models(points, distinct)
+            if superlinear != "never" or model.kind not in SUPERLINEAR
         ]
-        fits = [fit for law in laws if (fit := _fit(law, points, weights))]
+        fits = [fit for model in models if (fit := _fit(model, points, weights))]
         # Several columns' counts may fit roughly. One that fits exactly is that much more likely.
         gain = 2 * (len(points) - 2) * math.log(noise_share / _COUNTED_NOISE_SHARE)
-        laws = [law._replace(cost=law.cost - gain) for law in laws if law.is_counted and is_exact]
-        fits += [fit for law in laws if (fit := _fit(law, points, exact_weights))]
+        models = [
+            model._replace(penalty=model.penalty - gain)
+            for model in models
+            if model.is_counted and is_exact
+        ]
+        fits += [fit for model in models if (fit := _fit(model, points, exact_weights))]
         # Where even the best law misses by more than the usual noise, so may all.
-        judged = [fit for fit in fits if fit.spare_count >= max(len(points) - 3, 1)]
-        self._noise = max(min(fit.misfit / fit.spare_count for fit in judged), 1)
+        judged = [fit for fit in fits if fit.degrees_of_freedom >= max(len(points) - 3, 1)]
+        self._noise = max(min(fit.chi_squared / fit.degrees_of_freedom for fit in judged), 1)
 
-        def score(fit: _Fit, skip_cost: float) -> float:
-            return fit.misfit / self._noise + fit.law.cost + skip_cost * fit.law.skipped_count
+        def score(fit: _Fit, skip_penalty: float) -> float:
+            return (
+                fit.chi_squared / self._noise
+                + fit.model.penalty
+                + skip_penalty * fit.model.skipped_count
+            )
 
         # Resident memory may rise out of what was freed before, which looks like a square too.
-        onset_cost = 2 * _FASTER_NEEDS if is_exact else _ONSET_COST
-        slower = [fit for fit in fits if fit.law.kind not in FASTER]
-        needed = min(score(fit, onset_cost) for fit in slower)
+        onset_penalty = 2 * _SUPERLINEAR_MARGIN if is_exact else _ONSET_PENALTY
+        slower = [fit for fit in fits if fit.model.kind not in SUPERLINEAR]
+        needed = min(score(fit, onset_penalty) for fit in slower)
         # A few records can bend a line by chance.
         by_chance = 1 + (_RECORD_NOISE_SHARE / noise_share) ** 2 / record_count
-        needed -= _FASTER_NEEDS * by_chance if faster == "if_proven" else 0
-        steep = [f for f in fits if f.law.kind in FASTER and f.misfit / self._noise < needed]
-        scores = [(score(f, onset_cost if steep else _SKIP_COST), f) for f in slower + steep]
+        needed -= _SUPERLINEAR_MARGIN * by_chance if superlinear == "if_proven" else 0
+        steep = [
+            f for f in fits if f.model.kind in SUPERLINEAR and f.chi_squared / self._noise < needed
+        ]
+        scores = [(score(f, onset_penalty if steep else _SKIP_PENALTY), f) for f in slower + steep]
         best = min(each for each, _ in scores)
-        beliefs = [(math.exp((best - each) / 2), fit) for each, fit in scores]
-        self._beliefs = [pair for pair in beliefs if pair[0] > _TAIL / 20]
-        kinds = {fit.law.kind for _, fit in self._beliefs}
+        weighted = [(math.exp((best - each) / 2), fit) for each, fit in scores]
+        self._weighted_fits = [pair for pair in weighted if pair[0] > _TAIL / 20]
+        kinds = {fit.model.kind for _, fit in self._weighted_fits}
         self.kind: Kind = max(
-            sorted(kinds), key=lambda kind: sum(b for b, f in self._beliefs if f.law.kind == kind)
+            sorted(kinds),
+            key=lambda kind: sum(b for b, f in self._weighted_fits if f.model.kind == kind),
         )
 
-    def at(self, share: float, record_share: float | None = None) -> Span:
+    def at(self, share: float, record_share: float | None = None) -> Interval:
         outcomes = []
-        for belief, fit in self._beliefs:
+        for weight, fit in self._weighted_fits:
             size_bytes, error_bytes = fit.at(share, record_share or share)
             error_bytes *= math.sqrt(self._noise)
-            outcomes += [(size_bytes + z * error_bytes, belief * part) for z, part in _SIGMAS]
+            outcomes += [(size_bytes + z * error_bytes, weight * part) for z, part in _SIGMAS]
         outcomes.sort()
-        totals = list(itertools.accumulate(belief for _, belief in outcomes))
-        places = (bisect.bisect(totals, part * totals[-1]) for part in (_TAIL, 0.5, 1 - _TAIL))
-        return Span(*(outcomes[place][0] for place in places))
+        totals = list(itertools.accumulate(weight for _, weight in outcomes))
+        ranks = (bisect.bisect(totals, part * totals[-1]) for part in (_TAIL, 0.5, 1 - _TAIL))
+        return Interval(*(outcomes[rank][0] for rank in ranks))
 
 
 def noise_bytes(is_exact: bool) -> int:
@@ -156,46 +173,53 @@ def interpolated(curve: Curve, x: float) -> float:
     return y1 if x0 == x1 else y0 + (y1 - y0) * (x - x0) / (x1 - x0)
 
 
-def _laws(points: Sequence[Point], distinct: Sequence[Curve] | None) -> Iterator[_Law]:
-    top = points[-1]
-    line_cost = _TERM_COST * bool(distinct)  # the input's own counts are the better guide
+def _candidate_models(
+    points: Sequence[Point], distinct: Sequence[Curve] | None
+) -> Iterator[_Model]:
+    largest = points[-1]
+    line_penalty = _TERM_PENALTY * bool(distinct)  # the input's own counts are the better guide
     lines: dict[Kind, Feature] = {"bytes": lambda b, _: b, "records": lambda _, r: r}
     for skipped_count in range(len(points) - 1):
-        if not skipped_count or points[skipped_count].record_share < _LEVEL_FROM * top.record_share:
-            yield _Law("flat", (), _COSTS["flat"], skipped_count)
+        if (
+            not skipped_count
+            or points[skipped_count].record_share < _MAX_PLATEAU_START * largest.record_share
+        ):
+            yield _Model("flat", (), _PENALTIES["flat"], skipped_count)
         for kind, line in lines.items():
-            yield _Law(kind, (line,), _COSTS[kind] + line_cost, skipped_count)
+            yield _Model(kind, (line,), _PENALTIES[kind] + line_penalty, skipped_count)
     for line in lines.values():  # repeated records would not have lowered a true square
-        yield from _family("square", [_times(line, line)], line, 2 * line_cost)
-    powers = [_bending(power, top.byte_share) for power in _POWERS]
+        yield from _family("square", [_times(line, line)], line, 2 * line_penalty)
+    powers = [_heaps_law(power, largest.byte_share) for power in _POWERS]
     items = [*map(_counted, distinct or ())]
     tables = [_times(rows, each) for each in items for rows in (lines["records"], each)]
-    yield from (law._replace(is_counted=True) for law in _family("rows by distinct", tables, None))
+    yield from (
+        model._replace(is_counted=True) for model in _family("rows by distinct", tables, None)
+    )
     tables = [_times(lines["records"], each) for each in powers]
-    yield from _family("rows by distinct", tables, None, line_cost)
+    yield from _family("rows by distinct", tables, None, line_penalty)
     if distinct is not None:
         yield from _family("distinct", items, lines["bytes"])
-        yield from _family("distinct", powers, lines["bytes"], line_cost)
+        yield from _family("distinct", powers, lines["bytes"], line_penalty)
 
 
 def _family(
-    kind: Kind, features: Sequence[Feature], line: Feature | None, cost: float = 0
-) -> Iterator[_Law]:
+    kind: Kind, features: Sequence[Feature], line: Feature | None, penalty: float = 0
+) -> Iterator[_Model]:
     """Its members share one belief. Each may come with a straight line."""
     for feature in features:
-        own_cost = cost + _COSTS[kind] + math.log(len(features))
-        yield _Law(kind, (feature,), own_cost)
+        own_penalty = penalty + _PENALTIES[kind] + math.log(len(features))
+        yield _Model(kind, (feature,), own_penalty)
         if line:
-            yield _Law(kind, (feature, line), own_cost + _TERM_COST)
+            yield _Model(kind, (feature, line), own_penalty + _TERM_PENALTY)
 
 
 def _times(first: Feature, second: Feature) -> Feature:
     return lambda *shares: first(*shares) * second(*shares)
 
 
-def _bending(power: float, top_share: float) -> Feature:
+def _heaps_law(power: float, largest_share: float) -> Feature:
     def feature(byte_share: float, _record_share: float) -> float:
-        span = math.log(byte_share / top_share)
+        span = math.log(byte_share / largest_share)
         return math.exp(power * (-math.expm1(-_BEND * span) / _BEND if span > 0 else span))
 
     return feature
@@ -206,17 +230,17 @@ def _counted(curve: Curve) -> Feature:
     return lambda byte_share, _: math.exp(interpolated(logs, math.log(byte_share)))
 
 
-def _fit(law: _Law, points: Sequence[Point], weights: Sequence[float]) -> _Fit | None:
+def _fit(model: _Model, points: Sequence[Point], weights: Sequence[float]) -> _Fit | None:
     """Weighted least squares, by Gram-Schmidt. None if points are too few or a term shrinks."""
-    points, weights = points[law.skipped_count :], weights[law.skipped_count :]
-    count = len(law.features) + 1
+    points, weights = points[model.skipped_count :], weights[model.skipped_count :]
+    count = len(model.features) + 1
     if len(points) <= count:
         return None
     rest = [point.size_bytes * weight for point, weight in zip(points, weights, strict=True)]
     columns: list[list[float]] = []
     basis: list[list[float]] = []
-    scales = [0.0] * count
-    for index, feature in enumerate((lambda *_: 1.0, *law.features)):
+    coefficients = [0.0] * count
+    for index, feature in enumerate((lambda *_: 1.0, *model.features)):
         column = [feature(*point[:2]) * w for point, w in zip(points, weights, strict=True)]
         mix, length = [float(at == index) for at in range(count)], math.hypot(*column)
         for earlier, earlier_mix in zip(columns, basis, strict=True):
@@ -227,10 +251,10 @@ def _fit(law: _Law, points: Sequence[Point], weights: Sequence[float]) -> _Fit |
         columns.append([value / own_length for value in column])
         basis.append([value / own_length for value in mix])
         part = _dot(rest, columns[-1])
-        rest, scales = _plus(rest, columns[-1], -part), _plus(scales, basis[-1], part)
-    if min(scales[1:], default=0) < 0:
+        rest, coefficients = _plus(rest, columns[-1], -part), _plus(coefficients, basis[-1], part)
+    if min(coefficients[1:], default=0) < 0:
         return None
-    return _Fit(law, _dot(rest, rest), len(points) - count, scales, basis)
+    return _Fit(model, _dot(rest, rest), len(points) - count, coefficients, basis)
 
 
 def _dot(first: Sequence[float], second: Sequence[float]) -> float:
