@@ -24,9 +24,8 @@ from memguard._guard.scope import Scope
 NO_PYMALLOC = "this Python is free-threaded, or $PYTHONMALLOC names another allocator"
 
 _WATCHED_MODULES = dict.fromkeys(
-    name
-    for name in [*callers.LIBRARIES, *callers.RESERVING_MODULES, *STARTING_MODULES, *ADAPTERS]
-    if name not in (entry.then for entry in ADAPTERS.values())
+    [*callers.LIBRARIES, *callers.RESERVING_MODULES, *STARTING_MODULES]
+    + [entry.library for entry in ADAPTERS]
 )
 
 _lock = Lock()
@@ -122,19 +121,19 @@ def _on_import(name: str) -> None:
     if name in callers.RESERVING_MODULES and _is_gate_installed and not WHY_NO_CORE:
         callers.RESERVING_MODULES[name](sys.modules[name])
     if name in STARTING_MODULES and name not in _active:
-        _adapt(name, Starts())
-    while _is_gate_installed and (entry := ADAPTERS.get(name)):
-        if not (name in _active or name in _disabled or (entry.needs_core and WHY_NO_CORE)):
-            _install_adapter(name, entry)
-        name = entry.then
+        _adapt(name, Starts(), name)
+    for entry in ADAPTERS if _is_gate_installed else ():
+        is_new = entry.library == name and entry.name not in _active and entry.name not in _disabled
+        if is_new and not (entry.needs_core and WHY_NO_CORE):
+            _install_adapter(entry)
 
 
-def _install_adapter(name: str, entry: Entry) -> None:
+def _install_adapter(entry: Entry) -> None:
     adapter = getattr(import_module(f"memguard._guard.adapters.{entry.module}"), entry.name)
-    if reason := _adapt(name, adapter()):
-        _disabled.add(name)
+    if reason := _adapt(entry.name, adapter(), entry.library):
+        _disabled.add(entry.name)
         warnings.warn(
-            f"memguard does not know this build of {name} ({reason}), so it "
+            f"memguard does not know this build of {entry.library} ({reason}), so it "
             f"cannot stop {entry.work} in time: use memguard.isolated for that",
             MemguardWarning,
             stacklevel=2,
@@ -142,14 +141,14 @@ def _install_adapter(name: str, entry: Entry) -> None:
 
 
 @uninterrupted
-def _adapt(name: str, adapter: Adapter) -> str | None:
+def _adapt(name: str, adapter: Adapter, library: str) -> str | None:
     """If the adapter is disabled, returns the reason."""
     with _lock:
         if _imports is None or name in _active:
             return None
         _active[name] = adapter
         try:
-            adapter.install(sys.modules[name])
+            adapter.install(sys.modules[library])
         except (LibraryChanged, AttributeError, TypeError, KeyError) as error:
             adapter.remove()
             del _active[name]

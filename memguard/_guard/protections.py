@@ -22,7 +22,7 @@ class Protection(NamedTuple):
 
 def protections() -> list[Protection]:
     """Call it outside any guard. Libraries are not imported: their versions are looked up."""
-    libraries = dict.fromkeys([*ADAPTERS, "scipy"])
+    libraries = dict.fromkeys([*(entry.library for entry in ADAPTERS), "scipy"])
     return [
         _row("polling", None, "loops and child processes"),
         _row("watchdog", _NO_CORE, "measures while the GIL is held"),
@@ -48,7 +48,8 @@ def _library(name: str) -> Protection:
         return _row(name, "not installed", "")
     if name in callers.CALLERS:
         return _gated(name, name, _version(name), _NO_CORE)
-    return _row(name, _NO_CORE if ADAPTERS[name].needs_core else None, ADAPTERS[name].work)
+    usable = [e for e in ADAPTERS if e.library == name and not (e.needs_core and WHY_NO_CORE)]
+    return _row(name, None if usable else _NO_CORE, ", and ".join(each.work for each in usable))
 
 
 def _gated(name: str, library: str, version: str, obstacle: str | None) -> Protection:
@@ -58,7 +59,7 @@ def _gated(name: str, library: str, version: str, obstacle: str | None) -> Prote
     untested = f"{support.minor_version} is not tested"
     if not support.kinds:
         return _row(name, obstacle or f"{untested}, so its own calls are only polled", "")
-    return _row(name, obstacle, f"{work}, as far as its documentation promises ({untested})")
+    return _row(name, obstacle, f"{work}, only where it documents a failure as safe ({untested})")
 
 
 def _version(library: str) -> str:

@@ -18,31 +18,29 @@ _PREPARED_FROM_SHARE = 0.25  # of the headroom that a guard had at its entry
 
 
 class Entry(NamedTuple):
-    """Where to find the adapter for a module, once that module is imported."""
+    """Where to find an adapter, once its library is imported."""
 
+    library: str
     module: str
     name: str
     work: str  # what it stops, in words that follow "cannot stop"
     needs_core: bool = True
-    then: str = ""  # a part of the library, whose adapter waits until all of it is imported
 
 
-ADAPTERS = {
-    "numpy": Entry("allocators", "NumPy", "NumPy's arrays"),
-    "torch": Entry("allocators", "Torch", "torch's tensors on the CPU"),
-    "pandas": Entry("pandas_csv", "PandasCsv", "pandas' CSV parser"),
-    "pyarrow": Entry("arrow", "Arrow", "Arrow's large buffers and its CSV reader"),
-    "pyarrow.acero": Entry("joins", "ArrowJoin", "joins that multiply rows", needs_core=False),
-    "polars": Entry(
-        "lazy_joins", "PolarsJoins", "joins that multiply rows", False, then="polars.lazyframe"
-    ),
-    "polars.lazyframe": Entry("polars_query", "PolarsQuery", "polars' streaming queries"),
-    "duckdb": Entry("duck_db", "DuckDb", "DuckDB's queries"),
-    "datasets": Entry("datasets_map", "DatasetsMap", "the clean-up of map", needs_core=False),
-    "tensorflow": Entry("tf_data", "TfData", "tf.data's buffers"),
-    "tokenizers": Entry("tokenizer", "Tokenizers", "encoding and training", needs_core=False),
-    "sentencepiece": Entry("sentence_piece", "SentencePiece", "training", needs_core=False),
-}
+ADAPTERS = [
+    Entry("numpy", "allocators", "NumPy", "NumPy's arrays"),
+    Entry("torch", "allocators", "Torch", "torch's tensors on the CPU"),
+    Entry("pandas", "pandas_csv", "PandasCsv", "pandas' CSV parser"),
+    Entry("pyarrow", "arrow", "Arrow", "Arrow's large buffers and its CSV reader"),
+    Entry("pyarrow.acero", "joins", "ArrowJoin", "joins that multiply rows", needs_core=False),
+    Entry("polars", "lazy_joins", "PolarsJoins", "joins that multiply rows", needs_core=False),
+    Entry("polars", "polars_query", "PolarsQuery", "polars' streaming queries"),
+    Entry("duckdb", "duck_db", "DuckDb", "DuckDB's queries"),
+    Entry("datasets", "datasets_map", "DatasetsMap", "the clean-up of map", needs_core=False),
+    Entry("tensorflow", "tf_data", "TfData", "tf.data's buffers"),
+    Entry("tokenizers", "tokenizer", "Tokenizers", "encoding and training", needs_core=False),
+    Entry("sentencepiece", "sentence_piece", "SentencePiece", "training", needs_core=False),
+]
 
 
 class LibraryChanged(Exception):

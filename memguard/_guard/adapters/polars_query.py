@@ -33,11 +33,11 @@ class PolarsQuery(Adapter):
     def install(self, library: Any) -> None:
         self._querying_thread_ids: list[int] = []
         core.know_allocator(polars_file() or "", 0)
-        require_version(sys.modules["polars"], *VERSIONS)
+        require_version(library, *VERSIONS)
         if not _find_state(polars_file()) or not core.hook("polars", True):
             raise LibraryChanged("its switch for Ctrl-C was not found")
         release_engines()  # the first time takes a search, which is too slow to leave until a trip
-        query_class = library.frame.PyLazyFrame
+        query_class = sys.modules["polars.lazyframe.frame"].PyLazyFrame
         self.wrap(query_class, "collect", self._query)
         self.wrap(sys.modules["polars.functions.lazy"].plr, "collect_all", self._query)
 
