@@ -36,7 +36,9 @@ class Turn:
         self.outer_budget = randomly.choice([None] * 5 + ["+1MB", "+99MB"])
         self.forks = randomly.random() < 0.02
         self.guard = memguard.guard("+2MB", gate=self.gate)
-        release_memory(collect=False)  # or what the last turn has freed would be room for this one
+        release_memory(
+            collect=False
+        )  # or what the last turn has freed would be headroom for this one
 
     def work(self):
         if self.forks:

@@ -12,7 +12,7 @@ from support import TOKENIZER
 class Work(NamedTuple):
     setup: str
     work: str
-    budget_mib: int = 200  # above the use after `setup`
+    budget_mib: int = 200  # above the usage after `setup`
     quick_mib: int = 64  # a runaway's budget in the tests, where filling it is most of the time
 
     def script(self, block):
@@ -210,7 +210,7 @@ def fill(item):
 }
 
 LAZY_JOIN = "f(5_000).lazy().join(f(50_000).lazy(), on='key')"
-# Engines that are cancelled, or priced first. Their threads run on for a moment.
+# Engines that are cancelled, or counted first. Their threads run on for a moment.
 ENGINES = {
     "polars_lazy_join": Work(POLARS, LAZY_JOIN + ".collect(engine='streaming')"),
     "polars_in_memory_join": Work(POLARS, LAZY_JOIN + ".collect(engine='in-memory')"),

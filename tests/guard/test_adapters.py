@@ -1,6 +1,7 @@
 """Work that an adapter splits or moves gives the same result as without a guard."""
 
 import pytest
+from marks import some_slow
 from sample_text import write_text
 from support import MIB, run_python
 from workloads import AUTO, LINES, Work
@@ -47,7 +48,7 @@ tokenizers.Tokenizer.encode_batch = counted
 """
 
 
-@pytest.mark.parametrize("is_legacy", [False, True])
+@pytest.mark.parametrize("is_legacy", some_slow([False, True], True))
 def test_chunked_encoding_is_identical_for_every_option(is_legacy, stdlib_corpus, legacy_env):
     script = Work(AUTO + COUNT_CHUNKS, CALLS, 100).script(SAME + "report(chunks=chunk_counts)")
     facts = run_python(script, stdlib_corpus, env=legacy_env if is_legacy else {}).facts
@@ -94,7 +95,7 @@ def short_corpus(tmp_path_factory):
     return write_text(tmp_path_factory.mktemp("corpus") / "short.txt", most_mib=1)
 
 
-@pytest.mark.parametrize("name", MOVED)
+@pytest.mark.parametrize("name", some_slow(MOVED, "one_text", "train_new_from_iterator"))
 def test_work_moved_to_a_child_is_unchanged(name, short_corpus):
     assert run_python(MOVED[name].script(SAME), short_corpus).facts["children"] == 1
 
@@ -191,7 +192,7 @@ def test_the_placeholder_length_is_explained(stdlib_corpus):
     assert "OverflowError: max_length is 1e+30. That is transformers' placeholder" in outcome.stderr
 
 
-def test_an_adapter_steps_aside_when_its_library_has_changed(tmp_path):
+def test_an_adapter_is_disabled_when_its_library_has_changed(tmp_path):
     (tmp_path / "tokenizers.py").write_text("class Tokenizer:\n    def encode(self): return 7\n")
     outcome = run_python(
         """

@@ -131,7 +131,7 @@ def test_spill_refuses_what_is_no_connection():
 
 
 @pytest.mark.parametrize("library", ["pyarrow", "polars"])
-def test_a_hook_into_a_private_layout_steps_aside_above_its_tested_versions(library):
+def test_a_hook_into_a_private_layout_is_disabled_above_its_tested_versions(library):
     script = f"""
         import warnings, {library}
         {library}.__version__ = "99.0.0"

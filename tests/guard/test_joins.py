@@ -13,8 +13,8 @@ from memguard._guard.adapters import joins, lazy_joins
 
 
 @pytest.fixture
-def prices(monkeypatch):
-    """What each join asks for when there is no room at all, with keys counted in small slices."""
+def estimates(monkeypatch):
+    """What each join asks for with no headroom at all, with keys counted in small slices."""
     asked, adapters = [], {joins.ArrowJoin(): pyarrow.acero, lazy_joins.PolarsJoins(): pl}
     monkeypatch.setattr(joins, "headroom_bytes", lambda: 0)
     monkeypatch.setattr(lazy_joins, "headroom_bytes", lambda wanted_bytes: 0)
@@ -42,7 +42,7 @@ def columns(randomly, prefix, as_key):
 
 @pytest.mark.parametrize("engine", ["arrow", "polars"])
 @pytest.mark.parametrize("seed", range(12))
-def test_the_price_is_a_close_lower_bound(engine, seed, prices):
+def test_the_estimate_is_a_close_lower_bound(engine, seed, estimates):
     randomly = random.Random(seed)
     as_key, keys = randomly.choice([int, str, float]), randomly.choice([["key"], ["key", "part"]])
     left, right = (columns(randomly, prefix, as_key) for prefix in "ab")
@@ -54,10 +54,10 @@ def test_the_price_is_a_close_lower_bound(engine, seed, prices):
         joined = pl.DataFrame(left).join(pl.DataFrame(right), keys, how)
         sizes = (16 * len(c) if c.dtype == pl.String else c.estimated_size() for c in joined)
         size_bytes = sum(sizes)  # polars leaves a string's 16 bytes out of its own figure
-    assert size_bytes / 4 < prices[0] <= size_bytes
+    assert size_bytes / 4 < estimates[0] <= size_bytes
 
 
-def test_joins_that_may_not_multiply_rows_are_let_through(prices):
+def test_joins_that_may_not_multiply_rows_are_let_through(estimates):
     rows = {"key": [0, 1] * 200, "row": list(range(400))}
     table, frame = pa.table(rows), pl.DataFrame(rows)
     for how in ("semi", "anti"):
@@ -68,7 +68,7 @@ def test_joins_that_may_not_multiply_rows_are_let_through(prices):
         frame.join(frame, "key", validate="1:1")
     nulls = frame.with_columns(key=pl.lit(None, pl.Int64))
     nulls.join(nulls, "key")
-    assert not any(prices)
+    assert not any(estimates)
 
 
 def test_real_joins_that_fit_run_and_a_huge_cross_join_is_refused():
@@ -94,14 +94,14 @@ def test_real_joins_that_fit_run_and_a_huge_cross_join_is_refused():
     assert run_python(script).facts == {"cross": 9_000_000, "shared": 2_250_000, "is_refused": True}
 
 
-def test_a_lazy_join_is_priced_only_as_the_in_memory_engine_would_make_it(prices):
+def test_a_lazy_join_is_counted_only_as_the_in_memory_engine_would_make_it(estimates):
     skip_unless_cancelled("polars")
     frame = pl.DataFrame({"key": [0, 1] * 200, "row": range(400), "other": range(400)})
     lazy = frame.lazy()
     joined = lazy.join(lazy, on="key")
     for query in (joined.sort("row"), joined.select("row", "key")):
         size_bytes = query.collect(engine="in-memory").estimated_size()
-        assert size_bytes / 2 < prices.pop() <= size_bytes
+        assert size_bytes / 2 < estimates.pop() <= size_bytes
     joined.collect(engine="streaming")
     for query in (
         joined.head(9),
@@ -110,4 +110,4 @@ def test_a_lazy_join_is_priced_only_as_the_in_memory_engine_would_make_it(prices
         pl.concat([lazy.head(9), joined.select(frame.columns)], parallel=False).head(9),
     ):
         query.collect(engine="in-memory")
-    assert not prices
+    assert not estimates

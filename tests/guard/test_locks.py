@@ -1,6 +1,7 @@
 """A stop leaves no lock held, and still reaches a block that waits for one."""
 
 import pytest
+from marks import some_slow
 from support import run_python
 from workloads import GROW
 
@@ -162,7 +163,7 @@ EITHER_THREAD = pytest.mark.parametrize("on_main", [True, False], ids=["main", "
 
 
 @pytest.mark.native
-@EITHER_THREAD
+@pytest.mark.parametrize("on_main", some_slow([True, False], False), ids=["main", "other"])
 @pytest.mark.parametrize("name", LOOPS)
 def test_what_a_stopped_loop_used_still_works(name, on_main):
     script = f"""

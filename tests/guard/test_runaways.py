@@ -1,4 +1,5 @@
 import pytest
+from marks import some_slow
 from support import MIB, TOKENIZER, run_python
 from versions import is_older, skip_unless_cancelled
 from workloads import ENGINES, FITTING, RUNAWAYS, WORKERS, Work
@@ -33,7 +34,7 @@ def stop(work, corpus, **options):
 
 
 @pytest.mark.native
-@pytest.mark.parametrize("name", RUNAWAYS)
+@pytest.mark.parametrize("name", some_slow(RUNAWAYS, "train_new_from_iterator"))
 def test_a_runaway_stops_at_the_budget_and_gives_its_memory_back(name, stdlib_corpus):
     outcome, over_bytes = stop(RUNAWAYS[name], stdlib_corpus)
     assert over_bytes <= 16 * MIB
@@ -54,7 +55,7 @@ def test_an_engine_stops_near_the_budget_and_gives_its_memory_back(name, stdlib_
     assert outcome.facts["kept"] <= 30 * MIB
 
 
-@pytest.mark.parametrize("name", WORKERS)
+@pytest.mark.parametrize("name", some_slow(WORKERS, "data_loader", "datasets_map"))
 def test_workers_count_together_and_none_is_left(name, stdlib_corpus):
     """At full speed they take 4 MiB a millisecond, so one run also measures the scheduler."""
     overs_mib, most_mib = [], 96 if name == "shared_buffers" else 32  # those take a slower reading
@@ -89,6 +90,7 @@ def test_memory_that_an_allocator_keeps_is_no_reason_to_trip(allocator, stdlib_c
 
 
 @pytest.mark.native
+@pytest.mark.slow
 def test_line_by_line_dataset_of_transformers_4(stdlib_corpus, legacy_env):
     work = Work(
         "from unittest.mock import Mock  # for what the class does not use, and is slow to load\n"

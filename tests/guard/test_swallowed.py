@@ -1,6 +1,7 @@
 """After a trip none of the block's lines runs but its handlers, whoever swallows the error."""
 
 import pytest
+from marks import some_slow
 from support import run_python
 from workloads import GROW
 
@@ -105,7 +106,7 @@ async def cancelled():
     with guard("+20MB", gate=False):
         asyncio.get_running_loop().call_soon(lambda: held.append(b"x" * (40 * MIB)))
         ran.append(await library.Model(int).fit_in_steps())
-memguard._host.release.release_memory()  # or what was freed above would be room
+memguard._host.release.release_memory()  # or what was freed above would be headroom
 with stops(): asyncio.run(cancelled())
 report(failed=failed + ["cancelled"] * len(ran), count=count)
 """
@@ -151,7 +152,7 @@ assert debugger.stops.count("in_a_handler") == 2, debugger.stops
 }
 
 
-@pytest.mark.parametrize("tracer", TRACERS)
+@pytest.mark.parametrize("tracer", some_slow(TRACERS, "coverage"))
 @pytest.mark.parametrize("has_core", [pytest.param(True, marks=pytest.mark.native), False])
 def test_no_line_runs_after_a_swallowed_error(has_core, tracer, tmp_path):
     (tmp_path / "site-packages").mkdir()

@@ -23,6 +23,7 @@ def widen_alphabet(path):
     path.write_text("\n".join(rows), "utf-8")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ARGUMENTS)
 def test_it_finishes_as_a_command_and_as_a_cell(spill_folder, tmp_path, name):
     write_text(tmp_path / "news.txt", TEXT_MIB[name])

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from textwrap import dedent
 
 import pytest
+from marks import some_slow
 from support import MIB, run_cli, run_python
 
 import memguard
@@ -56,7 +57,7 @@ WORK = {
 }
 
 
-@pytest.mark.parametrize("kind", WORK)
+@pytest.mark.parametrize("kind", some_slow(WORK, "torch", "objects"))
 def test_a_block_ends_with_the_same_result_within_its_budget(spill_folder, kind):
     setup, work = WORK[kind]
     plain = run_python(f"{setup}\nreport(result={work})").facts
@@ -205,6 +206,7 @@ def thrash():
 """
 
 
+@pytest.mark.slow
 def test_what_thrashes_is_stopped_and_told_where_and_what_would_do(spill_folder, tmp_path):
     """A guard and a command at once, since each takes 45 seconds."""
     (script := tmp_path / "job.py").write_text(THRASHING + "thrash()")

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from marks import some_slow
 from spill_files import links_into
 from support import MIB, run_cli, run_command
 
@@ -124,7 +125,7 @@ JOBS = {
 }
 
 
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("job", some_slow(JOBS, "one long read and one long write", "Arrow"))
 def test_a_job_ends_with_the_same_output_within_its_budget(spill_folder, job):
     command = script(spill_folder, JOBS[job])
     outcome = spilling(160, *command, folder=spill_folder, measure=True)

@@ -30,17 +30,17 @@ def _count(flag, name, help):
 @click.option("--list", "is_listing", is_flag=True, help="Name the operations, and run none.")
 @click.option("--jobs", "job_count", type=click.IntRange(1), default=1, help="Children at once.")
 @_count("--budgets", "budget_count", "Budgets from nothing to 1.3 times the need.")
-@_count("--first", "first_count", "Refuse each of this many first requests.")
+@_count("--first", "first_count", "Refuse each of this many first allocations.")
 @_count("--spread", "spread_count", "And this many of the later ones.")
 @_count("--interrupts", "interrupt_count", "Moments at which to send Ctrl-C.")
 @_count("--hang-seconds", "hang_s", "A step that takes longer is a hang.")
-@_count("--seed", "seed", "Chooses the budgets, requests and moments.")
+@_count("--seed", "seed", "Chooses the budgets, allocations and moments.")
 def main(names, libraries, is_slice, without, modes, candidates, is_listing, job_count, **counts):
     """Stop operations at many points, and fail if that does any harm.
 
     \b
     budgets    under a guard, at many budgets
-    nth        under a roomy guard, with the Nth request refused
+    nth        under a roomy guard, with the Nth allocation refused
     interrupt  with no guard, by Ctrl-C; what breaks is reported, and is no failure
     spill      never, unless that fails: with its inputs and much of its work on disk
     plain      never: shows that an operation is valid, and what it costs

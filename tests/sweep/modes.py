@@ -65,13 +65,13 @@ def nth(subject, settings, randomly, result):
         value = refusing(NEVER)
     subject.check_result(value)
     del value
-    result.note = f"{seen[0]} requests"
+    result.note = f"{seen[0]} allocations"
     for number in request_numbers(seen[0], settings, randomly):
-        yield f"request {number}", partial(_within, ROOMY, partial(refusing, number))
+        yield f"allocation {number}", partial(_within, ROOMY, partial(refusing, number))
 
 
 def request_numbers(request_count, settings, randomly):
-    """The first requests, a geometric spread of the later ones, and the last."""
+    """The first allocations, a geometric spread of the later ones, and the last."""
     first, spread = settings.first_count, settings.spread_count
     if request_count <= first + spread:
         return list(range(1, request_count + 1))
@@ -124,7 +124,7 @@ def _within(budget, work):
 
 
 def _reset_kernel_peak():
-    """Returns the use now."""
+    """Returns the usage now."""
     release_memory()
     Path("/proc/self/clear_refs").write_text("5")
     return _kernel_peak_bytes()

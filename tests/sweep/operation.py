@@ -27,7 +27,7 @@ class Operation:
 class Settings:
     seed: int = 1
     budget_count: int = 20
-    first_count: int = 8  # each of this many first requests is refused in turn
+    first_count: int = 8  # each of this many first allocations is refused in turn
     spread_count: int = 8  # and this many of the later ones
     interrupt_count: int = 10
     hang_s: float = 120

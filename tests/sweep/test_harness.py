@@ -71,7 +71,7 @@ def test_a_guard_that_stops_nothing_is_found_out():
 
 
 @pytest.mark.parametrize("request_count", [0, 1, 24, 25, 10**6])
-def test_the_first_and_last_requests_are_refused(request_count):
+def test_the_first_and_last_allocations_are_refused(request_count):
     settings = Settings(first_count=12, spread_count=12)
     numbers = request_numbers(request_count, settings, random.Random(0))
     assert numbers[:12] == list(range(1, min(request_count, 12) + 1))

@@ -1,6 +1,7 @@
 """What a guard that has not asked to spill does with spilling."""
 
 import pytest
+from marks import some_slow
 from support import MIB, run_python
 
 SLACK_BYTES = 16 * MIB
@@ -30,7 +31,7 @@ UNTOUCHED = {
 
 
 @pytest.mark.parametrize("kind", UNTOUCHED)
-def test_a_request_that_is_never_touched_is_not_stopped(spill_folder, kind):
+def test_an_allocation_that_is_never_touched_is_not_stopped(spill_folder, kind):
     libraries = [part for part in UNTOUCHED[kind].split("; ") if part.startswith("import ")]
     code = f"""
         GIB = 1 << 30
@@ -110,7 +111,7 @@ UNSTOPPABLE = {
 }
 
 
-@pytest.mark.parametrize("kind", UNSTOPPABLE)
+@pytest.mark.parametrize("kind", some_slow(UNSTOPPABLE, "SQLite"))
 def test_a_call_that_cannot_be_stopped_stays_within_the_limit_until_it_returns(spill_folder, kind):
     setup, work = UNSTOPPABLE[kind]
     code = f"""

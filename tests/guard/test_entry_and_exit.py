@@ -1,6 +1,7 @@
 """A guard is closed however its block ends, and no trip is lost on the way."""
 
 import pytest
+from marks import some_slow
 from support import run_python
 from workloads import GROW
 
@@ -244,7 +245,7 @@ def test_thousands_of_tasks_can_each_hold_a_guard():
 
 
 @pytest.mark.native
-@pytest.mark.parametrize("has_child", [False, True])
+@pytest.mark.parametrize("has_child", some_slow([False, True], True))
 def test_a_peak_that_was_freed_before_anyone_could_act_is_not_lost(has_child):
     outcome = run(
         f"""
