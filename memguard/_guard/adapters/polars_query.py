@@ -1,7 +1,8 @@
 """polars: after a trip, the query that the block is running is cancelled, as Ctrl-C would do it.
 
 The streaming engine ends at once. The in-memory engine first finishes the step that it is in, and
-nothing can end that sooner, since a refused allocation aborts the process.
+nothing can end that sooner, since a refused allocation aborts the process. Such calls are not moved
+to a child, which can take 200 MiB more and so would stop work that fits. 0.20 has no cancel flag.
 """
 
 from __future__ import annotations

@@ -67,6 +67,7 @@ def can_raise(stack: list[FrameType], scope: Scope, is_signalled: bool) -> bool:
 
     An unlisted library does where it looks for Ctrl-C itself, or has called a function of the
     user's. But it also uses a file object as it cleans up, and h5py crashes if that fails.
+    ctypes and cffi drop a callback's exception, so soundfile would return a short clip.
     """
     if scope.usage.oom_is_imminent or (callers := scope.native.native_callers()) == "listed":
         return True
