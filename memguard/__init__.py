@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from memguard._store.tokenizing.tokenize import tokenize_file as tokenize_file
 
 # Each public name is loaded on first use, from the module given here.
-_HOMES = {
+_MODULES = {
     "BudgetExceeded": "_errors",
     "ChildFailed": "_errors",
     "InputError": "_errors",
@@ -63,7 +63,7 @@ _HOMES = {
     "unload_ipython_extension": "_notebook.extension",
 }
 
-__all__ = sorted(name for name in _HOMES if "ipython" not in name)
+__all__ = sorted(name for name in _MODULES if "ipython" not in name)
 
 if not TYPE_CHECKING:
 
@@ -72,9 +72,9 @@ if not TYPE_CHECKING:
 
         if name == "dask":
             return import_module("memguard.dask")
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module 'memguard' has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(f"memguard.{_HOMES[name]}"), name)
+        value = globals()[name] = getattr(import_module(f"memguard.{_MODULES[name]}"), name)
         return value
 
     def __dir__() -> list[str]:

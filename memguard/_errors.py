@@ -16,11 +16,11 @@ Reason = Literal["budget", "system"]
 class BudgetExceeded(MemoryError):
     """Work was stopped because it needed more memory than it may have.
 
-    `budget`, `used` and `requested` are bytes; `requested` is 0 when no single request was
-    refused. `reason` is "budget", or "system" when the machine or cgroup was about to run out.
-    `source` says where the budget came from, and `location` names the user's line, where known.
-    `attempts` lists what `downsize` tried before it gave up. `report` is the `Report` of what
-    used the memory, or None.
+    `budget`, `used` and `requested` are bytes. `requested` is the allocation that failed, or 0 if
+    no single one did. `reason` is "budget", or "system" when the machine or cgroup was about to run
+    out. `source` says where the budget came from, and `location` is the user's line, if known.
+    `attempts` lists what `downsize` tried before it gave up. `report` is the `Report` of what used
+    the memory, or None.
     """
 
     __module__ = "memguard"
@@ -93,13 +93,13 @@ class InputError(ValueError):
 
 
 class MemguardWarning(UserWarning):
-    """Something is not protected as you might expect, or a budget was passed in "warn" mode."""
+    """A protection is unavailable, or the memory usage passed the budget in "warn" mode."""
 
     __module__ = "memguard"
 
 
-# A class name anywhere in the error's ancestry, and the text that marks it as lack of memory.
-_OUT_OF_MEMORY_SIGNS = (
+# The name of the error's class or of a base class, and the text that its message must contain.
+_OUT_OF_MEMORY_PATTERNS = (
     ("MemoryError", ""),
     ("BudgetExceeded", ""),
     ("OSError", f"[Errno {errno.ENOMEM}]"),
@@ -116,7 +116,7 @@ _OUT_OF_MEMORY_SIGNS = (
     ("error", "Insufficient memory"),  # OpenCV
 )
 # Arrow's 32-bit offsets have run out, which smaller batches cure as well.
-_ARROW_OVERFLOW_SIGNS = (
+_ARROW_OVERFLOW_PATTERNS = (
     ("ArrowInvalid", "offset overflow"),
     ("ArrowCapacityError", ""),
     ("OverflowError", "There was an overflow with type"),  # how datasets rewords the two
@@ -128,33 +128,33 @@ def is_out_of_memory(error: BaseException) -> bool:
     """True if this error itself is some library's way to say that memory ran out."""
     if isinstance(error, OSError):
         return error.errno == errno.ENOMEM
-    return _has_sign(error, _OUT_OF_MEMORY_SIGNS)
+    return _matches(error, _OUT_OF_MEMORY_PATTERNS)
 
 
 def is_arrow_overflow(error: BaseException) -> bool:
-    return _has_sign(error, _ARROW_OVERFLOW_SIGNS)
+    return _matches(error, _ARROW_OVERFLOW_PATTERNS)
 
 
-def _has_sign(error: BaseException, signs: tuple[tuple[str, str], ...]) -> bool:
-    ancestry = {cls.__name__ for cls in type(error).__mro__}
-    return any(name in ancestry and (not text or text in str(error)) for name, text in signs)
+def _matches(error: BaseException, patterns: tuple[tuple[str, str], ...]) -> bool:
+    class_names = {cls.__name__ for cls in type(error).__mro__}
+    return any(name in class_names and (not text or text in str(error)) for name, text in patterns)
 
 
 def size_error_line(output: str) -> str | None:
-    """The line of the last traceback in `output` that tells of either kind of error.
+    """The line of the last traceback in `output` that reports out-of-memory or an Arrow overflow.
 
-    Text has no ancestry, so a subclass is known by the end of its name.
+    Text does not show base classes, so a subclass is recognised by the end of its name.
     """
     last_traceback = output.replace("\r", "").rpartition("Traceback (most recent call last):")[2]
     for match in re.finditer(_ERROR_LINE, last_traceback):
-        for name, text in (*_OUT_OF_MEMORY_SIGNS, *_ARROW_OVERFLOW_SIGNS):
+        for name, text in (*_OUT_OF_MEMORY_PATTERNS, *_ARROW_OVERFLOW_PATTERNS):
             if match[1].endswith(name) and text in (match[2] or ""):
                 return match[0]
     return None
 
 
 def error_chain(error: BaseException | None) -> Iterator[BaseException]:
-    """The error and all that it holds: causes, contexts and the members of groups."""
+    """The error, its causes and contexts, and the members of exception groups."""
     pending, seen = [error], set()
     while pending:
         current = pending.pop()

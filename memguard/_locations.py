@@ -1,11 +1,11 @@
-"""Where memory is taken: a line of a file or of a notebook's cell, perhaps in workers."""
+"""Locations in the user's code: a line of a file or of a notebook cell."""
 
 from __future__ import annotations
 
 import linecache
 import re
 import sys
-import tokenize  # noqa: F401  # or linecache imports it on first use, on the poller's thread
+import tokenize  # noqa: F401  # or linecache imports it later, on the poller's thread
 from typing import NamedTuple
 
 
@@ -21,14 +21,14 @@ class Location(NamedTuple):
         return linecache.getline(self.file, self.number).strip()
 
 
-def parse_location(location: str) -> Location:
-    """The reverse of `str(place)`."""
-    file, _, number = location.rpartition(":")
+def parse_location(text: str) -> Location:
+    """The inverse of `str(location)`."""
+    file, _, number = text.rpartition(":")
     return Location(file, int(number))
 
 
 def ipython_shell() -> object:
-    """The running one, or None. It never imports IPython."""
+    """The running shell, or None. This never imports IPython."""
     get_ipython = getattr(sys.modules.get("IPython"), "get_ipython", None)
     return get_ipython and get_ipython()
 
@@ -46,5 +46,5 @@ def cell_name(file: str) -> str | None:
 
 
 def in_workers(count: int) -> str:
-    """What follows a line or a variable that is summed over worker processes."""
+    """The suffix of a line or a variable whose size is summed over worker processes."""
     return f" in {count} worker{'s' * (count > 1)}" if count else ""

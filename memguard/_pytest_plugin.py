@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-_PEAKS = "memguard_peaks"  # on an item and then on its report, which xdist copies to the controller
+_PEAKS = "memguard_peaks"  # set on an item, then on its report, which xdist sends to the controller
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -65,19 +65,19 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
 
 
 class _Guards:
-    """Runs each test's call in a guard, from a start that earlier tests have no part in."""
+    """Runs each test's call in a guard, so that earlier tests do not affect its result."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._default = config.getoption("memguard")
         self._lists_peaks = config.getoption("memguard_peaks") is not None
-        self._collected_bytes = _settled_use_bytes(collect=True)
+        self._collected_bytes = _trimmed_usage_bytes(collect=True)
         self._fixture_bytes: dict[str, int] = {}
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None]:
-        before_bytes = _settled_use_bytes(collect=False)
+        before_bytes = _trimmed_usage_bytes(collect=False)
         yield
-        added_bytes = _settled_use_bytes(collect=False) - before_bytes
+        added_bytes = _trimmed_usage_bytes(collect=False) - before_bytes
         self._fixture_bytes[fixturedef.argname] = max(added_bytes, 0)
 
     @pytest.hookimpl(tryfirst=True)
@@ -91,24 +91,24 @@ class _Guards:
         from memguard._host.ballast import fill_freed_memory
 
         arguments, options = (marker.args, dict(marker.kwargs)) if marker else ((), {})
-        guard(*arguments, **options)  # refuses bad options
+        guard(*arguments, **options)  # only to validate the options
         budget = arguments[0] if arguments else options.pop("budget", self._default)
 
         def runtest() -> None:
             __tracebackhide__ = True
             del item.runtest
-            _settled_use_bytes(collect=True)
+            _trimmed_usage_bytes(collect=True)
             ballast = fill_freed_memory()
             others_bytes = self._others_bytes(item)
             if is_limited:
-                guarded = Guard(_raised(budget, others_bytes), **options)
+                guarded = Guard(_adjusted_budget(budget, others_bytes), **options)
             else:
                 guarded = Guard(action="warn", is_reported=False)
             try:
                 with guarded:
                     item.runtest()
             except BudgetExceeded:
-                # For a unittest.TestCase, pytest would show the refusal that unittest has caught.
+                # For a unittest.TestCase, pytest would show the MemoryError that unittest caught.
                 vars(item).pop("_excinfo", None)
                 raise
             finally:
@@ -125,14 +125,14 @@ class _Guards:
             setattr(report, _PEAKS, vars(item).pop(_PEAKS))
 
     def _others_bytes(self, item: Any) -> int:
-        """What is in use now, and would not be if this test were the first."""
+        """The memory that earlier tests and their fixtures have left in use."""
         from memguard._host.tree import tree_usage_bytes
 
         fixtures = (self._fixture_bytes.get(name, 0) for name in getattr(item, "fixturenames", ()))
         return max(tree_usage_bytes() - self._collected_bytes - sum(fixtures), 0)
 
 
-def _settled_use_bytes(*, collect: bool) -> int:
+def _trimmed_usage_bytes(*, collect: bool) -> int:
     from memguard._host.release import release_memory
     from memguard._host.tree import tree_usage_bytes
 
@@ -140,8 +140,8 @@ def _settled_use_bytes(*, collect: bool) -> int:
     return tree_usage_bytes()
 
 
-def _raised(budget: int | str | None, others_bytes: int) -> Any:
-    """A budget such as "1GB" is for the test as it would run alone."""
+def _adjusted_budget(budget: int | str | None, others_bytes: int) -> Any:
+    """An absolute budget is for the test alone, so raise it by what earlier tests left."""
     from memguard._host.budget import resolve_budget
     from memguard._host.tree import tree_usage_bytes
     from memguard._sizes import format_bytes, parse_budget
@@ -149,5 +149,5 @@ def _raised(budget: int | str | None, others_bytes: int) -> Any:
     if budget is None or (spec := parse_budget(budget)).kind != "bytes":
         return budget
     raised = resolve_budget(int(spec.amount) + others_bytes, used_bytes=tree_usage_bytes())
-    source = f"set as {spec.text}, plus {format_bytes(others_bytes)} that is not this test's"
+    source = f"set as {spec.text}, plus {format_bytes(others_bytes)} left by earlier tests"
     return raised if raised.is_detected else raised._replace(source=source)

@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 
 KIB, MIB, GIB, TIB = 1 << 10, 1 << 20, 1 << 30, 1 << 40
 
-# What a kernel can really use there. Colab advertises 12.7 GiB, holds about 1 GiB of that for
-# itself and is reported to kill at about 12; Kaggle's limit is 30 GiB, with a like overhead.
+# What a kernel can really use there. Colab advertises 12.7 GiB, reserves about 1 GiB of that and is
+# reported to kill at about 12. Kaggle's limit is 30 GiB, with a similar overhead.
 PRESET_BYTES = {"colab": int(11.5 * GIB), "kaggle": 29 * GIB}
 
 # transformers gives 1e30 as the model_max_length of a tokenizer that has none.
@@ -39,7 +39,7 @@ class BudgetSpec(NamedTuple):
 
 
 def parse_budget(value: object) -> BudgetSpec:
-    """Read a budget. What could mean two things is a ValueError that shows what to write."""
+    """Parse a budget. An ambiguous value raises a ValueError that shows what to write instead."""
     if not isinstance(value, str):
         size_bytes = _whole_bytes(value)
         return BudgetSpec("bytes", size_bytes, format_bytes(size_bytes))
@@ -50,7 +50,7 @@ def parse_budget(value: object) -> BudgetSpec:
     amount, is_share = _amount(text.removeprefix("+").lstrip(), value)
     if is_share and above_usage:
         raise ValueError(
-            f"{value!r} could be a share of the use or of the limit: write '80%' or '+500MB'"
+            f"{value!r} is ambiguous, since + goes only with a size: write '80%' or '+500MB'"
         )
     return BudgetSpec(
         "share" if is_share else "above_usage" if above_usage else "bytes", amount, text
@@ -74,7 +74,7 @@ def suggested_limit_bytes(peak_bytes: float) -> int:
 
 
 def limit_above_range_bytes(peak_bytes: float, high_bytes: float) -> int:
-    """The same for a forecast. Its range covers how runs differ, so it needs less to spare."""
+    """The same for a forecast. Its range already covers variation, so the margin is smaller."""
     spare_bytes = min(peak_bytes / 10, _LEAST_SPARE_BYTES // 2)
     return _rounded_up(max(peak_bytes * _LIMIT_OVER_PEAK, high_bytes + spare_bytes), 4 * MIB)
 
@@ -121,7 +121,7 @@ def _whole_bytes(value: object) -> int:
 
 
 def _amount(text: str, quoted: str) -> tuple[float, bool]:
-    """The bytes, or the share and True, that `text` stands for."""
+    """Returns (bytes, False) for a size, or (fraction, True) for a percentage."""
     match = re.fullmatch(_SIZE, text.lower())
     # Text from a web page may hold no-break spaces. Nothing else may be other than ASCII.
     if match is None or not "".join(text.split()).isascii():
@@ -138,7 +138,7 @@ def _amount(text: str, quoted: str) -> tuple[float, bool]:
     amount = float(number.replace(",", "."))
     if unit == "%":
         if not 0 < amount <= 100:
-            raise ValueError(f"{quoted!r} is not a share above 0% and up to 100%: write e.g. '80%'")
+            raise ValueError(f"{quoted!r} must be above 0% and at most 100%, such as '80%'")
         return amount / 100, True
     size_bytes = int(amount * _UNIT_BYTES["" if unit.startswith("b") else unit[0]])
     if not 0 < size_bytes <= _LARGEST_BYTES:

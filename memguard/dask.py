@@ -1,6 +1,6 @@
-"""Dask: a task that outgrows its worker fails with `BudgetExceeded`, and the worker lives.
+"""Dask: a task that outgrows its worker fails with `BudgetExceeded`, and the worker survives.
 
-client.register_plugin(memguard.dask.GuardPlugin())
+Use it with `client.register_plugin(memguard.dask.GuardPlugin())`.
 """
 
 from __future__ import annotations
@@ -25,12 +25,12 @@ _RUNNER_NAMES = ("_run_task_simple", "apply_function_simple")
 
 
 class GuardPlugin(_distributed.WorkerPlugin):  # type: ignore[misc]
-    """Guards each task on each worker, just below where the nanny would kill the worker.
+    """Guards each task on each worker, just below the level at which the nanny kills the worker.
 
     A guard measures the whole worker, so all its running tasks are stopped together. Each is then
-    run once more, alone and with the worker's data spilled. Only one that fails again is an error.
+    retried alone, after the worker has spilled its data. Only a task that fails again is an error.
 
-    `budget` lowers the limit; a share such as "80%" is one of the worker's memory limit.
+    `budget` lowers the limit. A percentage such as "80%" is of the worker's memory limit.
     """
 
     name = "memguard"
@@ -45,7 +45,10 @@ class GuardPlugin(_distributed.WorkerPlugin):  # type: ignore[misc]
         module = _distributed.worker
         name = next((name for name in _RUNNER_NAMES if hasattr(module, name)), None)
         if name is None:
-            raise RuntimeError(f"memguard does not know distributed {_distributed.__version__}")
+            raise RuntimeError(
+                f"GuardPlugin does not support distributed {_distributed.__version__}: "
+                "upgrade memguard, or install an earlier version of distributed"
+            )
         worker._memguard = _TaskRunner(worker, self.budget)
         if not hasattr(getattr(module, name), "unguarded"):
             setattr(module, name, _guarding(getattr(module, name)))
@@ -59,7 +62,8 @@ class GuardPlugin(_distributed.WorkerPlugin):  # type: ignore[misc]
 
 
 def _guarding(run: _Any) -> _Any:
-    """It takes over `run`'s name, by which a process executor pickles it and finds its own."""
+    """The wrapper keeps `run`'s name. A process executor pickles it by that name, and so runs the
+    unguarded original."""
 
     @_functools.wraps(run)
     def guarded(task: _Any, *arguments: _Any) -> _Any:

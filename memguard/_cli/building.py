@@ -24,31 +24,31 @@ def _workers(_context: click.Context, _option: click.Parameter, text: str | None
 
 
 _OPTIONS = (
-    click.option("--out", required=True, metavar="FOLDER", help="Where the dataset goes."),
+    click.option("--out", required=True, metavar="FOLDER", help="The dataset's folder."),
     common.budget_option,
-    click.option("--workers", metavar="N|auto", callback=_workers, help="Build in processes."),
+    click.option(
+        "--workers", metavar="N|auto", callback=_workers, help="Build in this many processes."
+    ),
     click.option("--scheduler", metavar="ADDRESS", help="Build on this Dask cluster."),
     click.option(
         "--on-error",
         type=click.Choice(["raise", "skip"]),
         default="raise",
-        help="What to do with a record that fails or cannot fit.",
+        help="What to do with a record that fails or does not fit. Default: raise.",
     ),
-    click.option("--overwrite", is_flag=True, help="Build again, and replace what --out holds."),
+    click.option("--overwrite", is_flag=True, help="Replace the dataset in --out; do not resume."),
     common.input_options,
     click.option(
         "--errors",
         type=click.Choice(["strict", "replace", "ignore"]),
         default="strict",
-        help="What to do with bytes that are not valid in the encoding.",
+        help="What to do with bytes that are not valid in the encoding. Default: strict.",
     ),
 )
 
 
 def build_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+    return common.with_options(command, _OPTIONS)
 
 
 @contextmanager
@@ -70,7 +70,7 @@ def print_result(result: Any, out: str, *, has_tokens: bool) -> None:
         if len(dataset.skipped) > _MOST_LISTED:
             lines.append("  The rest are in the dataset's manifest.json.")
     if "::" in out:
-        lines.append("Rename the folder for datasets.load_from_disk, which takes '::' for a URL.")
+        lines.append("To open it, rename the folder: datasets.load_from_disk reads '::' as a URL.")
     else:
         lines.append(f"Open it with datasets.load_from_disk({out!r})")
     show(printable("\n".join(lines), keep_lines=True))

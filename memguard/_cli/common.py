@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import click
@@ -19,13 +19,14 @@ EXIT_RUN_STOPPED = 125
 EXIT_INTERRUPTED = 130
 EXIT_BROKEN_PIPE = 141
 
-BUDGET_HELP = (
-    "Such as 12GB, 80% or colab. Default: $MEMGUARD_BUDGET, else what can be had here now."
+_BUDGET_HELP = (
+    "The most memory to use, such as 12GB, 80% or colab. "
+    "Default: $MEMGUARD_BUDGET, or else the free memory."
 )
 
 
 class _Budget(click.ParamType):  # type: ignore[type-arg,unused-ignore]
-    """Checks a budget and passes it on as text, since what it comes to is measured later."""
+    """Checks a budget and passes it on as text, since it is resolved to bytes later."""
 
     name = "size"
 
@@ -37,28 +38,34 @@ class _Budget(click.ParamType):  # type: ignore[type-arg,unused-ignore]
         return value
 
 
-BUDGET = _Budget()
-
-budget_option = click.option("--budget", type=BUDGET, help=BUDGET_HELP)
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+budget_option = click.option("--budget", type=_Budget(), help=_BUDGET_HELP)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 INPUT_OPTION_NAMES = ("encoding", "sep", "skip_rows", "header", "records")
 _INPUT_OPTIONS = (
-    click.option("--encoding", help="Of text that is not UTF-8, -16 or -32, such as cp1252."),
+    click.option("--encoding", help="The text's encoding, such as cp1252. UTF-8 needs none."),
     click.option("--sep", help="A table's separator, such as ';' or tab."),
-    click.option("--skip-rows", type=click.IntRange(0), help="The lines above a table's header."),
+    click.option("--skip-rows", type=click.IntRange(0), help="Lines to skip above a header."),
     click.option(
         "--header",
         metavar="true|NAMES",
-        help="A table's first row is its header; or it has none, and these columns: id,text.",
+        help="'true' if a table's first row is its header. Or give column names, such as id,text, "
+        "for a table without one.",
     ),
     click.option("--no-header", is_flag=True, help="A table has no header: number its columns."),
     click.option(
         "--records",
         type=click.Choice(["lines", "rows", "files"]),
-        help="What a record is. Default: by the files' format.",
+        help="What counts as one record. Default: depends on the format.",
     ),
 )
+
+
+def with_options(command: Callable[..., Any], options: Sequence[Any]) -> Callable[..., Any]:
+    """As if the click decorators in `options` were written above the command."""
+    for option in reversed(options):
+        command = option(command)
+    return command
 
 
 def input_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -72,10 +79,7 @@ def input_options(command: Callable[..., Any]) -> Callable[..., Any]:
         words = {"true": True, "false": False}
         return command(header=text and words.get(text.lower(), text.split(",")), **others)
 
-    decorated: Callable[..., Any] = with_header
-    for option in reversed(_INPUT_OPTIONS):
-        decorated = option(decorated)
-    return decorated
+    return with_options(with_header, _INPUT_OPTIONS)
 
 
 def input_arguments(given: Mapping[str, Any]) -> list[str]:

@@ -1,7 +1,7 @@
-"""Loads the script of `memguard map` in a trial first, to learn whether that does a job.
+"""Loads the script of `memguard map` in a trial first, to learn whether loading it runs a job.
 
-A trial has its own view of the files and no network, whichever library or process asks. When the
-script is loaded it waits, is told the folders in which it has changed something, and lists them.
+A trial has a private view of the files and no network. Once the script is loaded the trial waits,
+is told the folders in which it changed something, and lists them for comparison with the real ones.
 """
 
 from __future__ import annotations
@@ -33,9 +33,11 @@ _Files = dict[str, list[int]]  # by path, the size and the time
 
 
 def check_script(reference: str, script: Script, budget: str | None) -> bool:
-    """Raises if it has a job outside a main block. False if it could not be tried to its end."""
+    """Raises if the script runs a job outside a main block. False if the trial could not finish."""
     if why := why_not_traced():
-        return _trusted(script, f"may do its own job as it is loaded, which cannot be tried: {why}")
+        return _require_main_block(
+            script, f"may run its own job as it is loaded, and no trial can run: {why}"
+        )
     with scratch_folder() as scratch:
         build = FunctionBuild(lambda: _load_and_list(reference, captures), script.name)
         with Runner(build, Counts(1, 1), scratch, child_budget(budget), Permissions()) as runner:
@@ -48,14 +50,14 @@ def check_script(reference: str, script: Script, budget: str | None) -> bool:
         if path := min(view.changed(counts_new=not script.has_main_test), default=None):
             raise InputError(f"{script.name} would change {path} as it is loaded. {OWN_WORK}")
     if run.blocked:
-        return _trusted(script, f"{run.blocked.action} as it is loaded")
+        return _require_main_block(script, f"{run.blocked.action} as it is loaded")
     if run.error or not view.is_listed:
         raise run.error or InputError(f"{script.name} exits as it is loaded. {OWN_WORK}")
     return True
 
 
-def _trusted(script: Script, what: str) -> bool:
-    """Beside a main block, the rest is meant to run whenever the script is imported."""
+def _require_main_block(script: Script, what: str) -> bool:
+    """If there is a main block, the code outside it is meant to run on every import."""
     if not script.has_main_test:
         raise InputError(f"{script.name} {what}. {OWN_WORK}, which may hold just `pass`")
     return False
@@ -71,9 +73,13 @@ class _View:
     def ask(self, session: Session, *_: object) -> bool:
         if self._folders is None and (self._captures / "loaded").exists():
             self._overlay = os.path.join(session.folder, "files", "overlay")
-            twins = {twin[len(self._overlay) :]: names for twin, _, names in os.walk(self._overlay)}
-            self._folders = [folder for folder in twins if folder and not _is_cache(folder)]
-            self._own = {os.path.join(folder, n) for folder in self._folders for n in twins[folder]}
+            copies = {
+                copy[len(self._overlay) :]: names for copy, _, names in os.walk(self._overlay)
+            }
+            self._folders = [folder for folder in copies if folder and not _is_cache(folder)]
+            self._own = {
+                os.path.join(folder, n) for folder in self._folders for n in copies[folder]
+            }
             self._before = _files_in(self._folders)
             (self._captures / "partial").write_text(json.dumps(self._folders))
             (self._captures / "partial").rename(self._captures / "folders")

@@ -58,7 +58,11 @@ class _WithCommand(click.Command):
 )
 @click.argument("files", nargs=-1)
 @common.budget_option
-@click.option("--recipe", type=click.Choice(list(recipes.LABELS)), help="Default: by file type.")
+@click.option(
+    "--recipe",
+    type=click.Choice(list(recipes.LABELS)),
+    help="A typical build to forecast, in place of your code. Default: by file type.",
+)
 @click.option("--tokenizer", help="For the tokenize recipe: a Hub name or a path.")
 @click.option("--block-size", type=click.IntRange(1), help="For the tokenize recipe. Default: 128.")
 @click.option(
@@ -68,29 +72,36 @@ class _WithCommand(click.Command):
     help="For the bpe recipe.",
 )
 @click.option("--vocab-size", type=click.IntRange(1), default=30_000, help="For the bpe recipe.")
-@click.option("--build", metavar="FILE.py:NAME", help="A function that takes the sample.")
-@click.option("--size", type=click.IntRange(1), help="Forecast for this n, in place of a file.")
+@click.option("--build", metavar="FILE.py:NAME", help="Your function. It is passed each sample.")
+@click.option(
+    "--size", type=click.IntRange(1), help="For a build that takes a number, not files: its value."
+)
 @click.option(
     "--setting",
     "settings",
     multiple=True,
     metavar="NAME=N",
-    help="A size to try lower values of: {NAME} in a command, or a keyword of --build.",
+    help="A size that could be lowered to fit: {NAME} in the command, or a keyword of --build.",
 )
-@click.option("--max-sample", metavar="SIZE", help="No run gets more of the input.")
+@click.option("--max-sample", metavar="SIZE", help="The largest sample, such as 200MB or 5%.")
 @click.option("--time-limit", type=float, default=60, help="In seconds. Default: 60.")
-@click.option("--scan/--no-scan", default=True, help="--no-scan is quicker, with a wider range.")
-@click.option("--seed", type=int, default=0, help="Of the sampling.")
-@click.option("--allow-writes", is_flag=True, help="Let trials change real files.")
-@click.option("--allow-network", is_flag=True, help="Let trials reach servers and other processes.")
+@click.option(
+    "--scan/--no-scan",
+    default=True,
+    help="Read the whole input first. --no-scan is quicker, but gives a wider range.",
+)
+@click.option("--seed", type=int, default=0, help="The random seed for sampling.")
+@click.option("--allow-writes", is_flag=True, help="Let trial runs change real files.")
+@click.option("--allow-network", is_flag=True, help="Let trial runs reach servers and processes.")
 @click.option("--flame-graph", metavar="FILE.html", help="Write memray's flame graph of a trial.")
 @common.input_options
 @common.json_option
 def estimate(files: Sequence[str], as_json: bool, **given: Any) -> int:
-    """Forecast a build's peak memory: by a whole run if that is quick, or else from samples.
+    """Forecast a build's peak memory from trial runs on samples.
 
-    A command finds its sample at the input's own path, or where {} stands; {out} is a scratch
-    path. The status is 0 if it fits, 3 if it exceeds the budget, and 4 if it is tight or unknown.
+    A quick build is run on the whole input. A command sees each sample at the input's own path, or
+    where you write {}. {out} is a scratch path. The exit status is 0 if the build fits, 3 if it
+    exceeds the budget, and 4 if it is tight or unknown.
     """
     command: list[str] = click.get_current_context().meta["command"]
     if bool(files) == bool(given["size"]):
@@ -126,9 +137,9 @@ def estimate(files: Sequence[str], as_json: bool, **given: Any) -> int:
 
 
 def _as_paths(data: Any) -> Any:
-    """A list of strings that name nothing would be taken for the items themselves."""
-    is_doubtful = isinstance(data, list) and not all(map(os.path.exists, data))
-    return [Path(each) for each in data] if is_doubtful else data
+    """Strings that name no file would be taken for the records themselves, so make them paths."""
+    has_missing = isinstance(data, list) and not all(map(os.path.exists, data))
+    return [Path(each) for each in data] if has_missing else data
 
 
 def _parse_setting(text: str) -> tuple[str, int]:
@@ -142,7 +153,7 @@ def _choose_build(
 ) -> Callable[..., Build]:
     wants_recipe = given["recipe"] or given["tokenizer"] or given["block_size"]
     if sum(map(bool, (command, given["build"], wants_recipe))) > 1:
-        raise click.UsageError("give one build: a recipe with its options, --build, or a command")
+        raise click.UsageError("choose only one of a recipe, --build and a command after --")
     if command:
         for name in given["settings"] if files else ("", *given["settings"]):
             if not any(f"{{{name}}}" in part for part in command):
@@ -151,8 +162,8 @@ def _choose_build(
                 )
         return lambda _: CommandBuild(command)
     if reference := given["build"]:
-        place = reference.rpartition(":")[0]
-        if not place or (place.endswith(".py") and not os.path.isfile(place)):
+        file = reference.rpartition(":")[0]
+        if not file or (file.endswith(".py") and not os.path.isfile(file)):
             raise click.UsageError(
                 f"--build {reference!r}: name a file that exists and its function: prep.py:build"
             )
@@ -168,7 +179,7 @@ def _choose_recipe(given: dict[str, Any]) -> Callable[..., Build]:
         given["block_size"] and name != "tokenize"
     ):
         raise click.UsageError(
-            "the tokenize recipe needs --tokenizer; others take neither it nor --block-size"
+            "the tokenize recipe needs --tokenizer, and only it takes --tokenizer or --block-size"
         )
     keywords = {}
     if name == "tokenize":
@@ -201,14 +212,15 @@ def _next_command(
             for each in (inputs if "{}" in part else inputs[:1])
         ]
     options = ["--spill"] * (result.verdict != "fits") + budget_words(given["budget"])
-    # A recipe has no command: it stands for code that is not known.
+    # A recipe has no command, since the user's real code is unknown.
     return shlex.join(["memguard", "run", *options, "--", *parts]) if parts else None
 
 
 def _call_of(reference: str, data: Any, settings: dict[str, Any]) -> str:
-    place, _, name = reference.rpartition(":")
-    run = "run_path" if place.endswith(".py") else "run_module"
-    found = f"{run}({json.dumps(place, ensure_ascii=False)})[{json.dumps(name)}]"  # the shell has '
+    file, _, name = reference.rpartition(":")
+    run = "run_path" if file.endswith(".py") else "run_module"
+    # JSON's quotes, since the shell uses '
+    found = f"{run}({json.dumps(file, ensure_ascii=False)})[{json.dumps(name)}]"
     sample = data if isinstance(data, int) else data[0] if len(data) == 1 else list(data)
     words = [
         json.dumps(sample, ensure_ascii=False),

@@ -27,7 +27,7 @@ def last(clear: bool, report_path: str | None, as_json: bool) -> None:
     report = last_report(records[0]) if records else None
     if report_path:
         if report is None:
-            raise click.ClickException("there is no report: no guarded process has left one here")
+            raise click.ClickException("no report to save: no guarded process that died left one")
         report.save(report_path)
     if as_json:
         summaries = [dict(zip(record.SUMMARY_FIELDS, each, strict=False)) for each in records]

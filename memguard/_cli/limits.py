@@ -14,13 +14,13 @@ from memguard._host.release import allocator
 from memguard._host.tree import tree_usage_bytes
 from memguard._sizes import format_bytes
 
-_MAPPING_NOTE = "it counts mapped memory, so only forecasts heed it"
+_MAPPING_NOTE = "it limits virtual memory, so it applies only to forecasts"
 
 
 @click.command(epilog=common.examples("memguard limits", "memguard limits --json"))
 @common.json_option
 def limits(as_json: bool) -> None:
-    """Show the memory limit here, its source, and what a guard can stop."""
+    """Show the detected memory limit, and what a guard can stop here."""
     limit, layers = detect_limit(), protections()
     budget = resolve_budget(None, used_bytes=tree_usage_bytes(), limit=limit)
     others = [(each.limit_bytes, each.source, each.why_ignored) for each in limit.ignored]

@@ -22,7 +22,7 @@ _COMMANDS = {
     "estimate": "memguard._cli.estimate:estimate",
     "run": "memguard._cli.run:run",
     "map": "memguard._cli.map:map_command",
-    "profile": "memguard._cli.profile:profile",
+    "profile": "memguard._cli.run:profile",
     "tokenize": "memguard._cli.tokenize:tokenize",
     "scan": "memguard._cli.scan:scan",
     "limits": "memguard._cli.limits:limits",
@@ -65,19 +65,19 @@ class _Commands(click.Group):
     ),
 )
 @click.version_option(__version__, prog_name="memguard", message="%(prog)s %(version)s")
-@click.option("-v", "--verbose", is_flag=True, help="Say more, with tracebacks for errors.")
+@click.option("-v", "--verbose", is_flag=True, help="Show details, and tracebacks of errors.")
 @click.option("-q", "--quiet", is_flag=True, help="Show errors, but no notices or warnings.")
 def _memguard(verbose: bool, quiet: bool) -> None:
-    """Forecast, guard and downsize dataset builds, so that they stop running out of RAM.
+    """Forecast, guard, profile and finish dataset builds that run out of RAM.
 
-    Exit status: 0 fits or done, 1 failed, 2 misuse, 3 exceeds or stopped, 4 tight or unknown.
-    `run` and `profile` pass on their command's status, and give 125 when they stopped it.
+    Exit status: 0 fits or done, 1 failed, 2 misuse, 3 exceeds or stopped, 4 tight or unknown. `run`
+    and `profile` exit with their command's status, or 125 if they stopped it.
     """
     _log.setLevel(logging.DEBUG if verbose else logging.ERROR if quiet else logging.INFO)
 
 
 class _Messages(logging.Handler):
-    """Shows log records on stderr as it is at the time, since a progress bar stands in for it."""
+    """Looks up sys.stderr for each record, since a progress bar replaces it meanwhile."""
 
     def emit(self, record: logging.LogRecord) -> None:
         from memguard._display.terminal import printable
@@ -152,6 +152,6 @@ def _show_error(error: Exception) -> int:
 
 
 def _abandon_stdout() -> int:
-    """The reader has gone, as `head` does. Keep Python's last flush from complaining."""
+    """After a reader such as `head` has gone, keeps Python's last flush from complaining."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return common.EXIT_BROKEN_PIPE

@@ -31,21 +31,25 @@ def _check_script(reference: str, script: Script, budget: str | None) -> bool:
 @click.argument("function")
 @click.argument("inputs", nargs=-1, required=True)
 @building.build_options
-@click.option("--max-items", type=int, default=1000, help="The most records in a batch.")
-@click.option("--pack", type=int, metavar="LENGTH", help="Join all lists, and cut rows this long.")
+@click.option("--max-items", type=int, default=1000, help="Records per batch, at most.")
+@click.option(
+    "--pack", type=int, metavar="LENGTH", help="Concatenate the lists into rows of this length."
+)
 @click.option(
     "--check/--no-check",
     default=True,
-    help="Run a few records again, and refuse rows that depend on the batches.",
+    help="Rerun a few records, and fail if their rows depend on how they are batched.",
 )
-@click.option("--fingerprint", help="Stands for the function when runs are compared.")
+@click.option(
+    "--fingerprint", help="A version name for the function, used instead of its hash on resuming."
+)
 def map_command(
     function: str, inputs: Sequence[str], scheduler: str | None, **options: Any
 ) -> None:
-    """Build a dataset on disk with FUNCTION, given as file.py:name, in little memory.
+    """Map a function over files, into a dataset on disk.
 
-    It gets a list of records, and returns a list of dicts or a dict of columns. Run it again to
-    resume after an interruption.
+    FUNCTION is file.py:name or module:name. It gets a list of records, and returns a list of dicts
+    or a dict of columns. Run the command again to resume after an interruption.
     """
     paths = [*map(Path, inputs)]
     for path in paths:  # before the function's file loads a model
@@ -55,6 +59,6 @@ def map_command(
     with building.client_of(scheduler) as client:
         try:
             result = map_to_disk(loaded, paths, client=client, **options)
-        except SystemExit as leaving:  # the function's, and status 0 would say that all is done
+        except SystemExit as leaving:  # raised by the function; status 0 would mean "done"
             raise SystemExit(leaving.code or 1) from None
     building.print_result(result, options["out"], has_tokens=options["pack"] is not None)

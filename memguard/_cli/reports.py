@@ -1,4 +1,4 @@
-"""`--report`, and giving a report where it was asked for."""
+"""`--report`, and showing or saving a report."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Reporting(NamedTuple):
     def is_wanted(self) -> bool:
         return self.is_shown or self.path is not None
 
-    def give(self, report: Report | None, shown: Report | None = None) -> bool:
+    def deliver(self, report: Report | None, shown: Report | None = None) -> bool:
         """False if it could not be saved."""
         if report and self.is_shown:
             from memguard._display.report import show_report
@@ -45,16 +45,16 @@ class Reporting(NamedTuple):
 def _checked_path(
     _context: click.Context, _option: click.Parameter, path: str | None
 ) -> str | None:
-    """Before the command runs, which may take hours."""
+    """Checked before the command runs, which may take hours."""
     if path is None:
         return None
     if os.path.splitext(path)[1].lower() not in SUFFIXES:
-        raise click.BadParameter(f"{path!r} names no format: end it with .html or .json")
+        raise click.BadParameter(f"{path!r} has no known extension: use .html or .json")
     folder = os.path.dirname(os.path.abspath(path))
     if os.path.isdir(path) or not os.access(path if os.path.exists(path) else folder, os.W_OK):
         raise click.BadParameter(f"{path!r} cannot be written: name a file in a folder that exists")
     if os.path.isfile(path) and not _is_a_report(path):
-        raise click.BadParameter(f"{path!r} exists and is no report of memguard's: name a new file")
+        raise click.BadParameter(f"{path!r} exists and is not a memguard report: name a new file")
     return path
 
 

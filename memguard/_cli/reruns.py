@@ -72,17 +72,17 @@ def _until_it_fits(
             error = MemoryError(line)
         if not isinstance(error, MemoryError):
             return ending
-        if spent := inputs.rewind():
+        if pipe_name := inputs.rewind():
             raise BudgetExceeded(
-                f"{str(error).splitlines()[0]}\nIt is not run again, since it has read from "
-                f"{spent}, a pipe that cannot give the same data twice. Save that to a file "
-                "first, or put the pipe inside the command: sh -c '... | ...'",
+                f"{str(error).splitlines()[0]}\nIt is not run again, because it has read from "
+                f"{pipe_name}, and a pipe cannot be rewound. Save that input to a file first, or "
+                "put the pipe inside the command: sh -c '... | ...'",
                 report=ending.report,
             )
         if held.has_overflowed:
             raise BudgetExceeded(
-                f"{str(error).splitlines()[0]}\nIt is not run again, since a part of its stdout "
-                "has been passed on and would be repeated. Have it write to a file of its own",
+                f"{str(error).splitlines()[0]}\nIt is not run again, because some of its stdout "
+                "was already passed on and would be repeated. Make it write to a file instead",
                 report=ending.report,
             )
         retries.failed(error, ending.peak_bytes, ending.seconds)

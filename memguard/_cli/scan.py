@@ -19,7 +19,7 @@ from memguard._sizes import format_bytes
 @common.input_options
 @common.json_option
 def scan(files: Sequence[str], as_json: bool, **options: Any) -> None:
-    """Read whole files, and report their sizes and what no sample would show."""
+    """Report the size, records and outliers of whole files."""
     with progress("Scanning") as report:
         found = scan_files(files, on_progress=report, **options)
     if as_json:

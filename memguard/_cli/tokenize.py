@@ -22,12 +22,14 @@ from memguard._store.tokenizing.tokenize import tokenize_file
 )
 @click.argument("files", nargs=-1, required=True)
 @click.option("--tokenizer", required=True, help="A Hub name, a folder or a tokenizer.json.")
-@click.option("--block-size", required=True, type=int, help="The most tokens in a row.")
-@click.option("--field", help="The text or the chat messages, in JSON, a table or a dataset.")
+@click.option("--block-size", required=True, type=int, help="Tokens per row, at most.")
+@click.option("--field", help="The JSON key or column with the text or the chat messages.")
 @click.option(
-    "--chat-template", type=click.File(encoding="utf-8"), help="Default: the tokenizer's own."
+    "--chat-template",
+    type=click.File(encoding="utf-8"),
+    help="A Jinja chat template. Default: the tokenizer's own.",
 )
-@click.option("--pack", is_flag=True, help="Join lines into full blocks, and truncate none.")
+@click.option("--pack", is_flag=True, help="Concatenate records into full rows; truncate none.")
 @building.build_options
 def tokenize(
     files: Sequence[str],

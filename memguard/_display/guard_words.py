@@ -29,7 +29,10 @@ def death(record: Record, subject: str = "A guarded process") -> str:
         f"  Command       {record.command}",
     ]
     if record.is_likely_oom:
-        lines.append("Memory is the likely cause: run that step with memguard.isolated.")
+        lines.append(
+            "It probably ran out of memory. Run that step with memguard.isolated, and add "
+            "spill=True to finish it."
+        )
     else:
-        lines.append("That is well within its budget, so a crash or a restart is more likely.")
+        lines.append("That is well within its budget, so it probably crashed or was restarted.")
     return "\n".join(lines)

@@ -61,7 +61,7 @@ def _drawn(report: Report, columns: int, bars: str) -> str:
 
 
 def _chart(report: Report, bars: str, columns: int) -> list[str]:
-    """The use over time. Under each rise is the letter of the line that it came on."""
+    """The usage over time. Under each rise is the letter of the line that caused it."""
     if not report_words.has_chart(report):
         return []
     seconds = max(each.seconds for each in report.timeline) or 1
@@ -79,7 +79,7 @@ def _chart(report: Report, bars: str, columns: int) -> list[str]:
 
 
 def _chart_columns(report: Report, seconds: float, count: int) -> tuple[list[int], str]:
-    """For each slice of the time, the highest use and the letter of its largest rise."""
+    """For each slice of the time, the highest usage and the letter of its largest rise."""
     marks = report_words.marks(report)
     highest, last, letters = [0] * count, [0] * count, [" "] * count
     rises = [report.needed * _MARKED_FROM_SHARE] * count

@@ -116,9 +116,9 @@ def _chart(report: Report) -> str:
     for location, group in groupby(range(1, len(points)), key=lambda at: readings[at].location):
         if location in marks:
             first, *others = group
-            stretch = points[first - 1 : first + 1 + len(others)]
-            chart.line(stretch, _colour_of(marks[location]), 3)
-            rise = (stretch[-1][1] - stretch[0][1], *stretch[-1])
+            segment = points[first - 1 : first + 1 + len(others)]
+            chart.line(segment, _colour_of(marks[location]), 3)
+            rise = (segment[-1][1] - segment[0][1], *segment[-1])
             rises[location] = max(rises.get(location, rise), rise)
     is_one_file = len({parse_location(location).file for location in marks}) == 1
     for location in (location for location in marks if location in rises):

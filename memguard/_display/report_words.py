@@ -61,19 +61,23 @@ def _most_of_it(report: Report) -> str:
 
 def closing(report: Report, *, has_advice: bool = True) -> list[str]:
     """The advice, and the limit to ask for."""
-    ask = (
-        "It failed, perhaps before its real peak. Ask for at least" if report.failed else "Ask for"
-    )
-    ask = "It needs more than it got. Ask for at least" if report.stopped else ask
-    if report.rising and not (report.stopped or report.failed or report.spilled):
-        ask = (
-            f"It was still rising near its end, by {rate(report.rising)}. If that goes on, a "
-            "longer run needs more. Ask for at least"
+    limit = [f"{_ask(report)} {limit_words(report.suggested_limit)}."] if report.peak else []
+    return [*(report.advice if has_advice else ()), *spilling(report), *limit]
+
+
+def _ask(report: Report) -> str:
+    if report.stopped:
+        return "It needs more than it got. Ask for at least"
+    if report.failed:
+        return "It failed, perhaps before its real peak. Ask for at least"
+    if report.spilled:
+        return "To run it without spilling, ask for"
+    if report.rising:
+        return (
+            f"Its memory usage was still rising near the end, by {rate(report.rising)}, so a "
+            "longer run may need more. Ask for at least"
         )
-    ask = "To do without spilling, ask for" if report.spilled and ask == "Ask for" else ask
-    limit = [f"{ask} {limit_words(report.suggested_limit)}."] if report.peak else []
-    limit = [*spilling(report), *limit]
-    return [*report.advice, *limit] if has_advice else limit
+    return "Ask for"
 
 
 def is_code(advice: str) -> bool:
@@ -116,7 +120,7 @@ def rate(bytes_per_s: float) -> str:
 
 def marks(report: Report) -> dict[str, str]:
     """A letter for each line that holds much of the peak, or that made an earlier rise."""
-    return dict(zip([*_holding(report), *_passing(report)], ascii_lowercase, strict=False))
+    return dict(zip([*_holding(report), *_transient(report)], ascii_lowercase, strict=False))
 
 
 def sections(report: Report) -> list[tuple[str, list[Entry]]]:
@@ -131,9 +135,9 @@ def sections(report: Report) -> list[tuple[str, list[Entry]]]:
     lines[0].append(Entry(report.baseline, "from before the block"))
     lines[0].append(Entry(report.unexplained - other_workers_bytes, "unexplained"))
     lines[1].append(Entry(other_workers_bytes, "unexplained"))
-    passing = [
+    transient = [
         Entry(size_bytes, short(location), parse_location(location).text, letters[location])
-        for location, size_bytes in _passing(report).items()
+        for location, size_bytes in _transient(report).items()
     ]
     variables = [
         Entry(each.bytes, each.name, each.kind + in_workers(each.workers))
@@ -142,7 +146,7 @@ def sections(report: Report) -> list[tuple[str, list[Entry]]]:
     found = [
         ("Lines that hold the peak", lines[0] if report.lines else []),
         (f"Worker processes, {format_bytes(report.workers)}", lines[1]),
-        ("Other lines, by their highest rise", passing),
+        ("Other lines, by their largest increase", transient),
         ("Largest variables (estimates)", variables),
     ]
     shown = [(title, [e for e in entries if e.bytes >= least_bytes]) for title, entries in found]
@@ -158,8 +162,8 @@ def _holding(report: Report) -> dict[str, None]:
     return {f"{e.file}:{e.number}": None for e in report.lines if e.bytes >= least_bytes}
 
 
-def _passing(report: Report) -> dict[str, int]:
-    """The lines that took much at some other time than the peak's."""
+def _transient(report: Report) -> dict[str, int]:
+    """The lines that took much memory at another time than the peak."""
     held: dict[str | None, int] = {}  # in the order in which they last grew
     highest: dict[str, int] = {}
     before_bytes = report.baseline
@@ -169,7 +173,7 @@ def _passing(report: Report) -> dict[str, int]:
             held[each.location] = held.pop(each.location, 0) + change_bytes
             if each.location:
                 highest[each.location] = max(highest.get(each.location, 0), held[each.location])
-        while change_bytes < 0 and held:  # a fall is taken from those that grew last
+        while change_bytes < 0 and held:  # a drop is subtracted from the lines that grew last
             location, size_bytes = held.popitem()
             change_bytes += size_bytes
             held.update({location: change_bytes} if change_bytes > 0 else {})

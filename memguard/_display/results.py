@@ -1,4 +1,4 @@
-"""What is drawn, as protocols, since the parts that make results lie above this one.
+"""Protocols for the results that are drawn, since the layers that make them import this one.
 
 The classes of the same names document the attributes. Import this module under TYPE_CHECKING only.
 """

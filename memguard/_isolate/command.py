@@ -43,10 +43,10 @@ def run_command(
     spill: Spill = False,
     grace_s: float = DEFAULT_S,
 ) -> Ending:
-    """A Python program is followed unseen, so that a stop for memory has a report.
+    """A Python program is always profiled, so that a stop for memory has a report.
 
-    With `wants_report` any ending has one, and a Python behind another command is followed too, at
-    the price of two variables in that command's environment.
+    With `wants_report` every ending has one, and a Python that another command starts is profiled
+    too. That leaves two variables visible in the command's environment.
     """
     resolved, inheritance = child_budget(budget), proxy.inheritance
     warning = EarlyWarning(to_stderr)
@@ -99,7 +99,7 @@ def run_command(
 
 
 def _remember_inline_code(command: Sequence[str]) -> None:
-    """So that the lines of `python -c CODE` have their text."""
+    """Puts the CODE of `python -c CODE` in linecache, so that the report can quote it."""
     options = list(takewhile(lambda word: word.startswith("-"), command[1:]))
     if options[-1:] == ["-c"] and _PYTHON.fullmatch(os.path.basename(command[0])):
         lines = "".join(command[len(options) + 1 :][:1]).splitlines(keepends=True)
@@ -107,7 +107,7 @@ def _remember_inline_code(command: Sequence[str]) -> None:
 
 
 def _is_python(program: str) -> bool:
-    """By its name, or by its first line."""
+    """Judged by its name, or by its `#!` line."""
     if _PYTHON.fullmatch(os.path.basename(program)):
         return True
     import shutil

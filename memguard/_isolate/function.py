@@ -64,14 +64,14 @@ def isolated(
 ) -> _Result:
     """Call `function(*args, **kwargs)` in a fresh process, and return its result.
 
-    This stops anything, native code included. `budget` covers the child and its descendants;
-    "+500MB" counts from the child's use once it has loaded the call. The call and its result travel
-    by cloudpickle, so the function works on copies: return what it changes. Random seeds and
-    common settings of libraries hold in the child. `spill` is as for `guard`. At a stop the child
-    has `grace` seconds for its `finally` and `atexit`, unless it goes on growing.
+    This can stop anything, native code included. `budget` covers the child and its descendants.
+    "+500MB" counts from the child's usage once it has loaded the call. The call and its result are
+    copied with cloudpickle, so the function must return what it changes. Random seeds and common
+    library settings apply in the child. `spill` is as for `guard`. When it is stopped, the child
+    has `grace` seconds for its `finally` and `atexit`, unless it keeps growing.
 
     Raises the function's own error, `BudgetExceeded` if it was stopped or killed for lack of
-    memory, or `ChildFailed` if it crashed or was ended from outside.
+    memory, or `ChildFailed` if it crashed or was killed from outside.
     """
     if not callable(function):
         raise TypeError(f"isolated takes a function to call, not {type(function).__name__}")
@@ -96,7 +96,7 @@ def call_in_child(
 ) -> tuple[_Result, int]:
     """The result, and the child's peak in bytes. `spill_option` is how to ask for spilling."""
     with scratch_folder() as folder, closing(Collector()) as collector, ExitStack() as stack:
-        stop_budget, error_path = _LateBudget(budget, folder), os.path.join(folder, "error")
+        stop_budget, error_path = _DeferredBudget(budget, folder), os.path.join(folder, "error")
         spilling = stack.enter_context(spilling_children(spill, stop_budget.first))
         env = {**os.environ, **(spilling.variables(os.environ) if spilling else {})}
         send_call(function, args, kwargs, folder)
@@ -123,7 +123,7 @@ def call_in_child(
             )
         except KeyboardInterrupt as interrupt:
             if type(interrupt) is KeyboardInterrupt and os.path.exists(error_path):
-                interrupt.__cause__ = transfer.receive_error(error_path).__cause__  # where it was
+                interrupt.__cause__ = transfer.receive_error(error_path).__cause__  # to show where
             raise
         with suppress(FileNotFoundError, EOFError, pickle.UnpicklingError):  # it was killed
             settings.resume_random(transfer.receive(os.path.join(folder, worker.RANDOM_FILE)))
@@ -145,19 +145,19 @@ def call_in_child(
     raise ending._replace(report=report).error(f"{name} (isolated)")
 
 
-class _LateBudget:
-    """Holds a budget such as "+500MB" open until the child has said what it starts from."""
+class _DeferredBudget:
+    """Resolves a budget such as "+500MB" once the child has reported its starting usage."""
 
     def __init__(self, value: int | str | None, folder: str) -> None:
         text = os.environ.get("MEMGUARD_BUDGET") if value is None else value
         self._value, self._path = value, Path(folder, "baseline")
-        self._is_open = isinstance(text, str) and text.strip().startswith("+")
-        self.first = child_budget("100%" if self._is_open else value)
+        self._is_pending = isinstance(text, str) and text.strip().startswith("+")
+        self.first = child_budget("100%" if self._is_pending else value)
 
     def __call__(self, _used_bytes: int) -> Budget | None:
         with suppress(FileNotFoundError):
-            if self._is_open and (text := self._path.read_text()).endswith("\n"):
-                self._is_open = False
+            if self._is_pending and (text := self._path.read_text()).endswith("\n"):
+                self._is_pending = False
                 return child_budget(self._value, int(text))
         return None
 

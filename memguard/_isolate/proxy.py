@@ -1,4 +1,4 @@
-"""Makes this process stand in for a command: to its shell, its terminal and whoever signals it."""
+"""Makes this process a proxy for a command: towards its shell, its terminal and signals."""
 
 from __future__ import annotations
 
@@ -13,17 +13,17 @@ from contextlib import suppress
 from memguard._process.child import HAS_REAPER, Child
 from memguard._process.inheritance import as_received
 
-# These cannot be caught, or tell of this process itself. SIGCONT follows from `on_stop`.
+# These cannot be caught, or concern this process itself. `on_stop` takes care of SIGCONT.
 _OWN_SIGNALS = "KILL STOP CONT CHLD SEGV BUS ILL FPE TRAP SYS PIPE XFSZ"
-# With no keeper to report a stop, these must suspend this process as they do the command.
+# With no reaper to report a suspension, these must suspend this process along with the command.
 _STOP_SIGNALS = "TSTP TTIN TTOU"
 _PR_SET_DUMPABLE = 4
 
 
 class CommandProxy:
-    """For the main thread, and for the rest of the process's life.
+    """Create it on the main thread. Its signal handlers stay for the rest of the process's life.
 
-    A signal that comes while no command runs is kept for the next one.
+    A signal that arrives while no command runs is kept for the next one.
     """
 
     def __init__(self) -> None:
@@ -49,7 +49,7 @@ class CommandProxy:
             self._terminal_group = None
 
     def release_descriptors(self) -> None:
-        """So that the other end learns when the command closes one. stderr stays, for messages."""
+        """Closes our copies, so that a reader sees the command close one. stderr stays open."""
         with open(os.devnull, "r+b") as nothing:
             for descriptor in (0, 1, *self.inheritance.descriptors):
                 try:
@@ -58,10 +58,10 @@ class CommandProxy:
                     os.close(descriptor)
 
     def on_stop(self, number: int) -> None:
-        """Be suspended in the same way, which is how the shell learns of it."""
+        """Suspends this process with the same signal, so that the shell learns of it."""
         if number in (signal.SIGTTIN, signal.SIGTTOU):
             self.lend_terminal()
-            # Not asked of the command, which may have resumed and ended since this stop.
+            # The command's own state will not do: it may have resumed and ended since this stop.
             if self._terminal_group and self._terminal_group == _foreground_group():
                 return
         is_catchable = number != signal.SIGSTOP
@@ -72,7 +72,10 @@ class CommandProxy:
             signal.signal(number, self._forward_signal)
 
     def lend_terminal(self) -> None:
-        """A command such as `timeout` founds a group. Alone, it would have led this one."""
+        """Gives the terminal to a command that starts its own process group, as `timeout` does.
+
+        Without memguard that command would have led the foreground group, and so kept the terminal.
+        """
         with suppress(OSError):
             if self._may_lend_terminal and self._child:
                 group, own_group = os.getpgid(self._child.pid), os.getpgrp()
@@ -95,7 +98,7 @@ def die_by(number: int) -> None:
         return
     import resource
 
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ours would replace the command's core
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # our core dump would replace the command's
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, *[ctypes.c_ulong(0)] * 4)
     with suppress(OSError, ValueError):  # SIGKILL has no handler to take away
@@ -109,7 +112,8 @@ def _named(names: str) -> set[int]:
 
 
 def _fill_closed_streams() -> None:
-    """With stand-ins that no child inherits. Python would send stderr's text to stdout."""
+    """Opens /dev/null on closed standard streams, which no child inherits. Otherwise Python would
+    send stderr's text to stdout."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         name = ("stdin", "stdout", "stderr")[descriptor]
         setattr(sys, name, os.fdopen(descriptor, "w" if descriptor else "r", closefd=False))
@@ -117,7 +121,7 @@ def _fill_closed_streams() -> None:
 
 
 def _is_whole_job() -> bool:
-    """Not so in a pipeline, whose other members may need the terminal."""
+    """False in a pipeline, whose other members may need the terminal."""
     if sys.platform == "win32" or os.getpgrp() != os.getpid():
         return False
     modes = [os.fstat(descriptor).st_mode for descriptor in (1, 2)]

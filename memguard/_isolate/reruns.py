@@ -27,7 +27,7 @@ _CHECK_FOR_END_EVERY_S = 0.1
 
 
 class Inputs:
-    """The command reads these itself, with nothing in between. A terminal can be typed at again."""
+    """The command's input descriptors, which it reads directly. A terminal needs no rewinding."""
 
     def __init__(self, other_descriptors: Sequence[int]) -> None:
         self._offsets: dict[int, int] = {}
@@ -43,7 +43,7 @@ class Inputs:
                     self._offsets[descriptor] = os.lseek(descriptor, 0, os.SEEK_CUR)
 
     def rewind(self) -> str | None:
-        """The name of an input that cannot be had again, if there is one."""
+        """Rewinds the files. Returns the name of a pipe that was read, if there is one."""
         for descriptor, pipe in self._pipes.items():
             if pipe.may_have_been_read():
                 return f"descriptor {descriptor}" if descriptor else "stdin"
@@ -72,10 +72,10 @@ class _Pipe:
 
 
 class HeldStdout:
-    """Keeps an attempt's stdout from a file or a pipe until it is known to be the last attempt."""
+    """Buffers an attempt's stdout until it is known to be the last attempt."""
 
     def __init__(self) -> None:
-        self.has_overflowed = False  # then it is passed on as it comes
+        self.has_overflowed = False  # from then on, output is passed straight through
         with scratch_folder() as folder:
             self._file = tempfile.TemporaryFile(dir=os.path.dirname(folder))  # noqa: SIM115
             self._most_bytes = shutil.disk_usage(folder).free // 2
@@ -107,11 +107,11 @@ class HeldStdout:
 
 
 class Outputs:
-    """Learns the end of what one attempt writes to stderr, which gets the same bytes as ever.
+    """Captures the end of one attempt's stderr, and passes all of it on unchanged.
 
-    A file is read afterwards. Anything else is relayed: a terminal through another terminal, and
-    with stdout if both go to one place, to keep their order. Such a stdout is a log. Any other
-    file or pipe may be the result, so it is held back.
+    A file is read afterwards. Anything else is relayed, a terminal through a pseudo-terminal. If
+    stdout has the same destination it is a log, and takes the same route to keep the order. Any
+    other file or pipe on stdout may be the job's result, so it is held back.
     """
 
     def __init__(self, held: HeldStdout) -> None:
@@ -164,13 +164,13 @@ class Outputs:
                 fcntl.ioctl(self.streams[2], termios.TIOCSWINSZ, size)
 
     def _copy(self, source: int, write: Callable[[bytes], None]) -> None:
-        """If the reader goes, so does `source`, and the command meets a broken pipe itself."""
+        """If the reader closes, so does `source`, and the command gets the broken pipe itself."""
         with suppress(OSError), open(source, "rb", buffering=0):
             while self._waits_for_more(source) and (chunk := os.read(source, _TAIL_BYTES)):
                 write(chunk)
 
     def _waits_for_more(self, source: int) -> bool:
-        """A process that could not be ended may hold the other end for good."""
+        """A process that could not be killed may hold the other end open forever."""
         while sys.platform != "win32":
             had_ended = self._has_ended
             if select.select([source], [], [], _CHECK_FOR_END_EVERY_S)[0]:

@@ -46,7 +46,7 @@ class _Parser(argparse.ArgumentParser):
 def _names(text: str) -> list[str]:
     names = [name for name in text.split(",") if name]
     if not all(name.isidentifier() for name in names):
-        raise UsageError(f"{text!r} is not a variable's name. Put a budget before the options")
+        raise UsageError(f"{text!r} is not a variable name. If it is a budget, put it first")
     return names
 
 
@@ -79,17 +79,18 @@ def parse(line: str) -> argparse.Namespace:
     options.for_guard = _keywords(options, _GUARD_FLAGS)
     options.for_estimate = _keywords(options, _ESTIMATE_FLAGS)
     if options.keep and not options.isolate:
-        parser.error("--keep goes with --isolate; other cells keep all their variables")
+        parser.error("--keep needs --isolate. Without that, a cell keeps all its variables")
     if not options.check and not options.downsize:
-        parser.error("--no-check goes with --downsize")
+        parser.error("--no-check needs --downsize")
     if options.estimate and (options.isolate or options.downsize):
-        parser.error("--estimate runs the cell on samples only, so it goes alone")
+        parser.error("--estimate cannot be combined with --isolate or --downsize")
     if options.spill and (options.estimate or options.downsize):
-        parser.error("--spill finishes the cell as it is, so it takes no --estimate or --downsize")
+        parser.error("--spill cannot be combined with --estimate or --downsize")
     if options.for_estimate and not options.estimate:
-        parser.error(f"{next(f for f in _ESTIMATE_FLAGS if f in line)} goes with --estimate")
+        parser.error(f"{next(f for f in _ESTIMATE_FLAGS if f in line)} needs --estimate")
     if options.for_guard and (options.estimate or options.isolate or options.downsize):
-        parser.error(f"{next(f for f in _GUARD_FLAGS if f in line)} is for a plain guarded cell")
+        flag = next(f for f in _GUARD_FLAGS if f in line)
+        parser.error(f"{flag} cannot be combined with --isolate, --downsize or --estimate")
     return options
 
 

@@ -23,10 +23,10 @@ class CellCode:
     def statements(self) -> list[ast.stmt]:
         return ast.parse(self.source).body
 
-    def settled_after(self, name: str, *, is_size: bool) -> int | None:
+    def set_after(self, name: str, *, is_size: bool) -> int | None:
         """How many statements run before the variable has the value that the cell works with.
 
-        None if it is set and used within one statement, or if a size is set again after its use.
+        None if it is set and used within one statement, or if a size is set again after it is used.
         """
         statements, count = self.statements(), 0
         for at, statement in enumerate(statements):

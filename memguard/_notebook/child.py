@@ -25,9 +25,9 @@ from memguard._resize.retry import is_retryable
 from memguard._sizes import MIB
 
 INPUTS_FILE, OUTPUTS_FILE, OUTCOME_FILE = "inputs", "outputs", "outcome"
-LARGEST_UNASKED_BYTES = 16 * MIB
+MAX_AUTO_RETURN_BYTES = 16 * MIB
 DEFAULT_DUCKDB = "DuckDB's default connection"
-OWN_DUCKDB = "use `duckdb.connect(path)` in the cell, or run it as a plain cell"
+OWN_DUCKDB = "use `duckdb.connect(path)` in the cell, or run the cell in the kernel"
 
 
 class Header(NamedTuple):
@@ -62,12 +62,14 @@ class Outcome(NamedTuple):
 
 
 class Refusal(Exception):
-    """The cell cannot mean here what it means in the kernel."""
+    """The cell would behave differently in the child than in the kernel."""
 
 
 class Cell:
-    """Pickled, it is a folder's name. So a child loads the inputs with its call, before its
-    memory is first measured."""
+    """Pickles as the name of its folder, and loads its inputs when it is unpickled.
+
+    So a child has loaded them before its starting memory usage is measured.
+    """
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
@@ -109,7 +111,7 @@ class Cell:
         self._check_modules()
 
     def save_value(self, name: str, statement_count: int, path: str) -> None:
-        """That which the cell's first statements give to a variable."""
+        """Saves the value that the cell's first statements give to a variable."""
         namespace = transfer.main_globals
         self._header.code.run(namespace, {}, stop=statement_count)
         with open(path, "wb") as file:
@@ -134,8 +136,8 @@ class Cell:
         for name, digest in self._trailer.code_digests.items():
             if name in sys.modules and code_digest(sys.modules[name]) != digest:
                 raise Refusal(
-                    f"the notebook's `{name}` differs from its file, which a child would import: "
-                    "reload it with importlib.reload, or restart the kernel"
+                    f"module `{name}` in the notebook differs from its file, which the child "
+                    "imports: reload it with importlib.reload, or restart the kernel"
                 )
 
     def _reply(self, keep: Sequence[str]) -> None:
@@ -144,12 +146,12 @@ class Cell:
         if has_used_duckdb and databases.is_set_up(duckdb):
             raise Refusal(f"what the cell has put in {DEFAULT_DUCKDB} would be lost: {OWN_DUCKDB}")
         namespace, given = transfer.main_globals, self._given
-        references = {**self._snapshot.places, **module_references(self._header.settings)}
+        references = {**self._snapshot.indexes, **module_references(self._header.settings)}
 
         def is_new(name: str) -> bool:
             return name not in given or given[name] is not namespace[name]
 
-        def can_copy(value: object, most_bytes: float = LARGEST_UNASKED_BYTES) -> bool:
+        def can_copy(value: object, most_bytes: float = MAX_AUTO_RETURN_BYTES) -> bool:
             return variables.can_copy(value, namespace, references, most_bytes)
 
         # A notebook's variable that the cell has set must not keep its old value.
@@ -177,10 +179,9 @@ class Cell:
             except (MemoryError, OSError):
                 raise
             except Exception as error:
-                places = (at for at, _, new in outcome.edits if not can_copy(new, math.inf))
-                raise edits.CannotRepeat(
-                    next(places), f"so that it cannot be copied ({error})"
-                ) from None
+                indexes = (at for at, _, new in outcome.edits if not can_copy(new, math.inf))
+                why = f"to something that cannot be pickled ({error})"
+                raise edits.CannotRepeat(next(indexes), why) from None
         os.replace(partial, os.path.join(self._folder, OUTCOME_FILE))
 
 
@@ -212,13 +213,13 @@ def attempt_of(
     return run
 
 
-def module_references(carried: settings.Settings) -> dict[int, object]:
+def module_references(copied: settings.Settings) -> dict[int, object]:
     """After `from config import OPTIONS`, the notebook and that module must have one object."""
     return {
         id(value): (module_name, name)
         for module_name, module in settings.users_modules().items()
         for name, value in settings.variables_of(module)
-        if carried.get(module_name, {}).get(name) and not _is_constant(value)
+        if copied.get(module_name, {}).get(name) and not _is_constant(value)
     }
 
 
@@ -231,13 +232,17 @@ def module_variable(reference: tuple[str, str]) -> object:
 
 
 def code_digest(module: types.ModuleType) -> int:
-    """Of the functions and methods of a module, whatever their lines and comments."""
+    """A checksum of a module's functions and methods, ignoring line numbers and comments."""
     own = [each for each in vars(module).values() if isinstance(each, type)]
     spaces = [vars(module), *(class_attributes(c) for c in own if c.__module__ == module.__name__)]
     functions = [f for space in spaces for f in space.values() if type(f) is types.FunctionType]
-    homes, digest = (module.__name__, "__main__"), 0
-    for function in (each for each in functions if each.__globals__["__name__"] in homes):
+    module_names, digest = (module.__name__, "__main__"), 0
+    for function in (each for each in functions if each.__globals__["__name__"] in module_names):
         for code in codes_in(function.__code__):
-            told = code.co_name, code.co_names, [c for c in code.co_consts if type(c) in SCALARS]
-            digest ^= zlib.crc32(code.co_code + ascii(told).encode())
+            signature = (
+                code.co_name,
+                code.co_names,
+                [c for c in code.co_consts if type(c) in SCALARS],
+            )
+            digest ^= zlib.crc32(code.co_code + ascii(signature).encode())
     return digest

@@ -1,9 +1,9 @@
-"""Finds what an isolated cell has changed in the objects that it was given, and repeats that on
-the originals.
+"""Finds what an isolated cell changed in the objects that it was given, and repeats that on the
+originals.
 
-The kernel lists every mutable object within those variables. The list is pickled along with them,
-so the child's copy of it pairs each copied object with its original. An edit is made in place, so
-every other name for that object sees it, as after a plain cell.
+The kernel lists every mutable object within the cell's input variables. The list is pickled along
+with them, so an index in it pairs each copy with its original. An edit is made in place, so every
+other name for that object sees it, as after a plain cell.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from typing import Any
 from memguard._resize import fingerprint
 from memguard._resize.fingerprint import BULK_DATA, CONTAINERS, SCALARS, is_a, members, rule_for
 
-Edit = tuple[int, Callable[[Any, Any], None], Any]  # an object's place in the list, how, and what
+Edit = tuple[int, Callable[[Any, Any], None], Any]  # an object's index, a setter, and the new state
 
 _IMMUTABLE = (tuple, frozenset, types.MethodType, types.ModuleType, types.BuiltinFunctionType)
 _BUFFERS = ("builtins.bytearray", "array.array")
@@ -29,11 +29,11 @@ _DEFAULTS = ("__defaults__", "__kwdefaults__")
 
 
 class CannotRepeat(Exception):
-    """Its arguments are the object's place in the list, and why."""
+    """Its arguments are the object's index in the list, and the reason."""
 
 
 def mutable_objects(value: object, seen: dict[int, object]) -> list[object]:
-    """Those within a value whose ids are not in `seen`, which is added to."""
+    """The mutable objects within a value whose ids are not in `seen`. They are added to `seen`."""
     found, pending = [], [value]
     while pending:
         if id(each := pending.pop()) in seen or type(each) in SCALARS:
@@ -54,7 +54,7 @@ def mutable_objects(value: object, seen: dict[int, object]) -> list[object]:
 
 
 def drop_temporaries(objects: list[object]) -> None:
-    """Those that were made only to be pickled. Each comes before its own parts in the list."""
+    """Drops the objects that were made only for pickling. Each precedes its own parts."""
     lone = [object()]
     lone_count = sys.getrefcount(lone[0])
     for at in range(len(objects)):
@@ -63,11 +63,11 @@ def drop_temporaries(objects: list[object]) -> None:
 
 
 class Snapshot:
-    """Of the child's copies, before the cell runs."""
+    """The state of the child's copies before the cell runs."""
 
     def __init__(self, objects: Sequence[object]) -> None:
         self._objects = objects
-        self.places = {id(each): at for at, each in enumerate(objects) if each is not None}
+        self.indexes = {id(each): at for at, each in enumerate(objects) if each is not None}
         self._before = list(map(self._state, objects))
 
     def edits(self) -> Iterator[Edit]:
@@ -77,18 +77,19 @@ class Snapshot:
                 if len(after) != len(before) or not all(map(operator.is_, after, before)):
                     yield at, _refill, after
             elif after[1:] != before[1:]:
-                raise CannotRepeat(at, "in a way that cannot be repeated on the original")
+                raise CannotRepeat(at, "in a way that cannot be copied back from the child")
             elif after != before:
                 yield at, *_edit_of(value)
 
     def _state(self, value: Any) -> tuple[object, ...]:
-        """A plain object's very members. Else a fingerprint, and one of what no edit can change."""
+        """A plain object's members. Otherwise two fingerprints: of the whole, and of the part that
+        cannot be edited in place."""
         if _is_plain(value):
             return _contents(value)
         if value is None:
             return ()
         digest = functools.partial(
-            fingerprint.fingerprint, parts_of=_parts, by_identity=self.places
+            fingerprint.fingerprint, parts_of=_parts, by_identity=self.indexes
         )
         if is_a(value, "numpy.ndarray"):
             return digest(value), value.shape, value.dtype
@@ -99,14 +100,15 @@ class Snapshot:
 
 
 def check_views(objects: Sequence[Any], edits: Iterable[Edit]) -> None:
-    """Two views of one array are separate in the child, so a change to either went wrong there."""
+    """Two views of one array are separate copies in the child, so a change to one is an error."""
     changed = {at for at, how, _ in edits if how in (_set_array, _set_tensor)}
     arrays = (
         (fingerprint.address_range(each), at)
         for at, each in enumerate(objects if changed else ())
         if is_a(each, "numpy.ndarray", "torch.Tensor")
     )
-    reaching: list[tuple[int, int]] = []  # the end and place of each that is not yet passed
+    # the end address and index of each array that is still open
+    reaching: list[tuple[int, int]] = []
     for (start, end), at in sorted((found, at) for found, at in arrays if found):
         reaching = [each for each in reaching if each[0] > start]
         for _, other in reaching:
@@ -157,7 +159,7 @@ def _parts(value: Any) -> Iterable[object]:
 
 
 class _Attributes:
-    """Stands before them in `_contents`."""
+    """Separates the members from the attributes in `_contents`."""
 
 
 def _contents(value: Any) -> tuple[object, ...]:

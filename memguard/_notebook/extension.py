@@ -16,7 +16,7 @@ from memguard._guard.guard import Guard, warn_on_stderr
 from memguard._host.budget import Budget
 from memguard._host.release import release_memory
 from memguard._host.tree import tree_usage_bytes
-from memguard._notebook import arguments, holdings, modes, tracebacks
+from memguard._notebook import arguments, modes, retained, tracebacks
 from memguard._notebook.figures import Figures
 from memguard._notebook.meter import Meter
 from memguard._notebook.rewriting import CellWrapper
@@ -27,7 +27,7 @@ from memguard._resize.attempts import fixed_budget
 from memguard._sizes import MIB, format_bytes
 from memguard._spill.folder import Spill, choose_folder
 
-_ROOM_TO_CLEAN_UP_BYTES = 16 * MIB
+_CLEAN_UP_HEADROOM_BYTES = 16 * MIB
 _LISTED_CELLS = 15
 
 
@@ -45,25 +45,30 @@ class Session:
         self._next = threading.local()  # subshells run cells on other threads
 
     def magic(self, line: str, cell: str | None = None) -> Any:
-        """Guard, isolate, downsize or forecast a cell, so that it cannot take the kernel down.
+        """Guard, isolate, downsize or forecast a cell, so that it cannot crash the kernel.
 
-        %%memguard 12GB                   guard this cell; by default at the notebook's budget
-        %%memguard --spill                finish it, with what does not fit on disk
-        %%memguard --isolate --keep ds    run it in a child and bring the named variables back
+        %%memguard 12GB                   stop this cell at a budget; by default the notebook's
+        %%memguard --spill                finish it, by moving what does not fit to disk
+        %%memguard --isolate --keep ds    run it in a child process, and bring `ds` back
         %%memguard --downsize batch_size  rerun it with that variable smaller until it fits
-        %%memguard --estimate path        run it on samples, with that variable naming each
+        %%memguard --estimate path        forecast its peak, with that variable or file as input
         %memguard on 12GB                 guard every cell, until `%memguard off`
-        %memguard on --spill              the same, and spill in place of a stop
-        %memguard                         show the use, the largest variables and each cell's peak
-        %memguard release                 forget shown results (Out) and old tracebacks
+        %memguard on --spill              the same, but spill instead of stopping
+        %memguard                         show the memory usage, variables and each cell's peak
+        %memguard release                 free old results (Out) and old tracebacks
 
-        A budget is such as 12GB, 80%, +500MB or colab. --spill-dir FOLDER says where to spill.
-        A plain guarded cell also takes --trace
-        (show the report, with memray too), --warn (do not stop), --no-gate (refuse no request)
-        and --keep-frames (for %debug). --downsize takes --no-check (retry though the cell has
-        changed an earlier variable). --estimate takes these options of `memguard estimate`:
-        --time-limit, --max-sample, --allow-writes, --allow-network, --no-scan, --seed,
-        --flame-graph, --encoding, --sep, --skip-rows, --header, --no-header and --records.
+        A budget looks like 12GB, 80%, +500MB or colab. Further options:
+
+        --spill-dir FOLDER  where to spill
+        --trace             show the report, with memray's lines too
+        --warn              warn at the budget instead of stopping
+        --no-gate           never fail an allocation; stop only after the memory is taken
+        --keep-frames       keep the stopped code's variables, for %debug
+        --no-check          with --downsize: retry even if the cell changed an earlier variable
+
+        --estimate takes these options of `memguard estimate`: --time-limit, --max-sample,
+        --allow-writes, --allow-network, --no-scan, --seed, --flame-graph, --encoding, --sep,
+        --skip-rows, --header, --no-header and --records.
         """
         if cell is None:
             return self._line_magic(line)
@@ -102,7 +107,7 @@ class Session:
             budget,
             for_guard | options.for_guard,
             reports_quick_cells=True,
-            names_holdings=not is_relative,
+            mentions_old_results=not is_relative,
         )
 
     def every_cell(self) -> Meter:
@@ -128,11 +133,14 @@ class Session:
         if (
             budget
             and not spill
-            and (least_bytes := tree_usage_bytes() + _ROOM_TO_CLEAN_UP_BYTES) > budget.bytes
+            and (least_bytes := tree_usage_bytes() + _CLEAN_UP_HEADROOM_BYTES) > budget.bytes
         ):
-            at_budget = f"memguard: at the budget of {format_bytes(budget.bytes)}. See %memguard"
-            print(at_budget, file=sys.stderr)
-            return Budget(least_bytes, "a little above the use, to clean up in")
+            print(
+                f"memguard: the notebook has reached its budget of {format_bytes(budget.bytes)}. "
+                "Run %memguard to see what holds the memory.",
+                file=sys.stderr,
+            )
+            return Budget(least_bytes, "just above the current usage, so that you can clean up")
         return budget
 
     def _notebooks_budget_text(self, *, is_for_child: bool = False) -> str | None:
@@ -152,7 +160,7 @@ class Session:
         for_guard: dict[str, Any],
         *,
         reports_quick_cells: bool,
-        names_holdings: bool = True,
+        mentions_old_results: bool = True,
     ) -> Meter:
         warnings: list[str] = []  # a terminal has no live meter to show them
         on_rise = warnings.append if hasattr(self._shell, "kernel") else warn_on_stderr
@@ -166,8 +174,8 @@ class Session:
             release_memory(collect=False)
             kept_bytes = tree_usage_bytes() - guard.baseline
             self._cells.append(GuardedCell(number, source, guard.peak, kept_bytes, guard.stopped))
-            if guard.stopped and names_holdings and isinstance(error, BudgetExceeded):
-                error.args = ("\n".join([str(error), *holdings.advice(self._shell, guard.budget)]),)
+            if guard.stopped and mentions_old_results and isinstance(error, BudgetExceeded):
+                error.args = ("\n".join([str(error), *retained.advice(self._shell, guard.budget)]),)
 
         return Meter(self._shell, guard, on_end, warnings, reports_quick_cells=reports_quick_cells)
 
@@ -177,20 +185,21 @@ class Session:
             options = arguments.parse_on(rest)
             self._spill = options.spill and choose_folder(options.spill)
             self._budget, self._is_on = fixed_budget(options.budget), True
-            budget = format_bytes(self._budget.bytes) if self._budget else "what is free"
+            budget = format_bytes(self._budget.bytes) if self._budget else "the free memory"
             beyond = f" What does not fit goes to {self._spill}." * bool(self._spill)
-            print(f"memguard: every cell is now guarded, at {budget}.{beyond}")
+            print(f"memguard: every cell is now guarded, with {budget} as its budget.{beyond}")
         elif word == "off" and not rest:
             self._is_on = self._spill = False
-        elif word in ("release", "--release") and not rest:
+        elif word == "release" and not rest:
             before_bytes = tree_usage_bytes()
-            holdings.release(self._shell)
+            retained.release(self._shell)
             print(f"memguard: released {format_bytes(max(0, before_bytes - tree_usage_bytes()))}.")
         elif not word:
             print(status(self._shell, self._cells))
         else:
             raise UsageError(
-                f"%memguard takes on, off or release, not {line!r}. For a cell: %%memguard"
+                f"%memguard takes on, off or release, not {line!r}. To guard one cell, start it "
+                "with %%memguard"
             )
 
 

@@ -11,7 +11,6 @@ import re
 import sys
 import types
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from typing import Any
 
 from IPython.core.error import UsageError
@@ -26,8 +25,8 @@ from memguard._resize.fingerprint import attributes, is_users_class
 from memguard._sizes import format_bytes
 
 _NEED_THE_KERNEL = {
-    "get_ipython": "magics and ! commands cannot run in a child: move them to another cell",
-    "input": "a child cannot ask for input: do that in another cell",
+    "get_ipython": "magics and ! commands cannot run in a child process: move them to another cell",
+    "input": "a child process cannot ask for input: call input() in another cell",
 }
 
 
@@ -39,12 +38,12 @@ class Job:
         self.sources: list[str] = []  # the lines of the cells in which those were defined
         self._objects: list[object] = []
         self._names: list[str] = []  # of the variables that were sent
-        self._ends: list[int] = []  # in `_objects`, of each one's
+        self._ends: list[int] = []  # where each variable's objects end in `_objects`
 
     def send(self, *, is_trial: bool, also: Iterable[str] = (), but: Collection[str] = ()) -> None:
-        """The variables that the cell reads, `also` these, `but` not those."""
-        shell, namespace, carried = self._shell, self._shell.user_ns, settings.current()
-        references = child.module_references(carried)
+        """Writes the variables that the cell reads, plus `also` and minus `but`, for the child."""
+        shell, namespace, copied = self._shell, self._shell.user_ns, settings.current()
+        references = child.module_references(copied)
         inline = dict(shell.config.get("InlineBackend", {}))
         wanted = {
             **dict.fromkeys(also, frozenset[str]()),
@@ -52,7 +51,7 @@ class Job:
         }
         with Guard(is_reported=False), open(self._path(child.INPUTS_FILE), "wb") as file:
             pickler = variables.Pickler(file, namespace, references)
-            pickler.dump(child.Header(self._code, carried, {"InlineBackend": inline}, is_trial))
+            pickler.dump(child.Header(self._code, copied, {"InlineBackend": inline}, is_trial))
             self._dump_variables(pickler, wanted, but)
             if names.EVERY_NAME in self.names_read:
                 others = state.picked(namespace, [names.EVERY_NAME]).items()
@@ -73,18 +72,19 @@ class Job:
         """Whether it may use the default connection. Any other way shows once the cell has run."""
         cell = compile(self._code.source, self._code.filename, "exec")
         values = (self._shell.user_ns[name] for name in self._names)
-        homes = {getattr(v, "__name__", "") for v in values if isinstance(v, types.ModuleType)}
+        module_names = {
+            getattr(v, "__name__", "") for v in values if isinstance(v, types.ModuleType)
+        }
         used = [names.Names(code) for code in (cell, *codes)]
-        is_named = "duckdb" in homes.union(*(each.of("IMPORT_NAME") for each in used))
+        is_named = "duckdb" in module_names.union(*(each.of("IMPORT_NAME") for each in used))
         return is_named and not any("connect" in each.attributes for each in used)
 
     def _dependence_on_hashes(self, codes: Iterable[types.CodeType]) -> str | None:
         cell = ast.parse(self._code.source)
-        functions = [each for each in cell.body if isinstance(each, ast.FunctionDef)]
+        functions: list[ast.AST] = [each for each in cell.body if isinstance(each, ast.FunctionDef)]
         for code in codes:
-            with suppress(SyntaxError):
-                tree = ast.parse("".join(linecache.getlines(code.co_filename)))
-                functions += [each for each in ast.walk(tree) if _defines(each, code)]  # type: ignore[misc]
+            nodes = names.nodes_in(code.co_filename)
+            functions += [each for each in nodes if names.defines(each, code)]
         values = [(name, self._shell.user_ns[name]) for name in self._names]
         own = (each for _, each in values if is_users_class(type(each)))
         members = [(f".{name}", v) for each in own for name, v in attributes(each).items()]
@@ -105,12 +105,13 @@ class Job:
                 self._names += [name] * (name in namespace and is_wanted(name))
                 self.names_read.add(name)
         except variables.CannotCopy as error:
+            name, why = error.args
             raise UsageError(
-                "`{}` cannot be copied to a child ({}): make it in this cell".format(*error.args)
+                f"`{name}` cannot be copied to a child process ({why}): create it in this cell"
             ) from None
 
     def _is_ipythons(self, name: str) -> bool:
-        """It hides `_` and `Out` too, but those are values like any other."""
+        """True for IPython's own tools. It hides `_` and `Out` too, but those are plain values."""
         hidden, namespace = self._shell.user_ns_hidden, self._shell.user_ns
         is_tool = name in ("open", "exit", "quit", "get_ipython") or name.startswith("__builtin")
         return is_tool and hidden.get(name) is namespace.get(name)
@@ -151,17 +152,17 @@ class Job:
             return variables.Unpickler(file, self._shell.user_ns, child.module_variable).load()
 
     def receive(self, receiver: Receiver) -> Collection[str]:
-        """Make the notebook what the cell has left. All is loaded before anything is changed.
+        """Applies the cell's changes to the notebook. Everything is loaded before anything changes.
 
-        It returns the names of the variables that came back.
+        Returns the names of the variables that came back.
         """
         namespace = self._shell.user_ns
         if not os.path.exists(self._path(child.OUTCOME_FILE)):
             return ()
 
         def resolve(reference: Any) -> object:
-            is_place = isinstance(reference, int)
-            return self._objects[reference] if is_place else child.module_variable(reference)
+            is_index = isinstance(reference, int)
+            return self._objects[reference] if is_index else child.module_variable(reference)
 
         with Guard(is_reported=False), open(self._path(child.OUTCOME_FILE), "rb") as file:
             unpickler = variables.Unpickler(file, namespace, resolve)
@@ -181,28 +182,21 @@ class Job:
         settings.repeat_in_process(*outcome.process)
         for name in outcome.too_large_names:
             print(
-                f"memguard: `{name}` is now unset. The cell gave it a value that is over "
-                f"{format_bytes(child.LARGEST_UNASKED_BYTES)} or cannot be copied, and it is not "
-                "named with --keep.",
+                f"memguard: `{name}` is now unset, because its new value is over "
+                f"{format_bytes(child.MAX_AUTO_RETURN_BYTES)} or cannot be pickled. To bring a "
+                f"large value back, add --keep {name}",
                 file=sys.stderr,
             )
         return returned.keys()
 
-    def name_of(self, place: int) -> str:
-        """The variable that holds this one of the objects that were sent."""
-        return self._names[bisect.bisect(self._ends, place)]
+    def name_of(self, index: int) -> str:
+        """The variable that holds the object at this index of those that were sent."""
+        return self._names[bisect.bisect(self._ends, index)]
 
     def _path(self, name: str) -> str:
         return os.path.join(self._folder, name)
 
 
-def _defines(node: ast.AST, code: types.CodeType) -> bool:
-    if not isinstance(node, (ast.FunctionDef, ast.Lambda)):
-        return False
-    first_line = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
-    return first_line == code.co_firstlineno and getattr(node, "name", "<lambda>") == code.co_name
-
-
 def _refuse_if_duckdb_is_set_up() -> None:
     if (duckdb := databases.default_duckdb()) and databases.is_set_up(duckdb):
-        raise UsageError(f"a child lacks what is in {child.DEFAULT_DUCKDB}: {child.OWN_DUCKDB}")
+        raise UsageError(f"a child process cannot see {child.DEFAULT_DUCKDB}: {child.OWN_DUCKDB}")

@@ -1,7 +1,7 @@
 """A guarded cell's live meter, and the line that replaces it.
 
-Its place is taken before the cell starts, by an empty output that is then only updated. A new
-output in the middle of the cell would cut a progress bar in two, or set off a `clear_output`.
+An empty output is published before the cell starts, and is then only updated. A new output in the
+middle of the cell would cut a progress bar in two, or trigger a pending `clear_output`.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ class Meter:
         self._publisher = shell.display_pub  # now, since `%%capture` in the cell would swap it
         self._is_captured = isinstance(self._publisher, CapturingDisplayPublisher)
         self._is_live = hasattr(shell, "kernel") and not self._is_captured  # a terminal is not
-        self._place = {"display_id": uuid.uuid4().hex}
+        self._display = {"display_id": uuid.uuid4().hex}
         self._has_ended = threading.Event()
         # The kernel tells from the context which cell an output belongs to.
         self._thread = threading.Thread(
@@ -50,7 +50,7 @@ class Meter:
 
     def __enter__(self) -> None:
         if self._is_live:
-            self._publisher.publish({}, transient=self._place)
+            self._publisher.publish({}, transient=self._display)
             self._thread.start()
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
@@ -78,7 +78,7 @@ class Meter:
 
     def _update(self, bundle: dict[str, str]) -> None:
         if self._is_live:
-            self._publisher.publish(bundle, transient=self._place, update=True)
+            self._publisher.publish(bundle, transient=self._display, update=True)
 
 
 def _reading(guard: Guard, warnings: list[str]) -> dict[str, str]:

@@ -1,6 +1,6 @@
-"""The forms of `%%memguard` that run the cell in their own way.
+"""The modes of `%%memguard` that run the cell's statements themselves.
 
-Each gives what the plain cell would, or refuses with a `UsageError`.
+Each gives the plain cell's result, or raises a `UsageError`.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from memguard._errors import BudgetExceeded, InputError
 from memguard._forecast.estimate import estimate
 from memguard._host.scratch import scratch_folder
 from memguard._isolate.function import call_in_child
-from memguard._notebook import child, edits, holdings, rewriting, variables
+from memguard._notebook import child, edits, retained, rewriting, variables
 from memguard._notebook.cell_code import CellCode
 from memguard._notebook.figures import Figures
 from memguard._notebook.job import Job
@@ -29,7 +29,7 @@ from memguard._notebook.outputs import Receiver
 from memguard._notebook.sizes import CellRetries
 from memguard._notebook.trial import run_as_trial
 from memguard._process import transfer
-from memguard._resize.attempts import Series, call_isolated, fixed_budget
+from memguard._resize.attempts import AttemptLoop, call_isolated, fixed_budget
 from memguard._resize.names import names_read, names_set
 from memguard._resize.side_effects import Inputs
 from memguard._spill.folder import Spill
@@ -60,19 +60,19 @@ def run_isolated(
     check: bool,
     spill: Spill,
 ) -> None:
-    settled_after = {name: _settled_after(name, shell, code, is_size=True) for name in sizes}
+    set_after = {name: _set_after(name, shell, code, is_size=True) for name in sizes}
     with scratch_folder() as folder:
         job = Job(shell, code, folder)
-        job.send(is_trial=False, also=[name for name in sizes if not settled_after[name]])
+        job.send(is_trial=False, also=[name for name in sizes if not set_after[name]])
         _check_kept([name for name in keep if name not in sizes], code, job)
         if found := _NAN_BY_IDENTITY.search("".join([code.source, *job.sources])):
-            raise UsageError(f"`{found[0]}` fails on a child's copy of a NaN: use pandas.isna")
+            raise UsageError(f"`{found[0]}` fails for a NaN copied to a child: use pandas.isna")
         receiver = Receiver(shell, os.path.join(folder, child.OUTPUTS_FILE))
         cell, kept = job.cell, [*keep, *sizes]
         with closing(receiver), _refusals(job):
             try:
                 if sizes:
-                    retries = CellRetries(settled_after, os.path.join(folder, "sizes"))
+                    retries = CellRetries(set_after, os.path.join(folder, "sizes"))
                     build = child.attempt_of(cell, retries.overrides, kept)
                     inputs = functools.partial(Inputs, lambda: shell.user_ns, code.statements())
                     call_isolated(build, retries, budget, inputs, check=check, sinks=receiver.sinks)
@@ -89,7 +89,7 @@ def run_isolated(
 
 
 def _check_kept(keep: Sequence[str], code: CellCode, job: Job) -> None:
-    """Before the work, where it is sure that a name is a slip."""
+    """Fails before the work starts if a name in --keep is certain to be a mistake."""
     text = "".join([code.source.partition("\n")[2], *job.sources])
     words = set(re.findall(r"\w+", text))
     if not _SETS_UNWRITTEN_NAMES.search(text):
@@ -99,13 +99,13 @@ def _check_kept(keep: Sequence[str], code: CellCode, job: Job) -> None:
 
 @contextmanager
 def _refusals(job: Job) -> Iterator[None]:
-    unchanged = "The notebook's variables are as they were"
+    unchanged = "No variable of the notebook has changed"
     try:
         yield
     except edits.CannotRepeat as error:
         name, why = job.name_of(error.args[0]), error.args[1]
         raise UsageError(
-            f"the cell changed `{name}` {why}. {unchanged}: make it in this cell"
+            f"the cell changed `{name}` {why}. {unchanged}. Create it in this cell"
         ) from None
     except variables.CannotCopy as error:
         name, why = error.args
@@ -118,12 +118,14 @@ def run_downsized(
     shell: Any, code: CellCode, sizes: Sequence[str], budget: str | None, *, check: bool
 ) -> None:
     namespace = shell.user_ns
-    settled_after = {name: _settled_after(name, shell, code, is_size=True) for name in sizes}
+    set_after = {name: _set_after(name, shell, code, is_size=True) for name in sizes}
     with scratch_folder() as folder:
-        retries = CellRetries(settled_after, os.path.join(folder, "sizes"))
-        inputs = _CellInputs(shell, code, [n for n in sizes if not settled_after[n]], check=check)
+        retries = CellRetries(set_after, os.path.join(folder, "sizes"))
+        inputs = _CellInputs(shell, code, [n for n in sizes if not set_after[n]], check=check)
         try:
-            for attempt in Series(retries, fixed_budget(budget), lambda _: inputs, check=check):
+            for attempt in AttemptLoop(
+                retries, fixed_budget(budget), lambda _: inputs, check=check
+            ):
                 with attempt, Figures(shell):
                     code.run(namespace, retries.overrides(attempt.sizes))
         except BudgetExceeded:
@@ -132,28 +134,28 @@ def run_downsized(
 
 
 class _CellInputs(Inputs):
-    """A cell's namespace can be put back, as far as that keeps no large value alive."""
+    """Also restores the cell's namespace, except where that would keep a large value alive."""
 
     def __init__(self, shell: Any, code: CellCode, sizes: Sequence[str], *, check: bool) -> None:
         self._shell, self._is_checked = shell, check
-        self._held: dict[str, object] = {name: shell.user_ns[name] for name in sizes}
+        self._saved: dict[str, object] = {name: shell.user_ns[name] for name in sizes}
         self._ids = {name: id(value) for name, value in shell.user_ns.items()}
-        super().__init__(lambda: {**shell.user_ns, **self._held}, code.statements())
+        super().__init__(lambda: {**shell.user_ns, **self._saved}, code.statements())
         if check:
             read = {name: shell.user_ns[name] for name in self.names if name in shell.user_ns}
-            self._held.update(holdings.small(read))
+            self._saved.update(retained.small(read))
 
     def _fingerprints(self) -> dict[str, int]:
         return super()._fingerprints() if self._is_checked else dict.fromkeys(self._reached(), 0)
 
     def rewind(self) -> str | None:
-        if (deed := super().rewind()) and self._is_checked:
-            return deed
+        if (change := super().rewind()) and self._is_checked:
+            return change
         namespace, own = self._shell.user_ns, self._shell.user_ns_hidden
         for name in namespace.keys() - self.names - own.keys():
             if self._ids.get(name) != id(namespace[name]):  # the next attempt sets it again
                 del namespace[name]
-        namespace.update(self._held)
+        namespace.update(self._saved)
         return None
 
 
@@ -162,7 +164,7 @@ def run_estimate(
 ) -> Any:
     """`name` is a variable, or else the path by which the cell opens its input."""
     is_variable = name in shell.user_ns or any(name in names_set(s) for s in code.statements())
-    count = _settled_after(name, shell, code, is_size=False) if is_variable else 0
+    count = _set_after(name, shell, code, is_size=False) if is_variable else 0
     with scratch_folder() as folder, _refusals(job := Job(shell, code, folder)):
         job.send(is_trial=True, but=[] if count else [name])
         try:
@@ -171,7 +173,8 @@ def run_estimate(
             is_used = len(re.findall(rf"\b{re.escape(name)}\b", text)) > bool(count)
             if not is_used and not isinstance(data, (str, os.PathLike)):
                 raise UsageError(
-                    f"the cell does not use {name!r}: it must read its input through that"
+                    f"the cell does not use {name!r}: give --estimate the variable or file that "
+                    "the cell reads its input from"
                 )
             return estimate(child.trial_of(job.cell, name, count), data, budget=budget, **options)
         except InputError as error:
@@ -183,7 +186,7 @@ def run_estimate(
 def _data(
     name: str, count: int, shell: Any, code: CellCode, job: Job, options: Mapping[str, Any]
 ) -> object:
-    """What the variable is after the cell's first statements, which must change nothing here."""
+    """The variable's value after the cell's first statements, which must not change the kernel."""
     if not count:
         return shell.user_ns[name]
     match code.statements()[count - 1]:
@@ -202,12 +205,12 @@ def _path(text: str) -> str:
     return path
 
 
-def _settled_after(name: str, shell: Any, code: CellCode, *, is_size: bool) -> int:
-    count = code.settled_after(name, is_size=is_size)
+def _set_after(name: str, shell: Any, code: CellCode, *, is_size: bool) -> int:
+    count = code.set_after(name, is_size=is_size)
     if count is None:
         raise UsageError(
-            f"the cell sets {name!r} where it is already in use: set it before that, at the top "
-            "level of this cell or in another"
+            f"the cell sets {name!r} while or after it uses it: set it once beforehand, at the top "
+            "level of this cell or in an earlier cell"
         )
     if not count and name not in shell.user_ns:
         raise UsageError(f"there is no variable {name!r}: set it first, in this cell or another")

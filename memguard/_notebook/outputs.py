@@ -61,7 +61,7 @@ class Sender:
 
 
 class _Errors(io.TextIOWrapper):
-    """A second pipe would not keep a progress bar or a warning in its place."""
+    """Sends stderr with the outputs, since a second pipe would lose their order."""
 
     def __init__(self, sender: Sender) -> None:
         super().__init__(io.FileIO(2, "w", closefd=False), "utf-8", write_through=True)
@@ -73,7 +73,7 @@ class _Errors(io.TextIOWrapper):
 
 
 class LeftInChild:
-    """Stands in `Out` for a value that was shown, and was not brought back."""
+    """The entry in `Out` for a value that was shown, but not brought back from the child."""
 
     def __repr__(self) -> str:
         return "<a value that stayed in the child: assign it, and name it with --keep>"

@@ -12,7 +12,7 @@ import re
 from typing import Any
 
 _MAGIC = re.compile(r"%%memguard(\s+(?P<arguments>.*?))?\s*")
-_OWN_WAY = re.compile(r"(^|\s)--(isolate|keep(?!-)|downsize|estimate)")
+_RUNS_CELL_ITSELF = re.compile(r"(^|\s)--(isolate|keep(?!-)|downsize|estimate)")
 _OWN_MAGIC = re.compile(r"get_ipython\(\)\.run_\w+_magic\('memguard'")
 _SWITCH = re.compile(rf"{_OWN_MAGIC.pattern}, '(on|off)\b")  # the old budget ends with this line
 _IN_LITERALS = (ast.Constant, ast.List, ast.Tuple, ast.Dict, ast.expr_context)
@@ -32,7 +32,7 @@ class CellWrapper(ast.NodeTransformer):
 
     def mark(self, lines: list[str]) -> list[str]:
         match = _MAGIC.fullmatch(lines[0]) if lines else None
-        if not match or _OWN_WAY.search(match["arguments"] or ""):
+        if not match or _RUNS_CELL_ITSELF.search(match["arguments"] or ""):
             return lines
         body = "".join(lines[1:])
         if body.lstrip().startswith("%%"):  # IPython looks for a cell magic on the first line only
@@ -81,8 +81,8 @@ def _is_stored(node: ast.AST) -> bool:
     return isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
 
 
-def _statement(source: str, place: ast.stmt) -> Any:
+def _statement(source: str, origin: ast.stmt) -> Any:
     statement = ast.parse(source).body[0]
     for part in ast.walk(statement):
-        ast.copy_location(part, place)
+        ast.copy_location(part, origin)
     return statement

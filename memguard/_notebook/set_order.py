@@ -1,7 +1,8 @@
-"""Finds where code depends on the order of a set, or on `hash`.
+"""Finds code that depends on the order of a set, or on `hash`.
 
-Each Python salts the hashes of text anew, and cannot be given another's salt. Even a set of numbers
-may change its order when it is copied. So a child can only refuse such code, as far as it shows.
+Each Python process seeds its string hashes anew, and cannot be given another's seed. Even a set of
+numbers may change its order when it is copied. So such code can only be rejected, where it can be
+seen.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Mapping
 
+_PLAIN_MODULES = ("builtins", "collections")
 _OPERATIONS = ("union", "intersection", "difference", "symmetric_difference", "copy")
 _ORDERING = frozenset(
     {"list", "tuple", "iter", "enumerate", "zip", "map", "filter", "join", "extend", "fromkeys"}
@@ -20,7 +22,10 @@ _ORDER_FREE = frozenset(
 
 
 def first_dependence(trees: Iterable[ast.AST], values: Iterable[tuple[str, object]]) -> str | None:
-    """The code and its fix. `values` are variables by name, and attributes by a dot and theirs."""
+    """A message about the first such code, or None.
+
+    `values` has variables as "name", and attributes as ".name".
+    """
     finder = _Finder(values)
     for tree in trees:
         finder.visit(tree)
@@ -33,7 +38,7 @@ class _Finder(ast.NodeVisitor):
     def __init__(self, values: Iterable[tuple[str, object]]) -> None:
         self.found: str | None = None
         self._sets: set[str] = set()
-        self._holders: set[str] = set()  # dicts of sets
+        self._dicts_of_sets: set[str] = set()
         self._defined: set[str] = set()
         self._arguments: dict[str, set[int | str | None]] = {}  # those that are sets, by function
         self._order_free: set[ast.AST] = set()
@@ -41,19 +46,16 @@ class _Finder(ast.NodeVisitor):
             self._defined.add(name)
             if isinstance(value, (set, frozenset)):
                 self._sets.add(name)
-            elif isinstance(value, Mapping) and type(value).__module__ in (
-                "builtins",
-                "collections",
-            ):
-                is_holder = isinstance(next(iter(value.values()), None), (set, frozenset))
-                self._holders.update([name] * is_holder)
+            elif isinstance(value, Mapping) and type(value).__module__ in _PLAIN_MODULES:
+                has_sets = isinstance(next(iter(value.values()), None), (set, frozenset))
+                self._dicts_of_sets.update([name] * has_sets)
 
     def visit_Name(self, node: ast.Name) -> None:
         if isinstance(node.ctx, ast.Store):
             self._defined.add(node.id)
             self._sets.discard(node.id)
         elif node.id == "hash" and node.id not in self._defined:
-            self.found = self.found or "`hash` gives other numbers in a child: use zlib.crc32"
+            self.found = self.found or "`hash` differs in a child process: use zlib.crc32"
 
     def visit_Assign(self, node: ast.Assign) -> None:
         is_set = self._is_set(node.value)
@@ -102,7 +104,7 @@ class _Finder(ast.NodeVisitor):
     def _iterates(self, node: ast.AST, iterables: Iterable[ast.expr]) -> None:
         for each in filter(self._is_set, () if node in self._order_free else iterables):
             text = ast.unparse(each)[:60]
-            fix = f"a child goes through the set `{text}` in another order: put it in sorted()"
+            fix = f"a child process iterates over the set `{text}` in another order: use sorted()"
             self.found = self.found or fix
 
     def _is_set(self, node: ast.expr) -> bool:
@@ -114,7 +116,7 @@ class _Finder(ast.NodeVisitor):
             case ast.Call(ast.Attribute(owner, method)):
                 return method in _OPERATIONS and (self._is_set(owner) or _name(owner) == "set")
             case ast.Subscript(owner):
-                return _key(owner) in self._holders
+                return _key(owner) in self._dicts_of_sets
         return _key(node) in self._sets
 
 

@@ -17,13 +17,13 @@ from memguard._resize.retry import Retries
 
 
 class CellRetries(Retries):
-    """An attempt notes each size in a file as it comes to it, since a child may then be killed."""
+    """An attempt writes each size to a file when it reaches it, since a child may be killed."""
 
-    def __init__(self, settled_after: Mapping[str, int], path: str) -> None:
-        super().__init__(dict.fromkeys(settled_after, 1))
-        self._names, self._path = list(settled_after), path
+    def __init__(self, set_after: Mapping[str, int], path: str) -> None:
+        super().__init__(dict.fromkeys(set_after, 1))
+        self._names, self._path = list(set_after), path
         self.known: dict[str, Any] = {}  # each one's first value
-        self.overrides = functools.partial(_overrides, settled_after, path)
+        self.overrides = functools.partial(_overrides, set_after, path)
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -41,12 +41,12 @@ class CellRetries(Retries):
 
     def _learn(self) -> None:
         with suppress(FileNotFoundError), open(self._path, encoding="ascii") as file:
-            if (noted := dict(map(json.loads, file))) != self.known:
-                start, self.known = self.sizes, noted
-                self._plan = Plan({n: noted[n] for n in self._names if n in noted}, start)
+            if (found := dict(map(json.loads, file))) != self.known:
+                start, self.known = self.sizes, found
+                self._plan = Plan({n: found[n] for n in self._names if n in found}, start)
 
 
-def _overrides(settled_after: Mapping[str, int], path: str, sizes: Mapping[str, int]) -> Overrides:
+def _overrides(set_after: Mapping[str, int], path: str, sizes: Mapping[str, int]) -> Overrides:
     def size_of(name: str, namespace: dict[str, Any]) -> int:
         if name in sizes:
             return sizes[name]
@@ -60,4 +60,4 @@ def _overrides(settled_after: Mapping[str, int], path: str, sizes: Mapping[str, 
             print(json.dumps([name, choices]), file=file)
         return first
 
-    return {name: (at, functools.partial(size_of, name)) for name, at in settled_after.items()}
+    return {name: (at, functools.partial(size_of, name)) for name, at in set_after.items()}

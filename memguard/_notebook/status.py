@@ -1,4 +1,4 @@
-"""What `%memguard` prints: the use, what holds it, and each guarded cell's peak."""
+"""What `%memguard` prints: the memory usage, what holds it, and each guarded cell's peak."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from memguard._display.terminal import PIPE_COLUMNS, rows, shortened
 from memguard._guard.core import core
 from memguard._host.limits import detect_limit
 from memguard._host.tree import tree_usage_bytes
-from memguard._notebook import holdings
+from memguard._notebook import retained
 from memguard._sizes import MIB, format_bytes
 
 _LISTED_VARIABLES, _CODE_COLUMNS = 8, 40
@@ -25,11 +25,11 @@ class GuardedCell(NamedTuple):
 
 def status(shell: Any, cells: Sequence[GuardedCell]) -> str:
     used_bytes, limit = tree_usage_bytes(), detect_limit()
-    variables, shown_bytes, traceback_bytes = holdings.survey(shell)
-    holders = rows(
+    variables, shown_bytes, traceback_bytes = retained.measure(shell)
+    table = rows(
         *((_size(each.bytes), each.name, each.kind) for each in variables[:_LISTED_VARIABLES]),
-        (_size(shown_bytes), "Out", "results that were shown"),
-        (_size(traceback_bytes), "tracebacks", "variables of failed code"),
+        (_size(shown_bytes), "Out", "results of earlier cells"),
+        (_size(traceback_bytes), "tracebacks", "variables kept by earlier errors"),
         columns=PIPE_COLUMNS,
     )
     disk_bytes = core.spilled_bytes()
@@ -37,8 +37,8 @@ def status(shell: Any, cells: Sequence[GuardedCell]) -> str:
     parts = [
         f"{format_bytes(used_bytes)} in use, {on_disk}{format_bytes(limit.headroom_bytes)} free, "
         f"limit {format_bytes(limit.limit_bytes)} ({limit.source})",
-        holders,
-        "Sizes are estimates. `%memguard release` frees the last two.",
+        table,
+        "Sizes are estimates. `%memguard release` frees Out and the tracebacks.",
     ]
     if cells:
         head = ("Cell", f"{'Peak':>9}", f"{'Kept':>9}", "", "")

@@ -18,7 +18,7 @@ def install(shell: Any) -> None:
     def showtraceback(exc_tuple: Any = None, *arguments: Any, **options: Any) -> None:
         error = (exc_tuple or sys.exc_info())[1]
         if error is not None and pending_trip():
-            return  # a formatter has caught a refused allocation, and the stop follows
+            return  # a formatter caught a failed allocation, and the guard's error follows
         if error is not None and any(map(_shows_ours, error_chain(error))):
             _drop_call_of_magic(error)
             transfer.hide_our_frames(error, inlines_child=True)

@@ -35,6 +35,7 @@ def run_as_trial(save: Callable[[str], None], options: Mapping[str, Any]) -> Ite
             raise run.error
         if run.is_stopped:
             raise InputError(
-                "the lines that make the input do not fit in memory: name the file that they read"
+                "the lines that build the input run out of memory: give --estimate the file that "
+                "they read, in place of the variable"
             )
         yield path

@@ -31,7 +31,7 @@ class CannotCopy(Exception):
 
 
 class Pickler(transfer.CallPickler):
-    """`references` has, by id, what stands for each object that the other side has already."""
+    """`references` maps the id of each object that the other side already has to its key there."""
 
     def __init__(
         self, file: IO[bytes], namespace: dict[str, Any], references: Mapping[int, object]
@@ -64,9 +64,10 @@ class Pickler(transfer.CallPickler):
     def dump_variables(
         self, wanted: Mapping[str, frozenset[str]], is_wanted: Callable[[str], bool]
     ) -> Iterator[str]:
-        """Dumps these, and what their functions read except the names that are paired with them.
+        """Dumps the wanted variables, and the globals that their functions read.
 
-        It yields each name that it comes upon, dumped or not.
+        `wanted` maps each name to the globals to skip for it. Yields each name that is reached,
+        whether or not it is dumped.
         """
         met: set[str] = set()
         for first, skipped in wanted.items():
@@ -98,7 +99,7 @@ class Unpickler(pickle.Unpickler):
         return self._namespace if reference == NAMESPACE else self._resolve(reference)
 
     def load_variables(self) -> dict[str, object]:
-        """Up to a None."""
+        """Loads (name, value) pairs up to a None."""
         return dict(iter(self.load, None))
 
 

@@ -1,4 +1,4 @@
-"""Tells listeners what Python does to files, in any thread. Native code goes unseen."""
+"""Reports Python's file operations in any thread to listeners. Native code is not seen."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Event(NamedTuple):
         return str(self.caller.f_globals.get("__name__")).partition(".")[0] in packages
 
 
-Listener = Callable[[Event], None]  # what it raises takes the place of the call
+Listener = Callable[[Event], None]  # if it raises, the operation does not happen
 
 _listeners: list[Listener] = []
 _stat_watchers: set[object] = set()
@@ -57,7 +57,7 @@ def listening(listener: Listener) -> Iterator[None]:
 
 @contextmanager
 def with_stat_events() -> Iterator[None]:
-    """Listeners get `STAT_EVENT` too. Python audits no `exists`, so its `os.stat` is wrapped."""
+    """Also send `STAT_EVENT`. Python does not audit `os.stat`, so this wraps it meanwhile."""
     token = object()
     try:
         _stat_watchers.add(token)
@@ -73,15 +73,15 @@ def with_stat_events() -> Iterator[None]:
 
 @functools.cache
 def _wrapped_stat_calls() -> dict[str, Any]:
-    def wrapped(test: Any) -> Any:
-        @functools.wraps(test)
+    def wrapped(original: Any) -> Any:
+        @functools.wraps(original)
         def audited(path: Any, *others: Any, **options: Any) -> Any:
             if options.get("dir_fd") is None:
                 _on_event(STAT_EVENT, (path,), 2)
-            return test(path, *others, **options)
+            return original(path, *others, **options)
 
-        for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
-            able.update([audited] * (test in able))  # shutil looks them up there
+        for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+            supported.update([audited] * (original in supported))  # shutil looks them up there
         audited.__module__ = "os"  # by which pickle finds it
         return audited
 
@@ -90,7 +90,7 @@ def _wrapped_stat_calls() -> dict[str, Any]:
 
 @functools.cache
 def _install_hook() -> None:
-    sys.addaudithook(_on_event)  # for good: Python cannot remove one
+    sys.addaudithook(_on_event)  # permanent: Python cannot remove an audit hook
 
 
 def _on_event(name: str, arguments: tuple[Any, ...], depth: int = 1) -> None:

@@ -1,4 +1,4 @@
-"""The caller's side of a worker: a Python child that makes one call, by way of a folder."""
+"""The caller's side of a worker: a Python child that makes one call, passed through a folder."""
 
 from __future__ import annotations
 
@@ -30,13 +30,13 @@ def send_call(function: object, args: tuple[Any, ...], kwargs: dict[str, Any], f
         raise
     except Exception as error:
         raise TypeError(
-            f"the call cannot be copied to a child process ({error}). Open files, locks and "
-            "generators must be made inside the function"
+            f"the function or its arguments cannot be pickled for the child process ({error}). "
+            "Create open files, locks and generators inside the function"
         ) from error
 
 
 def worker_command(folder: str) -> list[str]:
-    """A Python that imports what this one would, and makes the call that is in the folder."""
+    """The command of a Python that has this one's `sys.path`, and makes the call in `folder`."""
     home = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
     path = [*(entry for entry in sys.path if isinstance(entry, str)), home]
     plan = json.dumps([path, [folder, list(map(str, sys.argv)), _chosen_start_method()]])
@@ -50,7 +50,7 @@ def start_worker(
     descriptors: Iterable[int] = (),
     **options: Any,
 ) -> Child:
-    """`descriptors` stay open in it, and `options` are those of `Child`."""
+    """`descriptors` stay open in the child. `options` are passed to `Child`."""
     env = {**env, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}  # a kill loses no output
     return Child(worker_command(folder), env=env, inheritance=usual(env, descriptors), **options)
 
@@ -62,7 +62,7 @@ def _chosen_start_method() -> str | None:
 
 
 def own_sinks() -> tuple[Sink | None, Sink | None]:
-    """A notebook's or a test's streams are not the descriptors that a child would inherit."""
+    """Sinks for stdout and stderr where they are not descriptors 1 and 2, as in a notebook."""
     return _sink(sys.stdout, 1), _sink(sys.stderr, 2)
 
 

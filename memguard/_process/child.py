@@ -26,10 +26,11 @@ _KILLED = -9
 
 
 class Child:
-    """Output goes to the sinks, or else to this process's own descriptors.
+    """A started command. Its output goes to `sinks`, or else to this process's own descriptors.
 
-    `streams` gives descriptors to use as the child's 0, 1 or 2. `inheritance` stands in for `env`.
-    `on_stop` is told the signal when the command is suspended, which resumes once it returns.
+    `streams` gives descriptors to use as the child's 0, 1 or 2. `inheritance` replaces `env`.
+    `on_stop` is called with the signal when the command is suspended, and the command resumes when
+    that returns.
     """
 
     def __init__(

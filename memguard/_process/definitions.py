@@ -1,9 +1,9 @@
-"""Lets a worker's pools find the functions and classes of the caller's script or notebook.
+"""Lets process pools in a worker find the functions and classes of the caller's script or notebook.
 
-multiprocessing sends a function by its name, and the caller's `__main__` is not in the worker:
-what it defined arrived as nameless copies. So `__main__` looks such a name up on demand. A fork
-inherits that. A spawned process imports a stand-in for the script, which loads a copy from a file.
-The script itself never runs again, so it needs no `if __name__ == "__main__"`.
+multiprocessing pickles a function by name, but the worker does not have the caller's `__main__`:
+its definitions arrived as anonymous copies. So the worker's `__main__` resolves such names on
+demand. A fork inherits that. A spawned process imports a stub in place of the script, which loads a
+copy from a file. The script itself never runs again, so it needs no `if __name__ == "__main__"`.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ _SPAWNERS = ("popen_spawn_posix", "popen_spawn_win32", "popen_forkserver")
 
 _found: dict[str, object] = {}
 _saved: set[str] = set()
-_served: set[str] = set()  # the folder, in the worker itself and not in what it has spawned
+_served: set[str] = set()  # set in the worker itself, and empty in the processes that it spawns
 
 
 def serve_from(folder: str) -> None:
@@ -44,7 +44,7 @@ def serve_from(folder: str) -> None:
 
 
 def find(folder: str, name: str) -> object:
-    if name == "__file__":  # asked for at each spawn, and the new process needs today's globals
+    if name == "__file__":  # read at each spawn, and the new process needs the current globals
         _saved.clear()
         return os.path.join(folder, "main.py")
     path = os.path.join(folder, "main", name.encode().hex())  # some file systems ignore case
@@ -60,7 +60,8 @@ def find(folder: str, name: str) -> object:
 
 
 def _defined_here(name: str) -> object | None:
-    """What the name is bound to where `__main__`'s functions look, else the newest of that name."""
+    """The value of `name` in the globals of a `__main__` function, or else the newest function or
+    class with that name."""
     newest = None
     for each in reversed(gc.get_objects()):
         is_function = type(each) is types.FunctionType

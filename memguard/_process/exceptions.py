@@ -1,7 +1,7 @@
-"""Copies of an exception that pickle can carry, however its class is built.
+"""Makes any exception picklable, however its class is defined.
 
 pickle calls the class with `error.args`. That fails, or garbles the message, for any class whose
-constructor takes other arguments than it hands to `Exception`.
+constructor takes other arguments than it passes to `Exception`.
 """
 
 from __future__ import annotations
@@ -14,10 +14,12 @@ from typing import Any
 
 
 def is_pickled_by_its_arguments(error: BaseException) -> bool:
-    """True if pickle would run a constructor written in Python, with no word from its author."""
+    """True if the class has a constructor written in Python, but no pickling method."""
     kind: Any = type(error)
-    has_own_way = _is_python(kind.__reduce__, kind.__reduce_ex__) or kind in copyreg.dispatch_table
-    return not has_own_way and _is_python(kind.__init__, kind.__new__)
+    has_own_reduce = (
+        _is_python(kind.__reduce__, kind.__reduce_ex__) or kind in copyreg.dispatch_table
+    )
+    return not has_own_reduce and _is_python(kind.__init__, kind.__new__)
 
 
 def reduced(error: BaseException, copyable: Callable[[Any], Any] = lambda part: part) -> Any:
@@ -38,7 +40,8 @@ def reduced(error: BaseException, copyable: Callable[[Any], Any] = lambda part: 
 
 
 def substitute(error: BaseException) -> BaseException:
-    """For a class that cannot be had. Its name is kept: a lack of memory is told by that."""
+    """A replacement for an error whose class cannot be loaded. It keeps the class name, by which
+    out-of-memory errors are recognised."""
     bases = (each for each in type(error).__mro__ if each.__module__ == "builtins")
     base: Any = next(each for each in bases if not issubclass(each, UnicodeError))
     is_plain = base not in (BaseException, Exception) and "Group" not in base.__name__

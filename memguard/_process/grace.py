@@ -1,4 +1,4 @@
-"""Lets a child that is being stopped clean up, for as long as it takes no more memory."""
+"""The grace period, in which a stopped child may clean up as long as it takes no more memory."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ DEFAULT_S = 30.0  # as in Slurm and Kubernetes
 
 _POLL_S = 0.001
 _CLEAN_UP_BYTES = 4 * MIB
-# Python takes a signal only between calls, so one allocation up to this size may be filled first.
-_LARGEST_AWAITED_REQUEST_BYTES = 32 * MIB
+# Python handles signals only between calls, so it may first fill one allocation of up to this size.
+_MAX_PENDING_ALLOCATION_BYTES = 32 * MIB
 
 
 class Grace(NamedTuple):
@@ -35,16 +35,16 @@ class Grace(NamedTuple):
         used_bytes: int,
         budget_bytes: int,
     ) -> bool:
-        """Returns whether all have ended. `measure` gives the use, and what the system has free."""
+        """True if all processes have ended. `measure` gives the usage and the free memory."""
         if not self.seconds or sys.platform != "linux":
             return False
-        pythons, request_bytes = self.collector.stop()
-        # The oldest first, so that none sees its child fail and goes on to its next step.
+        pythons, allocation_bytes = self.collector.stop()
+        # Parents first, so that none sees its child fail and goes on to its next step.
         for process in sorted(child.meter.descendants(), key=lambda each: each[::-1]):
             with suppress(OSError):
                 os.kill(process.pid, _signal_for(process.pid, pythons))
-        request_bytes *= request_bytes <= _LARGEST_AWAITED_REQUEST_BYTES
-        most_bytes = max(budget_bytes, used_bytes + request_bytes + _CLEAN_UP_BYTES)
+        allocation_bytes *= allocation_bytes <= _MAX_PENDING_ALLOCATION_BYTES
+        most_bytes = max(budget_bytes, used_bytes + allocation_bytes + _CLEAN_UP_BYTES)
         ends_at, stopped_at_bytes = time.monotonic() + self.seconds, used_bytes
         while child.wait(_POLL_S) is None or not child.wait_for_leftovers(_POLL_S):
             used_bytes, free_bytes = measure()
@@ -63,12 +63,12 @@ def checked_seconds(grace: object) -> float:
 
 
 def _signal_for(pid: int, pythons: dict[int, bool]) -> int:
-    """`pythons` says of each followed process whether it is a worker."""
+    """`pythons` maps each profiled process to whether it is a worker."""
     fields = dict(
         row.split(b":", 1) for row in Path(f"/proc/{pid}/status").read_bytes().splitlines()
     )
     caught, ignored = (int(fields.get(name, b"0"), 16) for name in (b"SigCgt", b"SigIgn"))
     is_listening = pid in pythons and caught >> unwinding.SIGNAL - 1 & 1  # not after an exec
-    # A helper such as multiprocessing's resource tracker, which ends when its parent has.
-    is_to_outlast = pythons.get(pid) and ignored >> signal.SIGTERM - 1 & 1
-    return unwinding.SIGNAL if is_listening and not is_to_outlast else signal.SIGTERM
+    # A helper, such as multiprocessing's resource tracker, ends by itself after its parent.
+    is_helper = pythons.get(pid) and ignored >> signal.SIGTERM - 1 & 1
+    return unwinding.SIGNAL if is_listening and not is_helper else signal.SIGTERM

@@ -1,4 +1,4 @@
-"""What a process gets from its parent besides its arguments, and Python's changes to that."""
+"""What a process inherits besides its arguments: environment, signal state and descriptors."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from memguard._host import procfs
 
-# Python ignores these from its start, and keeps no note of what they were.
+# Python ignores these at start-up, and does not record their earlier dispositions.
 _IGNORED_BY_PYTHON = ("SIGPIPE", "SIGXFSZ")
 _DESCRIPTOR_PATH = re.compile(r"/(?:dev|proc/self)/fd/([0-9]{1,9})$")
 
@@ -25,7 +25,7 @@ class Inheritance(NamedTuple):
 
 
 def usual(env: Mapping[str, str] | None = None, descriptors: Iterable[int] = ()) -> Inheritance:
-    """What `subprocess` would hand down from this thread."""
+    """What `subprocess` would pass to a child of this thread."""
     pairs = (os.environ if env is None else env).items()
     ours = {getattr(signal, name, None) for name in _IGNORED_BY_PYTHON}
     ignored = [n for n in signal.valid_signals() - ours if signal.getsignal(n) == signal.SIG_IGN]
@@ -54,14 +54,14 @@ def _inheritable_descriptors() -> list[int]:
     """Python's own files are not among them."""
     descriptors = []
     for name in os.listdir("/dev/fd") if os.path.isdir("/dev/fd") else ():
-        with suppress(OSError):  # the listing's own is closed by now
+        with suppress(OSError):  # the descriptor of the listing itself is closed by now
             if os.get_inheritable(int(name)):
                 descriptors.append(int(name))
     return sorted(descriptors)
 
 
 def descriptors_named_in(values: Iterable[object]) -> list[int]:
-    """The open ones behind such paths as /dev/fd/63, which a shell gives for `<(command)`."""
+    """The open descriptors that paths such as /dev/fd/63 name, as a shell's `<(command)` gives."""
     descriptors = set()
     for value in values:
         text = str(value) if isinstance(value, (str, PurePath)) else ""

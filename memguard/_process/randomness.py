@@ -1,4 +1,4 @@
-"""The random generators that code draws from. Copies of one all draw the same numbers."""
+"""Saves, restores and reseeds random number generators. Copies of one give the same numbers."""
 
 from __future__ import annotations
 

@@ -1,14 +1,14 @@
-"""Two tiny ancestors for a supervised command on Linux, run by path. They leave no orphan behind.
+"""Two small processes between the supervisor and its command on Linux, which leave no orphans.
 
-    supervisor -> keeper, in a session of its own -> parent, in the supervisor's group -> command
+    supervisor -> outer reaper (own session) -> inner reaper (supervisor's group) -> command
 
-Each adopts the processes that lose their parent, and ends them all when the supervisor lets go or
-dies. It takes two: only a member of the process group can tell which signals came to the whole
-group, and only an outsider survives a SIGKILL to it.
+Each is a subreaper: it adopts orphaned descendants, and kills them all when the supervisor releases
+it or dies. Two are needed, because only a member of the process group can tell which signals went
+to the whole group, and only a non-member survives a SIGKILL to the group.
 
-The orders pipe brings a plan, and then one byte for each signal to pass on. The news pipe takes
-lines of a word and numbers. All signals are blocked from the start. To start quickly, this imports
-nothing of memguard, nor `signal`, whose enums take 10 ms.
+The control pipe brings the command, and then one byte for each signal to forward. The status pipe
+takes lines of a word and numbers. All signals are blocked from the start. This file is run by its
+path. To start quickly it imports nothing of memguard, nor `signal`, whose enums take 10 ms.
 """
 
 import _signal as signal  # type: ignore[import-not-found]
@@ -20,12 +20,12 @@ import select
 import sys
 import time
 
-# Each report of a stop is answered: with SIGCONT to resume the command, or else with this order.
+# The supervisor answers each "stopped" line with SIGCONT, to resume the command, or with this.
 STOP_SEEN = 0
-RELEASE = 255  # the last order, since a fork of the supervisor may hold the pipe open
+RELEASE = 255  # an explicit end, since a fork of the supervisor may hold the pipe open
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-# Two signals to the group can be one here and two for the supervisor.
+# Two signals to the group may be merged into one here, while the supervisor forwards both.
 _SAME_SIGNAL_WITHIN_S = 0.05
 _WAKE_EVERY_S = 0.02
 _ENDS = (b"", bytes([RELEASE]))
@@ -43,7 +43,7 @@ def _main(control: int, status_pipe: int) -> None:
         plan = marshal.load(pipe)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
-    has_left, leaving = os.pipe()  # it closes once the keeper has left the process group
+    has_left, leaving = os.pipe()  # closed once the outer reaper has left the process group
     if parent_pid := os.fork():
         os.setsid()
         _close_all_but()
@@ -60,13 +60,13 @@ def _main(control: int, status_pipe: int) -> None:
         return
     _close_all_but(control, status_pipe)  # or a stream that the command closes would stay open
     os.write(status_pipe, b"started %d %d\n" % (pid, os.getpid()))
-    _Parent(pid, supervisor_pid, status_pipe).serve(control)
+    _InnerReaper(pid, supervisor_pid, status_pipe).serve(control)
 
 
 def _start(
     command: list[bytes], environment: list[bytes], ignored: list[int], blocked: list[int]
 ) -> int:
-    """Through libc, which takes any environment, and hands a script with no `#!` to the shell."""
+    """Uses libc's execvpe, which takes any environment and runs a script with no `#!` in sh."""
 
     def array(words: list[bytes]) -> object:
         return (ctypes.c_char_p * (len(words) + 1))(*words)
@@ -92,8 +92,8 @@ def _start(
     return pid
 
 
-class _Parent:
-    """Reports what becomes of the command, and gives it each signal exactly once."""
+class _InnerReaper:
+    """Reports the command's status, and forwards each signal to it exactly once."""
 
     def __init__(self, pid: int, supervisor_pid: int, status_pipe: int) -> None:
         self._pid, self._supervisor_pid, self._status_pipe = pid, supervisor_pid, status_pipe
@@ -102,7 +102,7 @@ class _Parent:
         self._stop_count = 0  # reported, and not yet answered
 
     def serve(self, control: int) -> None:
-        """Until the supervisor lets go or dies, or no process is left."""
+        """Runs until the supervisor releases it or dies, or no process is left."""
         wakeup_read, wakeup_write = os.pipe()
         os.set_blocking(wakeup_write, False)
         signal.set_wakeup_fd(wakeup_write)
@@ -112,7 +112,7 @@ class _Parent:
             poller.register(descriptor, select.POLLIN)
         while self._reap() or self._stop_count:
             is_waking = self._stop_count and not self._is_stopped
-            if is_waking:  # again and again, since it may not have stopped yet
+            if is_waking:  # repeatedly, since the supervisor may not have suspended itself yet
                 os.kill(self._supervisor_pid, signal.SIGCONT)
             for descriptor, _ in poller.poll(_WAKE_EVERY_S * 1000 if is_waking else None):
                 if descriptor == wakeup_read:
@@ -169,7 +169,7 @@ class _Parent:
                 os.kill(self._pid, number)
             elif (group := os.getpgid(self._pid)) != os.getpgrp():  # as `timeout` makes
                 os.killpg(group, number)
-        except OSError:  # it has become another user's
+        except OSError:  # it now belongs to another user
             pass
 
 
@@ -179,7 +179,7 @@ def _close_all_but(*kept: int) -> None:
 
 
 def _end_all() -> None:
-    """Each round's orphans are the next round's children."""
+    """Kills the children repeatedly, since their own children are then adopted."""
     while True:
         try:
             if os.waitpid(-1, os.WNOHANG)[0]:
@@ -205,7 +205,8 @@ def _kill_if_child(name: str) -> bool:
 if __name__ == "__main__":
     try:
         _main(int(sys.argv[1]), int(sys.argv[2]))
-    except (OSError, EOFError, ValueError):  # the supervisor has gone, or gave up mid-plan
+    # the supervisor has died, or stopped while it sent the command
+    except (OSError, EOFError, ValueError):
         pass
     finally:
         _end_all()

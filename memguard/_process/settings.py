@@ -1,4 +1,4 @@
-"""Carries what a program has set in modules, such as a random seed, to a child and back.
+"""Copies module-level settings, such as a random seed, to a child and back.
 
 A child imports each module afresh. Without this it would silently use the defaults.
 """
@@ -20,7 +20,7 @@ from memguard._process.randomness import set_state, state_of
 from memguard._profile.origins import is_standard, is_users
 from memguard._sizes import MIB
 
-Settings = dict[str, dict[str, bytes | None]]  # by module and name; None if it cannot be carried
+Settings = dict[str, dict[str, bytes | None]]  # by module and name; None if it cannot be copied
 _Accessors = dict[str, tuple[Callable[[], Any], Callable[[Any], object]]]
 
 RANDOM_STATE = "random state"
@@ -106,7 +106,7 @@ _LIBRARIES: dict[str, Callable[[Any], _Accessors]] = {
 
 
 def current() -> Settings:
-    """Those of the libraries above, and the variables of the user's own modules."""
+    """The settings of the libraries above, and the variables of the user's own modules."""
     found = dict(_on_import.waiting)
     for name in [*_LIBRARIES, *users_modules()]:
         if module := sys.modules.get(name):
@@ -118,7 +118,8 @@ def current() -> Settings:
 
 
 def of_process() -> dict[tuple[str, str], Any]:
-    """What a child inherits anyway, and so only has to send back."""
+    """The environment, working folder and `sys.path`. A child inherits these, so they only need to
+    be sent back."""
     found: dict[tuple[str, str], Any] = {("variable", k): v for k, v in os.environ.items()}
     with suppress(OSError):
         found["folder", ""] = os.getcwd()
@@ -144,7 +145,7 @@ def random_states() -> Settings:
 
 
 def resume_random(states: Settings) -> None:
-    """Go on from where a child's generators ended, or the next child would repeat its numbers."""
+    """Continue from a child's final random state, or the next child would repeat its numbers."""
     if threading.current_thread() is threading.main_thread():
         apply({name: values for name, values in states.items() if name in sys.modules})
 
@@ -159,7 +160,7 @@ def changes(before: Settings, after: Settings) -> Settings:
 
 
 def apply(settings: Settings) -> None:
-    """To each module now, or else when it is imported."""
+    """Applies them to each module now, or else when it is imported."""
     for name, values in settings.items():
         if module := sys.modules.get(name):
             _write(name, module, values)
@@ -191,7 +192,7 @@ def _accessors(name: str, module: Any) -> _Accessors:
         return _options(names, vars(module).get, lambda key, new: _assign(module, key, new))
     try:
         return _LIBRARIES[name](module)
-    except AttributeError:  # another thread is importing it, or it is a namesake
+    except AttributeError:  # another thread is importing it, or it is another module of that name
         return {}
 
 
@@ -208,7 +209,7 @@ def _read(name: str, module: Any, only: str | None = None) -> dict[str, bytes | 
 
 def _write(name: str, module: Any, values: Mapping[str, bytes | None]) -> None:
     accessors, present = _accessors(name, module), _read(name, module)
-    # Something was built lazily there and is not here, so a private flag must not say that it is.
+    # The sender built a value lazily that could not be copied, so skip any private "ready" flag.
     is_half_built = any(value is None and present.get(key) for key, value in values.items())
     for key, value in values.items():
         if value is None or value == present.get(key) or (is_half_built and key.startswith("_")):
@@ -221,7 +222,7 @@ def _write(name: str, module: Any, values: Mapping[str, bytes | None]) -> None:
 
 
 def _assign(module: types.ModuleType, name: str, new: Any) -> None:
-    """In place where that can be done, since other modules may have imported the object."""
+    """Updates the old value in place if possible, since other modules may have imported it."""
     old = vars(module)[name]
     if type(old) is type(new) and isinstance(old, list):
         old[:] = new
@@ -236,7 +237,7 @@ def _assign(module: types.ModuleType, name: str, new: Any) -> None:
 
 
 def _is_plain_instance(value: object) -> bool:
-    """Not an enum's member, a logger or another object that has its own way to be copied."""
+    """False for an enum member, a logger or any other object with its own pickling."""
     kind: Any = type(value)
     is_usual = kind.__reduce_ex__ is object.__reduce_ex__ and kind.__reduce__ is object.__reduce__
     return (is_usual and hasattr(value, "__dict__")) or kind is types.SimpleNamespace
@@ -250,7 +251,7 @@ class _SmallFile(io.BytesIO):
 
 
 class _PlainPickler(pickle.Pickler):
-    """Refuses a library's objects, which may copy all of their data to be pickled."""
+    """Rejects objects from libraries, since pickling one may copy all of its data."""
 
     def reducer_override(self, value: object) -> Any:
         file = getattr(sys.modules.get(type(value).__module__), "__file__", None)

@@ -1,4 +1,4 @@
-"""Watches a child against a budget, and tells how it ended."""
+"""Watches a child's memory usage against a budget, and reports how the child ended."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _LONGEST_POLL_S, _LONGEST_HEADROOM_POLL_S = 0.02, 0.5
 _STACK_DUMP_POLL_S, _LONGEST_STACK_DUMP_S = 0.001, 2.0
 _STACK_DUMP_BYTES = 4 * MIB
 _INTERRUPT_GRACE_S = 3.0
-_CUT_SHORT = "It was killed before it had cleaned up: a file that it was writing may be incomplete."
+_CUT_SHORT = "It was killed during its clean-up, so a file that it was writing may be incomplete."
 
 
 class Ending(NamedTuple):
@@ -40,19 +40,20 @@ class Ending(NamedTuple):
     budget: Budget
     leftover_count: int = 0  # processes that outlasted the command and `linger_s`
     is_cut_short: bool = False  # it was killed in its grace period
-    report: Report | None = None  # from a caller that has followed the child
+    report: Report | None = None  # added by a caller that has profiled the child
 
     @property
     def is_out_of_memory(self) -> bool:
         return self.kind in ("budget", "system", "oom_kill")
 
     def error(self, subject: str) -> Exception:
-        """What to raise, if the caller takes this ending for a failure."""
+        """The exception to raise if the caller treats this ending as a failure."""
         peak, budget = format_bytes(self.peak_bytes), self.budget
-        limit = f"the budget of {format_bytes(budget.bytes)} ({budget.source})"
+        limit = f"its budget of {format_bytes(budget.bytes)} ({budget.source})"
         stops = {
-            "budget": f"{subject} was stopped at {peak}, at {limit}",
-            "system": f"{subject} was stopped at {peak}: memory ran short before {limit}",
+            "budget": f"{subject} was stopped at {peak}: it reached {limit}",
+            "system": f"{subject} was stopped at {peak}: the system ran out of memory before it "
+            f"reached {limit}",
             "oom_kill": f"{subject} was killed by the system for lack of memory, at about {peak}",
         }
         if self.kind not in stops:
@@ -78,8 +79,8 @@ class Ending(NamedTuple):
         text = f"crashed with {name}" if self.kind == "crash" else f"was ended by {name}"
         if name == "SIGBUS":
             return (
-                f"{text}, not for lack of RAM. That is often a full /dev/shm or disk under a "
-                "mapped file: enlarge it (docker run --shm-size), or use fewer DataLoader workers"
+                f"{text}. The usual cause is not RAM, but a full /dev/shm or a full disk under a "
+                "mapped file. Enlarge it (docker run --shm-size), or use fewer DataLoader workers"
             )
         return f"{text} at {format_bytes(self.peak_bytes)}, within its budget"
 
@@ -101,9 +102,9 @@ def supervise(
     spilling: SpillingChildren | None = None,
     grace: Grace | None = None,
 ) -> Ending:
-    """Wait for the child, and close it whatever happens. `on_reading` may give a new budget.
+    """Wait for the child, and close it whatever happens. `on_reading` may return a new budget.
 
-    What the command leaves running gets `linger_s` to end by itself, under the same budget.
+    Processes that the command leaves running get `linger_s` to end, under the same budget.
     """
     started_at, peak_bytes = time.monotonic(), 0
     ended_at, leftover_count, is_cut_short = 0.0, 0, False
@@ -114,31 +115,32 @@ def supervise(
         nonlocal peak_bytes
         set_aside_bytes = spilling.set_aside_bytes if spilling else 0
         used_bytes = child.used_bytes(threshold_bytes - set_aside_bytes)
-        free_bytes = headroom.bytes_beside(used_bytes)
+        free_bytes = system.free_bytes_beside(used_bytes)
         if spilling:
             used_bytes = spilling.update(child.meter, used_bytes, threshold_bytes, free_bytes)
         peak_bytes = max(peak_bytes, used_bytes)
         return used_bytes, free_bytes
 
     try:
-        kills_before, headroom = oom_kill_count(), _Headroom()
+        kills_before, system = oom_kill_count(), _SystemMemory()
         threshold_bytes = budget.bytes - margin_bytes(budget.bytes, 0)
         while kind is None:
             used_bytes, free_bytes = measure()
             if on_reading and (new_budget := on_reading(used_bytes)):
                 budget = new_budget
                 threshold_bytes = budget.bytes - margin_bytes(budget.bytes, used_bytes)
-            room_bytes = min(threshold_bytes - used_bytes, free_bytes)
+            headroom_bytes = min(threshold_bytes - used_bytes, free_bytes)
             if spilling:
-                room_bytes = spilling.headroom_bytes(room_bytes)
-            pause_s = poll_interval_s(room_bytes, longest_poll_s)
-            if room_bytes <= 0:
+                headroom_bytes = spilling.headroom_bytes(headroom_bytes)
+            pause_s = poll_interval_s(headroom_bytes, longest_poll_s)
+            if headroom_bytes <= 0:
                 kind = "system" if free_bytes <= 0 < threshold_bytes - used_bytes else "budget"
                 spilled = spilling.spilled if spilling else None
                 if not (grace and grace.give(child, measure, used_bytes, budget.bytes)):
                     is_cut_short = bool(grace and grace.seconds)
                     _stop(child, stack_dump_signal, used_bytes + _STACK_DUMP_BYTES)
-                if spilling and spilled:  # the clean-up has ended the failure that caused the stop
+                # the clean-up has cleared the spill failure that caused the stop
+                if spilling and spilled:
                     spilling.spilled = spilled
             elif time.monotonic() - started_at > timeout_s:
                 kind = "timeout"
@@ -150,7 +152,8 @@ def supervise(
                     leftover_count = child.descendant_count()
                     break
     except KeyboardInterrupt as interrupt:
-        if type(interrupt) is KeyboardInterrupt:  # a guard's stop is a subclass, and cannot wait
+        # a guard's interrupt is a subclass, and cannot wait
+        if type(interrupt) is KeyboardInterrupt:
             child.forward_signal(signal.SIGINT)
             child.wait(_INTERRUPT_GRACE_S)
         raise
@@ -162,26 +165,26 @@ def supervise(
     return Ending(kind, status, peak_bytes, seconds, budget, leftover_count, is_cut_short)
 
 
-class _Headroom:
-    """What the system can still give. The limits are read as often as that could run out."""
+class _SystemMemory:
+    """The system's free memory. It is read again before the child could have used it up."""
 
     def __init__(self) -> None:
         self._own_bytes = tree_usage_bytes()
         self._most_child_bytes = 0
         self._due_at = 0.0
 
-    def bytes_beside(self, child_bytes: int) -> int:
+    def free_bytes_beside(self, child_bytes: int) -> int:
         if time.monotonic() >= self._due_at or child_bytes >= self._most_child_bytes:
             free_bytes = detect_limit(used_bytes=self._own_bytes + child_bytes).headroom_bytes
             self._most_child_bytes = child_bytes + free_bytes
-            # Half of it, so that the next reading is not put off beyond the whole.
+            # Half, so that the next reading comes before all of it can be gone.
             pause_s = poll_interval_s(free_bytes / 2, _LONGEST_HEADROOM_POLL_S)
             self._due_at = time.monotonic() + pause_s
         return self._most_child_bytes - child_bytes
 
 
 def _stop(child: Child, stack_dump_signal: int | None, most_bytes: int) -> None:
-    """On a busy machine the child may wait long for a core, but then it does not grow either."""
+    """Lets the child dump its stack, and kills it. The wait is safe while it does not grow."""
     if stack_dump_signal and child.wait(0) is None:
         with suppress(OSError):
             os.kill(child.pid, stack_dump_signal)

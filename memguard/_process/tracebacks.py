@@ -44,8 +44,8 @@ def joined(kept: Iterable[TracebackType]) -> TracebackType | None:
 def without_ours(trace: TracebackType | None, *, is_expected: bool) -> list[TracebackType]:
     """Leaves out memguard's frames, and those of the standard library that it has called.
 
-    Of an expected error, such as Ctrl-C, it leaves out any library that memguard has called. An
-    unexpected one that memguard itself raised may be a bug, so that keeps all of its frames.
+    For an expected error, such as Ctrl-C, it leaves out any library that memguard has called. An
+    unexpected error that memguard itself raised may be a bug, so all of its frames stay.
     """
     found = list(entries(trace))
     is_verbose = logging.getLogger("memguard").level == logging.DEBUG

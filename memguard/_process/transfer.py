@@ -1,4 +1,4 @@
-"""Carries values between processes through a file, so that they are never in memory twice."""
+"""Sends values between processes through a file, so that they are never in memory twice."""
 
 from __future__ import annotations
 
@@ -34,18 +34,18 @@ _received_keys: dict[int, tuple[type, int]] = {}  # by the copy's id
 main_globals: dict[str, Any] = {"__name__": "__main__"}
 
 
-class _Link(NamedTuple):
+class _ChainedError(NamedTuple):
     """An error, or one of those that led to it."""
 
-    copies: list[bytes]  # the most faithful first: only the receiver knows what it can load
+    copies: list[bytes]  # pickles, the most exact first: only the receiver knows what it can load
     frames: list[tracebacks.Frame]
-    has_cause: bool  # and not a mere context
+    has_cause: bool  # the next link is its `__cause__`, and not only its `__context__`
 
 
 class ChildTraceback(Exception):
     """The traceback that an error had in the child. It is that error's `__cause__`."""
 
-    links: Sequence[_Link] = ()
+    links: Sequence[_ChainedError] = ()
 
 
 class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
@@ -139,7 +139,7 @@ def _cached(function: Any, options: dict[str, Any]) -> Any:
 
 
 def _import_module_of(kind: type) -> None:
-    """cloudpickle copies a class whose module is not loaded, which a native one cannot survive."""
+    """cloudpickle copies a class whose module is not loaded, which breaks a native class."""
     name = str(getattr(kind, "__module__", ""))
     if name not in sys.modules and name.partition(".")[0] in sys.modules:
         with suppress(ImportError):
@@ -147,9 +147,9 @@ def _import_module_of(kind: type) -> None:
 
 
 def _import_path_of(module: types.ModuleType) -> str | None:
-    """Where a native submodule, such as tokenizers.trainers, can be had despite its own name.
+    """The import path of a native submodule, such as tokenizers.trainers, whose name is not one.
 
-    cloudpickle would copy it, which its classes do not survive.
+    cloudpickle would otherwise copy the module, which breaks its classes.
     """
     if sys.modules.get(module.__name__) is module:
         return None
@@ -209,7 +209,7 @@ def receive_error(path: str) -> BaseException:
     return unpacked_error(receive(path))
 
 
-def packed_error(error: BaseException) -> tuple[list[_Link], str]:
+def packed_error(error: BaseException) -> tuple[list[_ChainedError], str]:
     """With its causes and their frames, which pickle would drop."""
     links, seen = [], set()
     link: BaseException | None = error
@@ -218,14 +218,14 @@ def packed_error(error: BaseException) -> tuple[list[_Link], str]:
         shown = tracebacks.without_ours(link.__traceback__, is_expected=_is_expected(error))
         BaseException.with_traceback(link, tracebacks.joined(shown))
         frames = [tracebacks.described(each) for each in shown]
-        links.append(_Link(_copies_of(link), frames, link.__cause__ is not None))
+        links.append(_ChainedError(_copies_of(link), frames, link.__cause__ is not None))
         link = link.__cause__ if link.__suppress_context__ else link.__context__
     return links, "".join(traceback.format_exception(error)).rstrip()
 
 
 def _copies_of(error: BaseException) -> list[bytes]:
     copies = []
-    for copy in (error, _Salvaged(error), exceptions.substitute(error)):
+    for copy in (error, _PartialCopy(error), exceptions.substitute(error)):
         with suppress(Exception):
             file = io.BytesIO()
             _ReplyPickler(file, protocol=5).dump(copy)
@@ -233,7 +233,7 @@ def _copies_of(error: BaseException) -> list[bytes]:
     return copies
 
 
-class _Salvaged:
+class _PartialCopy:
     """Pickles as the error, with text in place of each part that cannot be copied."""
 
     def __init__(self, error: BaseException) -> None:
@@ -253,7 +253,7 @@ def _copyable(part: object) -> object:
     return part
 
 
-def unpacked_error(packed: tuple[list[_Link], str]) -> BaseException:
+def unpacked_error(packed: tuple[list[_ChainedError], str]) -> BaseException:
     links, text = packed
     cause = ChildTraceback(f"\n{text}")
     cause.links = links
@@ -292,7 +292,9 @@ def hide_our_frames(error: BaseException, *, inlines_child: bool) -> None:
             BaseException.with_traceback(each, tracebacks.joined(kept))
 
 
-def _inline(error: BaseException, outer: list[types.TracebackType], links: Sequence[_Link]) -> None:
+def _inline(
+    error: BaseException, outer: list[types.TracebackType], links: Sequence[_ChainedError]
+) -> None:
     link, *earlier = links
     frames = [*outer, *map(tracebacks.rebuilt, link.frames)]
     BaseException.with_traceback(error, tracebacks.joined(frames))

@@ -17,8 +17,8 @@ from memguard._profile import agent, unwinding
 
 # On this signal the child writes its stack and dies, even while a native call holds the GIL.
 STACK_DUMP_SIGNAL: int | None = getattr(signal, "SIGUSR2", None)
-EVENTS_LINK = "trail"  # in the folder, to the pipe of a caller that follows the child
-SETTINGS_FILE, RANDOM_FILE = "settings", "random"  # from a caller that wants them; and back
+EVENTS_LINK = "events"  # a symlink in the folder, to the caller's event pipe
+SETTINGS_FILE, RANDOM_FILE = "settings", "random"  # sent by the caller; sent back
 
 
 def serve(folder: str, argv: list[str], start_method: str | None) -> None:
@@ -45,7 +45,7 @@ def serve(folder: str, argv: list[str], start_method: str | None) -> None:
         os.unlink(os.path.join(folder, "call"))
         Path(folder, "baseline").write_text(f"{own_usage_bytes()}\n")
         transfer.reply(function(*arguments, **keywords), os.path.join(folder, "partial"))
-        if not unwinding.has_begun():  # or it is the result of a part of the work
+        if not unwinding.has_begun():  # otherwise the result may be of only a part of the work
             os.replace(os.path.join(folder, "partial"), os.path.join(folder, "result"))
     except BaseException as error:
         if unwinding.has_begun():

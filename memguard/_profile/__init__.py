@@ -1,1 +1,1 @@
-"""What used the memory: lines, variables, advice, and the record that outlives a death."""
+"""What used the memory: lines, variables, advice, and the record that outlives a crash."""

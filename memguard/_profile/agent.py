@@ -1,7 +1,7 @@
-"""The side of `memguard run` and `isolated` that is inside the program: it sends the trail out.
+"""The profiler's side inside a supervised program: it sends events to the `Collector`.
 
-The program may be in another environment, and may have modules that are named like Python's own.
-So this imports only what is built in, or loaded by then.
+The program may be in another environment, and may have modules that shadow the standard library. So
+this imports only what is built in or already loaded.
 """
 
 from __future__ import annotations
@@ -31,16 +31,16 @@ def start(pipe_path: str) -> None:
     except ImportError:  # not built, or built for another version of Python
         has_core = False
     atexit.register(at_exit.drop_script_variables)
-    (_Core(pipe_path, _core) if has_core else _Poller(pipe_path)).start()
+    (_CoreAgent(pipe_path, _core) if has_core else _PollingAgent(pipe_path)).start()
 
 
-class _Core:
-    """It stands in `sys.meta_path`, to learn of libraries as they load."""
+class _CoreAgent:
+    """The agent with the C core. It sits in `sys.meta_path` to hook libraries as they load."""
 
     def __init__(self, pipe_path: str, core: Any) -> None:
         self._pipe_path, self._core = os.fsencode(pipe_path), core
         self._unhooked = {"numpy", "torch", tokenizer_call.MODULE}
-        self._start: list[str] = []  # what the origins depend on
+        self._start: list[str] = []  # argv[0] and sys.path, on which the origins depend
 
     def start(self) -> None:
         self.find_spec()
@@ -105,8 +105,8 @@ class _Core:
         self._core.snapshot_with(None)
 
 
-class _Poller:
-    """Without the core, a thread looks now and then. It cannot while a native call has the GIL."""
+class _PollingAgent:
+    """The agent without the core: a thread that polls. It is blind while a call holds the GIL."""
 
     def __init__(self, pipe_path: str) -> None:
         self._pipe_path = pipe_path
@@ -155,7 +155,7 @@ def _write(pipe_path: str | bytes, event: bytes) -> None:
 
 
 def encode_event(kind: str, used_bytes: int, details: bytes) -> bytes:
-    """As the core writes one: see events.py."""
+    """In the format that the core writes: see events.py."""
     return (
         f"{kind}\t{os.getpid()}\t{time.monotonic_ns()}\t{used_bytes}\t".encode() + details + b"\n"
     )

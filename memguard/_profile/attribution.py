@@ -40,7 +40,7 @@ class Attribution:
         try:
             compact = memray.FileFormat.AGGREGATED_ALLOCATIONS
             self._tracker = memray.Tracker(self._path, file_format=compact)
-            # memray hides the frames that its starter's thread has, and those are the user's.
+            # memray hides the frames of the thread that starts it, and here those are the user's.
             with ThreadPoolExecutor(1) as starter:
                 starter.submit(self._tracker.__enter__).result()
         except (RuntimeError, OSError) as error:

@@ -1,4 +1,4 @@
-"""The outer side of `memguard run` and `isolated`: it gathers the trails of a tree of processes."""
+"""The profiler's side in the supervisor: it collects the events of a tree of processes."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from memguard._profile.report import Report
 from memguard._profile.timeline import Timeline
 
 _ALONE_FROM_SHARE = 0.97  # of the tree's peak
-_ALONE_UP_TO_TIMES = 1.1  # the tree's use over that of its only Python
+_ALONE_UP_TO_TIMES = 1.1  # the tree's usage over that of its only Python
 
 
 class _Process(NamedTuple):
@@ -28,14 +28,15 @@ class _Process(NamedTuple):
 
 
 class Collector:
-    """Give it each reading of the tree. A Python that has been told of `pipe` says the rest."""
+    """Call `on_reading` with each reading of the tree. The agents send the rest through `pipe`."""
 
     def __init__(self) -> None:
         self.pipe = EventPipe()
         self.interrupted_at: Location | None = None
         self._started_s = time.monotonic()
         self._processes: dict[int, _Process] = {}
-        self._largest: _Process | None = None  # of the main ones; a shell may run several in turn
+        # of the main processes; a shell may run several in turn
+        self._largest: _Process | None = None
         self._peak_bytes = self._peak_rss_bytes = 0
         self._tree_at_peak = TreeUsage(0, 0)
         self._at_peak: list[tuple[_Process, Moment]] = []
@@ -44,7 +45,7 @@ class Collector:
         self._used_bytes = 0
         self._grown_at: Location | None = None
         self._awaiting_snapshot: set[int] | None = (
-            None  # after a stop: the pids with no survey since
+            None  # after a stop: the pids with no snapshot since
         )
 
     def on_reading(self, used_bytes: int, tree: TreeUsage) -> None:
@@ -65,10 +66,10 @@ class Collector:
         warning.check(elapsed_s, self._timeline, budget_bytes, lambda: histories)
 
     def stop(self) -> tuple[dict[int, bool], int]:
-        """The report stays that of this moment, but for one more survey of each process.
+        """Freezes the report, except for one more snapshot of each process's variables.
 
-        Returns whether each followed pid is a worker, and the size of the largest request that may
-        be being filled.
+        Returns whether each profiled pid is a worker, and the size of the largest allocation that
+        may still be in the process of being filled.
         """
         self._read_events()
         self._awaiting_snapshot = set(self._processes)
@@ -93,7 +94,7 @@ class Collector:
         from memguard._profile import compose, tree_report  # not before the command has started
 
         main, at_peak, peak_bytes = self._largest, self._at_peak, self._peak_bytes
-        # One process's own notes are closer together than the readings of the tree.
+        # One process's own events are more frequent than the readings of the tree.
         if main and main.history.peak.own_bytes >= _ALONE_FROM_SHARE * peak_bytes:
             at_peak = [(main, main.history.peak)]
             peak_bytes = max(peak_bytes, main.history.peak.own_bytes)
@@ -105,7 +106,7 @@ class Collector:
             timeline=compose.readings(self._timeline, self._labels),
             slurm_peak=self._peak_rss_bytes * slurm_kills_by_rss(os.environ),
         )
-        parts = [tree_report.Part(each.history, moment, each.is_worker) for each, moment in at_peak]
+        parts = [tree_report.ProcessAtPeak(p.history, at, p.is_worker) for p, at in at_peak]
         return tree_report.explained(totals, parts, self._tree_at_peak, last_location)
 
     def _read_events(self) -> None:

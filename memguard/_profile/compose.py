@@ -1,4 +1,4 @@
-"""Turns what a history has kept into the parts of a report."""
+"""Turns a `History` into the lines, variables and timeline of a report."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ _LONGEST_TEXT = 200
 _ASSIGNMENT = r"([\w.]+) = "
 _NAMED_FROM_BYTES = 4 * MIB
 _LATER_WINS_FROM = 0.8  # of the earlier size; below that, the variable has shrunk since the peak
-_MOST_OVER_ATTRIBUTED = 1.15  # what estimates of the variables may add up to
-_MOST_BYTES_PER_EVENT = 16 * MIB  # the hooks make a note at least this often
+_MOST_OVER_ATTRIBUTED = 1.15  # the variables' estimates may exceed the lines' total by this factor
+_MOST_BYTES_PER_EVENT = 16 * MIB  # the hooks log an event at least this often
 
 _Sized = TypeVar("_Sized", Line, Variable)
 
@@ -47,7 +47,7 @@ def lines_of(moment: Moment, history: History) -> list[Line]:
 
 
 def within(lines: list[Line], growth_bytes: int) -> list[Line]:
-    """Lines may add up to more than the growth, where older memory was freed to make room."""
+    """Scales the lines down to the growth, which they exceed if older memory was freed."""
     total_bytes = sum(line.bytes for line in lines)
     if total_bytes <= growth_bytes:
         return lines
@@ -56,7 +56,7 @@ def within(lines: list[Line], growth_bytes: int) -> list[Line]:
 
 
 def is_unhooked(location: Location, history: History) -> bool:
-    """True if the line holds more than the requests that the hooks saw there can account for."""
+    """True if the line holds more than the allocations that the hooks saw there explain."""
     logged_bytes = history.allocation_counts[location] * _MOST_BYTES_PER_EVENT
     return (
         history.peak.bytes_by_line.get(location, 0) > logged_bytes
@@ -67,10 +67,11 @@ def is_unhooked(location: Location, history: History) -> bool:
 def variables_of(
     moment: Moment, later: Iterable[Variable], history: History, sources: Sources | None
 ) -> list[Variable]:
-    """Those surveyed at the moment or later, and those that only the source can name.
+    """The variables in the snapshots at or after `moment`, and those that only the source names.
 
-    No survey sees a value that is made just before its function returns, or into a native object.
-    Such a value has the name that its line assigns to, and the bytes that its line has kept.
+    No snapshot sees a value that is made just before its function returns, nor inside a native
+    object. Such a value gets the name that its line assigns to, and the bytes that its line has
+    retained.
     """
     sized = [*moment.variables, *later]
     opaque = {each.name: each.kind for each in sized if not each.bytes}

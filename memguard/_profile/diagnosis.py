@@ -1,8 +1,8 @@
-"""What was measured at a stop, and the step that follows from it.
+"""Diagnoses a stop from what was measured, and gives the fix that follows from it.
 
 Advice is one statement of the cause, and then any steps. An entry that starts with two spaces is
-code. No name or word of the user's decides anything, and tests/profile/test_advice.py follows
-each step to the letter.
+code. Names in the user's code decide nothing. tests/profile/test_advice.py follows each step to the
+letter.
 """
 
 from __future__ import annotations
@@ -20,15 +20,15 @@ from memguard._sizes import MIB, format_bytes
 
 LARGE_ALLOCATION_FROM_BYTES = 2 * MIB  # a smaller one is just the last of many
 RAN_OVER_FROM_BYTES = 16 * MIB  # a stop between bytecodes comes sooner
-_MUCH = 0.25  # of the need
+_MUCH = 0.25  # of the growth plus the failed allocation
 _MOST_OVER_GROWTH = 1.5  # a larger variable is from before, or was sized badly
 
 
 class Evidence(NamedTuple):
     """What is known of a stop, besides its report."""
 
-    line: Line | None = None  # where it came
-    is_budget_relative: bool = False  # such as "+500MB", so that what came before took no room
+    line: Line | None = None  # where the stop came
+    is_budget_relative: bool = False  # such as "+500MB", so that earlier usage does not count
     is_killed: bool = False
     is_unhooked: bool = False  # the line grew by an allocator that is not Python's or an array's
     advice: str | None = None  # from code that knows the library, with a line for each entry
@@ -59,18 +59,18 @@ class _Case(NamedTuple):
         return [each for each in self.report.variables if each.bytes <= most_bytes]
 
     @property
-    def holder(self) -> Variable | None:
-        """The one that has most of the growth, unless the stopped line was to replace it."""
+    def main_variable(self) -> Variable | None:
+        """The variable with most of the growth, unless the stopped line was about to replace it."""
         least_bytes = max(self.growth_bytes / 2, _MUCH * self.need_bytes)
         found = (each for each in self.grown if each.bytes >= least_bytes)
         return next((each for each in found if each.name != self.stop_statement.assigned), None)
 
     @property
     def is_by_library_calls(self) -> bool:
-        """The growth came in calls that have returned, and not in one that is still at work."""
+        """Whether the growth came from library calls that have returned, and not a running one."""
         is_repeated = self.top_statement.is_in_loop and not self.top_statement.has_comprehension
         is_most = self.top and self.top.library and 2 * self.top.bytes >= self.need_bytes
-        # Then the line makes a large value anew each time, and the next one is not named yet.
+        # If so, the line rebuilds a large value each time, and the new one has no name yet.
         made = (each for each in self.grown if each.name == self.top_statement.assigned)
         is_remade = any(each.bytes >= _MUCH * self.need_bytes for each in made)
         return bool(is_repeated and is_most and not is_remade)
@@ -90,7 +90,7 @@ def diagnosed(report: Report, evidence: Evidence, sources: Sources) -> Report:
     ]
     case = _Case(report, evidence, top, *statements)
     unknown = _Finding(None, "memguard could not tell what holds the memory.")
-    kind, cause, step = next(filter(None, (test(case) for test in _TESTS)), unknown)
+    kind, cause, step = next(filter(None, (check(case) for check in _CHECKS)), unknown)
     return report._replace(kind=kind, advice=[cause, *(evidence.advice or step).splitlines()])
 
 
@@ -115,8 +115,8 @@ def _copied_pages(case: _Case) -> _Finding | None:
     if copied_bytes < max(_MUCH * case.need_bytes, case.report.workers / 2):
         return None
     cause = (
-        f"Forked workers hold {format_bytes(copied_bytes)} of pages that they once shared with "
-        "their parent. A page is copied when it is written, and reading a Python object writes it."
+        f"Forked workers hold {format_bytes(copied_bytes)} of copies of their parent's memory. "
+        "Even reading a Python object copies its page, because its reference count changes."
     )
     read = (each for each in case.report.variables if 16 * each.bytes >= copied_bytes)
     example = "".join([f", such as `{each.name}`," for each in read if not each.workers][:1])
@@ -129,10 +129,13 @@ def _workers(case: _Case) -> _Finding | None:
     if 2 * case.report.workers <= case.need_bytes or (tree and tree.process_count < 2):
         return None
     if not tree or tree.sibling_count < 2:
-        return _Finding("workers", f"What the program started took {size}.")
-    step = "If they are a pool's workers, start fewer. That changes a result that depends on their "
-    cause = f"{tree.sibling_count} child processes, side by side, took {size}."
-    return _Finding("workers", cause, f"{step}number, as with a random seed for each.")
+        return _Finding("workers", f"Child processes took {size}.")
+    cause = f"{tree.sibling_count} child processes running in parallel took {size}."
+    step = (
+        "If they are a pool's workers, start fewer. This changes the result if it depends on the "
+        "number of workers, as it does with one random seed per worker."
+    )
+    return _Finding("workers", cause, step)
 
 
 def _held_from_before(case: _Case) -> _Finding | None:
@@ -148,45 +151,45 @@ def _held_from_before(case: _Case) -> _Finding | None:
 
 
 def _held_by_a_variable(case: _Case) -> _Finding | None:
-    if (holder := case.holder) is None:
+    if (main_variable := case.main_variable) is None:
         return None
-    holds = f"{_named(holder)} holds {format_bytes(holder.bytes)}"
-    if OF_SLICES in holder.kind:
+    holds = f"{_named(main_variable)} holds {format_bytes(main_variable.bytes)}"
+    if OF_SLICES in main_variable.kind:
         cause = f"{holds}, in slices that keep the whole of their arrays alive."
         step = "Copy each slice that you keep: .copy() in NumPy and pandas, .clone() in torch."
         return _Finding("pinned_by_slices", cause, step)
-    if holder.kind.startswith(CACHE_TYPE):
-        cause = f"The cache of `{holder.name}` holds {format_bytes(holder.bytes)}."
-        # Not one that is hit often: a memoized recursion would then never end.
-        step = "It is rarely hit, so bound it: functools.lru_cache(maxsize=32)."
-        return _Finding("piling_up", cause, step * (RARELY_HIT in holder.kind))
-    if _is_collection(holder):
+    if main_variable.kind.startswith(CACHE_TYPE):
+        cause = f"The cache of `{main_variable.name}` holds {format_bytes(main_variable.bytes)}."
+        # Never for a cache that is hit often: a memoized recursion would then take forever.
+        step = "It is rarely hit, so limit its size: functools.lru_cache(maxsize=32)."
+        return _Finding("piling_up", cause, step * (RARELY_HIT in main_variable.kind))
+    if _is_collection(main_variable):
         return _Finding("piling_up", f"{holds}.")
     if case.top and case.is_by_library_calls:
         return _Finding("library", f"{holds}. {_taken_in_calls(case.top)}.")
-    return _large_request(case) or _unnamed(case) or _Finding("piling_up", f"{holds}.")
+    return _large_allocation(case) or _unnamed(case) or _Finding("piling_up", f"{holds}.")
 
 
 def _taken_in_calls(line: Line) -> str:
     size = format_bytes(line.bytes)
-    return f"The calls to {line.library} on line {line.number} took {size} and have kept it"
+    return f"The calls to {line.library} on line {line.number} took {size} and did not free it"
 
 
 def _autograd(case: _Case) -> _Finding | None:
     kept = next((each for each in case.report.variables if WITH_GRAPHS in each.kind), None)
-    if kept is None or not case.top_statement.is_in_loop or _large_request(case):
+    if kept is None or not case.top_statement.is_in_loop or _large_allocation(case):
         return None
     cause = f"The tensors in {_named(kept)} keep their autograd graphs alive."
-    step = "Unless you need their gradients, keep .item() of a number, or .tolist() of any other."
+    step = "If you do not need their gradients, store .item() of a scalar, or else .tolist()."
     return _Finding("autograd", cause, step)
 
 
-def _large_request(case: _Case) -> _Finding | None:
+def _large_allocation(case: _Case) -> _Finding | None:
     size_bytes = case.report.requested
     if size_bytes < max(LARGE_ALLOCATION_FROM_BYTES, _MUCH * case.need_bytes):
         return None
-    ending = ", and was stopped as it was being filled." if case.evidence.is_killed else "."
-    cause = f"One request for {format_bytes(size_bytes)} did not fit{ending}"
+    ending = ", and was stopped while being filled." if case.evidence.is_killed else "."
+    cause = f"A single allocation of {format_bytes(size_bytes)} did not fit{ending}"
     return _Finding("large_request", cause)
 
 
@@ -194,7 +197,7 @@ def _native_call(case: _Case) -> _Finding | None:
     evidence, stop = case.evidence, case.stop_statement
     over_bytes = case.report.peak - case.report.budget
     if not evidence.is_killed and over_bytes >= RAN_OVER_FROM_BYTES:
-        cause = f"A native call went {format_bytes(over_bytes)} over before it could be stopped."
+        cause = f"A native call went {format_bytes(over_bytes)} over the budget before it returned."
         return _Finding("native_call", cause)
     is_once = not (stop.is_in_loop or stop.has_comprehension)
     is_much = evidence.line and evidence.line.bytes >= _MUCH * case.need_bytes
@@ -209,15 +212,15 @@ def _unnamed(case: _Case) -> _Finding | None:
     size_bytes -= sum(each.bytes for each in case.grown)
     if case.top is None or size_bytes < _MUCH * case.need_bytes:
         return None
-    unseen = f"No variable was seen to hold about {format_bytes(size_bytes)}"
+    unseen = f"About {format_bytes(size_bytes)} is not in any variable that memguard saw"
     if case.is_by_library_calls:
-        where = "in the library, its allocator, or objects that memguard cannot see into"
-        return _Finding("library", f"{unseen}. {_taken_in_calls(case.top)}: {where}.")
-    where = "a value that is still being built, such as a list, in a library, or in the allocator"
+        where = "in the library, its allocator, or objects that memguard cannot inspect"
+        return _Finding("library", f"{unseen}. {_taken_in_calls(case.top)}. It is {where}.")
+    where = "a value that is still being built (such as a list), a library, or the allocator"
     return _Finding("piling_up", f"{unseen}. It is in {where}.")
 
 
-def _spread(case: _Case) -> _Finding | None:
+def _several_variables(case: _Case) -> _Finding | None:
     size_bytes = sum(each.bytes for each in case.grown)
     if 2 * size_bytes < case.need_bytes:
         return None
@@ -225,16 +228,16 @@ def _spread(case: _Case) -> _Finding | None:
     return _Finding("piling_up", f"Your variables hold {format_bytes(size_bytes)}: {names}.")
 
 
-# The first that finds something names the failure.
-_TESTS: tuple[Callable[[_Case], _Finding | None], ...] = (
+# The first check with a finding names the kind of failure.
+_CHECKS: tuple[Callable[[_Case], _Finding | None], ...] = (
     _offloaded,
     _copied_pages,
     _workers,
     _held_from_before,
     _held_by_a_variable,
     _autograd,
-    _large_request,
+    _large_allocation,
     _native_call,
     _unnamed,
-    _spread,
+    _several_variables,
 )

@@ -17,7 +17,7 @@ from memguard._profile.history import History
 from memguard._profile.rise import WARNED_FROM_S, Rise, alarming_rise
 from memguard._profile.timeline import Timeline
 
-_LEAST_PAUSE_S, _PAUSE_SHARE = 0.2, 0.005  # between two looks; the share is of the time so far
+_LEAST_PAUSE_S, _PAUSE_SHARE = 0.2, 0.005  # between two checks; the share is of the time so far
 
 
 class EarlyWarning:
@@ -55,12 +55,12 @@ class EarlyWarning:
         self._say(
             f"at this rate the budget is reached in about "
             f"{report_words.rough_duration(rise.seconds_until(budget_bytes))}; "
-            f"{subject} gains {report_words.rate(size_bytes / rise.seconds)}"
+            f"{subject} grows by {report_words.rate(size_bytes / rise.seconds)}"
         )
 
 
 def _held_by_growing_lines(histories: Iterable[History], rise: Rise) -> Counter[Location]:
-    """A line that loaded much before the rise is not one of them."""
+    """The bytes of each line that grew during the rise. One that only grew earlier is left out."""
     held: Counter[Location] = Counter()
     for history in histories:
         growing = history.grown_since(time.monotonic() - 0.75 * rise.seconds)
@@ -71,8 +71,10 @@ def _held_by_growing_lines(histories: Iterable[History], rise: Rise) -> Counter[
 
 
 def to_stderr(text: str, start_thread: Callable[..., object] = start_new_thread) -> None:
-    """Not a Python warning, which a filter may turn into an error. It takes no lock of the job's,
-    and a full or broken pipe holds up only a thread of its own."""
+    """Not a Python warning, which a filter may turn into an error.
+
+    It takes none of the job's locks, and a full or broken pipe blocks only its own thread.
+    """
 
     def write() -> None:
         if sys.platform != "win32":

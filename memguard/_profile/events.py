@@ -1,17 +1,20 @@
-"""Reads the trail that _native/events.c writes: a line for each note, with tabs between its fields.
+"""Parses the event log that the C core writes: one line per event, with tab-separated fields.
 
-Every note starts with its kind, the pid, the monotonic time in ns, and the process's use.
+Every event starts with its kind, the pid, the monotonic time in ns, and the process's usage.
 
-    s  a followed process has started
-    o  the use of the other processes in the tree
-    v  a survey: the file that copied code came from, and each variable's name, bytes and kind
-    t  a tokenizer's call on a whole file: the user's file and line, and the entries of the advice
-    i  a supervisor's stop has interrupted it
-    w  the use has changed           r  a large request           e  a block or program has ended
-    a  a large request whose freeing will be noted                f  that is about to be freed
+    s  a profiled process has started
+    o  the usage of the other processes in the tree
+    v  a snapshot: the file that copied code came from, and each variable's name, bytes and kind
+    t  a tokenizer call on a whole file: the user's file and line, and the lines of the advice
+    i  the supervisor has interrupted the process
+    w  the usage has changed
+    e  a block or the program has ended
+    r  a large allocation
+    a  a large allocation whose freeing will be logged
+    f  such an allocation is about to be freed
 
-The last six go on with a peak since the last note, the size asked for or freed, an id of the line
-that asked, and then the line's number, its file, and the file of the library that it has called.
+The last six continue with the peak since the last event, the size allocated or freed, an id of the
+allocating line, and then the line's number, its file, and the file of the library that it called.
 """
 
 from __future__ import annotations

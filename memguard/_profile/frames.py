@@ -31,7 +31,7 @@ def frame_of(thread_id: int) -> FrameType | None:
 
 
 def location_in_stack(frame: FrameType | None) -> Location | None:
-    """The innermost line of the user's."""
+    """The user's innermost line."""
     return users_location(
         [Location(each.f_code.co_filename, each.f_lineno) for each in stack(frame)]
     )
@@ -44,13 +44,13 @@ def location_in_traceback(trace: TracebackType | None) -> Location | None:
 
 
 def users_location(locations: list[Location]) -> Location | None:
-    """The innermost of the user's, in a stack that comes innermost first."""
+    """The user's innermost line in a stack that is ordered innermost first."""
     users = (locations[at] for at in users_among([location.file for location in locations]))
     return next((location for location in users if location.number), None)
 
 
 def frames_of(error: BaseException | None, spare: BaseException | None = None) -> list[FrameType]:
-    """Those that an error has come through, except for `spare`'s, innermost first."""
+    """The frames of an error's tracebacks, except for those of `spare`, innermost first."""
     spared = {id(old) for old in error_chain(spare)}
     links = [link for link in error_chain(error) if id(link) not in spared]
     found = [frame for link in links for frame, _ in _walk(link.__traceback__)]
@@ -58,7 +58,7 @@ def frames_of(error: BaseException | None, spare: BaseException | None = None) -
 
 
 def without_our_tail(trace: TracebackType | None) -> TracebackType | None:
-    """Cut off the frames of ours that raised."""
+    """Cuts memguard's own frames off the end of a traceback."""
     last_kept, entry = None, trace
     while entry is not None:
         last_kept = last_kept if is_ours(entry.tb_frame.f_code.co_filename) else entry

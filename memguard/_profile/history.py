@@ -1,4 +1,4 @@
-"""Replays one process's notes, and keeps how things stood at the peak. It measures nothing."""
+"""Replays one process's events, and keeps its state at the peak. It measures nothing itself."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from memguard._profile.origins import COPIED_FILE
 from memguard._profile.timeline import Timeline
 from memguard._sizes import MIB
 
-_USUAL_GAP_S = 0.02  # between two notes, while the use changes
+_USUAL_GAP_S = 0.02  # between two events, while the usage changes
 _RISE_FROM_BYTES = MIB // 4
-_UNLOGGED_BYTES = 3 * MIB  # what a growing line may add after its last note
+_UNLOGGED_BYTES = 3 * MIB  # what a growing line may add after its last event
 
 
 class Moment(NamedTuple):
-    """How things stood in one process."""
+    """The state of one process at one time."""
 
     own_bytes: int
     others_bytes: int
@@ -37,18 +37,19 @@ class History:
     ) -> None:
         self.own_bytes, self.others_bytes = own_bytes, others_bytes
         self.peak = Moment(own_bytes, others_bytes, None, {}, ())
-        self.latest_location: Location | None = None  # of the last note
+        self.latest_location: Location | None = None  # of the last event
         self.grown_at: Location | None = None  # the line that last added much
-        self.crossed_at: Location | None = None  # the one that last took the use past the threshold
-        self.large_allocation: tuple[Location | None, int] = (None, 0)  # the last large one
+        # the line that last took the usage past the threshold
+        self.crossed_at: Location | None = None
+        # the last one's line and size
+        self.large_allocation: tuple[Location | None, int] = (None, 0)
         self.allocation_counts: Counter[Location | None] = Counter()
-        self.variables: tuple[Variable, ...] = ()  # the last survey's, unless much was freed since
+        # from the last snapshot, unless much was freed since
+        self.variables: tuple[Variable, ...] = ()
         self.left_bytes: Counter[Location | None] = (
             Counter()
-        )  # what each line held when it was last left
-        self.left_since_snapshot: set[Location | None] = (
-            set()
-        )  # the lines that were left since the last survey
+        )  # each line's bytes when execution last left it
+        self.left_since_snapshot: set[Location | None] = set()  # the lines that execution has left
         self.advice: dict[Location | None, str] = {}  # for a stop on that line
         self.timeline = Timeline()
         self.labels: dict[Location | None, int] = {None: 0}  # each line's number in the timeline
@@ -59,16 +60,16 @@ class History:
             Location | None, tuple[int, str]
         ] = {}  # at each line's largest step
         self._copied_from: set[str] = set()
-        self._rise_bytes = 0  # between the last two notes
+        self._rise_bytes = 0  # between the last two events
         self._streak: tuple[Location | None, int] = (
             None,
             0,
-        )  # who has grown last, and by how much in a row
-        self._allocating_line: Location | None = None  # the line of the last request
-        self._untouched_bytes = 0  # what it has asked for, and has not been seen to touch yet
+        )  # the line that grew last, and by how much in a row
+        self._allocating_line: Location | None = None  # the line of the last allocation
+        self._untouched_bytes = 0  # allocated by that line, and not yet seen to be resident
         self._array_lines: dict[
             int, Location | None
-        ] = {}  # of large arrays, by the id that their freeing has
+        ] = {}  # the lines that allocated large arrays, by the id in their "f" events
         self._snapshot_is_stale_below_bytes = 0
         self._is_at_peak = True  # little has been freed since
         self.timeline.add(0, self.used_bytes)
@@ -104,7 +105,7 @@ class History:
             self.advice[event.location] = event.advice
             return None
         if event.time_s - self._latest_s > 2 * _USUAL_GAP_S:
-            # The use stood still until just now. Without this reading a chart would draw a slope.
+            # The usage was flat until just now. Without this reading a chart would draw a slope.
             self.timeline.add(event.time_s - _USUAL_GAP_S - self._started_s, self.used_bytes)
         self._latest_s = max(event.time_s, self._latest_s)
         if event.kind == "o":
@@ -116,7 +117,7 @@ class History:
                 self._library_files.get(event.location, step), step
             )
         if event.peak_bytes > max(self.own_bytes, event.used_bytes) + _RISE_FROM_BYTES:
-            # The kernel's high-water mark shows a peak that came and went since the last note.
+            # The kernel's high-water mark shows a peak that came and went since the last event.
             location = self.latest_location or event.location
             self._move(event._replace(used_bytes=event.peak_bytes, location=location))
         self._move(event)
@@ -149,11 +150,11 @@ class History:
     def _move(self, event: Event) -> None:
         change_bytes = event.used_bytes - self.own_bytes
         if change_bytes <= 0:
-            self._line_bytes.fall(event.location, -change_bytes)
+            self._line_bytes.drop(event.location, -change_bytes)
             self.own_bytes, self._rise_bytes = event.used_bytes, 0
             return self._record(None)
-        # A rise goes first to the request that is still open, then to the line of the last note as
-        # far as that can explain it, and only then to this note's line.
+        # Growth is attributed first to the allocation that is still being filled, then to the last
+        # event's line as far as that explains it, and only then to this event's line.
         asked_bytes = min(change_bytes, self._untouched_bytes)
         earlier_bytes = self._share_of_latest_line(event, change_bytes - asked_bytes)
         self._untouched_bytes -= asked_bytes
@@ -163,10 +164,10 @@ class History:
         self._rise_bytes = change_bytes
 
     def _share_of_latest_line(self, event: Event, rise_bytes: int) -> int:
-        """How much of a rise came before the line of the last note had ended."""
+        """How much of the growth came before the last event's line had ended."""
         if self.latest_location is None:
             return 0
-        # A hook notes a request before it is served, so that note's line has added nothing yet.
+        # A hook logs an allocation before it is made, so this event's line has added nothing yet.
         is_before_its_line = event.kind != "w" or event.location is None
         if event.kind == "e" or (is_before_its_line and self._rise_bytes >= _RISE_FROM_BYTES):
             return rise_bytes
@@ -201,12 +202,13 @@ class History:
             self._is_at_peak = False
 
     def drop_unnamed_lines(self) -> None:
-        """Call it after a survey: what that has not seen at the peak has no name."""
+        """Call it after a snapshot. What a snapshot at the peak did not see has no variable."""
         if self._is_at_peak:
             self.left_since_snapshot.clear()
 
     def _add_snapshot(self, event: Event) -> None:
-        self._leave_peak_if_far_above(event.used_bytes)  # a fall may have had no note yet
+        # a drop in usage may not have been logged yet
+        self._leave_peak_if_far_above(event.used_bytes)
         self.variables = event.variables
         self._copied_from.update(filter(None, [event.copied_from]))
         self._snapshot_is_stale_below_bytes = event.used_bytes - _total_bytes(event.variables) // 3

@@ -1,10 +1,11 @@
-"""Whose a source file is: the user's, an installed library's, Python's or ours.
+"""Defines "the user's code", as opposed to installed libraries, Python's own and memguard's.
 
-The user's code in a stack is their own files. Where a stack has none of those, it is the program
-that they started, such as the installed package behind `python -m tool` or a console script. So
-pytest or a Dask worker, which run the user's files, do not take their place.
+In a stack, the user's code is their own files. If a stack has none, it is the program that they
+started, such as the installed package behind `python -m tool` or a console script. So pytest or a
+Dask worker that runs the user's files does not count.
 
-It is loaded into followed programs, so it imports only what Python has loaded by then.
+This is the only definition: the C core gets it from `rules`, and trials load this file by its path.
+It runs inside profiled programs, so it imports only what Python has already loaded.
 """
 
 from __future__ import annotations
@@ -65,9 +66,10 @@ def library_of(file: str) -> str:
 
 
 def rules() -> bytes:
-    """The same for the C core. A rule is a letter, and a prefix or * and a part of a path.
+    """The definition for the C core. A rule is a letter, then a path prefix or * and a substring.
 
-    l is a library, s is skipped, and g is the user's only if none of their files is further out.
+    l marks a library, s a file to skip, and g a file that counts as the user's only if none of
+    their own files is further out in the stack.
     """
     found = [f"s{_PACKAGE}", *(f"g{prefix}" for prefix in _program_prefixes())]
     found += [f"l*{folder}" for folder in _INSTALL_FOLDERS]
@@ -78,7 +80,7 @@ def rules() -> bytes:
 
 
 def _program_prefixes() -> tuple[str, ...]:
-    """Of the started program's files, unless they are the user's own."""
+    """The path prefixes of the started program's files, unless those are the user's own."""
     global _program
     arguments = getattr(sys, "argv", None) or [""]
     if (first := str(arguments[0])) == "-c":  # a spawned worker soon takes its parent's arguments

@@ -1,4 +1,4 @@
-"""The named pipe through which followed processes send their notes, and how they learn of it."""
+"""The named pipe through which profiled processes send events, and the variables that name it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _PIPE_BYTES = MIB
 
 
 class EventPipe:
-    """`path` is empty until it is open, and where there are no named pipes or no place for one."""
+    """`path` is empty until it is open, and stays empty if no named pipe can be made."""
 
     def __init__(self) -> None:
         self.path = ""
@@ -39,9 +39,9 @@ class EventPipe:
         return self._descriptor is not None
 
     def environment(self, entries: list[bytes], *, is_hidden: bool) -> list[bytes]:
-        """`entries`, plus the variables that make each Python below send its notes here.
+        """`entries`, plus the variables that make each descendant Python send its events here.
 
-        If `is_hidden`, such a Python takes them out of `os.environ` again.
+        With `is_hidden`, such a Python removes them from its `os.environ` again.
         """
         paths = [each.partition(b"=")[2] for each in entries if each.startswith(b"PYTHONPATH=")]
         ours = [
@@ -53,7 +53,7 @@ class EventPipe:
         return [each for each in entries if not each.startswith(replaced)] + ours
 
     def read(self) -> list[events.Event]:
-        """Those that have come since the last call."""
+        """The events that have arrived since the last call."""
         if self._descriptor is None:
             return []
         try:

@@ -14,7 +14,7 @@ _REMARKED_FROM_SHARE = 0.1  # of the last reading
 
 
 def last_report(record: Record) -> Report | None:
-    """None for a record without one, as those of version 0.1.0 are."""
+    """None if the record has no report, as is the case for those of version 0.1.0."""
     try:
         stored = from_dict(record.report) if record.report else None
     except (KeyError, TypeError):
@@ -29,15 +29,13 @@ def last_report(record: Record) -> Report | None:
         report = diagnosed(report._replace(stopped=True), evidence, Sources())
     if record.used - stored.peak < _REMARKED_FROM_SHARE * record.used:
         return report
-    rest = "is put down to the line that grew last" if record.grown_at else "is unexplained"
-    remark = (
-        f"Lines and variables were last counted at {format_bytes(stored.peak)}. The rest {rest}."
-    )
-    return report._replace(advice=[*report.advice, remark])
+    rest = "is attributed to the line that grew last" if record.grown_at else "is unexplained"
+    counted = f"Lines and variables were last counted at {format_bytes(stored.peak)}."
+    return report._replace(advice=[*report.advice, f"{counted} The rest {rest}."])
 
 
 def _brought_up_to_date(report: Report, record: Record) -> Report:
-    """The watchdog renews the use and its line more often than Python can renew the report."""
+    """The watchdog updates the usage and its line more often than Python updates the report."""
     location, added_bytes = record.grown_at, record.used - report.peak
     if added_bytes < MIB:
         return report._replace(peak=max(report.peak, record.used))

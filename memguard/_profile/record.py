@@ -1,7 +1,7 @@
-"""The small file that tells, after a process died, what its guard saw last.
+"""The guard record: a small file that tells, after a process has died, what its guard saw last.
 
-The process holds a lock on its record, so a record that can be locked belongs to a dead one. That
-holds across containers and reused pids. No failure here may reach the guarded program.
+The process holds a lock on its record, so a record that can be locked belongs to a dead process.
+That holds across containers and reused pids. No failure here may reach the guarded program.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ _LOCATION_HEAD = b', "grown_at": "'
 LOCATION_OFFSET, LOCATION_WIDTH = (
     USED_OFFSET + _USED_WIDTH + len(_LOCATION_HEAD),
     1024,
-)  # and this too
+)  # and the location too
 _LONGEST_TEXT = 300
 _MOST_KEPT = 20
 _UNWRITTEN_FOR_S = 60
@@ -41,8 +41,8 @@ class Record(NamedTuple):
     budget: int
     location: str | None
     path: str
-    report: dict[str, Any] | None = None  # as it was a moment before
-    grown_at: Location | None = None  # the line that took the use to `used`
+    report: dict[str, Any] | None = None  # from slightly earlier than `used`
+    grown_at: Location | None = None  # the line that took the usage to `used`
 
     @property
     def is_likely_oom(self) -> bool:
@@ -71,7 +71,7 @@ class RecordFile:
 
     @property
     def descriptor(self) -> int:
-        """A program may close descriptors that it does not know, and get their numbers again."""
+        """-1 if the program has closed it, even if its number has since been reused."""
         try:
             if self._status and not os.path.samestat(self._status, os.fstat(self._opened[0])):
                 self._opened.clear()
@@ -102,7 +102,7 @@ class RecordFile:
         }
         head = _HEAD + b"%*d" % (_USED_WIDTH, used_bytes) + _LOCATION_HEAD
         tail = f'", "report": {report}, {json.dumps(fields)[1:]}'.encode().ljust(self._tail_bytes)
-        # After the first time the place is left alone, since it is the watchdog's.
+        # After the first write, the location field belongs to the watchdog.
         parts = {0: head, LOCATION_OFFSET + LOCATION_WIDTH: tail}
         parts = parts if self._tail_bytes else {0: head + b" " * LOCATION_WIDTH + tail}
         with suppress(OSError):
@@ -114,9 +114,9 @@ class RecordFile:
     def close(self, *, remove: bool) -> None:
         """If interrupted, it may be called again."""
         if remove and sys.platform != "win32":
-            forget(self._path)  # while it is still locked, so that no one takes it for a death
+            forget(self._path)  # while it is still locked, so that no reader thinks that we died
         with suppress(OSError):
-            # Taken off the list and closed in one call, which no Ctrl-C can come into.
+            # Popped and closed in one C call, which Ctrl-C cannot interrupt.
             list(map(os.close, map(self._opened.pop, [0] * (self.descriptor >= 0))))
         if remove and sys.platform == "win32":
             forget(self._path)
@@ -153,7 +153,7 @@ def dead_records() -> list[Record]:
 
 
 def take_unseen() -> Record | None:
-    """The newest record, unless an earlier call returned it. Its name keeps the mark."""
+    """The newest record, unless an earlier call returned it. The file is renamed to mark that."""
     newest = next(iter(dead_records()), None)
     if newest is None or newest.path.endswith(".seen.json"):
         return None

@@ -27,7 +27,7 @@ Kind = Literal[
 
 
 class Line(NamedTuple):
-    """A line of the user's, and how much of what grew on it was still held at the peak."""
+    """A line of the user's code, and how much of what it allocated was still in use at the peak."""
 
     file: str
     number: int
@@ -40,21 +40,22 @@ class Line(NamedTuple):
 class Reading(NamedTuple):
     seconds: float
     bytes: int
-    location: str | None  # the line on which the use rose to this
+    location: str | None  # the line on which the usage rose to this
 
 
 # Not a dataclass: each guard loads this, and importing dataclasses takes 10 ms.
 class Report:
     """What used the memory. Sizes are bytes, and lists come largest first.
 
-    `location` is the user's line at the peak or the stop. `baseline` is the use at the start, and
-    `workers` what other processes added to the peak. After a stop, `requested` is the request that
-    did not fit, `kind` the kind of failure if one was measured, and `advice` what to do about it.
-    `failed` marks a program that died or gave an error status, so that its peak may be too low.
+    `location` is the user's line at the peak or the stop. `baseline` is the memory usage at the
+    start, and `workers` is what other processes added to the peak. After a stop, `requested` is the
+    allocation that did not fit, `kind` is the kind of failure if one was found, and `advice` says
+    what to do. `failed` marks a program that died or exited with an error, so its peak may be too
+    low.
 
     `peak` is what was in RAM, and `spilled` the most that was on disk, which cost `spill_seconds`.
-    `needed` is the peak that it would have had without spilling, and is what the lines explain.
-    `slurm_peak` is the processes' summed RSS, where Slurm kills by that. Elsewhere it is 0.
+    `needed` is the peak that the job would have had without spilling, and is what the lines
+    explain. `slurm_peak` is the processes' summed RSS where Slurm kills by that, and otherwise 0.
     """
 
     __module__ = "memguard"
@@ -105,13 +106,13 @@ class Report:
 
     @property
     def rising(self) -> int:
-        """Bytes a second, if the use was still rising steadily at the end. Else 0."""
+        """Bytes per second, if the usage was still rising steadily at the end. Otherwise 0."""
         rise = rise_at_end([each[:2] for each in self.timeline])
         return int(rise.bytes_per_s) if rise else 0
 
     @property
     def suggested_limit(self) -> int:
-        """What to ask a scheduler for. After a stop it is only the least that could do."""
+        """What to ask a scheduler for. After a stop it is only a lower bound."""
         return suggested_limit_bytes(max(self.needed, self.slurm_peak) + self.requested)
 
     def to_dict(self) -> dict[str, Any]:
@@ -122,9 +123,9 @@ class Report:
         return {**fields, **{name: getattr(self, name) for name in derived}}
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write it as JSON, or as one HTML page that needs no network, as the name's end says."""
+        """Write it as JSON or as a self-contained HTML page, according to the file's extension."""
         if (suffix := os.path.splitext(path)[1].lower()) not in SUFFIXES:
-            raise ValueError(f"{os.fspath(path)!r} names no format: end it with .html or .json")
+            raise ValueError(f"{os.fspath(path)!r} has no known extension: use .html or .json")
         if suffix == ".json":
             import json
 

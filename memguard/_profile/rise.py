@@ -1,4 +1,4 @@
-"""Whether the use rises steadily, and when to say so. These are pure functions of a timeline."""
+"""Detects steady growth in a timeline, and decides when to warn. These are pure functions."""
 
 from __future__ import annotations
 
@@ -11,23 +11,23 @@ from memguard._sizes import MIB
 
 Readings = Sequence[tuple[float, int]]  # seconds, and bytes in use
 
-_PART_COUNT = 5  # so a leak by epochs shows after five, and a load of a few files does not
-_SHORTER_BY = 0.85  # each stretch that is tried, than the one before
+_PART_COUNT = 5  # so a leak per epoch shows after five, and loading a few files does not
+_SHORTER_BY = 0.85  # each time window that is tried, relative to the one before
 _LEAST_BYTES = 8 * MIB
 _LEAST_GAIN, _MOST_GAIN = 0.35, 2.0  # of the mean gain; epochs fall unevenly into the parts
-_SLOWING_BELOW = 0.6  # the later half of the gain over the earlier, as when a cache fills
+_SLOWING_BELOW = 0.6  # later gain over earlier gain; below this it slows, as a cache does
 _LEAST_S = 1.0
-WARNED_FROM_S = 8.0  # of rising, and of time left: loads are quick, and a warning needs acting on
+WARNED_FROM_S = 8.0  # both of growth and of time left: loads are quick, and users need time to act
 # Of the way to the budget. A job that fits looks like a leak until it ends, so this is late.
 _WARNED_FROM_SHARE = 0.4
-_ENDING_FROM_SHARE = 0.8  # of the time. What follows the peak then is only the exit.
+_ENDING_FROM_SHARE = 0.8  # of the run time; after a later peak there is only the exit
 
 
 class Rise(NamedTuple):
     since_s: float
     seconds: float
     grown_bytes: int
-    top_bytes: int  # the highest use of late
+    top_bytes: int  # the highest recent usage
 
     @property
     def bytes_per_s(self) -> float:
@@ -38,16 +38,16 @@ class Rise(NamedTuple):
 
 
 def steady_rise(readings: Readings, least_s: float = _LEAST_S) -> Rise | None:
-    """The longest stretch up to the last reading in which the use has risen at a like rate."""
-    times_s, uses_bytes = [each[0] for each in readings], [each[1] for each in readings]
+    """The longest time window, up to the last reading, in which the usage rose at an even rate."""
+    times_s, usages_bytes = [each[0] for each in readings], [each[1] for each in readings]
     seconds = times_s[-1] - times_s[0] if readings else 0.0
     while seconds >= least_s:
         since_s = times_s[-1] - seconds
         starts = [
             bisect_left(times_s, since_s + seconds * n / _PART_COUNT) for n in range(_PART_COUNT)
         ]
-        parts = [uses_bytes[start:end] for start, end in pairwise([*starts, len(readings)])]
-        # The lows show no gain in a sawtooth, and the highs none once a rise has ended.
+        parts = [usages_bytes[start:end] for start, end in pairwise([*starts, len(readings)])]
+        # The minima rule out a sawtooth, and the maxima a rise that has ended.
         if all(parts) and all(_gains_evenly([*map(pick, parts)]) for pick in (min, max)):
             gained_bytes = max(parts[-1]) - max(parts[0])
             grown_bytes = gained_bytes * _PART_COUNT // (_PART_COUNT - 1)
@@ -56,8 +56,8 @@ def steady_rise(readings: Readings, least_s: float = _LEAST_S) -> Rise | None:
     return None
 
 
-def _gains_evenly(uses_bytes: list[int]) -> bool:
-    gains = [later - earlier for earlier, later in pairwise(uses_bytes)]
+def _gains_evenly(usages_bytes: list[int]) -> bool:
+    gains = [later - earlier for earlier, later in pairwise(usages_bytes)]
     mean = sum(gains) / len(gains)
     is_even = all(_LEAST_GAIN * mean <= gain <= _MOST_GAIN * mean for gain in gains)
     is_slowing = sum(gains[-2:]) < _SLOWING_BELOW * sum(gains[:2])
@@ -74,7 +74,7 @@ def alarming_rise(readings: Readings, limit_bytes: int) -> Rise | None:
 
 
 def rise_at_end(readings: Readings) -> Rise | None:
-    """Of a run that has ended. It counts if it took half of the time or more."""
+    """The rise at the end of a finished run, if it lasted half of the run or more."""
     peak_bytes = max((used_bytes for _, used_bytes in readings), default=0)
     highs = [at for at, each in enumerate(readings) if each[1] >= 0.97 * peak_bytes]
     if not highs or readings[highs[-1]][0] < _ENDING_FROM_SHARE * readings[-1][0]:

@@ -1,8 +1,8 @@
-"""Estimates what a value holds, in bounded time and memory, and runs none of its own code.
+"""Estimates the size of a value in bounded time and memory, without running the value's own code.
 
 Values are taken apart by the garbage collector and by the methods of built-in types, so no
-property, `__len__`, `__iter__` or `__sizeof__` of a user's or a lazy library's is ever called. A
-large container is judged by a sample of its members. It is loaded into followed programs, so it
+property, `__len__`, `__iter__` or `__sizeof__` of the user's or of a lazy library is ever called. A
+large container is estimated from a sample of its members. This runs inside profiled programs, so it
 imports only built-in modules.
 """
 
@@ -60,9 +60,10 @@ _OWN_REFERENCE_COUNT = _reference_counts([object()])[0] - 1
 class Sizer:
     """Counts each object once, for the first value that leads to it.
 
-    In a sample it is not known what else was counted, so there an object's size is shared among
-    all that refer to it. Objects whose ids are in `taken` count only when asked for by name.
-    With `copies_views`, a view counts as a copy of it would, and not as the array that it keeps.
+    A sample cannot know what else was counted, so there an object's size is divided among all
+    references to it. Objects whose ids are in `taken` count only when passed in directly. With
+    `copies_views`, a view counts as much as a copy of it would, and not as the array that it keeps
+    alive.
     """
 
     def __init__(self, taken: set[object], *, copies_views: bool = False) -> None:
@@ -126,7 +127,7 @@ class Sizer:
         return total_bytes * count / done_count if are_alike and done_count else total_bytes
 
     def _buffer(self, address: int, size_bytes: int) -> float:
-        """What is in memory of a buffer that no other value has been charged for."""
+        """The resident bytes of a buffer, or 0 if it was already counted for another value."""
         if not size_bytes or ("buffer", address) in self._taken:
             return 0
         self._taken.add(("buffer", address))
@@ -243,7 +244,7 @@ def _some_members(value: Any, is_sampled: bool) -> tuple[list[Any], int]:
         return [members[at] for at in _spread(len(members), most_count)], len(members)
     if kind in (list, tuple):
         return [kind.__getitem__(value, at) for at in _spread(count, most_count)], count
-    # The others can only be walked, so the sample comes from a stretch of bounded length.
+    # The others can only be iterated, so the sample comes from a prefix of bounded length.
     stride = min(count // most_count, _LONGEST_STRIDE)
     walk = dict.items(value) if kind is dict else kind.__iter__(value)
     walked = list(islice(walk, 0, stride * most_count, stride))
@@ -254,7 +255,7 @@ def _some_members(value: Any, is_sampled: bool) -> tuple[list[Any], int]:
 
 
 def _shares(members: list[Any]) -> list[float]:
-    """For each, one over the number of references that the program has to it."""
+    """Each member's share: one over the number of references that the program has to it."""
     ids = list(map(id, members))
     repeats = dict.fromkeys(ids, 0)
     for each in ids:

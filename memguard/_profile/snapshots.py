@@ -1,6 +1,6 @@
-"""Finds the user's variables in some frames, and sizes them.
+"""Snapshots of the user's variables: their names and estimated sizes, in some frames.
 
-It is loaded into followed programs, so it imports only built-in modules.
+This runs inside profiled programs, so it imports only built-in modules.
 """
 
 from __future__ import annotations
@@ -24,12 +24,12 @@ _MOST_LISTED, _LISTED_FROM_BYTES = 10, 1 << 18
 _SLICES_FROM_BYTES, _GRAPHS_FROM_COUNT = 1 << 22, 4
 _MOST_NAMES = 2000
 _LONGEST_NAME = 60
-# Visits for each variable and CPU seconds in all: for a look in passing, and for one at the end.
+# Objects visited per variable, and total CPU seconds: while the program runs, and at its end.
 _QUICK, _THOROUGH = (2400, 0.02), (20_000, 0.25)
 _CO_OPTIMIZED = 1  # the flag of a function's code
 _NOTEBOOK_NAMES = frozenset({"In", "Out", "_ih", "_oh", "_dh", "exit", "quit"})
-# No survey is made below these: torch would compile it, and polars may hold a value's lock.
-_NOT_TO_BE_PAUSED = ("torch._dynamo", "polars.")
+# No snapshot is taken inside these: torch would compile our code, and polars may hold a lock.
+_UNSAFE_MODULES = ("torch._dynamo", "polars.")
 
 
 def _frame_locals_reader() -> Callable[[FrameType], Mapping[str, object]]:
@@ -44,7 +44,7 @@ def _frame_locals_reader() -> Callable[[FrameType], Mapping[str, object]]:
 
 
 def _locals_without_core(frame: FrameType) -> Mapping[str, object]:
-    """Before Python 3.13 the frame keeps what `f_locals` gives, and that has to be emptied."""
+    """Before Python 3.13 the frame caches `f_locals`, which would keep the values alive."""
     kept = frame.f_locals
     found = dict(kept)
     if type(kept) is dict:
@@ -71,7 +71,7 @@ def quick_snapshot(frame: FrameType) -> bytes | None:
     try:
         frames = list(stack(frame))
         modules = [str(each.f_globals.get("__name__")) for each in frames]
-        if any(module.startswith(_NOT_TO_BE_PAUSED) for module in modules):
+        if any(module.startswith(_UNSAFE_MODULES) for module in modules):
             return None
         return _encode(largest(namespaces(frames), is_quick=True), _copied_from(frames))
     except Exception as error:  # such as too deep a stack; the program must not see it
@@ -93,7 +93,7 @@ def _copied_from(frames: Iterable[FrameType]) -> str:
 
 
 def namespaces(frames: Iterable[FrameType]) -> list[Mapping[str, object]]:
-    """Those of the user's frames, outermost first. `frames` are innermost first."""
+    """The namespaces of the user's frames, outermost first. `frames` are innermost first."""
     users = users_frames(frames)[:50][::-1]
     modules = {id(each.f_globals): each.f_globals for each in users}
     return [*modules.values(), *map(frame_locals, filter(is_function, users))]
@@ -110,9 +110,10 @@ def largest(
     taken: set[object] | None = None,
     most_count: int | None = _MOST_LISTED,
 ) -> list[Found]:
-    """A value with several names goes by the outermost. The innermost are sized first.
+    """The largest variables. A value with several names gets the outermost one.
 
-    After the largest come, with 0 bytes, some that hold native objects which cannot be seen into.
+    The innermost are sized first, since time may run out. Variables that hold native objects of
+    unknown size follow at the end, with 0 bytes.
     """
     most_visits, most_s = _QUICK if is_quick else _THOROUGH
     ends_at = time.thread_time() + most_s
@@ -130,7 +131,8 @@ def largest(
                 remark += sizing.OF_SLICES * (
                     3 * copier.size_bytes(value, most_visits) < size_bytes
                 )
-        except Exception as error:  # half made, changed by another thread, or of a new version
+        # half built, changed by another thread, or of an unknown version
+        except Exception as error:
             if _is_from_a_signal_handler(error):
                 raise
             continue
@@ -182,7 +184,7 @@ def _kind_of(value: object) -> str:
 
 
 def _is_from_a_signal_handler(error: Exception) -> bool:
-    """A signal's handler may run in the middle of a survey, and its error is the program's."""
+    """A signal handler may run in the middle of a snapshot, and its error must propagate."""
     handlers = [_signal.getsignal(number) for number in range(1, _signal.NSIG)]
     codes = [getattr(getattr(each, "func", each), "__code__", None) for each in handlers]
     trace = error.__traceback__
@@ -195,7 +197,7 @@ def _is_from_a_signal_handler(error: Exception) -> bool:
 
 
 def snapshot_at_exit(_frame: FrameType) -> bytes:
-    """What the main module holds, and the functions that an uncaught error has left."""
+    """A snapshot of the main module, and of the frames of an uncaught exception."""
     frames: list[FrameType] = []
     trace = getattr(sys, "last_traceback", None)
     while trace:

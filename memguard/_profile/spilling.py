@@ -12,7 +12,7 @@ from memguard._spill.messages import why_stopped
 def with_spilling(
     report: Report, spilled: Spilled, peak_bytes: int, running_at: Location | None = None
 ) -> Report:
-    """`report` is of the job's memory in RAM and on disk alike. `peak_bytes` was in RAM."""
+    """`report` covers the job's memory both in RAM and on disk. `peak_bytes` is the peak in RAM."""
     if spilled.peak_disk_bytes:
         report = report._replace(
             peak=peak_bytes,
@@ -28,9 +28,9 @@ def with_spilling(
 
 
 def with_spill_step(report: Report, how: str) -> Report:
-    """For a stop that came with no spilling. `how` is what to add, such as "--spill"."""
+    """Adds the advice to spill, after a stop without it. `how` is the option, such as "--spill"."""
     if not report.stopped or why_missing():
         return report
-    start = "Or, with" if len(report.advice) > 1 else "No remedy in your code is known. With"
-    step = f"{start} no edit to the job, have what does not fit moved to disk: add {how}"
+    start = "Or, to" if len(report.advice) > 1 else "To"
+    step = f"{start} finish without editing the job by moving memory to disk, add {how}"
     return report._replace(advice=[*report.advice, step])

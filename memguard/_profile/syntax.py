@@ -1,4 +1,4 @@
-"""The shape of a statement of the user's. What it calls, and the words in it, are not looked at."""
+"""The structure of a statement in the user's code. The names that it uses are not looked at."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _ESCAPE = re.compile(r"""(\\[\\'"\n])|\\""")
 
 def parse(source: str) -> ast.AST | None:
     try:
-        # Python has warned of unknown escapes already, and no thread can mute that for itself.
+        # Unknown escapes are removed first, since their warning cannot be muted for one thread.
         return ast.parse(_ESCAPE.sub(r"\1", source)) if len(source) <= _LONGEST_SOURCE else None
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None

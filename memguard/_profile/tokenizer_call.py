@@ -1,7 +1,7 @@
-"""Recognises one call of a transformers tokenizer on all lines of a file, and words the way out.
+"""Recognises one transformers tokenizer call on all lines of a file, and advises `tokenize`.
 
-The call's arguments are read from its frame, and its texts are compared with the file. It is loaded
-into followed programs, so it imports only built-in modules.
+The call's arguments are read from its frame, and its texts are compared with the file. This runs
+inside profiled programs, so it imports only built-in modules.
 """
 
 from __future__ import annotations
@@ -29,8 +29,10 @@ _UNLIKE_TOKENIZE_FILE = ("text_pair", "text_target", "is_split_into_words", "str
 
 
 def before_each_call(listener: Callable[[list[FrameType]], None]) -> bool:
-    """False while transformers is still loading. A process that is killed in Rust can tell nothing
-    afterwards. The wrapped method returns before the work begins, so it is in no traceback of that.
+    """Has `listener` called before each large call. Returns False while transformers is loading.
+
+    It must be before, since a process that is killed in Rust cannot report afterwards. The wrapped
+    method returns before the work begins, so the wrapper shows in no traceback.
     """
     base = vars(sys.modules[MODULE]).get("PreTrainedTokenizerBase")
     if original := getattr(base, "_get_padding_truncation_strategies", None):
@@ -66,7 +68,7 @@ def _advice(call: Mapping[str, Any], frames: list[FrameType], is_in_cell: bool) 
         return None
     for path in islice(filter(os.path.isfile, dict.fromkeys(_paths(frames))), _MOST_PATHS):
         if (is_exact := _compare(texts, path)) is not None and (path + name).isprintable():
-            return _words(path, name, _length(call, tokenizer), is_exact, is_in_cell)
+            return _advice_text(path, name, _length(call, tokenizer), is_exact, is_in_cell)
     return None
 
 
@@ -80,7 +82,7 @@ def _arguments_in(frames: list[FrameType]) -> Mapping[str, Any] | None:
 
 
 def _paths(frames: list[FrameType]) -> Iterator[str]:
-    """Whatever in reach may name the file."""
+    """Every string in the frames and the arguments that may be the file's path."""
     values: list[Any] = []
     for frame in frames:
         values += snapshots.frame_locals(frame).values() if snapshots.is_function(frame) else ()
@@ -97,9 +99,10 @@ def _paths(frames: list[FrameType]) -> Iterator[str]:
 
 
 def _compare(texts: list[str], path: str) -> bool | None:
-    """Whether the texts are the file's lines to the letter. None if they are not its lines."""
+    """True if the texts are exactly the file's lines, False if they differ only in white space, and
+    None otherwise."""
     given, is_exact = filter(str.strip, texts), all(map(str.strip, texts))
-    longest = max(map(len, texts)) + _MOST_PADDING  # the file may be any, and memory is short
+    longest = max(map(len, texts)) + _MOST_PADDING  # it may be any file, and memory is short
     try:
         with open(path, encoding="utf-8-sig", errors="replace") as file:
             for row in iter(lambda: file.readline(longest), ""):
@@ -122,7 +125,7 @@ def _length(call: Mapping[str, Any], tokenizer: Mapping[str, Any]) -> int:
     return 1 << (4 * max(map(len, call["text"])) + 8).bit_length()  # a token for each byte fits
 
 
-def _words(path: str, name: str, length: int, is_exact: bool, is_in_cell: bool) -> str:
+def _advice_text(path: str, name: str, length: int, is_exact: bool, is_in_cell: bool) -> str:
     out = os.path.splitext(os.path.basename(path))[0] + ".tokens"
     if is_in_cell:
         code = [
@@ -132,11 +135,11 @@ def _words(path: str, name: str, length: int, is_exact: bool, is_in_cell: bool) 
         options = f"--tokenizer {_quoted(name)} --block-size {length} --out {_quoted(out)}"
         code = [f"memguard tokenize {_quoted(path)} {options}"]
         code.append(f"ds = datasets.load_from_disk({out!r})  # in Python, in place of the call")
-    rows = "Each line that is not blank gives a row of input_ids, unpadded, from the tokenizer as "
-    rows += "it is stored under that name."
+    rows = "Each non-blank line becomes a row of unpadded input_ids. The tokenizer is loaded anew "
+    rows += "by its name, so changes that you made to it do not apply."
     if not is_exact:
         rows += " Your texts differ from those lines in white space, so some rows will differ too."
-    start = f"One call tokenizes all of {path}. This does it on disk, in little memory:"
+    start = f"One call tokenizes all of {path}. To do that on disk, in little memory, use:"
     return "\n".join([start, *(f"  {line}" for line in code), rows])
 
 

@@ -44,9 +44,9 @@ class Trace:
 
 
 def with_the_untraced(traced: list[Line], logged: Iterable[report.Line]) -> list[Line]:
-    """memray cannot see an allocator use pages that it had mapped before, as Arrow's does.
+    """Uses the guard's figure for a line on which it saw much more growth than memray did.
 
-    Where the guard has seen much more grow on a line, its figure is taken.
+    memray cannot see an allocator use pages that it had mapped earlier, as Arrow's does.
     """
     lines = {(line.file, line.number): line for line in traced}
     for file, number, text, size_bytes, *_ in logged:

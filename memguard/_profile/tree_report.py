@@ -1,4 +1,4 @@
-"""The report of a tree of followed processes, from each one's history."""
+"""The report of a tree of profiled processes, from each one's history."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _MOST_OVER_GROWTH = 1.5  # a worker's variable that is larger than this was inhe
 _Sized = TypeVar("_Sized", Line, Variable)
 
 
-class Part(NamedTuple):
+class ProcessAtPeak(NamedTuple):
     """One process at the tree's peak."""
 
     history: History
@@ -28,21 +28,21 @@ class Part(NamedTuple):
 
 
 def explained(
-    totals: Report, parts: list[Part], tree: TreeUsage, last_location: Location | None
+    totals: Report, processes: list[ProcessAtPeak], tree: TreeUsage, last_location: Location | None
 ) -> Report:
     """`totals` with lines, variables and, after a stop, advice."""
     sources = Sources()
-    own = [part.moment.own_bytes for part in parts if not part.is_worker]
+    own = [process.moment.own_bytes for process in processes if not process.is_worker]
     report = totals._replace(
         location=str(last_location) if last_location else None,
-        lines=compose.within(_summed(map(_lines, parts)), totals.peak),
-        variables=_variables(parts, sources),
+        lines=compose.within(_summed(map(_lines, processes)), totals.peak),
+        variables=_variables(processes, sources),
         workers=max(totals.peak - sum(own), 0) if own and tree.process_count > 1 else 0,
     )
     evidence = Evidence(is_killed=True, tree=tree)
     # The process that has grown the most tells where the peak came.
-    if leader := max(parts, key=_growth_bytes, default=None):
-        history, moment, is_worker = leader
+    if largest := max(processes, key=_growth_bytes, default=None):
+        history, moment, is_worker = largest
         is_waiting = not is_worker and 2 * report.workers > report.peak  # for workers with no lines
         report = report._replace(timeline=[_located(each, history) for each in report.timeline])
         if (
@@ -50,15 +50,15 @@ def explained(
             or moment.location
             or last_location
         ):
-            held_bytes, (allocating_line, asked_bytes) = (
+            held_bytes, (allocating_line, allocation_bytes) = (
                 moment.bytes_by_line.get(location, 0),
                 history.large_allocation,
             )
-            is_unserved = (
-                report.stopped and allocating_line == location and asked_bytes > held_bytes
+            is_unfilled = (
+                report.stopped and allocating_line == location and allocation_bytes > held_bytes
             )
             text = str(history.in_its_file(location))
-            report = report._replace(location=text, requested=asked_bytes * is_unserved)
+            report = report._replace(location=text, requested=allocation_bytes * is_unfilled)
             evidence = evidence._replace(
                 line=compose.line_at(location, history, held_bytes),
                 is_unhooked=compose.is_unhooked(location, history),
@@ -67,8 +67,8 @@ def explained(
     return diagnosed(report, evidence, sources) if report.stopped else report
 
 
-def _growth_bytes(part: Part) -> int:
-    return sum(size_bytes for line, size_bytes in part.moment.bytes_by_line.items() if line)
+def _growth_bytes(process: ProcessAtPeak) -> int:
+    return sum(size_bytes for line, size_bytes in process.moment.bytes_by_line.items() if line)
 
 
 def _located(reading: Reading, history: History) -> Reading:
@@ -77,15 +77,15 @@ def _located(reading: Reading, history: History) -> Reading:
     return reading._replace(location=str(history.in_its_file(parse_location(reading.location))))
 
 
-def _lines(part: Part) -> list[Line]:
-    lines = compose.lines_of(part.moment, part.history)
-    return [line._replace(workers=int(part.is_worker)) for line in lines]
+def _lines(process: ProcessAtPeak) -> list[Line]:
+    lines = compose.lines_of(process.moment, process.history)
+    return [line._replace(workers=int(process.is_worker)) for line in lines]
 
 
-def _variables(parts: list[Part], sources: Sources) -> list[Variable]:
+def _variables(processes: list[ProcessAtPeak], sources: Sources) -> list[Variable]:
     """The main process comes first."""
     groups: list[list[Variable]] = []
-    for history, moment, is_worker in parts:
+    for history, moment, is_worker in processes:
         later = history.variables
         if is_worker:  # a fork also has its parent's variables, which it did not make
             inherited = {each.name for group in groups[:1] for each in group if not each.workers}
@@ -101,7 +101,7 @@ def _variables(parts: list[Part], sources: Sources) -> list[Variable]:
 
 
 def _summed(groups: Iterable[list[_Sized]]) -> list[_Sized]:
-    """What is the same line or name in several workers becomes one entry."""
+    """Merges the entries that several workers have for the same line or name."""
     sums: dict[object, _Sized] = {}
     for each in (each for group in groups for each in group):
         key = (each[:2] if isinstance(each, Line) else each[0], bool(each.workers))

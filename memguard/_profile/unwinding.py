@@ -1,7 +1,7 @@
-"""How a followed Python takes its supervisor's stop: its SIGTERM handler runs, and then it unwinds.
+"""How a profiled Python handles a stop: its SIGTERM handler runs, and then its stack unwinds.
 
-The stop comes by a signal of its own, since a handler for SIGTERM would change what that does to
-the program. It is loaded into followed programs, so it imports only built-in modules.
+The stop uses a signal of its own, since installing a handler for SIGTERM would change the program's
+behaviour. This runs inside profiled programs, so it imports only built-in modules.
 """
 
 from __future__ import annotations
@@ -25,13 +25,13 @@ _outermost: CodeType | None = None  # of the stack that was stopped
 
 
 class Stopped(SystemExit):
-    """Not a KeyboardInterrupt, which some libraries answer with a half-made result."""
+    """Not a KeyboardInterrupt, which some libraries catch to return a partial result."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SystemExit, self.args
 
     def __del__(self) -> None:
-        """If it was swallowed, the next line might save a partial result over a good one."""
+        """Raises again if it was swallowed, or the next line might save a partial result."""
         if sys is None or sys.is_finalizing():
             return
         frames = list(snapshots.stack(sys._getframe().f_back))
@@ -66,7 +66,7 @@ def listen(take_snapshot: Callable[[FrameType], object]) -> None:
 
 
 def _run_event_loops_handler() -> None:
-    """asyncio would run it in the loop's next turn, which never comes."""
+    """asyncio would run it in the loop's next iteration, which never comes."""
     events = sys.modules.get("asyncio.events")
     loop = events and events._get_running_loop()
     if handle := getattr(loop, "_signal_handlers", {}).get(_signal.SIGTERM):

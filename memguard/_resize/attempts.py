@@ -42,8 +42,8 @@ class Downsized(Generic[_Value]):
     attempts: tuple[AttemptRecord, ...]
 
 
-class Series:
-    """What the attempts at one block share."""
+class AttemptLoop:
+    """The state that all attempts at one block share."""
 
     def __init__(
         self,
@@ -70,39 +70,42 @@ class Series:
 
 
 class Attempt(Block):
-    """One turn of `memguard.attempts`. Enter it, and build with its `sizes`."""
+    """One iteration of `memguard.attempts`. Enter it with `with`, and build with its `sizes`."""
 
     __module__ = "memguard"
 
-    def __init__(self, series: Series) -> None:
-        self.sizes = series.retries.sizes
-        self.number = len(series.retries.records) + 1
-        self._series, self._guard = series, Guard(series.budget)
-        self._outputs = Outputs(series.file_marks, series.sources)
+    def __init__(self, loop: AttemptLoop) -> None:
+        self.sizes = loop.retries.sizes
+        self.number = len(loop.retries.records) + 1
+        self._loop, self._guard = loop, Guard(loop.budget)
+        self._outputs = Outputs(loop.file_marks, loop.sources)
         self._has_ended = self._has_failed = False
 
     def _open(self, caller: FrameType) -> None:
-        series = self._series
-        if series.find_inputs and self.number == 1:
-            series.inputs = series.find_inputs(caller)
-        if series.check:
-            if series.inputs and self.number == 1:
-                series.writes.start(series.inputs.paths())
+        loop = self._loop
+        if loop.find_inputs and self.number == 1:
+            loop.inputs = loop.find_inputs(caller)
+        if loop.check:
+            if loop.inputs and self.number == 1:
+                loop.writes.start(loop.inputs.paths())
             self._outputs.start()
-            audit.add(series.writes.on_event)
+            audit.add(loop.writes.on_event)
         try:
             self._guard._open(caller)
         except BudgetExceeded as error:
             if self.number == 1:
                 raise
-            why = "what the failed attempts left behind fills the budget. Build inside a function."
-            raise series.retries.giving_up(error, why) from error
+            why = (
+                "variables left by the failed attempts fill the budget. Move the block's code "
+                "into a function, so that they are freed."
+            )
+            raise loop.retries.giving_up(error, why) from error
 
     @uninterrupted
     def _close(self) -> None:
         self._guard._close()
         self._outputs.stop()
-        audit.remove(self._series.writes.on_event)
+        audit.remove(self._loop.writes.on_event)
         super()._close()
 
     @uninterrupted
@@ -112,8 +115,8 @@ class Attempt(Block):
         trace: TracebackType | None,
         interruption: BaseException | None,
     ) -> bool:
-        guard, series, stop = self._guard, self._series, None
-        inputs, series.inputs = series.inputs, None  # it holds the caller's frame
+        guard, loop, stop = self._guard, self._loop, None
+        inputs, loop.inputs = loop.inputs, None  # it holds the caller's frame
         lengths, left_counts = evidence.stopped_variables(trace) if trace else ({}, ())
         try:
             guard._conclude(error, trace, interruption)
@@ -122,13 +125,13 @@ class Attempt(Block):
         self._has_ended, failure = True, stop or error
         if failure is None:
             self._outputs.check()
-            series.shards.check()
-            series.writes.check()
-            series.retries.finished(guard.peak, guard.seconds)
+            loop.shards.check()
+            loop.writes.check()
+            loop.retries.finished(guard.peak, guard.seconds)
         elif is_retryable(failure):
             self._has_failed = True
             free_after_failure(failure)
-            series.retries.failed(
+            loop.retries.failed(
                 failure,
                 guard.peak,
                 guard.seconds,
@@ -136,10 +139,10 @@ class Attempt(Block):
                 progress=evidence.progress(lengths, left_counts, stop.report if stop else None),
                 rewind=inputs.rewind if inputs else lambda: None,
             )
-            series.inputs = inputs
-            if inputs and series.check:
-                series.shards.note_failure(texts := inputs.paths())
-                series.writes.note_failure(texts)
+            loop.inputs = inputs
+            if inputs and loop.check:
+                loop.shards.note_failure(texts := inputs.paths())
+                loop.writes.note_failure(texts)
         elif stop:
             raise stop
         return self._has_failed
@@ -155,7 +158,7 @@ def attempts(
             dataset = prepare(raw, **attempt.sizes)
     """
     find_inputs = Inputs.of_block if check else None
-    return iter(Series(Retries(sizes), fixed_budget(budget), find_inputs, check=check))
+    return iter(AttemptLoop(Retries(sizes), fixed_budget(budget), find_inputs, check=check))
 
 
 @users_traceback
@@ -169,22 +172,22 @@ def downsize(
 ) -> Downsized[_Value]:
     """Call `build(**sizes)` under a guard, and again with smaller sizes until it fits.
 
-    An int shrinks towards 1, and a sequence takes only its values. Sizes shrink in the order named,
+    An int shrinks towards 1, and a sequence takes only its values. Sizes shrink in the order given,
     so put last those that change the result. Only memory errors cause a retry.
 
-    isolate: run each attempt as `isolated` does.
-    check: the whole call reruns and nothing is undone. So there is no retry after an attempt that
-        has changed what it was given, such as a list or an iterator. False retries all the same.
+    `isolate` runs each attempt as `isolated` does. A retry reruns the whole call and undoes
+    nothing, so there is none after an attempt has changed outside state, such as a list or an
+    iterator. `check=False` retries anyway.
 
     Raises `BudgetExceeded`, with `.attempts`, when shrinking does not help or is not safe.
     """
     if not callable(build):
         raise TypeError(f"downsize takes a function to call, not {type(build).__name__}")
-    checks = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
-    if any(check(build) for check in checks):
+    tests = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+    if any(test(build) for test in tests):
         raise TypeError(
-            f"{getattr(build, '__name__', build)!r} runs only after its call has returned, so "
-            "downsize cannot guard it: consume it inside `for attempt in memguard.attempts(...)`"
+            f"{getattr(build, '__name__', build)!r} is a generator or a coroutine, so downsize "
+            "cannot guard it: run it to its end inside `for attempt in memguard.attempts(...)`"
         )
     retries = Retries(sizes)
     values: list[_Value] = []
@@ -194,7 +197,7 @@ def downsize(
         )
     else:
         find_inputs = (lambda _: Inputs.of_call(build)) if check else None
-        for attempt in Series(retries, fixed_budget(budget), find_inputs, check=check):
+        for attempt in AttemptLoop(retries, fixed_budget(budget), find_inputs, check=check):
             values.clear()  # an attempt that tripped at its very end has left one
             with attempt:
                 values.append(build(**attempt.sizes))
@@ -202,8 +205,8 @@ def downsize(
 
 
 def fixed_budget(value: int | str | None) -> Budget | None:
-    """Fix "+500MB" once, so that it does not rise with each try. A detected one stays open."""
-    release_memory(collect=False)  # or freed pages would count as use, and then as room as well
+    """Resolves "+500MB" once, so that it does not rise with each try. None if it is detected."""
+    release_memory(collect=False)  # or freed pages would raise the budget, and then be reused too
     budget = resolve_budget(value, used_bytes=tree_usage_bytes())
     return None if value is None and budget.is_detected else budget
 

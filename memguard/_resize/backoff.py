@@ -1,4 +1,4 @@
-"""Keeps batches below a size that has failed, for a while, since the cause may have passed."""
+"""Keeps batches below a size that has failed, but only for a while, as the cause may pass."""
 
 from __future__ import annotations
 

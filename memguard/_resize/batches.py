@@ -26,7 +26,7 @@ _log = logging.getLogger("memguard")
 
 _ITEM_OVERHEAD_BYTES = 64
 _FIRST_BATCH_BYTES, _LARGEST_BATCH_BYTES = 4 * KIB, 64 * MIB
-_GROW_BELOW, _SHRINK_ABOVE = 0.25, 0.75  # shares of the room that a call took
+_GROW_BELOW, _SHRINK_ABOVE = 0.25, 0.75  # shares of the headroom that a call took
 _LONGEST_BACKOFF_BATCHES = 64
 
 
@@ -65,7 +65,7 @@ def item_bytes(item: Any, depth: int = 3) -> int:
 
 
 class _Queue:
-    """The items that are next, with those of a failed batch put back in front."""
+    """The pending items. Those of a failed batch are put back in front."""
 
     def __init__(self, items: Iterator[Any], max_items: int) -> None:
         self._items, self._max_items = items, max_items
@@ -88,7 +88,7 @@ class _Queue:
         return bool(self.waiting)
 
 
-class _Pace:
+class _BatchSizer:
     """The bytes of input for the next batch."""
 
     def __init__(self) -> None:
@@ -96,15 +96,17 @@ class _Pace:
         self._backoff = Backoff(_LONGEST_BACKOFF_BATCHES)
 
     def fitted(self, size_bytes: int, guard: Guard) -> None:
-        room_bytes = max(guard.budget - guard.baseline, 1)
-        share = (guard.peak - guard.baseline) / room_bytes
+        headroom_bytes = max(guard.budget - guard.baseline, 1)
+        share = (guard.peak - guard.baseline) / headroom_bytes
         self._backoff.fitted()
         if share > _SHRINK_ABOVE:
             self.limit_bytes = min(self.limit_bytes, size_bytes) / 2
         elif share < _GROW_BELOW:
             ceiling_bytes = self._backoff.ceiling
             grown_bytes = max(self.limit_bytes, 2 * min(size_bytes, 2 * self.limit_bytes))
-            self.limit_bytes = min(grown_bytes, ceiling_bytes, _LARGEST_BATCH_BYTES, room_bytes / 4)
+            self.limit_bytes = min(
+                grown_bytes, ceiling_bytes, _LARGEST_BATCH_BYTES, headroom_bytes / 4
+            )
 
     def failed(self, size_bytes: int) -> None:
         self._backoff.failed(size_bytes)
@@ -114,8 +116,8 @@ class _Pace:
 def _results(
     function: Callable[..., _Result], queue: _Queue, budget: Budget | None
 ) -> Iterator[_Result]:
-    pace, done_count = _Pace(), 0
-    while batch := queue.take(pace.limit_bytes):
+    sizer, done_count = _BatchSizer(), 0
+    while batch := queue.take(sizer.limit_bytes):
         size_bytes, guard = sum(size for _, size in batch), Guard(budget, is_reported=False)
         results = []  # a list, so that the result can be yielded without a name that holds it
         copier = Copier()
@@ -126,7 +128,7 @@ def _results(
             if not is_retryable(error):
                 raise
             if len(batch) == 1:
-                raise _does_not_fit(batch[0][0], done_count, error, guard) from error
+                raise _item_too_large(batch[0][0], done_count, error, guard) from error
             if copier.uncopied:
                 raise _not_repeatable(len(batch), copier.uncopied, error) from error
             results.clear()
@@ -134,35 +136,35 @@ def _results(
             free_after_failure(error)
             _log.info("memguard: %d items did not fit; trying fewer.", len(batch))
             queue.waiting.extendleft(reversed(batch))
-            pace.failed(size_bytes)
+            sizer.failed(size_bytes)
             continue
-        pace.fitted(size_bytes, guard)
+        sizer.fitted(size_bytes, guard)
         done_count += len(batch)
         del batch, copier
         yield results.pop()
 
 
 def _run_to_its_end(result: Any) -> Any:
-    """Or a generator would do its work in the consumer, where nothing guards it."""
+    """Otherwise a generator would do its work in the consumer, where nothing guards it."""
     return iter(list(result)) if isinstance(result, (GeneratorType, map)) else result
 
 
 def _not_repeatable(count: int, kind: str, error: Exception) -> BudgetExceeded:
     failure = BudgetExceeded(
-        f"{count:,} items did not fit, and they cannot be passed again: they hold a {kind}, which "
-        f"cannot be copied and may be used up. Pass paths or plain values, or lower max_items."
+        f"a batch of {count:,} items did not fit, and cannot be retried: they hold a {kind}, which "
+        "cannot be copied and may be used up. Pass paths or plain values, or lower max_items."
         f"\n{error}"
     )
     vars(failure).update(vars(error) if isinstance(error, BudgetExceeded) else {})
     return failure
 
 
-def _does_not_fit(item: object, index: int, error: Exception, guard: Guard) -> BudgetExceeded:
-    room = format_bytes(max(guard.budget - guard.baseline, 0))
+def _item_too_large(item: object, index: int, error: Exception, guard: Guard) -> BudgetExceeded:
+    headroom = format_bytes(max(guard.budget - guard.baseline, 0))
     failure = BudgetExceeded(
         f"item {index} ({reprlib.repr(item)}, {format_bytes(item_bytes(item))}) does not fit even "
-        f"alone, in the {room} left of the budget. Split or skip it, or raise the budget. Results "
-        f"that you keep count too.\n{error}",
+        f"alone, in the {headroom} left of the budget. Split or skip it, or raise the budget. "
+        f"Results that you keep in memory also count against the budget.\n{error}",
         budget=guard.budget,
     )
     vars(failure).update(vars(error) if isinstance(error, BudgetExceeded) else {}, item_index=index)

@@ -11,7 +11,7 @@ _TREES = ("lxml", "bs4")  # a copy of one of their nodes has no parent
 
 
 class Copier:
-    """For one batch. `uncopied` names the type of something that it had to hand on as it was."""
+    """Copies one batch. `uncopied` names the type of any value that had to be passed on as is."""
 
     def __init__(self) -> None:
         self.uncopied: str | None = None
@@ -29,7 +29,7 @@ class Copier:
             return self._deep_copy(value)
 
     def _copy(self, value: Any) -> Any:
-        """`deepcopy` is slow on plain data, and copies all that a tensor is cut from."""
+        """`deepcopy` is slow on plain data, and copies all of the storage behind a tensor."""
         kind = type(value)
         if kind in _IMMUTABLE:
             return value

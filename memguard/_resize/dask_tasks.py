@@ -14,7 +14,7 @@ from memguard._host.worker import worker_budget
 from memguard._resize.state import state_fingerprint
 
 _LONGEST_WAIT_S = 60  # a task may itself be waiting for another, so no wait can be endless
-_HAS_CHANGED = "It is not run again, since it has changed its input in place: work on a copy."
+_HAS_CHANGED = "The task is not retried, because it changed its input in place. Work on a copy."
 
 
 class TaskRunner:
@@ -25,11 +25,11 @@ class TaskRunner:
 
     def run(self, task: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
         before = state_fingerprint([arguments, keywords])
-        with self._turn(is_alone=False) as had_company:
+        with self._turn(is_alone=False) as ran_with_others:
             try:
                 return self._guarded(task, arguments, keywords)
             except BudgetExceeded as error:
-                if not had_company() and not self._can_spill():
+                if not ran_with_others() and not self._can_spill():
                     raise
                 if state_fingerprint([arguments, keywords]) != before:
                     error.args = (f"{error}\n{_HAS_CHANGED}",)
@@ -53,9 +53,9 @@ class TaskRunner:
             )
             self._running_count += 1
             self._started_count += 1
-            number, began_in_company = self._started_count, self._running_count > 1
+            number, began_with_others = self._started_count, self._running_count > 1
         try:
-            yield lambda: began_in_company or self._started_count > number
+            yield lambda: began_with_others or self._started_count > number
         finally:
             with self._changed:
                 self._waiting_count -= is_alone

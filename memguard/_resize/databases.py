@@ -1,4 +1,4 @@
-"""What an open database holds, which no attribute of its connection shows."""
+"""Reads the contents of an open database, which no attribute of its connection shows."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _TABLES = (
 _VIEWS = "select view_name, sql from duckdb_views() where not internal order by all"
 _DATABASES = "select database_name, path from duckdb_databases()"
 _FUNCTIONS = "select function_name from duckdb_functions() where not internal"
-# Those left out decide no result, and `memguard.spill` and Jupyter change some.
+# The settings left out affect no result, and `memguard.spill` and Jupyter change some of them.
 _SETTINGS = (
     "select name, value from duckdb_settings() "
     "where not regexp_matches(name, 'memory|thread|temp_dir|progress')"
@@ -27,7 +27,7 @@ _REGISTERED_ID = re.compile(r"__duckdb_source_\w+")  # differs from process to p
 
 
 def files_of(value: Any) -> list[str]:
-    """Of a connection to SQLite or DuckDB, or of an object in an HDF5 file."""
+    """The files of an SQLite or DuckDB connection, or of an object in an HDF5 file."""
     with suppress(Exception):  # it is closed, or another thread's
         if is_a(value, "sqlite3.Connection"):
             return [path for *_, path in value.execute("pragma database_list")]
@@ -41,7 +41,7 @@ def files_of(value: Any) -> list[str]:
 
 
 def rows_in_memory(value: Any) -> Iterator[object]:
-    """Of a connection's tables that are in no file. DuckDB's are summed up."""
+    """The rows of a connection's in-memory tables. For DuckDB, a checksum of each table."""
     if is_duckdb(value):
         yield from _duckdb_sums(value)
     value = value.connection if is_a(value, "sqlite3.Cursor") else value
@@ -98,9 +98,9 @@ def _duckdb_sums(duckdb: Any) -> Iterator[object]:
 
 @contextmanager
 def _idle(connection: Any) -> Iterator[Any]:
-    """Itself, since no other sees its temporary tables. A cursor, if it holds a result."""
+    """The connection itself, which alone sees its temporary tables, or a cursor if it is busy."""
     duckdb = sys.modules["duckdb"]
-    # A query would drop that result in silence before DuckDB 2, and fails from then on.
+    # A query would silently drop a pending result before DuckDB 2, and fails from then on.
     columns = [name for name, *_ in connection.description or ()]
     is_idle = int(duckdb.__version__.split(".")[0]) > 1 or columns in ([], ["Count"], ["Success"])
     try:

@@ -1,4 +1,4 @@
-"""What the user's variables tell of a failed attempt: how far it got."""
+"""Estimates from the user's variables how far a failed attempt got."""
 
 from __future__ import annotations
 
@@ -20,8 +20,11 @@ _ITERATORS: tuple[type, ...] = (type(iter(range(0))), type(iter([])), type(iter(
 
 
 def stopped_variables(trace: TracebackType | None) -> tuple[dict[str, int], tuple[int, ...]]:
-    """The lengths of the block's collections, and what its loops had left. Ask before the guard
-    clears the frames. Only a loop whose iterator is a variable shows, as a generator's does."""
+    """The lengths of the block's collections, and how many items its loops had left.
+
+    Call it before the guard clears the frames. Only a loop whose iterator is a variable shows, as
+    in a generator expression.
+    """
     frames = [frame for frame, _ in traceback.walk_tb(trace)][::-1]
     pairs = [pair for space in snapshots.namespaces(frames) for pair in list(space.items())]
     lengths = {name: length for name, each in pairs if (length := _length(each))}
@@ -31,7 +34,7 @@ def stopped_variables(trace: TracebackType | None) -> tuple[dict[str, int], tupl
 def progress(
     lengths: Mapping[str, int], left_counts: tuple[int, ...], report: Report | None
 ) -> Progress:
-    variable = holder(report)
+    variable = main_variable(report)
     return Progress(lengths.get(variable.name) if variable else None, left_counts)
 
 
@@ -40,14 +43,14 @@ def progress_in(report: Report | None) -> Progress:
 
     That was some time before the stop, so the count is scaled up to all of the growth.
     """
-    variable = holder(report)
+    variable = main_variable(report)
     if not report or not variable or not (found := re.match(r"\w+ of ([\d,]*\d)", variable.kind)):
         return Progress()
     count = int(found[1].replace(",", ""))
     return Progress(count * (report.peak - report.baseline) // max(variable.bytes, 1))
 
 
-def holder(report: Report | None) -> Variable | None:
+def main_variable(report: Report | None) -> Variable | None:
     """The variable that holds most of what a stopped attempt took."""
     if not report:
         return None

@@ -41,12 +41,12 @@ def fingerprint(value: object, parts_of: Parts, *, by_identity: Container[int] =
             continue
         kinds = list(map(type, chunk))
         if not by_identity and _ROWS.issuperset(kinds) and _hold_only_scalars(chunk):
-            # There may be millions. None of them can be part of a cycle, so none is noted.
+            # There may be millions. None can be part of a cycle, so they are not added to `seen`.
             digest = hash((digest, *kinds, *map(len, chunk)))
             pending.append(_flat(chunk))
             continue
         texts = itertools.compress(chunk, map(_TEXTS.__contains__, kinds))
-        # Not hashed, since -1 has the hash of -2. Later formats depend on reference counts.
+        # Not hashed, since -1 has the hash of -2. Later marshal versions depend on refcounts.
         numbers = marshal.dumps([*itertools.compress(chunk, map(_NUMBERS.__contains__, kinds))], 2)
         others = []
         for part in () if SCALARS.issuperset(kinds) else chunk:
@@ -71,7 +71,7 @@ def _hold_only_scalars(rows: list[Any]) -> bool:
 
 
 def members(container: Any) -> Iterable[object]:
-    """Of a built-in container, or a subclass, whose own methods are not run."""
+    """The members of a built-in container, or of a subclass without running its methods."""
     if (kind := type(container)) in CONTAINERS:
         return itertools.chain(container, container.values()) if kind is dict else container
     bases: Any = (collections.OrderedDict, *CONTAINERS)
@@ -81,7 +81,7 @@ def members(container: Any) -> Iterable[object]:
 
 
 def attributes(value: object) -> dict[str, object]:
-    """Those in its `__dict__` and its slots. No property is run."""
+    """The attributes in its `__dict__` and its slots. No property is run."""
     found: dict[str, object] = {}
     with suppress(AttributeError, TypeError):
         found.update(object.__getattribute__(value, "__dict__"))
@@ -99,7 +99,7 @@ def _slots(kind: type) -> list[tuple[str, Any]]:
 
 
 def class_attributes(kind: type) -> dict[str, object]:
-    """Without those that Python and libraries keep there for themselves."""
+    """Its attributes, without those that Python and libraries keep there for themselves."""
     return {
         name: value
         for name, value in vars(kind).items()
@@ -137,7 +137,7 @@ def rule_for(value: object, rules: Mapping[str, Parts]) -> Parts | None:
 
 
 def address_range(value: Any) -> tuple[int, int] | None:
-    """Of the elements of a NumPy array, or of a dense tensor in RAM."""
+    """The addresses of the elements of a NumPy array, or of a dense tensor in RAM."""
     if is_a(value, "numpy.ndarray"):
         start, size_bytes, strides = value.ctypes.data, value.itemsize, value.strides
     elif (
@@ -166,7 +166,7 @@ def _tensor_parts(value: Any) -> Iterator[object]:
     """Not through `numpy()`, after which a tensor can no longer be resized."""
     yield from (str(value.dtype), str(value.device), value.requires_grad)
     yield value.grad if value.is_leaf else None
-    with suppress(RuntimeError, ValueError):  # its kind has no shape, no storage or no counter
+    with suppress(RuntimeError, ValueError):  # this kind of tensor has no shape, storage or version
         yield from value.shape
         if found := address_range(value):
             yield zlib.crc32((ctypes.c_char * (found[1] - found[0])).from_address(found[0]))

@@ -1,8 +1,9 @@
-"""Notices that attempts add to one file, whichever library or process writes it.
+"""Detects that several attempts append to one file, whichever library or process writes it.
 
-No hook sees native code open a file, so the file itself must tell whether it was made anew. One
-that was removed has another inode. One that was emptied loses its pages, and Linux then drops
-even a private copy of a page from every mapping. So a mark in one outlives only changes in place.
+No hook sees native code open a file, so the file itself must show whether it was recreated. A
+removed file has a new inode. A truncated file loses its pages, and Linux then drops even private
+copies of them from every mapping. So a marker written to a private mapping of the first page
+survives only if the file is changed in place.
 """
 
 from __future__ import annotations
@@ -23,17 +24,17 @@ import psutil
 
 from memguard._errors import InputError
 from memguard._process import audit
-from memguard._resize.sources import UNCHECKED
+from memguard._resize.sources import RETRY_WOULD_APPEND, UNCHECKED
 
 _is_database_name = re.compile(r"(?is).*\.(h5|hdf5?|h5ad|nc4?|db3?|sqlite3?|duckdb|ddb)").fullmatch
 _is_database_head = re.compile(rb"(?s)\x89HDF|SQLite format 3|.{8}DUCK").match
 _EMPTY_DUCKDB_BYTES = 12_288  # its headers
-_MOST_ENTRIES, _MOST_FILES = 5000, 1000  # below each folder; that are watched
+_MOST_ENTRIES, _MOST_FILES = 5000, 1000  # entries listed below each folder; files watched
 _CLOCK_LAG_NS = 20_000_000  # of files' times
 
 
 class InPlaceWrites:
-    """`texts` are those in the code, any of which may name a file or a folder."""
+    """`texts` are the strings in the retried code, any of which may name a file or a folder."""
 
     def __init__(self) -> None:
         self._started_ns = time.time_ns() - _CLOCK_LAG_NS
@@ -47,7 +48,7 @@ class InPlaceWrites:
         self._watch({*paths, *named}, named=())
 
     def note_failure(self, texts: Collection[str]) -> None:
-        self._refuse_if_added_to(self._files)
+        self._raise_if_added_to(self._files)
         named = _named(texts)
         self._written = {path for path in (*named, *_files_near(texts)) if self._is_written(path)}
         self._watch(self._written, named)
@@ -55,7 +56,7 @@ class InPlaceWrites:
     def check(self) -> None:
         """After the attempt that has finished."""
         try:
-            self._refuse_if_added_to(self._written & self._files.keys())
+            self._raise_if_added_to(self._written & self._files.keys())
         finally:
             self._files.clear()
 
@@ -74,35 +75,34 @@ class InPlaceWrites:
         return False
 
     def _watch(self, paths: Collection[str], named: Collection[str]) -> None:
-        """Databases, and other files only if they are `named`, since any may be a log."""
-        held = {each.path for each in psutil.Process().open_files()} if paths else set()
+        """Watches all databases, but other files only if `named`, since they may be logs."""
+        open_paths = {each.path for each in psutil.Process().open_files()} if paths else set()
         for path in sorted(paths, key=lambda each: not _is_database_name(each))[:_MOST_FILES]:
             self._files.pop(path, None)
             with suppress(OSError):
-                file = _File(path, is_held=path in held)
+                file = _File(path, is_open=path in open_paths)
                 if file.is_database or (path in named and not path.endswith(".log")):
                     self._files[path] = file
 
-    def _refuse_if_added_to(self, paths: Collection[str]) -> None:
+    def _raise_if_added_to(self, paths: Collection[str]) -> None:
         if path := min((each for each in paths if self._files[each].was_added_to()), default=None):
-            what = (
-                "and so has a retry" if path in self._written else "so a retry could add the same"
-            )
+            what = "and so has the retry" if path in self._written else RETRY_WOULD_APPEND
             self._files.clear()
             raise InputError(
-                f"a failed attempt has added to {path}, {what}. Make that file anew at the start "
+                f"a failed attempt has added to {path}, {what}. Recreate that file at the start "
                 f"of each attempt. {UNCHECKED}"
             )
 
 
 class _File:
-    """As it is now. One that `is_held` open is not opened: closing it would drop its locks."""
+    """A file's current state. If it `is_open` in this process, it is not opened again, since
+    closing it would drop the process's locks."""
 
-    def __init__(self, path: str, *, is_held: bool) -> None:
+    def __init__(self, path: str, *, is_open: bool) -> None:
         self._path, self._stamp, self._address = path, _stamp(path), 0
         _, size_bytes, _, log_bytes = self._stamp
         self.is_database = bool(size_bytes and _is_database_name(path))
-        if is_held or not size_bytes:
+        if is_open or not size_bytes:
             return
         with open(path, "rb", buffering=0) as file:
             head = file.read(16)
@@ -160,7 +160,7 @@ def _named(texts: Collection[str]) -> set[str]:
 
 
 def _files_near(texts: Collection[str]) -> set[str]:
-    """Those below the working folder and the named ones, and beside any other path."""
+    """The files below the working folder and any named folder, and beside any other named path."""
     below = {os.path.realpath(each) for each in filter(os.path.isdir, (os.curdir, *texts))}
     beside = set(map(os.path.realpath, filter(os.path.isdir, map(os.path.dirname, texts))))
     found = (
@@ -171,7 +171,7 @@ def _files_near(texts: Collection[str]) -> set[str]:
 
 
 def _entries(top: str, *, is_deep: bool) -> Iterator[os.DirEntry[str]]:
-    """The nearest first. Hidden ones are other programs' own."""
+    """Breadth first. Hidden entries belong to other programs, and are left out."""
     folders = collections.deque([top])
     while folders:
         with suppress(OSError), os.scandir(folders.popleft()) as entries:

@@ -1,12 +1,14 @@
-"""Which variables a piece of code reads before it sets them, as far as its source shows."""
+"""Static analysis of which variables a piece of code reads before it sets them."""
 
 from __future__ import annotations
 
 import ast
 import dis
 import functools
+import linecache
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from types import CodeType
 from typing import Any
 
@@ -22,7 +24,7 @@ _NAME = re.compile(r"[^\W\d]\w*")
 
 
 class Reads:
-    """It errs towards reading: a variable that only some paths set first counts as read."""
+    """Conservative: a variable that only some paths set before they read it counts as read."""
 
     def __init__(self, statements: Sequence[ast.stmt]) -> None:
         # In order, each with the names that are certain to be set by the time it is first read.
@@ -75,7 +77,7 @@ class Reads:
 
 
 def names_set(node: ast.AST, *, is_certain: bool = False) -> set[str]:
-    """In the scope that holds the node. `is_certain` leaves out `:=`, which may be skipped."""
+    """The names that the node sets in its scope. `is_certain` skips `:=`, which may not run."""
     if isinstance(node, ast.Name):
         return {node.id} if isinstance(node.ctx, ast.Store) else set()
     if isinstance(node, _SCOPES):
@@ -90,7 +92,7 @@ def names_set(node: ast.AST, *, is_certain: bool = False) -> set[str]:
 
 
 def names_read(node: ast.AST | None) -> set[str]:
-    """From the scope that holds the node, at any time. To delete a variable is to read it."""
+    """The names that the node reads from its scope, at any time. `del` counts as a read."""
     if node is None:
         return set()
     if isinstance(node, ast.Name):
@@ -121,15 +123,29 @@ def _locals_of(function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) ->
     return parameters.union(*map(names_set, body)).difference(*(each.names for each in declared))
 
 
+def nodes_in(file: str) -> Iterator[ast.AST]:
+    """All nodes of a source file or cell, or none if it cannot be parsed."""
+    with suppress(SyntaxError, ValueError):
+        yield from ast.walk(ast.parse("".join(linecache.getlines(file))))
+
+
+def defines(node: ast.AST, code: CodeType) -> bool:
+    """Whether the node is the `def` or `lambda` that this code was compiled from."""
+    if not isinstance(node, (ast.FunctionDef, ast.Lambda)):
+        return False
+    first_line = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+    return first_line == code.co_firstlineno and getattr(node, "name", "<lambda>") == code.co_name
+
+
 def codes_in(code: CodeType) -> Iterator[CodeType]:
-    """It, and that of the functions, classes and comprehensions in it."""
+    """This code, and that of the functions, classes and comprehensions in it."""
     yield code
     for constant in code.co_consts:
         yield from codes_in(constant) if isinstance(constant, CodeType) else ()
 
 
 class Names:
-    """Those that compiled code uses."""
+    """The names that compiled code uses."""
 
     def __init__(self, code: CodeType) -> None:
         steps = (step for each in codes_in(code) for step in dis.get_instructions(each))
@@ -143,7 +159,7 @@ class Names:
 
 @functools.lru_cache(4096)
 def globals_read(code: CodeType) -> frozenset[str]:
-    """By a function whose source is not needed, and by those that it defines."""
+    """The globals that a function and its nested functions read, found from its bytecode."""
     names = Names(code)
     found = {*names.globals, *names.of("LOAD_FROM_DICT_OR_GLOBALS", "DELETE_GLOBAL")}
     pattern = _NAME if found & {"eval", "exec"} else _NAME_IN_QUERY
@@ -152,7 +168,7 @@ def globals_read(code: CodeType) -> frozenset[str]:
 
 
 def members_reset(statements: Sequence[ast.stmt]) -> Iterator[tuple[str, object]]:
-    """What the code sets afresh, in an object that it has not used yet.
+    """The members that the code resets in an object before it first uses that object.
 
     That is ("self", "rows") for `self.rows = []`, and ("rows", EVERY_NAME) for `rows.clear()`.
     """

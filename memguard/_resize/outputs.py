@@ -1,4 +1,4 @@
-"""Keeps what a failed attempt has written to files from ending up beside a retry's output."""
+"""Detects output of a failed attempt that would end up mixed with the retry's output."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import Any
 from memguard._errors import InputError
 from memguard._process import audit
 from memguard._profile.origins import is_users
-from memguard._resize.sources import UNCHECKED, Sources
+from memguard._resize.sources import RETRY_WOULD_APPEND, UNCHECKED, Sources
 
 _WRITTEN_NATIVELY = (".parquet", ".feather", ".csv", ".h5", ".hdf5", ".tfrecord")
 
@@ -25,7 +25,7 @@ class Outputs:
         """`marks` has each file's `_mark` before any attempt wrote to it, and is added to."""
         self._marks, self._sources, self._log = marks, sources, log
         self._opened: set[str] = set()
-        self._refusal: str | None = None
+        self._error_text: str | None = None
 
     def start(self) -> None:
         self._sources.start()
@@ -40,13 +40,13 @@ class Outputs:
         self._sources.stop()
 
     def check(self) -> None:
-        """After an attempt that has finished. It may have caught a refusal and gone on."""
-        if self._refusal:
-            raise InputError(self._refusal)
+        """Call it after an attempt has finished. The attempt may have caught our error."""
+        if self._error_text:
+            raise InputError(self._error_text)
         self._sources.check()
         earlier = self._marks.keys() - self._opened
         left = [path for path in earlier if _mark(path, is_database=False) > self._marks[path]]
-        _refuse_left_shards(left, self._opened)
+        _raise_if_shards_are_left(left, self._opened)
 
     def call(self, function: Callable[[], Any]) -> Any:
         self.start()
@@ -68,11 +68,11 @@ class Outputs:
             return
         mark = _mark(path, is_database=is_database) if is_kept else 0
         if mark > self._marks.get(path, mark):
-            self._refusal = (
-                f"a failed attempt has added to {path}, so a retry could add the same again. "
-                f"Make that file anew at the start of each attempt. {UNCHECKED}"
+            self._error_text = (
+                f"a failed attempt has added to {path}, {RETRY_WOULD_APPEND}. Recreate that file "
+                f"at the start of each attempt. {UNCHECKED}"
             )
-            raise InputError(self._refusal)
+            raise InputError(self._error_text)
         self._opened.add(path)
         if path not in self._marks:
             self._marks[path] = mark
@@ -97,10 +97,10 @@ class NativeShards:
     def check(self) -> None:
         found = self._written(self._folders)
         left = {path for path in found if found[path] == self._left.get(path)}
-        _refuse_left_shards(left, found.keys() - left)
+        _raise_if_shards_are_left(left, found.keys() - left)
 
     def _written(self, folders: Iterable[str]) -> dict[str, int]:
-        """When each was. Only partitions and folders that have changed are entered."""
+        """When each file was written. Only partitions and changed folders are entered."""
         found = {}
         for folder in folders:
             with suppress(OSError), os.scandir(folder) as entries:
@@ -113,8 +113,8 @@ class NativeShards:
         return {path: at_ns for path, at_ns in found.items() if at_ns >= self._started_ns}
 
 
-def _refuse_left_shards(left: Iterable[str], written: Iterable[str]) -> None:
-    """As those that are named by their size, or at random."""
+def _raise_if_shards_are_left(left: Iterable[str], written: Iterable[str]) -> None:
+    """Shards that are named by their size, or at random, are not overwritten by the retry."""
     kinds = set(map(_kind, written))
     if path := min((each for each in left if _kind(each) in kinds), default=None):
         raise InputError(
@@ -128,7 +128,7 @@ def _kind(path: str) -> tuple[str, str]:
 
 
 def _mark(path: str, *, is_database: bool) -> int:
-    """It rises as the file is written to. A database may take rows and not grow."""
+    """A number that rises as the file is written to. A database may take rows and not grow."""
     if not os.path.isfile(path) or not (size_bytes := os.path.getsize(path)):
         return 0
     if not is_database:

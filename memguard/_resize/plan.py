@@ -1,12 +1,13 @@
 """Chooses the sizes of the next attempt from what the failed ones measured. It runs nothing.
 
-A block that has finished is never run again, so a step down cannot be taken back. Each failure
-therefore gives a *ceiling*, above which no size can fit, and the next size is a third of that or
-more. The ceiling is the failed size itself, or less if a refused request says how far over it was.
+A block that has finished is never run again, so a size that is too small cannot be corrected. Each
+failure therefore gives an upper bound on the size that can fit, and the next size is at least a
+third of that. The bound is the failed size, or less if a failed allocation shows how far over it
+was.
 
 Steady growth gives no such figure, and looks the same as a fixed cost. So the last two attempts for
-a size leave that rule: one goes by how far the work got, and one is small enough to tell the two
-apart.
+a size break that rule: one goes by how far the work got, and one is small enough to tell the two
+cases apart.
 """
 
 from __future__ import annotations
@@ -20,18 +21,18 @@ from typing import Any, NamedTuple
 SizeSpec = Mapping[str, int | Sequence[int]]
 
 _STEP = 3
-_MOST_ATTEMPTS = 6  # for one size, unless they gain
+_MOST_ATTEMPTS = 6  # for one size, unless they are helping
 _LAST_DIVISOR = 2048  # of the first size
-# Of need over room. Below it, the refused request was only the last of many, and tells nothing.
+# Memory needed over headroom. Below this, the failed allocation was only the last of many.
 _INFORMATIVE_FROM = 1.25
-_AIM = 0.6  # of a ceiling that two figures give, since the refused request is seldom the last
+_AIM = 0.6  # of a bound from two failures, since more allocations usually follow
 _AIM_OF_PROGRESS = 0.4  # of the items that were done, since a later step may copy them all
-_GAIN_BELOW = 0.8  # of the last excess, for a smaller size to count as having helped
+_HELPED_BELOW = 0.8  # of the last excess, for a smaller size to count as having helped
 
 
 @dataclass(frozen=True)
 class AttemptRecord:
-    """One attempt. Figures are bytes; `requested` is what was refused, or 0."""
+    """One attempt. Sizes of memory are bytes. `requested` is the allocation that failed, or 0."""
 
     __module__ = "memguard"
 
@@ -53,7 +54,7 @@ class Progress(NamedTuple):
     left_counts: tuple[int, ...] = ()  # the items that its loops had yet to take
 
     def count_done(self, size: int) -> int | None:
-        """Of a batch of this size. A loop that has more left than that is over something else."""
+        """The items done in a batch of this size. A loop with more left is over something else."""
         counts = [size - left for left in self.left_counts if 0 < left < size]
         return min([*counts, self.made_count or size]) if counts or self.made_count else None
 
@@ -63,13 +64,13 @@ def _need_bytes(failure: AttemptRecord) -> int:
 
 
 def _excess(failure: AttemptRecord) -> float:
-    """How many times its room it needed, or 1 if no refused request says."""
-    room_bytes = max(failure.budget - failure.baseline, 1)
-    return _need_bytes(failure) / room_bytes if failure.requested else 1.0
+    """Memory needed over headroom, or 1 if no failed allocation shows it."""
+    headroom_bytes = max(failure.budget - failure.baseline, 1)
+    return _need_bytes(failure) / headroom_bytes if failure.requested else 1.0
 
 
-def _has_gained(before: AttemptRecord, after: AttemptRecord) -> bool:
-    return _excess(before) > _INFORMATIVE_FROM and _excess(after) < _GAIN_BELOW * _excess(before)
+def _has_helped(before: AttemptRecord, after: AttemptRecord) -> bool:
+    return _excess(before) > _INFORMATIVE_FROM and _excess(after) < _HELPED_BELOW * _excess(before)
 
 
 class Plan:
@@ -98,7 +99,7 @@ class Plan:
         for name in self.first:
             yield from self._steps_of([name], start)
             last = self.failures[-1]
-            if last is not start and (_has_gained(start, last) or _has_moved_on(start, last)):
+            if last is not start and (_has_helped(start, last) or _has_moved_on(start, last)):
                 start = last
             elif last is not start:
                 put_back.append(name)
@@ -113,22 +114,22 @@ class Plan:
                 return
             yield sizes
             failures.append(self.failures[-1])
-            if len(failures) >= _MOST_ATTEMPTS and not _has_gained(*failures[-2:]):
+            if len(failures) >= _MOST_ATTEMPTS and not _has_helped(*failures[-2:]):
                 return
 
     def _lower(self, name: str, failures: list[AttemptRecord]) -> int:
         size, choices = failures[-1].sizes[name], self._choices[name]
         attempts_left = _MOST_ATTEMPTS - len(failures)
-        ceiling, aim = _ceiling_and_aim(name, failures)
-        target = math.ceil(ceiling * aim)
+        bound, aim = _bound_and_aim(name, failures)
+        target = math.ceil(bound * aim)
         if attempts_left == 2 and (done_count := self._progress.count_done(size)):
             target = min(target, math.ceil(done_count * _AIM_OF_PROGRESS))
-        is_last = attempts_left == 1 and not any(map(_has_gained, failures, failures[1:]))
+        is_last = attempts_left == 1 and not any(map(_has_helped, failures, failures[1:]))
         if isinstance(choices, int):
             last_resort = failures[0].sizes[name] // _LAST_DIVISOR
             return max(1, min(target, size - 1, last_resort if is_last else size))
         lower = [choice for choice in choices if choice < size] or [size]
-        possible = [choice for choice in lower if choice <= ceiling] or lower[-1:]
+        possible = [choice for choice in lower if choice <= bound] or lower[-1:]
         if is_last:
             return possible[-1]
         # The user has chosen these steps, so none is skipped while there are attempts enough.
@@ -137,7 +138,7 @@ class Plan:
         return min(choice for choice in possible if choice * _STEP >= possible[0])
 
 
-def _ceiling_and_aim(name: str, failures: list[AttemptRecord]) -> tuple[float, float]:
+def _bound_and_aim(name: str, failures: list[AttemptRecord]) -> tuple[float, float]:
     """The largest size that may still fit, and the share of it to try."""
     last, excess = failures[-1], _excess(failures[-1])
     size = last.sizes[name]
@@ -147,7 +148,7 @@ def _ceiling_and_aim(name: str, failures: list[AttemptRecord]) -> tuple[float, f
         return size / math.sqrt(excess), 1 / _STEP
     before = failures[-2]
     shrink = before.sizes[name] / size
-    if shrink <= 1 or not _has_gained(before, last):
+    if shrink <= 1 or not _has_helped(before, last):
         return size, 1 / _STEP
     power = math.log(max(before.requested / last.requested, 1)) / math.log(shrink)
     if abs(before.used - last.used) < 0.1 * (last.budget - last.baseline):  # held at any size
@@ -156,7 +157,7 @@ def _ceiling_and_aim(name: str, failures: list[AttemptRecord]) -> tuple[float, f
 
 
 def _has_moved_on(before: AttemptRecord, after: AttemptRecord) -> bool:
-    """Whether the first stop was got past, so that another request now stands in the way."""
+    """Whether the attempt got past the first failure, and failed on another allocation."""
     return _excess(after) > _INFORMATIVE_FROM and after.location != before.location
 
 

@@ -1,7 +1,7 @@
-"""Finds what a failed attempt has changed outside itself, which a retry would then do twice.
+"""Finds the outside state that a failed attempt has changed, which a retry would change twice.
 
-Nothing is undone, except that random generators are rewound. Undoing a part of an
-attempt, such as its list of finished items but not its uploads, could itself give a wrong result.
+Nothing is undone, except that random generators are rewound. Undoing a part of an attempt, such as
+its list of finished items but not its uploads, could itself give a wrong result.
 """
 
 from __future__ import annotations
@@ -10,10 +10,8 @@ import ast
 import functools
 import io
 import itertools
-import linecache
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
 
@@ -46,15 +44,14 @@ class Inputs:
 
     @classmethod
     def of_block(cls, frame: types.FrameType) -> Inputs:
-        """Of the `with` statement that this frame is entering."""
+        """The inputs of the `with` statement that this frame is entering."""
         code = frame.f_code
 
         def variables() -> Mapping[str, object]:
-            is_function = code.co_flags & snapshots._CO_OPTIMIZED
-            own = snapshots.frame_locals(frame) if is_function else frame.f_locals
+            own = snapshots.frame_locals(frame) if snapshots.is_function(frame) else frame.f_locals
             return {**frame.f_globals, **own}
 
-        for node in _nodes(code.co_filename):
+        for node in names.nodes_in(code.co_filename):
             for block in (getattr(node, field, None) for field in ("body", "orelse")):
                 for at, each in enumerate(block if isinstance(block, list) else ()):
                     if _is_entered_at(each, frame.f_lineno):
@@ -81,12 +78,10 @@ class Inputs:
         def variables() -> Mapping[str, object]:
             return {**state.variables_of(build, is_build=True), **arguments}
 
-        for node in _nodes(code.co_filename):
-            if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-                first_line = min([node.lineno, *(each.lineno for each in node.decorator_list)])
-                if first_line == code.co_firstlineno:
-                    unnamed = arguments.keys() - code.co_varnames
-                    return cls(variables, [*node.body, *_reading(unnamed)])
+        for node in names.nodes_in(code.co_filename):
+            if isinstance(node, ast.FunctionDef) and names.defines(node, code):
+                unnamed = arguments.keys() - code.co_varnames
+                return cls(variables, [*node.body, *_reading(unnamed)])
         return cls(variables, _reading(variables()))
 
     @property
@@ -94,7 +89,7 @@ class Inputs:
         return set(self._before)
 
     def paths(self) -> set[str]:
-        """The texts in the code and its variables, any of which may be one."""
+        """The strings in the code and its variables, any of which may be a path."""
         values = [value for value, _ in self._reached().values()]
         # As in `args.out` and `config["out"]`.
         for each in [v for v in values if not issubclass(type(v), (type, types.ModuleType))]:
@@ -108,7 +103,7 @@ class Inputs:
         return {text for text in texts if len(text) < _LONGEST_PATH_CHARS}
 
     def rewind(self) -> str | None:
-        """What the attempt has done that rules out a retry, in words, or None."""
+        """Rewinds the random generators, or returns the change that rules out a retry."""
         after = self._fingerprints()
         changed = [name for name, before in self._before.items() if after.get(name) != before]
         if self._default_tables != [*databases.rows_in_memory(databases.default_duckdb())]:
@@ -177,11 +172,6 @@ def _is_entered_at(node: ast.AST, line: int) -> bool:
     return isinstance(node, ast.With) and node.lineno <= line <= node.body[0].lineno
 
 
-def _nodes(file: str) -> Iterator[ast.AST]:
-    with suppress(SyntaxError, ValueError):
-        yield from ast.walk(ast.parse("".join(linecache.getlines(file))))
-
-
 def _reading(wanted: Iterable[str]) -> list[ast.stmt]:
-    """Stands in for source that cannot be had."""
+    """Statements that read these names, for code whose source is not available."""
     return [ast.Expr(ast.Name(name, ast.Load())) for name in wanted]

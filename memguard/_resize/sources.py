@@ -11,15 +11,16 @@ from typing import NoReturn
 from memguard._errors import InputError
 from memguard._process import audit
 
-UNCHECKED = "If that does no harm, pass check=False (--no-check)"
+UNCHECKED = "If this is harmless, pass check=False (--no-check)"
+RETRY_WOULD_APPEND = "so a retry could add the same data again"
 
 _NOT_THE_JOB = ("memguard", "logging", "importlib", "linecache", "tokenize")
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/run/")
-_MOST_READ = 100_000  # of files that are remembered, which takes of the attempt's budget
+_MOST_READ = 100_000  # files remembered; the list counts against the attempt's budget
 
 
 class Sources:
-    """Of the files from before the first attempt. `log` outlives a child that is killed."""
+    """Tracks the files that predate the first attempt. `log` outlives a child that is killed."""
 
     def __init__(self, log: str | None = None) -> None:
         self._log, self._started_ns = log, time.time_ns()
@@ -35,7 +36,7 @@ class Sources:
                 self._stamps.update(map(json.loads, file))
         for path, stamp in self._stamps.items():
             if stamp and _stamp(path) != stamp:
-                _refuse(path)
+                _raise_changed(path)
         removed = [path for path, stamp in self._stamps.items() if not stamp]
         folders = set(map(os.path.dirname, removed))
         emptied = {each for each in folders if not any(map(self._is_old, _paths_in(each)))}
@@ -48,11 +49,12 @@ class Sources:
         audit.remove(self._on_event)
 
     def check(self) -> None:
-        """After the last attempt. What was removed was old output if new files of its kind came."""
+        """Call it after the last attempt. A removed file was old output if similar ones replaced
+        it."""
         for (folder, suffix), path in self._removed.items():
             found = (each for each in _paths_in(folder) if each.endswith(suffix))
             if not any(each in self._made or not self._is_old(each) for each in found):
-                _refuse(path)
+                _raise_changed(path)
 
     def _on_event(self, event: audit.Event) -> None:
         path = os.path.abspath(event.old_path)
@@ -71,16 +73,16 @@ class Sources:
             if (is_read and len(self._stamps) < _MOST_READ) or (
                 is_listed and event.name == "os.rename"
             ):
-                self._note(path, _stamp(path))
+                self._remember(path, _stamp(path))
             elif is_listed and event.name == "os.remove" and not event.is_from("shutil"):
-                self._note(path, 0)
+                self._remember(path, 0)
 
     def _is_old(self, path: str) -> bool:
         with suppress(OSError, ValueError):
             return os.stat(path).st_ctime_ns < self._started_ns
         return False
 
-    def _note(self, path: str, stamp: int) -> None:
+    def _remember(self, path: str, stamp: int) -> None:
         self._stamps[path] = stamp
         if self._log:
             with open(self._log, "a", encoding="ascii") as file:
@@ -99,9 +101,9 @@ def _stamp(path: str) -> int:
     return -1
 
 
-def _refuse(path: str) -> NoReturn:
+def _raise_changed(path: str) -> NoReturn:
     raise InputError(
         f"a failed attempt has changed, renamed or removed {path}, which it had read or listed, so "
-        "a retry has other input. Put that file back, and change inputs only after the retried "
-        f"code. {UNCHECKED}"
+        "a retry would get different input. Restore that file, and change inputs only after the "
+        f"retried code. {UNCHECKED}"
     )

@@ -1,7 +1,7 @@
 """What counts as the state of a value that retried code uses.
 
-It runs next to a budget, so it copies nothing and runs no library's pickling code. A library's
-object is judged by all of its attributes, unless `_STATES` says which of them matter.
+Memory may be short, so this copies nothing and runs no library's pickling code. A library's object
+is compared by all of its attributes, unless `_STATES` says which of them matter.
 """
 
 from __future__ import annotations
@@ -122,19 +122,20 @@ def state_of(value: Any, set_anew: Collection[str] = ()) -> Iterable[object]:
 
 
 def has_own_rule(value: object) -> bool:
-    """False of an object that is no more than its attributes."""
+    """False for an object whose state is only its attributes."""
     return bool(fingerprint.rule_for(value, _STATES)) or isinstance(value, fingerprint.CONTAINERS)
 
 
 def _shows_position(iterator: object) -> bool:
-    """Pickle copies what is left of a dict's or a set's, and from 3.12 warns of itertools'."""
+    """False for a dict's or set's iterator, which pickle copies, and for those of itertools, for
+    which pickle warns from Python 3.12."""
     kind = type(iterator)
     is_plain = kind.__module__ == "builtins" and not kind.__name__.startswith(("dict", "set"))
     return is_plain and bool(fingerprint.reduced(iterator))
 
 
 def variables_of(function: types.FunctionType, *, is_build: bool = False) -> dict[str, object]:
-    """What a function of the user's reads from outside. Of a library's, only what it wraps."""
+    """The outside variables that a user's function reads. For a library's, only what it wraps."""
     code, found = function.__code__, {}
     if is_own := is_build or is_users(code.co_filename):
         found = picked(function.__globals__, names.globals_read(code))

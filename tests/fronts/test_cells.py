@@ -377,7 +377,7 @@ REFUSED = [
     ("import numpy; m = numpy.memmap('m', 'u1', 'w+', shape=1)", "--isolate", "m[0] = 1", "memmap"),
     ("def look():\n    !ls", "--isolate", "print(look())", "magics and ! commands"),
     ("", "--isolate", "print(input())", "cannot ask for input"),
-    ("", "--isolate", "print(hash('a'))", "`hash` gives other numbers"),
+    ("", "--isolate", "print(hash('a'))", "`hash` differs in a child"),
     ("words = {'a', 'b'}", "--isolate", "print(list(words - {'c'}))", "in another order"),
     ("def ids(of): return dict(enumerate(of))", "--isolate", "ids(set('ab'))", "the set `of`"),
     (
@@ -391,13 +391,13 @@ REFUSED = [
         "import duckdb; duckdb.sql('create table t (a int)')",
         "--isolate",
         "duckdb.sql('from t')",
-        "lacks",
+        "cannot see",
     ),
     (
         "import duckdb",
         "--isolate",
         "duckdb.connect(); rows += duckdb.sql('show tables').fetchall() or [0]",
-        "a child lacks what is in DuckDB's default",
+        "a child process cannot see DuckDB's default",
     ),
     ("", "--downsize n", "for n in [9]: print(n)", "sets 'n' where it is already in use"),
     ("", "--downsize n", "n = 9\nprint(n)\nn = 8", "sets 'n' where it is already in use"),
@@ -424,7 +424,7 @@ REFUSED = [
 
 
 @in_the_newest
-def test_what_cannot_mean_the_same_is_refused_in_one_line(kernel):
+def test_a_cell_that_would_behave_differently_is_refused_in_one_line(kernel):
     for before, mode, cell, words in REFUSED:
         start(kernel, f"rows = [1]\n{before}")
         found = kernel.run(f"%%memguard {mode}\n{cell}")
@@ -435,7 +435,7 @@ def test_what_cannot_mean_the_same_is_refused_in_one_line(kernel):
     )
 
 
-def test_a_large_value_is_neither_brought_back_unasked_nor_left_stale(kernel):
+def test_a_large_value_needs_keep_and_is_never_left_stale(kernel):
     start(kernel, "large = small = 'old'\nwith open(os.devnull) as file: pass")
     cell = "large, small = b'x' * 2**25, 'new'\nwith open(os.devnull) as file: pass\nrange(9), file"
     found = kernel.run(f"%%memguard --isolate\n{cell}")

@@ -1,16 +1,18 @@
 import json
 
 import pytest
+from click.testing import CliRunner
 from support import run_cli
 
 import memguard
+from memguard._cli.main import _memguard
 
 COMMANDS = ["estimate", "run", "profile", "map", "tokenize", "scan", "limits", "last"]
 
 
 @pytest.mark.parametrize("command", [[], *([name] for name in COMMANDS)])
 def test_help_has_an_example_and_fits_80_columns(command):
-    text = run_cli(*command, "--help").stdout
+    text = CliRunner().invoke(_memguard, [*command, "--help"], prog_name="memguard").output
     assert f"  memguard {' '.join(command)}" in text.partition("Example")[2]
     assert max(map(len, text.splitlines())) <= 80
 
@@ -48,6 +50,7 @@ def test_a_forecast_has_colour_and_clean_lines(tmp_path):
         ("estimate --size 9 -- python prep.py", "put {}"),
         ("estimate a.txt -- no-such-program {}", "$PATH"),
         ("run --downsize n=4 -- true", "put {n}"),
+        ("run --grace 5s -- true", "not a number of seconds"),
         ("scan a.txt --encoding klingon", "klingon"),
         ("tokenize gone.txt --tokenizer x --block-size 9 --out o", "no such file"),
     ],

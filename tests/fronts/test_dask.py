@@ -54,7 +54,7 @@ def test_a_task_fails_alone_and_the_worker_keeps_its_data(cluster):
     assert (client.run(os.getpid), data.result()) == (pids, "precious")
 
 
-def test_a_process_executor_runs_and_takes_no_room_from_the_threads(cluster):
+def test_a_process_executor_runs_and_takes_no_headroom_from_the_threads(cluster):
     import dask
 
     def add_executor(dask_worker):
@@ -75,7 +75,7 @@ def test_a_process_executor_runs_and_takes_no_room_from_the_threads(cluster):
     client.run(lambda dask_worker: dask_worker.executors["processes"].shutdown())
 
 
-def test_spilling_still_makes_room(cluster):
+def test_dasks_own_spilling_still_works(cluster):
     client = cluster(n_workers=1, threads_per_worker=1, memory_limit="600MiB")
     client.register_plugin(memguard.dask.GuardPlugin())
     parts = client.map(lambda n: bytes([n]) * (40 * MIB), range(1, 20))

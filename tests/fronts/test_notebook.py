@@ -99,9 +99,10 @@ def test_a_slow_cell_has_a_meter_and_then_one_line(kernel):
     assert "peak" in last
 
 
+@pytest.mark.slow
 @pytest.mark.native
 @in_the_newest
-def test_the_meter_warns_of_a_leak_and_the_stop_names_the_flag_that_finishes_it(kernel):
+def test_the_meter_warns_of_a_leak(kernel):
     leak = """
 kept, started = [], time.monotonic()
 while len(kept) < 110:
@@ -111,6 +112,11 @@ del kept"""
     assert "at this rate the budget is reached" in "".join(
         kernel.run(f"%%memguard +220MB{leak}").html
     )
+
+
+@pytest.mark.native
+@in_the_newest
+def test_a_stop_names_the_flag_that_finishes_the_cell(kernel):
     cell = " +60MB\nlen([bytes([n]) * 2**20 for n in range(200)])"
     kernel.run(f"%%memguard{cell}")
     assert (
@@ -295,7 +301,7 @@ def test_freed_memory_counts_for_no_cell(fresh_kernel):
     ids=["guarded", "downsized", "every_cell"],
 )
 @in_the_newest
-def test_freed_memory_adds_no_room_to_a_budget(cells, fresh_kernel):
+def test_freed_memory_adds_no_headroom_to_a_budget(cells, fresh_kernel):
     *earlier, first_line = cells
     for cell in (FREE_200_MIB, *earlier):
         fresh_kernel.run(cell)
@@ -344,7 +350,7 @@ def test_help(kernel):
     assert "--downsize" in kernel.run("%%memguard?").text
 
 
-def test_the_next_kernel_tells_of_a_death_once(kernel_env, tmp_path):
+def test_the_next_kernel_reports_a_crash_once(kernel_env, tmp_path):
     env = {**kernel_env, "XDG_STATE_HOME": str(tmp_path / "state")}
     dying = Kernel(env, tmp_path)
     dying.run("%load_ext memguard")

@@ -52,7 +52,7 @@ def test_a_scripts_functions_go_to_any_pool(method):
     assert (outcome.stdout.count("ran"), outcome.stderr) == (1, "")
 
 
-def test_a_new_pool_sees_the_globals_of_its_own_time():
+def test_a_new_pool_sees_the_current_globals():
     script = """
         import multiprocessing
         def scale(n): return n * factor
@@ -93,13 +93,13 @@ def test_seeds_and_settings_hold_in_the_child(tmp_path):
     assert (facts["child"], facts["count"]) == (facts["plain"], 2)
 
 
-def test_so_do_those_of_a_cell_that_runs_in_the_child():
+def test_a_cells_functions_go_to_a_pool():
     cell = f"{POOLS}\nprint(build('spawn'))"
     outcome = run_python(f"memguard.isolated(exec, [{cell!r}, {{'__name__': '__main__'}}])")
     assert outcome.stdout == "[Row(value=10), Row(value=30), Row(value=600)]\n"
 
 
-def test_and_those_of_a_module(tmp_path):
+def test_a_modules_functions_go_to_a_pool(tmp_path):
     (tmp_path / "steps.py").write_text(POOLS)
     script = f"""
         import sys; sys.path.append({str(tmp_path)!r})

@@ -13,7 +13,7 @@ import pytest
 from support import MIB, run_cli
 
 RUN = [sys.executable, "-m", "memguard", "run"]
-# The placeholder rides on `env`, which hands everything else on as it is.
+# The placeholder is an argument of `env`, which passes everything else on unchanged.
 DOWNSIZED = [*RUN, "--downsize", "n=8", "--", "env", "-u", "UNSET_{n}"]
 TIMEOUT_S = 60
 
@@ -127,7 +127,7 @@ def test_sigkill_leaves_no_orphan(send, start):
     assert next_line(process) == b""  # each holder of the pipe has gone
 
 
-def test_what_is_left_running_is_ended_with_a_word(tmp_path):
+def test_what_is_left_running_is_ended_with_a_notice(tmp_path):
     status, _, errors = shell("$RUN sh -c 'sleep 99 &'", RUN, tmp_path)
     assert (status, b"ended 1 process" in errors) == (0, True)
 
@@ -143,7 +143,7 @@ def test_it_is_suspended_and_resumed_with_the_command(start):
     assert process.wait(TIMEOUT_S) == 7
 
 
-FOUND_A_GROUP = "import os, sys; os.setpgid(0, 0); os.execvp(sys.argv[1], sys.argv[1:])"
+START_A_GROUP = "import os, sys; os.setpgid(0, 0); os.execvp(sys.argv[1], sys.argv[1:])"
 
 
 class Terminal:
@@ -179,7 +179,7 @@ def terminal():
 
 @pytest.mark.parametrize(
     "prefix",
-    [["env"], [*RUN, "--"], DOWNSIZED, [*RUN, "--", sys.executable, "-c", FOUND_A_GROUP]],
+    [["env"], [*RUN, "--"], DOWNSIZED, [*RUN, "--", sys.executable, "-c", START_A_GROUP]],
     ids=["plain", "run", "downsize", "own_group"],
 )
 def test_a_terminal_and_its_job_control(prefix, terminal):
@@ -194,8 +194,8 @@ def test_a_terminal_and_its_job_control(prefix, terminal):
     assert terminal.type("echo $?\n") == b"130\r\nprompt>"
 
 
-# The command reads before it has the terminal. The news of that stop is acted on after its end.
-LATE_NEWS = """
+# The command reads before it has the terminal. That suspension is handled only after its exit.
+LATE_STATUS = """
 import os, time
 from memguard._isolate.proxy import CommandProxy
 from memguard._process.child import Child
@@ -214,8 +214,8 @@ raise SystemExit(status)
 
 
 def test_it_is_not_suspended_for_a_command_that_has_ended(terminal, tmp_path):
-    command = [sys.executable, "-c", FOUND_A_GROUP, "sh", "-c", "read x; exit $x"]
-    (script := tmp_path / "late.py").write_text(f"COMMAND = {command!r}{LATE_NEWS}")
+    command = [sys.executable, "-c", START_A_GROUP, "sh", "-c", "read x; exit $x"]
+    (script := tmp_path / "late.py").write_text(f"COMMAND = {command!r}{LATE_STATUS}")
     terminal.type(f"{shlex.join([sys.executable, str(script)])}\n", b"lent\r\n")
     terminal.type("7\n")
     assert terminal.type("echo $?\n") == b"7\r\nprompt>"

@@ -116,7 +116,7 @@ UNEDITED = {
         print(len(texts))
         """,
         "library",
-        "No variable was seen .* calls to reader on line 4",
+        "is not in any variable .* calls to reader on line 4",
     ),
     "list": Job(
         """
@@ -131,7 +131,7 @@ UNEDITED = {
     "unnamed": Job(
         "print(len(list(map(lambda n: bytes([n]) * (1 << 20), range(200)))))",
         "piling_up",
-        "No variable was seen .* still being built",
+        "is not in any variable .* still being built",
     ),
     "replaced": Job(
         """
@@ -141,7 +141,7 @@ UNEDITED = {
         print(frames.sum())
         """,
         "piling_up",
-        "No variable was seen .* still being built",
+        "is not in any variable .* still being built",
         budget="135MB",
     ),
     "memoized": Job(
@@ -154,7 +154,7 @@ UNEDITED = {
         "piling_up",
         "The cache of `rows`",
     ),
-    "request": Job("print(len(b'x' * (300 << 20)))", "large_request", "One request for 300 MiB"),
+    "allocation": Job("print(len(b'x' * (300 << 20)))", "large_request", "allocation of 300 MiB"),
     "child": Job(
         """
         import subprocess
@@ -162,13 +162,13 @@ UNEDITED = {
         subprocess.run(f"{read} | wc -c", shell=True)
         """,
         "workers",
-        "^What the program started took",
+        "^Child processes took",
     ),
 }
 
 
 def stop_of(job, folder):
-    """The stopped run, its report, and what the job prints when it has room."""
+    """The stopped run, its report, and what the job prints when it has enough memory."""
     (folder / "site-packages").mkdir()
     (folder / "site-packages/reader.py").write_text(LIBRARY)
     (folder / "prep.py").write_text(dedent(job.code).lstrip())
@@ -201,7 +201,7 @@ def test_an_edit_that_is_advised_finishes_the_job(job, tmp_path):
 @pytest.mark.parametrize("job", UNEDITED.values(), ids=UNEDITED)
 def test_with_no_remedy_known_the_printed_command_finishes_the_job(job, tmp_path):
     stopped, report, expected = stop_of(job, tmp_path)
-    assert report["advice"][1].startswith("No remedy in your code is known")
+    assert report["advice"][1].startswith("To finish without editing the job")
     assert "prep.py" not in "".join(report["advice"]), "a saved report has no command line"
     command = shlex.split(pasted(stopped.stderr, "memguard run --spill"))[1:]
     spilled = run_cli(*command, cwd=tmp_path, env={"PYTHONPATH": tmp_path / "site-packages"})

@@ -194,10 +194,20 @@ def test_a_program_that_fails_gets_a_lower_bound_and_inline_code_its_text():
     assert "Ask for at least" in outcome.stderr and "rows = b'x'" in outcome.stderr
 
 
-def test_a_script_without_python_before_it_is_told_so(tmp_path):
-    (tmp_path / "prep.py").touch()
-    outcome = run_cli("profile", "prep.py", cwd=tmp_path)
-    assert (outcome.status, "Write `python prep.py`" in outcome.stderr) == (127, True)
+@pytest.mark.parametrize(
+    ("program", "status", "fix"),
+    [
+        ("prep.py", 127, "Write `python prep.py`"),
+        ("./prep.sh", 126, "`chmod +x ./prep.sh`"),
+        ("prep", 127, "Write `./prep`"),
+        ("python prep.py", 127, "`sh -c 'python prep.py'`"),
+    ],
+)
+def test_a_command_that_cannot_start_gets_the_fix(tmp_path, program, status, fix):
+    for name, mode in {"prep.py": 0o644, "prep.sh": 0o644, "prep": 0o755}.items():
+        (tmp_path / name).touch(mode)
+    outcome = run_cli("profile", program, cwd=tmp_path)
+    assert (outcome.status, fix in outcome.stderr) == (status, True), outcome.stderr
 
 
 def test_only_a_report_is_written_over(tmp_path):
@@ -234,7 +244,7 @@ def test_any_other_command_gets_its_peak_and_timeline(tmp_path):
     assert "<polyline" in (tmp_path / "r.html").read_text("utf-8")
 
 
-def test_a_followed_program_sees_no_difference(tmp_path):
+def test_a_profiled_program_sees_no_difference(tmp_path):
     (tmp_path / "site").mkdir()
     (tmp_path / "site/sitecustomize.py").write_text("mark = 'theirs'")
     code = """
@@ -245,12 +255,12 @@ def test_a_followed_program_sees_no_difference(tmp_path):
     """
     command = [sys.executable, "-u", "-W", "always", "-c", textwrap.dedent(code)]
     env = {"PYTHONPATH": tmp_path / "site"}
-    plain, followed = run_command(command, env=env), run_cli("run", "--", *command, env=env)
-    assert (followed.stdout, followed.stderr) == (plain.stdout, plain.stderr)
+    plain, profiled = run_command(command, env=env), run_cli("run", "--", *command, env=env)
+    assert (profiled.stdout, profiled.stderr) == (plain.stdout, plain.stderr)
 
 
 @pytest.mark.native
-def test_a_guard_works_in_a_followed_program_and_the_trail_goes_on(tmp_path):
+def test_a_guard_works_in_a_profiled_program_and_profiling_goes_on(tmp_path):
     code = """
         import memguard
         try:
@@ -263,7 +273,7 @@ def test_a_guard_works_in_a_followed_program_and_the_trail_goes_on(tmp_path):
 
 
 @pytest.mark.parametrize("path", ["r.txt", "missing/r.json"])
-def test_a_report_that_cannot_be_written_is_told_before_the_run(tmp_path, path):
+def test_an_unwritable_report_fails_before_the_run(tmp_path, path):
     outcome = run_cli("profile", "--report", path, "--", "touch", "ran", cwd=tmp_path)
     assert (outcome.status, path in outcome.stderr, list(tmp_path.iterdir())) == (2, True, [])
 

@@ -9,16 +9,16 @@ from memguard._profile.history import History
 
 
 def replay(steps):
-    """Each step is a kind, a line, the use in MiB, and perhaps a size and the line that asked."""
+    """Each step is a kind, a line, the usage in MiB, and perhaps a size and the allocating line."""
     history = History(0, 0)
-    for at, (kind, number, used_mib, size_mib, asker) in enumerate((*s, 0, 0)[:5] for s in steps):
+    for at, (kind, number, used_mib, size_mib, line_id) in enumerate((*s, 0, 0)[:5] for s in steps):
         sizes = (used_mib * MIB, 0, size_mib * MIB)
-        history.add(events.Event(kind, 1, at, *sizes, asker or number, Location("a.py", number)))
+        history.add(events.Event(kind, 1, at, *sizes, line_id or number, Location("a.py", number)))
     return history
 
 
 def held_mib(history):
-    return {place.number: size // MIB for place, size in history.peak.bytes_by_line.items() if size}
+    return {location.number: size // MIB for location, size in history.peak.bytes_by_line.items() if size}
 
 
 def rise(number, start_mib, size_mib, kind="r"):
@@ -47,7 +47,7 @@ def rise(number, start_mib, size_mib, kind="r"):
         ),
     ],
 )
-def test_a_fall_is_taken_from_the_right_line(steps, expected):
+def test_freed_memory_is_taken_from_the_right_line(steps, expected):
     assert held_mib(replay(steps)) == expected
 
 
@@ -59,7 +59,7 @@ def test_a_loop_that_keeps_small_results_in_a_freed_arrays_pages_holds_them():
     assert held_mib(replay(steps)) == {1: pytest.approx(8, abs=6), 2: pytest.approx(100, abs=6)}
 
 
-def test_holdings_always_add_up_to_the_use():
+def test_the_lines_always_add_up_to_the_usage():
     rng = random.Random(0)
     for _ in range(200):
         steps, used_mib = [], 0
@@ -74,7 +74,7 @@ def test_holdings_always_add_up_to_the_use():
             assert sum(moment.bytes_by_line.values()) == moment.own_bytes
 
 
-def test_damaged_notes_are_skipped():
+def test_damaged_events_are_skipped():
     good = b"w\t1\t5\t9\t0\t0\t0\t3\ta.py\t"
     text = b"\n".join([good[:7], b"\xff" + good, good, b"v\t1\t5\t9\t\tx\tmany\tlist", b""])
-    assert [note.location for note in events.parse(text)] == [Location("a.py", 3)]
+    assert [event.location for event in events.parse(text)] == [Location("a.py", 3)]

@@ -81,7 +81,7 @@ def test_a_line_is_found_whatever_allocates_and_on_any_thread():
 
 
 @pytest.mark.native
-def test_a_guard_tells_each_kind_of_failure():
+def test_a_guard_diagnoses_each_kind_of_failure():
     facts = facts_of(
         """
         import multiprocessing
@@ -102,8 +102,8 @@ def test_a_guard_tells_each_kind_of_failure():
     )
     expected = {
         "piling": ("piling_up", "`rows` (list of "),
-        "workers": ("workers", "What the program started took", "pool.apply(child)"),
-        "request": ("large_request", "One request for 7.45 GiB", "rows = [0] * 10**9"),
+        "workers": ("workers", "Child processes took", "pool.apply(child)"),
+        "request": ("large_request", "A single allocation of 7.45 GiB", "rows = [0] * 10**9"),
         "plain": ("piling_up", "still being built"),
     }
     for name, (kind, *parts) in expected.items():
@@ -113,7 +113,7 @@ def test_a_guard_tells_each_kind_of_failure():
 
 
 @pytest.mark.native
-def test_a_stop_has_the_line_that_grew_the_real_peak_and_the_holder(tmp_path):
+def test_a_stop_has_the_line_that_grew_the_real_peak_and_the_variable(tmp_path):
     (tmp_path / "vendored").mkdir()
     (tmp_path / "vendored/__init__.py").write_text("def big(): return b'x' * 10**9\n")
     (tmp_path / "vendored-1.dist-info").mkdir()
@@ -151,7 +151,7 @@ def test_a_stop_has_the_line_that_grew_the_real_peak_and_the_holder(tmp_path):
 
 
 @pytest.mark.native
-def test_surveys_run_no_code_of_the_users_and_keep_nothing_alive():
+def test_snapshots_run_no_code_of_the_users_and_keep_nothing_alive():
     facts = facts_of(
         """
         import weakref

@@ -3,6 +3,7 @@
 import random
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from textwrap import indent
 
 import pytest
@@ -46,7 +47,7 @@ def leak(rng):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_a_leak_is_told_before_half_way_with_the_time_left(seed):
+def test_a_leak_gets_a_warning_before_half_way_with_the_time_left(seed):
     rng = random.Random(seed)
     (shape, start), seconds = leak(rng), rng.choice([60, 3600, 86_400])
     at_s, rise = first_warning(shape, seconds, rng)
@@ -85,28 +86,26 @@ while len(kept) < 120:
     if len(kept) < 10 * (time.monotonic() - started): kept.append(b"x" * (1 << 20))
     time.sleep(0.01)
 """
-WARNING = r"memguard: at this rate the budget is reached in about \d+ s; \S+:\d+ gains .* a second"
+WARNING = r"memguard: at this rate the budget is reached in about \d+ s; \S+:\d+ grows .* a second"
 
 
-@pytest.mark.native
-def test_a_command_is_warned_once_and_its_profile_is_still_rising(tmp_path):
-    (tmp_path / "prep.py").write_text(LEAK)
-    outcome = run_cli("profile", "--budget", "300MB", sys.executable, "prep.py", cwd=tmp_path)
-    [warning] = re.findall(WARNING, outcome.stderr)
-    assert outcome.status == 0 and "prep.py:4 gains" in warning
-    assert "still rising" in outcome.stderr and "Ask for at least" in " ".join(
-        outcome.stderr.split()
-    )
-
-
-@pytest.mark.native
-def test_a_guard_warns_once_and_raises_nothing_where_warnings_are_errors():
-    code = f"""
+GUARDED_LEAK = f"""
 with memguard.guard("300MB") as g:
     report(before=g.seconds_left)
 {indent(LEAK, "    ")}
     report(left=g.seconds_left, expected=(g.budget - g.used) / MIB / 10)
 """
-    outcome = run_python(code, flags=["-W", "error"])
+
+
+@pytest.mark.native
+def test_a_command_and_a_guard_warn_once_even_where_warnings_are_errors(tmp_path):
+    (tmp_path / "prep.py").write_text(LEAK)
+    with ThreadPoolExecutor(1) as pool:  # side by side, since both jobs mostly sleep
+        guarded = pool.submit(run_python, GUARDED_LEAK, flags=["-W", "error"])
+        outcome = run_cli("profile", "--budget", "300MB", sys.executable, "prep.py", cwd=tmp_path)
+    [warning] = re.findall(WARNING, outcome.stderr)
+    assert outcome.status == 0 and "prep.py:4 grows by" in warning
+    assert re.search("still rising.*Ask for at least", " ".join(outcome.stderr.split()))
+    outcome = guarded.result()
     assert len(re.findall(WARNING, outcome.stderr)) == 1 and outcome.facts["before"] is None
     assert outcome.facts["left"] == pytest.approx(outcome.facts["expected"], rel=0.3)

@@ -3,7 +3,7 @@ import random
 from memguard._sizes import GIB, MIB, limit_above_range_bytes, limit_words, suggested_limit_bytes
 
 
-def test_the_limit_leaves_room_above_the_peak_and_wastes_little():
+def test_the_limit_leaves_headroom_above_the_peak_and_wastes_little():
     rng = random.Random(0)
     peaks = sorted([0, *(int(2 ** rng.uniform(20, 42)) for _ in range(2000))])
     limits = [suggested_limit_bytes(peak) for peak in peaks]

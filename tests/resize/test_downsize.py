@@ -86,7 +86,7 @@ def test_an_isolated_attempt_shows_how_far_it_got_too():
     assert facts["sizes"]["n"] >= 1000 / 3 and facts["count"] <= 7  # 1,048 would fill the budget
 
 
-def test_a_size_that_gains_nothing_is_put_back_and_changed_data_is_said():
+def test_a_size_that_does_not_help_is_restored_and_changed_data_is_reported():
     body = "held = [b'x' * MIB for _ in range(block_size // 2)]"
     outcome = downsized(body, {"batch_size": 64, "block_size": [512, 256, 128]})
     assert outcome.facts["sizes"] == {"batch_size": 64, "block_size": 128}
@@ -178,7 +178,7 @@ def test_every_kind_of_memory_error_is_retried(error):
 @pytest.mark.parametrize(
     "error", [ValueError("out of memory"), OSError(errno.ENOSPC, "full"), KeyboardInterrupt()]
 )
-def test_nothing_else_is(error):
+def test_other_errors_are_not_retried(error):
     with pytest.raises(type(error)):
         memguard.downsize(fails_above_10(error), {"n": 16})
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from memguard._resize.plan import AttemptRecord, Plan, Progress
 
-ROOM = 10**9
+HEADROOM = 10**9
 LARGEST = st.integers(1, 10**5)
 
 
@@ -18,13 +18,13 @@ def tried(spec, attempt):
         if (failure := attempt(sizes[-1])) is None:
             return sizes, True
         used, requested, progress = failure
-        record = AttemptRecord(plan.sizes, used, 1, "no", 0, ROOM, used, requested)
+        record = AttemptRecord(plan.sizes, used, 1, "no", 0, HEADROOM, used, requested)
         if not plan.after(record, progress):
             return sizes, False
 
 
 def steady(largest, progress=lambda n: None):
-    return lambda n: None if n <= largest else (ROOM, 0, progress(n))
+    return lambda n: None if n <= largest else (HEADROOM, 0, progress(n))
 
 
 def check(spec, attempt, largest):
@@ -59,13 +59,13 @@ def test_steady_growth_that_shows_how_far_it_got(largest, ratio, copies, is_by_l
 @given(
     LARGEST, st.floats(1, 10**4), st.sampled_from([1, 1.5, 2]), st.integers(1, 4), st.floats(0, 0.6)
 )
-def test_large_requests(largest, ratio, power, request_count, fixed_share):
+def test_large_allocations(largest, ratio, power, allocation_count, fixed_share):
     def attempt(n):
-        fixed = int(fixed_share * ROOM)
-        each = int((ROOM - fixed) / request_count * (n / largest) ** power)
-        granted_count = (ROOM - fixed) // max(each, 1)
+        fixed = int(fixed_share * HEADROOM)
+        each = int((HEADROOM - fixed) / allocation_count * (n / largest) ** power)
+        granted_count = (HEADROOM - fixed) // max(each, 1)
         return (
-            None if granted_count >= request_count else (fixed + granted_count * each, each, None)
+            None if granted_count >= allocation_count else (fixed + granted_count * each, each, None)
         )
 
     check(int(largest * ratio), attempt, largest)
@@ -79,9 +79,9 @@ def test_listed_sizes(smallest_power, fitting_index):
 
 
 @FUZZ
-@given(st.integers(1, 10**9), st.sampled_from([0, 5, ROOM, 99 * ROOM]), st.none() | LARGEST)
+@given(st.integers(1, 10**9), st.sampled_from([0, 5, HEADROOM, 99 * HEADROOM]), st.none() | LARGEST)
 def test_a_fixed_cost_is_given_up_on(first, requested, made_count):
-    sizes, has_fitted = tried(first, lambda n: (ROOM // 2, requested, Progress(made_count)))
+    sizes, has_fitted = tried(first, lambda n: (HEADROOM // 2, requested, Progress(made_count)))
     assert not has_fitted and len(sizes) <= 6
     assert sizes == sorted(set(sizes), reverse=True) and sizes[-1] <= max(1, first / 2000)
 

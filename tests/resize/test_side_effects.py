@@ -192,7 +192,7 @@ def test_a_file_is_not_appended_to_twice(tmp_path, isolate):
 
 
 @pytest.mark.parametrize("isolate", [False, True])
-def test_a_failed_attempts_rows_and_shards_do_not_stay_unnoticed(tmp_path, isolate):
+def test_a_failed_attempts_rows_and_shards_are_noticed(tmp_path, isolate):
     def build(n, writes, is_cleared):
         for path in tmp_path.iterdir() if is_cleared else ():
             path.unlink()
@@ -216,7 +216,7 @@ def test_a_failed_attempts_rows_and_shards_do_not_stay_unnoticed(tmp_path, isola
 
 
 @pytest.mark.parametrize("isolate", [False, True])
-def test_nor_do_the_shards_that_native_code_wrote(tmp_path, isolate, monkeypatch):
+def test_leftover_shards_from_native_code_are_noticed(tmp_path, isolate, monkeypatch):
     def build(n, is_cleared):
         import pyarrow as pa
         import pyarrow.parquet as pq
@@ -260,9 +260,9 @@ def add_by_a_shell(path, mode="a"):
 
 
 @pytest.mark.parametrize("add", [add_to_hdf5, add_to_duckdb, add_by_a_shell])
-def test_nor_does_what_native_code_adds_to_a_file(add, tmp_path):
+def test_native_code_that_appends_to_a_file_is_noticed(add, tmp_path):
     path = str(tmp_path / "rows.data")
-    with pytest.raises(memguard.InputError, match=r"added to .*rows\.data, and so has a retry"):
+    with pytest.raises(memguard.InputError, match=r"added to .*rows\.data, and so has the retry"):
         retried(add, path)
     assert retried(lambda path: add(path, "w"), path).value == 1
 
@@ -309,6 +309,7 @@ def test_open_databases_may_be_read_and_not_added_to(tmp_path):
             retried(lambda db: db.execute("insert into t values (1)"), db)
 
 
+@pytest.mark.slow
 def test_a_model_may_be_used_and_not_trained():
     script = f"""
         import datasets, torch, transformers

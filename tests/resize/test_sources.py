@@ -52,7 +52,7 @@ def test_a_retry_on_changed_input_is_refused(step, tmp_path):
     assert downsized(step, tmp_path, check=False).sizes == {"size": 1}
 
 
-def test_so_is_one_in_a_child(tmp_path):
+def test_an_isolated_retry_on_changed_input_is_refused(tmp_path):
     def step(folder):
         (folder / "0.txt").write_text((folder / "0.txt").read_text() * 2)
 

@@ -1,1 +1,1 @@
-"""Goes first on a followed command's $PYTHONPATH, so it holds nothing but sitecustomize."""
+"""This folder goes first on a profiled command's $PYTHONPATH, so it holds only sitecustomize."""

@@ -1,6 +1,6 @@
-"""Has this Python send out its trail, and then runs the sitecustomize that this file hides.
+"""Starts the profiler's agent, and then runs the sitecustomize that this file shadows.
 
-Any Python 3 may load it, and nothing that goes wrong here may reach the program.
+Any Python 3 may load it, and no failure here may reach the program.
 """
 
 import os
@@ -24,7 +24,7 @@ def _start_agent(pipe_path: str) -> None:
 
 
 def _hide() -> None:
-    """From os.environ only. Workers, which get the process's own environment, are followed too."""
+    """Hides our variables in os.environ only, so that workers still inherit them."""
     for name in ("MEMGUARD_PROFILER_PIPE", "MEMGUARD_PROFILER_HIDDEN", "PYTHONPATH"):
         value = os.environ.pop(name, "")
         _, has_more, users_path = value.partition(os.pathsep)

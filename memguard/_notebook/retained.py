@@ -20,8 +20,8 @@ from memguard._sizes import MIB, format_bytes
 _SMALL_BYTES, _NAMED_FROM_SHARE = 16 * MIB, 0.1
 
 
-def survey(shell: Any) -> tuple[list[Variable], int, int]:
-    """The largest variables, then what only Out and only tracebacks hold."""
+def measure(shell: Any) -> tuple[list[Variable], int, int]:
+    """The largest variables, the bytes that only Out holds, and those that only tracebacks hold."""
     taken: set[object] = {id(shell), id(shell.user_ns)}
     own = {name: v for name, v in shell.user_ns.items() if name not in shell.user_ns_hidden}
     variables = [Variable(*each) for each in largest([own], taken=taken) if each[1]]
@@ -33,19 +33,16 @@ def survey(shell: Any) -> tuple[list[Variable], int, int]:
 
 def advice(shell: Any, budget_bytes: int) -> list[str]:
     """After a stop: what counts against the budget, though no variable shows it."""
-    _, shown_bytes, traceback_bytes = survey(shell)
-    holders = {"`Out` (results that were shown)": shown_bytes, "old tracebacks": traceback_bytes}
+    _, shown_bytes, traceback_bytes = measure(shell)
+    sizes = {"`Out` (earlier results)": shown_bytes, "old tracebacks": traceback_bytes}
     least_bytes = max(_NAMED_FROM_SHARE * budget_bytes, _SMALL_BYTES)
-    named = [
-        f"{format_bytes(size)} in {name}" for name, size in holders.items() if size > least_bytes
-    ]
-    return [f"The notebook keeps {' and '.join(named)}. To free that: %memguard release"] * bool(
-        named
-    )
+    named = [f"{format_bytes(n)} in {name}" for name, n in sizes.items() if n > least_bytes]
+    text = f"The notebook keeps {' and '.join(named)}. To free that, run %memguard release"
+    return [text] if named else []
 
 
 def small(variables: Mapping[str, object]) -> dict[str, object]:
-    """Those that cost little to keep alive. What a native object holds is not known."""
+    """The variables that cost little to keep alive. A native object's size is unknown."""
 
     def is_small(value: object) -> bool:
         return all(0 < size_bytes < _SMALL_BYTES for _, size_bytes, _ in largest([{"it": value}]))
@@ -64,7 +61,7 @@ def release(shell: Any) -> None:
         traceback.clear_frames(trace)
         for frame, _ in traceback.walk_tb(trace):
             if frame.f_code.co_flags & inspect.CO_OPTIMIZED:
-                frame.f_locals  # noqa: B018  # renews the copy that showing the error made
+                frame.f_locals  # noqa: B018  # refreshes the copy made for showing the error
     for name in ("last_type", "last_value", "last_traceback", "last_exc"):
         vars(sys).pop(name, None)
     shell.InteractiveTB.tb = shell.last_execution_result = None
