@@ -25,7 +25,7 @@ def test_the_error_tells_what_where_and_what_next():
     facts = outcome.facts
     assert facts["requested"] == 8 * 10**9
     assert outcome.peak_bytes < 50 * MIB
-    for part in ("7.45 GiB", "+50MB", "rows = [0] * 10**9", "One request", "spill=True"):
+    for part in ("7.45 GiB", "+50MB", "rows = [0] * 10**9", "A single allocation", "spill=True"):
         assert part in facts["text"]
 
 
