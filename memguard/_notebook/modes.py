@@ -209,8 +209,8 @@ def _set_after(name: str, shell: Any, code: CellCode, *, is_size: bool) -> int:
     count = code.set_after(name, is_size=is_size)
     if count is None:
         raise UsageError(
-            f"the cell sets {name!r} while or after it uses it: set it once beforehand, at the top "
-            "level of this cell or in an earlier cell"
+            f"the cell sets {name!r} where it is already in use: set it once beforehand, at the "
+            "top level of this cell or in an earlier cell"
         )
     if not count and name not in shell.user_ns:
         raise UsageError(f"there is no variable {name!r}: set it first, in this cell or another")

@@ -18,7 +18,11 @@ def replay(steps):
 
 
 def held_mib(history):
-    return {location.number: size // MIB for location, size in history.peak.bytes_by_line.items() if size}
+    return {
+        location.number: size // MIB
+        for location, size in history.peak.bytes_by_line.items()
+        if size
+    }
 
 
 def rise(number, start_mib, size_mib, kind="r"):

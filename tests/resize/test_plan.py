@@ -65,7 +65,9 @@ def test_large_allocations(largest, ratio, power, allocation_count, fixed_share)
         each = int((HEADROOM - fixed) / allocation_count * (n / largest) ** power)
         granted_count = (HEADROOM - fixed) // max(each, 1)
         return (
-            None if granted_count >= allocation_count else (fixed + granted_count * each, each, None)
+            None
+            if granted_count >= allocation_count
+            else (fixed + granted_count * each, each, None)
         )
 
     check(int(largest * ratio), attempt, largest)
