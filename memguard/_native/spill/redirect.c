@@ -16,18 +16,21 @@
 #define JUMP_BYTES 5
 static const unsigned char stub_code[] = {0xff, 0x25, 2, 0, 0, 0, 0xcc, 0xcc}; /* jmp *2(%rip) */
 
-static void encode_jump(unsigned char *code, Address from, Address to) {
+/* False if it is too far. */
+static bool encode_jump(unsigned char *code, Address from, Address to) {
     int32_t distance = (int32_t)(to - from - JUMP_BYTES);
     code[0] = 0xe9;
     memcpy(code + 1, &distance, sizeof distance);
+    return distance == to - from - JUMP_BYTES;
 }
 #else
 #define JUMP_BYTES 4
 static const uint32_t stub_code[] = {0x58000050, 0xd61f0200}; /* ldr x16, .+8; br x16 */
 
-static void encode_jump(unsigned char *code, Address from, Address to) {
+static bool encode_jump(unsigned char *code, Address from, Address to) {
     uint32_t instruction = 0x14000000 | ((uint32_t)((to - from) / 4) & 0x3ffffff);
     memcpy(code, &instruction, sizeof instruction);
+    return MAX(to - from, from - to) < 128 * MIB;
 }
 #endif
 
@@ -90,7 +93,7 @@ static bool make_stubs(void) {
         char *stub = (char *)page + index * STUB_BYTES;
         void *after_code = mempcpy(stub, stub_code, sizeof stub_code);
         memcpy(after_code, &functions[index].redirect->replacement, sizeof(void *));
-        encode_jump(functions[index].jump, functions[index].start, (Address)stub);
+        if (!encode_jump(functions[index].jump, functions[index].start, (Address)stub)) return false;
     }
     __builtin___clear_cache((char *)page, (char *)page + page_bytes);
     return !SYS(mprotect, page, page_bytes, PROT_READ | PROT_EXEC);
@@ -139,6 +142,12 @@ const char *redirect_libc(void) {
         !find(libc, memory_redirects, found, &found_count) ||
         !find(libc, file_redirects, found, &found_count))
         return "it needs glibc";
+    /* Before glibc 2.34, libpthread has its own reads and writes, and Python calls those. */
+    void *libpthread = dlopen("libpthread.so.0", RTLD_LAZY | RTLD_NOLOAD);
+    if (!libpthread) dlerror();
+    else if (dlsym(libpthread, "write") != dlsym(libc, "write") &&
+             !find(libpthread, file_redirects, found, &found_count))
+        return "it does not know this version of glibc";
     const char *refusal = "a thread of this process cannot be paused";
     uint64_t signal_mask = lock();
     if (!are_in) memcpy(functions, found, (size_t)(function_count = found_count) * sizeof *found);

@@ -35,6 +35,7 @@
 #include <sys/syscall.h>
 
 #include "interface.h"
+#include "linux_numbers.h"
 
 #define EXPORTED __attribute__((visibility("default")))
 #define KIB ((int64_t)1 << 10)
