@@ -10,6 +10,7 @@ from memguard._guard import callers
 from memguard._guard.adapters import ADAPTERS
 from memguard._guard.core import WHY_NO_CORE, core
 from memguard._guard.hooks import NO_PYMALLOC
+from memguard._spill.library import why_missing
 
 _NO_CORE = WHY_NO_CORE and f"no C core ({WHY_NO_CORE})"
 
@@ -28,6 +29,7 @@ def protections() -> list[Protection]:
         _row("watchdog", _NO_CORE, "measures while the GIL is held"),
         _gated("gate", "python", callers.PYTHON_VERSION, _NO_CORE or _python_obstacle()),
         *map(_library, libraries),
+        _row("spilling", why_missing(), "moves memory to disk, with --spill or spill=True"),
         _row("isolation", None, "anything, through memguard.isolated or `memguard run`"),
         _row("tracing", None if find_spec("memray") else "memray is missing", "trace=True"),
     ]
