@@ -38,3 +38,8 @@ def test_links_lead_somewhere_and_commands_parse(page):
 def test_the_api_page_has_every_public_name():
     text = (ROOT / "docs" / "api.md").read_text("utf-8")
     assert [name for name in memguard.__all__ if f"`{name}" not in text] == []
+
+
+def test_the_repositorys_address_is_in_one_place():
+    pages = [page for page in PAGES for _ in re.findall(r"git\+(?!URL)", page.read_text("utf-8"))]
+    assert pages == [ROOT / "README.md"]

@@ -16,7 +16,10 @@ from support import ROOT, run_command
 from memguard._cli.main import _memguard
 
 ENVIRONMENTS = ROOT / "tests" / "environments"
+BUILD = [sys.executable, "-m", "build", "--no-isolation", "--skip-dependency-check"]
 NO_COMPILER = {"CC": "false"}
+REQUIRE_CORE = {"MEMGUARD_REQUIRE_CORE": "1"}
+NEED_THE_CORE = {"watchdog", "gate", "spilling"}
 JOB = """
 import sys
 def lengths(lines):
@@ -75,7 +78,7 @@ def installed(target, venv, env=None):
     return {str(path.relative_to(site)): path.read_bytes() for path in files}
 
 
-def check_every_command(venv, folder, *, has_core):
+def check_every_command(venv, folder):
     folder.mkdir()
     (folder / "job.py").write_text(JOB)
     (folder / "a.txt").write_text("".join(f"line {n} of text\n" for n in range(200)))
@@ -95,7 +98,7 @@ def check_every_command(venv, folder, *, has_core):
 
     assert answer("scan a.txt")["lines"] == 200
     assert answer("estimate a.txt --budget 2GB")["verdict"] == "fits"
-    assert ("was not built" not in memguard("limits").stdout) == has_core
+    assert "Default budget" in memguard("limits").stdout
     assert "Peak" in memguard("profile -- python job.py 10000").stderr
     memguard("run --budget 100MB -- python job.py 70000", status=125)
     run(python, "-c", DEATH, status=-9, cwd=folder, env=env)
@@ -106,25 +109,49 @@ def check_every_command(venv, folder, *, has_core):
     assert not unused
 
 
+def sources(project):
+    """The files that every install must have."""
+    names = run("git", "ls-files", "memguard", ":!memguard/_native", cwd=project).stdout.split()
+    return {name: (project / name).read_bytes() for name in names}
+
+
+def active_layers(venv):
+    found = json.loads(run(venv / "bin/memguard", "limits", "--json").stdout)
+    return {each["name"] for each in found["protections"] if each["active"]}
+
+
 @pytest.mark.native
-def test_every_way_to_install_gives_every_command_with_or_without_a_compiler(project, tmp_path):
+def test_a_wheel_has_both_c_libraries_and_they_work(project, tmp_path):
     # The wheel is built from the sdist, so one compilation shows that both are complete.
     (compiler := tmp_path / "quick-cc").write_text('#!/bin/sh\nexec cc "$@" -O0 -g0\n')
     compiler.chmod(0o755)
-    build = [sys.executable, "-m", "build", "--no-isolation", "--skip-dependency-check"]
-    run(*build, "--outdir", tmp_path, project, env={"CC": str(compiler)})
-    (wheel,), (sdist,) = tmp_path.glob("*.whl"), tmp_path.glob("*.tar.gz")
-    files = installed(wheel, tmp_path / "wheel")
+    run(*BUILD, "--outdir", tmp_path, project, env={**REQUIRE_CORE, "CC": str(compiler)})
+    (wheel,), venv = tmp_path.glob("*.whl"), tmp_path / "venv"
+    files = installed(wheel, venv, NO_COMPILER)
     for compiled in ("_core", "_spill/libspill"):
         del files[f"memguard/{compiled}{sysconfig.get_config_var('EXT_SUFFIX')}"]
-    assert installed(sdist, tmp_path / "sdist", NO_COMPILER) == files
-    assert installed(f"git+{project.as_uri()}", tmp_path / "git", NO_COMPILER) == files
-    tracked = run("git", "ls-files", "memguard", ":!memguard/_native", cwd=project).stdout.split()
-    assert set(tracked) <= set(files)
-    check_every_command(tmp_path / "wheel", tmp_path / "with", has_core=True)
-    check_every_command(tmp_path / "git", tmp_path / "without", has_core=False)
+    assert files == sources(project)
+    assert active_layers(venv) >= NEED_THE_CORE
+    run(venv / "bin/python", Path(__file__).with_name("smoke.py"), cwd=tmp_path)
 
 
+def test_a_wheel_for_others_is_not_built_without_the_core(project):
+    outcome = run(*BUILD, "--wheel", project, status=1, env={**REQUIRE_CORE, **NO_COMPILER})
+    assert "building 'memguard._core'" in outcome.stdout
+    assert not list(project.glob("dist/*"))
+
+
+@pytest.mark.slow
+def test_the_sdist_and_a_git_url_give_every_command_without_a_compiler(project, tmp_path):
+    run(*BUILD, "--sdist", "--outdir", tmp_path, project)
+    (sdist,), venv = tmp_path.glob("*.tar.gz"), tmp_path / "git"
+    assert installed(sdist, tmp_path / "sdist", NO_COMPILER) == sources(project)
+    assert installed(f"git+{project.as_uri()}", venv, NO_COMPILER) == sources(project)
+    assert active_layers(venv).isdisjoint(NEED_THE_CORE)
+    check_every_command(venv, tmp_path / "jobs")
+
+
+@pytest.mark.slow
 def test_installing_into_colab_changes_none_of_its_packages(tmp_path):
     """pip plans the install. It knows a package by its metadata, so Colab's need no content."""
     python = run(ENVIRONMENTS / "find_python.sh", "3.13", Path(sys.prefix)).stdout.strip()
