@@ -5,8 +5,11 @@ ENVS := .venv-envs
 LIBRARY :=
 VERSIONS :=
 JOBS := 2
+# The Python version that `make wheel` builds for.
+WHEEL_PYTHON := $(shell $(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])')
 
 SOURCES := pyproject.toml setup.py $(wildcard memguard/_native/* memguard/_native/spill/*)
+ENVIRONMENTS := $(addprefix tests/environments/,$(addsuffix .txt,oldest colab newest full slice sweep))
 PIP = $(@D)/bin/python -m pip --quiet --disable-pip-version-check
 INSTALL = $(PIP) install --no-compile --prefer-binary
 INSTALL_LEGACY = $(INSTALL) --no-deps --upgrade --target $(@D)/legacy -r tests/legacy-requirements.txt
@@ -14,15 +17,17 @@ INSTALL_LEGACY = $(INSTALL) --no-deps --upgrade --target $(@D)/legacy -r tests/l
 VERSION_oldest := 3.10
 VERSION_colab := 3.13
 VERSION_newest := 3.14
-VERSION_lean := 3.14
-EXTRAS = $(if $(filter lean,$*),,[tokenize,notebook])
+SLICE_VERSION_oldest := $(VERSION_oldest)
+SLICE_VERSION_colab := $(VERSION_colab)
+SLICE_VERSION_newest := 3.15
+SLICES := slice-oldest slice-colab slice-newest
 
 ifeq ($(ENV),)
 VENV := .venv
 READY := .venv/ready
 RUN := "$(CURDIR)/.venv/bin/python"
 else ifeq ($(VERSION_$(ENV)),)
-$(error ENV is oldest, colab, newest or lean, not "$(ENV)")
+$(error ENV is oldest, colab or newest, not "$(ENV)")
 else
 VENV := $(ENVS)/$(ENV)
 READY := core
@@ -37,24 +42,30 @@ ifeq ($(VERSION_$(ENV)),3.14)
 WITHOUT += --without=tensorflow
 endif
 
-ifeq ($(ENV),lean)
-WITHOUT += $(addprefix --without=,datasets sentencepiece sklearn faiss)
-GUARD_TESTS += --without=transformers
-endif
-
 # Without bytecode, each of the tests' many processes would compile its libraries again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint bench sweep sweep-versions sanitize core clean
+.PHONY: demo tour test test-slow slices $(SLICES) lint wheel bench sweep sweep-versions sanitize core clean
 
 demo: .venv-demo/ready
 	@.venv-demo/bin/python examples/demo.py
+
+tour: .venv-tour/ready
+	PATH="$(CURDIR)/.venv-tour/bin:$$PATH" python .ci/render_tour.py
 
 test: MARKS := not slow
 test-slow: MARKS := slow
 test test-slow: $(READY) $(VENV)/allocators
 	$(RUN) -m pytest --numprocesses $(JOBS) --dist worksteal -m "$(MARKS)" \
 		$(WITHOUT) $(GUARD_TESTS) $(ARGS)
+
+slices: $(SLICES)
+$(SLICES): slice-%: $(ENVS)/slice-%/installed
+	$(<D)/bin/python -m pytest --quiet -m "not slow" \
+		$$(grep -v '^#' tests/environments/slice_tests.txt) $(ARGS)
+
+wheel:
+	.ci/build_wheel.sh $(WHEEL_PYTHON) $(ENVS)/wheel-$(WHEEL_PYTHON)
 
 lint: .venv/ready
 	.venv/bin/ruff check .
@@ -91,11 +102,16 @@ core: $(VENV)/ready
 	$(RUN) -c "import memguard._core"
 
 clean:
-	rm -rf .venv .venv-demo .venv-envs build dist *.egg-info memguard/*.so memguard/_spill/*.so
+	rm -rf .venv .venv-demo .venv-tour .venv-envs build dist *.egg-info memguard/*.so memguard/_spill/*.so
 
 .venv-demo/ready: $(SOURCES)
 	$(PYTHON) -m venv $(@D)
 	$(PIP) install --editable . transformers
+	touch $@
+
+.venv-tour/ready: $(SOURCES)
+	$(PYTHON) -m venv $(@D)
+	$(INSTALL) --editable . ipykernel nbconvert pillow
 	touch $@
 
 # The pins keep torch to one build, and the older libraries go in a folder of their own.
@@ -107,12 +123,18 @@ clean:
 	touch $@
 
 # memguard is installed only to bring its dependencies: the checkout's own code is what runs.
-$(ENVS)/%/ready: pyproject.toml tests/legacy-requirements.txt $(wildcard tests/environments/*.txt)
+$(ENVS)/%/ready: pyproject.toml tests/legacy-requirements.txt $(ENVIRONMENTS)
 	python=$$(tests/environments/find_python.sh $(VERSION_$*) $(ENVS)) && \
 		{ test -x $(@D)/bin/python || "$$python" -m venv $(@D); }
-	$(INSTALL) -r tests/environments/$*.txt '.$(EXTRAS)'
+	$(INSTALL) -c tests/environments/$*.txt -r tests/environments/full.txt '.[tokenize,notebook]'
 	$(PIP) uninstall --yes memguard-ram
-	$(if $(EXTRAS),$(INSTALL_LEGACY))
+	$(INSTALL_LEGACY)
+	touch $@
+
+$(ENVS)/slice-%/installed: $(SOURCES) $(ENVIRONMENTS)
+	python=$$(tests/environments/find_python.sh $(SLICE_VERSION_$*) $(ENVS)) && \
+		{ test -x $(@D)/bin/python || "$$python" -m venv $(@D); }
+	MEMGUARD_REQUIRE_CORE=1 $(INSTALL) -c tests/environments/$*.txt -r tests/environments/slice.txt --editable .
 	touch $@
 
 # If they cannot be had, the tests that need them are skipped, which fails in CI.
