@@ -2,8 +2,9 @@
 
 python benchmarks/map_to_disk.py [CORPUS] [PIECE...]    # by default all pieces
 
-A piece is `examples`, `flat`, `time` or `tokenize`, or one row of the first three, such as
-`examples:audio_features`, `flat:words` or `time:tokens`.
+A piece is `examples`, `flat`, `time` or `tokenize`, or one row of it, such as
+`examples:audio_features`, `flat:words`, `time:dataset` or `tokenize:alone`. The last three pieces
+run at two sizes, ten times apart, so that fixed costs can be told from those of each record.
 """
 
 import functools
@@ -133,26 +134,28 @@ def time_rows(name, corpus, folder):
     work = map_work.TIMED[name]
     if work.function is map_work.tokens:
         map_work.load_tokenizer()
-    text = repeated(corpus, int(work.size_mib * MIB), folder / "text.txt")
-    data, cells = map_work.input_of(work.form, text), []
-    for workers in (None, 2):
-        sides = (map_work.by_memguard, map_work.by_datasets)
-        ways = [functools.partial(side, work, data, workers=workers) for side in sides]
-        ways += [] if workers else [functools.partial(map_work.by_the_function_alone, work, text)]
-        cells += compared(ways, folder, is_one_thread=True)
-    yield name, work.size_mib, *cells
+    for size_mib in (work.size_mib, 10 * work.size_mib):
+        text = repeated(corpus, size_mib * MIB, folder / f"{size_mib}.txt")
+        data, cells = map_work.input_of(work.form, text), []
+        alone = functools.partial(map_work.by_the_function_alone, work, text)
+        for workers in (None, 2):
+            sides = (map_work.by_memguard, map_work.by_datasets)
+            ways = [functools.partial(side, work, data, workers=workers) for side in sides]
+            cells += compared(ways if workers else [*ways, alone], folder, is_one_thread=True)
+        yield name, size_mib, *cells
 
 
 def tokenize_rows(name, corpus, folder):
     map_work.load_tokenizer()
-    work = map_work.Work(map_work.ids, "text", 3)
-    path = str(repeated(corpus, int(work.size_mib * MIB), folder / "text.txt"))
-    ways = [
-        functools.partial(map_work.by_tokenize_file, path),
-        functools.partial(map_work.by_datasets, work, path),
-        functools.partial(map_work.by_the_tokenizer_alone, path),
-    ]
-    yield name, work.size_mib, *compared(ways, folder, is_one_thread=False)
+    work = map_work.Work(map_work.ids, "text", 2)
+    for size_mib in (work.size_mib, 10 * work.size_mib):
+        path = str(repeated(corpus, size_mib * MIB, folder / "text.txt"))
+        others = {
+            "alone": functools.partial(map_work.by_the_tokenizer_alone, path),
+            "datasets": functools.partial(map_work.by_datasets, work, path),
+        }
+        ways = [functools.partial(map_work.by_tokenize_file, path), others[name]]
+        yield name, size_mib, *compared(ways, folder, is_one_thread=False)
 
 
 # For each piece: its title, its header, the names of its rows, and what measures one.
@@ -176,9 +179,9 @@ PIECES = {
         time_rows,
     ),
     "tokenize": (
-        "`tokenize_file`",
-        ["Tokenizer", "Input, MiB", "Seconds", "Over `datasets.map`", "Over the tokenizer alone"],
-        [support.TOKENIZER],
+        f"`tokenize_file` with {support.TOKENIZER}, over the tokenizer alone or `datasets.map`",
+        ["Beside", "Input, MiB", "Seconds", "Ratio"],
+        ["alone", "datasets"],
         tokenize_rows,
     ),
 }

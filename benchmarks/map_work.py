@@ -56,13 +56,13 @@ def cleaned(lines):
 class Work(NamedTuple):
     function: Callable  # of a list of texts
     form: str  # of the input: "text", "jsonl", "csv", or a "dataset" that is open already
-    size_mib: float
+    size_mib: int  # the smaller of its two inputs
 
 
 TIMED = {
     "tokens": Work(tokens, "text", 2),
     "words": Work(words, "text", 10),
-    "vectors": Work(vectors, "text", 5),
+    "vectors": Work(vectors, "text", 2),
     "jsonl": Work(cleaned, "jsonl", 10),
     "csv": Work(cleaned, "csv", 10),
     "dataset": Work(cleaned, "dataset", 10),

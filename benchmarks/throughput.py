@@ -2,12 +2,14 @@
 
     python benchmarks/throughput.py [CORPUS] [PIECE ...]
 
-A piece is `text`, `members` or a command's name, and takes up to three minutes. All run by default,
-but for the piece --long, which is a build of over ten minutes.
+A piece is `text`, `files`, `members` or a command's name, and takes up to three minutes. All run by
+default, except the piece --long, which is a build of over ten minutes.
 """
 
+import itertools
 import os
 import random
+import shutil
 import statistics
 import subprocess
 import sys
@@ -19,6 +21,7 @@ from pathlib import Path
 from common import MIB, corpora, repeated, support, table
 
 MEMGUARD = [sys.executable, "-m", "memguard"]
+SMALL_FILES = 200_000
 # Accented Latin, Cyrillic, CJK and emoji: two to four bytes a character.
 SCRIPTS = [range(0xE0, 0x100), range(0x430, 0x450), range(0x4E00, 0x9000), range(0x1F600, 0x1F640)]
 JOB = """
@@ -65,18 +68,36 @@ def in_many_scripts(corpus, path):
     return path
 
 
+def scan_beside(path, command, rounds):
+    """The median seconds of `memguard scan` and of the command, and their ratio with its range."""
+    pairs = [(seconds(*MEMGUARD, "scan", path), seconds(*command)) for _ in range(rounds)]
+    ours_s, theirs_s = map(statistics.median, zip(*pairs, strict=True))
+    least, *_, most = ratios = sorted(ours / theirs for ours, theirs in pairs)
+    spread = f"{statistics.median(ratios):.2f} ({least:.2f}-{most:.2f})"
+    return f"{ours_s:.2f}", f"{theirs_s:.2f}", spread
+
+
 def scanning_text(corpus, folder):
     mixed = in_many_scripts(corpus, Path(folder, "mixed.txt"))
     for name, text in (("Many scripts", mixed), (corpus.name, corpus)):
         path = repeated(text, 1_500_000_000, Path(folder, "large.txt"))
         with open(path, "rb") as file:
             os.fsync(file.fileno())  # or writing it back would run beside the timings
-        pairs = [(seconds(*MEMGUARD, "scan", path), seconds("wc", "-l", path)) for _ in range(9)]
-        ours_s, theirs_s = map(statistics.median, zip(*pairs, strict=True))
-        least, *_, most = ratios = sorted(ours / theirs for ours, theirs in pairs)
-        spread = f"{statistics.median(ratios):.2f} ({least:.2f}-{most:.2f})"
-        yield name, f"{ours_s:.2f}", f"{theirs_s:.2f}", spread
+        yield name, *scan_beside(path, ["wc", "-l", path], 9)
         path.unlink()
+
+
+def scanning_small_files(corpus, folder):
+    """Files of 20 lines each, a thousand to a folder."""
+    lines, top = itertools.cycle(corpus.read_bytes().splitlines(True)), Path(folder, "small")
+    for number in range(SMALL_FILES):
+        if not number % 1000:
+            (inner := top / f"{number // 1000:03}").mkdir(parents=True)
+        (inner / f"{number}.txt").write_bytes(b"".join(itertools.islice(lines, 20)))
+    os.sync()
+    cat = ["sh", "-c", 'find "$0" -type f -exec cat {} + >/dev/null', top]
+    yield f"{SMALL_FILES:,}", *scan_beside(top, cat, 3)
+    shutil.rmtree(top)
 
 
 def measured(*arguments, **options):
@@ -129,13 +150,17 @@ def forecasting(corpus, folder):
 
 
 if __name__ == "__main__":
-    all_pieces = ["text", "members", *COMMANDS]
+    all_pieces = ["text", "files", "members", *COMMANDS]
     pieces = [each for each in sys.argv[1:] if each in (*all_pieces, "--long")] or all_pieces
     with tempfile.TemporaryDirectory() as folder:
         corpus = corpora(folder)[0]
         if "text" in pieces:
             header = ["Text", "Seconds", "`wc -l`", "Ratio (range of 9)"]
             table("`memguard scan` of 1.5 GB, with start-up", header, scanning_text(corpus, folder))
+        if "files" in pieces:
+            header = ["Files", "Seconds", "`cat`", "Ratio (range of 3)"]
+            rows = scanning_small_files(corpus, folder)
+            table("`memguard scan` of small files, with start-up", header, rows)
         if "members" in pieces:
             header = ["Members", "Seconds", "Peak, MiB"]
             table("`memguard scan` of a tar", header, scanning_members(folder))
