@@ -6,8 +6,9 @@ import tempfile
 from contextlib import suppress
 
 from memguard._corpus.options import InputOptions
-from memguard._corpus.readers.base import UnreadableRecord, ignore_progress
+from memguard._corpus.readers.base import UnreadableRecord
 from memguard._corpus.records import Cursor, open_records
+from memguard._corpus.source import ignore_progress
 from memguard._forecast.inputs import Data
 
 

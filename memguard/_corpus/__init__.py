@@ -1,1 +1,1 @@
-"""Files as records: open, scan, sample."""
+"""Reads files as records, for scans, samples and builds."""

@@ -1,4 +1,4 @@
-"""Compressed files, told by their first bytes and not by their names."""
+"""Compressed files, which are recognized by their magic bytes rather than their names."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def compression_of(head: bytes) -> str | None:
 def reading(file: IO[bytes], compression: str | None) -> Any:
     """A buffered reader of the content."""
     if compression == "zstd":
-        zstd = _zstd()  # public dumps are often packed with the largest window
+        zstd = _zstd()  # public dumps often use the largest window
         return zstd.open(file, options={zstd.DecompressionParameter.window_log_max: 31})
     if compression in ("bz2", "xz"):
         return io.BufferedReader(_StreamsReader(file, compression))
@@ -38,7 +38,7 @@ def reading(file: IO[bytes], compression: str | None) -> Any:
 
 
 def writing(path: str, compression: str | None) -> Any:
-    """At the quickest level, since samples are soon thrown away."""
+    """Open for writing at the fastest compression level, since samples are temporary."""
     if compression == "zstd":
         return _zstd().open(path, "wb")
     if compression == "xz":
@@ -49,7 +49,7 @@ def writing(path: str, compression: str | None) -> Any:
 
 
 class _StreamsReader(io.RawIOBase):
-    """The standard library's readers stop without a word at padding or a damaged later stream."""
+    """Reads concatenated streams. bz2.open and lzma.open stop silently at padding or damage."""
 
     def __init__(self, file: IO[bytes], compression: str) -> None:
         self._file = file

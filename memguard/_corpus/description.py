@@ -1,4 +1,4 @@
-"""The one description of an input: which files hold records, what a record is, and who reads it.
+"""Describes an input: which files hold records, what a record is, and which reader reads it.
 
 Scans, samples and builds all start from `describe`, and decide none of this themselves.
 """
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 _OPENED_OF_A_KIND = 3
 _PARTITIONED_FORMATS = ("csv", "jsonl", "json", "parquet", "arrow")
-_MANY_OPAQUE = 8  # fewer files with no lines or rows may be a logo or a model beside the data
+_MANY_OPAQUE = 8  # fewer binary files may be just a logo or a model beside the data
 _CODE_BELOW_SHARE = 0.02  # a little code beside the data may be the build itself
 _MAX_FOLDER_NAMES, _MAX_EXAMPLES = 1000, 5
 _is_data_file_name = re.compile(
@@ -40,14 +40,16 @@ _is_data_file_name = re.compile(
 class Input:
     """Some files and folders. A record is a whole file if `is_by_files`, else a line or a row.
 
-    Where the files leave two readings, it holds the likelier, and `ambiguity` asks for the option
-    that settles it. A build raises that. A sample need not, since it copies all side files whole.
+    If the input is ambiguous, this holds the likelier interpretation, and `ambiguity` is a message
+    that names the option to pass. A build raises it. A sample need not, since it copies all
+    auxiliary files (those without records) whole. An "opaque" file, such as an image, has no lines
+    or rows.
     """
 
     def __init__(self, paths: Sequence[str], options: InputOptions, without: str = "") -> None:
         self.options, self.listing = options, Listing(paths, without)
         self.given = [*map(os.path.abspath, paths)]
-        # The folder that a sample's folder stands for.
+        # The folder that corresponds to a sample's root.
         self.top = os.path.commonpath([*map(os.path.dirname, self.given)])
         self._ambiguity: str | None = None
         self._counts = collections.Counter[str]()  # of files, by extension
@@ -63,7 +65,7 @@ class Input:
     @functools.cached_property
     def files_reader(self) -> FilesReader:
         """Reads the input by whole files."""
-        from memguard._corpus.readers.files import FilesReader  # on use, as in formats.py
+        from memguard._corpus.readers.files import FilesReader  # lazily, as in formats.py
 
         is_folder = len(self.given) == 1 and not self.listing.named
         is_uniform = len(self._counts) == 1 and not self._aux_named
@@ -87,18 +89,18 @@ class Input:
 
     @property
     def data_files(self) -> list[str]:
-        """Those that hold lines or rows, unless they are empty."""
+        """The files that hold lines or rows. Some may be empty."""
         aux_files = set(self._aux_files)
         return [path for path in self.listing if path not in aux_files]
 
     @property
     def aux_files(self) -> Iterable[str]:
-        """Those that belong to the input, and hold no records."""
+        """The files that belong to the input but hold no records, such as a README."""
         return self.files_reader.paths_of(records=False) if self.is_by_files else self._aux_files
 
     @property
     def ambiguity(self) -> str | None:
-        """A text among documents is one of them. A table, or a text among media, may not be."""
+        """Text among documents is data. A table, or text among media, is ambiguous."""
         if not self.is_by_files or self.options.records or len(self._counts) == 1:
             return self._ambiguity
         is_media = any(media.kind_by_name(f".{extension}") for extension in self._counts)
@@ -130,7 +132,7 @@ class Input:
         return [arrays[0].joined(arrays[1:])] if is_joined else readers
 
     def left_out(self) -> str | None:
-        """A sentence on the files that are not read."""
+        """A sentence that lists the files that are not read."""
         examples, count = dict[str, str](), 0
         for path in itertools.chain(self.aux_files, self.listing.hidden):
             examples.setdefault(_extension(path), path)
@@ -144,7 +146,7 @@ class Input:
         return InputError(f"{path}: this folder holds no data. Give one with data files in it")
 
     def _sort_by_extension(self) -> None:
-        """Where an extension does not tell what such files hold, the first few of them do."""
+        """Classify each extension. For an unknown one, the first few files are opened."""
         named, kinds = self.listing.named, self._kinds
         is_moot = self.options.records == "files" or len(named) == len(self.given) == 1
         opened = collections.Counter[str]()
@@ -181,7 +183,7 @@ class Input:
 
     @functools.cached_property
     def _sizes(self) -> collections.Counter[str]:
-        """By extension. Only a mix of kinds needs them."""
+        """Total bytes by extension. Needed only when the input mixes kinds of files."""
         sizes, aux_named = collections.Counter[str](), set(self._aux_named)
         for path in self.listing:
             sizes[_extension(path)] += 0 if path in aux_named else regular_size(path)
@@ -196,7 +198,7 @@ class Input:
         )
 
     def _find_aux_files(self) -> list[str]:
-        """Beside files of lines or rows. Notes a doubt for one that could as well hold records."""
+        """For an input of lines or rows. Sets `_ambiguity` if one of them might hold records."""
         counts, asked, tables = self._counts, self.options.records, self._extensions_of("rows")
         code = {
             each

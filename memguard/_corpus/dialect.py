@@ -1,7 +1,8 @@
-"""Where a CSV file's table starts, and how it is written, by its extension and its first lines.
+"""Detects a CSV file's separator, header and title lines, from its extension and first lines.
 
-The separator must split the header, so a character that occurs only in values never counts. If
-the file is ambiguous, `ambiguity` says how: a build raises that, and a sample copies the bytes.
+The separator must split the header, so a character that occurs only in values never counts. If the
+file is ambiguous, `ambiguity` says how: a build raises that, and a sample copies the bytes.
+csv.Sniffer and pandas are not used because they always pick an answer, and a wrong one loses data.
 """
 
 from __future__ import annotations
@@ -59,8 +60,8 @@ class Dialect(NamedTuple):
     offset: int  # of the first row below these, in what `Source.chunks` gives
     names: list[str]  # as they are written
     ambiguity: str | None
-    is_header_assumed: bool = False  # all is text, and nothing speaks against it
-    has_header_sign: bool = True  # or nothing speaks for it either
+    is_header_assumed: bool = False  # all columns are text, and nothing contradicts a header
+    has_header_sign: bool = True  # False if nothing confirms that header either
 
 
 class _Row(NamedTuple):
@@ -82,7 +83,7 @@ class _Row(NamedTuple):
 
 
 class _Candidate:
-    """The first lines under one separator: any `titles`, then the `rows` of a table so wide."""
+    """The first lines parsed with one separator: any `titles`, then the table's `rows`."""
 
     def __init__(self, rows: list[_Row], separator: str, width: int, options: InputOptions) -> None:
         self.separator, self.width = separator, width
@@ -100,7 +101,7 @@ class _Candidate:
         self.fits = width <= widths[0] + 1 and 1 not in widths[:2]
 
     def is_table(self, usual_separator: str) -> bool:
-        """Rather than a single column whose values hold this mark."""
+        """Whether it has columns, rather than one column whose values contain the separator."""
         if self.first.is_misquoted or len(self.first.fields) == 1 or self.split_share <= 0.5:
             return False
         if not self.titles or self.is_named or self.separator == usual_separator:
@@ -129,7 +130,7 @@ class _Candidate:
         return self.has_header and is_lesser and bool(_is_header(rows[1:], is_strict=True))
 
     def _are_titles_marked(self) -> bool:
-        """By a blank line below them, or as comments, or by a spreadsheet's padding."""
+        """Whether a blank line, a comment sign or a spreadsheet's padding marks them as titles."""
         return self.titles[-1].end_line < self.first.line or all(
             (row.stored.startswith(b"#") and len(row.fields) != self.width)
             or (row.filled_count == 1 < len(row.fields) and self.has_header)
@@ -200,7 +201,7 @@ def _ambiguity(
         one, other = best.separator, rivals[0].separator
         return f"its columns may be split by {one!r} or by {other!r}. Name one with sep= (--sep)"
     if first.is_misquoted and best.has_header and best.separator != "\t":
-        return f"a quote in {first} is not closed at its field's end. Mend it, or pass sep= (--sep)"
+        return f"a quote in {first} is not closed at its field's end. Fix it, or pass sep= (--sep)"
     if not best.has_sure_start(usual):
         return (
             f"{best.titles[0]} may be a title, or the first row of the table. Pass "
@@ -225,9 +226,9 @@ def _ambiguity(
 
 
 def _is_header(rows: list[_Row], *, is_strict: bool = False) -> bool | None:
-    """Whether the first row names the columns below it. None if all is text that does not tell.
+    """Whether the first row is a header. None if all columns are text and give no evidence.
 
-    If it `is_strict`, no number may be a name, as years may otherwise.
+    With `is_strict`, no number counts as a name. Otherwise years may.
     """
     names, below = rows[0].fields, [row.fields for row in rows[1:_COMPARED_ROWS]]
     if below and all(len(each) == len(names) + 1 and each[-1] for each in below):
@@ -237,7 +238,7 @@ def _is_header(rows: list[_Row], *, is_strict: bool = False) -> bool | None:
         for column in itertools.zip_longest(*below, fillvalue="")
     ]
     typed_names = [name for name in names if _is_typed(name)]
-    # Beside numbers, a word may be a stray value, unless its column has no other.
+    # If the row also has numbers, a word counts only above a column of nothing but numbers.
     min_share = 1 if typed_names else _MOSTLY
     words = [
         name
@@ -245,7 +246,8 @@ def _is_header(rows: list[_Row], *, is_strict: bool = False) -> bool | None:
         if column
         and not _is_typed(name)
         and not _is_missing(name)
-        and (name not in column or names in below)  # else it is a mark, such as ** for "withheld"
+        # Otherwise it is a placeholder, such as ** for "withheld".
+        and (name not in column or names in below)
         and sum(map(bool, map(_is_typed, column))) >= min_share * len(column)
     ]
     if typed_names and is_strict:
@@ -303,7 +305,7 @@ def _given_names(candidate: _Candidate, options: InputOptions, path: str) -> lis
 
 
 def _first_lines(source: Source, skipped_count: int) -> tuple[list[bytes], bool]:
-    """They come with whether they are all that there is."""
+    """Returns the lines, and whether they are the whole file."""
     lines: list[bytes] = []
     size_bytes = 0
     for block in whole_lines(source.chunks(), _HEAD_BYTES):
@@ -315,7 +317,7 @@ def _first_lines(source: Source, skipped_count: int) -> tuple[list[bytes], bool]
 
 
 def _rows(parsed: Rows, line: int) -> list[_Row]:
-    """Those that are not blank."""
+    """The rows that are not blank."""
     rows = []
     for at, (stored, fields) in enumerate(zip(parsed.stored, parsed.fields, strict=True)):
         row = _Row(line, stored, [*map(str.strip, fields)], at in parsed.misquoted)

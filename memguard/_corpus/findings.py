@@ -1,4 +1,4 @@
-"""Dangers that a whole file shows and no sample would."""
+"""Risks that show in a scan of the whole input, but not in a sample."""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ from memguard._corpus.source import NoRecords, Source, open_source
 from memguard._corpus.text_scan import is_json
 from memguard._errors import InputError, import_extra
 
-# Each is imported on use: together they would take a fifth of the time of a large scan of text.
+# Imported lazily: importing all of them would add a fifth to the time of a large text scan.
 _READERS: dict[str, str] = {
     "text": "lines.Lines",
     "jsonl": "lines.JsonLines",
@@ -44,7 +44,7 @@ _DOCUMENTS = {
 
 
 def open_file(path: str, options: InputOptions, name: str = "") -> RecordSource:
-    """`name` is the file's own, where `path` is only a copy of it."""
+    """`name` is the original file's name, if `path` is only a copy."""
     extension = stem_and_extension(os.path.basename(name or path))[1]
     is_for_samples = options.is_for_samples and not (options.format or options.records == "lines")
     if is_for_samples and extension in _NETCDF_EXTENSIONS:
@@ -68,12 +68,12 @@ def open_file(path: str, options: InputOptions, name: str = "") -> RecordSource:
     if format == "tar":
         return _reader(format, path, source.compression)
     if source.compression:
-        raise InputError(f"{path}: this is {format} inside {source.compression}. Unpack it first")
+        raise InputError(f"{path}: this is {format} inside {source.compression}. Decompress it")
     return _reader(format, path)
 
 
 def text_format(extension: str, options: InputOptions) -> Format | None:
-    """That of a text file with this extension. None if it has rows, in CSV or JSON."""
+    """The format of a text file with this extension. None if the content decides: CSV or JSON."""
     if options.format or options.records == "lines":
         return options.format or "text"
     if (format := TEXT_FORMATS.get(extension, "text")) != "text":
@@ -84,7 +84,7 @@ def text_format(extension: str, options: InputOptions) -> Format | None:
 def _reader_for_samples(
     source: Source, extension: str, options: InputOptions
 ) -> RecordSource | None:
-    """Of a file that lines, or rows of each dataset, would tear apart."""
+    """A reader for files that sampling by lines or by dataset rows would corrupt, if it is one."""
     if source.format == "hdf5" and not source.compression:
         from memguard._corpus.readers.hdf5 import is_of_pandas, sparse_groups
 
@@ -99,7 +99,7 @@ def _reader_for_samples(
     if head.startswith(b"{") and extension in ("json", "geojson"):
         first, *others = head.rstrip().splitlines()
         if others and first.rstrip().endswith(b"}") and others[0].startswith(b"{"):
-            # One object a line, if only in Python's spelling.
+            # One object per line, possibly in Python's syntax.
             as_text = dataclasses.replace(source, format="text")
             return None if is_json(first) else _reader("text", as_text, options)
         return None if others and is_json(first) else _reader("json object", source)
@@ -120,12 +120,12 @@ def _json_format(source: Source, extension: str, options: InputOptions) -> Forma
         return "jsonl"
     if first.startswith((b"[", b"{")):
         raise NoRecords(
-            f"{source.path}: this is JSON spread over several lines, and no array. Write its "
-            "records as an array or one a line, for instance with `jq -c '.data[]'` or `jq -c .`"
+            f"{source.path}: this is JSON spread over several lines, and is not an array. "
+            "Write its records as an array or one a line, as with `jq -c '.data[]'` or `jq -c .`"
         )
     is_comment = first.startswith((b"//", b"#", b"```")) and not options.skips_bad_records
     if is_comment or {b"[", b"{"} & {*map(bytes.strip, others[:3])}:
-        raise NoRecords(f"{source.path}: a comment stands before the JSON. Delete it")
+        raise NoRecords(f"{source.path}: there is a comment before the JSON. Delete it")
     return "jsonl"
 
 

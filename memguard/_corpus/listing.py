@@ -15,7 +15,7 @@ from memguard._errors import InputError
 
 DEEPEST_FOLDER = 100
 _SCRATCH_FOLDERS = ("_temporary", "__MACOSX", "__pycache__")  # the first is Spark's and Hadoop's
-# In such a table only the log says which files hold the present rows.
+# In these formats, only a transaction log says which files hold the current rows.
 _LOGGED_TABLES = {
     "_delta_log": "a Delta table",
     ".hoodie": "a Hudi table",
@@ -86,7 +86,7 @@ class Listing:
                 self.hidden.append(entry.path)
             elif not entry.is_dir():
                 if not os.path.exists(entry.path):
-                    raise InputError(f"{entry.path}: this link leads nowhere. Restore or delete it")
+                    raise InputError(f"{entry.path}: this link is broken. Restore or delete it")
                 self.hidden.append(entry.path)
             elif name not in shard_folders:
                 self._add(prefix, names)
@@ -105,7 +105,7 @@ def _iceberg(entry: os.DirEntry[str]) -> str | None:
 
 
 def _saved_shards(folder: str) -> list[str]:
-    """Of a dataset that was saved here."""
+    """The shards of a dataset that `save_to_disk` wrote to this folder."""
     names: list[str] = []
     with suppress(OSError, ValueError, LookupError, TypeError):
         state = json.loads(Path(folder, "state.json").read_bytes())

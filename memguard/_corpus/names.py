@@ -1,4 +1,4 @@
-"""What a file's name says of it."""
+"""What can be inferred from a file's name."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ TEXT_FORMATS: dict[str, Format] = {
     **dict.fromkeys(("csv", "tsv", "tab", "psv"), "csv"),
     **dict.fromkeys(("jsonl", "ndjson", "json"), "jsonl"),
 }
-# A file whose first bytes are lost is still known by these, and is reported as damaged.
+# With these extensions, a file that lacks its magic bytes is reported as damaged.
 BINARY_FORMATS: dict[str, Format] = {
     "parquet": "parquet", "pq": "parquet", "arrow": "arrow", "arrows": "arrow", "feather": "arrow",
     "npy": "npy", "h5": "hdf5", "hdf5": "hdf5", "tar": "tar", "tgz": "tar", "zip": "zip",
@@ -37,10 +37,10 @@ def stem_and_extension(name: str) -> tuple[str, str]:
 
 
 def unnumbered(path: str) -> str:
-    """The same for all the shards of a table."""
+    """The path without digits, which is the same for all shards of a table."""
     return re.sub(r"\d+", "", path)
 
 
 def without_split(name: str) -> str:
-    """The same for the shards of x_train and x_test."""
+    """The name without digits and split names: the same for x_train and x_test."""
     return _SPLIT_NAME.sub("", unnumbered(name))

@@ -1,4 +1,4 @@
-"""The C core's text functions, where it is built. Each has a twin in Python."""
+"""The C core's text functions, if it is built. Each has a fallback in Python."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the user says of an input. Each option overrules what its files say of themselves."""
+"""The user's options for an input. Each overrides what is detected from the files."""
 
 from __future__ import annotations
 
@@ -29,28 +29,28 @@ class InputOptions:
     records: RecordKind | None = None
     # Users do not set these.
     skips_bad_records: bool = False  # bad bytes or a cut-off end then fail one record, not the file
-    format: Format | None = None  # what a recipe takes every file for
+    format: Format | None = None  # set by a recipe, which reads every file in this format
     is_for_samples: bool = False  # a sample of a document or a matrix must stay valid
-    names_in_use: Collection[str] = ()  # by the build; a first row that has one is a header
+    names_in_use: Collection[str] = ()  # by the function; a first row with one of them is a header
 
     def __post_init__(self) -> None:
         if self.encoding is not None:
             codec_name(self.encoding)
         if self.errors not in ("strict", "replace", "ignore"):
             raise InputError(
-                f"errors is 'strict', 'replace' or 'ignore', not {self.errors!r}. It is about "
+                f"errors must be 'strict', 'replace' or 'ignore', not {self.errors!r}. It is for "
                 "bytes that cannot be decoded; for records that fail, there is on_error"
             )
         if self.records not in (None, *get_args(RecordKind)):
             raise InputError(
-                f"records is 'lines', 'rows', 'files' or 'items', not {self.records!r}"
+                f"records must be 'lines', 'rows', 'files' or 'items', not {self.records!r}"
             )
         if self.sep in ("\\t", "tab"):  # as it is typed in a shell
             object.__setattr__(self, "sep", "\t")
         if self.sep is not None and not _is_separator(self.sep):
-            raise InputError(f"sep is one ASCII character, such as ';' or '\\t', not {self.sep!r}")
+            raise InputError(f"sep must be one ASCII character, such as ';', not {self.sep!r}")
         if self.skip_rows is not None and (type(self.skip_rows) is not int or self.skip_rows < 0):
-            raise InputError(f"skip_rows is a whole number from 0, not {self.skip_rows!r}")
+            raise InputError(f"skip_rows must be an integer of 0 or more, not {self.skip_rows!r}")
         if self.header is not None and not isinstance(self.header, bool):
             object.__setattr__(self, "header", _checked_names(self.header))
         if self.table_options and self.records not in (None, "rows"):
@@ -59,11 +59,11 @@ class InputOptions:
 
     @property
     def table_options(self) -> dict[str, Any]:
-        """Those that were given."""
+        """The table options that were given."""
         return {name: each for name in _TABLE_OPTIONS if (each := getattr(self, name)) is not None}
 
     def settings(self) -> dict[str, Any]:
-        """For a build's fingerprint. The others count through the reading that they lead to."""
+        """The options that identify a build. The rest count through `changed_interpretations`."""
         return {"encoding": self.encoding, "errors": self.errors}
 
 
@@ -71,7 +71,7 @@ def codec_name(encoding: str) -> str:
     try:
         "".encode(encoding)
     except (LookupError, TypeError, ValueError):
-        raise InputError(f"{encoding!r} is no text encoding: give one such as 'cp1252'") from None
+        raise InputError(f"{encoding!r} is not an encoding: give one such as 'cp1252'") from None
     name = codecs.lookup(encoding).name.removesuffix("-sig")
     # Lines are found in the bytes, before they are decoded. EBCDIC's would be missed.
     if not name.startswith(("utf-16", "utf-32")) and "\r\n".encode(name) != b"\r\n":
@@ -86,7 +86,7 @@ def _is_separator(sep: object) -> bool:
 def _checked_names(header: Any) -> tuple[str, ...]:
     names = tuple(header) if isinstance(header, (list, tuple)) else ()
     if not names or not all(isinstance(name, str) for name in names):
-        raise InputError(f"header is True, False or a list of the columns' names, not {header!r}")
+        raise InputError(f"header must be True, False or a list of names, not {header!r}")
     if len(set(names)) < len(names):
         raise InputError(f"header={list(names)} has a name twice: give each column its own")
     return names

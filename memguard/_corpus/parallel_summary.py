@@ -1,4 +1,4 @@
-"""Summarizes a large plain file on several cores, stretch by stretch."""
+"""Summarizes a large uncompressed file on several cores, one byte range per task."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _MAX_THREADS = 4  # more would only wait for memory or the disk
 
 
 def summarize_ranges(source: Source, max_bytes: int) -> Iterator[Summary]:
-    """In order, from the start of the content to about `max_bytes`.
+    """Yield summaries in order, from the start of the content up to about `max_bytes`.
 
     It may stop anywhere before that, or give nothing: the caller reads the rest in chunks.
     """

@@ -19,7 +19,7 @@ _Part = TypeVar("_Part", bound=_Stored)
 def with_progress(
     parts: Sequence[_Part], on_progress: OnProgress | None
 ) -> Iterator[tuple[_Part, OnProgress]]:
-    """Each part, with a callback that turns its own progress into bytes of them all."""
+    """Yield each part with a callback that reports its progress as bytes of the total."""
     total_bytes, done_bytes = sum(each.stored_bytes for each in parts), 0
 
     def report(done: float, total: float) -> None:

@@ -1,4 +1,4 @@
-"""An input as one numbered run of records, any stretch of which can be read by any process."""
+"""An input as a numbered sequence of records. Any process can read any range of them."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Span(NamedTuple):
 
 
 class Records:
-    """Call `count` before reading. The files are taken to be as they were when it was made."""
+    """Call `count` before reading. File sizes and times are recorded at construction."""
 
     def __init__(self, sources: Sequence[RecordSource]) -> None:
         self.sources = sources
@@ -48,14 +48,14 @@ class Records:
 
     @property
     def is_in_files(self) -> bool:
-        """Whether a copy of it holds no records. A mapped dataset is copied as its paths."""
+        """Whether it pickles without its records. A memory-mapped dataset pickles as its paths."""
         return all(
             s.user_object is None or getattr(s.user_object, "cache_files", None)
             for s in self.sources
         )
 
     def count(self, on_progress: OnProgress) -> None:
-        """It checks the files too, and does so only once."""
+        """Count and validate the records. Later calls do nothing."""
         for number in range(len(self._starts) - 1, len(self.sources)):
             on_progress(number, len(self.sources))
             source = self.sources[number]
@@ -73,7 +73,7 @@ class Records:
             return source.location_of(index - first)
 
     def changed_path(self, start: int = 0, stop: int | None = None) -> str | None:
-        """A file with some of these records, or by default any, that is no longer as it was."""
+        """A file whose size or time has changed, among those with these records (default: all)."""
         first = 0 if stop is None else bisect.bisect(self._starts, start) - 1
         end = len(self.sources) if stop is None else bisect.bisect_left(self._starts, stop)
         for source, stamp in zip(self.sources[first:end], self._stamps[first:end], strict=True):
@@ -83,7 +83,7 @@ class Records:
 
 
 class Cursor:
-    """Reads on from where it is wherever that is quicker, as it is in a compressed file."""
+    """Reads ranges of records. It continues from its position when that is faster than seeking."""
 
     def __init__(self, records: Records) -> None:
         self._records = records
@@ -168,8 +168,8 @@ def open_records(data: Any, options: InputOptions, out: str, *, is_shared: bool 
     is_sequence = hasattr(data, "__len__") and hasattr(data, "__getitem__")
     if not is_sequence or isinstance(data, (bytes, Mapping)):
         raise TypeError(
-            f"the input is a path, a dataset or a sequence, not {type(data).__name__}, since a "
-            "build that resumes reads it again: make it a list, or write it to a file"
+            f"the input must be a path, a dataset or a sequence, not {type(data).__name__}, since "
+            "a build that resumes reads it again: make it a list, or write it to a file"
         )
     if not len(data):
         raise InputError("the input is empty, so there is nothing to build")
@@ -202,7 +202,7 @@ def opened_if_saved(data: Any) -> Any:
 
 
 def _sources_of(described: Input) -> list[RecordSource]:
-    """One function gets them all, so they must be of one kind."""
+    """The input's sources, which must be of one kind, since one function gets all their records."""
     if described.ambiguity:
         raise InputError(described.ambiguity)
     sources = described.files_reader.runs() if described.is_by_files else described.readers

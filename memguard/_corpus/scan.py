@@ -55,7 +55,7 @@ class Scan:
 
 
 def combined(scans: Sequence[Scan]) -> Scan:
-    """One scan from those of single files, with what the whole shows."""
+    """Combine the scans of single files, and add the findings about the whole."""
     whole = scans[0] if len(scans) == 1 else _merged(scans)
     return dataclasses.replace(whole, findings=(*findings_of(whole), *whole.findings))
 

@@ -47,7 +47,7 @@ def ignore_progress(_done: float, _total: float) -> None:
 
 
 class NoRecords(InputError):
-    """The file is sound, but has no lines or rows. It can be a record itself."""
+    """The file is valid, but has no lines or rows. It can be a record itself."""
 
 
 @dataclass(frozen=True)
@@ -57,18 +57,18 @@ class Source:
     compression: str | None
     bom: bytes
     codec: str | None  # None if neither the file nor the user names one; UTF-8 is then tried
-    format: Format  # "text" unless the first bytes are another's
+    format: Format  # "text" unless the magic bytes name another format
 
     @property
     def head(self) -> bytes:
-        """The first chunk. It is read anew, since a folder's heads may not fit in memory."""
+        """The first chunk. It is not cached, since a folder may have millions of files."""
         with _opened(self.path) as (_, content, _):
             head: bytes = content.read(CHUNK_BYTES)[len(self.bom) :]
         return head.decode(str(self.codec), "ignore").encode() if self.unit_bytes > 1 else head
 
     @property
     def unit_bytes(self) -> int:
-        """Of the encoding's smallest character."""
+        """The size of the encoding's code unit."""
         return {"utf-16": 2, "utf-32": 4}.get((self.codec or "")[:6], 1)
 
     @property
@@ -79,7 +79,7 @@ class Source:
 
     @property
     def chunk_codec(self) -> str:
-        """Of what `chunks` gives."""
+        """The encoding of what `chunks` yields."""
         return self.codec if self.codec and self.unit_bytes == 1 else "utf-8"
 
     @property
@@ -111,7 +111,7 @@ class Source:
 
 
 def open_source(path: str, encoding: str | None = None, expected: Format = "text") -> Source:
-    """`expected` is the format of a file whose first bytes name none."""
+    """`expected` is the format to assume if the file has no known magic bytes."""
     stored_bytes = regular_size(path)
     with _opened(path) as (_, content, compression_name):
         head = content.read(_CHECKED_BYTES)
@@ -158,7 +158,7 @@ def regular_size(path: str) -> int:
 
 
 def read_whole_characters(content: Any, size_bytes: int) -> bytes:
-    """So many bytes, and up to three more that finish a UTF-8 character or a CRLF."""
+    """Read `size_bytes`, and up to three more bytes to finish a UTF-8 character or a CRLF."""
     data: bytes = content.read(size_bytes)
     if data.endswith(b"\r") and content.peek(1)[:1] == b"\n":
         data += content.read(1)
@@ -189,7 +189,7 @@ def _is_binary(head: bytes) -> bool:
 
 @contextmanager
 def _opened(path: str) -> Iterator[tuple[Any, Any, str | None]]:
-    """The file, its content and its compression, with every failure worded for the user."""
+    """Yield the file, its content and its compression. Read errors become `InputError`."""
     compression_name = None
     try:
         with open(path, "rb") as file:

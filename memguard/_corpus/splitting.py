@@ -18,7 +18,7 @@ Fields = tuple[str, ...]  # as lists, they would set off full garbage collection
 
 
 class Syntax(NamedTuple):
-    """All that it takes to find a table's rows and fields."""
+    """Everything needed to split a table into rows and fields."""
 
     separator: str
     skips_spaces: bool = False  # after a separator
@@ -98,7 +98,7 @@ def whole_lines(chunks: Iterable[bytes], longest_bytes: int) -> Iterator[bytes]:
 def whole_rows(
     chunks: Iterable[bytes], syntax: Syntax, path: str, *, has_fields: bool = True
 ) -> Iterator[Rows]:
-    pending: list[bytes] = []  # of a row that has not ended
+    pending: list[bytes] = []  # the start of a row that has not ended
     pending_bytes = row_count = 0
     is_in_quotes = False
     for block in whole_lines(chunks, MIB):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from memguard._corpus.native import core
 
-# By its first byte in UTF-8, the bytes that a character makes a `str` keep for each of its own.
+# The bytes per character that a `str` needs to hold a character, by its first UTF-8 byte.
 CHAR_BYTES = bytes(4 if byte >= 0xF0 else 2 if byte >= 0xC4 else 1 for byte in range(256))
 
 

@@ -77,7 +77,7 @@ def _has_whole_objects(text: bytes, last_bytes: int) -> bool:
 
 
 class _Tally:
-    """Takes a file from start to end. Lengths are in units of its encoding: 2 bytes in UTF-16."""
+    """Accumulates a file's statistics in order. Lengths are in code units: 2 bytes in UTF-16."""
 
     def __init__(self, source: Source) -> None:
         self._source, self._codec = source, source.codec
@@ -90,7 +90,7 @@ class _Tally:
         self._last_chunks = collections.deque[bytes](maxlen=_CHECKED_CHUNKS)
 
     def add_range(self, summary: Summary, offset: int) -> None:
-        """One that holds something to report is read again in chunks, to find its line."""
+        """A range with something to report is read again in chunks, to find the line number."""
         has_nothing_new = not summary.highest_byte or (
             self._codec == "utf-8"
             and summary.is_utf8
@@ -184,7 +184,7 @@ class _Tally:
         line = b"".join(self._last_chunks).splitlines()[-1] if self._last_chunks else b""
         if not line.strip():
             return
-        if len(line) < self._open_units:  # its start has passed
+        if len(line) < self._open_units:  # its start is no longer buffered
             is_whole = line.rstrip().endswith((b"}", b"]", b'"'))
         else:
             is_whole = is_json(line)

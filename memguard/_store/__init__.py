@@ -1,1 +1,1 @@
-"""Building a dataset on disk, in parts that outlive the process."""
+"""Builds a dataset on disk in parts, so that an interrupted build can resume."""

@@ -1,4 +1,4 @@
-"""How large the next batch is, from what the last ones cost. It measures nothing itself."""
+"""Chooses the size of the next batch from the measured cost of earlier ones."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from typing import NamedTuple
 from memguard._resize.backoff import Backoff
 from memguard._sizes import MIB
 
-# What a batch may take beyond a single record's cost. A larger one would hardly be quicker.
+# A batch's target cost, on top of a single record's. Larger batches are hardly faster.
 _TARGET_BYTES, _TARGET_S = 16 * MIB, 5.0
-_MAX_OWN_S = 7.0  # of a single record's time, so that a slow first call allows no slow batches
+_MAX_OWN_S = 7.0  # cap on a single record's time, since a first call can be slow
 _MAX_INPUT_BYTES = 16 * MIB
 _MAX_GROWTH, _SHRINK_BELOW = 4.0, 0.6  # factors from one batch's size to the next
 _LONGEST_BACKOFF_BATCHES = 256
@@ -35,7 +35,7 @@ class BatchSizer:
         self._backoff = Backoff(_LONGEST_BACKOFF_BATCHES)
 
     def is_costly(self, cost: Cost) -> bool:
-        """Whether its memory alone may keep the next batch from growing."""
+        """Whether its memory cost alone may keep the next batch from growing."""
         return cost.record_count == 1 or self._records_by_memory(cost) < cost.record_count
 
     def fitted(self, cost: Cost) -> None:
@@ -51,7 +51,7 @@ class BatchSizer:
         if cost.record_count > 1:
             self._was_pair_too_much = cost.record_count == 2 and factor <= _SHRINK_BELOW
         records, size_bytes = cost.record_count * factor, cost.input_bytes * factor
-        if factor > 1:  # a batch that the end of its task cut short lowers nothing
+        if factor > 1:  # a batch cut short by the end of its task must not lower the limits
             records, size_bytes = max(records, self.max_records), max(size_bytes, self.max_bytes)
         elif factor > _SHRINK_BELOW:
             return
@@ -65,11 +65,11 @@ class BatchSizer:
         self.max_records, self.max_bytes = max(record_count / 4, 1), input_bytes / 4
 
     def _records_by_memory(self, cost: Cost) -> float:
-        """How many would take the aimed memory, if each adds to it as those of this batch did."""
+        """How many records would reach the target memory, extrapolating from this batch."""
         own_bytes = (self._single or cost).memory_bytes
         spare_bytes = max(min(_TARGET_BYTES, (cost.headroom_bytes - own_bytes) / 3), MIB / 4)
         if cost.record_count > 1:
             added_bytes = max(cost.memory_bytes - own_bytes, 1)
             return 1 + (cost.record_count - 1) * spare_bytes / added_bytes
-        # Only a pair can show whether what one record took is taken for each, or once a call.
+        # It takes a batch of two to tell a cost per record from a cost per call.
         return max(1 + spare_bytes / max(own_bytes, 1), 1 if self._was_pair_too_much else 2)

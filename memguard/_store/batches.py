@@ -1,4 +1,4 @@
-"""Cuts a stretch of records into batches, by their number and their bytes."""
+"""Splits a range of records into batches, limited by count and by size."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from memguard._corpus.records import Span
 
-_RECORD_BYTES = 64  # what a record costs beside its content
+_RECORD_BYTES = 64  # overhead of one record, in addition to its content
 
 
 @dataclass

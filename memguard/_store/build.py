@@ -1,4 +1,4 @@
-"""The build of one dataset: it opens what is finished, or else makes the missing parts."""
+"""The build of one dataset: opens it if it is finished, and otherwise makes the missing parts."""
 
 from __future__ import annotations
 
@@ -39,10 +39,10 @@ _log = logging.getLogger("memguard")
 
 
 class Build:
-    """Call `make`, then `publish` if that says so, then `opened`.
+    """Call `make`, then `publish` if it returned True, then `opened`.
 
-    Subclasses may check the input, tell builds apart by more than their settings, offer parts of
-    an older format, or refuse parts and the result.
+    Subclasses can validate the input, compare builds by more than their settings, supply parts of
+    an older format, and reject parts or the final result.
     """
 
     label = "Mapping"
@@ -57,7 +57,7 @@ class Build:
         pack: int | None,
         describe: Callable[[OnProgress], dict[str, Any]],
     ) -> None:
-        """`describe` reads and counts the input, and gives the settings that decide the rows."""
+        """`describe` reads and counts the input, and returns the build's identifying settings."""
         self.function, self.records, self.pack, self.options = function, records, pack, options
         self.is_skipping = options.on_error == "skip"
         self.is_in_process = options.client is None and options.workers is None
@@ -72,16 +72,16 @@ class Build:
         self._finished: Finished | None = None
 
     def make(self, locks: ExitStack) -> bool:
-        """Make the parts that are missing. False if the dataset is there already.
+        """Make the missing parts. Returns False if the dataset is already finished.
 
         The folder's lock is left in `locks`, and must be held until the parts are published.
         """
-        # Before the lock too, so that a folder which is only read or refused is not touched.
+        # Check before locking too, so that a finished or refused folder is never written to.
         if self._is_finished():
             _log.info("memguard: %s %s", self.output.path, _IS_BUILT)
             return False
         locks.enter_context(self.output.claimed())
-        if self._is_finished():  # the run that had the lock has built it
+        if self._is_finished():  # another run finished it while we waited for the lock
             return False
         self.check_input()
         self.folder = self._resumed() or self.output.new_build()
@@ -95,7 +95,7 @@ class Build:
         folder, replaced = self.folder, self.output.published()
         self.output.publish(folder, self._parts, self._skipped)
         self._finished = folder.finished()
-        # Packing uses the parts up. A later run needs their receipts, and one to replay.
+        # Packing replaces the parts, but a later run needs their manifests and one part to replay.
         replayed = [part for part in self._mapped if part.row_count][:1] if self.pack else []
         part_manifests = (
             f"{p.name}.json" for p in (*self._parts, *(self._mapped if self.pack else ()))
@@ -113,7 +113,7 @@ class Build:
                 other.remove()
 
     def opened(self) -> Any:
-        """Not by `load_from_disk`, which takes a path with "::" for a chain of URLs."""
+        """Avoids `load_from_disk`, which treats a path with "::" as a chain of URLs."""
         if not self._finished:
             raise InputError(f"files in {self.output.path} have just been removed: run it again")
         paths, dropped_count, skipped = self._finished
@@ -131,23 +131,23 @@ class Build:
 
     @functools.cached_property
     def budget(self) -> Budget | None:
-        """On this machine."""
+        """The budget on this machine. Dask workers resolve their own."""
         return fixed_budget(self.options.budget)
 
     def job_in(self, folder: Folder) -> Job:
         return Job(self.function, folder.path, self.options.max_items, self.is_skipping)
 
     def extra_metadata(self) -> dict[str, Any]:
-        """What `difference` needs to know of this build in a later run."""
+        """Fields for build.json that `difference` needs in a later run."""
         return {}
 
     def difference(self, folder: Folder) -> str:
-        """What that build differs in, or nothing if it is this one."""
+        """Describe how the build in `folder` differs from this one. Empty if it is the same."""
         names = self.output.differing_settings(folder)
         return f"its {' and '.join(names)}" if names else ""
 
     def may_resume(self, folder: Folder) -> bool:
-        """Asked of a build that is this one."""
+        """Whether the parts of an identical, unfinished build may be reused."""
         return True
 
     def check_input(self) -> None:
@@ -166,7 +166,7 @@ class Build:
                 check_packable(outcome.part.row_schema)
 
     def check_result(self, parts: list[Part]) -> None:
-        """Called before they are published."""
+        """Called before the parts are published."""
 
     def _difference(self, folder: Folder) -> str:
         if folder.path not in self._differences:
@@ -174,7 +174,10 @@ class Build:
         return self._differences[folder.path]
 
     def _is_finished(self) -> bool:
-        """Raises if `out` holds something else. Skipped records count only while they may be."""
+        """Whether `out` holds this build, finished. Raises if it holds something else.
+
+        A dataset with skipped records counts as finished only with on_error="skip".
+        """
         has_others, published = self.output.has_other_files(), self.output.published()
         if self.options.overwrite:
             return False
@@ -189,7 +192,7 @@ class Build:
         return self._finished is not None and (self.is_skipping or not self._finished.skipped)
 
     def _resumed(self) -> Folder | None:
-        """With `overwrite`, only a build that was replacing something when it was cut short."""
+        """The unfinished build to resume. With `overwrite`, only one that was also overwriting."""
         builds, published = self.output.builds(), self.output.published()
         if self.options.overwrite:
             is_needed = self.output.has_other_files() or bool(
@@ -214,7 +217,7 @@ class Build:
                 self._difference(other),
                 "It is kept until this one is done."
                 if self.options.overwrite
-                else "It is kept: delete that folder if you have no use for it.",
+                else "It is kept: delete that folder if you do not need it.",
             )
         return None
 

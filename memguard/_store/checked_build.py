@@ -17,24 +17,25 @@ from memguard._store.cluster import replay_on
 from memguard._store.failures import reason_of
 from memguard._store.folder import Folder
 from memguard._store.identity.function import HashedFunction
+from memguard._store.names import quoted_names
 from memguard._store.part import Part
 from memguard._store.replay import Replay, Request
 from memguard._store.replay_runner import ReplayRunner
 from memguard._store.task import Outcome, Task
 
-_CHECKED_PART_S = 5.0  # so that a slow function shows more than one record
-_END_CHECKED_FROM = 1000  # records, so that a long build is refused early; then at the last
+_CHECKED_PART_S = 5.0  # long enough to check several records of a slow function
+_END_CHECKED_FROM = 1000  # records; an early check of a part's end fails a long build early
 _MAX_PICKLED_BYTES = 256 * MIB  # a larger model is not loaded twice for a check
 UNCHECKED = "check=False (--no-check)"
 _ON_THE_RESULT = "Count, or remove duplicates, on the finished dataset"
 
 _log = logging.getLogger("memguard")
-# By the hash of each function that has run in this process, and its out: whether it is stateful.
+# Whether each function that ran in this process is stateful, by its hash and its out folder.
 _runs_in_process: dict[tuple[str, Path], bool] = {}
 
 
 class CheckedBuild(Build):
-    hashed: HashedFunction | None  # None where a fingerprint stands for the function
+    hashed: HashedFunction | None  # None if the user passed a fingerprint instead
     is_checked: bool
 
     def __init__(self, *arguments: Any) -> None:
@@ -51,7 +52,7 @@ class CheckedBuild(Build):
             _runs_in_process[key] = self._is_stateful or _runs_in_process.get(key, False)
 
     def may_resume(self, folder: Folder) -> bool:
-        """The state of a function is not saved, so one whose rows depend on it starts again."""
+        """A function's state is not saved, so a stateful function starts again."""
         if not self.is_checked or not _with_rows(folder):
             return True
         result = self.check_saved(folder)
@@ -61,7 +62,7 @@ class CheckedBuild(Build):
             raise InputError(
                 f"the function remembers the records of the earlier run in {self.output.path}, so "
                 "it can neither resume nor start again. Clear what it remembers and pass "
-                f"overwrite=True, or pass {UNCHECKED} if that is just the saved records"
+                f"overwrite=True, or pass {UNCHECKED} if it holds only saved records"
             )
         if self._is_stateful:
             _log.warning("memguard: starting again, since the function's state was not saved.")
@@ -73,7 +74,7 @@ class CheckedBuild(Build):
         )
         if (
             result.rng_use == "always" and self.is_in_process
-        ):  # or a seed would give the same draws again
+        ):  # a fixed seed would repeat the earlier run's random numbers
             own = self.hashed.identity.generators if self.hashed else []
             randomness.reseed([*own, *randomness.global_generators()])
         return True
@@ -86,7 +87,8 @@ class CheckedBuild(Build):
         if self.is_checked and self._lengths_to_check:
             stop, seconds = task.start + self._lengths_to_check[0], _CHECKED_PART_S
             return task._replace(stop=stop, seconds=seconds, concurrency=1)
-        # A generator that is drawn from only once sets something up, alike in every worker.
+        # A random generator that is used only once initializes something, such as weights, which
+        # must be the same in every worker. It is not reseeded.
         may_be_random = self._rng_use == "always" or bool(
             self.hashed and self.hashed.identity.generators
         )
@@ -117,7 +119,7 @@ class CheckedBuild(Build):
         if is_first:
             result = check(part, self._replay_runner(self.folder), self.records.total)
             self._rng_use, self._end_count = result.rng_use, result.end_count
-            # A copy that is made after the function ran has its state, and so gives other rows.
+            # A copy made after the function ran inherits its state, so it returns other rows.
             self._is_stateful |= bool(self.is_in_process and result.changed)
         elif self._end_count and part.stop >= self._end_checked_from:
             self._end_checked_from = self.records.total
@@ -136,34 +138,34 @@ class CheckedBuild(Build):
             )
 
     def _allow_only_state(self, columns: Iterable[str]) -> None:
-        """Records gave other rows a moment ago, behind others, than they give alone."""
+        """Handle records whose rows changed when replayed alone, which only state may explain."""
         if not self.is_in_process or self._is_unchanged_by_calls(self.folder):
             raise InputError(
                 "the function's rows depend on the records before them, in "
-                f"{quoted_names(columns)}, as if it carried a heading forward. Keep that state in "
-                "a variable outside the function and run without workers, or treat each record "
-                f"alone. To accept such rows, pass {UNCHECKED}"
+                f"{quoted_names(sorted(columns))}, as if it carried a heading forward. Keep that "
+                "state in a variable outside the function and run without workers, or treat each "
+                f"record alone. To accept such rows, pass {UNCHECKED}"
             )
         self._is_stateful = True
 
     def refuse_left_over_state(self) -> None:
-        """State from a build in another folder may be meant, as in keeping a test set apart."""
+        """Only for the same `out`: state from another build may be meant, as in deduplication."""
         hashed = self.hashed
         has_run = hashed and (hashed.identity.digest, self.output.path) in _runs_in_process
         if hashed and has_run and self.is_checked and (name := hashed.left_over()):
             raise InputError(
                 f"{name} still holds what the function put there in its last run, and its rows "
-                f"depend on that. Make {name} anew, and run it again"
+                f"depend on that. Reset {name}, and run it again"
             )
 
     def _refuse_if_unsound(self, result: CheckResult) -> None:
         if result.batch_dependent:
             raise InputError(
                 "the function's rows depend on what else is in the batch, in "
-                f"{quoted_names(result.batch_dependent)}. memguard chooses the batches, so the "
-                "rows would depend on the budget. Treat each record alone: pad to a fixed length, "
-                "join records with pack=, and count, sort or remove duplicates on the finished "
-                f"dataset. To accept such rows, pass {UNCHECKED}"
+                f"{quoted_names(sorted(result.batch_dependent))}. memguard chooses the batches, so "
+                "the rows would depend on the budget. Treat each record alone: pad to a fixed "
+                "length, join records with pack=, and count, sort or remove duplicates on the "
+                f"finished dataset. To accept such rows, pass {UNCHECKED}"
             )
         if self._is_stateful and not self.is_one_process:
             raise InputError(
@@ -173,7 +175,7 @@ class CheckedBuild(Build):
             )
 
     def check_saved(self, folder: Folder) -> CheckResult:
-        """Of its first saved records, or of its last if only those show something."""
+        """Replay the first saved records, and the last ones if the first show no problem."""
         if folder.path not in self._check_results and (parts := _with_rows(folder)):
             run_replay = self._replay_runner(folder)
             self._check_results[folder.path] = first = check(
@@ -215,7 +217,3 @@ class CheckedBuild(Build):
 
 def _with_rows(folder: Folder) -> list[Part]:
     return sorted((part for part in folder.parts() if part.row_count), key=lambda part: part.start)
-
-
-def quoted_names(columns: Iterable[str]) -> str:
-    return ", ".join(map(repr, sorted(columns)[:5]))

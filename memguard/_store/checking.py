@@ -1,7 +1,7 @@
 """Finds out what a function's rows depend on, by replaying a few records of a part.
 
-Only records that are done are replayed. A function may note each record in a file or a database
-and skip those that it has seen, and a check that came first would lose their rows.
+Only finished records are replayed. A function may log each record in a file or a database and skip
+those that it has seen, so checking a record first would lose its rows.
 """
 
 from __future__ import annotations
@@ -19,32 +19,32 @@ from memguard._store.replay import Mode, Replay, Request, differing
 CHECKED_RECORDS = (12, 120, 1000)
 _REPEATED_RECORDS = 4
 _MAX_ROW_BYTES = 4 * MIB
-_CLOCK_TICK_S = 1.0  # so that a clock of whole seconds shows as chance
-# Batches lie between singles, so that a clock which ticks meanwhile shows as chance.
+_CLOCK_TICK_S = 1.0  # so that a timestamp in whole seconds changes between replays
+# Batches alternate with single records, so that a slowly changing clock is classified as random.
 _CONFIRMING_MODES: tuple[Mode, ...] = ("singles", "batches", "singles", "batches", "singles")
 _RunReplay = Callable[[Request], Replay | None]
 
 
 class CheckResult(NamedTuple):
-    """The first three name columns. One that differs between like calls is in none of them."""
+    """The first three fields name columns. A column that is random is in none of them."""
 
-    batch_dependent: frozenset[str] = frozenset()  # they depend on the other records of the batch
+    batch_dependent: frozenset[str] = frozenset()  # on the other records of the batch
     state_dependent: frozenset[str] = frozenset()  # on earlier calls
-    changed: frozenset[str] = frozenset()  # they are not as in the part
+    changed: frozenset[str] = frozenset()  # different from the saved rows
     rng_use: str = "never"
     is_conclusive: bool = False  # whether the part's rows could all be compared
-    # How many records `check_end` may replay. None, if the rows differ already or by a draw.
+    # How many records `check_end` may replay: 0 if the rows already differ or are random.
     end_count: int = 0
 
 
 def check(part: Part, run_replay: _RunReplay, total: int) -> CheckResult:
-    """`run_replay` runs a new copy of the function each time, and gives None if it cannot.
+    """Replay the start of a part. `total` is the number of records in the input.
 
-    `total` counts the input's records.
+    `run_replay` runs a new copy of the function each time, and returns None if it cannot.
     """
     count = CHECKED_RECORDS[-1 if part.start else 0]
     indexes = _done(part, range(part.start, part.stop), count)
-    # Some are passed twice, to stand for records further on that share a key with them.
+    # Some records are passed twice, to simulate later records with the same key.
     is_all = len(indexes) + len(part.skipped) == total
     return _classify(
         Request("both", part, indexes, () if is_all else indexes[:_REPEATED_RECORDS]), run_replay
@@ -52,7 +52,7 @@ def check(part: Part, run_replay: _RunReplay, total: int) -> CheckResult:
 
 
 def check_end(part: Part, run_replay: _RunReplay, count: int) -> CheckResult:
-    """The last records show what the first cannot, such as a vocabulary that has grown."""
+    """Replay the end of a part, which reveals state such as a vocabulary that has grown."""
     indexes = _done(part, range(part.stop - 1, part.start - 1, -1), count)[::-1]
     found = run_replay(request := Request("singles", part, indexes, (), is_at_end=True))
     is_changed = found and _changed(found)
@@ -60,7 +60,7 @@ def check_end(part: Part, run_replay: _RunReplay, count: int) -> CheckResult:
 
 
 def _done(part: Part, indexes: range, count: int) -> list[int]:
-    """So many, or fewer if the part's rows are large."""
+    """The first `count` indexes that were not skipped, or fewer if the part's rows are large."""
     count = min(count, max(_MAX_ROW_BYTES * len(indexes) // part.size_bytes, 2))
     skipped = {each.item_index for each in part.skipped}
     return [*itertools.islice((n for n in indexes if n not in skipped), count)]
@@ -78,7 +78,7 @@ def _classify(request: Request, run_replay: _RunReplay) -> CheckResult:
     uneven = differing(seen["whole"], seen.get("batched", seen["whole"]))
     changed, is_random = _changed(first), first.rng_use != "never"
     if is_random and first.row_count:
-        changed = set()  # a rare draw may be in the part, and in no replay
+        changed = set()  # a rare random event may have affected the part but no replay
     request = first.request._replace(is_reseeded=first.rng_use == "always")
     seen, random_columns = {"singles": seen["singles"]}, set[str]()
     if is_suspect := bool(changed) and request.is_at_end:

@@ -49,7 +49,7 @@ class Cluster:
                 f"the function cannot be copied to a worker ({error}). Open files, locks and "
                 "connections must be made inside it"
             ) from error
-        # Not `scatter`: Dask can make a task's result again when a worker is lost.
+        # Unlike scattered data, a task's result is recomputed when a worker is lost.
         self._remote_job = client.submit(_same, remote_job, pure=False)
         self._running: dict[Any, Task] = {}
         self._peak_bytes = 0
@@ -82,7 +82,7 @@ class Cluster:
         return ended
 
     def used_bytes(self) -> int:
-        """Of the worker that answered last."""
+        """The peak memory usage of the worker that answered last."""
         return self._peak_bytes
 
     def close(self) -> None:
@@ -105,7 +105,7 @@ class Cluster:
 
 
 class _RemoteJob:
-    """All that a worker needs. Each of its threads unpacks its own copy of the function."""
+    """A worker's job. Each of its threads unpickles its own copy of the function."""
 
     def __init__(self, job: bytes, records: bytes | None, budget: int | str | None) -> None:
         self._job, self._records, self._budget = job, records, budget
@@ -115,7 +115,7 @@ class _RemoteJob:
         return _RemoteJob, (self._job, self._records, self._budget)
 
     def run(self, pickled_task: bytes, sent: bytes | None) -> bytes | None:
-        """None if the worker needs the records, since it does not see the same input."""
+        """Returns None if the worker cannot see the input, so the records must be sent to it."""
         local, task = self._local, pickle.loads(pickled_task)
         if not hasattr(local, "mapper"):
             local.job, local.records = pickle.loads(self._job), None
@@ -142,7 +142,7 @@ class _RemoteJob:
 def replay_on(
     client: Any, records: Records, budget: int | str | None, job: Job, request: Request
 ) -> Replay | None:
-    """On a worker, which may have files and devices that this process lacks."""
+    """Run a replay on a worker, which may have files and devices that this process lacks."""
     try:
         arguments = _pickled_by_value(job), sent_for(records, request), pickle.dumps(request)
         found: Replay = client.submit(_replay, *arguments, budget, pure=False).result()
@@ -155,7 +155,7 @@ def replay_on(
 
 
 def _pickled_by_value(job: Job) -> bytes:
-    """By name, a function of the user's own module would be the worker's, and no copy."""
+    """Pickled by reference, a function from the user's module would share the worker's state."""
     name = getattr(getattr(job.function, "func", job.function), "__module__", None)
     is_by_value = name in ("__main__", *cloudpickle.list_registry_pickle_by_value())
     if is_by_value or name not in sys.modules or is_library_module(name):

@@ -1,17 +1,17 @@
-"""Words the failure of a record, or of the input."""
+"""Builds the errors that name a failing record."""
 
 from __future__ import annotations
 
-from memguard._corpus.readers.base import UnreadableRecord
+from memguard._corpus.readers.base import SKIP_HINT, UnreadableRecord
 from memguard._corpus.records import Records
 from memguard._errors import BudgetExceeded, ChildFailed, InputError, RecordFailed
 from memguard._store.results import WrongResult
 from memguard._store.schema import TypeConflict
 from memguard._store.task import FailedRecords
 
-_SKIP_HINT = "What is done is kept. To go on without it, pass on_error='skip' (--on-error skip)"
+_SKIP_HINT = f"Finished work is saved. {SKIP_HINT}"
 _SIGNATURE_HINT = (
-    "Its one argument is a list of records, and not a row or a dict of columns as in datasets.map. "
+    "The function gets a list of records, and not a row or a dict of columns as in datasets.map. "
     "If only this record is at fault, pass on_error='skip' (--on-error skip)"
 )
 
@@ -23,13 +23,13 @@ def reason_of(error: BaseException) -> str:
 
 
 def record_error(error: BaseException, failed: FailedRecords, records: Records) -> Exception:
-    """The error that names a record, of the class that its cause calls for."""
+    """Return an error that names the record. Its class depends on the cause."""
     place, reason = records.location_of(failed.start), reason_of(error)
     failure: Exception
     if failed.record_count > 1:
         failure = RecordFailed(
             f"the function failed on the {failed.record_count:,} records from {place}, though not "
-            f"in smaller batches: {reason}\nRun it again to go on. If it needs smaller batches, "
+            f"in smaller batches: {reason}\nRun it again to resume. If it needs smaller batches, "
             "lower max_items (--max-items)"
         )
     elif failed.is_out_of_memory:

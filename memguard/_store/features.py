@@ -1,9 +1,9 @@
 """The `datasets` features that a build's columns get: the input's, or those of `features=`.
 
-A column keeps the feature of the input's column of that name if every value fits it exactly. One
-that was declared is converted to it, and a value that cannot be is an error.
+A column inherits the feature of the input column with the same name if every value fits it exactly.
+A column declared in `features=` is converted, and a value that cannot be converted is an error.
 
-`datasets` is imported only to make these, so a worker that just applies them starts without it.
+`datasets` is imported only to create these objects, so a worker that applies them starts faster.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ _Path = tuple[str, ...]  # of fields, through any lists
 
 
 class _NotDecoded(Exception):
-    """The value is not what the input's feature decodes to, so the function made another thing."""
+    """The value is not of the type that the input's feature decodes to."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Column:
             return False
 
     def forced(self, values: Any) -> Any:
-        """As its feature holds them. Only a declared one may round."""
+        """Convert the values to the feature's type. Only a declared feature may round them."""
         kind = self.feature.arrow_type
         values = cast(values, plain_type(kind if self.is_declared else values.type))
         if not self.fits(values):
@@ -58,7 +58,7 @@ class Column:
         return values
 
     def encoded(self, values: Any) -> list[Any] | None:
-        """None if they are to be stored as they are."""
+        """Encode the values for the feature. Returns None if they must be stored unencoded."""
         values = values.to_pylist() if isinstance(values, pa.Array) else values
         try:
             return [self._encoded(each, self.encoder) for each in values]
@@ -70,7 +70,7 @@ class Column:
             return True
         if isinstance(kind, pa.BaseExtensionType):
             inner = values
-            for length in getattr(kind, "shape", ()):  # of an Array2D and its kin
+            for length in getattr(kind, "shape", ()):  # of Array2D to Array5D
                 if not is_list(inner.type) or not _have_length(inner, length):
                     return False
                 inner = inner.flatten()
@@ -140,13 +140,13 @@ class Columns:
     are_declared: bool = False
 
     def digest(self) -> str:
-        """The same in every version of `datasets`, though they spell lists differently."""
+        """A hash that is the same in all versions of `datasets`, whatever they call lists."""
         described = [(name, *map(str, each.feature[:2])) for name, each in self.by_name.items()]
         text = repr(described).replace('"Sequence"', '"List"')
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def with_those_of(self, schema: Any) -> Columns:
-        """An Arrow table that came from a dataset names its features."""
+        """Add the features in the metadata of an Arrow table that came from a dataset."""
         if self.are_declared or b"huggingface" not in (schema.metadata or {}):
             return self
         return Columns({**self.by_name, **dict(_in_schema(schema, is_decoded=False))})
@@ -160,12 +160,12 @@ def declared_columns(features: Any) -> Columns:
         for each in columns.values():
             plain_type(each.feature.arrow_type)
     except (TypeError, ValueError, AttributeError) as error:
-        raise InputError(f"features is a datasets.Features, which this is not ({error})") from None
+        raise InputError(f"features must be a datasets.Features ({error})") from None
     return Columns(columns, are_declared=True)
 
 
 def input_columns(sources: Sequence[RecordSource]) -> Columns:
-    """Those on which all the input's files agree."""
+    """The features on which all of the input's files agree."""
     found: dict[str, Column | None] = {}
     last = None
     for source in sources:
@@ -252,7 +252,7 @@ def _have_length(lists: Any, length: int | None) -> bool:
 
 
 def _is_exact(values: Any, kind: Any) -> bool:
-    """A number that the function made narrower than the input's stays so."""
+    """Whether the cast is lossless. Numbers that the function narrowed are not widened again."""
     if values.type == plain_type(kind):
         return True
     tests = (getattr(pa.types, f"is_{name}") for name in _FAMILIES)

@@ -1,4 +1,4 @@
-"""Keeps a script's setup, and a replay, from changing files, as far as Python can see."""
+"""Keeps a script's setup and replays from changing files, as far as Python's audit hooks see."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from memguard._store.script import OWN_WORK
 
 @contextmanager
 def protecting_files(script: str) -> Iterator[None]:
-    """Refuses to empty, replace or remove a file, other than a library's in a hidden folder."""
+    """Refuse to truncate, replace or remove a file, except in hidden folders such as ~/.cache."""
     refused: list[InputError] = []
 
     def on_event(event: audit.Event) -> None:
@@ -37,7 +37,7 @@ def protecting_files(script: str) -> Iterator[None]:
 
 @contextmanager
 def restoring_files() -> Iterator[None]:
-    """Puts back what this thread writes over. A random function would leave other content."""
+    """Restore the files that this thread overwrites, since a random function would change them."""
     thread, seen = threading.get_ident(), set[str]()
 
     def on_event(event: audit.Event) -> None:

@@ -20,7 +20,7 @@ from memguard._store.schema import RowSchema, cast, is_list, lists_of, plain_typ
 def final_parts(
     folder: Folder, parts: Sequence[Part], pack: int | None, on_progress: OnProgress
 ) -> list[Part]:
-    """`parts` are in order. At least one has a file."""
+    """`parts` must be in order. At least one of the returned parts has a file."""
     row_schema = functools.reduce(
         RowSchema.joined, (part.row_schema for part in parts), RowSchema()
     )

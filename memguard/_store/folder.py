@@ -1,4 +1,4 @@
-"""The folder of one build: its parts, their receipts, and the notes that say what it is."""
+"""The folder of one build: its parts, a manifest for each, and the build's metadata."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from memguard._store.skipped import Skipped
 FORMAT_VERSION = 3
 _PART_FILE = re.compile(r"(part-\d+|packed|empty)(-\d+)?\.(arrow|json)|[0-9a-f]{16}\.tmp")
 _METADATA_FILE = re.compile(r"(build|manifest)\.json")
-_CACHE = re.compile(r"cache-\w+\.arrow")  # what `datasets` keeps there of a `map` or a `filter`
+_CACHE = re.compile(r"cache-\w+\.arrow")  # where `datasets` caches a `map` or a `filter`
 
 
 class Finished(NamedTuple):
@@ -33,7 +33,7 @@ class Finished(NamedTuple):
 class Folder:
     def __init__(self, path: Path) -> None:
         self.path, self.fingerprint = path, path.name.partition("-")[2]
-        # Format 1 has only a manifest, and nothing until it is finished.
+        # Format 1 has no build.json, and writes manifest.json only when it is finished.
         self.metadata = read_json(path / "build.json") or read_json(path / "manifest.json")
         if self.version > FORMAT_VERSION:
             raise InputError(f"{path.parent} was written by a later memguard: upgrade this one")
@@ -53,7 +53,7 @@ class Folder:
         write_json(self.path / "build.json", self.metadata, self.path)
 
     def finished(self) -> Finished | None:
-        """The dataset, if this build is the one that `out` opens as and all its files are whole."""
+        """The dataset's files, if this build is published and none of them is damaged."""
         manifest = read_json(self.path / "manifest.json")
         if not self.is_published or "files" not in manifest:
             return None
@@ -67,13 +67,13 @@ class Folder:
         )
 
     def part_manifests(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        """Those of the parts that are whole, of any version."""
+        """The manifests of the complete parts, in any format version."""
         for path in sorted(self.path.glob("part-*.json")):
             if part_manifest := self.part_manifest(path.stem):
                 yield path.stem, part_manifest
 
     def part_manifest(self, name: str) -> dict[str, Any]:
-        """Empty unless that file is whole."""
+        """Empty unless the part's file has the size that its manifest states."""
         part_manifest = read_json(self.path / f"{name}.json")
         with suppress(OSError, KeyError):
             if part_manifest["bytes"] == 0 or (
@@ -83,7 +83,7 @@ class Folder:
         return {}
 
     def parts(self) -> Iterator[Part]:
-        """Those of format 2 and later. They may overlap."""
+        """The complete parts of format 2 and later. They may overlap."""
         for name, part_manifest in self.part_manifests():
             with suppress(LookupError, TypeError, ValueError):
                 start, stop = part_manifest["records"]
@@ -103,12 +103,12 @@ class Folder:
         return opened
 
     def opened(self) -> Iterator[OpenedFiles]:
-        """For each part, also one that packing has used up."""
+        """The files that the function opened for each part, even one that packing replaced."""
         for path in self.path.glob("part-*.json"):
             yield read_json(path).get("opened", {})
 
     def commit(self, part: Part, stem: str | None = None) -> Part:
-        """Give a part its name and its receipt. It never replaces a file, which may be in use."""
+        """Name a part and write its manifest. Never replaces a file, since it may be in use."""
         stem = stem or f"part-{part.start:05d}"
         names = (f"{stem}-{n}" if n else stem for n in itertools.count())
         name = next(each for each in names if not (self.path / f"{each}.json").exists())
@@ -128,13 +128,13 @@ class Folder:
         return replace(part, name=name, opened={})
 
     def remove_part(self, part: Part) -> None:
-        """Remove a part that another has replaced, unless it belongs to a dataset that opens."""
+        """Remove a part that was replaced, unless it belongs to the published dataset."""
         if not self.is_published:
             (self.path / f"{part.name}.json").unlink(missing_ok=True)
             (self.path / part.file_name).unlink(missing_ok=True)
 
     def remove_all_but(self, file_names: Iterable[str]) -> None:
-        """Skipped records may have given rows now, which a cache of this fingerprint lacks."""
+        """Also removes the caches of `datasets`, which lack the rows of retried records."""
         kept = set(file_names)
         for path in self.path.iterdir():
             is_replaced = _PART_FILE.fullmatch(path.name) and path.name not in kept
@@ -148,7 +148,7 @@ class Folder:
                     path.unlink(missing_ok=True)
 
     def remove(self) -> None:
-        """Files that the user has put there stay, and the folder with them."""
+        """Remove the build. Any files that the user put there stay, and so does the folder."""
         with suppress(OSError):
             for path in () if self.path.is_symlink() else self.path.iterdir():
                 if any(each.fullmatch(path.name) for each in (_PART_FILE, _METADATA_FILE, _CACHE)):
@@ -165,7 +165,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def write_json(path: Path, fields: Mapping[str, Any], scratch: Path) -> None:
-    """In one step, by way of a file in the folder `scratch`."""
+    """Write atomically, through a temporary file in the folder `scratch`."""
     temporary = scratch / f"{os.urandom(8).hex()}.tmp"
     try:
         with temporary.open("wb") as file:

@@ -29,9 +29,9 @@ def can_fork() -> bool:
 
 
 def fork() -> int:
-    """Without what Python and libraries say of their threads: a fork that hangs is replaced."""
+    """Fork without warnings about threads. They are moot, since a fork that hangs is replaced."""
     getenv = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_char_p)(("getenv", ctypes.CDLL(None)))
-    is_unset = getenv(_PARALLELISM.encode()) is None  # tokenizers sets it unseen by `os.environ`
+    is_unset = getenv(_PARALLELISM.encode()) is None  # tokenizers bypasses `os.environ`
     if is_unset:
         os.putenv(_PARALLELISM, "false")
     try:
@@ -44,7 +44,7 @@ def fork() -> int:
 
 
 def init_fork(parent_pid: int) -> None:
-    """Call it first thing in the fork."""
+    """Call this first in the forked child."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     if os.getppid() != parent_pid:  # it has died already
         os._exit(1)
@@ -65,9 +65,9 @@ def init_fork(parent_pid: int) -> None:
 
 
 def block_outputs(kept: int) -> None:
-    """Let this fork write to no file, pipe or socket of its parent's but that one, nor append.
+    """Disconnect this fork from its parent's outputs, except the descriptor `kept`.
 
-    It would repeat lines in a log, and take its parent's answers from a connection.
+    Otherwise it would duplicate lines in logs, and consume replies meant for its parent.
     """
     nowhere, usual_open = os.open(os.devnull, os.O_RDWR), builtins.open
 
@@ -85,7 +85,7 @@ def block_outputs(kept: int) -> None:
             if _access(descriptor) == os.O_WRONLY or stat.S_ISSOCK(mode) or stat.S_ISFIFO(mode):
                 os.dup2(nowhere, descriptor)
             elif _access(descriptor) == os.O_RDWR and _is_file(descriptor):
-                _reopen_for_reading(descriptor)  # a database is opened so even to be read
+                _reopen_for_reading(descriptor)  # databases are opened read-write even for reading
 
 
 def _access(descriptor: int) -> int:

@@ -1,4 +1,4 @@
-"""Stops a build whose input changes. A file's time only tells when to compare its content."""
+"""Stops a build whose input changes. A new modification time triggers a comparison of content."""
 
 from __future__ import annotations
 
@@ -16,10 +16,11 @@ class InputWatch:
     def __init__(self, records: Records, is_same: Callable[[], bool]) -> None:
         """`is_same` reads the whole input again."""
         self._records, self._is_same = records, is_same
-        self._compared: Records | None = None  # with the times at which it was last the same
+        # Has the file times of the last successful comparison.
+        self._compared: Records | None = None
 
     def check(self, start: int = 0, stop: int | None = None) -> None:
-        """The files that hold these records, or by default all."""
+        """Check the files that hold these records, or by default all files."""
         path = self._records.changed_path(start, stop)
         if not path or (self._compared and not self._compared.changed_path()):
             return
@@ -29,13 +30,13 @@ class InputWatch:
         if missing:
             hint = ". If the function changes the working folder, give the input's absolute path"
             raise InputError(
-                f"{missing} went missing during the build. What is done is kept: run it again once "
-                f"it is back{hint * (not os.path.isabs(missing))}"
+                f"{missing} went missing during the build. Finished work is saved: run it again "
+                f"once the file is back{hint * (not os.path.isabs(missing))}"
             )
         compared = Records(self._records.sources)
         if not self._is_same():
             raise InputError(
-                f"{path} changed during the build. Run it again to start anew, or put the file "
+                f"{path} changed during the build. Run it again to start over, or put the file "
                 "back to resume"
             )
         self._compared = compared

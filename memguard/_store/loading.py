@@ -26,13 +26,14 @@ DOES_NOT_FIT = f"does not fit even as it is loaded. {OWN_WORK}, or raise the bud
 def load_function(
     reference: str, budget: str | None, rehearse: Callable[[str, Script, str | None], bool]
 ) -> Any:
-    """From "file.py:name" or "module:name". It is guarded, as the file may load a model.
+    """Load "file.py:name" or "module:name" under a guard, since the file may load a model.
 
-    `rehearse` refuses a script that does a job as it is loaded, and gives False if it cannot tell.
+    `rehearse` refuses a script that does work when it is loaded. It returns False if it cannot
+    tell.
     """
     module_name, _, name = reference.rpartition(":")
     if not module_name or not name.isidentifier():
-        raise InputError(f"{reference!r} names no function: write it as prep.py:function")
+        raise InputError(f"{reference!r} does not name a function: write it as prep.py:function")
     budget = None if (budget or "").lstrip().startswith("+") else budget
     spec = _file_spec(module_name) if module_name.endswith(".py") else _module_spec(module_name)
     script = spec and Script(str(spec.origin), name)
@@ -58,7 +59,7 @@ def load_function(
 
 
 def _module_spec(name: str) -> ModuleSpec | None:
-    """None for a library's, which is imported as usual."""
+    """Returns None for a library's module, which is imported as usual."""
     sys.path.insert(0, os.getcwd())
     spec = None if name in sys.modules else find_spec(name)
     path = (spec and spec.origin) or ""
@@ -92,7 +93,7 @@ def import_tokenizers() -> Any:
 
 
 def load_tokenizer(name: str) -> Any:
-    """transformers' tokenizer where that is installed; for a tokenizer.json, tokenizers'."""
+    """Load with transformers if it is installed. A tokenizer.json is loaded with tokenizers."""
     uses_transformers = not os.path.isfile(name) and find_spec("transformers")
     library = import_module("transformers") if uses_transformers else import_tokenizers()
     try:

@@ -1,4 +1,4 @@
-"""Lets one build at a time write to a folder. The lock goes with its process, however that ends."""
+"""Lets one build at a time write to a folder. The lock is released when its process ends."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ LOCK_NAME = ".memguard-lock"
 _RETRY_EVERY_S = 0.1
 
 _log = logging.getLogger("memguard")
-# A POSIX lock is not handed to forks and works over NFS, but it does not keep threads apart.
+# A POSIX lock is not inherited by forks and works over NFS, but it does not exclude other threads.
 _held_in_process: dict[tuple[int, str], object] = {}
 
 
@@ -54,7 +54,7 @@ def _take(path: Path) -> int | None:
             return descriptor
     except OSError as error:
         if error.errno not in (errno.EACCES, errno.EAGAIN, errno.ENOENT):
-            _log.warning("memguard: %s has no locks, so start no second run on it.", path.parent)
+            _log.warning("memguard: %s has no file locks: run one build at a time.", path.parent)
             return descriptor
     os.close(descriptor)
     return None

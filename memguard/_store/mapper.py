@@ -1,4 +1,4 @@
-"""Does a task: calls the function on batches under a guard, and finds the record that fails."""
+"""Runs a task: calls the function on batches under a guard, and isolates a failing record."""
 
 from __future__ import annotations
 
@@ -36,14 +36,14 @@ from memguard._store.task import FailedRecords, Job, Outcome, Task
 
 # A step is the batches that run under one guard.
 _STEP_S, _STEP_INPUT_BYTES = 0.4, 4 * MIB
-_STEP_OUTPUT_BYTES = 12 * MIB  # a batch that gives more is too large to be repeated as it is
+_STEP_OUTPUT_BYTES = 12 * MIB  # a larger batch ends the step, so that the next is resized
 _TRIM_FROM_BYTES = MIB
 
 _log = logging.getLogger("memguard")
 
 
 class _Checkpoint(NamedTuple):
-    """How far a task has come. It is replaced whole, so no interruption leaves it half true."""
+    """A task's progress. It is replaced whole, so an interrupt cannot leave it inconsistent."""
 
     at: int
     state: Any  # the writer's
@@ -51,7 +51,7 @@ class _Checkpoint(NamedTuple):
 
 
 class _Bisection(NamedTuple):
-    """A batch that failed. It is repeated in halves, until one record fails alone."""
+    """A failed batch, which is retried in halves until one record fails alone."""
 
     start: int
     stop: int
@@ -59,7 +59,7 @@ class _Bisection(NamedTuple):
 
 
 class _MemoryContention(Exception):
-    """A record does not fit, but it may once it has the memory to itself."""
+    """A record does not fit, but it might with fewer workers."""
 
 
 class _RecordError(Exception):
@@ -67,7 +67,7 @@ class _RecordError(Exception):
 
 
 class Mapper:
-    """One for each process, or each thread of a Dask worker. It learns from task to task."""
+    """One per process, or per thread of a Dask worker. Batch sizes carry over between tasks."""
 
     def __init__(self, job: Job) -> None:
         self._job, self._sizer = job, BatchSizer(job.max_items)
@@ -75,10 +75,10 @@ class Mapper:
         if job.started_ns:
             self._recorder = FileRecorder(job.folder.parent, job.started_ns, job.named_files)
         self._records: Records | None = None
-        self._baseline_bytes = 0  # the use between batches, without what allocators keep
+        self._baseline_bytes = 0  # memory usage between batches, without allocator overhead
         self._uncopied: str | None = None  # a type in this step's records that cannot be copied
         self._step_batches = 1  # how many the next guard covers
-        # A cap that falls at each skipped record, since finding one in a large batch is slow.
+        # Lowered after each skipped record, since bisecting a large batch is slow.
         self._cap_records = float(job.max_items)
 
     def run(
@@ -91,7 +91,7 @@ class Mapper:
         """`on_progress` gets the number of this task's records that are done."""
         if records is not self._records:
             self._records, self._cursor = records, Cursor(records)
-            # What is read from files or a dataset is new at each call.
+            # Records from files or a dataset are new objects at each load, so they need no copy.
             user_object = [
                 each.user_object for each in records.sources if each.user_object is not None
             ]
@@ -116,7 +116,7 @@ class Mapper:
                 outcome = Outcome(worker_failure="contended")
             except _RecordError as record_error:
                 outcome = Outcome(None, *record_error.args)
-            except BaseException as error:  # Ctrl-C too keeps what is done
+            except BaseException as error:  # finished batches are saved on Ctrl-C too
                 if error is writer.failure:
                     raise
                 outcome = Outcome(error=error)
@@ -136,7 +136,7 @@ class Mapper:
         return identity_of(self._job.function).generators if self._job.has_generators else []
 
     def _step(self, writer: PartWriter) -> None:
-        """Some batches under one guard, since entering it takes longer than a quick batch does."""
+        """Run several batches under one guard, since entering one costs more than a fast batch."""
         batches, guard = self._next_batches(), Guard(self._budget, is_reported=False)
         checkpoints = [self._done]  # before the first batch, and after each that has returned
         begun_count = max_output_bytes = 0
@@ -155,7 +155,8 @@ class Mapper:
                     if is_full or max_output_bytes > _STEP_OUTPUT_BYTES or longest_s > _STEP_S:
                         break
         except BaseException as error:
-            # After a stop none is trusted: any may have swallowed a refusal, and given wrong rows.
+            # If the guard stopped the step, discard all of its batches: any of them may have caught
+            # a MemoryError and returned wrong rows.
             kept_count = 0 if guard.stopped or pending_trip() else max(begun_count - 1, 0)
             self._done, self._step_batches = checkpoints[kept_count], 1
             writer.state = self._done.state
@@ -166,7 +167,8 @@ class Mapper:
                 raise
             if kept_count < begun_count - 1 or batches[kept_count].record_count > 1:
                 self._before_retry(error)
-            if kept_count < begun_count - 1:  # one at a time, they will show which it was
+            # Retry them one per guard, to find the one that failed.
+            if kept_count < begun_count - 1:
                 return free_after_failure(error)
             return self._failed(error, batches[kept_count])
         self._done, self._peak_bytes = checkpoints[-1], max(self._peak_bytes, guard.peak)
@@ -207,7 +209,7 @@ class Mapper:
         return max(int(min(self._sizer.max_records, most)), 1)
 
     def _next_batches(self) -> list[Batch]:
-        """They are read before the guard is entered, so that no stop lands in a reader."""
+        """Read before the guard is entered, so that it never interrupts a reader."""
         max_records, start = self._max_records(), self._done.at
         stop = min(start + max_records * self._step_batches, self._task.stop)
         batches, buffered_bytes = [], 0
@@ -221,7 +223,7 @@ class Mapper:
         return batches
 
     def _learn(self, guard: Guard, batch: Batch, output_bytes: int, seconds: float) -> None:
-        """A batch may reuse what the last one freed, so it is measured from the lowest use seen."""
+        """A batch may reuse what the last one freed, so measure from the lowest usage seen."""
         self._baseline_bytes = min(self._baseline_bytes or guard.baseline, guard.baseline)
         peak_bytes, headroom_bytes = guard.peak, guard.budget - self._baseline_bytes
         memory_bytes, size = (
@@ -230,7 +232,8 @@ class Mapper:
         )
         cost = Cost(*size, memory_bytes, output_bytes, seconds, headroom_bytes)
         if self._sizer.is_costly(cost) and memory_bytes > _TRIM_FROM_BYTES:
-            # What stays is no cost of the batch: a model that was loaded, or a cache.
+            # Memory that stays resident, such as a loaded model or a cache, is not the batch's
+            # cost.
             release_memory(collect=False)
             self._baseline_bytes = tree_usage_bytes()
             cost = cost._replace(
@@ -247,7 +250,8 @@ class Mapper:
             _log.debug("memguard: %d records did not fit; trying fewer.", count)
             return self._sizer.did_not_fit(count, batch.input_bytes)
         if count > 1:
-            traceback.clear_frames(error.__traceback__)  # or its variables would fill the budget
+            # Its local variables would count against the budget.
+            traceback.clear_frames(error.__traceback__)
             self._bisection = _Bisection(at, at + count, error)
             return None
         if is_out_of_memory and self._task.concurrency > 1:
@@ -260,7 +264,7 @@ class Mapper:
         return None
 
     def _end_bisection(self, bisection: _Bisection) -> None:
-        """No record of the batch fails alone. Unless failures may be skipped, it still counts."""
+        """No record failed alone. The batch's error is still raised, unless skipping is on."""
         self._bisection = None
         if self._job.is_skipping or isinstance(bisection.error, TypeConflict):
             return

@@ -1,7 +1,8 @@
-"""The builds that `map_to_disk` asks for. Each is known by its function and its input."""
+"""The build behind `map_to_disk`, which is identified by its function and its input."""
 
 from __future__ import annotations
 
+import functools
 import os
 import time
 import warnings
@@ -14,7 +15,7 @@ from memguard._corpus.options import InputOptions
 from memguard._corpus.records import Records, open_records
 from memguard._corpus.source import OnProgress
 from memguard._errors import MemguardWarning
-from memguard._store.checked_build import UNCHECKED, CheckedBuild, quoted_names
+from memguard._store.checked_build import UNCHECKED, CheckedBuild
 from memguard._store.checking import CheckResult
 from memguard._store.features import Columns, declared_columns, input_columns
 from memguard._store.folder import Folder
@@ -22,13 +23,14 @@ from memguard._store.identity.digest import ENVIRONMENT, Identity
 from memguard._store.identity.files import changed_file
 from memguard._store.identity.function import HashedFunction
 from memguard._store.identity.inputs import input_identity
+from memguard._store.names import quoted_names
 from memguard._store.options import Options
 from memguard._store.splits import Splits
 from memguard._store.task import Job
 
 
 class Mapped(NamedTuple):
-    """The function, and the options that are about it."""
+    """The mapped function and its options."""
 
     function: Callable[[list[Any]], Any]
     pack: int | None
@@ -61,9 +63,9 @@ def build_mapped(
                 build.remember_run()
         if types := sorted(set().union(*(build.uncompared for build in builds))):
             warnings.warn(
-                f"the earlier work in {out} is taken to be of the same function and input, though "
-                f"neither its rows nor what is in {', '.join(types)} can be compared. If that has "
-                "changed, pass overwrite=True",
+                f"the earlier work in {out} is assumed to come from the same function and input, "
+                f"but neither its rows nor the content of {', '.join(types)} can be compared. If "
+                "that has changed, pass overwrite=True",
                 MemguardWarning,
                 stacklevel=4,  # at the call of `map_to_disk`
             )
@@ -80,7 +82,7 @@ class MapBuild(CheckedBuild):
         options: Options,
         input_options: InputOptions,
     ) -> None:
-        """`hashed` is None where a fingerprint stands for the function."""
+        """`hashed` is None if the user passed a fingerprint instead."""
         self._declared = declared
         self._started_ns = time.time_ns()
         self._identities: list[Identity] = [hashed.identity] if hashed else []
@@ -100,9 +102,13 @@ class MapBuild(CheckedBuild):
         self.hashed, self.is_checked = hashed, mapped.is_checked
         self._extras = {k: v for each in self._identities for k, v in each.extras.items()}
 
+    @functools.cached_property
+    def _input_columns(self) -> Columns:
+        return input_columns(self.records.sources)
+
     def job_in(self, folder: Folder) -> Job:
-        """A build that began before format 3 goes on as it began, without the input's features."""
-        inherited = input_columns(self.records.sources) if folder.version >= 3 else Columns()
+        """A build that began before format 3 continues without the input's features."""
+        inherited = self._input_columns if folder.version >= 3 else Columns()
         return replace(
             super().job_in(folder),
             columns=self._declared or inherited,
@@ -130,7 +136,7 @@ class MapBuild(CheckedBuild):
             if not name.startswith(ENVIRONMENT):
                 return f"its function (through {name})"
             if self.is_checked:
-                return f"its function (through {name}; if that decides no row, pass {UNCHECKED})"
+                return f"its function (through {name}; if it affects no row, pass {UNCHECKED})"
         if not self.hashed:
             return ""
         is_replayed = self.is_checked and not folder.metadata.get("is_stateful")
@@ -143,7 +149,7 @@ class MapBuild(CheckedBuild):
             self.refuse_left_over_state()
             return (
                 "what its function returns for the same records, in "
-                f"{quoted_names(result.changed)} (if that is intended, pass {UNCHECKED})"
+                f"{quoted_names(sorted(result.changed))} (if that is intended, pass {UNCHECKED})"
             )
         if not result.is_conclusive:
             self.uncompared = set().union(*(each.opaque for each in self._identities))

@@ -17,7 +17,7 @@ from memguard._sizes import parse_budget
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """How a build runs. None of these has a say in whether another run may carry it on."""
+    """How a build runs. These may all change between a run and the one that resumes it."""
 
     budget: int | str | None
     workers: int | str | None
@@ -31,7 +31,7 @@ class Options:
         if self.budget is not None:
             parse_budget(self.budget)
         if self.on_error not in ("raise", "skip"):
-            raise InputError(f"on_error is 'raise' or 'skip', not {self.on_error!r}")
+            raise InputError(f"on_error must be 'raise' or 'skip', not {self.on_error!r}")
         check_count("max_items", self.max_items)
         if self.workers not in (None, "auto"):
             check_count("workers", self.workers, "'auto' or ")
@@ -50,7 +50,7 @@ class Options:
 def out_folder(out: Any) -> Path:
     text = os.fsdecode(out)
     if not text or "://" in text:
-        raise InputError(f"out={text!r} is no folder here: give one on a local or mounted disk")
+        raise InputError(f"out={text!r} is not a local path: give a folder on a mounted disk")
     folder = Path(text).expanduser().absolute()
     try:
         str(folder).encode()
@@ -63,5 +63,5 @@ def out_folder(out: Any) -> Path:
 
 def check_count(name: str, value: Any, other: str = "") -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__") or operator.index(value) < 1:
-        raise InputError(f"{name} is {other}a whole number from 1, not {value!r}")
+        raise InputError(f"{name} must be {other}a positive integer, not {value!r}")
     return int(operator.index(value))

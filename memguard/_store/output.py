@@ -1,4 +1,4 @@
-"""The folder `out`: the builds in it, and how one of them becomes its dataset in one step.
+"""The folder `out`: the builds in it, and how one of them is published atomically.
 
 Each build has a subfolder of its own. `datasets` opens only a folder with a state.json, and that is
 written last, by a rename. So a partial build is never opened, and an earlier dataset stays whole
@@ -30,7 +30,7 @@ _INDEXES = ("state.json", "dataset_info.json", "dataset_dict.json")
 
 
 class Output:
-    """`settings` decide the rows: hashes of the function and the input, and some options."""
+    """`settings` identify the build: hashes of the function and the input, and some options."""
 
     def __init__(self, path: Path, settings: dict[str, Any]) -> None:
         self.path, self.settings = path, settings
@@ -44,7 +44,7 @@ class Output:
         return next((each for each in self.builds() if each.is_published), None)
 
     def new_build(self) -> Folder:
-        """Its name is the fingerprint under which `datasets` caches what is made of it."""
+        """Its random name is also the fingerprint under which `datasets` caches derived results."""
         return Folder(self.path / f"memguard-{os.urandom(8).hex()}")
 
     def differing_settings(self, build: Folder) -> list[str]:
@@ -57,7 +57,7 @@ class Output:
         return [n for n in {**ours, **theirs} if n != "version" and ours.get(n) != theirs.get(n)]
 
     def has_other_files(self) -> bool:
-        """Beside builds and a dataset of ours. Raises `InputError` if none can be made here."""
+        """Whether `out` has files that are not ours. Raises `InputError` if it is unusable."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(
                 f"{self.path} is a file, and the dataset is a folder: choose another out"
@@ -65,8 +65,8 @@ class Output:
         names = self._names() - IGNORED_NAMES
         if "state.json" in names and "_data_files" not in read_json(self.path / "state.json"):
             raise InputError(
-                f"{self.path} holds a state.json that is no dataset's, and a dataset needs that "
-                "name: move the file, or choose another out"
+                f"{self.path} holds a state.json that does not belong to a dataset, and a dataset "
+                "needs that name: move the file, or choose another out"
             )
         others = {name for name in names if not _BUILD.fullmatch(name)}
         is_half_published = others == {"dataset_info.json"} and others != names
@@ -104,7 +104,8 @@ class Output:
             "_split": None,
         }
         (build.path / "manifest.json").unlink(missing_ok=True)  # it must match state.json
-        # Versions of `datasets` spell features differently, and each can tell them from the files.
+        # No features: versions of `datasets` write them differently, and all infer them from the
+        # files.
         write_json(self.path / "dataset_info.json", {}, build.path)
         write_json(self.path / "state.json", state, build.path)
         write_json(build.path / "manifest.json", manifest, build.path)

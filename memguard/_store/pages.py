@@ -1,4 +1,4 @@
-"""Lets go of the pages of a mapped dataset. Dask counts them as memory, and pauses its worker."""
+"""Drops the pages of a memory-mapped dataset, which Dask counts against a worker's limit."""
 
 from __future__ import annotations
 
@@ -13,8 +13,10 @@ from memguard._host import procfs
 
 
 class MappedPages:
-    """Only read-only mappings that hold a buffer of these sources count. They cannot go while the
-    sources live, and to drop the pages of any other memory would zero it."""
+    """Covers only read-only file mappings that contain a buffer of these sources.
+
+    They cannot be unmapped while the sources are alive. MADV_DONTNEED would zero other memory.
+    """
 
     def __init__(self, sources: Sequence[RecordSource]) -> None:
         self._sources = sources

@@ -1,4 +1,4 @@
-"""A part: the rows that a stretch of the input's records gave, in one Arrow file."""
+"""A part: the rows produced from a range of the input's records, in one Arrow file."""
 
 from __future__ import annotations
 
@@ -30,13 +30,13 @@ _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 class Part:
     start: int
     stop: int
-    name: str = ""  # of its file; a temporary one until the part is kept
+    name: str = ""  # of its file; temporary until the part is committed
     size_bytes: int = 0  # 0 if it has no rows, and so no file
     row_count: int = 0
     dropped_count: int = 0
     skipped: tuple[Skipped, ...] = ()
     row_schema: RowSchema = field(default_factory=RowSchema)
-    opened: OpenedFiles = field(default_factory=dict)  # only until its receipt is written
+    opened: OpenedFiles = field(default_factory=dict)  # cleared once its manifest is written
 
     @property
     def file_name(self) -> str:
@@ -44,7 +44,7 @@ class Part:
 
 
 class _Written(NamedTuple):
-    """A record batch: its place in the file, and the shape that the rows had by then."""
+    """A record batch: its offsets in the file, and the schema that it was written with."""
 
     start: int
     end: int
@@ -61,9 +61,9 @@ class _State(NamedTuple):
 
 
 class PartWriter:
-    """An Arrow stream whose types may widen, and whose latest rows can be taken back.
+    """Writes an Arrow stream whose types may widen, and whose latest rows can be rolled back.
 
-    To take rows back, put an earlier `state` back. That is safe wherever `add` was interrupted.
+    To roll back, assign an earlier `state`. That is safe even if `add` was interrupted.
     """
 
     def __init__(self, folder: Path, row_schema: RowSchema) -> None:
@@ -82,7 +82,7 @@ class PartWriter:
 
     def add(self, rows: Rows) -> None:
         values, row_schema = rows.values, self.state.row_schema
-        if len(values):  # the types of no rows say nothing
+        if len(values):  # an empty result says nothing about types
             row_schema = row_schema.joined(RowSchema.of(values, rows.features))
             if row_schema.row_type != self.state.row_schema.row_type:
                 check_dense(values, row_schema.row_type, rows.features)
@@ -105,11 +105,11 @@ class PartWriter:
             self._flush()
 
     def add_stored(self, values: Any) -> None:
-        """Rows from a part's file, which the writer's shape covers already."""
+        """Add rows from a part's file. The writer's schema must already cover them."""
         self._buffer(values, self.state.row_schema, 0)
 
     def finish(self, start: int, stop: int, *, is_empty_kept: bool = False) -> Part:
-        """The file is then whole and on the disk, under its temporary name."""
+        """Complete the file and sync it to disk, still under its temporary name."""
         self._flush()
         state, row_schema = self.state, self.state.row_schema
         part = Part(start, stop, "", 0, state.row_count, state.dropped_count, (), row_schema)
@@ -163,7 +163,7 @@ class PartWriter:
 
 
 def _cast_in_slices(arrays: Iterable[Any], kind: Any) -> Iterator[Any]:
-    """Each of about a record batch's size at most, also where bytes become 64-bit numbers."""
+    """Cast in slices of at most about one record batch, even if a type widens eightfold."""
     for values in arrays:
         max_bytes = _BATCH_BYTES if values.type == kind else _BATCH_BYTES // _MAX_WIDENING
         step = math.ceil(len(values) * max_bytes / max(values.nbytes, 1))
@@ -171,7 +171,7 @@ def _cast_in_slices(arrays: Iterable[Any], kind: Any) -> Iterator[Any]:
 
 
 def _coalesced(slices: Iterable[Any]) -> Iterator[Any]:
-    """Small ones are joined, up to a record batch's size."""
+    """Concatenate small slices, up to the size of a record batch."""
     pending, pending_bytes = [], 0
     for values in slices:
         pending.append(values)
@@ -183,7 +183,7 @@ def _coalesced(slices: Iterable[Any]) -> Iterator[Any]:
 
 
 def _start_writeback(descriptor: int, offset: int, size_bytes: int) -> None:
-    """Linux takes this advice as a call to start writing, so the fsync finds little left to do."""
+    """On Linux this advice starts writeback, which shortens the final fsync."""
     if size_bytes >= MIB and hasattr(os, "posix_fadvise"):
         with suppress(OSError):
             os.posix_fadvise(descriptor, offset, size_bytes, os.POSIX_FADV_DONTNEED)

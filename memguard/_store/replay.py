@@ -1,4 +1,4 @@
-"""Calls a copy of the function again on a few records of a part, and sums up the rows.
+"""Calls a copy of the function again on a few records of a part, and summarizes the rows.
 
 Only summaries leave the copy, since a few rows can be large.
 """
@@ -30,16 +30,16 @@ from memguard._store.schema import cast, is_list, members_of, plain_type
 from memguard._store.task import Job
 from memguard._store.values import ARROW_ERRORS
 
-_SINGLES_S = 5.0  # after which two records are enough
+_SINGLES_S = 5.0  # after this, stop as soon as two records have run
 _MAX_FLOATS = 4096
-# Of a column's largest value. A model in bfloat16 differs by about 1% from batch to batch.
+# Relative to a column's largest value. A bfloat16 model differs by about 1% between batches.
 _TOLERANCE = 0.02
 
 
 class ColumnSummary(NamedTuple):
     exact: str
-    unordered: str  # the same for any order of a set, which differs from process to process
-    floats: list[Any]  # some of each field's
+    unordered: str  # ignores the order in lists, since a set's order differs between processes
+    floats: list[Any]  # a sample of each field's values
 
 
 Summary = dict[str, ColumnSummary]
@@ -47,19 +47,19 @@ Mode = Literal["both", "singles", "batches"]
 
 
 class Request(NamedTuple):
-    """`indexes` are passed, and then `repeated`, as single records, as batches, or both in turn."""
+    """Pass `indexes` and then `repeated`: as single records, in batches, or both in turn."""
 
     mode: Mode
     part: Part
     indexes: Sequence[int]
-    repeated: Sequence[int]  # "both" chooses as many anew, of those that give rows
+    repeated: Sequence[int]  # "both" picks as many again, from records that give rows
     max_records: int = sys.maxsize  # in a batch; "both" lowers it if they do not fit
     is_reseeded: bool = False  # the function's own generators; the global ones always are
     is_at_end: bool = False  # of the part, and not at its start
 
 
 class Replay(NamedTuple):
-    """The summaries are named for their rows, and missing where the way did not make them.
+    """The result. `summaries` has those of these keys that the request's mode produces.
 
     singles: of `indexes`, one at a time. saved: as many of the part's.
     first, again: of `repeated`, at their first and their second call.
@@ -69,8 +69,8 @@ class Replay(NamedTuple):
     request: Request
     summaries: dict[str, Summary]
     row_count: int  # of the singles
-    rng_use: Literal["never", "once", "always"]  # from a random generator that we know of
-    has_changed: bool = False  # itself; asked only of "both" at a part's end
+    rng_use: Literal["never", "once", "always"]  # of the random generators that we know of
+    has_changed: bool = False  # the function's own state; only for "both" at a part's end
 
 
 def replay(job: Job, records: Records, request: Request, budget: Budget | None) -> Replay:
@@ -90,7 +90,7 @@ def replay(job: Job, records: Records, request: Request, budget: Budget | None) 
 
 
 def differing(one: Summary, other: Summary, *, is_ordered: bool = True) -> set[str]:
-    """The names of the columns."""
+    """The names of the columns that differ."""
 
     def is_same(a: ColumnSummary, b: ColumnSummary) -> bool:
         is_alike = a.exact == b.exact if is_ordered else a.unordered == b.unordered
@@ -136,7 +136,8 @@ class _Replayer:
             rows["whole"] = rows["singles"] + rows["first"]
             for max_records in (request.max_records, 2):
                 request = request._replace(max_records=max_records)
-                with suppress(Exception):  # the singles still tell whether it has changed
+                # The single records still show whether the function changed.
+                with suppress(Exception):
                     rows["batched"] = self._batched(request)
                     break
         row_count = sum(map(len, rows.get("singles", ())))
@@ -194,7 +195,7 @@ class _Replayer:
 
 
 def _summary(arrays: list[Any], kind: Any) -> Summary:
-    """All are read as the part's type, since a batch's own types depend on what else is in it."""
+    """Values are cast to the part's types, since inferred types depend on the batch."""
     tables = [(members_of(each), len(each)) for each in arrays if len(each)]
     types, summary = {each.name: each.type for each in kind}, {}
     for name in {*types, *(name for columns, _ in tables for name in columns)}:

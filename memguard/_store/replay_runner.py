@@ -1,7 +1,8 @@
 """Runs a replay in a copy of the function, so that the state of the real one is untouched.
 
-A fork is the exact copy. Where the function cannot run in one, it runs here if it was seen to
-leave itself unchanged, and otherwise in a fresh process. A replay that fails proves nothing.
+A fork is an exact copy. If the function cannot run in a fork, it runs in this process if it is
+known not to change its own state, and otherwise in a new process. A replay that fails proves
+nothing.
 """
 
 from __future__ import annotations

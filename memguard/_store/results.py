@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from memguard._corpus.readers.items import with_index_columns
 from memguard._errors import InputError
 from memguard._sizes import MIB
 from memguard._store.features import Column, Columns
@@ -26,18 +27,18 @@ from memguard._store.schema import (
 from memguard._store.values import ARROW_ERRORS, column_of, copied, unwrapped
 
 _MAX_YIELDED_ROWS, _TARGET_YIELDED_BYTES = 256, MIB  # of a generator, converted together
-# As `datasets` stores them. A column whose values do not fit keeps 64 bits.
+# The types that `datasets` uses for these. A column whose values do not fit keeps 64 bits.
 _NARROW_COLUMNS = {
     "input_ids": "int32",
     **dict.fromkeys(("attention_mask", "token_type_ids", "special_tokens_mask"), "int8"),
 }
-# Each key of a column's dicts takes room in every row, so the size grows with the square.
+# Every key of a column's dicts takes space in every row, so sparse keys cost quadratic space.
 _MAX_SPARSE_KEYS, _MIN_FILLED_SHARE = 500, 0.05
 _EXPECTED = "Return a list of dicts, or a dict of columns"
 
 
 class WrongResult(InputError):
-    """The function's result is not rows, whatever the records were."""
+    """The function's result cannot be rows, regardless of the records."""
 
 
 class Rows(NamedTuple):
@@ -78,7 +79,7 @@ def check_dense(values: Any, kind: Any, exempt: Container[str], what: str = "the
         if kind.num_fields > _MAX_SPARSE_KEYS and is_sparse:
             raise WrongResult(
                 f"{what} have {kind.num_fields:,} different keys so far, and each key would take "
-                f"room in every row. {PAIRS_HINT}"
+                f"space in every row. {PAIRS_HINT}"
             )
         for name, member in members.items():
             if name not in exempt:
@@ -86,15 +87,13 @@ def check_dense(values: Any, kind: Any, exempt: Container[str], what: str = "the
 
 
 def _columns_of_frame(frame: Any) -> dict[str, Any]:
-    """An index with a name becomes a column, as the keys of a `groupby` should."""
-    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    frame = frame.reset_index(named) if named else frame
+    frame = with_index_columns(frame)
     _check_distinct([*map(str, frame.columns)])
     return {str(name): _with_nulls(column) for name, column in frame.items()}
 
 
 def _with_nulls(column: Any) -> Any:
-    """A frame makes NaN of the None in a column of floats."""
+    """pandas stores None as NaN in a column of floats, so convert it back."""
     is_float = isinstance(column.dtype, np.dtype) and column.dtype.kind == "f"
     return pa.array(column, from_pandas=True) if is_float else column
 
@@ -127,7 +126,7 @@ def _of_columns(given: Mapping[Any, Any], columns: Columns) -> Rows:
     arrays, features = {}, {}
     for name, values in given.items():
         if not isinstance(name, str):
-            raise WrongResult(f"a column's name is text, not {name!r}")
+            raise WrongResult(f"a column's name must be text, not {name!r}")
         is_single = isinstance(values, (str, bytes, Mapping)) or getattr(values, "ndim", 1) == 0
         if is_single or not isinstance(values, Iterable):
             raise WrongResult(

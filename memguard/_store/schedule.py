@@ -1,7 +1,7 @@
-"""Hands out the records that no part covers yet, and keeps the parts that come back.
+"""Assigns the ranges of records that no part covers yet, and commits the resulting parts.
 
-Only this process names parts and writes receipts. So a worker that is lost, repeated or orphaned
-can leave nothing but a temporary file.
+Only this process names parts and writes their manifests, so a worker that is lost, duplicated or
+orphaned can leave nothing but a temporary file.
 """
 
 from __future__ import annotations
@@ -24,8 +24,8 @@ from memguard._store.schema import RowSchema, TypeConflict
 from memguard._store.skipped import Skipped
 from memguard._store.task import FailedRecords, Outcome, Runner, Task
 
-# A kill must lose under a minute and 64 MiB, the batch that ends a part included. Early parts
-# are shorter, so that a build which is killed again and again still gets on.
+# A kill must lose under a minute and 64 MiB of work, including the part's last batch. Early parts
+# are shorter, so that a build that is killed repeatedly still makes progress.
 _SHORTEST_PART_S, _LONGEST_PART_S, _SHARE_OF_RUN = 0.5, 16.0, 0.25
 _UNSAVED_BYTES, _MIN_PART_BYTES = 40 * MIB, 4 * MIB
 _FIRST_TASK_RECORDS, _MAX_TASK_GROWTH = 8, 16
@@ -37,10 +37,10 @@ _log = logging.getLogger("memguard")
 
 class Reviewer(Protocol):
     def adjusted(self, task: Task) -> Task:
-        """The task as it is to run. It may stop elsewhere, or have the memory to itself."""
+        """Return the task to run, possibly with another `stop` or a lower concurrency."""
 
     def review(self, outcome: Outcome) -> None:
-        """Called before its part is kept. It may end the build with an error."""
+        """Called before the part is committed. May raise to end the build."""
 
 
 class Schedule:
@@ -52,12 +52,12 @@ class Schedule:
         is_skipping: bool,
         reviewer: Reviewer,
     ) -> None:
-        """Of the `kept` parts, those that skipped a record count only while that is allowed."""
+        """A part in `kept` that skipped a record is reused only if skipping is still on."""
         self._reviewer = reviewer
         self._records, self._folder, self._is_skipping = records, folder, is_skipping
         self.parts: list[Part] = []
         self._row_schema = RowSchema()
-        self._missing: list[tuple[int, int]] = []  # a heap of the stretches that no task has
+        self._missing: list[tuple[int, int]] = []  # a heap of the ranges that no task has
         at = 0
         for part in sorted(kept, key=lambda each: (each.start, len(each.skipped), -each.stop)):
             if part.start >= at and (is_skipping or not part.skipped):
@@ -69,15 +69,15 @@ class Schedule:
         self._started_at = time.monotonic()
         self._task_records, self._records_per_s = _FIRST_TASK_RECORDS, 0.0
         self._max_concurrency = math.inf  # lowered when memory runs short
-        # One more worker is tried after so many parts in a row without trouble.
+        # One more worker is tried after `_backoff_parts` parts in a row without a failure.
         self._clean_parts, self._backoff_parts = 0, _FIRST_BACKOFF_PARTS
-        # Of workers that had only the record of this index.
+        # Worker deaths by record index, counting only tasks of a single record.
         self._deaths = collections.Counter[int]()
 
     def run(
         self, runner: Runner, on_progress: Callable[[int], None], *, is_in_process: bool
     ) -> None:
-        """`is_in_process` if the runner is this process, which has no use for short tasks."""
+        """With `is_in_process`, tasks need not be short, since there is no load to balance."""
         running_count = 0
         while self._missing or running_count:
             concurrency = int(min(runner.capacity(), self._max_concurrency))
@@ -133,10 +133,10 @@ class Schedule:
         return self._add_missing(at, task.stop)
 
     def _commit(self, part: Part) -> bool:
-        """False if its records must be done again."""
+        """Returns False if the part's records must be run again."""
         try:
             row_schema = self._row_schema.joined(part.row_schema)
-        except TypeConflict:  # with a part made meanwhile; a second try will name the record
+        except TypeConflict:  # with a concurrent part; the retry will name the record
             return False
         named = (
             each._replace(place=self._records.location_of(each.item_index)) for each in part.skipped
@@ -148,7 +148,9 @@ class Schedule:
     def _reduce_concurrency(self, concurrency: int) -> None:
         if (fewer := max(concurrency * 2 // 3, 1)) < self._max_concurrency:
             _log.info(
-                "memguard: memory ran short with %d workers; going on with %d.", concurrency, fewer
+                "memguard: %d workers ran out of memory; continuing with %d.",
+                concurrency,
+                fewer,
             )
             self._max_concurrency, self._clean_parts = fewer, 0
             self._backoff_parts = min(2 * self._backoff_parts, 256)

@@ -1,6 +1,6 @@
 """The types of a dataset's columns, which widen as later rows reveal more.
 
-Rows travel as one Arrow struct array, so a row is handled like any dict inside it.
+Rows are passed around as one Arrow struct array, so a row is handled like any nested dict.
 """
 
 from __future__ import annotations
@@ -30,11 +30,11 @@ class TypeConflict(InputError):
 
 
 class Feature(NamedTuple):
-    """How a column is stored, where that is more than its values tell."""
+    """How a column is stored, if its values alone do not determine that."""
 
     arrow_type: Any
     spec: str = ""  # the `datasets` feature as JSON, unless `arrow_type` implies it
-    is_encoded: bool = False  # without the feature, the stored values are not the function's
+    is_encoded: bool = False  # the stored values need the feature to be decoded
 
 
 IMAGE = Feature(
@@ -45,9 +45,9 @@ IMAGE = Feature(
 @dataclass(frozen=True)
 class RowSchema:
     row_type: Any = field(default_factory=lambda: pa.struct([]))
-    # The least and greatest integer, by column. They decide what such a column can become.
+    # The minimum and maximum of each integer column, which limit the types that it can widen to.
     extremes: dict[str, tuple[int, int]] = field(default_factory=dict)
-    # Of the columns whose every value so far fits one. The others are stored as in `row_type`.
+    # For columns whose values have all fitted a feature so far. Others are stored as in `row_type`.
     features: dict[str, Feature] = field(default_factory=dict)
 
     @classmethod
@@ -55,7 +55,7 @@ class RowSchema:
         return cls(rows.type, dict(_extremes(rows, "")), dict(features))
 
     def joined(self, later: RowSchema) -> RowSchema:
-        """The shape that holds the rows of both, with no value changed."""
+        """The schema that holds the rows of both without changing a value."""
         extremes = dict(self.extremes)
         for path, (least, most) in later.extremes.items():
             before = extremes.get(path, (least, most))
@@ -123,7 +123,7 @@ def _type_in(text: str) -> Any:
 
 
 def is_list(kind: Any) -> bool:
-    """Of any layout."""
+    """Whether it is any of Arrow's list types."""
     return hasattr(kind, "value_field") and not pa.types.is_map(kind)
 
 
@@ -132,7 +132,7 @@ def members_of(structs: Any) -> dict[str, Any]:
 
 
 def cast(values: Any, kind: Any) -> Any:
-    """Unlike Arrow's own in all but its latest versions, it fills a missing field with nulls."""
+    """Cast, filling missing struct fields with nulls, which only recent versions of Arrow do."""
     if values.type == kind:
         return values
     if isinstance(kind, pa.BaseExtensionType):
@@ -170,7 +170,7 @@ def lists_of(values: Any, lengths: Any, mask: Any = None) -> Any:
 
 
 def plain_type(kind: Any, path: str = "", level: int = 0) -> Any:
-    """The type, among those that every version of `datasets` opens, for the same values."""
+    """The equivalent type that every version of `datasets` can open."""
     types = pa.types
     if level > MAX_LEVELS:
         name = path.partition(".")[0]

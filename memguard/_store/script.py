@@ -1,7 +1,7 @@
-"""Cuts a script where its own job begins, which is at its first use of the function.
+"""Splits a script into setup and job. The job begins at the first use of the function.
 
-All that stands before runs, in order, since any call may change what a later one gives. Whether
-that part holds a job too is not judged by its looks: `_cli/dry_run.py` tries it out.
+Everything before that runs in order, since any call may affect a later one. Whether the setup also
+does real work is not judged from the source: `_cli/rehearsal.py` runs it in a sandbox.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ class _Statement:
 
     @property
     def only_opens(self) -> bool:
-        """Such as `lines = open(path).readlines()`, which can do no more than set its variable."""
+        """True for `lines = open(path).readlines()` and the like, which only set a variable."""
         is_assignment = isinstance(self.node, ast.Assign) and not self.edits
         return is_assignment and bool(self.calls) and all(map(_is_of_opened_file, self.calls))
 
@@ -62,7 +62,7 @@ class Script:
 
     @property
     def has_main_test(self) -> bool:
-        """Then its author has said which part is the job."""
+        """If so, the script's author has marked which part is the job."""
         return bool(self._main_blocks)
 
     @property
@@ -90,7 +90,7 @@ class Script:
             changed |= each.bases & self._definitions.keys()  # it gains a subclass
             if names := changed & self._needed - caches:
                 raise self._refusal(each, f"changes `{min(names)}` once its own job has begun")
-            # Beside a main block the first use was only a test, and more setup may follow it.
+            # With a main block, the first use was only a test, and more setup may follow it.
             if self.has_main_test and each.calls and not self._reached(each.reads) & of_job:
                 raise self._refusal(each, f"may be setup, but follows a use of {self._function}")
             of_job |= each.sets
@@ -125,7 +125,7 @@ class Script:
 
 
 def _calls_now(node: ast.AST) -> bool:
-    """As it is run, which the body of a function is not."""
+    """Whether executing the node makes a call. A function's body is not executed."""
     if getattr(node, "decorator_list", None):
         return True
     if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)):

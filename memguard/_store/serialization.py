@@ -1,4 +1,4 @@
-"""Carries a job, records and errors to and from workers that share no memory with the caller."""
+"""Serializes jobs, records and errors for workers that share no memory with the caller."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ import pickle
 from collections.abc import Iterator
 from typing import Any
 
-from memguard._corpus.readers.base import Chunk, RecordSource, ignore_progress
+from memguard._corpus.readers.base import Chunk, RecordSource
 from memguard._corpus.readers.lines import LinePieces
 from memguard._corpus.records import Cursor, Records
+from memguard._corpus.source import ignore_progress
 from memguard._process import transfer
 from memguard._process.transfer import Pickler
 from memguard._sizes import MIB
@@ -33,7 +34,7 @@ class Sender:
         self._cursor = Cursor(records)
 
     def records_for(self, start: int, stop: int) -> bytes:
-        """For `received`. It stops sooner if the records are large."""
+        """Pickle these records for `received`, or fewer if they are large."""
         entries: list[_Entry] = []
         sizes: list[int] = []
         headroom_bytes = _MAX_SENT_BYTES
@@ -54,7 +55,7 @@ def received(sent: bytes) -> Records:
 
 
 class SentRecords(RecordSource):
-    """Some records under their real numbers. Those before them cannot be read."""
+    """A range of records that keep their indexes in the input. Earlier ones cannot be read."""
 
     path = ""
 
@@ -80,7 +81,7 @@ class SentRecords(RecordSource):
 
 
 def _entries(chunk: Chunk, start: int, stop: int) -> list[_Entry]:
-    """For each index its record, none (as for a blank line of JSONL), or why it cannot be had."""
+    """For each index: its record, no record (a blank line of JSONL), or the error it raised."""
     try:
         records = chunk.load(start, stop)
         records = ["".join(r) if isinstance(r, LinePieces) else r for r in records]

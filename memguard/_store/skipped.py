@@ -1,4 +1,4 @@
-"""`memguard.Skipped`. It is apart from the parts that list it, since those need pyarrow."""
+"""`memguard.Skipped`, in a module of its own so that importing it does not load pyarrow."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """Runs the builds of one call: a single one, or one for each split of a `DatasetDict`.
 
-Splits get the layout of `save_to_disk`. None is published until all are made, so a run that is
-cut short never leaves the splits of two functions side by side in a folder that opens.
+Splits get the layout of `save_to_disk`. None is published until all are built, so an interrupted
+run never leaves a loadable folder that mixes the results of two functions.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ class Splits:
                 in_order = sorted(builds, key=lambda build: build.output.path)  # of their locks
                 if made := [build for build in in_order if build.make(locks)]:
                     self._publish(made)
-                    release_memory(collect=False)  # or Arrow keeps tens of MiB of the batches
+                    release_memory(collect=False)  # Arrow's pool would keep tens of MiB
                 names = [*map(str, self._names)]
                 if names and read_json(self._index).get("splits") != names:
                     write_json(self._index, {"splits": names}, builds[0].folder.path)
@@ -71,12 +71,12 @@ class Splits:
             others.remove(self._index.name)
         if out.is_file() or (others and not overwrite):
             raise InputError(f"{out} holds other files. {OVERWRITE_HINT}")
-        if "state.json" in others:  # it would open in place of the splits
+        if "state.json" in others:  # `load_from_disk` would open that instead of the splits
             raise InputError(f"{out} holds a single dataset, not splits: choose another out")
 
 
 def _check_lies_outside(records: Records, out: Path) -> None:
-    """Even with `overwrite`: the input would be lost, and a second run would map the result."""
+    """Refuse an `out` that holds the input, even with `overwrite`: the input would be lost."""
     if not out.is_dir() or not os.listdir(out):
         return
     root, resolved = os.path.join(os.path.realpath(out), ""), functools.cache(os.path.realpath)

@@ -1,4 +1,4 @@
-"""What the user must know of the file system that `out` is on, before a build starts."""
+"""Checks the file system that `out` is on before a build starts."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def check_storage(out: Path) -> None:
 
 
 def _check_renames(out: Path) -> None:
-    """A file counts as saved once it has its name, and it may replace an older one."""
+    """Files are committed by a rename, which may have to replace an older file."""
     first, second = (out / name for name in PROBE_NAMES)
     try:
         for path in (first, second):

@@ -1,4 +1,4 @@
-"""What passes between the process that leads a build and whatever does the work."""
+"""The messages between the process that coordinates a build and whatever runs its tasks."""
 
 from __future__ import annotations
 
@@ -21,9 +21,9 @@ class Job:
     max_items: int
     is_skipping: bool
     columns: Columns = field(default_factory=Columns)
-    has_generators: bool = False  # random ones of its own
-    started_ns: int | None = None  # of the build, if the files that it opens are to be noted
-    named_files: Sequence[str] = ()  # these are noted too
+    has_generators: bool = False  # whether the function has its own random generators
+    started_ns: int | None = None  # of the build; None turns off the tracking of opened files
+    named_files: Sequence[str] = ()  # tracked even if Python does not open them
 
 
 class Task(NamedTuple):
@@ -34,7 +34,7 @@ class Task(NamedTuple):
     seconds: float
     max_bytes: int
     row_schema: RowSchema  # of the rows so far
-    concurrency: int  # how many tasks share the memory; a record is blamed only if that is 1
+    concurrency: int  # tasks that share the budget; a record is too large only if this is 1
     is_reseeded: bool = False  # whether the random generators get new seeds first
 
 
@@ -49,17 +49,17 @@ class FailedRecords(NamedTuple):
 class Outcome(NamedTuple):
     """`part` may come with an error, and then holds the records before it.
 
-    Workers know records only by number, so the `place` of those that it skipped is empty.
+    Workers know records only by index, so the `place` of skipped records is empty.
     """
 
     part: Part | None = None
     error: BaseException | None = None
     failed: FailedRecords | None = None
-    # A record did not fit beside other tasks; the worker crashed; or it got a SIGKILL.
+    # "contended": a record did not fit beside other tasks. "died": a crash. "killed": a SIGKILL.
     worker_failure: Literal["contended", "died", "killed"] | None = None
     seconds: float = 0.0
-    peak_bytes: int = 0  # the most that the process used
-    retry_reason: str | None = None  # if the function got some record more than once
+    peak_bytes: int = 0  # of the process that ran the task
+    retry_reason: str | None = None  # set if the function was passed a record more than once
 
 
 class Runner(Protocol):
@@ -69,7 +69,7 @@ class Runner(Protocol):
     def submit(self, task: Task) -> None: ...
 
     def wait(self, on_progress: Callable[[int], None]) -> list[tuple[Task, Outcome]]:
-        """Until a task ends. `on_progress` is told how many records the running ones have done."""
+        """Wait until a task ends. `on_progress` gets the records done by the running tasks."""
 
     def used_bytes(self) -> int: ...
 

@@ -1,4 +1,4 @@
-"""Turns the values of one column into an Arrow array, or refuses them. None is changed silently."""
+"""Converts one column's values to an Arrow array, or refuses them. It never changes a value."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def column_of(values: Any, int_type: str) -> tuple[Any, bool]:
 def unwrapped(values: Any) -> Any:
     """A column of any library as a list, a NumPy array or an Arrow array.
 
-    pandas' and polars' own way to NumPy turns integers beside a gap into floats, and drops zones.
+    Their own conversion to NumPy turns nullable integers into floats, and drops time zones.
     """
     if isinstance(values, (list, pa.Array)):
         return values
@@ -71,7 +71,7 @@ def unwrapped(values: Any) -> Any:
 
 
 def _with_pandas_nulls(array: Any) -> Any:
-    """Among objects that are no numbers, NaN is how pandas spells a gap."""
+    """In an object column without floats, NaN is pandas' missing value."""
     if not array.dtype.hasobject:
         return array
     values = array.tolist()
@@ -81,7 +81,7 @@ def _with_pandas_nulls(array: Any) -> Any:
 
 
 def _of_arrow(values: Any) -> Any:
-    """What an extension type stores may not be its values: a period's is a count of months."""
+    """Convert extension types, whose storage may not be their values: a period stores a count."""
     kind = values.type
     if "extension<" not in str(kind):
         return values
@@ -103,7 +103,7 @@ def _of_arrow(values: Any) -> Any:
 
 
 def copied(value: Any) -> Any:
-    """What the value holds now, whatever is done to it later."""
+    """A snapshot of the value, unaffected by later changes to it."""
     if type(value) in _UNCHANGING_TYPES:
         return value
     if is_image(value):
@@ -117,7 +117,7 @@ def copied(value: Any) -> Any:
 
 
 def _of_values(values: list[Any], int_type: str = "int64") -> Any:
-    """Level by level. Given a mix of types, Arrow may take one for all, and 0.5 for 0."""
+    """Convert one nesting level at a time. Given mixed types, Arrow may turn 0.5 into 0."""
     if type(_first(values)) is str:
         with suppress(*ARROW_ERRORS):
             if (texts := _whole(pa.array(values))).type == pa.string():
@@ -162,7 +162,8 @@ def _of_lists(values: list[Any], int_type: str) -> Any:
     try:
         return lists_of(_of_values(members), lengths, mask)
     except _Mixed as error:
-        if all(type(each) is tuple and len(each) == 2 for each in present):  # as a map is read
+        # An Arrow map is read as such pairs.
+        if all(type(each) is tuple and len(each) == 2 for each in present):
             raise TypeError(f"{error} in pairs. {PAIRS_HINT}") from None
         raise
 
@@ -195,7 +196,7 @@ def _item(scalar: Any) -> Any:
 
 
 def _of_times(values: list[Any]) -> Any:
-    """By itself, Arrow reads all in the first one's zone, and drops pandas' nanoseconds."""
+    """Arrow's inference would use the first value's zone for all, and drop pandas' nanoseconds."""
     zones = {getattr(each, "tzinfo", None) is None for each in values if each is not None}
     if len(zones) > 1:
         raise TypeError("it holds times both with and without a zone")
@@ -288,7 +289,7 @@ def is_image(value: Any) -> bool:
 
 
 def encoded_image(image: Any) -> dict[str, Any] | None:
-    """Without loss, and in the form that `datasets` decodes."""
+    """Encode an image losslessly, in the form that `datasets` decodes."""
     if image is None:
         return None
     if not is_image(image):

@@ -1,7 +1,7 @@
-"""One worker process on this machine, as the caller sees it and from within.
+"""A local worker process: the caller's handle to it, and the loop that runs inside it.
 
-A fork starts at once and shares the caller's model, but a library whose threads are already
-running may hang in it. A fresh process is safe from that, and must load everything again.
+A fork starts at once and shares the caller's model, but a library with running threads may hang in
+it. A spawned process cannot hang that way, but must load everything again.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ _PROGRESS_EVERY_S = 0.1
 
 
 class Worker:
-    """It is sent `(task, budget, records or None)`, and answers with counts and then an outcome."""
+    """Receives `(task, budget, records or None)`. Sends progress counts, then an outcome."""
 
     pid: int
 
@@ -143,7 +143,7 @@ def _serve_spawned(descriptor: int, job: Job, records: Records | None) -> None:
 
 
 def _serve(connection: Connection, job: Job, records: Any, inherited_bytes: int) -> None:
-    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the caller, which ends this
+    signal.signal(signal.SIGINT, lambda *_: None)  # the caller handles Ctrl-C and ends this worker
     mapper, reported_at = Mapper(job), 0.0
 
     def on_progress(count: int) -> None:

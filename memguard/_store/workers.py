@@ -25,8 +25,8 @@ from memguard._store.task import Job, Outcome, Task
 from memguard._store.worker import READY, Forked, Spawned, Worker, serve_forked
 
 _LONGEST_POLL_S, _HUNG_AFTER_S = 0.1, 5.0
-_USABLE_SHARE = 0.9  # of the room, since a fork's own guard cannot see the pages that it copies
-_SPARE_SHARE, _SPARE_BYTES = 0.2, 24 * MIB  # beyond a worker's measured need
+_USABLE_SHARE = 0.9  # of the headroom, since a fork's guard cannot see copy-on-write copies
+_SPARE_SHARE, _SPARE_BYTES = 0.2, 24 * MIB  # on top of a worker's measured peak
 _PEAK_DECAY = 0.8  # with each part, so that one heavy record does not count for ever
 
 _log = logging.getLogger("memguard")
@@ -38,11 +38,11 @@ class Workers:
     ) -> None:
         self._job, self._records, self._sender, self._wanted = job, records, Sender(records), wanted
         self._workers: list[Worker] = []
-        # An order waits until its worker has started, or sending it could block.
+        # A task is held back until its worker has started, since sending it could block.
         self._unsent: dict[Worker, tuple[Task, Budget, bytes | None]] = {}
         self._is_forking = self._is_watching_forks = can_fork()
         self._core_count = core_count()
-        release_memory(collect=False)  # forks would fill the free pages, unseen by their guards
+        release_memory(collect=False)  # forks would reuse the free pages, unseen by their guards
         self._meter = TreeMeter(os.getpid())
         self._used_bytes = used_bytes = self._meter.read().used_bytes
         self._budget = resolve_budget(budget, used_bytes=used_bytes)
@@ -50,10 +50,10 @@ class Workers:
         self._headroom_bytes = int((self._threshold_bytes - used_bytes) * _USABLE_SHARE)
         self._peak_bytes: float | None = None
         if self._headroom_bytes <= 0:
-            raise self._over_budget("there is no room for a worker")
+            raise self._over_budget("there is no memory left for a worker")
 
     def capacity(self) -> int:
-        """With "auto", one worker goes first to show what each needs."""
+        """With "auto", a single worker runs first to measure how much memory each needs."""
         if not isinstance(self._wanted, str):
             return int(self._wanted)
         if self._peak_bytes is None:
@@ -77,7 +77,7 @@ class Workers:
             busy = {worker.connection: worker for worker in self._workers if worker.task}
             for worker in busy.values():
                 if worker.is_ready and (order := self._unsent.pop(worker, None)):
-                    with suppress(OSError):  # its death shows when it is read from
+                    with suppress(OSError):  # its death is noticed on the next read
                         worker.connection.send(order)
             pause_s = poll_interval_s(self._threshold_bytes - self._used_bytes, _LONGEST_POLL_S)
             ready = connection.wait(list(busy), pause_s)
@@ -133,7 +133,7 @@ class Workers:
         else:
             worker.task, outcome = None, with_error_deserialized(*message)
             self._peak_bytes = max(outcome.peak_bytes, (self._peak_bytes or 0) * _PEAK_DECAY)
-            if outcome.worker_failure:  # it may still hold what its allocators keep
+            if outcome.worker_failure:  # its allocators may retain memory
                 self._end(worker)
             return task, outcome
         return None
@@ -155,7 +155,7 @@ class Workers:
         return task, Outcome(error=error, worker_failure="killed" if is_killed else "died")
 
     def _replace_forks(self) -> None:
-        """If the function cannot be copied, waiting is all that is left."""
+        """Replace hung forks with spawned workers, or keep waiting if the job cannot be pickled."""
         self._is_watching_forks, forks = False, list(self._workers)
         try:
             self._is_forking = False
@@ -169,7 +169,7 @@ class Workers:
             self._is_forking = True
             _log.warning("memguard: a worker may be hanging. If so, run without workers.")
             return
-        _log.info("memguard: a forked worker seems to hang, so fresh processes take over.")
+        _log.info("memguard: a forked worker seems to hang, so new processes take over.")
         for worker in forks:
             self._end(worker)
         for task in filter(None, (worker.task for worker in forks)):

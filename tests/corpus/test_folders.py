@@ -123,7 +123,7 @@ def test_links_whose_content_would_be_missing_are_refused(tmp_path):
     with pytest.raises(memguard.InputError, match=r"'b\.txt' is a link.*unpack it"):
         records_of(tmp_path / "a.tar")
     (tmp_path / "b.tar").symlink_to("gone")
-    with pytest.raises(memguard.InputError, match=r"b\.tar: this link leads nowhere"):
+    with pytest.raises(memguard.InputError, match=r"b\.tar: this link is broken"):
         records_of(tmp_path)
 
 

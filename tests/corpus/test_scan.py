@@ -79,7 +79,7 @@ def test_compressed_files_whole_joined_and_cut_short(tmp_path, name):
         ("a.txt", b"", "empty"),
         ("a.txt", bytes(range(256)) * 20, "binary"),
         ("a.parquet", b"PAR1\x15\x00", "Parquet file is truncated"),
-        ("a.json", b'{\n "data": [1, 2]\n}\n', "no array"),
+        ("a.json", b'{\n "data": [1, 2]\n}\n', "not an array"),
         ("a.json", b"// exported\n[\n 1\n]", "a comment"),
         ("a.xlsx", b"PK\x03\x04", "a spreadsheet"),
         ("a.pdf", b"%PDF-1.7", "a PDF"),

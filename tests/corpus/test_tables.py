@@ -24,8 +24,8 @@ import memguard
 from memguard._corpus import source
 from memguard._corpus.options import InputOptions
 from memguard._corpus.readers import parquet
-from memguard._corpus.readers.base import ignore_progress
 from memguard._corpus.readers.json_array import JsonArrayReader
+from memguard._corpus.source import ignore_progress
 from memguard._forecast.sampling import shards
 from memguard._forecast.sampling.sampler import Strategy
 

@@ -13,7 +13,7 @@ from sampling import largest_sample
 
 from memguard._corpus.formats import open_file
 from memguard._corpus.options import InputOptions
-from memguard._corpus.readers.base import ignore_progress
+from memguard._corpus.source import ignore_progress
 
 NAMES = st.lists(st.sampled_from(["a", "é", "b" * 60, "c/", "\n", "\udcff"]), max_size=4)
 TYPES = st.sampled_from([b"0", b"0", b"\0", b"1", b"2", b"5", b"6", b"7"])

@@ -175,7 +175,7 @@ def test_shards_whose_first_rows_of_words_differ_may_have_no_header(tmp_path, fi
         ("a,b\n", {"sep": "::"}, "one ASCII character"),
         ("a,b\n", {"header": 0}, "True, False or a list"),
         ("a,b\n", {"header": "ab"}, "True, False or a list"),
-        ("a,b\n", {"skip_rows": -1}, "a whole number"),
+        ("a,b\n", {"skip_rows": -1}, "an integer of 0"),
         ("a,b\n", {"records": "row"}, "'lines', 'rows'"),
         ("a,b\n", {"records": "lines", "sep": ","}, "sep= is for tables"),
         ("1\n", {"name": "a.jsonl", "header": False}, "header= is for tables"),

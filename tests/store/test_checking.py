@@ -147,12 +147,12 @@ def test_state_starts_again_and_is_never_left_over(build, tmp_path, at):
     with pytest.raises(KeyboardInterrupt):
         build(used := distinct_by(set(), stop))
     (tmp_path / "stop").unlink()
-    with pytest.raises(memguard.InputError, match="Make `seen` anew"):
+    with pytest.raises(memguard.InputError, match="Reset `seen`"):
         build(used)
     used = distinct_by(set(), stop)
     for _ in range(2):
         assert build(used)[:]["v"] == USERS
-    with pytest.raises(memguard.InputError, match="Make `seen` anew"):
+    with pytest.raises(memguard.InputError, match="Reset `seen`"):
         build(used, overwrite=True)
     assert len(list(tmp_path.glob("out/memguard-*"))) == 1
 

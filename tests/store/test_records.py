@@ -16,8 +16,8 @@ import pytest
 
 import memguard
 from memguard._corpus.options import InputOptions
-from memguard._corpus.readers.base import ignore_progress
 from memguard._corpus.records import Cursor, load, open_records
+from memguard._corpus.source import ignore_progress
 
 ROWS = [{"id": n, "text": f'é "{n}",\n' + "word " * (n % 90)} for n in range(3000)]
 LINES = [f"{n} é " + "word " * (n % 90) if n % 50 else "" for n in range(1, 3000)]

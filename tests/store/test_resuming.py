@@ -116,7 +116,7 @@ def test_overwriting_spares_what_is_not_a_datasets(tmp_path):
     memguard.map_to_disk(Doubling(), 3, out=tmp_path, overwrite=True)
     assert list(mine.parent.iterdir()) == [mine]
     (tmp_path / "state.json").write_text('{"step": 5}')
-    with pytest.raises(memguard.InputError, match=r"state\.json that is no dataset's"):
+    with pytest.raises(memguard.InputError, match=r"state\.json that does not belong to a dataset"):
         memguard.map_to_disk(Doubling(), 4, out=tmp_path, overwrite=True)
     assert (tmp_path / "state.json").read_text() == '{"step": 5}'
 
@@ -500,5 +500,5 @@ def test_a_database_in_memory_counts(library, kind):
 
 @pytest.mark.parametrize("column", [[1, True], [[1, True], [2]], [[5], [False]]])
 def test_booleans_are_not_stored_as_integers(column, tmp_path):
-    with pytest.raises(Exception, match="bool"):
+    with pytest.raises(memguard.InputError, match="bool"):
         memguard.map_to_disk(lambda some: {"x": [column[n] for n in some]}, 2, out=tmp_path)

@@ -1,4 +1,4 @@
-"""What tar and zip archives share: they are sampled by members, and never unpacked by name."""
+"""The base of the tar and zip readers. Members are never extracted to their own paths."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ from typing import IO, Any, Literal, NamedTuple
 
 from memguard._corpus.names import is_aux_name
 from memguard._corpus.readers import media
-from memguard._corpus.readers.base import SLAB_BYTES, Chunk, Reader, SamplePath, ignore_progress
+from memguard._corpus.readers.base import SLAB_BYTES, Chunk, Reader, SamplePath
 from memguard._corpus.readers.members import Members
 from memguard._corpus.readers.metadata import AuxFile
 from memguard._corpus.readers.spool import Spool
-from memguard._corpus.source import OnProgress
+from memguard._corpus.source import OnProgress, ignore_progress
 from memguard._sizes import GIB, format_bytes
 
 MAX_EXPANSION, ALWAYS_ALLOWED_BYTES = 200, GIB
@@ -84,7 +84,7 @@ class ArchiveReader(Reader):
             raise self.refusal(cause, "If you trust it, unpack it and give the folder")
         if name := self._unread_name:
             _log.warning(
-                "memguard: No records are read from %s in %s, or its like.", name, self.path
+                "memguard: No records are read from %s or similar files in %s.", name, self.path
             )
         return count
 
@@ -101,7 +101,7 @@ class ArchiveReader(Reader):
     def _examples(
         self, read: Callable[[Entry], Any]
     ) -> Iterator[tuple[str, list[tuple[Entry, Any]]]]:
-        """Runs of members with one stem, such as a.jpg, a.txt and a.mask.png."""
+        """Groups of adjacent members with one stem, such as a.jpg, a.txt and a.mask.png."""
         key, members, names = "", list[tuple[Entry, Any]](), set[str]()
         for entry in self._safe_entries(ignore_progress):
             base, stem = posixpath.basename(entry.name), posixpath.splitext(entry.name)[0]
@@ -126,7 +126,8 @@ class ArchiveReader(Reader):
         wanted = self._members.of_records(indexes) | aux_files
         folders = _folders_of(wanted.values())
         self._kept_path, self._aux_files = scratch_path, {}
-        self._kept: list[tuple[int | str, Any, int, int]] = []  # a number or a folder, and where
+        # Member number or folder, header, offset, size.
+        self._kept: list[tuple[int | str, Any, int, int]] = []
         number = 0
         with open(scratch_path, "wb") as store:
             for entry in self._safe_entries(on_progress):
@@ -173,7 +174,7 @@ class ArchiveReader(Reader):
         max_bytes = max(MAX_EXPANSION * self.stored_bytes, ALWAYS_ALLOWED_BYTES)
         for entry in self.entries(on_progress):
             if (total_bytes := total_bytes + entry.size_bytes) > max_bytes:
-                cause = f"it expands to over {format_bytes(max_bytes)}, the most for its size"
+                cause = f"it expands to over {format_bytes(max_bytes)}, the limit for its size"
                 raise self.refusal(cause, "If you trust it, unpack it and give the folder")
             if entry.kind == "other" or _LEADS_OUTSIDE.match(entry.name):
                 self._unsafe_name = entry.name

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from memguard._corpus.readers.arrow_rows import SLICE_ROWS, ArrowRows
-from memguard._corpus.readers.base import SLAB_BYTES, SamplePath, ignore_progress
-from memguard._corpus.source import OnProgress
+from memguard._corpus.readers.base import SLAB_BYTES, SamplePath
+from memguard._corpus.source import OnProgress, ignore_progress
 
 _FILE_MAGIC = b"ARROW1\0\0"
 _FRAME_MAGIC = {b"\x04\x22\x4d\x18": "lz4", b"\x28\xb5\x2f\xfd": "zstd"}
@@ -34,7 +34,7 @@ class ArrowReader(ArrowRows):
         return self._starts[-1]
 
     def start_for(self, index: int) -> int:
-        if self._is_stream and self.compression:  # a batch is unpacked even to be passed over
+        if self._is_stream and self.compression:  # skipping a batch would still decompress it
             return 0
         return self._starts[bisect.bisect(self._starts, index) - 1]
 
@@ -50,7 +50,7 @@ class ArrowReader(ArrowRows):
                     content.madvise(mmap.MADV_DONTNEED)
 
     def _validate(self, batch: Any) -> None:
-        """Damaged offsets would crash the process. A decimal or a date out of range is no harm."""
+        """Damaged offsets would crash the process. Decimals and dates out of range are harmless."""
         types = self.arrow.types
 
         def as_bytes(kind: Any) -> Any:
@@ -97,7 +97,7 @@ class ArrowReader(ArrowRows):
         return (ipc.open_stream if self._is_stream else ipc.open_file)(source, options=options)
 
     def _codec(self, content: mmap.mmap) -> str | None:
-        """pyarrow does not tell it. A compressed buffer is its length, then the codec's frame."""
+        """pyarrow does not report it. A compressed buffer is a length, then a codec's frame."""
         start = 0 if self._is_stream else content.find(b"\xff" * 4, 0, 72)
         if start < 0:
             return None

@@ -1,4 +1,4 @@
-"""What Parquet files, Arrow files and datasets share: they are read as Arrow batches."""
+"""The base of the readers for Parquet files, Arrow files and datasets."""
 
 from __future__ import annotations
 
@@ -9,15 +9,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from memguard._corpus.readers.arrow_sizes import RowSizes, take
-from memguard._corpus.readers.base import Chunk, Groups, Reader, as_dicts, ignore_progress
-from memguard._corpus.source import OnProgress
+from memguard._corpus.readers.base import Chunk, Groups, Reader, as_dicts
+from memguard._corpus.source import OnProgress, ignore_progress
 from memguard._errors import import_extra
 
 SLICE_ROWS = 8192
 
 
 class ArrowRows(Reader):
-    """Kept rows lie in a mapped file, so a sample of any size takes little memory to write."""
+    """Kept rows are stored in a memory-mapped file, so writing a sample takes little memory."""
 
     arrow_schema: Any
     schema: frozenset[str]
@@ -105,7 +105,7 @@ class ArrowRows(Reader):
                 yield from self.arrow.table(batch).cast(self._plain_schema).to_batches()
 
     def with_leaves(self, field: Any, replace: Callable[[Any], Any]) -> Any:
-        """The field, with `replace(type)` for each type in it that holds no others."""
+        """The field, with `replace` applied to each of its leaf types."""
         arrow, types, kind = self.arrow, self.arrow.types, field.type
         inner = [self.with_leaves(kind.field(n), replace) for n in range(kind.num_fields)]
         if types.is_dictionary(kind):

@@ -66,7 +66,7 @@ class RowSizes:
         return numpy.full(len(values), width_bytes, "int64")
 
     def _numbers(self, values: Any) -> Any:
-        """With 0 for a null. pyarrow's own conversions would import pandas, which takes seconds."""
+        """To NumPy, with 0 for a null. pyarrow's own conversion imports pandas, which is slow."""
         numpy, values = self._numpy, values.cast(self._arrow.int64())
         span = slice(values.offset, values.offset + len(values))
         validity, data = values.buffers()
@@ -77,7 +77,7 @@ class RowSizes:
         return numbers * is_valid[span]
 
     def _of_dictionary(self, values: Any) -> Any:
-        """As the values that the codes stand for, since most uses of them make those."""
+        """The sizes of the decoded values, since most code decodes them."""
         if values.null_count == len(values):
             return self._numpy.ones(len(values), "int64")
         used, which = self._numpy.unique(self._numbers(values.indices), return_inverse=True)

@@ -1,4 +1,4 @@
-"""What every reader offers: its records, their sizes, and samples in the input's own form."""
+"""The readers' interface: records, their sizes, and samples in the input's own format."""
 
 from __future__ import annotations
 
@@ -14,26 +14,26 @@ from typing import Any, NamedTuple
 
 from memguard._corpus.options import Format
 from memguard._corpus.source import OnProgress, regular_size
-from memguard._corpus.source import ignore_progress as ignore_progress
 from memguard._errors import InputError
 from memguard._sizes import MIB
 
-SamplePath = Callable[[str], str]  # from a real file's path to its sample's, whose folder it makes
+SamplePath = Callable[[str], str]  # maps a file's path to its sample's, and creates the folder
 
 SLAB_BYTES = 8 * MIB  # how much of a file a reader holds at once
+SKIP_HINT = "To continue without it, pass on_error='skip' (--on-error skip)"
 _REAL_GROUPS_FROM = 3  # groups in the largest sample; with fewer, memory would not level off
-_UNEVEN_FROM = 1.2  # the heaviest group, over one of as many average rows
+_UNEVEN_FROM = 1.2  # ratio of the largest group's bytes to as many average rows'
 
 
 class Chunk(NamedTuple):
-    """Records that were read together. They become Python's objects only when they are loaded."""
+    """Records that were read together. They become Python objects only when they are loaded."""
 
     sizes: Sequence[int]  # roughly, in bytes
     load: Callable[[int, int], list[Any]]  # new objects at each call, for a start and a stop
 
 
 class UnreadableRecord(InputError):
-    """One of the records being loaded is damaged. The message goes after that record's name."""
+    """A record being loaded is damaged. The message is shown after the record's location."""
 
 
 class RecordSource:
@@ -46,10 +46,8 @@ class RecordSource:
     record_name = "row"
     stored_bytes = 0
     schema: Hashable = None  # the same for the shards of one table
-    partition: Mapping[str, object] = {}  # the columns that its folders' names add to each row
-    differs_from_format_2 = (
-        False  # whether counting met a kind of flaw that earlier releases read otherwise
-    )
+    partition: Mapping[str, object] = {}  # the columns from Hive-style folder names
+    differs_from_format_2 = False  # set by counting, if that release gave other records
     user_object: Any = None  # the caller's own object, if the records are not read from `paths`
 
     def count_records(self) -> int:
@@ -75,7 +73,7 @@ class RecordSource:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """Words a library's failure for the user."""
+        """Turn a library's error into an `InputError` that names the file."""
         try:
             yield
         except (InputError, ImportError, MemoryError):
@@ -87,8 +85,8 @@ class RecordSource:
             if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
                 raise
             detail = " ".join(str(error).split())[:200] or type(error).__name__
-            cause = f"this {self.title} is truncated, damaged or of a rare kind ({detail})"
-            raise self.refusal(cause, "Copy it again, or write it anew") from None
+            cause = f"this {self.title} is truncated, damaged or unsupported ({detail})"
+            raise self.refusal(cause, "Copy it again, or write it again") from None
 
 
 class Reader(RecordSource):
@@ -112,7 +110,7 @@ class Reader(RecordSource):
         raise NotImplementedError
 
     def keep(self, indexes: Sequence[int], scratch_path: str, on_progress: OnProgress) -> None:
-        """Set aside the records that samples will be made of, so that each is quick to write."""
+        """Copy the records that samples are drawn from, so that each sample is quick to write."""
 
     def write(self, indexes: Sequence[int], sample_path: SamplePath) -> None:
         """Write these kept records, whose indexes are sorted and may repeat."""
@@ -123,7 +121,7 @@ class Reader(RecordSource):
         return iter(())
 
     def columns(self, indexes: Sequence[int] | None) -> Iterator[Any]:
-        """These kept records, or all, in runs: as what `pyarrow.table` takes, or lists of JSON."""
+        """These kept records, or all, in batches: arguments for `pyarrow.table`, or JSON lists."""
         return iter(())
 
     def name_of(self, index: int) -> str:
@@ -134,11 +132,12 @@ class Reader(RecordSource):
 
 
 class Groups:
-    """The row groups or record batches of a file, and how a sample imitates them.
+    """The row groups or record batches of a file, and how a sample reproduces them.
 
-    A build may hold one group at a time. Where the largest sample has room for several, they keep
-    their real size, and the trials level off where the real build will. Otherwise each real group
-    gives one smaller group. Its cost then grows with the sample, and reaches the real cost at 100%.
+    A build may hold one group in memory at a time. If the largest sample can hold several groups,
+    they keep their real size, so the trials level off where the real build will. Otherwise each
+    real group becomes one smaller group, whose cost grows with the sample and reaches the real cost
+    at 100%.
     """
 
     def __init__(self) -> None:
@@ -154,7 +153,7 @@ class Groups:
     def lengths(self, indexes: Sequence[int], kept_count: int) -> list[int]:
         """The rows in each group of a sample."""
         rows = max(self._max_rows, 1)
-        # A sample thins out long rows that stand together, so it needs more rows to weigh as much.
+        # A sample spreads out clusters of long rows, so a group needs more rows to be as large.
         by_weight = math.ceil(self._max_bytes * self._ends[-1] / max(self._total_bytes, 1))
         rows = by_weight if by_weight > _UNEVEN_FROM * rows else rows
         if holds_real_groups(kept_count, rows):
@@ -164,7 +163,7 @@ class Groups:
 
 
 def as_dicts(columns: Mapping[str, Any]) -> list[Any]:
-    """The rows. Column by column, this takes half the time of `dict(zip(names, row))`."""
+    """Turn columns into rows. This takes half the time of `dict(zip(names, row))`."""
     rows: list[Any] = [{} for _ in next(iter(columns.values()), ())]
     for name, values in columns.items():
         for row, value in zip(rows, values, strict=True):
@@ -173,7 +172,7 @@ def as_dicts(columns: Mapping[str, Any]) -> list[Any]:
 
 
 def holds_real_groups(sample_size: int, group_size: int) -> bool:
-    """Whether the largest sample has room for groups of their real size. Both are in one unit."""
+    """Whether the largest sample can hold groups of their real size. Use one unit for both."""
     return sample_size >= _REAL_GROUPS_FROM * group_size
 
 
@@ -183,13 +182,13 @@ def positions(indexes: Sequence[int], kept: Sequence[int]) -> list[int]:
 
 
 def between(indexes: Sequence[int], start: int, end: int) -> list[int]:
-    """Those from `start` to just before `end`, counted from `start`."""
+    """The indexes in `range(start, end)`, relative to `start`."""
     some = indexes[bisect.bisect_left(indexes, start) : bisect.bisect_left(indexes, end)]
     return [index - start for index in some] if start else list(some)
 
 
 def slabs(indexes: Sequence[int], slab_rows: int) -> Iterator[tuple[int, list[int]]]:
-    """Runs of sorted indexes that lie within `slab_rows` rows, each with its first's position."""
+    """Group sorted indexes that lie within `slab_rows` rows. Yields (position, indexes)."""
     position = 0
     for _, group in itertools.groupby(indexes, lambda index: index // slab_rows):
         while some := list(itertools.islice(group, slab_rows)):

@@ -13,7 +13,7 @@ from typing import Any
 
 from memguard._corpus.dialect import HEADER_OR_VALUES, Dialect, read_dialect
 from memguard._corpus.names import unnumbered
-from memguard._corpus.readers.base import Chunk, UnreadableRecord, as_dicts
+from memguard._corpus.readers.base import SKIP_HINT, Chunk, UnreadableRecord, as_dicts
 from memguard._corpus.readers.lines import TextRecords, check_text, decoded
 from memguard._corpus.splitting import Fields, Rows, whole_rows
 from memguard._errors import InputError
@@ -33,14 +33,14 @@ _PATTERNS = {
     "float": re.compile(
         rf"{_IS_EXACT}(?:{_WHOLE}(?:\.[0-9]*)?|-?\.[0-9]+){_EXPONENT}|(?i:nan|-?inf)"
     ),
-    # A decimal comma, as in 1.234,5. Then what else a comma may be: 1,234, or two labels as 8,20.
+    # A decimal comma, as in 1.234,5. The next two are a comma's other meanings: 1,234 and 8,20.
     "comma": re.compile(
         rf"{_IS_EXACT}(?:{_WHOLE}|{_GROUPED % _GROUP_MARKS})(?:,[0-9]+)?{_EXPONENT}"
     ),
     "grouped": re.compile(rf"{_WHOLE}|{_GROUPED % ','}"),
     "list": re.compile(rf"{_WHOLE}(?:,{_WHOLE})*"),
 }
-# How R, Excel, SQL and Python write a gap. Only among numbers or booleans is it surely no text.
+# Missing values in R, Excel, SQL and Python. They count only in numeric or boolean columns.
 _NULL_WORDS = frozenset({"NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None"})
 _TO_POINT = str.maketrans(",", ".", _GROUP_MARKS)
 _PARSERS: dict[str, Callable[[str], Any]] = {
@@ -50,11 +50,10 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "comma": lambda text: float(text.translate(_TO_POINT)),
 }
 _COMPARED_ROWS = 199
-_SKIP_HINT = "To go on without it, pass on_error='skip' (--on-error skip)"
 
 
 class ColumnTypes:
-    """The files of one input share them, so a column has the same type in all."""
+    """Infers column types. All files of an input share one, so their types agree."""
 
     def __init__(self) -> None:
         self._possible: dict[str, list[str]] = {}  # the types that every value so far can have
@@ -75,7 +74,8 @@ class ColumnTypes:
         if not values:
             return
         if "int" in kinds and all(map(_PATTERNS["int"].fullmatch, values)):
-            # A short one is a number of every other kind, but a float would round a long one.
+            # A short integer is also valid for every other numeric type, but a float would round a
+            # long one.
             is_long = max(map(len, values)) > _EXACT_DIGITS
             kinds[:] = ["int"] if is_long else kinds[kinds.index("int") :]
         else:
@@ -87,7 +87,7 @@ class ColumnTypes:
 
     @functools.cached_property
     def settled(self) -> dict[str, str]:
-        """Once all files are counted. Numbers that could be read two ways stay text."""
+        """The final types, once all files are counted. Ambiguous numbers stay text."""
         all_kinds = self._possible.values()
         has_commas = ["comma"] in all_kinds and ["float"] not in all_kinds
         may_have_commas = ["comma"] in all_kinds or ["comma", "list"] in all_kinds
@@ -101,7 +101,7 @@ class ColumnTypes:
         }
 
     def are_plain(self) -> bool:
-        """Whether no column's type hangs on a decimal comma, or on spaces or words for gaps."""
+        """Whether no column's type depends on decimal commas, padding or words such as NA."""
         has_commas = any(kind == "comma" for kind in self.settled.values())
         is_held_back = any(
             k[:1] == ["float"] and n not in self.settled for n, k in self._possible.items()
@@ -114,6 +114,7 @@ class CsvRows(TextRecords):
     """A row with no value keeps its number, and gives no record."""
 
     types: ColumnTypes
+    _has_irregular_rows = False  # set by counting, so that regular files are checked only once
     peer: CsvRows  # the input's first file, and for that one its second
 
     @functools.cached_property
@@ -162,7 +163,7 @@ class CsvRows(TextRecords):
                 yield Chunk([*map(len, rows.stored)], functools.partial(self._load, rows))
 
     def _check_header(self) -> None:
-        """A first row of words needs a sign. Shards of Spark's or of `split` start differently."""
+        """An all-text header needs evidence: headerless shards, as from Spark, are common."""
         one, another = ([*map(str.strip, each.dialect.names)] for each in (self, self.peer))
         is_shared = self.peer is not self and set(one) == set(another)
         is_used = any(name in self.options.names_in_use for name in one)
@@ -181,7 +182,7 @@ class CsvRows(TextRecords):
         return whole_rows(chunks, self._syntax, self.path)
 
     def _is_written_without_quoting(self) -> bool:
-        """Many files with tabs are, so that a quote is plain text."""
+        """Many tab-separated files use no quoting, so a quote in them is plain text."""
         if self._syntax.separator != "\t":
             return False
         if self.dialect.header.startswith(b'"'):
@@ -197,7 +198,7 @@ class CsvRows(TextRecords):
         return bool(first)
 
     def _column_names(self) -> list[str]:
-        """As pandas names them. R writes no name for the column of row names."""
+        """Name the columns as pandas does. R writes no name for its column of row names."""
         given = [name.strip() for name in self.dialect.names]
         all_rows = itertools.chain.from_iterable(rows.fields for rows in self._rows(0))
         filled = [row for row in itertools.islice(all_rows, _COMPARED_ROWS) if row]
@@ -211,9 +212,10 @@ class CsvRows(TextRecords):
         return list(names)
 
     def _checked(self, rows: Rows, first_index: int) -> list[Fields]:
-        """The sound rows. Any other is refused now, unless it may be skipped later."""
+        """Return the valid rows. An invalid one raises now, unless it may be skipped later."""
         if self._are_plain(rows, 0, len(rows.stored)):
             return rows.fields
+        self._has_irregular_rows = True
         valid: list[Fields] = []
         for at, stored in enumerate(rows.stored):
             try:
@@ -225,32 +227,33 @@ class CsvRows(TextRecords):
                 self.differs_from_format_2 |= (
                     len(rows.fields[at]) <= len(self._names) or at in rows.misquoted
                 )
-                if at in rows.misquoted and stored.count(b'"') % 2:  # what follows is no row either
+                # The rows after it cannot be trusted either.
+                if at in rows.misquoted and stored.count(b'"') % 2:
                     raise self.refusal(
                         f"a quote in row {first_index + at + 1:,} is not closed at its field's end",
-                        "Copy the file again if it is cut short, or mend that row",
+                        "Copy the file again if it is cut short, or fix that row",
                     ) from None
                 if not self.options.skips_bad_records:
                     place = self.location_of(first_index + at)
-                    refusal = InputError(f"{place}: {error}\n{_SKIP_HINT}")
+                    refusal = InputError(f"{place}: {error}\n{SKIP_HINT}")
                     vars(refusal).update(item_index=first_index + at, place=place)
                     raise refusal from None
         return valid
 
     def _are_plain(self, rows: Rows, start: int, stop: int) -> bool:
-        """Whether these rows need no look one by one."""
+        """Whether all these rows are well quoted, of full width, and not blank."""
         fields = rows.fields[start:stop]
         is_even = not rows.misquoted and {*map(len, fields)} <= {len(self._names)}
         return is_even and all(map(str.strip, map("".join, fields)))
 
     def _fields(self, rows: Rows, at: int) -> Fields:
-        """Of one row. None of them if it has no value, and a short one ends in None."""
+        """The fields of one row. Empty for a blank row, and padded with None for a short one."""
         fields, width = rows.fields[at], len(self._names)
         # Quotes inside a field are text, as in "x" y. They cannot be if other fields are quoted.
         if at in rows.misquoted and any(
             f.count('"') % 2 or re.fullmatch('".*" *', f) for f in fields
         ):
-            raise UnreadableRecord("a quote is not closed at its field's end. Mend the row")
+            raise UnreadableRecord("a quote is not closed at its field's end. Fix the row")
         if not "".join(fields).strip() and (width > 1 or b'"' not in rows.stored[at]):
             return ()
         if any(fields[width:]) or len(fields) == 1 < width:
@@ -261,10 +264,10 @@ class CsvRows(TextRecords):
         return fields + (None,) * (width - len(fields))  # type: ignore[operator]
 
     def _load(self, rows: Rows, start: int, stop: int) -> list[Any]:
-        if self.options.skips_bad_records:  # or counting has checked the bytes
+        if self.options.skips_bad_records:  # otherwise counting has validated the bytes
             decoded(b"".join(rows.stored[start:stop]), self.source, self.options)
         some, names = rows.fields[start:stop], self._names[: self._width]
-        if not self._are_plain(rows, start, stop):
+        if self._has_irregular_rows and not self._are_plain(rows, start, stop):
             some = [*filter(None, (self._fields(rows, at) for at in range(start, stop)))]
         kinds = self.types.settled
         return as_dicts({n: _parsed(some, at, kinds.get(n)) for at, n in enumerate(names)})
@@ -275,7 +278,7 @@ def _parsed(rows: list[Fields], at: int, kind: str | None) -> list[Any]:
     if not kind:
         return texts
     parse = _PARSERS[kind]
-    with suppress(ValueError, TypeError):  # at a gap
+    with suppress(ValueError, TypeError):  # a missing value
         if kind in ("int", "float"):
             return [*map(parse, texts)]
     stripped = ((text or "").strip() for text in texts)

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from memguard._corpus.readers.arrow_rows import ArrowRows
-from memguard._corpus.readers.base import SLAB_BYTES, SamplePath, as_dicts, ignore_progress
-from memguard._corpus.source import OnProgress
+from memguard._corpus.readers.base import SLAB_BYTES, SamplePath, as_dicts
+from memguard._corpus.source import OnProgress, ignore_progress
 
 _MAX_ROWS = 1000  # as `datasets` writes them
 
@@ -63,7 +63,7 @@ class DatasetReader(ArrowRows):
                 writer.write(batch)
 
     def load(self, path: str) -> Any:
-        """What `write` wrote, with the original's features and format, and mapped if that is."""
+        """Load what `write` wrote, with the original's features, format and memory mapping."""
         real = self._dataset
         info = copy.deepcopy(real.info)
         sample = sys.modules["datasets"].Dataset.from_file(

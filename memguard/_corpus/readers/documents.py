@@ -11,10 +11,10 @@ from xml.parsers import expat
 
 from memguard._corpus import compression
 from memguard._corpus.names import without_split
-from memguard._corpus.readers.base import Reader, SamplePath, between, ignore_progress, positions
+from memguard._corpus.readers.base import Reader, SamplePath, between, positions
 from memguard._corpus.readers.json_array import LONGEST_ITEM_BYTES
 from memguard._corpus.readers.json_window import JsonWindow
-from memguard._corpus.source import OnProgress, Source
+from memguard._corpus.source import OnProgress, Source, ignore_progress
 from memguard._corpus.summary import CHAR_BYTES, summarize
 
 _SEARCHED_CHILDREN = 64  # of an element or an object; a long list lies among the first
@@ -38,9 +38,9 @@ class _List:
 
 
 class DocumentReader(Reader):
-    """Lists of one kind are numbered on. Others of the same length keep the same items."""
+    """Records are numbered across lists of one kind. Other lists of equal length stay aligned."""
 
-    record_name, separator = "item", b""  # the latter ends each item but a list's last
+    record_name, separator = "item", b""  # the separator follows every item but a list's last
 
     def __init__(self, source: Source) -> None:
         super().__init__(source.path)
@@ -69,7 +69,7 @@ class DocumentReader(Reader):
                 yield [*map(int.__sub__, totals[1:], totals)]
 
     def keep(self, indexes: Sequence[int], scratch_path: str, on_progress: OnProgress) -> None:
-        """What lies before each list, and then its kept items."""
+        """Store the content before each list, followed by the list's kept items."""
         spans, at = [], 0
         for each in self._lists:
             spans.append((at, each.edges[0]))
@@ -109,7 +109,7 @@ class DocumentReader(Reader):
             yield read(at), []
 
     def _pieces(self, spans: Any, on_progress: OnProgress) -> Iterator[tuple[bytes, bool]]:
-        """The content of rising spans, each in pieces, with True for its last."""
+        """Yield the content of ascending spans in pieces, with True for each span's last piece."""
         chunks, chunk, at = self.source.chunks(on_progress), b"", 0
         for start, end in spans:
             while at + len(chunk) < end and (more := next(chunks, None)) is not None:
@@ -127,7 +127,7 @@ class DocumentReader(Reader):
 
 
 def _chosen(lists: list[_List]) -> tuple[list[_List], list[_List]]:
-    """Those of the heaviest kind that has many items, and those that are aligned with it."""
+    """The lists of the largest kind that has many items, and the lists aligned with them."""
     by_path = collections.defaultdict(list)
     for each in lists:
         by_path[each.path].append(each)
@@ -153,7 +153,7 @@ class XmlReader(DocumentReader):
 
     @classmethod
     def can_read(cls, source: Source) -> bool:
-        """Not a run of documents in one file, or what only looks like XML."""
+        """False for several documents in one file, and for text that only looks like XML."""
         try:
             cls._parser(source).Parse(source.head)
         except (expat.ExpatError, ValueError, LookupError):

@@ -28,7 +28,7 @@ _is_label_name = re.compile(
 
 
 class FilesReader(Reader):
-    """A file that was named is a record. One that was found is, unless it describes others.
+    """A file that the user named is a record. One found in a folder is, unless it is auxiliary.
 
     With `takes_all`, a caption or a table of labels is a record too. Files that are `is_uniform`
     share one extension, so none describes another.
@@ -36,7 +36,7 @@ class FilesReader(Reader):
 
     format, title, record_name = "files", "folder", "file"
     can_repeat = False
-    is_sampled = True  # if not, files that are all records need no grouping, which is slow
+    is_sampled = True  # a scan sets this to False, to skip the slow grouping where it can
 
     def __init__(self, top: str, listing: Listing, takes_all: bool, is_uniform: bool) -> None:
         self._listing, self._takes_all = listing, takes_all
@@ -58,7 +58,7 @@ class FilesReader(Reader):
         return len(self._listing) - sum(1 for _ in self.paths_of(records=False))
 
     def runs(self) -> list[RecordSource]:
-        """For a build. The files that describe others come last, since they may be read too."""
+        """Sources for a build. Auxiliary files come last, since the function may read them."""
         runs: list[RecordSource] = []
         for are_records in (True, False):
             paths = self.paths_of(records=are_records)
@@ -120,7 +120,7 @@ class FilesReader(Reader):
 
     @functools.cached_property
     def _unexplained(self) -> dict[int, str]:
-        """Files of a rare kind, which describe others neither by name nor by content."""
+        """Files with a rare extension, whose name and content do not mark them as auxiliary."""
         return {
             number: name
             for number, name in ({} if self._takes_all else self._members.aux_files()).items()
@@ -141,7 +141,7 @@ class FilesReader(Reader):
 
 
 class Paths(RecordSource):
-    """A run of files, each a `Path`. Their names are packed, since there may be millions."""
+    """Consecutive files, each a `Path`. The names are compressed, since there may be millions."""
 
     format, title = "files", "folder"
 

@@ -63,7 +63,7 @@ class Hdf5Reader(Reader):
         # A short split, such as test/x beside train/x, is no lookup table.
         splits = {n for n, some in ranked[1:] if kinds.intersection(map(_kind, some))}
         self.differs_from_format_2 = bool(splits - long)
-        # By length, the datasets that are sampled. Records are numbered on through the lengths.
+        # The sampled datasets, by length. Records are numbered consecutively across the lengths.
         self._sampled = dict(ranked[:1] + [each for each in ranked if each[0] in splits | long])
         self._unread = [name for n, some in ranked if n not in self._sampled for name in some]
         self.schema = frozenset(name for each in names.values() for name in each)
@@ -198,14 +198,15 @@ class Hdf5Reader(Reader):
         if dataset.dtype.hasobject:  # such rows are never compressed, so the file bounds their mean
             rows = max(min(rows, _UNEVEN_ROWS, SLAB_BYTES * len(dataset) // self.stored_bytes), 1)
         chunk_rows = dataset.chunks[0] if dataset.chunks else 1
-        return int(rows // chunk_rows * chunk_rows or rows)  # so that a chunk is unpacked once
+        # So that each chunk is decompressed once.
+        return int(rows // chunk_rows * chunk_rows or rows)
 
     def _row_sizes(self, dataset: Any, start: int, end: int) -> Any:
         sizes = self._numpy.full(end - start, max(dataset.nbytes // len(dataset), 1), "int64")
         if dataset.dtype.hasobject:
             sizes += [*map(_object_bytes, dataset[start:end].tolist())]
         elif dataset.chunks:
-            dataset[start:end]  # damage shows only when a chunk is unpacked
+            dataset[start:end]  # damage shows only when a chunk is decompressed
         return sizes
 
     def _copy_rows(self, source: Any, indexes: Sequence[int], out: Any) -> None:
@@ -218,7 +219,7 @@ class Hdf5Reader(Reader):
                 out[position : position + len(some)] = rows
 
     def _shorter(self, real: Any, out: Any, name: str, length: int, kept_count: int) -> Any:
-        """With the same type and filters. Chunks shrink with the sample, unless several fit."""
+        """A shorter dataset with the same type and filters. Chunks shrink unless several fit."""
         settings, max_rows = real.id.get_create_plist(), real.maxshape[0]
         if real.chunks:
             rows = real.chunks[0]
@@ -255,7 +256,7 @@ def sparse_groups(file: Any) -> list[Any]:
 
 
 def _groups(group: Any, depth: int = 3) -> Iterator[Any]:
-    """Those near the top, where both kinds lie."""
+    """The groups near the root, where pandas' frames and sparse matrices are stored."""
     yield group
     for key in itertools.islice(group, _MAX_DATASETS if depth else 0):
         is_here = type(group.get(key, getlink=True)).__name__ == "HardLink"

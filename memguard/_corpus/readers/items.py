@@ -1,4 +1,4 @@
-"""The records of what the caller holds: a sequence, a data frame or an Arrow table."""
+"""The records of an object in memory: a sequence, a data frame or an Arrow table."""
 
 from __future__ import annotations
 
@@ -41,18 +41,16 @@ class Items(RecordSource):
     def _load(self, first: int, start: int, stop: int) -> list[Any]:
         items, span = self.user_object, slice(first + start, first + stop)
         if hasattr(items, "iloc"):  # pandas
-            some = _with_index_columns(items.iloc[span]).astype(object)
+            some = with_index_columns(items.iloc[span]).astype(object)
             some = some.where(some.notna(), None)  # or a missing text would be a float
             return list(some.to_dict("records") if some.ndim > 1 else some)
         if convert := next((n for n in ("to_dicts", "to_pylist") if hasattr(items, n)), None):
             return list(getattr(items[span], convert)())  # polars and Arrow
-        # A function may pop keys, and a batch that did not fit is loaded again.
-        some = map(items.__getitem__, range(span.start, span.stop))
-        return [dict(item) if type(item) is dict else item for item in some]
+        return [*map(items.__getitem__, range(span.start, span.stop))]
 
 
-def _with_index_columns(frame: Any) -> Any:
-    """A named index holds data, as after `set_index` or `groupby`."""
+def with_index_columns(frame: Any) -> Any:
+    """Turn a named index into columns: it holds data, as after `set_index` or `groupby`."""
     if frame.ndim == 1:
         return frame
     names = [name for name in frame.index.names if name is not None and name not in frame.columns]

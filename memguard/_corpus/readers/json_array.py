@@ -16,12 +16,11 @@ from memguard._corpus.readers.base import (
     Reader,
     SamplePath,
     UnreadableRecord,
-    ignore_progress,
     positions,
 )
 from memguard._corpus.readers.json_window import JsonWindow
 from memguard._corpus.readers.lines import check_text, decoded
-from memguard._corpus.source import CHUNK_BYTES, OnProgress, Source
+from memguard._corpus.source import CHUNK_BYTES, OnProgress, Source, ignore_progress
 from memguard._corpus.summary import CHAR_BYTES
 from memguard._sizes import MIB, format_bytes
 
@@ -74,7 +73,7 @@ class JsonArrayReader(Reader):
         try:
             return list(json.loads(f"[{text}]"))
         except (ValueError, RecursionError) as error:  # such as a number of 5,000 digits
-            raise UnreadableRecord(f"Python's json cannot read it ({error}). Mend it") from None
+            raise UnreadableRecord(f"Python's json cannot read it ({error}). Fix it") from None
 
     def keep(self, indexes: Sequence[int], scratch_path: str, on_progress: OnProgress) -> None:
         self._kept, self._kept_path, self._ends = indexes, scratch_path, array("q", [0])
@@ -105,7 +104,7 @@ class JsonArrayReader(Reader):
             out.write(stored_form(self._closing.encode()))
 
     def items(self, on_progress: OnProgress) -> Iterator[str]:
-        """Each in Latin-1, with the white space before it."""
+        """Yield each item's source as Latin-1, with the whitespace before it."""
         window = JsonWindow(self.source.chunks(on_progress), LONGEST_ITEM_BYTES)
         self._opening, number = window.take_mark(), 1
         try:

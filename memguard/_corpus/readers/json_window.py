@@ -13,7 +13,7 @@ _decode = json.JSONDecoder(object_pairs_hook=len, parse_int=len).raw_decode
 
 
 class JsonWindow:
-    """It slides on. The bytes are taken as Latin-1, so that offsets are those of the content."""
+    """A sliding window over a document, decoded as Latin-1 so that offsets count bytes."""
 
     def __init__(self, chunks: Iterable[bytes], longest_bytes: int) -> None:
         self._chunks, self._longest_bytes = iter(chunks), longest_bytes
@@ -24,19 +24,19 @@ class JsonWindow:
         return self._start + self._at
 
     def next_mark(self) -> str:
-        """The next character that is no white space. Empty at the end."""
+        """The next character that is not whitespace. Empty at the end."""
         while not (mark := self._mark_from(self._at)[1]) and self._extend():
             pass
         return str(mark)
 
     def take_mark(self) -> str:
-        """It comes with the white space before it."""
+        """Consume the next character, and return it with the whitespace before it."""
         self.next_mark()
         self._at = (found := self._mark_from(self._at)).end()
         return found[0]
 
     def take_value(self, marks: str) -> tuple[str, str]:
-        """A value and the one of these marks that follows it, each with the space before it."""
+        """Consume a value and the delimiter in `marks` after it, each with leading whitespace."""
         while True:
             try:
                 end = _decode(self._text, self._mark_from(self._at).start(1))[1]
@@ -54,7 +54,7 @@ class JsonWindow:
         return _MARK.match(self._text, at)  # type: ignore[return-value]
 
     def _extend(self) -> bool:
-        """By as much again as is held, or a long value would be parsed over and over."""
+        """Double the buffered text, or a long value would be parsed quadratically often."""
         if (buffered_bytes := len(self._text) - self._at) > self._longest_bytes:
             raise OverflowError("a value is too long")
         more, wanted_bytes = [], min(buffered_bytes, self._longest_bytes - buffered_bytes)

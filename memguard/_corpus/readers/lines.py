@@ -33,7 +33,7 @@ _LINE_END = re.compile(rb"\r\n|\n|\r")
 
 
 def check_text(source: Source, options: InputOptions) -> tuple[int, bool]:
-    """Refuses what cannot be decoded. Returns its lines, and whether its encoding is unknown."""
+    """Refuse undecodable text. Returns the line count, and whether the encoding is unknown."""
     # As text, a last record that is cut short is not refused here, and fails alone later.
     is_skipping = options.skips_bad_records
     scan = scan_text(dataclasses.replace(source, format="text") if is_skipping else source)
@@ -62,7 +62,7 @@ def decoded(data: bytes, source: Source, options: InputOptions) -> str:
 
 
 class TextRecords(RecordSource):
-    """What lines and the rows of a CSV file share: a source, and places to start reading from."""
+    """The base of the line and CSV readers: a source, and offsets that reading can start from."""
 
     def __init__(self, source: Source, options: InputOptions) -> None:
         self.source, self.options, self.stored_bytes = source, options, source.stored_bytes
@@ -82,7 +82,7 @@ class TextRecords(RecordSource):
 
 
 class Lines(TextRecords):
-    """Each is a `str` without its ending."""
+    """Each record is a `str` without its line ending."""
 
     record_name = "line"
     streams_long_lines = False  # one that is too long for a chunk then comes as `LinePieces`
@@ -145,11 +145,11 @@ class JsonLines(Lines):
             return [_json_value(text) for text in texts if text and not text.isspace()]
         except (ValueError, RecursionError) as error:
             why = getattr(error, "msg", error)
-            raise UnreadableRecord(f"it is not valid JSON ({why}). Mend or delete it") from None
+            raise UnreadableRecord(f"it is not valid JSON ({why}). Fix or delete it") from None
 
 
 def _json_value(text: str) -> Any:
-    """As `json.loads`, whose look for white space at both ends takes longer than a small record."""
+    """Like `json.loads`, without its whitespace handling, which dominates for a small record."""
     try:
         value, end = _decode_json(text)
         if end == len(text):

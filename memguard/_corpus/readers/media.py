@@ -1,4 +1,4 @@
-"""What an image, a sound or a video takes once decoded, from its header alone."""
+"""The decoded size of an image, a sound or a video, from its header alone."""
 
 from __future__ import annotations
 
@@ -34,12 +34,12 @@ def kind_by_name(name: str) -> str | None:
 
 
 def decoded_bytes(kind: str, file: IO[bytes], name: str, findings: dict[str, str]) -> int:
-    """0, with a finding, where it cannot be told: builds often skip the odd broken file."""
+    """Returns 0 and adds a finding if the size is unknown: builds often skip a few broken files."""
     module, package, measure = _PROBES[kind]
     if (library := _library(module)) is None:
         findings.setdefault(
             "media_not_measured",
-            f"Without {package}, files such as {name} are weighed by their size on disk, so the "
+            f"Without {package}, files such as {name} count at their size on disk, so the "
             f"one that is largest when decoded may be in no sample: pip install {package}.",
         )
         return 0
@@ -78,7 +78,7 @@ def _sound_bytes(library: Any, file: IO[bytes]) -> int:
 
 
 def _video_bytes(library: Any, file: IO[bytes]) -> int:
-    # The list keeps FFmpeg from playlists, which name other files and addresses.
+    # The list keeps FFmpeg from following playlists, which name other files and URLs.
     options = {"format_whitelist": "mov,matroska,avi,aac,asf,mpeg,mpegts,mpegvideo"}
     with library.open(file, "r", container_options=options) as container:
         seconds = (container.duration or 0) / library.time_base

@@ -21,7 +21,7 @@ _DESCRIBING = (
     *("names", "py", "html", "pkl", "npy", "mat"),
     *("srt", "vtt", "lab", "textgrid", "caption", "cls"),
 )
-_MAX_COMPANION_FOLDERS = 4  # as in images/ and labels/; more are classes with like names
+_MAX_COMPANION_FOLDERS = 4  # as in images/ and labels/; more are classes that reuse file names
 _MAX_PARTS, _MIN_FOLDERS = 8, 16  # where each folder is one example, as 17/audio.wav
 _ALWAYS_PINNED_FOLDERS = 100
 _BATCH_RECORDS = 1000
@@ -63,7 +63,7 @@ class Members:
         self.record_count = self._value("SELECT count(*) FROM records")
 
     def sizes(self, member_sizes: Sequence[int]) -> Iterator[list[int]]:
-        """Of the records. Call it before `one_of_each_folder` and `name_of`."""
+        """The sizes of the records. Call it before `one_of_each_folder` and `name_of`."""
         self._member_sizes, sizes = member_sizes, array("q", bytes(8 * self.record_count))
         for number, record in self._db.execute("SELECT n, record FROM owners"):
             sizes[record] += member_sizes[number]
@@ -72,7 +72,7 @@ class Members:
         return ([each or 1 for each in sizes[at : at + _BATCH_RECORDS]] for at in starts)
 
     def one_of_each_folder(self) -> set[int]:
-        """So that a sample has every class, unless that would take much of the input."""
+        """The smallest record of each folder, so that a sample has every class, unless too many."""
         most = max(_ALWAYS_PINNED_FOLDERS, self.record_count // 4)
         query = """
             SELECT record, min(size_of(record)) FROM m JOIN owners USING (n)
@@ -90,7 +90,7 @@ class Members:
         return {number: os.fsdecode(name) for number, name in rows}
 
     def describing(self) -> Iterator[bool]:
-        """Of each member, whether it is a side file, or the caption or label of another file."""
+        """For each member, whether it is auxiliary, or the caption or label of another file."""
         query = f"""
             SELECT side OR CAST(extension AS TEXT) IN {_DESCRIBING} AND EXISTS (
                 SELECT 1 FROM m o WHERE o.stem = m.stem
@@ -129,7 +129,7 @@ class Members:
         return int(rows[0][0]) if len(rows) == 1 else None
 
     def _mark_aux_files(self) -> None:
-        """Those of a describing type that is rare here, and that share no other file's stem."""
+        """Mark files of a rare metadata type, unless they share another file's stem."""
         query = (
             "SELECT extension, count(*) FROM m WHERE NOT side GROUP BY extension ORDER BY 2 DESC"
         )
@@ -176,7 +176,7 @@ def _last_number(stem: bytes) -> str | None:
 
 
 def _shared_ending(one: bytes, other: bytes) -> int:
-    """In how many folders' names two paths end alike."""
+    """How many path components match, counting from the end."""
     pairs = zip(one.split(b"/")[::-1], other.split(b"/")[::-1], strict=False)
     return sum(a == b for a, b in pairs)
 

@@ -15,8 +15,9 @@ from memguard._corpus import compression, splitting
 from memguard._corpus.formats import open_file
 from memguard._corpus.names import TEXT_FORMATS, stem_and_extension
 from memguard._corpus.options import InputOptions
-from memguard._corpus.readers.base import Reader, ignore_progress
+from memguard._corpus.readers.base import Reader
 from memguard._corpus.readers.members import Members
+from memguard._corpus.source import ignore_progress
 from memguard._errors import InputError
 
 _COMPARED_ROWS = 200
@@ -30,7 +31,7 @@ class AuxFile:
         self._path, self._folder, self._members = path, posixpath.dirname(name), members
         self._named = array("q")  # by row, the record that it names, or -1
         head: list[_Row] = []
-        with suppress(InputError, ValueError):  # it is no table, so it is copied whole
+        with suppress(InputError, ValueError):  # it is not a table, so it is copied whole
             if stem_and_extension(name)[1] in (*TEXT_FORMATS, "parquet"):
                 self._reader: Any = open_file(path, InputOptions(), name)
                 head = list(itertools.islice(rows := self._rows(), _COMPARED_ROWS))
@@ -87,7 +88,7 @@ class AuxFile:
         )
 
     def _text_rows(self) -> Iterator[tuple[bytes, Sequence[str]]]:
-        """Each as it is stored, with its fields or its first words."""
+        """Yield each row's bytes, with its fields or its first words."""
         chunks = self._reader.source.chunks()
         if self._reader.format == "csv":
             syntax = self._reader.dialect.syntax._replace(errors="surrogateescape")
@@ -102,7 +103,7 @@ class AuxFile:
                 )
 
     def _naming_column(self, head: list[_Row]) -> Any:
-        """The one that names the most records. A label may be a stem too, so a path wins."""
+        """The column that names the most records. A label may match a stem too, so paths win."""
         scores = {}
         for column in dict.fromkeys(key for row in head for key in row):
             values = [row.get(column) for row in head]

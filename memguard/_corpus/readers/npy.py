@@ -32,7 +32,7 @@ class NpyReader(Reader):
                 cause = "it holds pickled objects, which memguard never loads"
                 raise self.refusal(cause, "Load it yourself, and give the array") from None
         if array.offset + array.nbytes < os.path.getsize(path):
-            raise self.refusal("more follows its array", "Save one array to a file")
+            raise self.refusal("more data follows its array", "Save one array to a file")
         self.row_count = len(array) if array.ndim else 0
         self.row_form = array.shape[1:], array.dtype.names
         self._row_bytes = array.nbytes // max(self.row_count, 1)
@@ -88,7 +88,7 @@ class NpyReader(Reader):
             shape = (len(indexes), *real.shape[1:])
             is_fortran = not real.flags.c_contiguous
             self._numpy.lib.format.open_memmap(out_path, "w+", real.dtype, shape, is_fortran)
-            # Mapped anew for each slab, so that the pages that were read do not add up.
+            # Mapped again for each slab, so that resident pages do not accumulate.
             for position, some in slabs(indexes, max(SLAB_BYTES // max(self._row_bytes, 1), 1)):
                 out, real = self._mapped(out_path, "r+"), self._mapped(path)
                 out[position : position + len(some)] = real[some if len(some) > 1 else some[0]]

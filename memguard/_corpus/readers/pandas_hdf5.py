@@ -24,7 +24,7 @@ from memguard._errors import import_extra
 
 _BY_ROWS = re.compile(r"table|(axis1|index)(_label\d+)?|(block\d+_)?values")
 _BUILT_IN_FILTERS_BELOW = 256  # Blosc and the like are plugins of HDF5
-_MAX_COLUMNS = 200  # of a block, whose extremes are sought
+_MAX_COLUMNS = 200  # of a block that are searched for extreme values
 
 
 class PandasHdf5Reader(Hdf5Reader):
@@ -117,7 +117,7 @@ class PandasHdf5Reader(Hdf5Reader):
         return rows
 
     def _as_stored(self, dataset: Any, start: int, rows: Any) -> tuple[Any, ...]:
-        """The arguments for a copy with no conversion, of which PyTables' booleans have none."""
+        """The arguments for a copy without conversion, which h5py lacks for PyTables' booleans."""
         space = dataset.id.get_space()
         space.select_hyperslab((start, *[0] * (rows.ndim - 1)), rows.shape)
         return self._h5py.h5s.create_simple(rows.shape), space, rows, dataset.id.get_type()
@@ -129,7 +129,7 @@ class PandasHdf5Reader(Hdf5Reader):
                 yield f"{name}{at}", [v if isinstance(v, str) else "" for v in values[at::width]]
 
     def _blocks(self, indexes: Sequence[int] | None) -> Iterator[tuple[str, _Call]]:
-        """The pickled ones: whole, or with these kept rows."""
+        """The pickled blocks, either whole or with only these kept rows."""
         for number, name in enumerate(self._pickled):
             if indexes is None:
                 with self._opened(self.path) as file:
@@ -147,7 +147,7 @@ class PandasHdf5Reader(Hdf5Reader):
 
 
 class _Call:
-    """Stands for what a pickle would make by a call, and is pickled again as that call."""
+    """A placeholder for an object that a pickle would construct. It pickles as the same call."""
 
     def __init__(self, function: Any, *arguments: Any) -> None:
         self._function, self._arguments = function, arguments

@@ -15,7 +15,7 @@ from memguard._errors import import_extra
 from memguard._host.scratch import scratch_folder
 from memguard._sizes import KIB, MIB
 
-_COLUMN_BYTES = 3 * MIB  # what pyarrow holds of a column: a page, packed and not, and a dictionary
+_COLUMN_BYTES = 3 * MIB  # per column in pyarrow: a page, compressed and not, and a dictionary
 _COLUMN_SET_BYTES = 64 * MIB
 _KEPT_DICTIONARY_BYTES = 256 * KIB
 _FIRST_ROWS = 16
@@ -97,7 +97,7 @@ class ParquetReader(ArrowRows):
             file.reader.set_batch_size(rows)
 
     def _joined(self, file: Any, number: int, column_sets: list[list[int]]) -> Iterator[Any]:
-        """A wide row group. Its bands go to disk one by one, and are read side by side."""
+        """Read a wide row group: write each set of columns to disk, then map them side by side."""
         arrow, columns = self.arrow, []
         with scratch_folder() as folder:
             for column_set in column_sets:

@@ -1,4 +1,4 @@
-"""A record that may be too large to hold. It waits on disk until it is asked for."""
+"""A temporary file for a record that may be too large to keep in memory."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Zip archives. zipfile unpacks and writes members, but it would hold the whole directory."""
+"""Zip archives. The directory is parsed here, since ZipFile keeps all of it in memory."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ _END = struct.Struct("<4s6xHLLH")  # entries, the directory's size and offset, a
 _END_64, _LOCATOR_BYTES = struct.Struct("<4s28xQQQ"), 20
 _ENTRY = struct.Struct("<4sxB2xHHHHLLLHHH4xLL")
 _LOCAL = struct.Struct("<4s22xHH")
-_IN_EXTRA = 0xFFFFFFFF  # stands for a figure that is in the Zip64 field
-# zipfile sets these no limit on their output, and 40 bytes of bzip2 can stand for 45 MB.
+_IN_EXTRA = 0xFFFFFFFF  # the real value is in the Zip64 extra field
+# zipfile does not limit these codecs' output, and 40 bytes of bzip2 can expand to 45 MB.
 _MAX_INPUT_BYTES = {zipfile.ZIP_BZIP2: 32, zipfile.ZIP_LZMA: 2 * KIB}
 _IS_ENCRYPTED, _IS_UTF8 = 0x1, 0x800
 
@@ -63,7 +63,7 @@ class ZipReader(ArchiveReader):
                         out.write(file.read(min(MIB, size_bytes - start)) if file else b"")
 
     def _find_directory(self, file: IO[bytes]) -> tuple[int, int, int, int]:
-        """Its entries, start and end, and the length of what was put before the archive."""
+        """The directory's entry count, start and end, and the size of any prefix to the archive."""
         tail_start = file.seek(max(self.stored_bytes - 65 * KIB, 0))
         tail = file.read()
         at = tail.rfind(b"PK\5\6")

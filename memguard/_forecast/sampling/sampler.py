@@ -18,7 +18,8 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from memguard._corpus.readers.base import Reader, SamplePath, between, ignore_progress
+from memguard._corpus.readers.base import Reader, SamplePath, between
+from memguard._corpus.source import ignore_progress
 from memguard._forecast.sampling.shards import MANY_FILES, Shard
 from memguard._forecast.sampling.text import GOLDEN_STEP, LINE_GROUP, TextReader
 

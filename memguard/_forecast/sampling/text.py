@@ -12,11 +12,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from memguard._corpus import compression, splitting
-from memguard._corpus.readers.base import Reader, SamplePath, between, ignore_progress, positions
+from memguard._corpus.readers.base import Reader, SamplePath, between, positions
 from memguard._corpus.readers.csv_rows import CsvRows
 from memguard._corpus.readers.lines import TextRecords
 from memguard._corpus.scan import Scan
-from memguard._corpus.source import CHUNK_BYTES, OnProgress
+from memguard._corpus.source import CHUNK_BYTES, OnProgress, ignore_progress
 from memguard._corpus.summary import CHAR_BYTES, summarize
 from memguard._sizes import MIB
 

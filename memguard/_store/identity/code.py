@@ -1,4 +1,4 @@
-"""What matters of a piece of code, and which modules of the user's it reaches."""
+"""What to hash of a code object, and which of the user's modules it imports."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ from types import CodeType, ModuleType
 from memguard._profile.origins import is_users
 from memguard._resize.names import ATTRIBUTE_LOADS, GLOBAL_LOADS, Names
 
-# Python's own, and the calls in which pandas, DuckDB and polars read the caller's variables.
+# Built-in lookups by name, and the calls in which pandas, DuckDB and polars read the caller's
+# variables.
 _LOOKING_UP_BY_TEXT = frozenset(
     ("eval", "exec", "globals", "import_module", "__import__", "query", "sql", "execute")
 )
@@ -24,17 +25,17 @@ _MAX_READ_CHARS = 20_000
 
 
 def hashed_fields(code: CodeType) -> tuple[object, ...]:
-    """Without its file and line numbers, which differ from cell to cell and edit to edit."""
+    """Omits the file name and line numbers, which change between cells and edits."""
     counts = (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount)
     table = getattr(code, "co_exceptiontable", b"")
     return code.co_code, table, counts, code.co_consts, code.co_names, code.co_varnames
 
 
 class References(Names):
-    """The modules, variables and settings that a function may reach by other ways than a name."""
+    """The modules, variables and environment variables that a function may use indirectly."""
 
     def is_used_whole(self, name: str) -> bool:
-        """Whether it does more with that value than to name members of it."""
+        """Whether the code uses the value itself, rather than only its attributes."""
         return any(
             step.opname in (*GLOBAL_LOADS, *ATTRIBUTE_LOADS, "LOAD_DEREF")
             and step.argval == name
@@ -43,7 +44,7 @@ class References(Names):
         )
 
     def imported(self, package: str | None, *, has_parents: bool = False) -> Iterator[str]:
-        """All that its imports may name, since `from a import b` does not say what b is."""
+        """Every module that its imports may refer to: in `from a import b`, b may be a module."""
         homes: list[str] = []
         for step in self.steps:
             if step.opname == "IMPORT_NAME":
@@ -64,7 +65,7 @@ class References(Names):
         return sorted(texts.intersection(os.environ))
 
     def looked_up(self, variables: Iterable[object]) -> list[str]:
-        """What it may find by text, as in `df.query("a > @LIMIT")`: the words in its strings."""
+        """Names that it may look up from strings, as in `df.query("a > @LIMIT")`."""
         if _LOOKING_UP_BY_TEXT.isdisjoint((*self.globals, *self.attributes)):
             return []
         texts = (each[:_MAX_READ_CHARS] for each in (*self.texts, *variables) if type(each) is str)
@@ -85,7 +86,7 @@ def is_library_module(module: ModuleType | str | None) -> bool:
 
 
 def users_files(name: str) -> list[str]:
-    """Of a module that a function imports for itself, without importing it. Empty for a library."""
+    """The source files of one of the user's modules, without importing it. Empty for a library."""
     paths, folders = [], None
     for part in name.split("."):
         spec = PathFinder.find_spec(part, folders) if part and folders != [] else None
@@ -97,7 +98,7 @@ def users_files(name: str) -> list[str]:
 
 
 def users_imports(name: str, found: dict[str, tuple[bytes, References]]) -> None:
-    """Add that module of the user's, and those that it imports in turn, by their names."""
+    """Add one of the user's modules to `found`, with the user's modules that it imports."""
     paths = users_files(name)
     if name in found or len(paths) == 0 or not paths[-1].endswith(".py"):
         return
@@ -105,7 +106,8 @@ def users_imports(name: str, found: dict[str, tuple[bytes, References]]) -> None
     is_package = file == "__init__.py"
     if (os.path.basename(folder) if is_package else file[:-3]) != name.rpartition(".")[2]:
         return  # it names a member of a module
-    with suppress(SyntaxError, ValueError), warnings.catch_warnings():  # importing it will tell
+    # The real import reports these.
+    with suppress(SyntaxError, ValueError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         source = Path(paths[-1]).read_bytes()
         found[name] = (

@@ -1,10 +1,10 @@
 """A hash of a value and of all that it can reach, which is the same in every process.
 
-Pickle's bytes will not do: they hold file names and line numbers, follow the random order of sets,
-name a function in a module without its code, and fail on a lock.
+Hashing a pickle would not work: it contains file names and line numbers, follows the random order
+of sets, refers to a module's function by name only, and fails on a lock.
 
-Stored builds are found by this hash, so it must stay as it is for any value that hashes alike in
-every process. Whatever else is to count goes into `extras`.
+Stored builds are found by this hash, so never change it, or any string that goes into it, for a
+value that already hashes reproducibly. Anything new that should count goes into `extras`.
 """
 
 from __future__ import annotations
@@ -39,15 +39,15 @@ from memguard._store.identity.files import content_hash, path_of
 
 _PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})
 _RUN_ITEMS, _SHORT_CHARS = 256, 4096
-_MAX_RUN_MEMBERS, _MAX_RUN_CHARS = 1 << 16, 1 << 20  # in a run that is hashed as one text
+_MAX_RUN_MEMBERS, _MAX_RUN_CHARS = 1 << 16, 1 << 20  # in values hashed as one string
 _DEEPEST_CALLS = 5000  # a model's layers nest far beyond what Python's usual limit lets us follow
-_MAX_ORDERED_ITEMS = 1000  # the order of a larger dict is an extra
+_MAX_ORDERED_ITEMS = 1000  # the order of a larger dict is hashed in `extras`
 _NO_STATE = (io.IOBase, logging.Logger, weakref.ref, weakref.WeakKeyDictionary, weakref.WeakSet)
 _NO_STATE_MODULES = ("_thread", "threading", "_abc", "_contextvars", "multiprocessing", "tqdm")
 _IGNORED_CLASS_MEMBERS = re.compile(
     r"__(module|doc|dict|weakref|slotnames|firstlineno|annotat\w*)__"
 )
-ENVIRONMENT = "$"  # how the names of those extras start
+ENVIRONMENT = "$"  # prefix of an environment variable's key in `extras`
 
 
 class Identity(NamedTuple):
@@ -55,12 +55,12 @@ class Identity(NamedTuple):
     variables: dict[str, str]  # those that the user's functions read, each with its own hash
     extras: dict[str, str]  # hashes of open files, modules, environment variables and orders
     opaque: set[str]  # types whose content could not be seen
-    generators: list[Any]  # random ones
-    has_pool: bool  # of threads or processes that are running, and that a fork lacks
+    generators: list[Any]  # random number generators
+    has_pool: bool  # a running thread or process pool, which a fork would lack
     size_bytes: int  # of its arrays and long texts
-    named_files: list[str]  # by its code, which may use them unseen
-    has_hidden_state: bool  # in an open file, or in a module that it imports as it runs
-    texts: frozenset[str]  # the short ones in its code and variables
+    named_files: list[str]  # paths in its code, which native code may open
+    has_hidden_state: bool  # in an open file, or in a module that it imports when called
+    texts: frozenset[str]  # the short strings in its code and variables
 
 
 def identity_of(value: Any) -> Identity:
@@ -79,7 +79,7 @@ def identity_of(value: Any) -> Identity:
 
 
 def new_hash() -> Any:
-    """It only has to tell honest changes apart, and SHA-256 takes seconds for each gigabyte."""
+    """Not cryptographic: it only detects accidental changes, and SHA-256 takes seconds per GB."""
     return xxhash.xxh3_128()
 
 
@@ -90,16 +90,15 @@ def _is_shuffled(ids: Collection[int]) -> bool:
 class _Digest:
     def __init__(self) -> None:
         self._hash = new_hash()
-        # By id, each object's number in turn. The object is held, so that no other gets its id.
+        # Each object's sequence number, by id. The object is kept alive so that its id is not
+        # reused.
         self._seen: MutableMapping[int, tuple[int, object]] = {}
         self._open: list[int] = []  # the containers being read, which may hold themselves
         self._library_depth = 0  # inside a library's object, the order of a dict does not count
         self._variable = "a value"  # the one being read
         self._variables: dict[str, str] = {}
         self._extras: dict[str, Any] = collections.defaultdict(new_hash)
-        self._modules: dict[
-            str, tuple[bytes, code.References]
-        ] = {}  # that functions import themselves
+        self._modules: dict[str, tuple[bytes, code.References]] = {}  # imported inside functions
         self._environment: set[str] = set()
         self._named: list[object] = []  # the texts and variables in the user's functions
         self._attributes: set[str] = set()  # that those read
@@ -202,7 +201,7 @@ class _Digest:
         return None
 
     def _add_order(self, large: dict[Any, Any], sorted_keys: list[Any]) -> Any:
-        """A tokenizer shuffles its vocabulary anew each time, so all shuffled ids count alike."""
+        """Tokenizers return their vocabulary in random order, so all shuffled ids hash the same."""
         extra = self._extras[f"the order of {self._variable}"]
         for ids in (large, large.values()):
             is_vocabulary = set(map(type, ids)) == {int} and len(set(ids)) == len(large)
@@ -212,7 +211,7 @@ class _Digest:
         return extra.update(array("q", ranks))
 
     def _add_stream(self, stream: Any) -> None:
-        """By its content, unless it is written to."""
+        """Hash an open file by its content, unless it is writable."""
         self._has_streams, content = True, None
         with suppress(OSError, ValueError):  # it is closed, or no file
             if isinstance(stream, (io.StringIO, io.BytesIO)):
@@ -310,7 +309,7 @@ class _Digest:
     def _add_members(
         self, name: str, module: ModuleType, names: code.References, visited: set[ModuleType]
     ) -> None:
-        """Of a module of the user's: those that the code names, or all if it hands it on."""
+        """Hash the members of a user's module that the code names, or all if it passes it on."""
         self._add_repr(module.__name__)
         if module is sys and "argv" in names.attributes:
             self.add(sys.argv)

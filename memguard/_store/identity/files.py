@@ -1,7 +1,7 @@
-"""The files that a function opens as it runs, which decide its rows as much as its code does.
+"""Tracks the files that a function opens, which affect its rows as much as its code does.
 
-An audit hook sees what Python opens, lists and tests for, in any thread. Of what native code and
-child processes open, the files that the function names count too. The rest is left to a replay.
+An audit hook sees what Python opens, lists and tests for, in any thread. It cannot see native code
+or child processes, so paths in the function's code count too. Only a replay can detect the rest.
 """
 
 from __future__ import annotations
@@ -22,13 +22,14 @@ from memguard._process import audit
 from memguard._profile.origins import is_standard, is_users
 from memguard._sizes import MIB
 
-# By path: a stamp and a hash; nothing if it was made during the build; None if the function wrote
-# it, as it does a log or a cache. A path that was only tested for or listed has a prefix, and what
-# was found; None if the function changed that.
+# By path: [stamp, hash]; [] if the file was created during the build; None if the function wrote
+# it, like a log or a cache. A path that was only tested for or listed has a prefix, and maps to the
+# result of that lookup, or to None if the function changed the result. This is stored in part
+# manifests.
 OpenedFiles = dict[str, list[str] | None]
 
 _TESTED, _LISTED, _MISSING = "tested\0", "listed\0", ["missing"]
-_NEEDED = "needed"  # after the hash of a file that the user's own code has opened
+_NEEDED = "needed"  # marks a file that the user's own code opened
 _HOUSEKEEPING = ("importlib", "_frozen_importlib", "tempfile", "shutil", "logging", "subprocess")
 _MAX_REMEMBERED = 4096
 _WRITING = os.O_WRONLY | os.O_RDWR
@@ -47,11 +48,12 @@ class FileRecorder:
 
     @contextmanager
     def recording(self, records: Iterable[str]) -> Iterator[None]:
-        """For one batch. `records` are paths that are compared already, as the input."""
+        """Record one batch. `records` are paths that are already hashed as the input."""
         self._records, self._lookups = frozenset(records), dict[str, list[str] | None]()
         with audit.listening(self._on_event), audit.with_stat_events():
             yield
-        self._opened.update(self._lookups)  # one that fails, as at a stop file, gives no rows
+        # Only on success: a batch that fails, as on a stop file, has no rows.
+        self._opened.update(self._lookups)
 
     def take(self) -> OpenedFiles:
         for path in (each for each in self._named if each not in self._opened):
@@ -79,7 +81,7 @@ class FileRecorder:
                 self._note(importlib.util.source_from_cache(path), is_written=False)
 
     def _note_lookup(self, kind: str, event: audit.Event) -> None:
-        """Only the user's own, since libraries look for their caches."""
+        """Only lookups by the user's code count, since libraries look for their caches."""
         is_known = (key := kind + event.path) in self._opened or key in self._lookups
         if not is_known and _is_asked_by_user(event.caller) and self._counts(event.path):
             self._lookups[key] = _lookup_result(key, self._out)
@@ -96,7 +98,7 @@ class FileRecorder:
         if is_written:
             self._opened[path] = None
         elif stat.S_ISREG((status := os.stat(path)).st_mode):
-            is_new = status.st_ctime_ns >= self._started_ns  # as what a child process converts to
+            is_new = status.st_ctime_ns >= self._started_ns  # such as a child process's output
             needed = [_NEEDED] * _is_asked_by_user(caller)
             self._opened[path] = [] if is_new else [_stamp(status), content_hash(path), *needed]
 
@@ -104,10 +106,12 @@ class FileRecorder:
 def changed_file(
     parts: Callable[[], Iterable[OpenedFiles]], out: Path, replayed: OpenedFiles
 ) -> str | None:
-    """Among all that an earlier run opened. `parts` is read twice, since it may not fit.
+    """A file that an earlier run opened and that has changed since, if any.
 
-    `replayed` is of the part whose records are run again. If those test for a file that is empty
-    or not read, such as a stop file, their rows show whether it matters.
+    `parts` is called twice, since its entries may not fit in memory.
+
+    `replayed` belongs to the part that is replayed. If its records test for a file that is empty or
+    never read, such as a stop file, the replay shows whether that matters.
     """
     changed = {key for each in parts() for key in each if _is_changed(key, each[key], out)}
     for key in changed & replayed.keys():
@@ -121,7 +125,7 @@ def changed_file(
 
 
 def _is_asked_by_user(frame: FrameType | None) -> bool:
-    """Directly, or through Python's own library."""
+    """Whether the user's code made the call, directly or through the standard library."""
     while frame and is_standard(frame.f_code.co_filename):
         module = str(frame.f_globals.get("__name__"))
         if module.startswith(_HOUSEKEEPING) or frame.f_code.co_name in ("mkdir", "makedirs"):
@@ -143,7 +147,7 @@ def _lookup_result(key: str, out: Path) -> list[str]:
 
 
 def path_of(stream: Any) -> str | None:
-    """Its own name may be a number, or relative to another working folder."""
+    """The path of an open file. Its `name` may be a descriptor, or relative to another folder."""
     paths = (f"/proc/self/fd/{stream.fileno()}", getattr(stream, "name", None))
     return next((each for each in paths if isinstance(each, str) and os.path.isfile(each)), None)
 
@@ -166,7 +170,7 @@ def _stamp(status: os.stat_result) -> str:
 
 
 def _is_changed(key: str, entry: list[str] | None, out: Path) -> bool:
-    """A library's missing file says nothing: a new machine has yet to download its models."""
+    """A missing file that a library opened is no change: a new machine has yet to download it."""
     if entry and key.startswith((_TESTED, _LISTED)):
         return _lookup_result(key, out) != entry
     with suppress(OSError):

@@ -1,7 +1,8 @@
-"""Whether a file is read today as the releases that wrote formats 1 and 2 read it.
+"""Detects files that are parsed differently than by the releases that wrote formats 1 and 2.
 
-Their fingerprints hold a file's bytes, and not what they made of them. Where the records are the
-same, the fingerprint must stay, so that their builds resume. Where they are not, it must change.
+Those formats hashed only a file's bytes, and not how they were parsed. If the records are the same
+today, the hash must stay the same so that old builds resume. Otherwise it must change. The strings
+yielded here go into stored hashes.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from memguard._corpus.splitting import Rows
 
 
 def changed_interpretations(sources: Sequence[RecordSource]) -> Iterator[str]:
-    """For each counted source that gives other records than it did then, how it is read now."""
+    """Describe how each counted source is parsed, if its records differ from format 2's."""
     for number, source in enumerate(sources):
         is_new = source.differs_from_format_2 or (
             number > 0 and _may_have_described(source, sources[0])
@@ -40,7 +41,7 @@ def changed_interpretations(sources: Sequence[RecordSource]) -> Iterator[str]:
 
 
 def _may_have_described(run: RecordSource, first_run: RecordSource) -> bool:
-    """A last run of captions has the same hash, whether or not they count as records."""
+    """Whether format 2 may have taken these text files for captions rather than records."""
     if run.format != "files" or not run.count_records():
         return False
     extensions = {stem_and_extension(path)[1] for path in run.paths}

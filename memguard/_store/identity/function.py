@@ -1,4 +1,4 @@
-"""The identity of a function, apart from what it changes in itself as it runs."""
+"""The hash of a function, ignoring changes that the function makes to its own state."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from typing import Any
 from memguard._errors import InputError
 from memguard._store.identity.digest import Identity, identity_of
 
-# A run may fill a cache or a counter. For a notebook's next run it is still the same function.
+# Maps a function's hash after a run to its hash before. A run may fill a cache or a counter, but
+# when a notebook cell runs again it is still the same function.
 _before_by_after: dict[str, tuple[str, dict[str, str], dict[str, str]]] = {}
 
 
@@ -27,7 +28,7 @@ class HashedFunction:
         return next((f"`{name}`" for name in before if now.get(name) != before[name]), "the object")
 
     def has_changed(self) -> bool:
-        """Since this run began. Call it once the function has run in this process."""
+        """Whether its state changed during this run. Call it after running it in this process."""
         try:
             after = identity_of(self._function)
         except (InputError, MemoryError):  # it must not hide how the run itself ended

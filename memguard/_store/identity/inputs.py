@@ -1,4 +1,4 @@
-"""The identity of an input. It goes by content, so a file that is downloaded again is the same."""
+"""Hashes an input by content, so that a file which is downloaded again is the same input."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from memguard._store.identity.format_2 import changed_interpretations
 
 
 def input_identity(records: Records, on_progress: OnProgress) -> Identity:
-    """A file's name counts only where the function is told it."""
+    """A file's name counts only if the function can see it."""
     digest = new_hash()
     files_digest(records, digest, on_progress)
     for source in records.sources:
@@ -22,10 +22,11 @@ def input_identity(records: Records, on_progress: OnProgress) -> Identity:
 
 
 def files_digest(records: Records, digest: Any, on_progress: OnProgress) -> str:
-    """Of their bytes, and of how they are read. `digest` is an empty hash, such as hashlib's."""
+    """Hash the files' bytes and how they are parsed. `digest` is a new hash object."""
     sources = [source for source in records.sources if source.user_object is None]
     total_bytes = sum(regular_size(path) for source in sources for path in source.paths)
-    # Counting refuses what an earlier release may have stored wrongly, before that is opened.
+    # Count first: that refuses an ambiguous input before an old, possibly wrong build of it is
+    # opened.
     records.count(lambda done, total: on_progress(total_bytes * done / total, total_bytes))
     done_bytes = 0
     for source in sources:

@@ -1,4 +1,4 @@
-"""Objects of common libraries that pickling would copy whole, or that change as they are used."""
+"""Hashes library objects that pickling would copy whole, or that change as they are used."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from memguard._store.identity.digest import _Digest as _Sink
 
 _SLAB_BYTES = 4 * MIB
-# A transformers tokenizer sets these anew at each call, or only remembers in them.
+# Attributes that a transformers tokenizer sets at each call, or uses as caches.
 _TOKENIZER_SCRATCH = {"_tokenizer", "cache", "deprecation_warnings", "_in_target_context_manager"}
 _COPIES_OF_BACKEND = {"_vocab", "_merges"}  # what transformers 5 made the Rust tokenizer from
 _PYDANTIC_MADE = re.compile(
@@ -29,7 +29,7 @@ _PYDANTIC_MADE = re.compile(
 
 
 def add_known(value: Any, sink: _Sink) -> bool:
-    """False if it is none of those."""
+    """Hash an object of a known library. Returns False for any other object."""
     for module, name, add in _KNOWN:
         kind = getattr(sys.modules.get(module), "__dict__", {}).get(name)
         if isinstance(kind, type) and isinstance(value, kind):
@@ -40,7 +40,7 @@ def add_known(value: Any, sink: _Sink) -> bool:
 
 
 def without_compiled(kind: type, members: dict[str, Any]) -> dict[str, Any]:
-    """A class's members, less what a library made from the others with this process's addresses."""
+    """A class's members, without those that a library generated and that hold addresses."""
     if "class_type" in members and type(kind).__module__.startswith("numba."):
         return {
             "methods": members["class_type"].methods,
@@ -106,13 +106,13 @@ def _add_table(table: Any, sink: _Sink) -> None:
 
 
 def _add_dataset(dataset: Any, sink: _Sink) -> None:
-    """Its own fingerprint changes when its files are downloaded again, and not when they change."""
+    """Hash the content, since its fingerprint changes with a new download but not with an edit."""
     sink.add((repr(dataset.features), dataset.format))
     for table in (dataset.data, dataset._indices):
         sink.add(table.table if table is not None else None)
     for column in dataset.data.columns:
         for path in itertools.chain.from_iterable(map(_media_paths, column.chunks)):
-            with suppress(OSError), open(path, "rb") as file:  # the function will meet that
+            with suppress(OSError), open(path, "rb") as file:  # the function will report the error
                 for data in iter(functools.partial(file.read, _SLAB_BYTES), b""):
                     sink.add_bytes(data)
 

@@ -1,1 +1,1 @@
-"""Tokenizing, as one use of a build on disk."""
+"""`tokenize_file`, which is a build on disk with a tokenizer as its function."""

@@ -1,4 +1,4 @@
-"""What a build of tokens adds to any other."""
+"""The checks and settings that are specific to a build of tokens."""
 
 from __future__ import annotations
 
@@ -20,10 +20,11 @@ from memguard._sizes import MIB
 from memguard._store.build import Build
 from memguard._store.folder import FORMAT_VERSION
 from memguard._store.identity.inputs import files_digest, input_identity
+from memguard._store.names import quoted_names
 from memguard._store.options import Options
 from memguard._store.part import Part
 from memguard._store.tokenizing.chat import is_chat
-from memguard._store.tokenizing.fields import field_names, first_records, quoted_names
+from memguard._store.tokenizing.fields import field_names, first_records
 from memguard._store.tokenizing.format_1 import parts_of_format_1
 from memguard._store.tokenizing.rows import Tokenizing
 
@@ -76,7 +77,7 @@ class TokenBuild(Build):
 def _settings(
     function: Tokenizing, records: Records, text: InputOptions, on_progress: OnProgress
 ) -> dict[str, Any]:
-    """For lines of text they are just as in format 1, so that its builds keep their names."""
+    """For lines of text the settings are exactly format 1's, so that its builds resume."""
     if function.field is None:
         version, content = 1, files_digest(records, hashlib.sha256(), on_progress)
     else:
@@ -98,7 +99,7 @@ def _settings(
 
 
 def _may_have_tools(records: Records) -> bool:
-    """Any record of JSON may, so its whole text is searched."""
+    """Any JSON record may have tools, so the whole text is searched."""
     texts = [each.source for each in records.sources if isinstance(each, (Lines, JsonArrayReader))]
     blocks = (block for source in texts for block in whole_lines(source.chunks(), MIB))
     return "tools" in field_names(first_records(records)) or any(b'"tools"' in b for b in blocks)

@@ -36,7 +36,7 @@ class Chat:
 
     @property
     def identity(self) -> str:
-        """All that decides the text."""
+        """Everything that affects the rendered text."""
         template = self._template or getattr(self._tokenizer, "chat_template", None)
         tokens = getattr(self._tokenizer, "special_tokens_map", {})
         return repr((template, sorted((name, str(each)) for name, each in tokens.items())))
@@ -58,6 +58,6 @@ class Chat:
         render = self._tokenizer.apply_chat_template
         messages, tools = conversation
         options: dict[str, Any] = {"chat_template": self._template, "tokenize": False}
-        if tools and self.takes_tools:  # a table often holds them as the text of JSON
+        if tools and self.takes_tools:  # tables often store them as a JSON string
             options["tools"] = json.loads(tools) if isinstance(tools, str) else list(tools)
         return str(render(messages, **options))

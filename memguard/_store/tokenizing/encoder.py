@@ -1,10 +1,11 @@
-"""One face for transformers' and tokenizers' tokenizers, which leaves the user's own unchanged."""
+"""One interface to transformers' and tokenizers' tokenizers. It never changes the user's object."""
 
 from __future__ import annotations
 
 import copy
 import functools
 import hashlib
+import operator
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -51,7 +52,7 @@ class Encoder:
             encoded = self._tokenizer(texts, add_special_tokens=add_special, verbose=False)
             return list(encoded["input_ids"])
         call = getattr(self._tokenizer, "encode_batch_fast", self._tokenizer.encode_batch)
-        return (encoding.ids for encoding in call(texts, add_special_tokens=add_special))
+        return map(operator.attrgetter("ids"), call(texts, add_special_tokens=add_special))
 
     def encode_long(self, texts: Iterable[str]) -> Iterator[list[int]]:
         """The ids of one long text, given and returned in parts."""

@@ -1,4 +1,4 @@
-"""Tells plain text from records with fields, so that JSON's syntax is not tokenized unawares."""
+"""Distinguishes plain text from records with fields, so that JSON is not tokenized by mistake."""
 
 from __future__ import annotations
 
@@ -16,8 +16,9 @@ from memguard._corpus.readers.lines import Lines, check_text, decoded
 from memguard._corpus.records import Cursor, Records, open_records
 from memguard._corpus.source import ignore_progress, open_source, regular_size
 from memguard._errors import InputError
+from memguard._store.names import quoted_names
 
-_PEEKED_RECORDS, _MAX_NAMED_FIELDS = 20, 12
+_PEEKED_RECORDS = 20
 
 
 class Document(Lines):
@@ -76,7 +77,7 @@ def open_texts(data: Any, options: InputOptions, out: str, is_shared: bool) -> R
 
 
 def first_records(records: Records) -> list[Any]:
-    """Those that can be loaded."""
+    """The first few records, without any that cannot be loaded."""
     found: list[Any] = []
     for span in Cursor(records).spans(0, min(records.total, _PEEKED_RECORDS)):
         for at in range(span.start, span.stop):
@@ -89,13 +90,8 @@ def field_names(some: Iterable[Any]) -> list[str]:
     return list({str(name): 0 for each in some if isinstance(each, Mapping) for name in each})
 
 
-def quoted_names(names: list[str]) -> str:
-    more = ", ..." * (len(names) > _MAX_NAMED_FIELDS)
-    return ", ".join(map(repr, names[:_MAX_NAMED_FIELDS])) + more
-
-
 def _json_fields(head: bytes) -> list[str]:
-    """Of a file that holds JSON, whatever it is called."""
+    """The first record's fields if the file holds JSON, whatever its extension."""
     text = head.decode(errors="replace").lstrip().removeprefix("[").lstrip()
     with suppress(ValueError, RecursionError):
         return field_names([json.JSONDecoder().raw_decode(text)[0]])

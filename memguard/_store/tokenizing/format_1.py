@@ -1,6 +1,6 @@
-"""Finds which lines the parts of an unfinished build of format 1 stand for.
+"""Finds which lines each part of an unfinished build of format 1 covers.
 
-Its receipts do not say. It cut the text by bytes, and that is done again here in just the same way.
+Its part manifests do not say. Format 1 split the text by bytes, which is repeated exactly here.
 """
 
 from __future__ import annotations

@@ -1,8 +1,8 @@
 """Encodes one long text window by window, with the ids that a single call would give.
 
-A window is cut only where no token can reach across, whatever follows. That is between the
-pre-tokenizer's words; and in BPE, between two characters that no token of the vocabulary has side
-by side. A Unigram model weighs a word as a whole, so one without such a place is encoded at once.
+A window is cut only where no token can span the cut, whatever follows: between the pre-tokenizer's
+words, and in BPE between two characters that are adjacent in no token of the vocabulary. A Unigram
+model scores a word as a whole, so a long word is encoded in one call.
 """
 
 from __future__ import annotations
@@ -17,9 +17,9 @@ _CONTEXT_CHARS = 256  # what a normalizer, a pattern or an added token may look 
 
 
 class Cut(NamedTuple):
-    ids: list[int]  # those that are settled
-    start: int  # of the next window, which begins with some of the text that they stand for
-    repeated_count: int  # that window's ids for that text
+    ids: list[int]  # those that later text cannot change
+    start: int  # of the next window, which overlaps this one
+    repeated_count: int  # how many of the next window's ids belong to the overlap
 
 
 def encode_long(
@@ -40,7 +40,7 @@ def encode_long(
 
 
 class Cutter:
-    """For a tokenizer of the tokenizers library, which tells where its words are."""
+    """Finds cuts for a tokenizer of the tokenizers library, which reports word boundaries."""
 
     def __init__(self, backend: Any) -> None:
         self._backend = backend
@@ -52,7 +52,7 @@ class Cutter:
         end = next((n for n in cut_points if offsets[n][0] <= len(window) - _CONTEXT_CHARS), 0)
         if end <= repeated_count:
             return None
-        # The next window starts earlier, since a text's start may get a mark or a space of its own.
+        # The windows overlap, since a tokenizer may add a marker or a space at the start of a text.
         starts = (offsets[n][0] for n in cut_points)
         start = next((at for at in starts if at <= offsets[end][0] - _CONTEXT_CHARS), 0)
         again = self._backend.encode(window[start:], add_special_tokens=False).ids
@@ -61,11 +61,11 @@ class Cutter:
         return Cut(ids[repeated_count:end], start, count) if is_same else None
 
     def _cut_points(self, encoding: Any, offsets: list[tuple[int, int]]) -> Iterator[int]:
-        """The tokens before which a cut changes nothing, from the last."""
+        """The indexes of the tokens before which a cut is safe, last first."""
         words, tokens = encoding.word_ids, None
         is_bpe = type(self._backend.model).__name__ == "BPE"
         for n in range(len(words) - 1, 0, -1):
-            if offsets[n - 1][1] > offsets[n][0]:  # both come of one character
+            if offsets[n - 1][1] > offsets[n][0]:  # both tokens come from one character
                 continue
             if words[n - 1] != words[n]:
                 yield n
@@ -87,7 +87,7 @@ class Cutter:
 def cut_at_space(
     encode: Callable[[str], list[int]], window: str, repeated_count: int
 ) -> Cut | None:
-    """For a tokenizer in Python, which tells only ids. The two sides of a space must agree."""
+    """Find a cut for a slow tokenizer, by encoding both sides of a space and comparing the ids."""
     end = window.rfind(" ", 0, len(window) - _CONTEXT_CHARS)
     end = len(window[: max(end, 0)].rstrip())
     start = max(window.rfind(" ", 0, max(end - _CONTEXT_CHARS, 0)), 0)

@@ -22,7 +22,7 @@ _LONG_TEXT_CHARS = 64 * KIB
 
 
 class Tokenizing:
-    """Text that `is_packed` later is not truncated, and a long one may take several rows."""
+    """With `is_packed`, text is not truncated, and a long text may give several rows."""
 
     def __init__(
         self, encoder: Encoder, block_size: int, is_packed: bool, field: str | None, chat: Chat
@@ -35,13 +35,13 @@ class Tokenizing:
         ends = self.encoder.prefix, self.encoder.suffix
         for kind, run in itertools.groupby(filter(None, values), type):
             if issubclass(kind, str):
-                yield from self._text_rows(itertools.filterfalse(str.isspace, run), *ends)
+                yield from self._text_rows([*itertools.filterfalse(str.isspace, run)], *ends)
             elif kind is LinePieces:
                 for pieces in run:
                     if not all(map(str.isspace, pieces)):
                         yield from self._long_rows(pieces, *ends)
             else:  # a chat template writes the special tokens itself
-                yield from self._text_rows(map(self.chat.text_of, run), [], [])
+                yield from self._text_rows([*map(self.chat.text_of, run)], [], [])
 
     def _value_of(self, record: Any) -> Any:
         if not isinstance(record, Mapping) or self.field not in record:
@@ -61,9 +61,10 @@ class Tokenizing:
             "messages that each have a 'role'"
         )
 
-    def _text_rows(
-        self, texts: Iterable[str], prefix: list[int], suffix: list[int]
-    ) -> Iterator[Rows]:
+    def _text_rows(self, texts: list[str], prefix: list[int], suffix: list[int]) -> Iterator[Rows]:
+        if texts and max(map(len, texts)) < _LONG_TEXT_CHARS:
+            yield self._rows(self.encoder.encode(texts), prefix, suffix)
+            return
         for is_long, run in itertools.groupby(texts, lambda text: len(text) >= _LONG_TEXT_CHARS):
             if is_long:
                 for text in run:

@@ -94,7 +94,7 @@ def tokenize_file(
         tokenizer = load_tokenizer(os.fspath(tokenizer))
     encoder, chat = Encoder(tokenizer), Chat(None if lines else tokenizer, chat_template)
     if not pack and block_size <= len(encoder.prefix) + len(encoder.suffix):
-        raise InputError(f"block_size={block_size} leaves no room beside the special tokens")
+        raise InputError(f"block_size={block_size} is filled by the special tokens: raise it")
     function = Tokenizing(encoder, int(block_size), pack, field, chat)
     splits, builds = Splits(lines or path, folder, overwrite=overwrite), []
     for split, split_out in splits.inputs_and_outs:
