@@ -166,7 +166,7 @@ class _Tally:
         if not self._codec.startswith(("utf", UNKNOWN_ENCODING)):
             if self._char_bytes > 1:  # legacy encodings hardly have wider characters
                 return
-            summary = summarize(chunk := chunk.decode(self._codec, "ignore").encode())
+            summary = summarize(chunk := _as_utf8(chunk, self._codec))
         elif not summary.is_utf8:
             if "invalid_bytes" not in self._findings:
                 valid = re.split("[\udc80-\udcff]", chunk.decode(errors="surrogateescape"))[0]
@@ -174,7 +174,7 @@ class _Tally:
                 self._note(
                     "invalid_bytes", f"has bytes that are not UTF-8, first on line {number:,}"
                 )
-            summary = summarize(chunk := chunk.decode(errors="ignore").encode())
+            summary = summarize(chunk := _as_utf8(chunk, "utf-8"))
         if (char_bytes := CHAR_BYTES[summary.highest_byte]) > self._char_bytes:
             offset = chunk.translate(CHAR_BYTES).index(char_bytes)
             self._char_bytes, self._widest_number = char_bytes, self._line_number_at(chunk, offset)
@@ -196,6 +196,11 @@ class _Tally:
 
     def _note(self, code: str, text: str) -> None:
         self._findings.setdefault(code, f"{self._source.path} {text}.")
+
+
+def _as_utf8(chunk: bytes, codec: str) -> bytes:
+    """Invalid bytes become ASCII. Dropping one could join a CR and an LF into one line ending."""
+    return chunk.decode(codec, "backslashreplace").encode()
 
 
 def _is_mostly_utf8(chunk: bytes) -> bool:

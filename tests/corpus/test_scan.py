@@ -65,6 +65,11 @@ def test_a_stray_byte_does_not_change_the_encoding(tmp_path):
     assert "first on line 5" in found.findings[0].message
 
 
+def test_a_stray_byte_between_two_line_endings_is_a_line(tmp_path):
+    found = scanned(tmp_path, b"text\r\x80\n" + "中文".encode())
+    assert (found.lines, found.widest_line_number) == (3, 3)
+
+
 @pytest.mark.parametrize("name", PACKERS)
 def test_compressed_files_whole_joined_and_cut_short(tmp_path, name):
     packed = PACKERS[name](b"".join(b"line %d\n" % n for n in range(50_000)))
