@@ -46,6 +46,9 @@ class Worker:
         self.task: Task | None = None
         self.is_ready, self.done_count = False, 0
 
+    def assign(self, task: Task) -> None:
+        self.task, self.done_count = task, 0
+
     def is_hung(self, after_s: float) -> bool:
         return False
 
@@ -104,16 +107,22 @@ class Forked(Worker):
             _flush_streams()
             os._exit(1)
 
+    def assign(self, task: Task) -> None:
+        """The time that it spent waiting for a task must not count as a hang."""
+        super().assign(task)
+        self._checked = time.monotonic(), self._checked[1], 0
+
     def is_hung(self, after_s: float) -> bool:
         """Whether it has waited on a lock that long, while no thread or child of it worked."""
         now, (checked_at, cpu_s_before, count_before) = time.monotonic(), self._checked
         if now - checked_at < after_s:
             return False
-        cpu_s = 0.0
+        cpu_s, is_runnable = 0.0, False
         with suppress(psutil.Error):
             process = psutil.Process(self.pid)
             family = (process, *process.children(recursive=True))
             cpu_s = sum(sum(each.cpu_times()[:4]) for each in family)
+            is_runnable = process.status() == psutil.STATUS_RUNNING  # even if it gets no CPU
         self._checked = now, cpu_s, self.done_count
         wait_channel = procfs.read(f"/proc/{self.pid}/wchan")
         is_idle = cpu_s - cpu_s_before < _IDLE_BELOW_SHARE * (now - checked_at)
@@ -121,7 +130,7 @@ class Forked(Worker):
             b"",
             b"0",
         )  # some kernels do not tell
-        return is_idle and is_locked and self.done_count == count_before
+        return is_idle and is_locked and not is_runnable and self.done_count == count_before
 
     def end(self) -> int:
         with suppress(psutil.Error):

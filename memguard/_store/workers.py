@@ -68,7 +68,7 @@ class Workers:
         worker = idle[0] if idle else self._start()
         is_sent = isinstance(worker, Spawned) and not self._records.is_in_files
         share = f"a worker's share of {format_bytes(self._budget.bytes)}, {self._budget.source}"
-        worker.task, worker.done_count = task, 0
+        worker.assign(task)
         sent = self._sender.records_for(task.start, task.stop) if is_sent else None
         self._unsent[worker] = (task, Budget(self._headroom_bytes // task.concurrency, share), sent)
 

@@ -4,12 +4,15 @@ import os
 import re
 import signal
 import threading
+import types
 
 import numpy as np
 import pytest
 from support import MIB, run_cli, run_python
 
 import memguard
+from memguard._store import worker
+from memguard._store.worker import Forked
 
 HEAVY = """
 import datasets, numpy as np, psutil, os, sys, time
@@ -120,7 +123,7 @@ def test_workers_share_neither_a_files_offset_nor_random_numbers(tmp_path):
     assert rows["own"].is_unique and rows["global"].is_unique
 
 
-def test_fresh_processes_take_over_from_a_fork_that_hangs(tmp_path, monkeypatch):
+def test_spawned_processes_take_over_from_a_fork_that_hangs(tmp_path, monkeypatch):
     def needs_a_thread(some):
         import sys
 
@@ -132,6 +135,30 @@ def test_fresh_processes_take_over_from_a_fork_that_hangs(tmp_path, monkeypatch)
     with lock:
         rows = memguard.map_to_disk(needs_a_thread, 300, out=tmp_path, workers=1)
     assert rows[:]["n"] == [*range(300)]
+
+
+def test_a_fork_that_gets_no_cpu_or_waited_for_its_task_is_not_hung(monkeypatch):
+    def spin(connection):
+        connection.send(None)
+        while True:
+            pass
+
+    def block(connection):
+        connection.send(None)
+        threading.Event().wait()
+
+    monkeypatch.setattr("psutil.Process.cpu_times", lambda _: (0, 0, 0, 0))
+    starved, blocked = Forked(spin), Forked(block)
+    try:
+        assert starved.connection.recv() is blocked.connection.recv() is None
+        assert not starved.is_hung(0)
+        while not blocked.is_hung(0):  # until it has reached the lock
+            pass
+        monkeypatch.setattr(worker, "time", types.SimpleNamespace(monotonic=lambda: 1e12))
+        blocked.assign(None)
+        assert not blocked.is_hung(5)
+    finally:
+        starved.end(), blocked.end()
 
 
 PREP = """
