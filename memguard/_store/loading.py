@@ -24,11 +24,11 @@ DOES_NOT_FIT = f"does not fit even as it is loaded. {OWN_WORK}, or raise the bud
 
 
 def load_function(
-    reference: str, budget: str | None, rehearse: Callable[[str, Script, str | None], bool]
+    reference: str, budget: str | None, dry_run: Callable[[str, Script, str | None], bool]
 ) -> Any:
     """Load "file.py:name" or "module:name" under a guard, since the file may load a model.
 
-    `rehearse` refuses a script that does work when it is loaded. It returns False if it cannot
+    `dry_run` refuses a script that does work when it is loaded. It returns False if it cannot
     tell.
     """
     module_name, _, name = reference.rpartition(":")
@@ -37,7 +37,7 @@ def load_function(
     budget = None if (budget or "").lstrip().startswith("+") else budget
     spec = _file_spec(module_name) if module_name.endswith(".py") else _module_spec(module_name)
     script = spec and Script(str(spec.origin), name)
-    is_harmless = not script or not script.may_act or rehearse(reference, script, budget)
+    is_harmless = not script or not script.may_act or dry_run(reference, script, budget)
     arguments, sys.argv = sys.argv, [module_name]  # ours would confuse a script that parses them
     try:
         with Guard(budget), nullcontext() if is_harmless else protecting_files(module_name):

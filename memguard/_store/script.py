@@ -1,7 +1,7 @@
 """Splits a script into setup and job. The job begins at the first use of the function.
 
 Everything before that runs in order, since any call may affect a later one. Whether the setup also
-does real work is not judged from the source: `_cli/rehearsal.py` runs it in a sandbox.
+does real work is not judged from the source: `_cli/dry_run.py` runs it in a sandbox.
 """
 
 from __future__ import annotations

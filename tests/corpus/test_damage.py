@@ -233,7 +233,12 @@ LARGE = {
 }
 
 
-@pytest.mark.parametrize("name", LARGE)
+SLOW = ("wide.parquet", "one-line.json")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in LARGE]
+)
 def test_a_file_larger_than_256_mib_is_sampled_in_less(tmp_path, name):
     run_python(f"\n        path = {name!r}{LARGE[name]}", cwd=tmp_path)
     code = f"""

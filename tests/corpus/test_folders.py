@@ -34,7 +34,7 @@ def test_documents_of_any_kind_are_all_records(tmp_path, count):
     assert memguard.scan(tmp_path).lines == len(paths)
 
 
-def test_what_describes_the_records_is_left_out_and_told(tmp_path, caplog):
+def test_auxiliary_files_are_left_out_and_reported(tmp_path, caplog):
     paths = write(tmp_path, PICTURES)
     write(tmp_path, ["doc001.txt", "classes.txt", "README.md", "data.yaml", ".hidden.jpg"])
     (tmp_path / "train.csv").write_text("\n".join(["file", *PICTURES]))
@@ -57,7 +57,7 @@ def test_what_describes_the_records_is_left_out_and_told(tmp_path, caplog):
         (["a.csv"], "notes.txt", "rows", 1),
     ],
 )
-def test_a_file_that_may_be_data_is_asked_about(tmp_path, names, odd, kind, count):
+def test_a_file_that_may_be_data_needs_an_option(tmp_path, names, odd, kind, count):
     write(tmp_path / "in", [*names, odd])
     with pytest.raises(memguard.InputError, match=rf"{odd}.*records="):
         records_of(tmp_path / "in")
@@ -84,7 +84,7 @@ def test_arrays_named_as_splits_are_not_columns(tmp_path):
     assert records_of([tmp_path / "train.npy", tmp_path / "test.npy"]) == [1, 2, 3, 4]
 
 
-def test_a_short_split_in_hdf5_is_data_and_a_lookup_table_is_told(tmp_path, caplog):
+def test_a_short_split_in_hdf5_is_data_and_a_lookup_table_is_reported(tmp_path, caplog):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file["train/x"], file["test/x"], file["classes"] = range(500), range(3), ["a", "b"]
     assert records_of(tmp_path / "a.h5")[499:501] == [{"train/x": 499}, {"test/x": 0}]

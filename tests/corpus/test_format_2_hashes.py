@@ -1,4 +1,4 @@
-"""An input keeps the hash that format 2 gave it just as long as it gives the same records."""
+"""An input keeps its hash from format 2 if and only if it still gives the same records."""
 
 import io
 from pathlib import Path
@@ -57,15 +57,15 @@ def test_the_hash_changes_only_with_the_records(earlier, tmp_path, monkeypatch):
     assert (hash_of(*(SAME | MISREAD)[earlier]) == earlier) == (earlier in SAME)
 
 
-def test_each_reading_of_a_table_has_its_own_hash(tmp_path, monkeypatch):
+def test_each_interpretation_of_a_table_has_its_own_hash(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    readings = [{"header": True}, {"header": False}, {"header": ["x", "y"]}, {"header": ["y", "x"]}]
-    readings += [
+    options = [{"header": True}, {"header": False}, {"header": ["x", "y"]}, {"header": ["y", "x"]}]
+    options += [
         {"header": True, "skip_rows": 1},
         {"header": True, "sep": ";"},
         {"records": "lines"},
     ]
-    assert len({hash_of({"a.csv": "1,2\n3,4\n5,6\n"}, each) for each in readings}) == len(readings)
+    assert len({hash_of({"a.csv": "1,2\n3,4\n5,6\n"}, each) for each in options}) == len(options)
 
 
 def test_a_file_that_was_guessed_at_is_refused_before_its_build_is_looked_for(

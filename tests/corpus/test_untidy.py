@@ -62,7 +62,7 @@ TABLES = [
     ("t,0,1,2,3,4,5,6,7,8,9\nA" + ",.5" * 10, {"t": ["A"], **{n: [0.5] for n in "0123456789"}}),
     ("a,b\nx,**\ny,**\n" + "z,1\n" * 9, {"a": [*"xy" + "z" * 9], "b": ["**"] * 2 + ["1"] * 9}),
     ("hash,p\n12e45678,1e-300\n12,2E10\n", {"hash": ["12e45678", "12"], "p": [1e-300, 2e10]}),
-    # Words for a gap are text unless the column is of numbers or booleans.
+    # Words for a missing value are text unless the column is of numbers or booleans.
     ("a,b,c\n1.5,TRUE,7\nNA,null, #N/A\n", {"a": [1.5, None], "b": [True, None], "c": [7, None]}),
     ("land,region\nNA,NA\nZA,NA\n", {"land": ["NA", "ZA"], "region": ["NA", "NA"]}),
     # Only a mark that splits the header is a separator.
@@ -131,7 +131,7 @@ AMBIGUOUS = [
 
 
 @pytest.mark.parametrize(("text", "question", "options", "columns"), AMBIGUOUS)
-def test_two_readings_are_an_error_that_an_option_settles(
+def test_an_ambiguous_table_is_an_error_that_an_option_resolves(
     tmp_path, text, question, options, columns
 ):
     with pytest.raises(memguard.InputError, match=rf"a\.csv: .*{question}"):

@@ -68,13 +68,13 @@ def random_type(r, scalars, depth):
     return r.choice(list(scalars))
 
 
-def random_value(r, kind, gap_share):
-    if r.random() < gap_share:
+def random_value(r, kind, null_share):
+    if r.random() < null_share:
         return None
     if pa.types.is_list(kind):
-        return [random_value(r, kind.value_type, gap_share) for _ in range(r.randint(0, 3))]
+        return [random_value(r, kind.value_type, null_share) for _ in range(r.randint(0, 3))]
     if pa.types.is_struct(kind):
-        return {each.name: random_value(r, each.type, gap_share) for each in kind}
+        return {each.name: random_value(r, each.type, null_share) for each in kind}
     return SCALARS[kind](r)
 
 
@@ -162,12 +162,12 @@ def rows_of(record):
 def run(seed, kill_at):
     r = random.Random(seed)
     format_name, container = list(FORMATS)[seed % 13], list(CONTAINERS)[seed % 7]
-    write, scalars, depth, has_gaps = FORMATS[format_name]
+    write, scalars, depth, has_nulls = FORMATS[format_name]
     names = ["left", "middle", "right"][: r.randint(1, 3)]
     schema = pa.schema({"n": pa.int64(), **{n: random_type(r, scalars, depth) for n in names}})
-    gaps = r.choice([0, 0.2, 0.9]) * has_gaps
+    null_share = r.choice([0, 0.2, 0.9]) * has_nulls
     rows = [
-        {"n": n, **{name: random_value(r, schema.field(name).type, gaps) for name in names}}
+        {"n": n, **{name: random_value(r, schema.field(name).type, null_share) for name in names}}
         for n in range(r.choice([1, 10, 60, 200]))
     ]
     if format_name == "csv":  # there a number of 19 digits is a code, and stays text

@@ -63,7 +63,7 @@ def test_rows_that_depend_on_the_batch_are_refused_early(build, name, tmp_path):
     assert len(build(ACROSS_THE_BATCH[name], TEXTS[:60], check=False))
 
 
-def sound_functions():
+def valid_functions():
     cache, own = {}, random.Random(0)
     return {
         "cached": lambda texts: {"v": [cache.setdefault(text, len(text)) for text in texts]},
@@ -79,10 +79,10 @@ def sound_functions():
     }
 
 
-@pytest.mark.parametrize("name", sound_functions())
-def test_sound_functions_build_and_open_again(build, name):
-    first = build(sound_functions()[name], workers=2)
-    assert build(sound_functions()[name]).cache_files == first.cache_files
+@pytest.mark.parametrize("name", valid_functions())
+def test_valid_functions_build_and_open_again(build, name):
+    first = build(valid_functions()[name], workers=2)
+    assert build(valid_functions()[name]).cache_files == first.cache_files
 
 
 def test_a_few_dozen_records_are_run_again_and_only_in_a_copy(build, tmp_path):
@@ -246,12 +246,12 @@ def test_a_pool_that_a_fork_lacks_is_refused(build, monkeypatch):
             build(lambda texts: {"v": [*pool.map(len, texts)]}, workers=1)
 
 
-def test_a_function_for_datasets_map_is_told_what_it_gets(build):
+def test_a_function_for_datasets_map_gets_a_hint(build):
     with pytest.raises(memguard.RecordFailed, match="a list of records, and not a row"):
         build(lambda batch: {"v": batch["text"]}, [{"text": "a"}])
 
 
-def test_the_check_loses_no_row_of_a_function_that_notes_records_in_files(build, tmp_path):
+def test_the_check_loses_no_row_of_a_function_that_logs_records_in_files(build, tmp_path):
     def once(numbers):
         new = [n for n in numbers if not (tmp_path / str(n)).exists()]
         return [{"v": n} for n in new if not (tmp_path / str(n)).touch()]
@@ -278,7 +278,7 @@ def test_a_seeded_function_does_not_repeat_its_draws_when_it_resumes(build, tmp_
     assert len(set(drawn)) == 200 and drawn[:12] == np.random.default_rng(0).random(12).tolist()
 
 
-@pytest.mark.parametrize("has_state", [False, True])
+@pytest.mark.parametrize("has_state", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_function_that_cannot_run_in_a_fork_is_checked_too(build, has_state, monkeypatch):
     import polars as pl
 

@@ -4,6 +4,7 @@ import itertools
 import runpy
 
 import on_disk
+import pytest
 from support import ROOT, run_python
 
 # The libraries and the model are loaded once, and each run that is killed is a fork.
@@ -59,6 +60,7 @@ def make_small_data(data):
         soundfile.write(data / "audio" / "ab"[n % 2] / f"{n}.wav", sound, 16_000)
 
 
+@pytest.mark.slow
 def test_killed_on_the_way_they_give_the_rows_of_the_plain_scripts(tmp_path):
     make_small_data(tmp_path / "data")
     env = {"PYTHONPATH": ROOT / "tests", "HF_DATASETS_CACHE": str(tmp_path / "cache")}

@@ -105,7 +105,7 @@ def test_changes_are_never_mixed_and_nothing_is_replaced_unasked(tmp_path, caplo
     assert (out / "notes.txt").read_text() == "mine"
 
 
-def test_overwriting_spares_what_is_not_a_datasets(tmp_path):
+def test_overwriting_spares_other_files(tmp_path):
     first = memguard.map_to_disk(Doubling(), 2, out=tmp_path)
     mine = Path(first.cache_files[0]["filename"]).with_name("notes.txt")
     mine.write_text("mine")
@@ -398,7 +398,7 @@ def test_the_files_of_a_datasets_images_are_part_of_the_input(tmp_path):
         assert rows[0]["shade"] == shade
 
 
-def test_what_can_be_neither_compared_nor_replayed_is_said(tmp_path, recwarn):
+def test_what_can_be_neither_compared_nor_replayed_gets_a_warning(tmp_path, recwarn):
     def function(some, source):
         return {"n": some}
 

@@ -64,7 +64,7 @@ VALUES = {
     "scalars": ([np.float32(0.5), np.array(2), 3], [0.5, 2.0, 3.0]),
     "text_arrays": ([np.array(["a", "bc"])] * 3, [["a", "bc"]] * 3),
     "paths": ([Path("a"), "b"], ["a", "b"]),
-    "pandas_gaps": (["a", pd.NA, pd.NaT], ["a", None, None]),
+    "pandas_nulls": (["a", pd.NA, pd.NaT], ["a", None, None]),
     "uuids": ([uuid.UUID(int=1)], [str(uuid.UUID(int=1))]),
     "others": ([{"on": DAY, "raw": b"\0", "is": True}] * 2, None),
 }
@@ -378,6 +378,6 @@ def test_packing_runs_across_records(build):
 
 
 @pytest.mark.parametrize("result", [None, [1], {"a": "text"}, {"a": 1}, {"a": [1], "b": []}])
-def test_a_result_that_is_no_rows_is_refused(build, result):
+def test_a_result_that_is_not_rows_is_refused(build, result):
     with pytest.raises(memguard.InputError, match="item 0"):
         build(lambda some: result)

@@ -66,7 +66,7 @@ RUNS = ["-" * 70_001, "1234567" * 10_000, "a " + "ha" * 35_000 + " b", "語を�
         (TOKENIZER, 600_000),  # such a line is read in pieces too
         ("google-bert/bert-base-uncased", 70_000),
         ("google-t5/t5-small", 70_000),
-        ("FacebookAI/xlm-roberta-base", 70_000),
+        pytest.param("FacebookAI/xlm-roberta-base", 70_000, marks=pytest.mark.slow),
     ],
 )
 def test_a_giant_line_gives_the_same_ids(build, stdlib_corpus, name, prose_chars):
