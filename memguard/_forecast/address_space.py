@@ -1,7 +1,7 @@
 """Judges a forecast against `ulimit -v` and `ulimit -d`, which limit what one process may map.
 
-A process maps more than it uses. Trials show by how much, and what is left of the limit is a
-budget like any other.
+A process maps more than it uses. Trials measure the difference, and the limit minus that difference
+is treated as a budget.
 """
 
 from __future__ import annotations
@@ -20,19 +20,19 @@ DIED = "even a sample ran out of memory under a limit set by ulimit -v or -d. Ra
 def apply_limits(
     budget: Budget, runs: Sequence[Run], high_bytes: int, caller_bytes: int | None
 ) -> tuple[Budget, str | None]:
-    """The budget, or what a limit leaves if that is less; and why one may be passed within it."""
+    """Return the budget, lowered to what the limits leave, and why a limit may still be hit."""
     why_unsure = DIED if any(run.has_hit_ulimit for run in runs) else None
     runs = sorted((run for run in runs if run.has_finished), key=lambda run: run.sample.byte_share)
     largest = runs[-1]
     for limit in mapping_limits():
         curve = [(run.sample.byte_share, run.mapped_bytes[_field(limit)]) for run in runs]
         unused_bytes = max(curve[-1][1] - max(largest.peak_bytes, largest.setup_peak_bytes), 0)
-        if caller_bytes is not None:  # the build will run among the caller's mappings
+        if caller_bytes is not None:  # the real build adds to the caller's mappings
             start = largest.events.get("start", {})
             at_start = start.get(_field(limit), 0) - (start.get("used") or 0)
             unused_bytes += max(limit.mapped_bytes - caller_bytes - at_start, 0)
         left_bytes = max(limit.limit_bytes - unused_bytes, 0)
-        # Several processes have the limit each, so their sum may pass it.
+        # The limit applies to each process, so the total of several may exceed it.
         if largest.process_count == 1 and left_bytes < budget.bytes:
             budget = Budget(left_bytes, f"what is left under {limit.source}", is_detected=True)
         half = min(curve[:-1] or curve, key=lambda point: abs(point[0] - curve[-1][0] / 2))

@@ -16,14 +16,15 @@ from memguard._sizes import MIB, format_bytes
 
 _LOWER_BY = 4
 _MAX_VALUES = 6
-_HELPFUL_RATIO = 0.85  # of a step's growth
+_HELPFUL_RATIO = 0.85  # a lower value helps if it cuts a step's peak to this share
 _NOISE_BYTES = MIB
-_AIMED_SHARE, _ENOUGH_SHARE = 0.93, 0.75  # of the room, for the next value and for the last
-_NEAR_RATIO = 1.3  # between a value that fits and one that does not
+# Shares of the headroom: the search aims at the first, and stops above the second.
+_AIMED_SHARE, _ENOUGH_SHARE = 0.93, 0.75
+_NEAR_RATIO = 1.3  # the search stops when a value that fits is this close to one that does not
 
 
 def fitting_share(at: Callable[[float], Interval], samples: Samples, budget_bytes: int) -> float:
-    """The largest share whose high figure is within the budget, wherever it is cut. It may be 0."""
+    """The largest share of the input that fits, whichever range of records it is. It may be 0."""
 
     def is_fitting(share: float) -> bool:
         return at(samples.worst_case_share(share)).high <= budget_bytes
@@ -42,7 +43,10 @@ class _NoTrial(Exception):
 
 
 def advise_on(name: str, series: Series, growth: Growth, headroom_bytes: float) -> SettingAdvice:
-    """A value is named only after a forecast of its own. `headroom_bytes` is in a trial's terms."""
+    """Search for the largest value of a setting that fits. Each value gets its own forecast.
+
+    `headroom_bytes` is the budget as it would apply to a trial's process.
+    """
     value, largest = series.settings[name], series.finished[-1]
     search, why = _Search(name, series, growth, headroom_bytes), "it is at its lowest"
     # A batch shows its cost only if it is smaller than the sample.
@@ -74,7 +78,7 @@ def advise_on(name: str, series: Series, growth: Growth, headroom_bytes: float) 
 
 
 def _saves(run: Run, usual: Run) -> bool:
-    """In any step, since one that is small in a trial may be the largest in the end."""
+    """Whether any step's peak fell. A step that is small in a trial may dominate the real run."""
     peaks = {step.key: step.peak_bytes for step in run.steps}
     return any(
         peaks.get(step.key, 0) < _HELPFUL_RATIO * step.peak_bytes - _NOISE_BYTES
@@ -87,7 +91,8 @@ class _Search:
         self._name, self._series, self._growth = name, series, growth
         self._base_bytes = growth.evidence.trials[-1].base_bytes
         self._headroom_bytes = headroom_bytes - self._base_bytes
-        self.highs = {series.settings[name]: growth.at(1).high - self._base_bytes}  # by value
+        # By the setting's value.
+        self.highs = {series.settings[name]: growth.at(1).high - self._base_bytes}
         self._plateaued: set[int] = set()
         self._runs: dict[tuple[int, int], Run] = {}
 
@@ -117,11 +122,12 @@ class _Search:
         growth = forecast_growth(evidence._replace(trials=trials, probes={}))
         high_bytes = growth.at(1).high + self._growth.probed_bytes - self._base_bytes
         fitting = self.fitting
-        is_shown = not any(step.is_unfilled for step in growth.steps)  # and not only assumed
+        is_shown = not any(step.is_unfilled for step in growth.steps)  # the plateau was observed
         if causes.shape(growth) == "flat" and is_shown and high_bytes <= self._headroom_bytes:
             self._plateaued.add(value)
         elif len(fitting) > 1 and self._plateaued >= {*fitting[-2:]} and value <= largest_count:
-            # Samples hold too few batches of this size to level off, but two smaller sizes did.
+            # The samples hold too few batches of this size to show a plateau. Two smaller sizes did
+            # show one, so extrapolate from those.
             expected_bytes = interpolated([(each, self.highs[each]) for each in fitting], value)
             if runs[0].peak_bytes - self._base_bytes < expected_bytes < high_bytes:
                 high_bytes = expected_bytes
@@ -129,7 +135,7 @@ class _Search:
         self.highs[value] = high_bytes
 
     def next_value(self) -> int:
-        """0 once the search is over."""
+        """The next value to try, or 0 once the search is over."""
         fitting, aimed_bytes = self.fitting, _AIMED_SHARE * self._headroom_bytes
         fits = max(fitting, default=0)
         exceeds = min(value for value in self.highs if value > fits)
@@ -142,6 +148,7 @@ class _Search:
         aimed = first + (aimed_bytes - highs[first]) / slope if slope > 0 else 0
         if not fits:
             return max(min(int(aimed), exceeds * 9 // 10), exceeds // _LOWER_BY**2, 1)
-        # A line is far off where the cost curves, so without a good one go half way, in ratio.
+        # Linear interpolation is far off where the cost is curved. Unless it lands well inside the
+        # interval, bisect geometrically.
         is_good = fitting[1:] and _NEAR_RATIO * fits < aimed < exceeds / _NEAR_RATIO
         return int(aimed if is_good else math.sqrt(fits * exceeds))

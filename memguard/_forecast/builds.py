@@ -29,8 +29,8 @@ class FunctionBuild:
     function: Callable[..., object] | str
     label: str
     keywords: Mapping[str, object] = field(default_factory=dict)
-    preload: Sequence[str] = ()  # imported before the start is measured, as the caller has them
-    is_recipe: bool = False  # known to write nothing
+    preload: Sequence[str] = ()  # modules that the caller has already, so they are not counted
+    is_recipe: bool = False  # recipes write nothing, so they need no tracer
 
     program = sys.executable
 
@@ -108,7 +108,7 @@ def _call_in_trial(
 
 
 def takes_an_argument(function: Any, keywords: Mapping[str, object]) -> bool:
-    """One that takes none opens the input by its own path."""
+    """A function that takes no argument opens the input by its own path."""
     if not inspect.isfunction(function):
         return True
     try:

@@ -1,4 +1,4 @@
-"""Words why a build's trials were not run, or were ended, and the options that would allow them."""
+"""Messages for trials that could not be contained or were blocked, and the options to allow it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from memguard._sizes import format_bytes
 
 
 def why_not_here(build: Build, allowed: Permissions) -> str | None:
-    """Where nothing can contain a trial, the user must allow all that it may do."""
+    """Why trials cannot run. Without the tracer, the user must allow all that they may do."""
     if (why := why_not_traced()) is None or (
         not isinstance(build, CommandBuild) and build.is_recipe
     ):
@@ -34,7 +34,7 @@ def why_not_here(build: Build, allowed: Permissions) -> str | None:
 
 
 def why_ended(blocked: BlockedAction, peak_bytes: int | None) -> str:
-    """`peak_bytes` is the forecast for what the build did before."""
+    """`peak_bytes` is the forecast for what the build did before it was blocked."""
     so_far = f" Up to there the whole input needs about {format_bytes(peak_bytes or 0)}."
     return (
         f"the build {blocked.action}. Trials change nothing outside themselves, so it was ended."

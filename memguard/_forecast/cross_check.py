@@ -1,7 +1,7 @@
-"""Checks that a sample makes the build do its work, and finds one that does.
+"""Checks that a sample makes the build do its work, and finds a kind of sample that does.
 
-A random sample tears apart neighbours, records of several lines and the rows of a session. The head
-of each file keeps them, and so is a second witness.
+A random sample separates neighbouring records, the lines of a multi-line record and the rows of a
+session. The head of each file keeps them together, so the two kinds of sample are compared.
 """
 
 from __future__ import annotations
@@ -13,11 +13,11 @@ from memguard._forecast.sampling.sampler import HEAD, HEAD_WITH_EXTREMES, RANDOM
 from memguard._forecast.series import Series
 from memguard._forecast.trials.measure import Run, SwallowedError
 
-_MIN_FAILURE_GROWTH = 1.5  # the failures in a trial, over those in one of at most half its size
+_MIN_FAILURE_GROWTH = 1.5  # failures that grow this much when the sample doubles are per record
 
 
 def choose_series(series: Series) -> tuple[Series, Run | None]:
-    """The series to go by, climbed to its top, and a trial on the head if that is not it."""
+    """Return the series to forecast from, grown to its largest size, and the trial on the head."""
     if series.grow().finished[1:] and referenced_files.always_sample_heaviest(series):
         series = series.restarted(RANDOM).grow()
     failed, finished = series.failure, series.finished
@@ -31,14 +31,14 @@ def choose_series(series: Series) -> tuple[Series, Run | None]:
     if finished and series.clock.left_if_needed_s <= 0:
         series.why_cut_short = series.lack_of_time()
         return series, head
-    # The extremes may not fit in among the first records, as where ids must have no gap.
+    # Adding the extremes to the head can break the build, as when ids must be consecutive.
     heads = series.restarted(HEAD_WITH_EXTREMES)
     run = heads.run(count)
     if run.error or not run.failing_places <= head.failing_places:
         heads = series.restarted(HEAD)
         heads.runs.append(head)
     heads.why_cut_short = series.why_cut_short
-    if not heads.finished:  # for time or memory, so it starts small
+    if not heads.finished:  # it ran out of time or memory
         heads.restart_below(count)
     if heads.grow().finished:
         heads.missed_work = _work_still_missed(last, heads.finished[0], heads.finished[-1])
@@ -46,15 +46,19 @@ def choose_series(series: Series) -> tuple[Series, Run | None]:
 
 
 def _work_still_missed(random_run: Run, smallest: Run, largest: Run) -> SwallowedError | None:
-    """The first records may only hide what a random sample lacked, as they do in a file that has
-    its kinds of record one after the other."""
+    """Work that failed on the random sample and that the head never reached.
+
+    This happens in a file that stores one kind of record after another, such as a mesh's vertices
+    and then its faces.
+    """
     files = {place.file for place in largest.places_run}
     for each in random_run.swallowed:
         if each.place and each.place.file in files and each.place not in largest.places_run:
             return each
     first, last = _lengths(smallest), _lengths(largest)
     filled = [name for name, count in _lengths(random_run).items() if not count and last.get(name)]
-    if filled and all(last[name] == first.get(name) for name in filled):  # by pinned records
+    # Only always-sampled records filled them.
+    if filled and all(last[name] == first.get(name) for name in filled):
         return next(
             (SwallowedError("it kept nothing", at, 1) for at in empty_places(random_run)), None
         )
@@ -68,7 +72,7 @@ def _lengths(run: Run) -> dict[tuple[str, str], int]:
 
 
 def skipped_work(series: Series, head: Run | None) -> SwallowedError | None:
-    """An error that the largest trial swallowed, unless it is that of some of the records."""
+    """An error that the largest trial swallowed, unless it comes from individual bad records."""
     if series.missed_work:
         return series.missed_work
     *smaller, largest = series.finished

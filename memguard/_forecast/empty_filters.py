@@ -1,7 +1,7 @@
-"""Finds the lines of a build that let nothing of a sample through.
+"""Finds the lines of a build that filter out every record of a sample.
 
 A filter may need records that a sample lacks, such as all the tracks of a playlist. The build then
-ends well, with none of the work that follows.
+succeeds without doing the work that follows.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ def empty_places(run: Run) -> list[Location]:
 
 
 def _empty_results(tree: ast.AST, frame: FinishedFrame) -> Iterator[int]:
-    """The lines that made a variable from data, which was empty at the function's end."""
+    """The lines that computed a variable from the data which was empty when the function ended."""
     meant = {name for node in ast.walk(tree) for name in _meant_to_be_empty(node)}
     for node in ast.walk(tree):
         match node:
@@ -43,7 +43,7 @@ def _empty_results(tree: ast.AST, frame: FinishedFrame) -> Iterator[int]:
 
 
 def _meant_to_be_empty(node: ast.AST) -> set[str]:
-    """A list of faults, or a queue."""
+    """Names that are expected to end empty, such as a list of errors or a drained queue."""
     match node:
         case ast.Assert(test) | ast.While(test):
             return _names_in(test)
@@ -55,7 +55,7 @@ def _meant_to_be_empty(node: ast.AST) -> set[str]:
 
 
 def _unreached_fills(node: ast.AST, frame: FinishedFrame) -> Iterator[int]:
-    """Of each outermost loop that has run, and has kept or written nothing."""
+    """For each outermost loop that ran but stored and wrote nothing, the line that would have."""
     if not isinstance(node, (ast.For, ast.While)):
         for child in ast.iter_child_nodes(node):
             yield from _unreached_fills(child, frame)

@@ -1,4 +1,4 @@
-"""Words what the model and the trials found: the lines that grow, and why a range is wide."""
+"""Puts the model's and the trials' results into words: lines, findings and reasons."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ def _growth_words(line: LineUsage, growth: Growth) -> str:
 
 
 def findings(growth: Growth, series: Series, scan: Scan | None, width: float) -> Iterator[Finding]:
-    """`width` is high over low. Of the scan's findings, only those that bear on the build stay."""
+    """`width` is high over low. The scan's findings are kept only if they affect this build."""
     evidence, is_padded = growth.evidence, False
     if scan:
         place = scan.location(scan.longest_line_number, scan.longest_path)
@@ -112,7 +112,7 @@ def findings(growth: Growth, series: Series, scan: Scan | None, width: float) ->
 
 
 def scan_findings(scan: Scan | None, code: Sequence[str], is_padded: bool) -> Iterator[Finding]:
-    """Its findings that bear on a build with these lines of code."""
+    """The scan's findings that affect a build with these lines of code."""
     is_relevant = {
         "wide_character": not any(code) or any(map(_READS_WHOLE.search, code)),
         "outlier_line": is_padded or bool(scan and scan.record_name in ("file", "member")),
@@ -135,7 +135,7 @@ def why_too_few_trials(series: Series) -> str:
 
 
 def why_failed(run: Run, series: Series, *, has_limit: bool) -> str:
-    """The sample may be at fault, so the error is not given as the build's."""
+    """The sample may have caused the error, so it is reported and not raised."""
     fix = "Leave out max_sample (--max-sample)" if has_limit else series.clock.advice(0)[:-1]
     return (
         f"the build failed on samples of up to {run.sample.record_count:,} records, which may lack "
@@ -144,7 +144,7 @@ def why_failed(run: Run, series: Series, *, has_limit: bool) -> str:
 
 
 def described_error(error: BaseException | None) -> str:
-    """Its last line, and the innermost line that is the user's."""
+    """The error's message, and the innermost line of the user's code in its traceback."""
     trace = f"{error.__cause__ or ''}\n{error}" if error else ""
     places = re.findall(r'^  File "(.*)", line (\d+).*\n    (.*)', trace, re.MULTILINE)
     where = [f", at {file}, line {n}: {text}" for file, n, text in places if is_users(file)]
@@ -159,7 +159,7 @@ def why_wide(growth: Growth, series: Series) -> str:
 
 
 def unmeasured_work(growth: Growth, series: Series, head: Run | None) -> str | None:
-    """Work that got nothing to do in any sample has a cost that is not known."""
+    """Describe any work that no sample triggered. Its cost is unknown, so nothing can fit."""
     steps, sampled_count = growth.evidence.trials[-1].steps, series.finished[-1].sample.record_count
     if error := skipped_work(series, head):
         where = f" at {_named(error.place)}" if error.place else ""
@@ -171,7 +171,7 @@ def unmeasured_work(growth: Growth, series: Series, head: Run | None) -> str | N
     if step := padding_step([run.measurement for run in series.finished]):
         return f"{_named(step)} pads to a size that no sample reached. {_what_narrows(series)}"
     for place, offset in fixed_offsets(sorted({s.file for s in steps if not is_ours(s.file)})):
-        # What comes after it shows its growth only once it has trials of clearly different sizes.
+        # The code after the offset shows its growth only in trials well beyond the offset.
         if sampled_count / 2 < offset < growth.evidence.record_count > 2 * sampled_count:
             return (
                 f"{_named(place)} skips {offset:,} records, and no sample had more than "

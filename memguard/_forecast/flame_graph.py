@@ -28,7 +28,7 @@ def _capture(series: Series) -> str:
     if "end" not in largest.events:
         raise attribution.TracingUnavailable("the build runs no Python")
     capture = os.path.join(series.runner.captures, "capture.bin")
-    with suppress(FileNotFoundError):  # an earlier table's, which memray would not replace
+    with suppress(FileNotFoundError):  # memray would not replace an earlier table's capture
         os.unlink(capture)
     event_type = next((name for name in ("open", "start") if name in largest.events), "launch")
     run = series.extra(count, "Tracing allocations", trace=(event_type, capture))

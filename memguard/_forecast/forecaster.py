@@ -30,11 +30,11 @@ from memguard._sizes import GIB, MIB, format_bytes, limit_above_range_bytes
 
 _CURVE_POINTS = 24
 _MAX_RANGE_RATIO = 30  # high over low
-# Past either, a whole run is paused until samples have shown that it can end.
+# At either of these, a run on the whole input is paused until samples show that it can finish.
 _PAUSE_AT_SHARE_OF_TIME, _PAUSE_AT_BYTES = 0.25, 3 * GIB
 _TRACING_SLOWDOWN = 2  # how much slower a trial may be than a whole run, which is not traced
-# How two runs of one build differ, as measured on the tuning builds. Workers, and the threads of
-# Arrow, polars and DuckDB, reach their peaks together or apart.
+# The variation between two runs of one build, as measured on the tuning builds. It is larger with
+# workers and with the threads of Arrow, polars and DuckDB, whose peaks may or may not coincide.
 _RUN_VARIATION, _PARALLEL_RUN_VARIATION = 0.04, 0.15
 
 _IGNORED = "the build ignored its sample: it must read the input, by its own path or the one given."
@@ -45,7 +45,7 @@ class _Unknown(Exception):
 
 
 class _Unusable(_Unknown):
-    """Not from these samples, though perhaps from those of another table."""
+    """These samples give no forecast, but those of another table may."""
 
 
 def no_forecast(label: str, whole: Samples, budget: Budget, reason: str | None) -> Forecast:
@@ -66,7 +66,7 @@ class Forecaster:
     caller_bytes: int | None  # None on the command line, where the build has a process to itself
     flame_graph: str | None
     _whole: Run | None = None
-    _series: Series | None = None  # the one that is gone by
+    _series: Series | None = None  # the series that the forecast is based on
     _started: dict[Samples, Series] = field(default_factory=dict)
 
     def forecast(self) -> Forecast:
@@ -85,7 +85,7 @@ class Forecaster:
 
     @property
     def runs(self) -> list[Run]:
-        """The smallest first."""
+        """The current series by size, and then the run on the whole input."""
         runs = self._series.runs if self._series else []
         return [*sorted(runs, key=lambda run: run.sample.byte_share), *filter(None, [self._whole])]
 
@@ -109,7 +109,7 @@ class Forecaster:
         if result.verdict == "fits" and why_unsure:
             raise _Unknown(why_unsure)
         if self.flame_graph or (self.settings and result.verdict != "fits"):
-            with suppress(_Unknown, InputError):  # only trials on samples tell of these
+            with suppress(_Unknown, InputError):  # both need trials on samples
                 sampled = self._from_samples(result)
                 graph, settings = sampled.flame_graph, sampled.settings
                 result = dataclasses.replace(result, flame_graph=graph, settings=settings)
@@ -127,7 +127,7 @@ class Forecaster:
         )
 
     def _run_whole(self) -> Run | None:
-        """Not where the build could change the real input."""
+        """Run the whole input, unless the user limited samples or the input could be changed."""
         runner, data, limit_s = self.runner, self.data, self.clock.limit_s
         is_recipe = isinstance(runner.build, FunctionBuild) and runner.build.is_recipe
         is_contained = not data.described or (
@@ -158,7 +158,7 @@ class Forecaster:
         )
 
     def _may_finish(self) -> bool:
-        """Whether a whole run may fit the time and memory. Without samples, it is all there is."""
+        """Whether a whole run may finish in the time and memory. True if samples cannot tell."""
         try:
             samples = self.data.samples
         except (InputError, ImportError):
@@ -168,7 +168,7 @@ class Forecaster:
         series = self._series = self._series_of((samples.tables or [samples])[0])
 
         def needs() -> tuple[float, float]:
-            """As shares of what there is."""
+            """The extrapolated time and memory, as shares of what is available."""
             (first, *_, largest), cap_bytes = series.finished, self.runner.cap.bytes
             times = 1 / (largest.sample.byte_share - first.sample.byte_share)
             seconds = first.seconds + times * (largest.data_seconds - first.data_seconds)
@@ -185,7 +185,7 @@ class Forecaster:
         return self._started[samples]
 
     def _from_samples(self, result: Forecast) -> Forecast:
-        """Samples of two tables share few keys. So one is sampled, with the others whole."""
+        """Samples of two tables share few keys, so try sampling one with the others whole."""
         try:
             samples = self.data.samples
         except InputError as error:
@@ -219,9 +219,8 @@ class Forecaster:
             raise _Unknown(series.why_cut_short or explanations.why_too_few_trials(series))
         evidence = probes.probed(series, head)
         growth = forecast_growth(evidence)
-        if (
-            causes.follows_distinct(growth) and not series.strategy.is_head
-        ):  # counting takes seconds
+        # Counting distinct items takes seconds, so it is done only where it matters.
+        if causes.follows_distinct(growth) and not series.strategy.is_head:
             counts = [run.sample.record_count for run in series.finished[-4:]]
             growth = forecast_growth(
                 evidence._replace(distinct=series.samples.distinct_curves(counts))
@@ -282,7 +281,7 @@ class Forecaster:
     def _with_verdict(
         self, result: Forecast, interval: Interval, largest: Run
     ) -> tuple[Forecast, str | None]:
-        """With its figures and verdict, and why it may not fit though they say so."""
+        """Add the figures and the verdict. Also return why a ulimit may be hit in spite of them."""
         low, peak, high = map(int, interval)
         runs = [largest] if largest is self._whole else self.runs
         budget, why_unsure = address_space.apply_limits(self.budget, runs, high, self.caller_bytes)
@@ -299,7 +298,7 @@ class Forecaster:
         ), why_unsure
 
     def _without_a_model(self, result: Forecast, reason: str) -> Forecast:
-        """A run that passed the budget settles the verdict all the same."""
+        """The verdict is "unknown", or "exceeds" if some run has already passed the budget."""
         scan = self._series.samples.scan if self._series else None
         size = self._series.samples.total if self._series else result.size
         findings, trials = scan.findings if scan else (), self._trials(size)
@@ -316,7 +315,7 @@ class Forecaster:
         return dataclasses.replace(result, verdict="exceeds", baseline=baseline, **figures)  # type: ignore[arg-type]
 
     def _trials(self, size: int) -> tuple[Trial, ...]:
-        """Where one of several tables was sampled, their sizes are as for all."""
+        """If only one of several tables was sampled, sizes are scaled to the whole input."""
         times = size / self._series.samples.total if self._series else 1
         peaks = ((run, self._in_real_process(run, run.peak_bytes)) for run in self.runs)
         return tuple(
@@ -326,7 +325,7 @@ class Forecaster:
         )
 
     def _in_real_process(self, run: Run, trial_bytes: float) -> int:
-        """A trial's figure, as it would be in the process that runs the real build."""
+        """Convert a trial's memory usage to that of the process that will run the real build."""
         return int(max(trial_bytes, run.setup_peak_bytes) + self._offset_bytes(run))
 
     def _offset_bytes(self, run: Run) -> int:
@@ -336,7 +335,8 @@ class Forecaster:
             return used_bytes - run.start_bytes - shared_bytes if run.start_bytes else 0
         if "loaded" not in run.events or not run.events["launch"]["used"]:
             return 0
-        # On its own, a build has only those of the trial's modules that it imports too.
+        # Subtract most of what memguard imported into the trial. The build would import some of
+        # those modules itself.
         return int(run.events["launch"]["used"] - run.events["loaded"]["used"]) * 3 // 4
 
     def _check(self, series: Series) -> None:
@@ -361,7 +361,7 @@ class Forecaster:
         largest = series.finished[-1]
         if any(run.has_read_sample is False for run in series.finished):
             raise _Unusable(_IGNORED)
-        # Where a read cannot be seen, a build that takes neither memory nor time may ignore it.
+        # Where no read can be observed, constant memory and time suggest an ignored sample.
         is_flat = abs(largest.peak_bytes - series.finished[0].peak_bytes) < MIB
         is_timeless = (
             largest.data_seconds < 1.3 * min(r.data_seconds for r in series.finished) + 0.002
@@ -384,7 +384,7 @@ class Forecaster:
         raise run.error
 
     def _predictor(self, growth: Growth) -> Callable[[float], Interval]:
-        """For the real build's process, and never below a run that did not end."""
+        """Predicts for the real build's process, and never below what an unfinished run reached."""
         assert self._series
         largest = self._series.finished[-1]
         unfinished = [run for run in self.runs if run.is_stopped or run.is_timed_out]

@@ -36,7 +36,7 @@ from memguard._sizes import GIB, KIB, MIB, parse_budget
 _DEFAULT_SHARE = 0.25  # beyond that, the trials together would cost more than the build
 _MIN_DEFAULT = {"bytes": 16 * KIB, "items": 8}  # or a tiny input would give too few trials
 _MAX_SAMPLE = {"bytes": 128 * MIB, "items": 2_000_000}
-# Of records as large as videos, the ceiling on bytes may leave too few for a series of trials.
+# With records as large as videos, the byte limit may leave too few for a series of trials.
 _MIN_RECORDS, _AIMED_RECORDS = 8, 32
 _MAX_COPIED_BYTES = GIB
 _SETTINGS_EXTENSIONS = (".yaml", ".yml", ".toml", ".cfg", ".ini", ".py")
@@ -53,9 +53,9 @@ class Data:
     is_progress_shown: bool
 
     def __post_init__(self) -> None:
-        """`stored_bytes` is what a run on the whole must be handed."""
+        """`stored_bytes` is the size of what a run on the whole input is given."""
         data, datasets = self.given, sys.modules.get("datasets")
-        self.imported_bytes = 0  # of the libraries that sampling leaves in this process
+        self.imported_bytes = 0  # taken by the libraries that sampling imported into this process
         self.described: Input | None = None
         self._splits: list[DatasetReader] = []
         self._is_count = hasattr(data, "__index__") and not hasattr(data, "__len__")
@@ -82,7 +82,7 @@ class Data:
             check_sequence(data)
             self.stored_bytes = item_bytes(data)
             self.whole = Whole(data, f"{len(data):,} items", len(data))
-        _sample_limit(self.max_sample, 1, self.whole.unit)  # refuse a bad one before any work
+        _sample_limit(self.max_sample, 1, self.whole.unit)  # reject a bad value before any work
 
     @functools.cached_property
     def readers(self) -> Sequence[RecordSource]:
@@ -95,7 +95,7 @@ class Data:
         return False
 
     def quick_scan(self) -> Scan | None:
-        """Where that takes no longer than reading the files."""
+        """Scan the input, but only if it is text, for which that is as quick as reading it."""
         with suppress(InputError, ImportError):
             if self.is_scanned and all(isinstance(each, TextRecords) for each in self.readers):
                 return combined(scan_readers(self.readers, None)) if self.readers else None
@@ -103,7 +103,8 @@ class Data:
 
     @functools.cached_property
     def samples(self) -> Samples:
-        """Of several tables, each gets the same share. Raises `InputError` if there can be none."""
+        """All tables are sampled at the same share. Raises `InputError` if sampling is
+        impossible."""
         if self._is_count:
             return Counts(
                 self.whole.total, _sample_limit(self.max_sample, self.whole.total, "count")
@@ -147,12 +148,13 @@ class Data:
         total_bytes, count = sum(p.total_bytes for p in shards), sum(p.count for p in shards)
         if all(isinstance(shard.reader, TextReader) for shard in shards):
             return _sample_limit(self.max_sample, total_bytes, "bytes")
-        # The ceiling is on what is copied, and compressed media take far less than their size.
+        # The limit is on the bytes that are copied, and media are far smaller than their decoded
+        # size.
         gain = total_bytes / max(total_bytes - sum(p.reader.decoded_bytes for p in shards), 1)
         min_count = max(_MIN_RECORDS, min(_AIMED_RECORDS, _DEFAULT_SHARE * count))
         min_bytes = min(min_count * total_bytes / count, _MAX_COPIED_BYTES * gain)
         max_bytes = int(max(_MAX_SAMPLE["bytes"] * gain, min_bytes))
-        if max_rows:  # with room to spare, since the limit that counts is on rows
+        if max_rows:  # be generous, since the real limit is on rows
             spare_bytes = max(shard.heaviest[0] for shard in shards)
             return min(math.ceil(1.5 * max_rows * total_bytes / count) + spare_bytes, max_bytes)
         limit_bytes = _sample_limit(self.max_sample, total_bytes, "bytes", max_bytes)

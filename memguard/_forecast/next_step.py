@@ -1,4 +1,4 @@
-"""The steps that a forecast offers. Each can be pasted as it is, and leaves the result the same."""
+"""The next commands that a forecast offers. Each can be pasted, and gives the same result."""
 
 from __future__ import annotations
 
@@ -28,13 +28,13 @@ def next_step(
     budget: int | str | None,
     caller: FrameType,
 ) -> str | None:
-    """The build and the data are called what they are called in `caller`."""
+    """Code that runs the build under a guard, using the names that `caller` has for things."""
     if result.verdict == "unknown":
         return None
     spills = result.verdict != "fits"
     if is_ours(caller.f_code.co_filename):
         return _magic(spills, budget)
-    names = caller.f_globals  # a look at its locals would keep them alive
+    names = caller.f_globals  # reading its locals would keep them alive
     name, given = _name_of(build, names), _as_source(data, names)
     options = [f"budget={budget!r}"] * (budget is not None) + ["spill=True"] * spills
     words = [given] * takes_an_argument(build, settings) + [f"{k}={v}" for k, v in settings.items()]
@@ -47,7 +47,7 @@ def next_step(
 
 
 def tokenize_command(runs: Sequence[Run], data: Data, budget: int | str | None) -> str | None:
-    """For a build that gives all the lines of its text to a tokenizer in one call."""
+    """The equivalent command, if the build passes all its lines to a tokenizer in one call."""
     run = next((each for each in runs[::-1] if {"tokenize", "tokenizer"} <= {*each.events}), None)
     if not run or not data.described or not data.is_plain_text:
         return None
@@ -55,7 +55,7 @@ def tokenize_command(runs: Sequence[Run], data: Data, budget: int | str | None) 
     if not call["is_plain"] or call["size"] < _TOKENIZED_SHARE * run.sample.size_bytes:
         return None
     scan = None if call["max_length"] else data.quick_scan()
-    # With no truncation, a block has room for a token from each byte, and the special ones.
+    # Without truncation, allow one token for each byte, plus the special tokens.
     block_size = call["max_length"] or (scan and scan.longest_line_bytes + 8)
     if not block_size:
         return None
@@ -86,7 +86,7 @@ def unused_name(stem: str) -> str:
 
 
 def _magic(spills: bool, budget: int | str | None) -> str:
-    """The same cell under a guard; or, where its text is not known, a guard for every cell."""
+    """The same cell under a guard or, if its text is unknown, the magic that guards every cell."""
     shell: Any = ipython_shell()
     cells = shell.history_manager.input_hist_raw if shell else []
     first, _, body = (cells[-1] if cells else "").strip().partition("\n")

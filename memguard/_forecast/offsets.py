@@ -1,4 +1,4 @@
-"""Finds where a build skips a fixed number of records, as a split into two sets does."""
+"""Finds where a build skips a fixed number of records, as a train and test split does."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from collections.abc import Iterable, Iterator
 from memguard._locations import Location
 from memguard._profile.syntax import parse
 
-# By function or method: the position of the argument that says where to start, and how many
-# arguments it takes for that one to be there.
+# By function or method: the position of its start argument, and how many arguments a call must have
+# for that one to be present.
 _STARTS = {"skip": (0, 1), "range": (0, 2), "islice": (1, 3)}
 
 
 def fixed_offsets(files: Iterable[str]) -> Iterator[tuple[Location, int]]:
-    """As in `rows[100_000:]`, or with a name for which the file gives a number."""
+    """Find starts as in `rows[100_000:]`, also through a name that the file sets to a number."""
     for file in files:
         tree = parse("".join(linecache.getlines(file)))
         nodes = list(ast.walk(tree)) if tree else []

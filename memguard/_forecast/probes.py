@@ -1,4 +1,4 @@
-"""Gathers the model's evidence: trials on samples that are changed on purpose, and the scan's."""
+"""Runs the probes, which are trials on altered samples, and gathers the model's evidence."""
 
 from __future__ import annotations
 
@@ -16,12 +16,13 @@ _HUGE_PAGE_SETTING = "/sys/kernel/mm/transparent_hugepage/enabled"
 _QUICK_S = 1.5  # a probe of a slower trial is made at half its size
 _USUAL_BATCHES = (32, 256, 1000, 4000)
 _OUTLIER_TIMES_MEAN = 20
-_REPEATS, _MIN_GROUPS = 32, 8  # enough rows for a key that a filter by their number keeps it
+_REPEATS, _MIN_GROUPS = 32, 8  # enough copies of a row to pass a filter on a minimum count
 _MORE_REPEATS_TIMES = 3
 
 
 def probed(series: Series, head: Run | None) -> Evidence:
-    """`head` is a trial without the pinned records. If a probe runs out of time, nothing fits."""
+    """`head` is the trial without the extremes. If a probe times out, the answer is never
+    "fits"."""
     samples, finished = series.samples, series.finished
     largest = finished[-1]
     wanted_count = largest.sample.record_count / (1 if largest.data_seconds < _QUICK_S else 2)
@@ -71,7 +72,7 @@ def probed(series: Series, head: Run | None) -> Evidence:
     )
     if head and head.has_finished and has_outlier and series.strategy.has_extremes:
         probes["without_longest"] = head.measurement
-    # The head cost no more than the series, or the series would be of heads.
+    # The head counts as sampled: had it cost more, the series would have been run on heads.
     strategies = [
         series.strategy,
         *[HEAD] * bool(head and head.has_finished and not series.strategy.is_head),

@@ -24,7 +24,7 @@ from memguard._store.loading import import_tokenizers, load_tokenizer
 
 
 class ReadPlan(NamedTuple):
-    """What the input's description says of one file. A sample is not described anew."""
+    """How to read one file, from the input's description. Samples are not described again."""
 
     table_number: int
     format: str
@@ -32,7 +32,7 @@ class ReadPlan(NamedTuple):
     csv_options: dict[str, object]
 
 
-ReadPlans = dict[str, ReadPlan]  # by the end of a path, which a sample shares with its original
+ReadPlans = dict[str, ReadPlan]  # by the path's suffix, which a sample shares with its original
 
 
 def lines(sample: Any, *, how: ReadPlans) -> Any:
@@ -201,7 +201,7 @@ def _listed(sample: Any) -> Listing:
 
 
 def _files(sample: Any, how: ReadPlans) -> Iterator[tuple[str, ReadPlan]]:
-    """Without side files, such as a README."""
+    """The sample's data files, without side files such as a README."""
     for path in _listed(sample):
         parts = path.split(os.sep)
         if ends := [end for at in range(len(parts)) if (end := os.sep.join(parts[at:])) in how]:

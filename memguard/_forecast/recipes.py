@@ -22,7 +22,7 @@ LABELS = {
     "jsonl": "json.loads of every line",
     "load": "loading all of it",
 }
-# What a recipe takes every file for, whatever it is called.
+# These recipes read every file in one format, whatever its extension.
 FORMATS: dict[str, Format] = {
     "lines": "text",
     "tokenize": "text",
@@ -49,7 +49,7 @@ def recipe_build(name: str | None, keywords: Mapping[str, object], data: Data) -
     """With no `name`, the one that suits the input's format."""
     described = data.described
     assert described
-    _ = data.samples  # a damaged file is then named, and not left to the recipe's library
+    _ = data.samples  # report a damaged file by name, before the recipe's library fails on it
     formats = {reader.format for reader in data.readers}
     format = formats.pop() if len(formats) == 1 else ""
     name = name or _DEFAULTS.get(format, "load")

@@ -1,6 +1,6 @@
-"""Puts into every sample the record that names the heaviest file, where the input is a manifest.
+"""If the input is a manifest, always samples the record that refers to the heaviest file.
 
-Which files the records name, and where those lie, is seen in what the trials open.
+The files that trials open show which files the records refer to, and where those are.
 """
 
 from __future__ import annotations
@@ -14,17 +14,19 @@ from memguard._corpus.readers import media
 from memguard._forecast.series import Series
 from memguard._forecast.trials.measure import Run
 
-_MIN_FILES, _MORE_FILES_TIMES = 3, 1.5  # in the largest trial, and than in the smallest
+# The largest trial must open this many files, and this many times more than the smallest.
+_MIN_FILES, _MORE_FILES_TIMES = 3, 1.5
 _MAX_FILES, _MAX_DECODED_FILES = 2_000_000, 20_000
+# These compare the heaviest file with the heaviest that a trial opened.
 _ALWAYS_SAMPLE_RATIO, _UNSURE_RATIO = (
     1.2,
     3,
-)  # the heaviest file, over the heaviest that a trial opened
+)
 _MAX_SOUGHT, _MAX_MATCHES = 1000, 3
 
 
 def always_sample_heaviest(series: Series) -> bool:
-    """Whether samples have changed. If they lack a much heavier file, the series is told so."""
+    """Return whether the samples changed. If that fails, set the series' `why_cut_short`."""
     (first, *_, largest), has_changed = series.finished, False
     for extension, opened in _opened_files(largest).items():
         if len(opened) < max(
@@ -41,7 +43,7 @@ def always_sample_heaviest(series: Series) -> bool:
         for index, stem in series.samples.records_with({known, *map(_stem, heavier)}):
             found.setdefault(stem, []).append(index)
         named = [stem for stem in map(_stem, heavier) if stem in found]
-        # Many records hold a stem that is no name, such as a small number.
+        # A stem that many records contain, such as a small number, does not identify one.
         is_by_name = all(
             0 < len(found.get(stem, ())) <= _MAX_MATCHES for stem in [known, *named[:1]]
         )
@@ -63,7 +65,7 @@ def _opened_files(run: Run) -> dict[str, list[str]]:
 
 
 def _sizes(opened: list[str], extension: str) -> dict[str, int]:
-    """Of the files like these, under the folder that holds all but a few of them."""
+    """The sizes of files with this extension, under the folder that has most of the opened ones."""
     usual = opened[len(opened) // 10 : len(opened) - len(opened) // 10]
     top = os.path.commonpath([*map(os.path.dirname, usual)])
     paths: Iterable[str] = (

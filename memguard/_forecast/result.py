@@ -50,7 +50,7 @@ class SettingAdvice:
 
     name: str
     value: int
-    helps: bool | None  # None if no trial with a lower value finished
+    helps: bool | None  # None if trials could not tell
     largest_fitting: int | None
     message: str
 

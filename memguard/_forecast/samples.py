@@ -1,4 +1,4 @@
-"""Files, datasets, counts and sequences, behind one way to take samples."""
+"""One interface for taking samples of files, datasets, counts and sequences."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _DISTINCT_READ_BYTES = 64 * MIB  # a few seconds' work
 
 
 class Samples:
-    """`count` is always the number of records drawn, apart from any that are in every sample."""
+    """`count` is always the number of records drawn, without those that are always sampled."""
 
     unit: Unit = "items"
     total: int  # in `unit`
@@ -43,7 +43,7 @@ class Samples:
     label: str
     is_whole = can_repeat = has_head = has_unseen_extremes = False
     scan: Scan | None = None
-    # Of several different tables, each that is large enough to sample, with the others whole.
+    # If there are several tables: for each large one, samples that have the others whole.
     tables: Sequence[Samples] = ()
 
     def max_count_for(self, strategy: Strategy) -> int:
@@ -58,7 +58,7 @@ class Samples:
     def pairs(self, folder: str) -> list[tuple[str, str]]:
         """Each file or folder that was given, and its sample in `folder`, as absolute paths.
 
-        Of a long list, a file may have no record in a sample. Then its sample does not exist.
+        In a long list of files, one may contribute no record. Then its sample does not exist.
         """
         return []
 
@@ -67,19 +67,20 @@ class Samples:
         return self.pairs(folder)
 
     def worst_case_share(self, share: float) -> float:
-        """What a stretch of this share of the input may weigh, where the records are uneven."""
+        """The largest share of bytes or records in any contiguous range of this share."""
         return share
 
     def records_with(self, words: set[str]) -> Iterator[tuple[int, str]]:
-        """The index of each record that holds one of these, with the word."""
+        """Yield the index of each record that contains one of these words, and the word."""
         return iter(())
 
     def always_sample(self, index: int) -> None:
-        """Put one of those in all later samples."""
+        """Include this record in all later samples."""
         raise NotImplementedError
 
     def distinct_curves(self, counts: Sequence[int]) -> list[Curve]:
-        """For each kind of item: (share of the input, distinct items), at these and beyond."""
+        """For each kind of item, (share of the input, distinct count) at these counts and
+        beyond."""
         return []
 
 
@@ -120,7 +121,7 @@ class Items(Samples):
             order = sorted(order, key=self._sizes.__getitem__)
             if self._sizes[order[-1]] > 2 * self._sizes[order[len(order) // 2]] and limit > 1:
                 self._always_sampled = [order.pop()]
-        # Any first so many of these steps spread evenly over the order.
+        # Every prefix of this golden-ratio sequence is spread evenly over the order.
         start, drawn = random.Random(seed).random(), dict.fromkeys(self._always_sampled)
         for step in range(3 * len(order) + 9):
             if len(drawn) >= min(limit, self.total):
@@ -182,7 +183,7 @@ class Items(Samples):
 
 
 class SampledRecords(Samples):
-    """Records that were drawn into a pool."""
+    """Samples of an input whose records a `Sampler` draws."""
 
     has_head = True
 
@@ -235,7 +236,7 @@ def _words_in(rows: Iterable[object], words: set[str]) -> Iterator[tuple[int, st
 
 
 def _worst_case_share(running: Sequence[tuple[float, float]], share: float) -> float:
-    """Cut by records, a stretch may have more than its share of bytes, and the other way round."""
+    """A range cut by records may have more than its share of the bytes, and vice versa."""
     curves = running, [(y, x) for x, y in running]
     weights = (
         interpolated(curve, min(x, 1 - share) + share) - interpolated(curve, min(x, 1 - share))

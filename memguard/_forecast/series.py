@@ -1,4 +1,4 @@
-"""Chooses the sizes of the trials, within the time and the memory that there is."""
+"""Chooses the sizes of the trials, within the available time and memory."""
 
 from __future__ import annotations
 
@@ -14,24 +14,25 @@ from memguard._forecast.trials.measure import Run, SwallowedError
 from memguard._forecast.trials.runner import Runner
 from memguard._sizes import GIB, MIB
 
-_STEP, _LONGEST_STEP = 4, 16  # from one trial's size to the next
+_STEP, _LONGEST_STEP = 4, 16  # the ratio between successive trials' sizes
 _ENOUGH_GROWTH_BYTES = GIB  # a larger trial would tell no more
 _LARGEST_SHARE_OF_TIME = 0.12  # the later trials together read its sample about four times
-_MIN_TRIAL_S, _MIN_TIMEOUT_S = 3, 10  # shorter times say more about the machine than the build
+_MIN_TRIAL_S, _MIN_TIMEOUT_S = 3, 10  # shorter times are mostly the machine's noise
 _FIRST_TRIAL_LIMIT_S = 600  # it may have a model to download
-_MIN_TRIALS, _USUAL_TRIALS = 4, 8  # for a curve at all; and with the checks that it needs
+_MIN_TRIALS, _USUAL_TRIALS = 4, 8  # enough for a curve; and the usual number with probes
+# Shares of the largest trial, the most informative first.
 _INTERMEDIATE_SHARES = (
     1 / 2,
     1 / 4,
     1 / 8,
     3 / 4,
     7 / 8,
-)  # of the largest trial, by how much they tell
+)
 
 
 @dataclass
 class Clock:
-    """The trials' time. Those that a forecast needs may pass the limit by their start-ups."""
+    """The time for trials. Essential trials may exceed the limit by their start-up times."""
 
     limit_s: float
     spent_s: float = 0
@@ -46,14 +47,14 @@ class Clock:
         return self.left_s + max(_USUAL_TRIALS * (self.start_up_s or 0), _MIN_TIMEOUT_S)
 
     def advice(self, needed_s: float) -> str:
-        """Rounded up, so that it holds."""
+        """Suggest a longer limit, rounded up so that it is enough."""
         needed_s = max(needed_s, 2 * self.limit_s)
         return f"Raise time_limit (--time-limit) to {math.ceil(needed_s / 10) * 10}."
 
 
 @dataclass
 class Series:
-    """Trials on samples of one form, at rising sizes."""
+    """Trials with one sampling strategy, at increasing sizes."""
 
     runner: Runner
     samples: Samples
@@ -62,10 +63,9 @@ class Series:
     on_trial: Callable[[str], object]
     strategy: Strategy = RANDOM
     runs: list[Run] = field(default_factory=list)
-    why_cut_short: str | None = None  # if so, the trials are too few to show a fit
-    missed_work: SwallowedError | None = (
-        None  # work that neither these nor random samples have done
-    )
+    why_cut_short: str | None = None  # if set, the trials are not enough to show a fit
+    # Work that neither these nor the random samples have done.
+    missed_work: SwallowedError | None = None
 
     def __post_init__(self) -> None:
         self._max_count = self.samples.max_count_for(self.strategy)
@@ -75,7 +75,7 @@ class Series:
 
     @property
     def finished(self) -> list[Run]:
-        """By size. One that swallowed an error which the largest did not has skipped some work."""
+        """By size. One that swallowed an error that the largest did not is left out."""
         runs = sorted(filter(lambda run: run.has_finished, self.runs), key=_count)
         return [run for run in runs if run.failing_places <= runs[-1].failing_places]
 
@@ -94,14 +94,14 @@ class Series:
         """Raise the size until it is at its limit, or the next step would not be worth its cost."""
         while not (self.finished[1:] and is_enough()) and (count := self._next_count()):
             run = self.run(count)
-            if run.is_timed_out:  # what made it slow may have been about to take memory
+            if run.is_timed_out:  # the slow work may have been about to allocate
                 self.why_cut_short = self.lack_of_time()
             if run.is_timed_out or run.is_stopped:
                 self._max_count = count // _STEP
         return self
 
     def restart_below(self, count: int) -> None:
-        """After a first trial of this size did not end."""
+        """Start again with a small trial, after a first one of this size did not finish."""
         self._max_count = count // _STEP
         self.run(max(1, self.samples.first_count // 100))
 
@@ -125,7 +125,7 @@ class Series:
     def extra(
         self, count: int, purpose: str, settings: Mapping[str, int] | None = None, **options: Any
     ) -> Run:
-        """A trial that is not one of the series."""
+        """Run a trial without adding it to the series."""
         clock, timeout_s = self.clock, float(_FIRST_TRIAL_LIMIT_S)
         options = {"strategy": self.strategy, **options}
         if clock.start_up_s is not None:
@@ -148,7 +148,7 @@ class Series:
         return self.runs[-1]
 
     def _next_count(self) -> int:
-        """0 at the end. A build may need many rows, as k-means does, so a failure gets more."""
+        """The next size, or 0. After a failure it is larger: k-means, for one, needs many rows."""
         first_count, max_count, finished = self.samples.first_count, self._max_count, self.finished
         if not self.runs:
             return min(max(1, first_count // 100), max_count)
@@ -162,7 +162,7 @@ class Series:
             finished[-1],
             max(_LARGEST_SHARE_OF_TIME * self.clock.limit_s, _MIN_TRIAL_S),
         )
-        if len(finished) == 1:  # it shows if each record is dear, as it is for a model
+        if len(finished) == 1:  # the first trial shows if records are slow, as with a model
             by_time = max(wanted_s / max(largest.data_seconds, 0.001), _LONGEST_STEP)
             wanted = min(
                 round(_count(largest) * by_time), _LONGEST_STEP * first_count, max_count // _STEP
@@ -183,13 +183,15 @@ class Series:
         return count * (self.samples.measure(count, self.strategy).record_count > 1.1 * _count(run))
 
     def _whole_batches(self, count: int) -> int:
-        """A loop leaves its last batch behind, which must be as full in each trial."""
+        """Round down to whole batches, so that a loop's last batch is equally full in each
+        trial."""
         first = self.finished[0]
         shares = [step.batch_share for step in first.steps if step.batch_share]
         batch_count = max(
             round(max(shares, default=0) * _count(first) / first.sample.record_share), 1
         )
-        has_enough = self._max_count >= 3 * batch_count  # or the largest would shrink
+        # Or rounding would shrink the largest trial too much.
+        has_enough = self._max_count >= 3 * batch_count
         return (count - count % batch_count or count) if has_enough else count
 
     def _affordable_growth(self, wanted_s: float) -> float:
@@ -211,7 +213,7 @@ def _count(run: Run) -> int:
 
 
 def _halving_below(count: float, max_count: int) -> int:
-    """Of `max_count`, its half and so on, so that no two trials are nearly alike."""
+    """The first of `max_count`, its half and so on within `count`, to keep sizes apart."""
     while max_count > max(count, 1):
         max_count //= 2
     return max_count

@@ -17,9 +17,9 @@ from memguard._forecast.sampling.side_files import copy_side_file
 
 
 class Files(SampledRecords):
-    """The pool's files are sampled, and any others are whole.
+    """The sampler's files are sampled, and any others are whole.
 
-    Everything in a sample is a copy, so a trial cannot reach a real file by it.
+    Everything in a sample is a copy, so a trial cannot reach a real file through it.
     """
 
     unit: Unit = "bytes"
@@ -68,7 +68,7 @@ class Files(SampledRecords):
 
 
 class DatasetRows(SampledRecords):
-    """Of a `Dataset` or a `DatasetDict`, counted in rows. Splits outside the pool are whole."""
+    """Samples of a `Dataset` or a `DatasetDict`, in rows. Splits outside the sampler are whole."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Explains a forecast: the lines that hold its peak, and why its range is wide."""
+"""Explains a forecast: the lines that its peak is attributed to, and why its range is wide."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from memguard._sizes import MIB
 Uncertainty = Literal["repeated", "unfilled", "distinct", "faster", "backtest", "noise"]
 
 _BAD_MISS = 0.1
-# From a quarter of the input to all of it, a line rises fourfold.
+# Growth from a quarter of the input to all of it. Linear growth gives 4.
 _FLAT_RATIO, _SUPERLINEAR_RATIO = 1.5, 4.3
 
 
@@ -44,13 +44,13 @@ def follows_distinct(growth: Growth) -> bool:
 
 
 def usage_by_line(growth: Growth) -> list[LineUsage]:
-    """Largest first."""
+    """Attribute the whole input's peak to lines, the largest first."""
     parts: list[LineUsage] = []
     resident_bytes = 0.0
     for each in (steps := _to_the_peak(growth)):
         retained_bytes = each.resident(1).middle - resident_bytes
         if retained_bytes > 0:
-            # What the heap happens to retain of a freed batch can look like any law.
+            # What the heap happens to keep of a freed batch can resemble any growth curve.
             is_freed = each.step.is_counted and each.step.live_bytes < each.step.resident_bytes / 10
             is_batch = is_freed and each.is_unfilled and bool(each.step.batch_share)
             kind: Kind | Literal["batch"] = "batch" if is_batch else each.retained_kind
@@ -75,7 +75,7 @@ def usage_by_line(growth: Growth) -> list[LineUsage]:
 
 
 def uncertainties(growth: Growth) -> Iterator[tuple[Uncertainty, Step | LineUsage | None]]:
-    """Why the range may be wide, the weightiest first."""
+    """Why the range may be wide, the most important reason first."""
     widest = max(growth.steps, key=lambda each: each.peak(1).high, default=None)
     steps = growth.steps[: growth.steps.index(widest) + 1] if widest else []
     if shared_key_bytes(growth.evidence):
@@ -91,12 +91,12 @@ def uncertainties(growth: Growth) -> Iterator[tuple[Uncertainty, Step | LineUsag
 
 def _to_the_peak(growth: Growth) -> Sequence[StepForecast]:
     peaks = [each.peak(1).middle for each in growth.steps]
-    # A later step that only holds on to the same memory is not its cause.
+    # A later step that only keeps the same memory did not cause the peak.
     return next((growth.steps[: n + 1] for n, p in enumerate(peaks) if p > 0.99 * max(peaks)), ())
 
 
 def _freed(parts: list[LineUsage], freed_bytes: float) -> list[LineUsage]:
-    """Which line's memory a step frees is not seen. It is taken to be the one nearest in size."""
+    """Whose memory a step frees is not observed. Assume the line that is nearest in size."""
     left = []
     for part in sorted(parts, key=lambda part: abs(part.size_bytes - freed_bytes)):
         taken_bytes = min(part.size_bytes, freed_bytes)

@@ -1,4 +1,4 @@
-"""What a sample of another kind costs beyond a random one of its size."""
+"""How much more a probe or a head sample takes than a random sample of the same size."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from memguard._forecast.model.evidence import Evidence, Measurement, Probe, Step
 from memguard._forecast.model.fitting import interpolated
 from memguard._sizes import KIB, MIB
 
-# An excess counts from this size, and from so many times the usual. Less may be an allocator's
-# noise, or a table that has just doubled.
+# An excess counts only above both a size and a multiple of the usual cost. Less may be an
+# allocator's noise, or a hash table that has just doubled.
 _RESIDENT_THRESHOLD, _LIVE_THRESHOLD = (2 * MIB, 0.25), (256 * KIB, 2.0)
 _TOTAL_LIVE_THRESHOLD = (128 * KIB, 0.2)
-_SIMILAR_RATIO = 1.4  # of two probes' excess for each row
+_SIMILAR_RATIO = 1.4  # two probes whose excess per row is within this ratio agree
 
 
 def costs_more(trials: Sequence[Measurement], other: Measurement) -> bool:
@@ -22,7 +22,7 @@ def costs_more(trials: Sequence[Measurement], other: Measurement) -> bool:
 
 
 def padding_step(trials: Sequence[Measurement]) -> Step | None:
-    """One that keeps less in each larger trial, and so hides the growth of the steps after it."""
+    """A step that retains less in each larger trial, which hides the growth of later steps."""
     retained = [_retained_bytes_by_step(trial) for trial in trials]
     for step in trials[-1].steps:
         row = [each.get(step.key, 0) for each in retained]
@@ -32,10 +32,10 @@ def padding_step(trials: Sequence[Measurement]) -> Step | None:
 
 
 def shared_key_bytes(evidence: Evidence) -> float:
-    """The most that the whole input may take for rows that share a key, which copies stand for.
+    """An upper bound on what rows that share a key add, estimated from repeated records.
 
-    If the excess stays when the same rows are copies of fewer records, it follows the rows.
-    Otherwise it may follow the keys that pass a minimum count, of which each record may add one.
+    If the excess is unchanged when fewer records are repeated more often, it is a cost per row.
+    Otherwise it may be a cost per key that passes a minimum count, and each record may add a key.
     """
     by_rows_bytes = excess_bytes(evidence, "repeated")
     if not by_rows_bytes or "repeated_more" not in evidence.probes:
@@ -45,19 +45,19 @@ def shared_key_bytes(evidence: Evidence) -> float:
 
 
 def excess_bytes(evidence: Evidence, name: Probe) -> float:
-    """What a probe took beyond a trial of its size, carried on in line to the whole input."""
+    """What a probe took beyond a trial of its size, scaled linearly to the whole input."""
     if not (probe := evidence.probes.get(name)):
         return 0
     return max(_excesses(evidence.trials, probe)) / probe.record_share
 
 
 def _excesses(trials: Sequence[Measurement], probe: Measurement) -> Iterator[float]:
-    """In the peak, and in what each step keeps, which another step's peak would hide."""
+    """The excess in the peak, and in what each step retains, which the peak could hide."""
     peaks = [trial.peak_bytes for trial in trials]
     yield _excess(trials, probe, peaks, probe.peak_bytes, _RESIDENT_THRESHOLD)
     retained = [_retained_bytes_by_step(trial) for trial in trials]
     for key, size_bytes in _retained_bytes_by_step(probe).items():
-        # A loop's last batch may be of any size, so the trials' largest stands for them all.
+        # A loop's last batch may have any size, so compare with the largest of all trials.
         max_bytes = max(each.get(key, 0) for each in retained)
         if key in retained[-1]:
             yield _excess(trials, probe, [max_bytes] * len(retained), size_bytes, _LIVE_THRESHOLD)
@@ -72,7 +72,7 @@ def _excess(
 ) -> float:
     pairs = list(zip(trials, usual, strict=True))
     origin = [(0.0, 0.0)] * (len(pairs) == 1)
-    usual_bytes = max(  # the probe's records have another mean length
+    usual_bytes = max(  # the probe's records may have a different mean length
         interpolated([*origin, *((t.byte_share, each) for t, each in pairs)], probe.byte_share),
         interpolated([*origin, *((t.record_share, each) for t, each in pairs)], probe.record_share),
         0,
@@ -82,7 +82,7 @@ def _excess(
 
 
 def _retained_bytes_by_step(measurement: Measurement) -> dict[str, int]:
-    """Without loops whose batches are known to be few."""
+    """The live bytes that each step adds, except for loops with a known batch size."""
     before = [0, *(step.live_bytes for step in measurement.steps)]
     return {
         step.key: step.live_bytes - before_bytes

@@ -1,8 +1,8 @@
-"""Carries one measured figure from the trials to any share of the input.
+"""Extrapolates one measured quantity from the trials to any share of the input.
 
-Each law of growth is a sum of features of the input. All are fitted by least squares, and each is
-believed by how well it fits and how common it is. The forecast is the middle of that belief, and
-the range its two ends.
+Each candidate model is a linear combination of features of the input. All are fitted by weighted
+least squares, and then averaged with weights that depend on their fit and a prior penalty. The
+forecast is the median of that mixture, and the range runs from its 5th to its 95th percentile.
 """
 
 from __future__ import annotations
@@ -19,36 +19,36 @@ from memguard._sizes import KIB
 Feature = Callable[[float, float], float]  # of a sample's share of the bytes, and of the records
 Kind = Literal["flat", "records", "bytes", "distinct", "rows by distinct", "square"]
 SUPERLINEAR: tuple[Kind, ...] = ("rows by distinct", "square")
-# Whether a figure may grow faster than a straight line.
+# When a model that grows faster than linearly is accepted.
 Superlinear = Literal["never", "if_proven", "if_it_fits"]
-_RESIDENT_NOISE_BYTES = 150 * KIB  # of one sample's trials; the kernel counts pages in batches
-_EXACT_NOISE_BYTES = KIB  # of the allocators' counts, which have the interpreter's needs in them
-# A level needs trials of clearly different sizes, or a slow line would pass for one.
+_RESIDENT_NOISE_BYTES = 150 * KIB  # between repeated trials; the kernel counts pages in batches
+_EXACT_NOISE_BYTES = KIB  # in the allocators' counts, which include the interpreter's own
+# A plateau needs trials of clearly different sizes, or slow linear growth would look like one.
 _MAX_PLATEAU_START = 0.7  # of the largest trial
 
-# Costs are on the scale of chi-squared: 2 more make a law e times less likely.
+# Penalties are added to chi-squared: 2 more make a model e times less likely.
 _PENALTIES: dict[Kind, float] = {
     "flat": 0,
     "bytes": 0,
     "records": 1,
-    "distinct": 0,  # offered only where repeated records have shown it
+    "distinct": 0,  # a candidate only if repeated records lowered the cost
     "rows by distinct": 5,
     "square": 4,
 }
 _TERM_PENALTY = 3  # for a second feature
 _SKIP_PENALTY = 2.5  # for each small trial left out, in which a cache or a batch was still filling
-_SUPERLINEAR_MARGIN = (
-    20  # less misfit than any slower law: a table that has just doubled gains less
-)
-_ONSET_PENALTY = 7  # against that, for each trial that the slower law leaves out
+# A superlinear model must beat every other's chi-squared by this. A hash table that has just
+# doubled gains less.
+_SUPERLINEAR_MARGIN = 20
+_ONSET_PENALTY = 7  # in that comparison, for each trial that the slower model leaves out
 _NOISE_SHARE = 0.02  # between samples of one size
 _RECORD_NOISE_SHARE = 0.25  # between records of one length
 _TABLE_NOISE_SHARE = 0.08  # distinct items are kept in tables, which grow by doubling
-_COUNTED_NOISE_SHARE = 0.01  # of a dense table's live bytes, around the counts that size it
-_TAIL = 0.05  # of the belief, beyond each end of the range
-_SIGMAS = ((-1.73, 1 / 6), (0.0, 2 / 3), (1.73, 1 / 6))  # three points that stand for a normal
-_POWERS = (0.3, 0.45, 0.6, 0.75, 0.9)  # of distinct items that were not counted
-_BEND = 0.07  # as a sample grows tenfold, the power of a distinct count falls by about a seventh
+_COUNTED_NOISE_SHARE = 0.01  # of a dense table's live bytes, given its dimensions
+_TAIL = 0.05  # the probability beyond each end of the range
+_SIGMAS = ((-1.73, 1 / 6), (0.0, 2 / 3), (1.73, 1 / 6))  # Gauss-Hermite points of a normal
+_POWERS = (0.3, 0.45, 0.6, 0.75, 0.9)  # exponents for distinct items that were not counted
+_BEND = 0.07  # as a sample grows tenfold, that exponent falls by about a seventh
 
 
 class Interval(NamedTuple):
@@ -68,18 +68,19 @@ class _Model(NamedTuple):
     features: tuple[Feature, ...]
     penalty: float = 0
     skipped_count: int = 0
-    is_counted: bool = False  # a product of the input's own counts
+    is_counted: bool = False  # its features are the input's own distinct counts
 
 
 class _Fit(NamedTuple):
     model: _Model
     chi_squared: float
-    degrees_of_freedom: int  # points beyond the law's parameters
+    degrees_of_freedom: int
     coefficients: list[float]  # of the constant, and of each feature
-    basis: list[list[float]]  # mixes of those, with independent errors of one sigma
+    # Combinations of those whose errors are independent, with a sigma of 1.
+    basis: list[list[float]]
 
     def at(self, *shares: float) -> tuple[float, float]:
-        """The figure, and its error."""
+        """The predicted value and its standard error."""
         values = [1.0, *(feature(*shares) for feature in self.model.features)]
         return _dot(self.coefficients, values), math.hypot(
             *(_dot(row, values) for row in self.basis)
@@ -87,7 +88,10 @@ class _Fit(NamedTuple):
 
 
 class Trend:
-    """What is believed of one figure. `distinct` is None if repeated records do not lower it."""
+    """The weighted average of all models that fit one quantity.
+
+    `distinct` is None if repeated records did not lower the quantity.
+    """
 
     def __init__(
         self,
@@ -111,7 +115,7 @@ class Trend:
             if superlinear != "never" or model.kind not in SUPERLINEAR
         ]
         fits = [fit for model in models if (fit := _fit(model, points, weights))]
-        # Several columns' counts may fit roughly. One that fits exactly is that much more likely.
+        # The counts of several columns may each fit roughly, so reward one that fits exactly.
         gain = 2 * (len(points) - 2) * math.log(noise_share / _COUNTED_NOISE_SHARE)
         models = [
             model._replace(penalty=model.penalty - gain)
@@ -119,7 +123,7 @@ class Trend:
             if model.is_counted and is_exact
         ]
         fits += [fit for model in models if (fit := _fit(model, points, exact_weights))]
-        # Where even the best law misses by more than the usual noise, so may all.
+        # If even the best model misses by more than the usual noise, scale the noise up.
         judged = [fit for fit in fits if fit.degrees_of_freedom >= max(len(points) - 3, 1)]
         self._noise = max(min(fit.chi_squared / fit.degrees_of_freedom for fit in judged), 1)
 
@@ -130,11 +134,11 @@ class Trend:
                 + skip_penalty * fit.model.skipped_count
             )
 
-        # Resident memory may rise out of what was freed before, which looks like a square too.
+        # Resident memory stays flat while freed memory is reused, which also looks quadratic.
         onset_penalty = 2 * _SUPERLINEAR_MARGIN if is_exact else _ONSET_PENALTY
         slower = [fit for fit in fits if fit.model.kind not in SUPERLINEAR]
         needed = min(score(fit, onset_penalty) for fit in slower)
-        # A few records can bend a line by chance.
+        # With few records, linear growth can look curved by chance.
         by_chance = 1 + (_RECORD_NOISE_SHARE / noise_share) ** 2 / record_count
         needed -= _SUPERLINEAR_MARGIN * by_chance if superlinear == "if_proven" else 0
         steep = [
@@ -167,7 +171,7 @@ def noise_bytes(is_exact: bool) -> int:
 
 
 def interpolated(curve: Curve, x: float) -> float:
-    """On the straight line through the two nearest points."""
+    """Interpolate or extrapolate linearly from the two nearest points."""
     index = min(max(bisect.bisect(curve, (x, math.inf)), 1), len(curve) - 1)
     (x0, y0), (x1, y1) = curve[index - 1], curve[index]
     return y1 if x0 == x1 else y0 + (y1 - y0) * (x - x0) / (x1 - x0)
@@ -177,7 +181,7 @@ def _candidate_models(
     points: Sequence[Point], distinct: Sequence[Curve] | None
 ) -> Iterator[_Model]:
     largest = points[-1]
-    line_penalty = _TERM_PENALTY * bool(distinct)  # the input's own counts are the better guide
+    line_penalty = _TERM_PENALTY * bool(distinct)  # prefer the input's own distinct counts
     lines: dict[Kind, Feature] = {"bytes": lambda b, _: b, "records": lambda _, r: r}
     for skipped_count in range(len(points) - 1):
         if (
@@ -187,7 +191,7 @@ def _candidate_models(
             yield _Model("flat", (), _PENALTIES["flat"], skipped_count)
         for kind, line in lines.items():
             yield _Model(kind, (line,), _PENALTIES[kind] + line_penalty, skipped_count)
-    for line in lines.values():  # repeated records would not have lowered a true square
+    for line in lines.values():  # repeated records would not lower a truly quadratic cost
         yield from _family("square", [_times(line, line)], line, 2 * line_penalty)
     powers = [_heaps_law(power, largest.byte_share) for power in _POWERS]
     items = [*map(_counted, distinct or ())]
@@ -205,7 +209,7 @@ def _candidate_models(
 def _family(
     kind: Kind, features: Sequence[Feature], line: Feature | None, penalty: float = 0
 ) -> Iterator[_Model]:
-    """Its members share one belief. Each may come with a straight line."""
+    """One model for each feature, alone and with a linear term. They share one prior."""
     for feature in features:
         own_penalty = penalty + _PENALTIES[kind] + math.log(len(features))
         yield _Model(kind, (feature,), own_penalty)
@@ -231,7 +235,7 @@ def _counted(curve: Curve) -> Feature:
 
 
 def _fit(model: _Model, points: Sequence[Point], weights: Sequence[float]) -> _Fit | None:
-    """Weighted least squares, by Gram-Schmidt. None if points are too few or a term shrinks."""
+    """Weighted least squares by Gram-Schmidt. None with too few points or a negative slope."""
     points, weights = points[model.skipped_count :], weights[model.skipped_count :]
     count = len(model.features) + 1
     if len(points) <= count:
@@ -246,7 +250,7 @@ def _fit(model: _Model, points: Sequence[Point], weights: Sequence[float]) -> _F
         for earlier, earlier_mix in zip(columns, basis, strict=True):
             overlap = _dot(column, earlier)
             column, mix = _plus(column, earlier, -overlap), _plus(mix, earlier_mix, -overlap)
-        if (own_length := math.hypot(*column)) <= 1e-6 * length:  # it is a copy of another
+        if (own_length := math.hypot(*column)) <= 1e-6 * length:  # the features are collinear
             return None
         columns.append([value / own_length for value in column])
         basis.append([value / own_length for value in mix])

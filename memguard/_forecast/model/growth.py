@@ -15,28 +15,30 @@ from memguard._sizes import MIB
 
 _FITTED_SPAN = 9  # trials under a ninth of the largest show start-up more than growth
 _MIN_TRIALS = 4
-# What samples of any size leave open, as shares of the growth: in all, and for each power of ten
-# between the largest sample and the input. Buffers, tables and allocators grow in steps.
+# The uncertainty that remains with any sample, as a share of the growth: a constant part, and a
+# part for each power of ten between the largest sample and the input. Buffers, hash tables and
+# allocators grow in jumps.
 _SPREAD, _SPREAD_A_DECADE = 0.09, 0.04
-_RECORD_SPREAD = 1.5  # of one record's cost around what its length predicts, as a filter makes it
+_RECORD_SPREAD = 1.5  # the relative spread of one record's cost, as when a filter drops some
 _MIN_SPREAD_BYTES = 2 * MIB
 _OWN_BYTES = 5 * MIB  # what a trial's hooks and their modules may have added
 _SIGNIFICANT_BYTES = 4 * MIB  # a smaller growth is mostly noise
-# What Arrow, polars and DuckDB keep after it is freed, as fitted on the tuning builds: it grew
-# with the cube root of the input, and was up to three times what that predicted.
+# Memory that Arrow, polars and DuckDB keep after it is freed. On the tuning builds it grew with the
+# cube root of the input, and was up to three times that prediction.
 _LINGERING_POWER, _LINGERING_SPREAD = 1 / 3, 3
 _MAX_REUSED_BYTES = 64 * MIB  # glibc's highest threshold for trimming
-# Without a scan, one unseen emoji can triple the cost of reading, and lines may be unlike the rest.
+# Without a scan, one unseen emoji can triple the cost of reading, and lengths are uncertain.
 _UNSCANNED = Interval(0.7, 1, 3)
 
 
 @dataclass(frozen=True)
 class Growth:
-    """Bytes are a trial's own, with its start-up."""
+    """Sizes are those of a trial's process, including its start-up."""
 
     evidence: Evidence
     steps: Sequence[StepForecast]
-    backtest_miss: float | None  # of the largest trial's growth, predicted from half its size
+    # The relative error of the largest trial, predicted from smaller ones.
+    backtest_miss: float | None
 
     def at(self, share: float) -> Interval:
         largest = self.evidence.trials[-1]
@@ -47,9 +49,11 @@ class Growth:
         decades = max(math.log10(share / largest.byte_share), 0)
         record_count = max(largest.record_share * self.evidence.record_count, 1)
         by_chance = _RECORD_SPREAD / math.sqrt(record_count)
-        by_reuse = MIB / max(largest.peak_bytes, MIB)  # so much of a trial may fit in freed memory
+        # About 1 MiB of a trial may reuse freed memory.
+        by_reuse = MIB / max(largest.peak_bytes, MIB)
         spread = math.hypot(_SPREAD + _SPREAD_A_DECADE * decades, by_chance, by_reuse)
-        # Growth that outran the backtest may go on doing so. What fell short has mostly levelled.
+        # Growth that was underpredicted may go on accelerating. If it was overpredicted, it has
+        # usually levelled off.
         miss = self.backtest_miss or 0
         below = math.hypot(spread, max(miss, 0))
         above = math.hypot(spread, max(-miss, 0) * (1 + decades))
@@ -82,18 +86,18 @@ class Growth:
             return interval
         times = max(share / probe.byte_share, 1)
         lingering_bytes = step.lingering_bytes * times**_LINGERING_POWER
-        # More than any allocator keeps for reuse is a heap full of holes, which go on piling up.
+        # More than any allocator keeps for reuse means fragmentation, which grows linearly.
         holes_bytes = (step.lingering_bytes - _MAX_REUSED_BYTES) * times
         lingering = Interval(
             0, lingering_bytes, max(_LINGERING_SPREAD * lingering_bytes, holes_bytes)
         )
-        # Arrays that are written here and there grow as the step does.
+        # Huge pages under sparsely written arrays grow in proportion to the step.
         grown = max(
             interval.middle / max(step.peak(probe.byte_share).middle, _SIGNIFICANT_BYTES), 1
         )
         sparse_bytes = max(step.sparse_bytes - MIB / 2, 0) * grown
         if step.retained_kind in SUPERLINEAR and step.sparse_bytes > _SIGNIFICANT_BYTES:
-            # A table that outgrows the input is mostly zeros, and so are the arrays that make it.
+            # A superlinear table is mostly zeros, and so are the arrays that it is made from.
             default_bytes = step.peak(probe.byte_share).middle + step.sparse_bytes
             ratio = default_bytes / max(step.resident(probe.byte_share).middle, _SIGNIFICANT_BYTES)
             scaled = (each * ratio for each in step.resident(share))
@@ -116,7 +120,7 @@ def _largest_trials(evidence: Evidence) -> Evidence:
     trials = evidence.trials
     count = sum(each.record_share * _FITTED_SPAN > trials[-1].record_share for each in trials)
     trials = trials[-max(count, _MIN_TRIALS) :]
-    # Those that filled no batch are left out too, if enough others did.
+    # Also drop trials that filled no batch, if enough others did.
     batch_share = max((step.batch_share or 0 for step in trials[-1].steps), default=0)
     filled = [each for each in trials if each.record_share > 0.95 * batch_share]
     return evidence._replace(trials=filled if len(filled) >= 3 else trials)

@@ -1,7 +1,7 @@
-"""One figure of one step, such as what it holds, in every trial and probe; and its forecast.
+"""One quantity of one step, such as its live bytes, in every trial and probe, and its forecast.
 
-The trials give its trend. The probes show how much of it follows what a sample has too little
-of: distinct items, heavy batches, and the longest record.
+The trials give its trend. The probes show how much of it depends on what a sample has too little
+of: distinct items, heavy batches and the longest record.
 """
 
 from __future__ import annotations
@@ -20,8 +20,8 @@ from memguard._forecast.model.fitting import (
 )
 
 _SIGNIFICANT_BYTES = 3 * noise_bytes(is_exact=False)
-_MIN_DISTINCT_SHARE = 0.25  # of a figure's growth, saved when the records are copies of a few
-_PADDING_RATIO = 2  # the other records' cost beside the longest, over their cost without it
+_MIN_DISTINCT_SHARE = 0.25  # the share of the growth that repeated records must save
+_PADDING_RATIO = 2  # how much the longest record must raise the others' cost to count as padding
 
 
 class Metric:
@@ -59,13 +59,13 @@ class Metric:
         )
 
     def follows_longest(self, times: float) -> bool:
-        """Whether the longest record raises the cost of all the others so many times."""
+        """Whether the longest record raises the cost of all the others by this factor."""
         growing_bytes = self._usual_bytes("without_longest") - self._constant_bytes
         without_bytes = max(self._probed.get("without_longest", math.inf), 0)
         return growing_bytes > times * without_bytes + _SIGNIFICANT_BYTES
 
     def at(self, share: float) -> Interval:
-        """A level may be that of one record or one batch, whose cost follows its length."""
+        """The constant part may be one record or one batch, so scale it to the heaviest."""
         (low, middle, high), evidence = self.trend.at(share), self._evidence
         if self.follows_longest(_PADDING_RATIO):
             return Interval(low, middle * evidence.longer_record, high * evidence.longer_record)
@@ -73,7 +73,7 @@ class Metric:
         return Interval(low, middle, high + self._constant_bytes * (heaviest - 1))
 
     def _usual_bytes(self, probe: Probe) -> float:
-        """What an unchanged sample of as many bytes or records takes."""
+        """What a normal sample of the probe's size takes."""
         if probe not in self._probed:
             return 0
         measurement = self._evidence.probes[probe]

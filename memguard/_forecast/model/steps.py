@@ -1,8 +1,8 @@
-"""Forecasts each step of a build: what it holds, and what it needs for a moment on top of that.
+"""Forecasts each step of a build: what is resident at its end, and its transient peak on top.
 
-What is held has two parts. *Live* bytes are what the allocators have handed out, which is exact
-however small the sample. *Slack* is the rest of what is resident: freed memory that lingers, and
-allocators that cannot be asked.
+Resident memory has two parts. *Live* bytes are allocated and not yet freed, and are exact however
+small the sample. *Overhead* is the rest: freed memory that allocators keep, and the memory of
+allocators that report no counts.
 """
 
 from __future__ import annotations
@@ -24,33 +24,35 @@ from memguard._forecast.model.metric import Metric
 from memguard._sizes import MIB
 
 Predictor = Callable[[float], Interval]  # of a share of the input
-Row = Sequence[float]  # one figure in each trial, and then in each probe
+Row = Sequence[float]  # one quantity in each trial, and then in each probe
 
-_LARGEST_BUFFER_BYTES = 48 * MIB  # NumPy writes through 16 MiB, and Parquet by pages and groups
-_OVERHEAD_PLATEAU_CHANCE = 0.8  # how often slack below that size levelled off in the tuning builds
-_STRAIGHT_WITHIN = 0.06  # of a figure's growth; from twice that, it is crooked
-# A worker starts, fills its queue and copies inherited pages. How far it gets in a trial is chance.
+_LARGEST_BUFFER_BYTES = 48 * MIB  # NumPy writes through 16 MiB, and Parquet buffers row groups
+# How often less overhead than that levelled off in the tuning builds.
+_OVERHEAD_PLATEAU_CHANCE = 0.8
+_STRAIGHT_WITHIN = 0.06  # a deviation below this share is linear; from twice that, it is not
+# A worker starts, fills its queue and copies inherited pages. How far it gets in a short trial is a
+# matter of chance.
 _SETTLING_BYTES = 8 * MIB
 _FEW_ITERATIONS = 2  # a loop with no more than these has not shown what a full batch costs
-# A trial's heap has about this much free, so smaller temporary values add nothing resident. That
-# matters where growth is steep, and these few bytes stand for much of the whole input's peak.
+# A trial's heap has about this much free, so smaller temporary values add nothing resident. With
+# superlinear growth, those few bytes can be much of the whole input's peak.
 _REUSED_BYTES = 2 * MIB
-_CERTAIN_PADDING_RATIO = (
-    5  # times; the sample without the longest record lacks the widest character too
-)
-_LARGE_SHARE = 0.25  # of a trial's peak, for a figure to be worth a remark
+# This is high because the sample without the longest record also lacks the widest character.
+_CERTAIN_PADDING_RATIO = 5
+_LARGE_SHARE = 0.25  # a quantity below this share of a trial's peak gets no finding
 
 
 class StepForecast(NamedTuple):
     step: Step  # in the largest trial
     peak: Predictor
     resident: Predictor  # at its end
-    retained_kind: Kind  # the law of what it adds to that
-    transient_kind: Kind  # and of what it needs for a moment
+    retained_kind: Kind  # how the memory that it retains grows
+    transient_kind: Kind  # how its transient memory grows
     is_padded: bool
     follows_distinct: bool
     is_unfilled: bool
-    # What the allocators, left alone, added to its peak: until after its end, and only during it.
+    # What the default allocator settings added to its peak: memory that outlasts the step, and
+    # memory that is resident only during it.
     lingering_bytes: float
     sparse_bytes: float
 
@@ -60,7 +62,7 @@ def step_forecasts(evidence: Evidence) -> list[StepForecast]:
 
 
 def summed(intervals: Sequence[Interval]) -> Interval:
-    """Their errors are taken to be independent."""
+    """Add intervals, assuming that their errors are independent."""
     middle = sum(interval.middle for interval in intervals)
     below = math.hypot(*(interval.middle - interval.low for interval in intervals))
     return Interval(
@@ -69,13 +71,16 @@ def summed(intervals: Sequence[Interval]) -> Interval:
 
 
 class _Total:
-    """Live bytes or slack, step by step. It is fitted as one sum, in which the noise of single
-    steps cancels. A step's part is kept apart only if it has a law that the sum would hide."""
+    """A running total of live bytes or of overhead.
+
+    It is fitted as one sum, so that the noise of single steps cancels. A step is fitted separately
+    only if the sum would hide its kind of growth.
+    """
 
     def __init__(self, count: int, *, is_exact: bool) -> None:
         self.is_exact = is_exact
         self.row: Row = [0.0] * count
-        self.rest: Row = self.row  # without the parts
+        self.rest: Row = self.row  # the total without the separately fitted parts
         self.parts: list[Predictor] = []
 
 
@@ -118,7 +123,7 @@ class _StepWalker:
                 for total, row in ((self._live, live), (self._overhead, _minus(after, live)))
             ]
             resident_before, resident = resident, self._resident(step)
-            # A result that outgrows a line is mostly made from temporary values that do too.
+            # A superlinear result is usually made from superlinear temporary values.
             is_steep = metrics[0].kind in SUPERLINEAR
             transient_metric = self._metric(
                 transient, superlinear="if_it_fits" if is_steep else "if_proven"
@@ -162,7 +167,7 @@ class _StepWalker:
             before = after
 
     def _common_steps(self, measurement: Measurement) -> Iterator[Step]:
-        """A step that some trials lack, in a branch, counts as a part of the next."""
+        """The steps that all trials have. Any other, as in a branch, is merged into the next."""
         peak_bytes = -math.inf
         for step in measurement.steps:
             peak_bytes = max(peak_bytes, step.peak_bytes)
@@ -171,7 +176,7 @@ class _StepWalker:
                 peak_bytes = -math.inf
 
     def _add(self, total: _Total, row: Row, step: Step, *, is_unfilled: bool) -> Metric:
-        """Bring a total to the end of a step. The figure is what the step added, or freed."""
+        """Advance a total to the end of a step, and return what the step added or freed."""
         retained, total.row = _minus(row, total.row), row
         is_rising = retained[self._last] >= 0
         metric = self._metric(
@@ -189,7 +194,7 @@ class _StepWalker:
         live, overhead = self._live, self._overhead
         self._max_live_bytes = max(self._max_live_bytes, step.live_bytes)
         overhead_bytes = self._grown_bytes(overhead.rest)
-        if overhead_bytes < 0:  # arrays that are not written all over
+        if overhead_bytes < 0:  # allocated pages that were never written
             is_sparse = -overhead_bytes > self._grown_bytes(live.row) / 5
             is_resident = is_sparse and self._evidence.has_huge_pages
             unwritten = self._metric(_negated(overhead.rest))
@@ -198,13 +203,13 @@ class _StepWalker:
             )
         else:
             predictor = self._metric(overhead.rest).at
-            # What live bytes have left behind is as real as they were.
+            # Overhead that earlier live bytes explain grows as they did. Only more may plateau.
             if step.is_counted and overhead_bytes > self._max_live_bytes - step.live_bytes:
                 uncertainty = self._nonlinearity(overhead.rest)
                 predictor = self._may_plateau(
                     predictor, overhead.rest, _OVERHEAD_PLATEAU_CHANCE, uncertainty
                 )
-        # Each step's own exact figure has shown that nothing in this sum outruns a line.
+        # Superlinear steps were split off by their exact counts, so the rest is at most linear.
         live_predictor = self._metric(live.rest, is_exact=True, superlinear="never").at
         return _sum_of([live_predictor, predictor, *live.parts, *overhead.parts])
 
@@ -226,7 +231,7 @@ class _StepWalker:
         )
 
     def _has_few_iterations(self, step: Step) -> bool:
-        """The loop that opens the sample goes through files, of which the input has as many."""
+        """The loop that opens the sample is excluded: it goes over files, whose number is fixed."""
         return (
             0 < (step.iterations or 0) <= _FEW_ITERATIONS and step.key != self._largest.steps[0].key
         )
@@ -239,7 +244,7 @@ class _StepWalker:
         return Metric(self._evidence, in_trials, probed, is_exact=is_exact, superlinear=superlinear)
 
     def _unfilled(self, metric: Metric, step: Step) -> Predictor:
-        """It should level off when a batch is full, but no trial has shown that."""
+        """The step should level off once a batch is full, but no trial has shown that."""
         full_share = max(step.batch_share or 0, self._largest.record_share / _FEW_ITERATIONS)
         heavier = self._evidence.heavier_batches[-1][1] if self._evidence.heavier_batches else 1
 
@@ -251,13 +256,13 @@ class _StepWalker:
         return at
 
     def _retained_by_short_loop(self, metric: Metric, step: Step, is_unfilled: bool) -> Predictor:
-        """A short loop may end with only its last batch, or each further lap may keep as much."""
+        """A short loop may retain only its last batch, or as much again in every iteration."""
         least = self._unfilled(metric, step) if is_unfilled else metric.at
         largest_share = self._largest.record_share
 
         def at(share: float) -> Interval:
             low, middle, high = least(share)
-            if not step.iterations:  # the batches are those of `datasets`, which keeps none
+            if not step.iterations:  # `datasets` makes the batches, and retains none
                 return Interval(low, middle, high)
             middle = math.sqrt(max(middle, 0) * max(metric.at(share).middle, 0))
             iterations_bytes = (
@@ -269,7 +274,7 @@ class _StepWalker:
         return at
 
     def _nonlinearity(self, row: Row) -> float:
-        """From 1 down to 0, for growth that keeps so close to a line that each record adds it."""
+        """0 for growth that is so nearly linear that it must be per record, and up to 1."""
         shares = [trial.byte_share for trial in self._evidence.trials]
         ends = [(shares[0], row[0]), (shares[-1], row[self._last])]
         misses = (abs(interpolated(ends, share) - row[at]) for at, share in enumerate(shares))
@@ -279,7 +284,7 @@ class _StepWalker:
     def _may_plateau(
         self, predictor: Predictor, row: Row, chance: float, uncertainty: float = 1
     ) -> Predictor:
-        """Growth that has not passed any usual buffer's size may be a buffer that is filling."""
+        """Growth below the size of a typical buffer may be a buffer that is still filling."""
         uncertainty *= min(max(1 - self._grown_bytes(row) / _LARGEST_BUFFER_BYTES, 0), 1)
         largest_bytes = predictor(self._largest.byte_share).middle
 
@@ -291,7 +296,7 @@ class _StepWalker:
         return at
 
     def _default_allocator_bytes(self, row: Row) -> float:
-        """What the allocators, left alone, added."""
+        """How much more the probe with default allocator settings took than a like trial."""
         if "default_allocator" not in self._probes:
             return 0
         shares = [trial.record_share for trial in self._evidence.trials]
@@ -305,12 +310,12 @@ def _minus(first: Row, second: Row) -> list[float]:
 
 
 def _negated(row: Row) -> list[float]:
-    """Laws only grow, so what falls is fitted with its sign turned."""
+    """The models only grow, so a falling quantity is fitted with its sign reversed."""
     return [-each for each in row]
 
 
 def _taken_away(predictor: Predictor) -> Predictor:
-    """With no range, since what is freed errs as its allocation did."""
+    """Subtract freed memory. It adds no uncertainty, since its allocation had the same error."""
     return lambda share: Interval(*[-predictor(share).middle] * 3)
 
 
@@ -335,7 +340,7 @@ def _at_least_zero(predictor: Predictor) -> Predictor:
 def _allowing_for_a_copy(
     peak: Predictor, resident: Predictor, resident_before: Predictor
 ) -> Predictor:
-    """A call often ends by joining its results. In trials, that copy can be hidden."""
+    """A call often ends by concatenating its results. A small trial can hide that copy."""
 
     def at(share: float) -> Interval:
         interval, retained_bytes = (

@@ -21,7 +21,7 @@ from memguard._forecast.sampling.text import TextReader
 from memguard._sizes import MIB
 
 _BATCH_BYTES, _FRAME_ROWS = 4 * MIB, 100_000
-_MAX_FAILURES = 2000  # of batches, each of which is halved to find the rows that do not parse
+_MAX_FAILURES = 2000  # a batch that does not parse is bisected to find the bad rows
 _MAX_FIELDS, _FIELDS_FROM_ROWS = 200, 100
 _LONGEST_LABEL_BYTES, _MAX_UNPARSED = 200, 3
 _NUMBER, _YEAR_LAST = r"^-?\d+(\.\d+)?$", r"^\w{1,9}[-/. ]\w{1,9},?[-/. ](?P<year>\d{4})"
@@ -36,7 +36,7 @@ class Extremes:
         self._best: dict[_Key, tuple[Any, Any, int]] = {}  # the value, its owner and its row
 
     def add(self, reader: Reader, owner: object) -> None:
-        """It needs pyarrow."""
+        """Needs pyarrow."""
         self.add_tables((batches := _Batches(reader)).of(None), owner, reader.schema)
         for number, row in enumerate(batches.unparsed[:_MAX_UNPARSED]):
             self._best.setdefault(("odd row", str(number), reader.schema), (True, owner, row))
@@ -51,13 +51,13 @@ class Extremes:
                             self._best[key] = value, owner, first + row
 
     def rows(self) -> list[tuple[Any, int]]:
-        """With their owners. Those of odd values come first, and those of floats last."""
+        """Each owner and row. Those with odd values come first, and extremes of floats last."""
         ranked = sorted(self._best, key=lambda key: ("odd" not in key[0], "double" in key[0]))
         return [*dict.fromkeys(self._best[key][1:] for key in ranked)]
 
 
 def frame_extremes(items: Any) -> list[int]:
-    """Of a data frame or an Arrow table. Any other sequence has none."""
+    """The rows with a data frame's or an Arrow table's extremes. Other sequences have none."""
     if not hasattr(items, "columns") or not find_spec("pyarrow"):
         return []
     starts, extremes = range(0, len(items), _FRAME_ROWS), Extremes()
@@ -66,7 +66,7 @@ def frame_extremes(items: Any) -> list[int]:
 
 
 def distinct_counts(parts: Sequence[tuple[Reader, Sequence[int]]]) -> dict[str, int]:
-    """In these kept records, for each column of short values."""
+    """The number of distinct values in these records, for each column of short values."""
     arrow, found = import_module("pyarrow"), dict[str, list[Any]]()
     for reader, indexes in parts:
         for _, table in _Batches(reader).of(indexes):
@@ -90,7 +90,7 @@ class _Batches:
         self._json_schema: Any = None
 
     def of(self, indexes: Sequence[int] | None) -> Iterator[tuple[int, Any]]:
-        """Tables, each with the place of its first row."""
+        """Yield Arrow tables, each with the index of its first row."""
         first, held, held_bytes = 0, list[bytes](), 0
         for run in self._reader.columns(indexes):
             if isinstance(run, list):
@@ -131,7 +131,8 @@ class _Batches:
         return csv.read_csv(self._arrow.BufferReader(data), reading, parsing, converting)
 
     def _json(self, records: list[bytes]) -> Any:
-        """Only the first records' plain fields. Arrow would make a column of every key it meets."""
+        """Parse only the scalar fields of the first records. Arrow would add a column for every
+        key."""
         if self._json_schema is None:
             self._json_schema = self._type_of_first(records)
         if not self._json_schema:
@@ -192,7 +193,7 @@ def _flat_columns(table: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _orders(values: Any) -> Iterator[tuple[str, Any, bool]]:
-    """Keys to sort a column by, each with its kind, and whether it only marks the odd values."""
+    """Yield a column's sort keys: their kind, the keys, and whether they only flag odd values."""
     arrow, compute = import_module("pyarrow"), import_module("pyarrow.compute")
     types, kind = arrow.types, values.type
     if values.null_count:
@@ -217,7 +218,7 @@ def _orders(values: Any) -> Iterator[tuple[str, Any, bool]]:
 
 
 def _ends(values: Any, *, is_odd: bool) -> Iterator[tuple[str, Any, Any, int]]:
-    """Each end's name, the comparison that goes beyond it, its value and its row."""
+    """For the maximum and minimum: its name, the comparison that beats it, its value and row."""
     compute = import_module("pyarrow.compute")
     ends = compute.min_max(values)
     for end, is_beyond in (("max", operator.gt), ("min", operator.lt))[: 1 if is_odd else 2]:

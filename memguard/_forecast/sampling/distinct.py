@@ -33,7 +33,7 @@ class _Sketch:
 
 
 def count_distinct(records: Iterable[bytes]) -> list[float]:
-    """Distinct words without punctuation, words as they stand, pairs of those, and records."""
+    """Count distinct words without punctuation, raw words, pairs of raw words, and records."""
     of_words, of_records, remaining = [_Sketch() for _ in range(3)], _Sketch(), iter(records)
     while batch := list(itertools.islice(remaining, _BATCH_RECORDS)):
         text, bounds = b" ".join(batch), [sketch.bound for sketch in of_words]
@@ -45,7 +45,7 @@ def count_distinct(records: Iterable[bytes]) -> list[float]:
 
 
 def hash_words_in_python(text: bytes, bounds: Sequence[int]) -> list[Iterable[int]]:
-    """Of the words without punctuation, the words and their pairs, the hashes below each bound."""
+    """The hashes below each bound: of words without punctuation, raw words, and their pairs."""
     bare, words = set(text.translate(_PUNCTUATION_TO_SPACE).split()), text.split()
     hashes = list(map(zlib.crc32, words))
     return [

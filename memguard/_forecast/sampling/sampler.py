@@ -1,8 +1,9 @@
 """Draws records from a table once, and writes samples of any size from them.
 
-Each record gets a key between 0 and 1, and a sample is the records below some key, in their order.
-So a larger sample holds every smaller one. Keys are dealt evenly within each class of length, which
-keeps a few long records from skewing a small sample. Pinned records are in every sample.
+Each record gets a priority between 0 and 1, and a sample is the records below some priority, in
+their original order. So a larger sample contains every smaller one. Priorities are stratified by
+length, which keeps a few long records from skewing a small sample. Some records, such as the
+longest, are always sampled.
 """
 
 from __future__ import annotations
@@ -23,18 +24,18 @@ from memguard._corpus.source import ignore_progress
 from memguard._forecast.sampling.shards import MANY_FILES, Shard
 from memguard._forecast.sampling.text import GOLDEN_STEP, LINE_GROUP, TextReader
 
-_EVERY_TEXT_UP_TO = 32  # a build may open each of so few files by its name
-_LINE_SHARE, _EXTREMES_SHARE = 0.3, 0.1  # of the limit: for one pinned line, and for all extremes
+_EVERY_TEXT_UP_TO = 32  # with so few files, a build may open each by its name
+# Shares of the limit: for the longest line, and for all extremes.
+_LINE_SHARE, _EXTREMES_SHARE = 0.3, 0.1
 _MIN_EXTREMES = 4
 _SEGMENT_COUNT = 100
 _REMEMBERED_SIZES = 20_000
 
 
 class Strategy(NamedTuple):
-    is_head: bool = False  # the first records of each file, in place of some from all over
-    has_extremes: bool = (
-        True  # the heaviest record, the widest character and each column's extremes
-    )
+    is_head: bool = False  # take the first records of each file, and not random ones
+    # Include the heaviest record, the widest character and each column's extremes.
+    has_extremes: bool = True
     repeats: int = 1  # of each drawn record
 
 
@@ -42,7 +43,7 @@ RANDOM, HEAD, HEAD_WITH_EXTREMES = Strategy(), Strategy(True, False), Strategy(T
 
 
 class SampleSize(NamedTuple):
-    """A sample's measure. The counts of records leave out what is always."""
+    """The size of a sample. Record counts leave out the records that are always sampled."""
 
     record_count: int
     size_bytes: int
@@ -51,7 +52,7 @@ class SampleSize(NamedTuple):
 
 
 class Sampler:
-    """Records are numbered on through the parts."""
+    """Records are numbered consecutively across the shards."""
 
     def __init__(
         self,
@@ -66,18 +67,18 @@ class Sampler:
         self.total_bytes, self.record_count = sum(p.total_bytes for p in shards), self._starts[-1]
         self.can_repeat = all(shard.reader.can_repeat for shard in shards)
         self._is_text = all(isinstance(shard.reader, TextReader) for shard in shards)
-        # A build may hold one file at a time, and a file may be one document.
+        # With many files, draw whole ones: a build may load one at a time, as one document.
         self._is_by_files = len(shards) >= MANY_FILES and not needs_every_file
         self._is_by_files &= 3 * max(shard.total_bytes for shard in shards) <= limit_bytes
         self._has_every_file = not self._is_by_files and (
             len(shards) <= _EVERY_TEXT_UP_TO or not self._is_text
         )
-        self._kept: dict[bool, dict[Shard, list[Reader]]] = {}  # for a head, and for the others
+        self._kept: dict[bool, dict[Shard, list[Reader]]] = {}  # by `is_head`
         self._choose_always_sampled()
         self._ranked, self._running_bytes, self._file_ends = self._draw(self._limit_bytes)
 
     def max_count(self, strategy: Strategy = RANDOM) -> int:
-        """The records of the largest sample within the limit, pinned ones aside."""
+        """The number of records drawn for the largest sample within the limit."""
         counts = range(len(self._ranked) + 1)
         size_of = lambda count: self.measure(count, strategy).size_bytes  # noqa: E731
         return self._rounded(
@@ -101,7 +102,8 @@ class Sampler:
         )
 
     def write(self, count: int, place: SamplePath, strategy: Strategy = RANDOM) -> None:
-        """In the input's own form. Of many files, those that get no record are left out."""
+        """Write a sample in the input's format. Of many files, those with no record are left
+        out."""
         readers = self._readers(strategy.is_head)
         for shard, indexes in self._by_shard(self.indexes(count, strategy)):
             for reader in readers[shard]:
@@ -120,7 +122,7 @@ class Sampler:
         return sorted([*(drawn * strategy.repeats), *always.keys() - drawn])
 
     def always_sample(self, index: int) -> None:
-        """One more record, in all later samples."""
+        """Include this record in all later samples."""
         index -= self._span_of(shard := self._shard_of(index))[0]
         shard.extremes = {index: shard.size_of(index), **shard.extremes}
         self._kept.clear()
@@ -130,7 +132,7 @@ class Sampler:
     def nested_samples(
         self, counts: Sequence[int], max_bytes: int
     ) -> Iterator[tuple[float, list[tuple[Reader, list[int]]]]]:
-        """At these counts and beyond, up to so many bytes: a share, and its kept records."""
+        """Yield the share and the records of samples at these counts, and of one of `max_bytes`."""
         ranked, running, _ = self._draw(max_bytes)
         always_bytes = sum((always := self._always_sampled(RANDOM)).values())
         readers = self._keep([*ranked, *always], f"{self._path}-wide")
@@ -147,7 +149,7 @@ class Sampler:
     def heavier_runs(
         self, count: int, strategies: Iterable[Strategy], lengths: Sequence[int]
     ) -> list[tuple[float, float]]:
-        """For runs of each length, the input's heaviest over that of samples of this count."""
+        """For batches of each length, the input's heaviest over that of samples of this count."""
         sampled = [
             self._size_of(index)
             for strategy in strategies
@@ -166,7 +168,7 @@ class Sampler:
         return running_shares(array("q", itertools.chain(*(shard.sizes for shard in self.shards))))
 
     def _choose_always_sampled(self) -> None:
-        """`_needed` make a sample valid, and `_extremes` may set its cost."""
+        """`_needed` records make a sample valid, and `_extremes` may determine its cost."""
         self._needed, self._extremes = dict[int, int](), dict[int, int]()
         max_bytes = int(_LINE_SHARE * self._limit_bytes) if self._is_text else self.total_bytes
         for shard, start in zip(self.shards, self._starts, strict=False):
@@ -182,7 +184,7 @@ class Sampler:
         starts = dict(zip(self.shards, self._starts, strict=False))
         lead = max(self.shards, key=lambda shard: shard.heaviest[0])
         self.longest_bytes = lead.heaviest[0]
-        # In turn from each file, since each lists its own by their weight.
+        # Take from the shards in turn, since each lists its most important extremes first.
         turns = itertools.zip_longest(
             *([(shard, *pair) for pair in shard.extremes.items()] for shard in self.shards)
         )
@@ -195,7 +197,7 @@ class Sampler:
                 self._extremes[starts[shard] + index] = size_bytes = min(size_bytes, max_bytes)
                 headroom_bytes -= size_bytes
         self._always_by_strategy: dict[tuple[bool, bool], dict[int, int]] = {}
-        # To leave out a class or the heaviest image would be worse than to pass the limit.
+        # Exceeding the limit is better than leaving out a class or the heaviest image.
         min_bytes = self._limit_bytes // 2 + sum(self._always_sampled(RANDOM).values())
         self._limit_bytes = max(self._limit_bytes, 0 if self._is_text else min_bytes)
 
@@ -207,9 +209,8 @@ class Sampler:
                 start, end = self._span_of(shard)
                 if shard.reader.format == "text" and self._is_by_files:
                     always |= {n: self._size_of(n) for n in range(start, end) if n not in always}
-                elif (
-                    shard.reader.format == "text" and strategy.is_head
-                ):  # with its record's other lines
+                # Include the other lines of a multi-line record.
+                elif shard.reader.format == "text" and strategy.is_head:
                     start += (index - start) // LINE_GROUP * LINE_GROUP
                     group = range(start, min(start + LINE_GROUP, end))
                     always |= {n: self._size_of(n) for n in group if n not in always}
@@ -217,7 +218,7 @@ class Sampler:
         return self._always_by_strategy[strategy[:2]]
 
     def _draw(self, limit_bytes: int) -> tuple[array[int], array[int], list[int]]:
-        """Indexes by rank, their running bytes, and the ranks at which whole files end."""
+        """Return indexes by priority, their cumulative bytes, and where whole files end."""
         assigner, always = _Priorities(self._seed), self._always_sampled(RANDOM)
         indexes, sizes, file_ends = array("q"), array("q"), []
         if self._is_by_files:
@@ -231,10 +232,10 @@ class Sampler:
                 sizes.extend(map(self._size_of, some))
                 file_ends += [len(indexes)] * bool(some)
             return indexes, array("q", itertools.accumulate(sizes, initial=0)), file_ends
-        # A giant would crowd out the rest, and the pinned one stands for it.
+        # A huge record would crowd out the rest, and the heaviest is always sampled anyway.
         max_bytes = max(limit_bytes / 4, 2 * self.total_bytes / self.record_count)
         known_count = sum(len(shard.sizes) for shard in self.shards)
-        # More than is needed, since a draw may come out small.
+        # Draw more than is needed, since the result may be small by chance.
         below = 1.5 * limit_bytes / max(sum(sum(shard.sizes) for shard in self.shards), 1)
         is_low, drawn_priorities = (below + 20 / max(known_count, 1)).__gt__, array("d")
         for shard, start in zip(self.shards, self._starts, strict=False):
@@ -250,12 +251,12 @@ class Sampler:
         return array("q", map(indexes.__getitem__, order[: end - 1])), running[:end], file_ends
 
     def _rounded(self, count: int, strategy: Strategy) -> int:
-        """Down to whole files, but to no less than one."""
+        """Round down to whole files, but to at least one."""
         ends = self._starts[1:] if strategy.is_head and self._is_by_files else self._file_ends
         return ends[max(bisect.bisect(ends, count) - 1, 0)] if ends and count else count
 
     def _heads(self, count: int) -> list[tuple[Shard, int, int]]:
-        """Each part, with the index and the number of its first records in a head of this count."""
+        """For a head of this count: each shard, its first index, and how many records it gives."""
         spans = zip(self.shards, self._starts, strict=False)
         if self._is_by_files:
             within = itertools.takewhile(lambda pair: pair[1] < count, spans)
@@ -289,7 +290,7 @@ class Sampler:
         return self._kept[is_head]
 
     def _keep(self, indexes: Iterable[int], path: str) -> dict[Shard, list[Reader]]:
-        """Copies of the readers, each of which has set these records aside."""
+        """Copy the readers, and have each copy save these records to scratch."""
         kept, numbers = dict[Shard, list[Reader]](), itertools.count()
         for shard, some in self._by_shard(sorted(set(indexes))):
             kept[shard] = [copy.copy(each.reader) for each in (shard, *shard.aligned)]
@@ -317,7 +318,7 @@ class Sampler:
 
 
 class _Priorities:
-    """Deals keys that spread evenly over 0..1 within each class of size, two to a doubling."""
+    """Priorities that spread evenly over 0..1 within each size class, two classes a doubling."""
 
     def __init__(self, seed: int) -> None:
         self._random = random.Random(seed)
@@ -325,7 +326,7 @@ class _Priorities:
         self._series_for = functools.lru_cache(_REMEMBERED_SIZES)(self._find_series)
 
     def assign(self, sizes: Iterable[int]) -> Iterator[float]:
-        """A key for each record. There are millions, so no line of Python runs for each."""
+        """A priority for each record. There are millions, so no Python line runs for each."""
         return map((1.0).__rmod__, map(next, map(self._series_for, sizes)))
 
     def _find_series(self, size_bytes: int) -> Iterator[float]:
@@ -336,7 +337,7 @@ class _Priorities:
 
 
 def running_shares(sizes: Sequence[int]) -> list[tuple[float, float]]:
-    """From the start to the end: a share of the records, and its share of the bytes."""
+    """The cumulative distribution of bytes: (share of the records, share of the bytes)."""
     ends = sorted({len(sizes) * n // _SEGMENT_COUNT for n in range(_SEGMENT_COUNT + 1)})
     shards = (sum(sizes[start:end]) for start, end in itertools.pairwise(ends))
     sums = list(itertools.accumulate(shards, initial=0))
@@ -344,6 +345,6 @@ def running_shares(sizes: Sequence[int]) -> list[tuple[float, float]]:
 
 
 def _heaviest_run(sizes: Iterable[int], count: int) -> int:
-    """The largest sum of so many sizes in a row."""
+    """The largest sum of `count` consecutive sizes."""
     ends = array("q", itertools.accumulate(sizes, initial=0))
     return max(map(operator.sub, ends[count:], ends), default=ends[-1])

@@ -1,4 +1,4 @@
-"""Reads an input once, and keeps of each file what samples can be drawn from."""
+"""Reads an input once, and indexes the records of each file that samples can be drawn from."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ MANY_FILES = 200
 TABLE_FORMATS = ("csv", "jsonl", "json", "parquet", "arrow", "npy", "hdf5")
 _MAX_CANDIDATES = 1_000_000
 _SLICE_CANDIDATES = 64
-_MAX_SPLIT_BYTES = 256 * MIB  # of more text, only so much is split into lines
+_MAX_SPLIT_BYTES = 256 * MIB  # at most this much text is split into lines
 _UNSCANNED_SHARE, _MIN_UNSCANNED_BYTES = 0.16, 32 * MIB
 _MIN_ALIGNED_RECORDS = 8
 
@@ -36,17 +36,17 @@ class Shard:
         self.reader, self.count, self.total_bytes = reader, 0, 0
         self.scan: Scan | None = None
         self.indexes, self.sizes = array("q"), array("q")  # of the candidates
-        self.heaviest = (0, 0)  # its bytes and its index
-        self.extremes: dict[int, int] = {}  # by index, the bytes of the rows that hold them
+        self.heaviest = (0, 0)  # the bytes and the index of the heaviest record
+        self.extremes: dict[int, int] = {}  # the bytes of each row that has an extreme, by index
         self.has_unseen_extremes = False
-        self.aligned: list[Shard] = []  # a sample has the same records of these
+        self.aligned: list[Shard] = []  # samples take the same record numbers from these
 
     @property
     def paths(self) -> list[str]:
         return [path for each in (self, *self.aligned) for path in each.reader.paths]
 
     def size_of(self, index: int) -> int:
-        """The mean, where it is not known."""
+        """A record's bytes, or the mean if it is not a candidate."""
         if self.heaviest[0] and index == self.heaviest[1]:
             return self.heaviest[0]
         at = bisect.bisect_left(self.indexes, index)
@@ -54,10 +54,10 @@ class Shard:
         return self.sizes[at] if is_known else max(self.total_bytes // self.count, 1)
 
     def align(self, others: Sequence[Shard]) -> None:
-        """A record's size is taken to be in proportion in all of them."""
+        """Sample `others` together with this one, assuming that record sizes are proportional."""
         self.aligned, own_bytes = list(others), self.total_bytes
         self.total_bytes += sum(each.total_bytes for each in others)
-        # Running totals are scaled, or rounding would make short records a good deal lighter.
+        # Scale the running totals, since rounding each size would shrink short records too much.
         ends = itertools.accumulate(self.sizes, initial=0)
         spans = itertools.pairwise(end * self.total_bytes // own_bytes for end in ends)
         self.sizes = array("q", [end - start for start, end in spans])
@@ -93,7 +93,7 @@ def measure_shards(
 
 
 class _Candidates:
-    """One record in every `stride`, which doubles whenever there are too many."""
+    """Keeps one record in every `stride`, and doubles that whenever there are too many."""
 
     def __init__(self, seed: int) -> None:
         self.shards: list[Shard] = []
@@ -131,7 +131,7 @@ class _Candidates:
                 each.indexes, each.sizes = indexes, halved_sizes
 
     def _one_in(self, stride: int, count: int) -> Iterator[slice]:
-        """Slices, for speed. Each starts at random, so that no period in the data biases them."""
+        """Slices, for speed. Each starts at random, to avoid aliasing with a period in the data."""
         step = stride * _SLICE_CANDIDATES if stride > 1 else max(count, 1)
         for start in range(0, count, step):
             yield slice(start + int(self._random.random() * stride), start + step, stride)
@@ -142,12 +142,13 @@ def _find_extremes(shard: Shard, extremes: Extremes) -> None:
         return
     try:
         extremes.add(shard.reader, shard)
-    except (ImportError, ValueError, TypeError, NotImplementedError):  # Arrow's errors are these
+    # Arrow's errors derive from these.
+    except (ImportError, ValueError, TypeError, NotImplementedError):
         shard.has_unseen_extremes = True
 
 
 def _aligned(shards: list[Shard]) -> list[Shard]:
-    """Files with as many records, such as a text and its translation, keep the same ones."""
+    """Align files with equal record counts, such as a text and its translation."""
     by_count: dict[int, list[Shard]] = {}
     for shard in shards:
         if shard.scan and shard.count >= _MIN_ALIGNED_RECORDS and shard.reader.can_repeat:

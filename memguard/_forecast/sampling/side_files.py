@@ -13,7 +13,7 @@ _SPLITS = re.compile(rb"(?m)^( +|- )splits:\r?\n(?:(?:\1(?:- | )| +- | {4}).*\n)
 
 
 def copy_side_file(path: str, out_path: str) -> None:
-    """Without the sizes of the splits, which `load_dataset` would hold a sample to."""
+    """Copy it without the splits' sizes, which `load_dataset` would check against the sample."""
     shutil.copyfile(path, out_path)
     name, out = os.path.basename(path), Path(out_path)
     if name == "README.md" and (

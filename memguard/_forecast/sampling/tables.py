@@ -12,10 +12,10 @@ from memguard._corpus.readers.base import RecordSource
 from memguard._forecast.sampling.shards import Shard
 from memguard._sizes import KIB
 
-_MAX_TABLES = 16  # of one format; more are shards whose columns vary
-# So many arrays or documents may be an example each, which must stay whole.
+_MAX_TABLES = 16  # per format; more than that are taken for shards whose columns vary
+# With this many arrays or documents, each may be one example, which must stay whole.
 _MIN_WHOLE_FILES, _WHOLE_TITLES = 50, ("NumPy", "HDF5", "netCDF", "XML", "JSON object")
-# A table this small is whole in every trial, which is as true to the real run as can be.
+# A table this small is whole in every trial, as it is in the real run.
 _LOOKUP_SHARE, _LOOKUP_BYTES = 0.02, 64 * KIB
 
 
@@ -32,7 +32,7 @@ def readers_of(described: Input) -> Sequence[RecordSource]:
 
 
 def table_numbers(readers: Sequence[RecordSource]) -> list[int]:
-    """For each reader, that of its table: by format and columns."""
+    """Group the readers into tables by format and columns, and return each one's table number."""
     by_name: dict[str, Hashable] = {}
     keys = []
     for reader in readers:
@@ -49,7 +49,7 @@ def table_numbers(readers: Sequence[RecordSource]) -> list[int]:
 
 
 def tables_to_sample(shards: Sequence[Shard]) -> list[list[Shard]]:
-    """The largest first. A small file with no columns and a name of its own is a table too."""
+    """The tables, largest first. A small file with no columns and its own name counts as one."""
     min_bytes = max(_LOOKUP_SHARE * sum(shard.total_bytes for shard in shards), _LOOKUP_BYTES)
     tables: dict[Hashable, list[Shard]] = {}
     for shard, key in zip(shards, table_numbers([each.reader for each in shards]), strict=True):

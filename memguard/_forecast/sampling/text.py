@@ -20,7 +20,7 @@ from memguard._corpus.source import CHUNK_BYTES, OnProgress, ignore_progress
 from memguard._corpus.summary import CHAR_BYTES, summarize
 from memguard._sizes import MIB
 
-GOLDEN_STEP = 0.6180339887498949  # its multiples spread evenly over 0..1, however many are taken
+GOLDEN_STEP = 0.6180339887498949  # its multiples, modulo 1, are evenly spread for any count
 # Records of 2, 3, 4, 5 or 6 lines all end at a multiple of this.
 LINE_GROUP = 60
 _PIECES_BELOW_LINES = 100
@@ -39,15 +39,15 @@ class TextReader(Reader):
         self.total_bytes = scan.bytes if scan else _estimated_bytes(text)
         self.is_in_pieces = self.format == "text" and self._has_giant_lines(may_cut_lines)
         self.max_line_bytes = splitting.LONGEST_RECORD_BYTES  # a longer line is cut in a sample
-        self.count, self.heaviest = 0, (0, 0)  # the latter's bytes and index
+        self.count, self.heaviest = 0, (0, 0)  # `heaviest` is (bytes, index)
         self.widest: dict[int, int] = {}  # the bytes of the record with the widest character
-        # Of each block that was read: the index of its first record, and its span in the content.
+        # For each block that was read: its first record's index, and its span in the content.
         self._firsts, self._starts, self._ends = array("q"), array("q"), array("q")
 
     def blocks(
         self, share: float, seed: int, on_progress: OnProgress
     ) -> Iterator[tuple[int, list[int]]]:
-        """For `share` of the blocks, the index of the first record, and the sizes of them all."""
+        """For `share` of the blocks, yield the first record's index and all the records' sizes."""
         draw, char_bytes, seen_bytes = random.Random(seed).random(), 1, 0
         for start, data, is_drawn in self._read(share, draw, on_progress):
             summary = summarize(data)
@@ -93,7 +93,7 @@ class TextReader(Reader):
                 file.writelines(some)
 
     def head_end(self, count: int) -> int:
-        """So many kept lines from the start, or a few less that end a paragraph."""
+        """Where a head of `count` lines ends: a little earlier, if a paragraph ends there."""
         at = bisect.bisect_left(self._blank_indexes, count)
         end = self._blank_indexes[at - 1] + 1 if at and self.format == "text" else 0
         return end if end > 0.8 * count else count
@@ -121,7 +121,7 @@ class TextReader(Reader):
         return (records for _, records in self._blocks_with(range(self.count), ignore_progress))
 
     def _header(self) -> bytes:
-        """Of a table, all that stands above its first row."""
+        """Everything above a table's first row."""
         wanted_bytes, head = self.dialect.offset if self.dialect else 0, b""
         for chunk in self.source.chunks() if wanted_bytes else ():
             if len(head := head + chunk) >= wanted_bytes:
@@ -200,7 +200,7 @@ class TextReader(Reader):
         return _PIECE.findall(data) if self.is_in_pieces else data.splitlines(keepends=True)
 
     def _cut(self, line: bytes) -> bytes:
-        """Down to the part around its widest character."""
+        """Cut an overlong line down to the part around its widest character."""
         max_bytes = self.max_line_bytes // self.source.unit_bytes
         if len(line) <= max_bytes or self.format != "text":
             return line
@@ -217,7 +217,7 @@ def _is_ended(record: bytes) -> bool:
 
 
 def _estimated_bytes(text: TextRecords) -> int:
-    """The size of the content, going by how the start of a compressed file unpacks."""
+    """The size of the content, extrapolated from the start of a compressed file."""
     if not (source := text.source).compression:
         return source.stored_bytes
     read, content_bytes = [0.0], 0

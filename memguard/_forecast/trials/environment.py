@@ -10,10 +10,11 @@ from typing import NamedTuple
 from memguard._spill.budget import VARIABLE as SPILL_VARIABLE
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
-# It is imported apart from memguard, which would make it slow to start.
+# The tracer is imported as a top-level package, since importing memguard would slow its start.
 _TRACER = f"import sys; sys.path.append({_HERE!a}); from tracer.main import main; main()"
-# The allocators of Arrow, polars and DuckDB keep freed memory for a second or so. That is nothing
-# to the whole build, but it is all of a trial, which would count each copy that was ever made.
+# The allocators of Arrow, polars and DuckDB keep freed memory for about a second. That is
+# negligible in the real build, but a trial is over by then, and would count every copy that it ever
+# made.
 _NO_DECAY = "dirty_decay_ms:0,muzzy_decay_ms:0"
 _PROMPT_RELEASE = {
     "MIMALLOC_PURGE_DELAY": "0",
@@ -22,7 +23,7 @@ _PROMPT_RELEASE = {
         _NO_DECAY,
     ),
 }
-# Libraries that would call home by themselves, and so have a trial ended.
+# These libraries would contact their own servers, and the tracer would end the trial.
 _NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -34,7 +35,7 @@ _NO_TELEMETRY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "SCARF_NO_ANALYTICS": "true",  # unstructured, Daft
 }
-# `datasets` derives the last from the endpoint, and does without it when that is not found.
+# `datasets` derives the last from the endpoint, and carries on if that does not resolve.
 _RELAY_HOSTS = ("127.0.0.1", "localhost", "datasets-server.127.0.0.1")
 _DISPLAYS = ("DISPLAY", "WAYLAND_DISPLAY")  # Matplotlib connects to one, to choose its backend
 
@@ -51,13 +52,13 @@ def tracer_command(plan_path: str) -> list[str]:
 
 
 def has_tracer() -> bool:
-    """Whether it is written for this system. It may still be forbidden here."""
+    """Whether the tracer supports this system. It may still be forbidden here."""
     is_known = platform.machine() in ("x86_64", "aarch64") and sys.maxsize > 2**32
     return sys.platform == "linux" and is_known
 
 
 def for_tracer(path: str) -> str:
-    """The tracer reads names as UTF-8, whatever this process does."""
+    """The tracer decodes file names as UTF-8, whatever this process does."""
     return os.fsencode(path).decode(errors="surrogateescape")
 
 

@@ -28,8 +28,8 @@ _HUB = "https://huggingface.co"
 _TIMEOUT_S = 60
 _QUERY_BY_POST = re.compile(r"/api/\w+/([^/?]+/){1,2}paths-info/[^/?]+$")
 _REDIRECTED = "/memguard-redirect/"
-# These describe one connection. And Xet's lead to servers that the client would contact by itself:
-# without them, it gets the same file by the Hub's redirect.
+# Hop-by-hop headers, and Xet's. Those point to servers that the client would contact directly.
+# Without them, it gets the same file through the Hub's redirect.
 _DROPPED_HEADERS = re.compile(
     "host|connection|keep-alive|transfer-encoding|te|upgrade|proxy-.*|x-xet-.*", re.IGNORECASE
 )
@@ -37,7 +37,7 @@ _DROPPED_HEADERS = re.compile(
 
 class HubRelay:
     def __init__(self) -> None:
-        self.blocked_actions: list[str] = []  # what trials tried to do, for the caller to take away
+        self.blocked_actions: list[str] = []  # the session consumes these
         hub = urlsplit(os.environ.get("HF_ENDPOINT") or _HUB)
         user, at, _ = hub.netloc.rpartition("@")
         self._hub = _origin(hub.geturl())
@@ -71,7 +71,7 @@ class HubRelay:
             self.blocked_actions.append(
                 f"sends {method} {path.partition('?')[0]} to the Hugging Face Hub"
             )
-            while request.connection.recv(1 << 16):  # it gets no answer, until it is ended
+            while request.connection.recv(1 << 16):  # give no answer until the trial is ended
                 pass
             return
         url = self._redirects.get(path, self._hub + path)
@@ -95,22 +95,23 @@ class HubRelay:
 
     def _fail(self, request: BaseHTTPRequestHandler, error: Exception) -> None:
         if self._has_answered:
-            request.send_error(502, explain=str(error))  # on which clients try again
+            request.send_error(502, explain=str(error))  # clients retry after this
             return
         _log.warning(
             "memguard: %s cannot be reached (%s), so trials have only what is cached. If the build "
             "itself can reach it, pass allow_network=True (--allow-network).",
             *(self._hub, getattr(error, "reason", error)),
         )
-        # Offline, libraries fall back on their caches only if they cannot connect. So they are
-        # sent round again, to a port that is now closed.
+        # Libraries fall back on their caches only if they cannot connect. So close the port, and
+        # redirect the client to it.
         self.close()
         request.send_response_only(307)
         request.send_header("Location", request.path)
         request.end_headers()
 
     def _open(self, request: urllib.request.Request) -> Any:
-        """Through the user's proxies, and with no handler for redirects or errors."""
+        """Send a request through the user's proxies, without following redirects or raising
+        errors."""
         if self._opener is None:
             opener = urllib.request.OpenerDirector()
             opener.add_handler(urllib.request.ProxyHandler())
@@ -131,7 +132,8 @@ class HubRelay:
         return value
 
     def _relayed(self, reference: str, base: str) -> str:
-        """Clients treat relative redirects, the Hub's own and those to other hosts differently."""
+        """Rewrite a URL to lead here. It stays relative or on another host, as clients check
+        that."""
         url = urljoin(base, reference)
         if _origin(url) == self._hub:
             path = urlsplit(url)._replace(scheme="", netloc="").geturl()
@@ -164,7 +166,7 @@ def _origin(url: str) -> str:
 
 
 def _tls_context() -> ssl.SSLContext:
-    """It trusts what the Hub's clients do: the system's authorities, and requests' bundle."""
+    """Trust what the Hub's clients trust: the system's authorities, and requests' bundle."""
     context = ssl.create_default_context()
     bundle = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
     with suppress(ImportError, OSError):

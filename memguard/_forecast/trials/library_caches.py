@@ -1,4 +1,4 @@
-"""Where libraries keep their caches, as they work it out, and what a trial may have of each."""
+"""Where libraries keep their caches, and which parts of those a trial may see or add to."""
 
 from __future__ import annotations
 
@@ -30,17 +30,20 @@ def hidden_paths() -> list[str]:
     token_path = _setting("HF_TOKEN_PATH", default=f"{_hub_home()}/token")
     downloads = _setting(_DOWNLOADS, default=f"{_datasets_cache()}/downloads")
     return [
-        # These are found by a function or a path alone, and so could be those of the whole input.
+        # These are keyed by a function or a path alone, so they may hold the whole input's rows.
         os.path.abspath(f"{_datasets_cache()}/generator"),
         os.path.abspath(_setting(_EXTRACTED, default=f"{downloads}/extracted")),
-        # A login that a trial renewed would be revoked for the user, whose file keeps the old one.
+        # If a trial refreshed a login, the old token in the user's real file would be revoked.
         os.path.abspath(os.path.join(os.path.dirname(token_path), "stored_tokens")),
     ]
 
 
 def make_datasets_cache(folder: str) -> dict[str, str]:
-    """For a trial whose writes are real. It shares only the Hub's datasets with the user's cache,
-    where the real build could find the rows of a sample. Returns the variables that name it."""
+    """Make a private `datasets` cache for a trial whose writes are real, and return its variables.
+
+    Otherwise the real build could later find a sample's rows in the user's cache. Only the Hub's
+    datasets are shared with that.
+    """
     os.mkdir(folder)
     for dataset in Path(_datasets_cache()).absolute().glob("*___*/"):  # as in owner___name
         with suppress(OSError):

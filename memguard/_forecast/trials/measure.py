@@ -1,4 +1,4 @@
-"""What one trial measured, from its notes and from readings taken outside. It knows no model."""
+"""What one trial measured, from its event log and from readings taken from outside."""
 
 from __future__ import annotations
 
@@ -14,29 +14,29 @@ from memguard._locations import Location
 
 Event = dict[str, Any]
 
-# These say something of one process. The others, such as "map", hold for the build.
+# These events describe one process. The others, such as "map", apply to the whole build.
 _OF_ONE_PROCESS = ("launch", "loaded", "start", "baseline", "step", "end", "import", "exit")
-_MIN_FAILING_SHARE = (
-    1 / 3
-)  # of a line's visits; a statement of several lines is visited more than once
-_MIN_LOOKUP_ERRORS = 8  # so many KeyErrors are how a program fills a dict
+# The share of a line's visits that must fail. A statement of several lines is visited more than
+# once.
+_MIN_FAILING_SHARE = 1 / 3
+_MIN_LOOKUP_ERRORS = 8  # this many KeyErrors are a program's way of filling a dict
 
 
 class Reading(NamedTuple):
     at: float
     used_bytes: int  # of all the trial's processes
-    files_bytes: dict[int, int]  # the pages of files that each of them has mapped
+    files_bytes: dict[int, int]  # the file-backed pages of each, by pid
 
 
 class BlockedAction(NamedTuple):
     """What a trial was ended for."""
 
-    action: str  # it goes on from "the build"
+    action: str  # completes a sentence that starts with "the build"
     option: str  # the keyword that would allow it
 
 
 class SwallowedError(NamedTuple):
-    """A failure that the build did not end with."""
+    """A failure that the build ignored or caught."""
 
     what: str
     place: Location | None  # None for a child process
@@ -62,7 +62,7 @@ class Run:
     # The most that one process mapped: in all, and as the "data" that `ulimit -d` counts.
     mapped_bytes: dict[str, int] = field(default_factory=dict)
     process_count: int = 1
-    together_bytes: int = 0  # if all workers that were alive together had their peaks together
+    together_bytes: int = 0  # the total if all concurrent workers had peaked at once
     has_own_allocator: bool = False  # as Arrow, polars and DuckDB do, beside malloc
     is_stopped: bool = False
     is_timed_out: bool = False
@@ -70,14 +70,14 @@ class Run:
     has_read_sample: bool | None = None
     error: BaseException | None = None
     blocked: BlockedAction | None = None
-    events: dict[str, Event] = field(default_factory=dict)  # the first of each event
+    events: dict[str, Event] = field(default_factory=dict)  # the first event of each type
     base_bytes: int = 0  # when the sample was opened
     steps: Sequence[Step] = ()  # from then on
-    imports: Sequence[tuple[str, int]] = ()  # of modules before then, with their bytes
+    imports: Sequence[tuple[str, int]] = ()  # the modules imported before then, with their bytes
     swallowed: Sequence[SwallowedError] = ()
     finished_frames: Sequence[FinishedFrame] = ()
-    places_run: set[Location] = field(default_factory=set)  # by the processes that ended well
-    levels: Sequence[tuple[int, str, int]] = ()  # of a whole run's peak: bytes, and whose line
+    places_run: set[Location] = field(default_factory=set)  # in the processes that exited normally
+    levels: Sequence[tuple[int, str, int]] = ()  # a whole run's peak as stacked (bytes, file, line)
 
     @property
     def measurement(self) -> Measurement:
@@ -87,7 +87,7 @@ class Run:
 
     @property
     def has_ignored_sample(self) -> bool:
-        """Whether it never looked at its sample, which so cannot have made it fail."""
+        """Whether it never accessed its sample. Then the sample cannot have made it fail."""
         return self.has_read_sample is False and "access" not in self.events
 
     @property
@@ -131,7 +131,7 @@ def measured(
         base = {"used": first.get("launch", {}).get("used")}
     ends = [e for e in kept if e["type"] == "step" and opened_at < e["at"] <= done_at]
     ends.append({"at": done_at, "file": "", "number": 0, "iterations": None})
-    # The line that opens the sample may have said before that what its batches are.
+    # The line that opens the sample may have logged its batch size before the open.
     step_at = max(
         (e["at"] for e in kept if e["type"] == "step" and e["at"] <= opened_at), default=0
     )
@@ -174,7 +174,7 @@ def _swallowed(events: list[Event]) -> Iterator[SwallowedError]:
     for program, status in sorted(crashes):
         yield SwallowedError(f"its child process {program} ended with status {status}", None, 1)
     last = {(e["file"], e["number"], e["pid"]): e for e in events if e["type"] == "error"}
-    by_place: dict[Location, list[Event]] = {}  # one note from each process
+    by_place: dict[Location, list[Event]] = {}  # one event from each process
     for (file, number, _), event in last.items():
         by_place.setdefault(Location(file, number), []).append(event)
     for place, some in by_place.items():
@@ -185,7 +185,7 @@ def _swallowed(events: list[Event]) -> Iterator[SwallowedError]:
 
 
 def _blocked_action(blocked: Event, events: list[Event]) -> BlockedAction:
-    """The tracer sees only an address. The name that led there tells the user more."""
+    """The tracer sees only an address, so add the host name that was looked up."""
     hosts = [e["host"] for e in events if e["type"] == "lookup" and e["port"] == blocked["port"]]
     is_named = hosts and hosts[-1] not in blocked["action"]
     return BlockedAction(
@@ -200,14 +200,13 @@ def _steps(
     events: list[Event],
     peak_between: Callable[[float, float], int],
 ) -> Iterator[Step]:
-    """`ends` has a note for each step. The last is for what no line of Python accounts for."""
+    """`ends` has an event for each step. The last one covers what follows the last Python line."""
     base_bytes, visits = base.get("used") or 0, collections.Counter[str]()
     for start, end in zip([base, *ends], ends, strict=False):
         visits[place := f"{end['file']}:{end['number']}"] += 1
         resident_bytes: int = end.get("used") or base_bytes
-        iterations = (
-            None if end["iterations"] is None else max(end["iterations"] - 1, 0)
-        )  # the last finds the end
+        # The last visit to a loop's header only finds that the loop is over.
+        iterations = None if end["iterations"] is None else max(end["iterations"] - 1, 0)
         during = [e for e in events if start.get("step_at", start["at"]) < e["at"] <= end["at"]]
         peak_bytes = max(peak_between(start["at"], end["at"]), resident_bytes)
         iterations_bytes = end.get("high_water", 0) - end.get(
@@ -230,7 +229,8 @@ def _steps(
 def _batch_share(
     sample: SampleSize, iterations: int | None, sizes: Sequence[int], events: list[Event]
 ) -> float | None:
-    """`sizes` are the numbers in a loop's header. `datasets` has said what its batches are."""
+    """The share of the input in one batch, from the `sizes` in a loop's header or from
+    `datasets`."""
     rows = [size for size in sizes if size * (iterations or 0) >= sample.record_count / 2][:1]
     shares = [sample.record_share * size / max(sample.record_count, 1) for size in rows]
     for event in events:
@@ -242,7 +242,7 @@ def _batch_share(
 
 
 def _main_pids(events: list[Event]) -> set[int]:
-    """The Python that is the build: the command itself, or else the largest that it starts."""
+    """The build's main Python: the command itself, or else the largest one that it starts."""
     roots = {event["pid"] for event in events if event["type"] == "root"}
     ends = [event for event in events if event["type"] == "end"]
     if not ends or any(e["type"] == "launch" and e["pid"] in roots for e in events):
@@ -253,7 +253,7 @@ def _main_pids(events: list[Event]) -> set[int]:
 def _marks(
     events: list[Event], readings: Sequence[Reading], opened_at: float
 ) -> Iterator[tuple[float, int]]:
-    """What single processes had, by the kernel's high-water mark, which misses no spike."""
+    """Each process's usage over time, including the kernel's high-water mark for spikes."""
     for event in events:
         yield event["at"], event.get("used") or 0
         if "high_water" in event:
@@ -262,17 +262,17 @@ def _marks(
 
 
 def _high_water_bytes(event: Event, readings: Sequence[Reading], since: float) -> int:
-    """The mark counts mapped files, which are no part of the use."""
+    """The high-water mark without file-backed pages, which do not count as memory usage."""
     taken = (each.files_bytes for each in readings if since < each.at <= event["at"])
     files_bytes = max((each.get(event["pid"], 0) for each in taken), default=0)
     return int(event["high_water"] - max(files_bytes, event["files"]))
 
 
 def _with_workers(events: list[Event], readings: Sequence[Reading]) -> Iterator[tuple[float, int]]:
-    """The peaks of workers that were alive together, on top of what their parents held.
+    """Yield the summed peaks of workers that were alive together, plus their ancestors' usage.
 
-    On a small sample, or on a busy machine, their peaks are brief and apart. On the whole input
-    they come together.
+    On a small sample or a busy machine, their peaks are brief and do not overlap. On the whole
+    input they do.
     """
     living: dict[int, list[tuple[float, int]]] = {}  # by parent: each one's birth and own peak
     for event in reversed(events):

@@ -35,9 +35,8 @@ from memguard._sizes import format_bytes
 
 _log = logging.getLogger("memguard")
 
-ShouldContinue = Callable[
-    [Session, int, float], bool
-]  # given the bytes in use, and the seconds so far
+# It is given the memory usage and the seconds so far.
+ShouldContinue = Callable[[Session, int, float], bool]
 
 _PROBE_LIMIT_S = 60
 _MIN_FREE_DISK_SHARE, _DISK_POLL_S = 0.25, 0.5  # of what was free at the start
@@ -48,7 +47,7 @@ _LACK_OF_MEMORY = re.compile(
 
 @functools.cache
 def why_not_traced() -> str | None:
-    """Why the tracer cannot run here. It is tried, and not assumed."""
+    """Why the tracer cannot run here, or None. This is found by running it once."""
     if not environment.has_tracer():
         return "that needs Linux on x86-64 or ARM64"
     with scratch_folder() as folder:
@@ -70,7 +69,7 @@ def why_not_traced() -> str | None:
 
 
 class Runner:
-    """Use it in a `with`, which ends the relay to the Hub."""
+    """Use it as a context manager, which closes the relay to the Hub."""
 
     def __init__(
         self, build: Build, samples: Samples, scratch: str, cap: Budget, allowed: Permissions
@@ -150,7 +149,7 @@ class Runner:
     def _watch(
         self, session: Session, timeout_s: float, should_continue: ShouldContinue
     ) -> Ending | None:
-        """None if it was given up: for time, for the disk that its output takes, or as asked."""
+        """Supervise a trial. None if it was given up for time, disk space or `should_continue`."""
         min_free_bytes = _MIN_FREE_DISK_SHARE * shutil.disk_usage(self._scratch).free
         checked_at = started_at = time.time()
 
@@ -176,7 +175,7 @@ class Runner:
     def _judge(self, run: Run, session: Session, ending: Ending | None) -> None:
         if "failure" in run.events:
             raise self._cannot_run(run.events["failure"]["text"])
-        if run.blocked:  # it counts as finished, with the steps that it took before
+        if run.blocked:  # it counts as finished, with the steps that it had taken
             return
         path = os.path.join(session.own_folder, "call", "error")
         if not ending:
@@ -204,7 +203,7 @@ def _is_lack_of_memory(error: BaseException) -> bool:
 
 
 class _Reads:
-    """Tells from access times whether native code read a sample, where no tracer can."""
+    """Uses access times to tell whether native code read a sample, when there is no tracer."""
 
     def __init__(self, folder: str) -> None:
         self._paths = [path for path in Path(folder).rglob("*") if path.is_file()]

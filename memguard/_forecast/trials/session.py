@@ -28,7 +28,7 @@ _SHORT_FOLDERS = ("/dev/shm", "/tmp", "/var/tmp")  # a socket's path has at most
 
 
 class Session:
-    """To `supervise` it is a `Child`: the trial, without its tracer."""
+    """Acts as a `Child` for `supervise`. It measures the trial without its tracer."""
 
     def __init__(
         self,
@@ -39,7 +39,7 @@ class Session:
         *,
         is_traced: bool,
     ) -> None:
-        """`shared` outlives it, and holds what trials leave for the caller."""
+        """The folder `shared` outlives the session, and holds what trials leave for the caller."""
         self.folder, self._shared, self._is_traced = folder, shared, is_traced
         self._allowed, self._relay = allowed, relay
         self.sample_folder = os.path.join(folder, "sample")
@@ -63,7 +63,7 @@ class Session:
     def place_sample(
         self,
         pairs: Sequence[tuple[str, str]],
-        watched: Sequence[tuple[str, str]],  # those whose first read ends the build's set-up
+        watched: Sequence[tuple[str, str]],  # the first read of these ends the build's set-up
     ) -> None:
         """Tell the tracer where the sample stands in for the input, and what may really change."""
         paths = {
@@ -117,7 +117,7 @@ class Session:
         env["MEMGUARD_TRIAL"] = json.dumps(plan)
         if self._allowed.writes or not self._is_traced:
             env |= library_caches.make_datasets_cache(os.path.join(self.own_folder, "datasets"))
-        # A pipe would hold up a build that prints its rows, and its workers' results would pile up.
+        # A pipe would slow a build that prints its rows, and its workers' results would pile up.
         with open(os.devnull, "r+b") as null:
             streams = dict.fromkeys((0, 1), null.fileno())
             self._child = Child(command, env=env, sinks=(None, self.errors.append), streams=streams)
@@ -130,7 +130,7 @@ class Session:
         self._read_events()
         if self._is_traced and not self._meter:
             return 0
-        at = time.time()  # before the reading, so that none is dated after a fall that it missed
+        at = time.time()  # taken first, so that no reading is dated after a later free
         meter = self._meter
         used_bytes = (
             meter.read(line_bytes).used_bytes if meter else self._child.used_bytes(line_bytes)
@@ -201,8 +201,10 @@ class Session:
                     _remove_tree(folder)
 
     def _poll_s(self) -> float:
-        """The kernel's high-water mark catches a spike, but only of one process, and to within most
-        of a MiB. So readings are frequent where there are workers, and while a trial is small."""
+        """Poll often when there are workers, and while a trial is small.
+
+        The kernel's high-water mark catches spikes, but only of one process and to about 1 MiB.
+        """
         if self.readings and len(self.readings[-1].files_bytes) > 1:
             return _QUICK_POLL_S
         return min(
@@ -235,7 +237,7 @@ def _signal(pids: Iterable[int], number: int) -> None:
 
 
 def _remove_tree(folder: str) -> None:
-    """Whatever modes the build gave its folders."""
+    """Like `shutil.rmtree`, but also for folders that the build made unreadable."""
     os.chmod(folder, stat.S_IRWXU)
     for entry in list(os.scandir(folder)):
         (_remove_tree if entry.is_dir(follow_symlinks=False) else os.unlink)(entry.path)

@@ -1,1 +1,1 @@
-"""Put on the path of every Python in a trial. It may be any Python, so it needs no memguard."""
+"""On the path of every Python in a trial. That may be any Python, so it cannot import memguard."""

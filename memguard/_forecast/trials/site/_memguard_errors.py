@@ -1,7 +1,7 @@
-"""Notes the lines of the user's code that fail most times they run, in any process or thread.
+"""Logs the user's lines that usually raise an exception, in any process or thread.
 
-A build that catches such an error ends well, but has skipped its work. So has one whose filter lets
-nothing through, which shows in the lines that it has run and in the lengths of its variables.
+A build that catches such an error succeeds, but has skipped its work. So has one whose filter drops
+everything, which shows in the lines that ran and in the lengths of its variables.
 """
 
 import collections
@@ -11,10 +11,10 @@ from typing import Any
 
 events: Any = importlib.import_module("_memguard_events")
 
-# These steer a program, or are about the machine or the data's bytes, which a sample leaves alone.
+# These are control flow, or depend on the machine or the encoding and not on the sample.
 _ORDINARY = (StopIteration, StopAsyncIteration, ImportError, OSError, EOFError, UnicodeError)
 _CONTAINERS = (list, set, dict, collections.deque)
-_WATCHED_LINES = 5000  # of a function that a loop calls; watching more would only slow it
+_WATCHED_LINES = 5000  # per function; tracing more would only slow it
 
 visits: dict[Any, collections.Counter[int]] = collections.defaultdict(collections.Counter)
 _lines_seen: collections.Counter[Any] = collections.Counter()
@@ -42,7 +42,7 @@ def _on_event(frame: Any, event: str, value: Any) -> Any:
 
 
 def on_error(frame: Any, kind: type, error: BaseException, trace: Any) -> None:
-    """An error counts at the outermost line of the user's that it reaches."""
+    """Count an error at the outermost line of the user's code that it reaches."""
     global _last
     if not issubclass(kind, Exception) or issubclass(kind, _ORDINARY) or not events.has_begun():
         return
@@ -76,7 +76,7 @@ def _lines_run(code: Any) -> list[int]:
 
 
 def _length(value: Any) -> int | None:
-    """Of a container, an array or a table. A lazy one has no `shape` that is a number."""
+    """The length of a container, an array or a table. None for a lazy one, or anything else."""
     kind = type(value)
     for container in _CONTAINERS:
         if issubclass(kind, container):
@@ -88,7 +88,7 @@ def _length(value: Any) -> int | None:
 
 
 def _log_failures(place: tuple[Any, int], count: int) -> None:
-    """At each power of two, since a worker may be killed before it can sum up."""
+    """Log at each power of two, since a worker may be killed before it can log a total."""
     if not count & (count - 1):
         code, number = place
         counts = {"failures": _failures[place], "visits": visits[code][number]}

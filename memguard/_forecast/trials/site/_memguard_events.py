@@ -1,9 +1,9 @@
-"""Notes what a trial does, as JSON lines for the process that runs it.
+"""Logs what a trial does, as JSON lines for the process that runs it.
 
-A small sample's cost is soon over, and hides in memory that start-up has freed. So when the sample
-is first opened the allocator is trimmed and the kernel's high-water mark reset, and the mark is
-read again after each step. Huge pages are off, or Arrow's use would grow 2 MiB at a time. One trial
-runs "as is", with the allocator and huge pages left alone, to show what those add.
+A small sample's allocations are brief, and can hide in memory that start-up has freed. So when the
+sample is first opened, the allocator is trimmed and the kernel's high-water mark is reset. The mark
+is read again after each step. Huge pages are off, or Arrow's usage would grow 2 MiB at a time. One
+probe runs with the default allocator settings and huge pages, to show what those add.
 """
 
 import atexit
@@ -26,7 +26,7 @@ _LARGE_IMPORT_BYTES = 1 << 20
 
 _plan: dict[str, Any] = {}
 _descriptor = _access_flag = -1
-_main_pid = 0  # workers are forked with all of this, and their ends are not the build's
+_main_pid = 0  # forked workers inherit this module, and must not log the build's end
 _paths: dict[str, tuple[str, ...]] = {}  # of the input and of the sample
 _marked: set[str] = set()
 _tracer: Any = None
@@ -51,7 +51,7 @@ def start(plan: dict[str, Any], launch_bytes: int | None) -> None:
             heap.libc().prctl(_PR_SET_THP_DISABLE, 1, 0, 0, 0)
         heap.map_blocks_apart()
     if plan["trace"]:
-        # On its own threads, the tokenizer's memory belongs to no Python line.
+        # Memory that the tokenizer's own threads allocate is attributed to no Python line.
         os.environ["TOKENIZERS_PARALLELISM"] = "false"
         if plan["trace"][0] == "launch":
             _start_tracing()
@@ -60,7 +60,7 @@ def start(plan: dict[str, Any], launch_bytes: int | None) -> None:
 
 
 def has_accessed_sample() -> bool:
-    """Whether the build has looked at its sample."""
+    """Whether the build has opened, listed or examined its sample."""
     with contextlib.suppress(OSError):
         return "open" in _marked or os.fstat(_access_flag).st_size > 0
     return True
@@ -78,15 +78,14 @@ def log(event_type: str, **fields: Any) -> None:
 
 
 def log_step(fields: dict[str, Any], earlier_high_water: int) -> None:
-    """`earlier_high_water` is of a part of the step, after which the mark was restarted."""
+    """`earlier_high_water` is the step's peak before the mark was last reset."""
     memory = status.memory()
     if "high_water" in memory:
         fields["late_high_water"] = memory["high_water"]
         memory["high_water"] = max(memory["high_water"], earlier_high_water)
     log("step", **fields, **memory, **heap.counts())
-    if (
-        not _marked & {"open", "filled"} and has_accessed_sample()
-    ):  # native code has opened the sample
+    # Native code has opened the sample, which the audit hook did not see.
+    if not _marked & {"open", "filled"} and has_accessed_sample():
         _marked.add("filled")
         heap.fill_object_holes()
     status.restart_high_water()
@@ -131,7 +130,7 @@ def _log_first_open(event_type: str, arguments: tuple[Any, ...]) -> None:
         return
     path = os.path.abspath(os.fsdecode(arguments[0])) + os.sep
     is_input = path.startswith(_paths["inputs"])
-    if is_input and not _plan["is_traced"]:  # nothing leads that path to the sample
+    if is_input and not _plan["is_traced"]:  # without the tracer, this is the real input
         log("real_input", path=path[:-1])
         os._exit(1)
     if "open" not in _marked and (is_input or path.startswith(_paths["samples"])):

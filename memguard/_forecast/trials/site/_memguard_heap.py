@@ -1,7 +1,7 @@
-"""Makes the allocators treat a small sample as they would the whole input, and reads their counts.
+"""Makes the allocators treat a small sample like the whole input, and reads their statistics.
 
-The whole input's blocks are so large that glibc maps each one apart, and returns it when it is
-freed. A sample's would stay in the heap, where they hide in holes and then linger.
+The whole input's blocks are so large that glibc maps each one separately, and unmaps it when it is
+freed. A sample's would come from the heap, where they fill holes unseen and stay after a free.
 """
 
 import contextlib
@@ -12,8 +12,8 @@ import sys
 from typing import Any
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # mallopt(3)
-_MAPPED_FROM_BYTES = 128 << 10  # glibc's own first value, which it raises as blocks are freed
-_UNCOUNTED_LIBRARIES = ("polars", "duckdb")  # their allocators cannot be asked
+_MAPPED_FROM_BYTES = 128 << 10  # glibc's initial value, which it raises as blocks are freed
+_UNCOUNTED_LIBRARIES = ("polars", "duckdb")  # their allocators report no statistics
 _OBJECT_SIZES = range(16, 513, 16)  # of pymalloc's classes
 _FILL_STEP_BYTES, _MAX_FILLED_BYTES = 4096, 8 << 20
 
@@ -35,7 +35,7 @@ def map_blocks_apart() -> None:
 
 
 def fill_object_holes() -> None:
-    """Imports leave a MiB or two free among Python's small objects: all that a sample may need."""
+    """Fill the 1 or 2 MiB that imports leave free in pymalloc, where a sample could hide."""
     with contextlib.suppress(Exception), open("/proc/self/statm", "rb", buffering=0) as statm:
         allocate, filled_bytes = importlib.import_module("ctypes").pythonapi.PyObject_Malloc, 0
         word = sys.modules["ctypes"].c_size_t
@@ -48,7 +48,7 @@ def fill_object_holes() -> None:
 
 
 def resident_pages(statm_descriptor: int) -> int:
-    """Without those of mapped files."""
+    """The resident pages that are not file-backed."""
     _, resident, shared, *_ = os.pread(statm_descriptor, 128, 0).split()
     return int(resident) - int(shared)
 
@@ -67,7 +67,7 @@ def _malloc_bytes() -> int:
 
 
 def _object_bytes() -> int:
-    """Of Python's small objects. It tells that only in a table that it prints to descriptor 2."""
+    """pymalloc's live bytes, which it reports only in a table printed to descriptor 2."""
     with open(os.memfd_create("table"), "rb") as table, open(os.dup(2), "wb") as errors:
         os.dup2(table.fileno(), 2)
         try:
@@ -80,7 +80,7 @@ def _object_bytes() -> int:
 
 
 def counts() -> dict[str, int]:
-    """What is handed out. Unlike resident pages, it is exact, and leaves out what was freed."""
+    """The live bytes. Unlike resident pages, they are exact and leave out what was freed."""
     found = {"live": 0, "is_partial": any(name in sys.modules for name in _UNCOUNTED_LIBRARIES)}
     for count_bytes in (_malloc_bytes, _object_bytes):
         try:

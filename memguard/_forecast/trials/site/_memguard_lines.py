@@ -1,4 +1,4 @@
-"""Finds the lines that hold the peak of a run on the whole input, which tracing would slow."""
+"""Attributes a whole run's peak to lines, by sampling. Tracing would slow that run too much."""
 
 import _thread
 import contextlib
@@ -21,7 +21,7 @@ def start() -> None:
 
 
 def _sample(main_thread: int) -> None:
-    """Each level of the memory in use belongs to the line that last raised it to there."""
+    """Attribute each level of memory usage to the line that last raised the usage to it."""
     with contextlib.suppress(OSError, ValueError), open("/proc/self/statm", "rb") as statm:
         levels = [(logged_pages := heap.resident_pages(statm.fileno()), ("", 0))]
         while True:

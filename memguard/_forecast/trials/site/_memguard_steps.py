@@ -1,8 +1,8 @@
-"""Divides a trial into steps, and notes the memory at the end of each.
+"""Divides a trial into steps, and logs the memory usage at the end of each.
 
 A step is one line of the user's code, or one whole loop. Calls to the user's own functions are
-followed, unless a loop makes them. So every trial of a build has the same few steps, whatever the
-size of its sample, and each step's cost can be carried to the whole input by itself.
+stepped into, unless a loop makes them. So every trial of a build has the same few steps, whatever
+the size of its sample, and each step can be extrapolated separately.
 """
 
 import collections
@@ -23,7 +23,7 @@ from typing import Any
 events: Any = importlib.import_module("_memguard_events")
 heap: Any = importlib.import_module("_memguard_heap")
 errors: Any = importlib.import_module("_memguard_errors")
-# By its path, since the build's Python need not have memguard.
+# This is loaded by its path, since the build's Python may not have memguard installed.
 _ORIGINS = os.path.join(__file__.rpartition("_forecast")[0], "_profile", "origins.py")
 origins: Any = types.ModuleType("_memguard_origins")
 origins.__file__ = _ORIGINS
@@ -32,10 +32,11 @@ _is_users_file = functools.cache(origins.is_users)
 
 _RESUMABLE = 0x20 | 0x80 | 0x200  # the flags of generators and coroutines
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>")  # functions, before Python 3.12
-_MAX_STEPS = 500  # then no more calls are followed
-_ENOUGH_ITERATIONS = 9  # with as many, a loop's laps tell the size of its batches
-_MEASURED_FIRST, _MEASURED_EVERY = 300, 47  # of a loop's lines; a prime keeps out of step with it
-_LONG_ITERATION_S = 0.002  # a shorter lap has no time to fill memory that could hide a later copy
+_MAX_STEPS = 500  # then no more calls are stepped into
+_ENOUGH_ITERATIONS = 9  # with fewer, the batch size is looked for in the loop's header
+# Measure a loop's first lines, and then one in every so many. A prime avoids aliasing.
+_MEASURED_FIRST, _MEASURED_EVERY = 300, 47
+_LONG_ITERATION_S = 0.002  # a shorter iteration cannot allocate enough to hide a later copy
 
 _build_files: set[str] = set()
 _followed: set[tuple[object, object]] = set()  # each function, and the line that called it
@@ -45,19 +46,19 @@ _has_steps = _is_in_loop = False
 
 
 class _Frame:
-    """A running function of the user's, and the step that it is in."""
+    """A running function of the user's code, and its current step."""
 
     def __init__(self, frame: Any) -> None:
         self.frame, self.loops = frame, _loop_lines(frame.f_code)
         lines, steps = _line_by_offset(frame.f_code), dis.get_instructions(frame.f_code)
         self._for_lines = {lines.get(each.offset) for each in steps if each.opname == "FOR_ITER"}
         self.first = self.last = frame.f_lineno or 1  # the step's lines
-        self.iterations: int | None = None  # how often a loop came to its first line
+        self.iterations: int | None = None  # how often a loop reached its first line
         self.grown_pages: collections.Counter[int] = collections.Counter()  # by line
         self._line_count = self._measured_line = self._pages = 0
         self._statm, self._visits = -1, errors.visits[frame.f_code]
         self._iteration_at, self._iterations_high_water = time.monotonic(), 0
-        # Only now, when no copy of the variables can keep a large one alive.
+        # Read locals only at entry. Later, their snapshot could keep a large value alive.
         self._arguments = {k: v for k, v in frame.f_locals.items() if type(v) is int}
 
     def on_event(self, frame: Any, event: str, value: Any) -> Any:
@@ -77,7 +78,7 @@ class _Frame:
             self._begin_step(number)
         elif _is_in_loop and event == "line" and self.first == self.last:
             self.iterations = (self.iterations or 0) + 1
-            if number in self._for_lines:  # no event follows the last lap of a `while`
+            if number in self._for_lines:  # no event follows a `while` loop's last iteration
                 self.end_iteration()
         elif _is_in_loop and event == "line":
             self.iterations = (self.iterations or 0) + (number == self.first)
@@ -100,7 +101,7 @@ class _Frame:
         return self.on_comprehension
 
     def end_iteration(self) -> None:
-        """A line may end by joining what its laps made. Their own needs would hide that copy."""
+        """Reset the high-water mark, or the iterations' peak would hide a final concatenation."""
         before, self._iteration_at = self._iteration_at, time.monotonic()
         if self._iteration_at - before > _LONG_ITERATION_S:
             self._iterations_high_water = max(self._iterations_high_water, events.take_high_water())
@@ -110,7 +111,7 @@ class _Frame:
         if self._statm >= 0:
             with contextlib.suppress(OSError):
                 os.close(self._statm)
-        if self.iterations == 1 and self._line_count:  # it left from its first lap
+        if self.iterations == 1 and self._line_count:  # it broke out of its first iteration
             self.iterations = 2
         fields = {
             "file": self.frame.f_code.co_filename,
@@ -137,7 +138,7 @@ class _Frame:
                 self._statm = os.open("/proc/self/statm", os.O_RDONLY)
 
     def _measure_line(self, number: int) -> None:
-        """Finds the line of a loop that takes the memory, from a few of its laps."""
+        """Find the line of a loop that allocates the most, by sampling its iterations."""
         try:
             pages = heap.resident_pages(self._statm) if self._statm >= 0 else 0
         except (OSError, ValueError):  # the build has closed the descriptor
@@ -150,7 +151,7 @@ class _Frame:
         self._pages = pages
 
     def _named_sizes(self) -> list[int]:
-        """The numbers in the first lines of the step, one of which may be its batch's size."""
+        """The integers in the step's header, one of which may be its batch size."""
         code = self.frame.f_code
         values: list[Any] = []
         lines = _line_by_offset(code)
@@ -180,7 +181,7 @@ def start(*, has_steps: bool) -> None:
 
 
 def before_call(build: Any) -> None:
-    """The build is the user's code wherever it is installed, and what calls it is not."""
+    """Treat the build as the user's code wherever it is installed, and its callers as not."""
     file = getattr(getattr(build, "__code__", None), "co_filename", "")
     if not origins.is_ours(file) or file.endswith("recipe_builds.py"):
         _build_files.add(file)
@@ -190,7 +191,7 @@ def before_call(build: Any) -> None:
 
 @contextlib.contextmanager
 def unwatched() -> Iterator[None]:
-    """For an import, which has no steps and would only be slowed."""
+    """Suspend tracing during an import, which has no steps and would only be slowed."""
     was_watched = sys.gettrace() is _on_call
     if was_watched:
         sys.settrace(None)
@@ -224,14 +225,15 @@ def _on_call(frame: Any, _event: str, _value: object) -> Any:
         return errors.watch(frame)
     code = frame.f_code
     is_direct = caller is None or frame.f_back is caller.frame
-    if not is_direct and code.co_filename == "<string>":  # a library made it, as for a named tuple
+    if not is_direct and code.co_filename == "<string>":  # generated code, as for a named tuple
         return None
     if caller and code.co_name in _COMPREHENSIONS:
         return caller.on_comprehension if is_direct and not _is_in_loop else None
     call = (code, caller and (caller.frame.f_code, caller.first))
     is_repeated = _is_in_loop or code.co_flags & _RESUMABLE or call in _followed
     _followed.add(call)
-    # Before the sample is read, a library calls a `main`. Afterwards it calls back for each batch.
+    # Before the sample is read, an indirect call is a `main`. Afterwards it is a per-batch
+    # callback.
     is_callback = not is_direct and code.co_name != "<module>"
     if is_repeated or _step_count > _MAX_STEPS or (is_callback and events.has_accessed_sample()):
         return _ending_an_iteration(caller, errors.watch(frame)) if caller else errors.watch(frame)
@@ -242,7 +244,7 @@ def _on_call(frame: Any, _event: str, _value: object) -> Any:
 
 
 def _ending_an_iteration(caller: _Frame, on_event: Any) -> Any:
-    """For a generator, or a function that `map` or a library calls."""
+    """Treat each return of a generator or a callback as the end of an iteration."""
 
     def traced(frame: Any, event: str, value: object) -> Any:
         on_event(frame, event, value)
@@ -261,7 +263,7 @@ def _line_by_offset(code: Any) -> dict[int, int]:
 def _loop_lines(code: Any) -> dict[int, tuple[int, int]]:
     """For each line in a loop, the first and the last line of the outermost."""
     steps: Any = dis.get_instructions(code)
-    if sys.version_info >= (3, 12):  # handlers stand at the end there, and jump back too
+    if sys.version_info >= (3, 12):  # exception handlers come last there, and also jump back
         steps = itertools.takewhile(lambda step: step.opname != "PUSH_EXC_INFO", steps)
     lines = _line_by_offset(code)
     loops: dict[int, tuple[int, int]] = {}

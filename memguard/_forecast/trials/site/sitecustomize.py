@@ -7,7 +7,7 @@ import sys
 def _start() -> None:
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path.append(os.path.join(os.path.dirname(here), "tracer"))
-    # Before the hooks' imports, which are not the build's.
+    # Measure before importing the hooks, whose memory is not the build's.
     launch_bytes = __import__("_memguard_status").memory().get("used")
     sys.path.pop()
 
@@ -23,7 +23,7 @@ def _start() -> None:
     if spec and spec.loader:
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
     if plan and not plan["is_whole"]:
-        # A Python that the build starts is a part of one of its steps.
+        # A Python that the build starts has no steps: it is part of its parent's current one.
         importlib.import_module("_memguard_steps").start(has_steps=not plan.get("is_helper"))
     elif plan and not plan.get("is_helper"):
         importlib.import_module("_memguard_lines").start()

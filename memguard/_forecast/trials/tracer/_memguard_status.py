@@ -1,4 +1,4 @@
-"""A process's memory as /proc has it, for the hooks inside a trial and for its tracer."""
+"""Reads a process's memory usage from /proc, for the hooks inside a trial and for the tracer."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def sizes(pid: int | str, name: str = "status") -> dict[str, int]:
 
 
 def memory(pid: int | str = "self") -> dict[str, int]:
-    """The fields of a note. Where /proc does not tell kinds of page apart, there are none."""
+    """The memory fields of an event. Empty if /proc does not tell anonymous pages from others."""
     if "RssAnon" not in (status := sizes(pid)):
         return {}
     return {

@@ -24,7 +24,7 @@ PARTIAL_ENDINGS = (".incomplete", ".partial")
 
 class Caches:
     def __init__(self, caches: Iterable[tuple[str, str]]) -> None:
-        """Each is a folder, and the library that keeps its downloads there."""
+        """Each cache is a folder, and the library that keeps its downloads there."""
         self._layouts = [(f"{folder}/", _LAYOUTS[library]) for folder, library in caches]
 
     def is_working_file(self, path: str) -> bool:

@@ -35,7 +35,8 @@ class Calls:
         self,
         view: View,
         changes: Changes,
-        on_access: Callable[[int, ResolvedPath, bool], None],  # the thread, and whether it reads
+        # Gets the thread, the path, and whether it is a read.
+        on_access: Callable[[int, ResolvedPath, bool], None],
         *,
         allows_network: bool,
     ) -> None:
@@ -52,7 +53,7 @@ class Calls:
         return result
 
     def find(self, call: Call, text: str) -> ResolvedPath:
-        """For a path that is not one of the call's arguments, as a socket's is not."""
+        """Resolve a path that is not directly an argument of the call, such as a socket's."""
         return self._find(call, _Path(None, None, True), text, True)
 
     def _find(
@@ -92,7 +93,8 @@ class Calls:
             if not entry.status:
                 return -errno.ENOENT
             if stat.S_ISDIR(entry.mode) and entry.source != entry.path:
-                entry = entry._replace(disk=self._changes.merge(entry))  # the one that is opened
+                # The folder that `open` would give.
+                entry = entry._replace(disk=self._changes.merge(entry))
             self._send(call, path, text, entry, entry.disk)
         return None
 
@@ -108,9 +110,9 @@ class Calls:
             disk = changes.for_creating(entry)
         elif flags & _EXCLUSIVE == _EXCLUSIVE:
             raise fail(errno.EEXIST)
-        elif stat.S_ISDIR(entry.mode):  # to write to a folder is to make a nameless file in it
+        elif stat.S_ISDIR(entry.mode):  # opening a folder for writing is O_TMPFILE
             disk = changes.for_changing(entry) if flags & _WRITING else changes.for_listing(entry)
-        elif stat.S_ISFIFO(entry.mode) and not flags & os.O_PATH:  # a read takes data away too
+        elif stat.S_ISFIFO(entry.mode) and not flags & os.O_PATH:  # even a read changes a pipe
             if not self._allows_network and not changes.is_own(entry):
                 raise Blocked(f"opens the pipe {entry.path}")
         elif flags & _WRITING and stat.S_IFMT(entry.mode) in (stat.S_IFREG, stat.S_IFBLK):
@@ -149,7 +151,8 @@ class Calls:
             return None
         if path.folder_at is None:
             return -errno.ENOENT
-        # A descriptor that was opened to read is still the real file's: the change is dropped.
+        # A descriptor that was opened for reading still refers to the real file, so drop the
+        # change.
         disk = self._start_of(call, path)
         if self._view.visible_path(disk) != disk or disk[0] != "/" or disk.endswith(" (deleted)"):
             return None
@@ -166,7 +169,7 @@ class Calls:
     def _link(self, call: Call, flags: int, old: _Path, new: _Path) -> None:
         text = self._text(call, old)
         if not text and flags & AT_EMPTY_PATH:
-            raise fail(errno.ENOENT)  # as for any user but root; callers then go by /proc
+            raise fail(errno.ENOENT)  # as for any user but root; callers fall back on /proc
         entry = self._find(call, old, text, bool(flags & _AT_SYMLINK_FOLLOW))
         self._send(call, old, text, entry, self._changes.for_changing(entry))
         self._create(call, 0, new, is_file=True)
@@ -180,7 +183,7 @@ class Calls:
 
     def _rename(self, call: Call, flags: int, old: _Path, new: _Path) -> int:
         if flags & ~_RENAME_NOREPLACE:
-            return -errno.EINVAL  # as on a file system that cannot swap
+            return -errno.EINVAL  # as on a file system without RENAME_EXCHANGE
         entries = self._entry(call, old), self._entry(call, new)
         if flags and entries[0].status and entries[1].status:
             return -errno.EEXIST

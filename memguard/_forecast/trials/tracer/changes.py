@@ -23,7 +23,7 @@ class Changes:
         self._made: set[str] = set()  # the real paths that the trial has created
 
     def is_own(self, entry: ResolvedPath) -> bool:
-        """Whether it came to be in this trial."""
+        """Whether this trial created it."""
         is_made = entry.path in self._made or is_within(entry.path, self._scratch)
         return entry.source is None or is_made or _is_of_own_process(entry.path)
 
@@ -38,7 +38,7 @@ class Changes:
                     os.unlink(path)
 
     def substitute(self, path: str, source: str | None) -> None:
-        """Show `source` at this path, or nothing."""
+        """Show `source` at this path, or hide the path if that is None."""
         entry = self._view.find(path)
         if source is None:
             self._clear(entry)
@@ -47,7 +47,7 @@ class Changes:
             self._view.forget_folders()
 
     def for_creating(self, entry: ResolvedPath, is_file: bool = True) -> str:
-        """Where the kernel may make a new entry. It fails by itself if there is one."""
+        """The path at which the kernel may create an entry. It fails by itself if one exists."""
         if entry.status:
             return entry.disk
         if not is_file and self._is_first_in_cache(entry):
@@ -64,7 +64,7 @@ class Changes:
         return overlay
 
     def for_changing(self, entry: ResolvedPath, keeps_content: bool = True) -> str:
-        """Where the kernel may change an entry: a real one is copied first."""
+        """The path at which the kernel may change an entry. A real file is copied first."""
         if entry.source is None or not entry.status or self.is_changed_in_place(entry):
             return entry.source or entry.disk
         if stat.S_ISDIR(entry.mode):
@@ -80,7 +80,7 @@ class Changes:
         return overlay
 
     def merge(self, folder: ResolvedPath) -> str:
-        """The folder's twin, which is made if need be."""
+        """Return the folder's overlay path, and create that if necessary."""
         overlay = self._view.overlay(folder.path)
         if folder.source is not None and folder.path not in self._view.merged:
             if not os.path.isdir(overlay):
@@ -124,7 +124,7 @@ class Changes:
             self._view.sources[entry.path] = None
 
     def rename(self, old: ResolvedPath, new: ResolvedPath) -> None:
-        """A real file is not copied: its new name gets it as a source."""
+        """A real file is not copied: it becomes the source of its new name."""
         if not old.status:
             raise fail(errno.ENOENT)
         if old.path == new.path:
@@ -140,7 +140,7 @@ class Changes:
         below = self._entries_below(old)
         if is_new_real and not is_old_real:
             if stat.S_ISDIR(old.mode) and (old.source or any(below.values())):
-                raise fail(errno.EXDEV)  # on which callers copy it
+                raise fail(errno.EXDEV)  # callers fall back on copying
             self.for_changing(old)
             old = view.find(old.path)
         for entry, is_real in ((old, is_old_real), (new, is_new_real)):
@@ -173,17 +173,17 @@ class Changes:
         return entry.source == entry.path and not entry.status and self._caches.is_entry(entry.path)
 
     def _is_first_in_cache(self, entry: ResolvedPath) -> bool:
-        """The cache's own folder is so far only the trial's. It becomes real with an entry."""
+        """Whether this is the first entry of a cache whose folder exists only in the overlay."""
         is_untouched = entry.source is None and entry.path not in self._view.sources
         return is_untouched and self._caches.is_top_entry(entry.path)
 
     def _is_removed_in_place(self, entry: ResolvedPath) -> bool:
-        """From a cache, a trial takes away only what it has put there."""
+        """A trial may remove from a cache only what it has put there."""
         is_made = entry.source == entry.path == entry.disk and entry.path in self._made
         return is_made or self._is_writable(entry)
 
     def _placeholder(self, entry: ResolvedPath) -> str:
-        """The twin, made so that removing or renaming it fails just if the real call would."""
+        """An overlay entry whose removal or renaming fails exactly when the real one's would."""
         if entry.source is None:
             return entry.disk
         if not entry.status:
@@ -200,7 +200,7 @@ class Changes:
         return self._view.overlay(path)
 
     def _clear(self, entry: ResolvedPath) -> str:
-        """The twin, with a folder to be in and no stub in its way."""
+        """The overlay path, with its parent created and any stub removed."""
         self.merge(self._folder_of(entry))
         overlay = self._view.overlay(entry.path)
         with suppress(FileNotFoundError):
@@ -222,7 +222,7 @@ class Changes:
         return self._view.find(entry.path.rpartition("/")[0])
 
     def _check_folder_of(self, entry: ResolvedPath) -> None:
-        """What the real run could not do, a trial cannot."""
+        """Fail if the real run would have no permission to write in the folder."""
         source = self._folder_of(entry).source
         if source is not None and not os.access(source or "/", os.W_OK):
             raise fail(errno.EACCES)
@@ -260,7 +260,7 @@ def _copy(source: str, overlay: str, status: os.stat_result, keeps_content: bool
 
 
 def _copy_data(real: int, copy: int) -> None:
-    """Holes stay holes: a memory map or a database may be terabytes long, and nearly empty."""
+    """Copy sparsely: a memory map or a database may be terabytes long, and nearly empty."""
     size_bytes, at = os.fstat(real).st_size, 0
     while at < size_bytes:
         try:

@@ -79,8 +79,8 @@ class Internet:
         if inodes is None or inodes - self._own_inodes:
             raise _connecting(target)
         if not inodes:
-            # A build may be waiting for its own server. The kernel is not asked, since a firewall
-            # rule could lead such a port to a container.
+            # The build may be waiting for its own server to start. The call must not reach the
+            # kernel, since a firewall rule could forward such a port to a container.
             self._missed[target.port] = target
             raise fail(errno.ECONNREFUSED)
         return inodes
@@ -90,8 +90,11 @@ class Internet:
         self._own_ports |= {each.port for each, inode in bound if inode in self._own_inodes}
 
     def route_datagrams(self, thread: int, target: Endpoint, is_sending: bool) -> Endpoint:
-        """Where they go instead. A UDP connect sends nothing, and is how programs learn their own
-        address. But a `write` may follow, which is not traced, so it is led to a sink."""
+        """Return where the datagrams are really sent.
+
+        A UDP connect sends nothing, and is how programs learn their own address. But an untraced
+        `write` may follow, so the socket is connected to a sink.
+        """
         if self._is_dns(target):
             return target
         inodes = _receivers(thread, "udp", target)
@@ -106,7 +109,7 @@ class Internet:
         return Endpoint(key[0], sink.getsockname()[1])
 
     def check_sinks(self) -> None:
-        """Call it on SIGIO."""
+        """Raise if a sink has received anything. Call it on SIGIO."""
         for (_, _, is_dropped), (sink, target) in list(self._sinks.items()):
             with suppress(BlockingIOError):
                 if not is_dropped:
@@ -114,12 +117,12 @@ class Internet:
                     raise _sending(target)
 
     def check_missed(self) -> None:
-        """Call it when the trial is over, and so will start no more servers."""
+        """At the trial's end, raise if it connected to a port on which it never listened."""
         for port in self._missed.keys() - self._own_ports:
             raise _connecting(self._missed[port])
 
     def _is_dns(self, target: Endpoint) -> bool:
-        """Were lookups to fail, one that leads to a connection would look like a harmless one."""
+        """Lookups are allowed. If they failed, an attempt to reach a server would go unnoticed."""
         return target.port == _DNS_PORT and target.host in self._name_servers
 
 

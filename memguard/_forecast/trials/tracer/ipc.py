@@ -25,7 +25,7 @@ class Ipc:
         self._queues: set[str] = set()
 
     def remove_all(self) -> None:
-        """They would outlive a trial that was killed, and keep their memory."""
+        """Remove the trial's objects, which would outlive it and keep their memory."""
         while self._objects:
             kind, number = self._objects.pop()
             _system_call(f"{kind}ctl", number, _REMOVE, 0, 0)

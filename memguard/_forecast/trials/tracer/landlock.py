@@ -1,4 +1,4 @@
-"""Has Linux itself refuse writes outside scratch, should the tracer ever miss one."""
+"""Has Linux itself deny writes outside scratch, in case the tracer ever misses one."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _EVERY_CHANGE = 0b111_1111_1111_0010
 
 
 def restrict(writable: Iterable[str]) -> None:
-    """Binds this process and what it starts. Where there is no Landlock, it does nothing."""
+    """Restrict this process and its descendants. Without Landlock, it does nothing."""
     if _system_call(_CREATE_RULESET, None, 0, 1) < _MIN_VERSION:
         return
     rules = _system_call(_CREATE_RULESET, struct.pack("Q", _EVERY_CHANGE), 8, 0)

@@ -41,7 +41,7 @@ from .view import ResolvedPath, View, is_within
 _ALL_CHILDREN = 0x40000000  # __WALL: threads too
 _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 36, 38
 _STOP_SIGNALS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
-# Those of a process that was told to end, and of a program that is not installed.
+# The statuses of a process that was told to end, and of a program that is not installed.
 _NO_FAILURES = (
     0,
     -signal.SIGTERM,
@@ -84,7 +84,7 @@ class _Tracer:
         self._status: int | None = None
         self._watched = set(plan["read"])
         self._programs: dict[int, str] = {}  # of the processes that are ending
-        self._opened_files: dict[str, dict[str, int]] = {}  # by extension and path, the size
+        self._opened_files: dict[str, dict[str, int]] = {}  # sizes, by extension and path
         for path in filter(os.path.lexists, plan["hidden"]):
             changes.substitute(path, None)
         for path, sample in plan["substitutes"]:
@@ -177,7 +177,7 @@ class _Tracer:
             self._block(blocked)
 
     def _block(self, blocked: Blocked) -> None:
-        """Given an error, a build might try again for minutes, or go on without its work."""
+        """End the trial. If it got an error, it might retry for minutes or skip its work."""
         memory = proc.memory(self._root)
         self._log("blocked", pid=self._root, **blocked.fields, **memory)
         for thread in self._threads:
@@ -256,7 +256,7 @@ def _become(command: list[str], writable: list[str]) -> None:
         pairs = [entry.partition(b"=") for entry in file.read().split(b"\0")]
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the kernel would write a real file
     prctl = ctypes.CDLL(None).prctl
-    # As a subreaper it keeps orphans in its tree, where they are counted.
+    # As a subreaper, the command keeps orphans in its process tree, where they are counted.
     for option in (_PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS):
         prctl(option, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     landlock.restrict(folder or "/" for folder in writable)

@@ -15,12 +15,12 @@ class Processes:
     """A method gives the call's result, or None to let the kernel go on with it."""
 
     def __init__(self, threads: Callable[[], Iterable[int]], *, allows_network: bool) -> None:
-        """`threads` lists those of the present trial."""
+        """`threads` lists the trial's threads."""
         self._threads, self._allows_network = threads, allows_network
 
     def kill(self, call: Call) -> int | None:
         target, number = call.integer(0), call.integer(1)
-        if not number:  # which only asks if it is there
+        if not number:  # signal 0 only checks that the process exists
             return None
         if target > 0:
             self._check(target, "signals")
@@ -72,7 +72,7 @@ class Processes:
 
 
 def is_outside(pid: int) -> bool:
-    """False also for one that has ended: it is no longer traced, but nothing can reach it."""
+    """Whether a process is not the trial's. False for one that has ended."""
     with suppress(OSError), open(f"/proc/{pid}/status", "rb") as file:
         status = file.read()
         marks = (b"\nTracerPid:\t%d\n" % os.getpid(), b"\nState:\tZ", b"\nState:\tX")

@@ -19,7 +19,7 @@ _PEEK, _POKE, _GET_MESSAGE, _GET_REGISTERS, _SET_REGISTERS, _SEIZE = (
 # Mark returns; follow forks, vforks, threads, execs, exits and the filter; kill all when we end.
 _OPTIONS = 0x1 | 0x2 | 0x4 | 0x8 | 0x10 | 0x40 | 0x80 | 0x100000
 _GENERAL_SET, _ARM_CALL_SET = 1, 0x404
-# Places in struct user_regs_struct.
+# Indexes in struct user_regs_struct.
 _COUNT, _NUMBER, _RESULT, _STACK = (34, 8, 0, 31) if IS_ARM else (27, 15, 10, 19)
 _ARGUMENTS = (0, 1, 2, 3, 4, 5) if IS_ARM else (14, 13, 12, 7, 9, 8)
 _RED_ZONE_BYTES = 128  # below the stack pointer, and still the program's
@@ -114,7 +114,7 @@ class Call:
         self._store()
 
     def finish(self) -> None:
-        """At the return: compiled code counts on its arguments' registers being as they were."""
+        """Restore the arguments when the call returns, since compiled code relies on them."""
         if _ptrace(_GET_REGISTERS, self.thread, _GENERAL_SET, _REGISTERS_AT):
             raise ProcessLookupError
         for position, value in self.replaced.items():

@@ -23,14 +23,14 @@ _UNIX = struct.pack("H", socket.AF_UNIX)
 _LONGEST_PATH_BYTES, _LONGEST_ADDRESS_BYTES = 107, 128
 _MESSAGE_BYTES, _BATCHED_MESSAGE_BYTES = 56, 64  # struct msghdr and mmsghdr
 _MAX_MESSAGES = 1024
-# Parts of the system that hold no data of the user's, and that a program cannot do without: those
-# that look up hosts and users, and the GPU's driver.
+# System services that hold no user data and that programs need: host and user lookups, and the GPU
+# driver.
 _SYSTEM_SOCKETS = (
     *("*/run/nscd/*", "*/run/nslcd/*", "/var/lib/sss/pipes/nss", "*/run/samba/winbindd/*"),
     *("/run/systemd/userdb/*", "/run/systemd/resolve/*", "*/run/avahi-daemon/*"),
     *("*/run/nvidia-*", "/tmp/nvidia-mps/*", "/mps/nvidia.com/*"),
 )
-# Those that it does without: the system's log, and sound. They seem to be switched off.
+# Services that programs can do without: the system log and sound. They appear to be off.
 _OPTIONAL_SOCKETS = (
     *("/dev/log", "/run/systemd/journal/*", "/run/systemd/notify"),
     *("*/pulse/native", "*/pipewire-0"),
@@ -38,9 +38,9 @@ _OPTIONAL_SOCKETS = (
 
 
 class Sockets:
-    """A method is named as its call, and raises `Blocked` or `OSError` to keep that from running.
+    """Each method handles the call of its name, and raises `Blocked` or `OSError` to stop it.
 
-    With `allows_network`, they only lead Unix sockets' paths through the view of the files.
+    With `allows_network`, they only map Unix sockets' paths through the view of the files.
     """
 
     def __init__(
@@ -57,7 +57,8 @@ class Sockets:
         self._own_inodes = {relay[1]}
         self._links: dict[str, str] = {}  # by the folder that each leads to
         self._listeners: dict[int, int] = {}  # their inodes, by that of their file
-        self._awaited = collections.Counter[int]()  # by listener: the trial's own connections
+        # By listener: the trial's own pending connections.
+        self._awaited = collections.Counter[int]()
         configuration = ""
         with suppress(OSError), open("/etc/resolv.conf", errors="replace") as file:
             configuration = file.read()
@@ -116,7 +117,7 @@ class Sockets:
         for number in range(min(call.integer(2) & 0xFFFFFFFF, _MAX_MESSAGES)):
             at = call.argument(1) + number * _BATCHED_MESSAGE_BYTES
             if self._reroute(call, call.read(at, _MESSAGE_BYTES)):
-                raise fail(errno.ENOSYS)  # on which callers send them one by one
+                raise fail(errno.ENOSYS)  # callers fall back on sendmsg
 
     def _reroute(self, call: Call, message: bytes) -> bytes | None:
         """The message's new address, if it needs one."""
@@ -187,7 +188,7 @@ class Sockets:
         return self._links[folder]
 
     def _own(self, call: Call) -> int:
-        """The inode of the call's socket, which is noted as the trial's."""
+        """Record the call's socket as the trial's own, and return its inode."""
         try:
             inode = os.stat(_descriptor_path(call)).st_ino
         except FileNotFoundError:

@@ -107,7 +107,7 @@ mq_unlink         241 181  Ipc        use_queue
 
 
 def _rows(table: str) -> dict[int, list[str]]:
-    """By the call's number on this machine."""
+    """A table's rows, by the call's number on this machine."""
     rows = map(str.split, table.strip().splitlines())
     return {int(row[1 + IS_ARM]): [row[0], *row[3:]] for row in rows if row[1 + IS_ARM] != "-"}
 
@@ -116,9 +116,9 @@ FILE_CALLS, OUTWARD_CALLS = _rows(_FILE_CALLS), _rows(_OUTWARD_CALLS)
 NAMES = {number: row[0] for number, row in (FILE_CALLS | OUTWARD_CALLS).items()}
 NUMBERS = {name: number for number, name in NAMES.items()}
 
-# Ways around the table are said not to exist, so that a program falls back on the usual calls:
+# Calls that would bypass the tracer fail with ENOSYS, so that programs fall back on the usual ones:
 # mount, umount2, chroot, pivot_root, swapon, acct and open_by_handle_at; then io_uring, the new
-# mount calls and openat2; and whatever is newer than this table.
+# mount calls and openat2; and any call that is newer than this table.
 _ABSENT = [40, 39, 51, 41, 224, 89, 265] if IS_ARM else [165, 166, 161, 155, 167, 163, 304]
 _ABSENT += [*range(425, 434), 437, 442]
 _FIRST_UNKNOWN = 463
@@ -133,7 +133,7 @@ _PR_SET_SECCOMP, _FILTER_MODE = 22, 2
 
 
 def install_filter() -> None:
-    """Binds this process and what it starts. It needs no_new_privs, and a tracer."""
+    """Filter this process and its descendants. It needs no_new_privs and a tracer."""
     steps = _program()
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     program = struct.pack("HP", len(steps), ctypes.addressof(code))
@@ -143,12 +143,13 @@ def install_filter() -> None:
 
 
 def _program() -> list[tuple[int, int, int, int]]:
-    """Each step is an operation, the steps to skip if it holds and if not, and a value."""
+    """The BPF program. Each instruction is an opcode, the jumps if true and false, and a value."""
     absent = (_RETURN, 0, 0, _FAIL | errno.ENOSYS)
     allow, trace = (_RETURN, 0, 0, _ALLOW), (_RETURN, 0, 0, _TRACE)
     steps = [(_LOAD, 0, 0, _ARCHITECTURE_AT), (_IF_EQUAL, 1, 0, _ARCHITECTURE), absent]
     steps += [(_LOAD, 0, 0, _NUMBER_AT), (_IF_AT_LEAST, 0, 1, _FIRST_UNKNOWN), absent]
-    for number in (NUMBERS["newfstatat"], NUMBERS["statx"]):  # as fstat, they name no path
+    # When used as fstat, they name no path.
+    for number in (NUMBERS["newfstatat"], NUMBERS["statx"]):
         flags_at = _ARGUMENTS_AT + 8 * FILE_CALLS[number][2].index("f")
         steps += [(_IF_EQUAL, 0, 6, number), (_LOAD, 0, 0, _ARGUMENTS_AT)]
         steps += [(_IF_EQUAL, 3, 0, AT_FDCWD & 0xFFFFFFFF), (_LOAD, 0, 0, flags_at)]

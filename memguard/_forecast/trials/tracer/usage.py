@@ -1,4 +1,4 @@
-"""Reads what each process took at the moment that it ends, which no polling can miss."""
+"""Reads each process's memory usage as it exits, which polling could miss."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ class Usage:
         self._births: dict[int, tuple[float, int, dict[int, int]]] = {}
 
     def on_start(self, pid: int) -> None:
-        """At a fork or an exec. Until its exec, the child of a vfork has no memory of its own."""
+        """Call it at a fork and at an exec. Before its exec, a vfork child has no memory of its
+        own."""
         parent = ancestor = proc.sizes(pid).get("PPid", 0)
         used_bytes: dict[int, int] = {}
         while ancestor in self._births and ancestor not in used_bytes:
@@ -21,7 +22,7 @@ class Usage:
         self._births[pid] = (time.time(), parent, used_bytes)
 
     def on_exit(self, thread: int) -> dict[str, float] | None:
-        """The fields of a process's last note; None for a thread."""
+        """The fields of a process's "exit" event. None for a thread."""
         if thread not in self._births:
             return None
         born_at, parent, ancestors = self._births.pop(thread)

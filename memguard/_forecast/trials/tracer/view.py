@@ -1,9 +1,10 @@
 """The file tree as a trial sees it: the real one, with the sample and the trial's changes on top.
 
-Every path has a source, the real path that holds its content: usually itself, and for the input its
-sample. A path with no source is the trial's own. It lies in a scratch tree of the same shape, or
-does not exist. A folder that has both kinds of entry is merged: it has a twin in scratch, which is
-filled with empty stubs for the real entries when it is listed, so that the kernel does the listing.
+Every path has a source, the real path that holds its content. That is usually the path itself, and
+for the input it is the sample. A path with no source is the trial's own: it is in the overlay, a
+scratch tree of the same shape, or does not exist. A folder that has both kinds of entry is merged.
+When it is listed, its overlay folder gets an empty stub for each real entry, so that the kernel can
+do the listing.
 """
 
 from __future__ import annotations
@@ -20,11 +21,11 @@ _MAX_LINKS = 40  # as in Linux
 class ResolvedPath(NamedTuple):
     """Where a path leads. The root's path is empty."""
 
-    path: str  # as the trial knows it, with no link left in it
+    path: str  # as the trial sees it, with links resolved
     source: str | None
-    disk: str  # what the kernel is to be given
+    disk: str  # the path to give the kernel
     status: os.stat_result | None  # None if nothing is there
-    is_plain: bool  # the kernel would get there by the path as the trial wrote it
+    is_plain: bool  # the path as the trial wrote it needs no rewriting
 
     @property
     def mode(self) -> int:
@@ -39,7 +40,7 @@ class View:
     def __init__(self, scratch: str, memory_scratch: str) -> None:
         """What is written to /dev/shm goes to `memory_scratch`, so that it still takes memory."""
         self._scratch, self._memory_scratch = scratch, memory_scratch
-        self.sources: dict[str, str | None] = {"": ""}  # each holds for what lies below it too
+        self.sources: dict[str, str | None] = {"": ""}  # each also applies to the paths below it
         self.merged: set[str] = set()
         self._folders: dict[str, ResolvedPath] = {}  # by the path as written
 
@@ -49,7 +50,7 @@ class View:
         return self._scratch + path
 
     def visible_path(self, disk: str) -> str:
-        """The trial's name for a path that came from the kernel, which may be a twin's."""
+        """The trial's name for a path that came from the kernel, which may be in the overlay."""
         if is_within(disk, self._scratch):
             return disk[len(self._scratch) :] or "/"
         if self._memory_scratch and is_within(disk, self._memory_scratch):
@@ -73,7 +74,7 @@ class View:
             if not stat.S_ISDIR(folder.mode):
                 raise fail(errno.ENOTDIR if folder.status else errno.ENOENT)
             if not written.startswith(("/proc", "/dev")) and not folder.path.startswith("/proc"):
-                self._folders[written] = folder  # those two differ from one process to the next
+                self._folders[written] = folder  # /proc and /dev differ between processes
         if name in ("", "."):
             return folder
         if name == "..":
