@@ -36,7 +36,7 @@ def headline(forecast: Forecast) -> str:
 
 def details(forecast: Forecast) -> list[tuple[str, str]]:
     """Labelled lines. A label that would repeat the one before is empty."""
-    rows = [("No figure", forecast.reason)] if forecast.reason and forecast.peak else []
+    rows = [("Reason", forecast.reason)] if forecast.reason and forecast.peak else []
     if forecast.measured:
         seconds = forecast.trials[-1].seconds
         rows.append(("Memory", f"measured in one run on the whole input, of {seconds:.1f} s"))
@@ -59,10 +59,11 @@ def details(forecast: Forecast) -> list[tuple[str, str]]:
         size = format_bytes(line.bytes)
         rows.append(("Where", place + (f"{line.growth}, {size} in all" if line.growth else size)))
         rows += [("Where", f"{CODE_INDENT}{line.text}")] * bool(line.text)
+    has_upper_bound = bool(forecast.suggested_limit)
     if forecast.spill_disk:
-        bound = "may need more than" if forecast.reason else "needs up to"
+        bound = "needs up to" if has_upper_bound else "may need more than"
         rows.append(("Spilling", f"{bound} {format_bytes(forecast.spill_disk)} of free disk."))
-    if forecast.curve and forecast.verdict != "fits":
+    if forecast.curve and has_upper_bound and forecast.verdict != "fits":
         rows.append(("What fits", _what_fits(forecast)))
     rows += [("What fits", advice.message) for advice in forecast.settings]
     if forecast.suggested_limit:

@@ -39,7 +39,7 @@ def apply_limits(
         max_bytes = max(interpolated([half, curve[-1]], 1), high_bytes + unused_bytes)
         if max_bytes > limit.limit_bytes:
             why_unsure = (
-                f"a process may map up to {format_bytes(max_bytes)}, which is past the "
+                f"a process may map up to {format_bytes(max_bytes)}, which exceeds the "
                 f"{format_bytes(limit.limit_bytes)} of {limit.source}. Raise that limit."
             )
     return budget, why_unsure

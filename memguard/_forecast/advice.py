@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable
 
 from memguard._forecast.model import causes
 from memguard._forecast.model.fitting import Interval, interpolated
 from memguard._forecast.model.growth import Growth, forecast_growth
-from memguard._forecast.result import SettingAdvice
+from memguard._forecast.result import Forecast, SettingAdvice
 from memguard._forecast.samples import Samples
 from memguard._forecast.series import Series
 from memguard._forecast.trials.measure import Run
@@ -36,6 +37,17 @@ def fitting_share(at: Callable[[float], Interval], samples: Samples, budget_byte
         middle = math.sqrt(fits * exceeds)
         fits, exceeds = (middle, exceeds) if is_fitting(middle) else (fits, middle)
     return fits
+
+
+def without_claims_of_fit(result: Forecast) -> Forecast:
+    """For trials that missed some of the build's work, and so cannot show that anything fits."""
+    why = "the trials may have missed some of the build's work"
+    settings = tuple(
+        _undecided(each.name, each.value, why) if each.helps else each for each in result.settings
+    )
+    return dataclasses.replace(
+        result, fitting_share=None, shards=None, suggested_limit=None, settings=settings
+    )
 
 
 class _NoTrial(Exception):
@@ -68,12 +80,16 @@ def advise_on(name: str, series: Series, growth: Growth, headroom_bytes: float) 
     if best := max(search.fitting, default=0):
         text = f"{name} up to {best:,} fits ({value:,} now)."
         if largest.sample.record_count < min(value, _LOWER_BY**2 * best):
-            text += " More may: the samples were too small to show it."
-        text += " Use it only if it leaves your result the same, as a length may not."
+            text += " A larger value may fit too: the samples were too small to tell."
+        text += " Use it only if it leaves your result the same: a lower length may cut data."
         return SettingAdvice(name, value, True, best, text)
     if 1 in search.highs:
         text = f"Lowering {name} will not help enough: it would not fit even at 1."
         return SettingAdvice(name, value, False, None, text)
+    return _undecided(name, value, why)
+
+
+def _undecided(name: str, value: int, why: str) -> SettingAdvice:
     return SettingAdvice(name, value, None, None, f"No lower {name} was shown to fit: {why}.")
 
 

@@ -59,6 +59,8 @@ class FunctionBuild:
 class CommandBuild:
     command: Sequence[str]
 
+    is_recipe = False
+
     @property
     def label(self) -> str:
         return shlex.join(self.command)
@@ -66,6 +68,9 @@ class CommandBuild:
     @property
     def program(self) -> str:
         return self.command[0]
+
+    def ignores_its_argument(self) -> bool:
+        return False
 
     @property
     def takes_sample(self) -> bool:
@@ -133,16 +138,16 @@ def check_keywords(function: Any, label: str, settings: Mapping[str, object]) ->
 
 
 def _load(reference: str) -> Any:
-    place, _, name = reference.rpartition(":")
-    if place.endswith(".py"):
-        sys.path.insert(0, os.path.dirname(os.path.abspath(place)))
-        spec = importlib.util.spec_from_file_location(os.path.basename(place)[:-3], place)
+    source, _, name = reference.rpartition(":")
+    if source.endswith(".py"):
+        sys.path.insert(0, os.path.dirname(os.path.abspath(source)))
+        spec = importlib.util.spec_from_file_location(os.path.basename(source)[:-3], source)
         assert spec and spec.loader
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
     else:
         sys.path.insert(0, os.getcwd())
-        module = importlib.import_module(place)
+        module = importlib.import_module(source)
     if not callable(getattr(module, name, None)):
-        raise InputError(f"{place} has no function named {name!r}: check the name after the colon")
+        raise InputError(f"{source} has no function named {name!r}: check the name after the colon")
     return getattr(module, name)

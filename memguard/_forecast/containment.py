@@ -11,9 +11,7 @@ from memguard._sizes import format_bytes
 
 def why_not_here(build: Build, allowed: Permissions) -> str | None:
     """Why trials cannot run. Without the tracer, the user must allow all that they may do."""
-    if (why := why_not_traced()) is None or (
-        not isinstance(build, CommandBuild) and build.is_recipe
-    ):
+    if (why := why_not_traced()) is None or build.is_recipe:
         return None
     given = {"allow_writes": allowed.writes, "allow_network": allowed.network}
     missing = [option for option, is_given in given.items() if not is_given]
@@ -21,10 +19,12 @@ def why_not_here(build: Build, allowed: Permissions) -> str | None:
     if isinstance(build, CommandBuild) and not build.takes_sample:
         steps.append("Put {} in the command, in place of the input's path.")
     elif missing:
-        steps.append("The build must use the sample that it is given, and no path of its own.")
+        steps.append(
+            "The build must read the path that it is given, and not open the input itself."
+        )
     if missing:
         steps.append(
-            "If every trial may really write and send what the build does, "
+            "If the build's writes and network requests may really happen in every trial, "
             f"pass {_as_typed(*missing)}."
         )
     if not steps:
@@ -35,17 +35,17 @@ def why_not_here(build: Build, allowed: Permissions) -> str | None:
 
 def why_ended(blocked: BlockedAction, peak_bytes: int | None) -> str:
     """`peak_bytes` is the forecast for what the build did before it was blocked."""
-    so_far = f" Up to there the whole input needs about {format_bytes(peak_bytes or 0)}."
+    so_far = f" Up to that step, the whole input needs about {format_bytes(peak_bytes or 0)}."
     return (
-        f"the build {blocked.action}. Trials change nothing outside themselves, so it was ended."
-        f"{so_far if peak_bytes else ''} Leave that step out for the forecast or, if every trial "
-        f"may really do it with its sample, pass {_as_typed(blocked.option)}."
+        f"the build {blocked.action}. A trial may not affect anything outside, so it was ended."
+        f"{so_far if peak_bytes else ''} Leave that step out for the forecast. To let every trial "
+        f"really do it with its sample, pass {_as_typed(blocked.option)}."
     )
 
 
 def why_real_input(path: str) -> str:
     return (
-        f"the build opens {path} by itself, and no sample can be put there: {why_not_traced()}. "
+        f"the build opens {path} itself, and a sample cannot be substituted: {why_not_traced()}. "
         "Have it read the path that it is given."
     )
 

@@ -7,7 +7,7 @@ session. The head of each file keeps them together, so the two kinds of sample a
 from __future__ import annotations
 
 from memguard._forecast import referenced_files
-from memguard._forecast.empty_filters import empty_places
+from memguard._forecast.empty_filters import empty_locations
 from memguard._forecast.model.excess import costs_more
 from memguard._forecast.sampling.sampler import HEAD, HEAD_WITH_EXTREMES, RANDOM
 from memguard._forecast.series import Series
@@ -34,7 +34,7 @@ def choose_series(series: Series) -> tuple[Series, Run | None]:
     # Adding the extremes to the head can break the build, as when ids must be consecutive.
     heads = series.restarted(HEAD_WITH_EXTREMES)
     run = heads.run(count)
-    if run.error or not run.failing_places <= head.failing_places:
+    if run.error or not run.failing_locations <= head.failing_locations:
         heads = series.restarted(HEAD)
         heads.runs.append(head)
     heads.why_cut_short = series.why_cut_short
@@ -51,16 +51,20 @@ def _work_still_missed(random_run: Run, smallest: Run, largest: Run) -> Swallowe
     This happens in a file that stores one kind of record after another, such as a mesh's vertices
     and then its faces.
     """
-    files = {place.file for place in largest.places_run}
+    files = {location.file for location in largest.locations_run}
     for each in random_run.swallowed:
-        if each.place and each.place.file in files and each.place not in largest.places_run:
+        if (
+            each.location
+            and each.location.file in files
+            and each.location not in largest.locations_run
+        ):
             return each
     first, last = _lengths(smallest), _lengths(largest)
     filled = [name for name, count in _lengths(random_run).items() if not count and last.get(name)]
     # Only always-sampled records filled them.
     if filled and all(last[name] == first.get(name) for name in filled):
         return next(
-            (SwallowedError("it kept nothing", at, 1) for at in empty_places(random_run)), None
+            (SwallowedError("it kept nothing", at, 1) for at in empty_locations(random_run)), None
         )
     return None
 
@@ -81,10 +85,13 @@ def skipped_work(series: Series, head: Run | None) -> SwallowedError | None:
     ]
     for each in largest.swallowed:
         counts = [
-            one.times for run in halves[-1:] for one in run.swallowed if one.place == each.place
+            one.times
+            for run in halves[-1:]
+            for one in run.swallowed
+            if one.location == each.location
         ]
-        is_growing = each.place and each.times > _MIN_FAILURE_GROWTH * max(counts, default=1) > 1
-        is_in_head = not head or head.error or each.place in head.failing_places
+        is_growing = each.location and each.times > _MIN_FAILURE_GROWTH * max(counts, default=1) > 1
+        is_in_head = not head or head.error or each.location in head.failing_locations
         if not (is_growing and is_in_head):
             return each
     return None
@@ -95,9 +102,9 @@ def _does_more(head: Run, trials: list[Run]) -> bool:
         return True
     largest = trials[-1]
     idle_counts = [
-        sum(step.iterations == 0 for step in run.steps) + len(empty_places(run))
+        sum(step.iterations == 0 for step in run.steps) + len(empty_locations(run))
         for run in (head, largest)
     ]
-    if head.failing_places < largest.failing_places or idle_counts[0] < idle_counts[1]:
+    if head.failing_locations < largest.failing_locations or idle_counts[0] < idle_counts[1]:
         return True
     return costs_more([run.measurement for run in trials], head.measurement)

@@ -21,13 +21,13 @@ _DRAINING = ("clear", "pop", "popleft")
 _is_a_report = re.compile(r"raise\b|(print|sys\.exit|log\w*\.\w+|warnings\.warn)\(").match
 
 
-def empty_places(run: Run) -> list[Location]:
-    places = []
+def empty_locations(run: Run) -> list[Location]:
+    locations = []
     for each in run.finished_frames:
         if not is_ours(each.file) and (tree := parse("".join(linecache.getlines(each.file)))):
             numbers = {*_empty_results(tree, each), *_unreached_fills(tree, each)}
-            places += [Location(each.file, number) for number in sorted(numbers)]
-    return places
+            locations += [Location(each.file, number) for number in sorted(numbers)]
+    return locations
 
 
 def _empty_results(tree: ast.AST, frame: FinishedFrame) -> Iterator[int]:

@@ -32,6 +32,7 @@ from memguard._sizes import GIB
 
 _SPARE_SHARE = 0.75  # of what is free; the rest is for the caller and the machine
 _MAX_TRIAL_BYTES = 8 * GIB
+_MAX_TIME_LIMIT_S = 10**6  # stands in for infinity, from which no sample size can be computed
 
 
 @dataclass(frozen=True)
@@ -121,6 +122,7 @@ def forecast(
     caller_bytes = tree_usage_bytes()
     budget = resolve_budget(options.budget, used_bytes=caller_bytes, capped=False)
     _check(options)
+    limit_s = min(options.time_limit, _MAX_TIME_LIMIT_S)
     try:
         with scratch_folder() as scratch, ExitStack() as stack:
             given = Data(
@@ -134,11 +136,9 @@ def forecast(
             spare_bytes = min(int(detect_limit().headroom_bytes * _SPARE_SHARE), _MAX_TRIAL_BYTES)
             cap = Budget(spare_bytes, "what this machine can spare")
             runner = stack.enter_context(Runner(build, given.whole, scratch, cap, allowed))
-            on_trial = (
-                _show_progress(stack, runner, options.time_limit) if options.progress else len
-            )
+            on_trial = _show_progress(stack, runner, limit_s) if options.progress else len
             forecaster = Forecaster(
-                *(runner, given, budget, options.settings, Clock(options.time_limit), on_trial),
+                *(runner, given, budget, options.settings, Clock(limit_s), on_trial),
                 *(caller_bytes if is_in_caller else None, options.flame_graph),
             )
             result = forecaster.forecast()

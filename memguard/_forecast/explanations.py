@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from memguard._corpus.findings import Finding
 from memguard._corpus.scan import Scan
 from memguard._forecast.cross_check import skipped_work
-from memguard._forecast.empty_filters import empty_places
+from memguard._forecast.empty_filters import empty_locations
 from memguard._forecast.model import causes
 from memguard._forecast.model.causes import LineUsage, Uncertainty
 from memguard._forecast.model.evidence import Step
@@ -32,18 +32,18 @@ _READS_WHOLE = re.compile(r"\.read\(\)|read_text\(|json\.load\(")
 
 _GROWTH_WORDS = {
     "flat": "the same at any size",
-    "distinct": "follows distinct items",
+    "distinct": "grows with the number of distinct items",
     "rows by distinct": "grows faster than the input",
     "batch": "levels off when a batch is full",
-    "square": "grows with the square",
+    "square": "grows with the square of the input",
 }
 _UNCERTAINTIES: dict[Uncertainty, str] = {
     "repeated": "the build takes more when rows share a key, and a sample has fewer such rows",
     "unfilled": "no sample held more than two of the batches that {line} works on",
-    "distinct": "{line} follows a count of distinct items, of which a sample shows too few",
+    "distinct": "{line} grows with the number of distinct items, and a sample has few of them",
     "faster": "{line} grows faster than the input",
     "backtest": "the smaller trials predicted the largest badly",
-    "noise": "the trials grew by too little for their noise",
+    "noise": "the growth between trials was small compared with their noise",
 }
 
 
@@ -66,9 +66,9 @@ def measured_lines(run: Run) -> tuple[ForecastLine, ...]:
         sizes[Location(file, number)] += size_bytes - below_bytes
     total_bytes = max(sizes.total(), 1)
     return tuple(
-        ForecastLine(*place, place.text, size_bytes / total_bytes, size_bytes)
-        for place, size_bytes in sizes.most_common(_MAX_LINES)
-        if place.file and size_bytes >= _MIN_LINE_SHARE * total_bytes
+        ForecastLine(*location, location.text, size_bytes / total_bytes, size_bytes)
+        for location, size_bytes in sizes.most_common(_MAX_LINES)
+        if location.file and size_bytes >= _MIN_LINE_SHARE * total_bytes
     )
 
 
@@ -82,14 +82,14 @@ def findings(growth: Growth, series: Series, scan: Scan | None, width: float) ->
     """`width` is high over low. The scan's findings are kept only if they affect this build."""
     evidence, is_padded = growth.evidence, False
     if scan:
-        place = scan.location(scan.longest_line_number, scan.longest_path)
+        location = scan.location(scan.longest_line_number, scan.longest_path)
         if is_padded := any(step.is_padded for step in growth.steps):
-            text = f"As in padding, {place} sets the cost of every row: truncate it."
+            text = f"Every row seems to be padded to the length of {location}: truncate it."
             yield Finding("outlier_sets_padding", text)
         if evidence.longer_record > 1.1:
             yield Finding(
                 "line_too_long_to_sample",
-                f"At {format_bytes(scan.longest_line_bytes)}, {place} was in no trial whole, "
+                f"At {format_bytes(scan.longest_line_bytes)}, {location} fitted in no sample, "
                 "so the range is wider. A larger max_sample would narrow it.",
             )
     if series.strategy.is_head:
@@ -97,7 +97,7 @@ def findings(growth: Growth, series: Series, scan: Scan | None, width: float) ->
         yield Finding("first_records", text)
     if evidence.has_unseen_extremes:
         fix = " The columns of a table are read with pyarrow: install it." * bool(scan)
-        text = "A long line, a wide character or an extreme value may be in no trial."
+        text = "A long line, a wide character or an extreme value may have been in no sample."
         yield Finding("not_scanned", text + fix * series.strategy.has_extremes)
     elif (
         shares_keys := next(causes.uncertainties(growth))[0] == "repeated"
@@ -130,7 +130,7 @@ def why_too_few_trials(series: Series) -> str:
     if any(run.is_timed_out for run in series.runs):
         return series.lack_of_time()
     if any(run.is_stopped for run in series.runs):
-        return "too few trials fit in the memory that there is to spare here."
+        return "too few trials fit in the memory that this machine can spare."
     return f"the build does its work only on the largest samples. {_what_narrows(series)}"
 
 
@@ -146,8 +146,8 @@ def why_failed(run: Run, series: Series, *, has_limit: bool) -> str:
 def described_error(error: BaseException | None) -> str:
     """The error's message, and the innermost line of the user's code in its traceback."""
     trace = f"{error.__cause__ or ''}\n{error}" if error else ""
-    places = re.findall(r'^  File "(.*)", line (\d+).*\n    (.*)', trace, re.MULTILINE)
-    where = [f", at {file}, line {n}: {text}" for file, n, text in places if is_users(file)]
+    locations = re.findall(r'^  File "(.*)", line (\d+).*\n    (.*)', trace, re.MULTILINE)
+    where = [f", at {file}, line {n}: {text}" for file, n, text in locations if is_users(file)]
     is_own = error is not None and error.__cause__ is not None
     text = f"{type(error).__name__}: {error}" if is_own else trace.strip().rpartition("\n")[2]
     return text + "".join(where[-1:])
@@ -162,19 +162,19 @@ def unmeasured_work(growth: Growth, series: Series, head: Run | None) -> str | N
     """Describe any work that no sample triggered. Its cost is unknown, so nothing can fit."""
     steps, sampled_count = growth.evidence.trials[-1].steps, series.finished[-1].sample.record_count
     if error := skipped_work(series, head):
-        where = f" at {_named(error.place)}" if error.place else ""
+        where = f" at {_named(error.location)}" if error.location else ""
         return f"the build may skip work on a sample: {error.what}{where}. {_what_narrows(series)}"
     if loop := next((step for step in steps if step.iterations == 0), None):
-        return f"the loop at {_named(loop)} ran in no trial. {_what_narrows(series)}"
-    for place in empty_places(series.finished[-1])[:1]:
-        return f"{_named(place)} kept nothing of any sample. {_what_narrows(series)}"
+        return f"the loop at {_named(loop)} did not run in any trial. {_what_narrows(series)}"
+    for location in empty_locations(series.finished[-1])[:1]:
+        return f"{_named(location)} kept nothing of any sample. {_what_narrows(series)}"
     if step := padding_step([run.measurement for run in series.finished]):
         return f"{_named(step)} pads to a size that no sample reached. {_what_narrows(series)}"
-    for place, offset in fixed_offsets(sorted({s.file for s in steps if not is_ours(s.file)})):
+    for location, offset in fixed_offsets(sorted({s.file for s in steps if not is_ours(s.file)})):
         # The code after the offset shows its growth only in trials well beyond the offset.
         if sampled_count / 2 < offset < growth.evidence.record_count > 2 * sampled_count:
             return (
-                f"{_named(place)} skips {offset:,} records, and no sample had more than "
+                f"{_named(location)} skips {offset:,} records, and no sample had more than "
                 f"{sampled_count:,}. {_what_narrows(series)}"
             )
     return None
@@ -185,7 +185,9 @@ def _what_narrows(series: Series) -> str:
     if largest.record_count < series.samples.max_count / 1.5:
         return f"Samples stopped at {largest.byte_share:.2%}: raise time_limit (--time-limit)."
     if 4 * largest.byte_share > 0.9:
-        return "Leave out max_sample (--max-sample), or raise time_limit, for a run on the whole."
+        return (
+            "Leave out max_sample (--max-sample), or raise time_limit, to run on the whole input."
+        )
     return f"Try a max_sample (--max-sample) of {4 * largest.byte_share:.0%}."
 
 

@@ -13,7 +13,6 @@ from dataclasses import dataclass, field
 from memguard._corpus.findings import Finding
 from memguard._errors import InputError
 from memguard._forecast import address_space, advice, containment, cross_check, explanations, probes
-from memguard._forecast.builds import FunctionBuild
 from memguard._forecast.flame_graph import write_flame_graph
 from memguard._forecast.inputs import Data
 from memguard._forecast.model import causes
@@ -38,6 +37,10 @@ _TRACING_SLOWDOWN = 2  # how much slower a trial may be than a whole run, which 
 _RUN_VARIATION, _PARALLEL_RUN_VARIATION = 0.04, 0.15
 
 _IGNORED = "the build ignored its sample: it must read the input, by its own path or the one given."
+_FULL_DISK = (
+    "A run was ended because it was filling the temporary folder: set TMPDIR to a larger disk."
+)
+_JOIN = "a join needs all but one of the tables whole, and no trial had the time or memory."
 
 
 class _Unknown(Exception):
@@ -73,12 +76,12 @@ class Forecaster:
         build, whole = self.runner.build, self.data.whole
         result = no_forecast(build.label, whole, self.budget, None)
         try:
-            is_function = isinstance(build, FunctionBuild) and whole.unit == "items"
-            if is_function and build.ignores_its_argument():  # type: ignore[union-attr]
+            if whole.unit == "items" and build.ignores_its_argument():
                 raise _Unknown("the build ignores its argument, so it cannot be given a sample.")
             result = self._measured(result) or self._from_samples(result)
         except _Unknown as unknown:
-            result = self._without_a_model(result, str(unknown))
+            reason = f"{unknown} {_FULL_DISK}" if self.runner.has_filled_disk else str(unknown)
+            result = self._without_a_model(result, reason)
         return dataclasses.replace(
             result, findings=(*explanations.trial_findings(self.runs), *result.findings)
         )
@@ -93,18 +96,16 @@ class Forecaster:
         run = self._whole = self._run_whole()
         if run and run.blocked:
             raise _Unknown(
-                containment.why_ended(run.blocked, self._in_real_process(run, run.peak_bytes))
+                containment.why_ended(run.blocked, self._real_bytes(run, run.peak_bytes))
             )
         if run and run.error:
             self._raise_failure(run)
         if not run or not run.has_finished or run.has_read_sample is False:
             return None
-        peak, baseline = (
-            self._in_real_process(run, each) for each in (run.peak_bytes, run.base_bytes)
-        )
+        peak, baseline = (self._real_bytes(run, each) for each in (run.peak_bytes, run.base_bytes))
         is_parallel = run.process_count > 1 or run.has_own_allocator
         spread = (_PARALLEL_RUN_VARIATION if is_parallel else _RUN_VARIATION) * peak + 4 * MIB
-        high = max(peak + spread, self._in_real_process(run, run.together_bytes))
+        high = max(peak + spread, self._real_bytes(run, run.together_bytes))
         result, why_unsure = self._with_verdict(result, Interval(peak - spread, peak, high), run)
         if result.verdict == "fits" and why_unsure:
             raise _Unknown(why_unsure)
@@ -129,7 +130,7 @@ class Forecaster:
     def _run_whole(self) -> Run | None:
         """Run the whole input, unless the user limited samples or the input could be changed."""
         runner, data, limit_s = self.runner, self.data, self.clock.limit_s
-        is_recipe = isinstance(runner.build, FunctionBuild) and runner.build.is_recipe
+        is_recipe = runner.build.is_recipe
         is_contained = not data.described or (
             why_not_traced() is None and not runner.allowed.writes
         )
@@ -193,7 +194,7 @@ class Forecaster:
                 raise
             advice = self.clock.advice(0) if self._whole.is_timed_out else ""
             raise _Unknown(
-                f"a run on the whole did not end, and {error}. {advice}".strip()
+                f"a run on the whole input did not finish, and {error}. {advice}".strip()
             ) from None
         result = dataclasses.replace(result, size=samples.total)
         headroom_bytes = self.runner.cap.bytes / 2 if samples.unit == "bytes" else math.inf
@@ -228,16 +229,16 @@ class Forecaster:
         at, largest = self._predictor(growth), series.finished[-1]
         if self.runner.blocked:
             raise _Unknown(containment.why_ended(self.runner.blocked, int(at(1).middle)))
-        result, why_unsure = self._with_verdict(result, at(1), largest)
-        if series.samples.tables:
-            why_unsure = "a join needs all tables but one whole, and no trial could have that."
-        why_unsure = (
-            why_unsure or series.why_cut_short or explanations.unmeasured_work(growth, series, head)
-        )
+        result, why_over_ulimit = self._with_verdict(result, at(1), largest)
+        why_incomplete = _JOIN if series.samples.tables else series.why_cut_short
+        why_incomplete = why_incomplete or explanations.unmeasured_work(growth, series, head)
+        why_unsure = why_incomplete or why_over_ulimit
         low, peak, high = at(1)
         if result.verdict == "fits" and why_unsure:
             kind = _Unknown if series.why_cut_short else _Unusable
-            raise kind(f"{why_unsure} What the trials did would take {format_bytes(peak)}.")
+            raise kind(
+                f"{why_unsure} The work that the trials did would take {format_bytes(peak)}."
+            )
         if result.verdict == "tight" and high > _MAX_RANGE_RATIO * low:
             raise _Unknown(series.why_cut_short or explanations.why_wide(growth, series))
         findings = [*explanations.findings(growth, series, all_tables.scan, high / max(low, 1))]
@@ -246,9 +247,9 @@ class Forecaster:
         if all_tables.tables and result.verdict != "fits" and not series.samples.tables:
             text = f"The share is of {series.samples.label}, with the other tables whole."
             findings.insert(0, Finding("several_tables", text))
-        return self._with_advice(
-            dataclasses.replace(result, findings=tuple(findings)), series, growth
-        )
+        result = dataclasses.replace(result, findings=tuple(findings))
+        result = self._with_advice(result, series, growth)
+        return advice.without_claims_of_fit(result) if why_incomplete else result
 
     def _with_advice(self, result: Forecast, series: Series, growth: Growth) -> Forecast:
         at, largest, curve = self._predictor(growth), series.finished[-1], []
@@ -305,26 +306,24 @@ class Forecaster:
         result = dataclasses.replace(
             result, reason=reason, size=size, trials=trials, findings=findings
         )
-        min_bytes = max(
-            (self._in_real_process(run, run.peak_bytes) for run in self.runs), default=0
-        )
+        min_bytes = max((self._real_bytes(run, run.peak_bytes) for run in self.runs), default=0)
         if min_bytes <= self.budget.bytes or self.runner.blocked:
             return result
         figures = dict.fromkeys(("peak", "low", "high", "spill_disk"), min_bytes)
-        baseline = min(self._in_real_process(self.runs[0], self.runs[0].base_bytes), min_bytes)
+        baseline = min(self._real_bytes(self.runs[0], self.runs[0].base_bytes), min_bytes)
         return dataclasses.replace(result, verdict="exceeds", baseline=baseline, **figures)  # type: ignore[arg-type]
 
     def _trials(self, size: int) -> tuple[Trial, ...]:
         """If only one of several tables was sampled, sizes are scaled to the whole input."""
         times = size / self._series.samples.total if self._series else 1
-        peaks = ((run, self._in_real_process(run, run.peak_bytes)) for run in self.runs)
+        peaks = ((run, self._real_bytes(run, run.peak_bytes)) for run in self.runs)
         return tuple(
             Trial(round(run.sample.size_bytes * times), peak_bytes, run.seconds, run.is_stopped)
             for run, peak_bytes in peaks
             if run is not self._whole and (run.has_finished or run.is_stopped)
         )
 
-    def _in_real_process(self, run: Run, trial_bytes: float) -> int:
+    def _real_bytes(self, run: Run, trial_bytes: float) -> int:
         """Convert a trial's memory usage to that of the process that will run the real build."""
         return int(max(trial_bytes, run.setup_peak_bytes) + self._offset_bytes(run))
 
@@ -356,7 +355,7 @@ class Forecaster:
             raise _Unusable(
                 f"the smallest sample did not finish in {first.seconds:.0f} s."
                 if first.is_timed_out
-                else "even a small sample took more memory than there is to spare here."
+                else "even a small sample took more memory than this machine can spare."
             )
         largest = series.finished[-1]
         if any(run.has_read_sample is False for run in series.finished):
@@ -397,7 +396,7 @@ class Forecaster:
             reached = (run.peak_bytes for run in unfinished if run.sample.byte_share <= share)
             min_bytes = max(reached, default=0)
             return Interval(
-                *(self._in_real_process(largest, max(each, min_bytes)) for each in growth.at(share))
+                *(self._real_bytes(largest, max(each, min_bytes)) for each in growth.at(share))
             )
 
         return at

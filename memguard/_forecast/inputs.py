@@ -103,8 +103,7 @@ class Data:
 
     @functools.cached_property
     def samples(self) -> Samples:
-        """All tables are sampled at the same share. Raises `InputError` if sampling is
-        impossible."""
+        """All tables get the same share. Raises `InputError` if sampling is impossible."""
         if self._is_count:
             return Counts(
                 self.whole.total, _sample_limit(self.max_sample, self.whole.total, "count")

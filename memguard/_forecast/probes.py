@@ -21,8 +21,7 @@ _MORE_REPEATS_TIMES = 3
 
 
 def probed(series: Series, head: Run | None) -> Evidence:
-    """`head` is the trial without the extremes. If a probe times out, the answer is never
-    "fits"."""
+    """`head` is the trial without extremes. If a probe times out, the answer is never "fits"."""
     samples, finished = series.samples, series.finished
     largest = finished[-1]
     wanted_count = largest.sample.record_count / (1 if largest.data_seconds < _QUICK_S else 2)
@@ -57,11 +56,11 @@ def probed(series: Series, head: Run | None) -> Evidence:
         evidence = evidence._replace(repeats=repeats)
         if excess_bytes(evidence, "repeated"):
             probe_copies("repeated_more", _MORE_REPEATS_TIMES * repeats)
-    repeated_run = largest if 2 * largest.seconds < series.clock.left_s else peer
+    usual = largest if 2 * largest.seconds < series.clock.left_s else peer
     probe(
         "default_allocator",
-        "memory that lingers once freed",
-        repeated_run.sample.record_count,
+        "the default allocator settings",
+        usual.sample.record_count,
         has_default_allocator=True,
     )
     if not isinstance(samples, SampledRecords):

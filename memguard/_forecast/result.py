@@ -82,7 +82,7 @@ class Forecast:
     trials: tuple[Trial, ...] = ()
     curve: tuple[CurvePoint, ...] = ()
     lines: tuple[ForecastLine, ...] = ()
-    fitting_share: float | None = None  # the largest share of the input that fits
+    fitting_share: float | None = None  # the largest share of the input that was shown to fit
     shards: int | None = None  # the fewest equal parts that each fit; their results may not add up
     settings: tuple[SettingAdvice, ...] = ()
     findings: tuple[Finding, ...] = ()

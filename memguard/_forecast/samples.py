@@ -79,8 +79,7 @@ class Samples:
         raise NotImplementedError
 
     def distinct_curves(self, counts: Sequence[int]) -> list[Curve]:
-        """For each kind of item, (share of the input, distinct count) at these counts and
-        beyond."""
+        """For each kind of item, (share, distinct count) at these counts and beyond."""
         return []
 
 
@@ -215,7 +214,7 @@ class SampledRecords(Samples):
         self.sampler.always_sample(index)
 
     def distinct_curves(self, counts: Sequence[int]) -> list[Curve]:
-        shares, figures = [], []
+        shares, totals = [], []
         has_columns = importlib.util.find_spec("pyarrow") is not None
         for share, kept in self.sampler.nested_samples(counts, _DISTINCT_READ_BYTES):
             shares.append(share)
@@ -224,9 +223,9 @@ class SampledRecords(Samples):
             found.update(enumerate(count_distinct(texts)))
             tables = [pair for pair in kept if has_columns and pair[0].format in TABLE_FORMATS]
             found.update(distinct_counts(tables) if tables else {})
-            figures.append(found)
-        names = [name for name in figures[-1] if all(each.get(name) for each in figures)]
-        return _curves(shares, [[each[name] for name in names] for each in figures])
+            totals.append(found)
+        names = [name for name in totals[-1] if all(each.get(name) for each in totals)]
+        return _curves(shares, [[each[name] for name in names] for each in totals])
 
 
 def _words_in(rows: Iterable[object], words: set[str]) -> Iterator[tuple[int, str]]:
@@ -246,8 +245,8 @@ def _worst_case_share(running: Sequence[tuple[float, float]], share: float) -> f
     return min(max(weights, default=share), 1)
 
 
-def _curves(shares: Sequence[float], figures: Sequence[Sequence[float]]) -> list[Curve]:
-    columns = dict.fromkeys(zip(*figures, strict=True)) if len(shares) > 1 else ()
+def _curves(shares: Sequence[float], totals: Sequence[Sequence[float]]) -> list[Curve]:
+    columns = dict.fromkeys(zip(*totals, strict=True)) if len(shares) > 1 else ()
     return [list(zip(shares, each, strict=True)) for each in columns if each[-1] > 1.2 * each[0]]
 
 

@@ -77,7 +77,7 @@ class Series:
     def finished(self) -> list[Run]:
         """By size. One that swallowed an error that the largest did not is left out."""
         runs = sorted(filter(lambda run: run.has_finished, self.runs), key=_count)
-        return [run for run in runs if run.failing_places <= runs[-1].failing_places]
+        return [run for run in runs if run.failing_locations <= runs[-1].failing_locations]
 
     @property
     def failure(self) -> Run | None:
@@ -183,8 +183,7 @@ class Series:
         return count * (self.samples.measure(count, self.strategy).record_count > 1.1 * _count(run))
 
     def _whole_batches(self, count: int) -> int:
-        """Round down to whole batches, so that a loop's last batch is equally full in each
-        trial."""
+        """Round to whole batches, so that a loop's last batch is equally full in each trial."""
         first = self.finished[0]
         shares = [step.batch_share for step in first.steps if step.batch_share]
         batch_count = max(

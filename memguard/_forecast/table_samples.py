@@ -40,14 +40,14 @@ class Files(SampledRecords):
         ]
 
     def make(self, count: int, folder: str, strategy: Strategy = RANDOM) -> object:
-        def place(path: str) -> str:
+        def prepared_path(path: str) -> str:
             sample_path = self._sample_path(path, folder)
             os.makedirs(os.path.dirname(sample_path), exist_ok=True)
             return sample_path
 
-        self.sampler.write(count, place, strategy)
+        self.sampler.write(count, prepared_path, strategy)
         for path in self._whole_paths:
-            copy_side_file(path, place(path))
+            copy_side_file(path, prepared_path(path))
         paths = [
             type(given)(path) if isinstance(given, PurePath) else path
             for given, (_, path) in zip(self._given, self.pairs(folder), strict=True)

@@ -9,7 +9,7 @@ import pytest
 from sampling import open_samples
 from support import MIB
 
-from memguard._forecast import trials
+from memguard._forecast import estimate, trials
 from memguard._forecast.builds import CommandBuild
 from memguard._forecast.trials.environment import Permissions
 from memguard._forecast.trials.runner import Runner
@@ -28,6 +28,18 @@ def home(tmp_path, monkeypatch):
     (tmp_path / "in.txt").write_text("".join(f"{n:>31}\n" for n in range(100_000)))
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture
+def forecast_of():
+    """What `memguard estimate --json` gives for a command, without the cost of starting that."""
+
+    def run(command, data="in.txt", **options):
+        build = CommandBuild([*map(str, command)])
+        options = estimate.Options(**{"max_sample": "25%", "progress": False, **options})
+        return estimate.forecast(lambda _: build, data, options, is_in_caller=False).to_dict()
+
+    return run
 
 
 @pytest.fixture
@@ -52,7 +64,7 @@ def trials_of(home):
 
 @pytest.fixture
 def blocked_action_of(trials_of):
-    """What one trial of the code was ended for, or None."""
+    """The action for which one trial of the code was ended, or None."""
 
     def run(code, **allowed):
         (trial,) = trials_of(code, **allowed)

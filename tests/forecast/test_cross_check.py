@@ -7,9 +7,9 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from support import run_cli, run_command
+from support import run_command
 
-from memguard._forecast.empty_filters import empty_places
+from memguard._forecast.empty_filters import empty_locations
 from memguard._forecast.trials.measure import FinishedFrame
 
 
@@ -137,7 +137,7 @@ def a_filter_that_needs_many_rows_of_another_table():
     """
 
 
-def forecast_and_peak(tmp_path, monkeypatch, make):
+def forecast_and_peak(tmp_path, monkeypatch, forecast_of, make):
     """The budget is 60% of the true peak."""
     (tmp_path / "job").mkdir()
     monkeypatch.chdir(tmp_path / "job")
@@ -146,9 +146,9 @@ def forecast_and_peak(tmp_path, monkeypatch, make):
     Path(command[1]).write_text(code)
     real = run_command(command, measure=True)
     assert real.status == 0, real.stderr
-    options = ["--json", "--max-sample", "25%", "--budget", f"{real.peak_bytes * 6 // 10}B"]
-    outcome = run_cli("estimate", *inputs, *options, "--", *command)
-    return json.loads(outcome.stdout or pytest.fail(outcome.stderr)), real.peak_bytes
+    return forecast_of(
+        command, [*map(Path, inputs)], budget=real.peak_bytes * 6 // 10
+    ), real.peak_bytes
 
 
 @pytest.mark.parametrize(
@@ -167,8 +167,8 @@ def forecast_and_peak(tmp_path, monkeypatch, make):
         a_filter_that_needs_many_rows_of_another_table,
     ],
 )
-def test_a_faithful_sample_is_found(tmp_path, monkeypatch, make):
-    found, true_bytes = forecast_and_peak(tmp_path, monkeypatch, make)
+def test_a_sample_that_does_the_work_is_found(tmp_path, monkeypatch, forecast_of, make):
+    found, true_bytes = forecast_and_peak(tmp_path, monkeypatch, forecast_of, make)
     assert found["verdict"] in ("exceeds", "tight"), found["reason"]
     assert found["low"] <= true_bytes <= found["high"]
     assert found["peak"] == pytest.approx(true_bytes, rel=0.1)
@@ -267,8 +267,8 @@ def ways_after_their_nodes():
         (an_error_on_every_sample, "Leave out max_sample"),
     ],
 )
-def test_work_that_no_sample_does_is_unknown(tmp_path, monkeypatch, make, why):
-    found, _ = forecast_and_peak(tmp_path, monkeypatch, make)
+def test_work_that_no_sample_does_is_unknown(tmp_path, monkeypatch, forecast_of, make, why):
+    found, _ = forecast_and_peak(tmp_path, monkeypatch, forecast_of, make)
     assert found["verdict"] == "unknown"
     assert why in found["reason"]
 
@@ -287,7 +287,7 @@ def test_work_that_no_sample_does_is_unknown(tmp_path, monkeypatch, make, why):
         ("for r in rows:\n    out.write(r)\n    if not r:\n        kept.add(r)", {1, 2, 3}, False),
     ],
 )
-def test_a_list_of_faults_is_no_filter_that_kept_nothing(tmp_path, code, lines_run, is_empty):
+def test_a_list_of_errors_is_no_filter_that_kept_nothing(tmp_path, code, lines_run, is_empty):
     (tmp_path / "prep.py").write_text(code)
     finished_frames = FinishedFrame(str(tmp_path / "prep.py"), lines_run, {"rows": 100, "kept": 0})
-    assert bool(empty_places(SimpleNamespace(finished_frames=[finished_frames]))) == is_empty
+    assert bool(empty_locations(SimpleNamespace(finished_frames=[finished_frames]))) == is_empty

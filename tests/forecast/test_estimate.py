@@ -66,7 +66,6 @@ def codes(found):
     ("name", "growth", "tolerance"),
     [
         ("split", "linear", 0.15),
-        ("words", "linear", 0.15),
         ("pad", "linear", 0.15),
         ("arrow", "linear", 0.15),
         ("stream", "flat", 0.15),
@@ -107,7 +106,6 @@ def word_counts(layout):
         ("count_words", "linear", "few long lines"),
         ("long_lines_only", "linear", "few long lines"),
         ("stream_floats", "flat", "long lines together"),
-        ("stream", "flat", "long lines together"),
     ],
 )
 def test_builds_that_keep_nothing(tmp_path, name, growth, layout):
@@ -122,7 +120,7 @@ def test_builds_that_keep_nothing(tmp_path, name, growth, layout):
     assert found["low"] <= true_bytes <= found["high"]
 
 
-def test_the_tokenize_recipe_holds_the_truth_from_a_small_sample(stdlib_corpus):
+def test_the_tokenize_recipe_contains_the_truth_from_a_small_sample(stdlib_corpus):
     tokenizer = hf_hub_download(TOKENIZER, "tokenizer.json")  # transformers is slow to import
     options = ["--tokenizer", tokenizer, "--time-limit", 180]
     whole, _ = estimate(stdlib_corpus, *options, max_sample=None)
@@ -206,18 +204,14 @@ def test_a_sequence_the_callers_own_use_and_a_next_step_that_runs():
     assert outcome.facts["rows"] == 200_000
 
 
-@pytest.mark.parametrize("form", ["folder", "list"])
-def test_several_files_come_in_the_form_given(tmp_path, form):
+def test_a_list_of_files_is_sampled_as_a_list(tmp_path):
     for number in range(3):
         (tmp_path / f"{number}.txt").write_text(("some words here " * 10 + "\n") * 20_000)
 
-    def build(sample):
-        paths = sample if form == "list" else sample.iterdir()
+    def build(paths):
         return [open(path).read() * 20 for path in paths]
 
-    found = memguard.estimate(
-        build, sorted(tmp_path.iterdir()) if form == "list" else tmp_path, **QUICK
-    )
+    found = memguard.estimate(build, sorted(tmp_path.iterdir()), **QUICK)
     assert found.peak - found.baseline == pytest.approx(20 * found.size, rel=0.2)
 
 

@@ -8,7 +8,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image
-from support import MIB, run_cli, run_command, run_python
+from sampling import open_samples
+from support import MIB, run_cli, run_command
+
+from memguard._forecast.builds import FunctionBuild
+from memguard._forecast.trials.environment import Permissions
+from memguard._forecast.trials.runner import Runner
+from memguard._host.budget import Budget
 
 BUILDS = {
     "streams_groups": """
@@ -26,27 +32,27 @@ arrays = [numpy.asarray(PIL.Image.open(path), "float32") for path in paths]
 }
 
 
-def forecast_and_truth(tmp_path, name, data):
+def forecast_and_truth(forecast_of, tmp_path, name, data):
     script = tmp_path / "build.py"
     script.write_text(BUILDS[name])
-    command = ["--", sys.executable, script, "{}"]
-    outcome = run_cli("estimate", data, "--json", "--max-sample", "25%", *command)
-    assert outcome.stdout, outcome.stderr
+    found = forecast_of([sys.executable, script, "{}"], data)
     truth = run_command([sys.executable, script, data], measure=True)
     assert truth.status == 0, truth.stderr
-    return json.loads(outcome.stdout), truth.peak_bytes
+    return found, truth.peak_bytes
 
 
 @pytest.mark.parametrize("group_rows", [1000, 100_000])
-def test_a_build_that_streams_row_groups_follows_their_size(tmp_path, group_rows):
+def test_a_build_that_streams_row_groups_follows_their_size(forecast_of, tmp_path, group_rows):
     texts = [f"{n} " + "some words " * 20 for n in range(200_000)]
     pq.write_table(pa.table({"text": texts}), tmp_path / "a.parquet", row_group_size=group_rows)
-    forecast, true_bytes = forecast_and_truth(tmp_path, "streams_groups", tmp_path / "a.parquet")
+    forecast, true_bytes = forecast_and_truth(
+        forecast_of, tmp_path, "streams_groups", tmp_path / "a.parquet"
+    )
     assert forecast["peak"] == pytest.approx(true_bytes, rel=0.25, abs=20 * MIB)
     assert forecast["high"] > 0.95 * true_bytes
 
 
-def test_an_image_folder_with_one_giant(tmp_path):
+def test_an_image_folder_with_one_giant(forecast_of, tmp_path):
     for number in range(600):
         folder = tmp_path / "images" / f"class{number % 3}"
         folder.mkdir(parents=True, exist_ok=True)
@@ -54,26 +60,24 @@ def test_an_image_folder_with_one_giant(tmp_path):
         Image.fromarray(np.full((side, side, 3), number % 255, "uint8")).save(
             folder / f"{number}.png"
         )
-    forecast, true_bytes = forecast_and_truth(tmp_path, "decodes_images", tmp_path / "images")
+    forecast, true_bytes = forecast_and_truth(
+        forecast_of, tmp_path, "decodes_images", tmp_path / "images"
+    )
     assert forecast["peak"] == pytest.approx(true_bytes, rel=0.25)
     assert forecast["high"] > 0.95 * true_bytes
 
 
-def test_a_dataset_in_memory():
-    code = """
+def test_a_dataset_in_memory(tmp_path):
+    """One trial, since each would import `datasets` again."""
     import datasets
-    rows = datasets.Dataset.from_dict({"i": range(1000)})
-    build = lambda rows: b"x" * (len(rows) * MIB)
-    f = memguard.estimate(build, rows, budget="900MB", max_sample="10%")
-    report(verdict=f.verdict, grown=f.peak - f.baseline, size=f.size, unit=f.unit)
-    """
-    grown = pytest.approx(1000 * MIB, rel=0.1)
-    assert run_python(code).facts == {
-        "verdict": "exceeds",
-        "grown": grown,
-        "size": 1000,
-        "unit": "items",
-    }
+
+    samples = open_samples(tmp_path, datasets.Dataset.from_dict({"i": range(1000)}), "10%")
+    build = FunctionBuild(lambda rows: b"x" * (rows.num_rows << 20), "build")
+    with Runner(build, samples, str(tmp_path), Budget(2000 * MIB, ""), Permissions()) as runner:
+        run = runner.run(samples.max_count, {}, timeout_s=120)
+    assert (samples.total, samples.unit, run.error) == (1000, "items", None)
+    grown_bytes = (run.peak_bytes - run.base_bytes) / run.sample.record_share
+    assert grown_bytes == pytest.approx(1000 * MIB, rel=0.1)
 
 
 def test_the_default_recipe_loads_the_file(tmp_path):

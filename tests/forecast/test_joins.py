@@ -6,7 +6,7 @@ import re
 import sys
 
 import pytest
-from support import MIB, run_cli, run_command
+from support import MIB, run_command
 
 from memguard._forecast.offsets import fixed_offsets
 
@@ -27,19 +27,11 @@ def folder(tmp_path_factory):
     return folder
 
 
-def estimate(folder, code):
-    options = [
-        "--json",
-        "--max-sample",
-        "25%",
-        "--budget",
-        "70MB",
-        "--",
-        sys.executable,
-        "-c",
-        code,
-    ]
-    return run_cli("estimate", "events.csv", "users.csv", *options, cwd=folder)
+@pytest.fixture
+def estimate(folder, forecast_of, monkeypatch):
+    monkeypatch.chdir(folder)
+    tables = ["events.csv", "users.csv"]
+    return lambda code: forecast_of([sys.executable, "-c", code], tables, budget="70MB")
 
 
 @pytest.mark.parametrize(
@@ -50,8 +42,8 @@ def estimate(folder, code):
     ],
     ids=["inner join", "look-up that fails on a sample"],
 )
-def test_a_join_is_forecast_in_range(folder, join):
-    found = json.loads(estimate(folder, READ + join).stdout)
+def test_a_join_is_forecast_in_range(folder, estimate, join):
+    found = estimate(READ + join)
     real = run_command([sys.executable, "-c", READ + join], cwd=folder, measure=True)
     assert found["verdict"] == "exceeds"
     assert found["peak"] == pytest.approx(real.peak_bytes, rel=0.15)
@@ -83,15 +75,16 @@ files = [[(row["id"], row["user"]) for row in csv.DictReader(open(name))] for na
     ],
     ids=["rows for each key", "join of files with the same columns", "shards"],
 )
-def test_rows_that_a_sample_tears_apart_give_no_false_fit(tmp_path, names, step, shares_keys):
+def test_rows_that_a_sample_tears_apart_give_no_false_fit(
+    home, forecast_of, names, step, shares_keys
+):
     for seed, name in enumerate(names):
         ids = random.Random(seed).sample(range(50_000), 50_000)
         rows = (f"{n},u{n // 50}\n" for n in ids)
-        (tmp_path / name).write_text("id,user\n" + "".join(rows))
+        (home / name).write_text("id,user\n" + "".join(rows))
     command = [sys.executable, "-c", KEYED + step, *names]
-    options = ["--json", "--max-sample", "4%" if names[1:] else "25%", "--budget", "120MB"]
-    outcome = run_cli("estimate", *names, *options, "--", *command, cwd=tmp_path)
-    found, real = json.loads(outcome.stdout), run_command(command, cwd=tmp_path, measure=True)
+    found = forecast_of(command, names, max_sample="4%" if names[1:] else "25%", budget="120MB")
+    real = run_command(command, measure=True)
     assert real.peak_bytes <= found["high"]
     assert (found["verdict"] != "fits") == shares_keys
     assert ("rows_share_keys" in [each["code"] for each in found["findings"]]) == (not names[1:])
@@ -106,14 +99,13 @@ def test_rows_that_a_sample_tears_apart_give_no_false_fit(tmp_path, names, step,
     ],
     ids=["a value for each frequent key", "a slice"],
 )
-def test_work_that_no_sample_reaches_gives_no_false_fit(tmp_path, step):
+def test_work_that_no_sample_reaches_gives_no_false_fit(home, forecast_of, step):
     ids = random.Random(0).sample(range(50_000), 50_000)
-    (tmp_path / "in.csv").write_text("id,user\n" + "".join(f"{n},u{n // 50}\n" for n in ids))
-    (tmp_path / "prep.py").write_text(KEYED + step)
+    (home / "in.csv").write_text("id,user\n" + "".join(f"{n},u{n // 50}\n" for n in ids))
+    (home / "prep.py").write_text(KEYED + step)
     command = [sys.executable, "prep.py", "in.csv"]
-    assert run_command(command, cwd=tmp_path, measure=True).peak_bytes > 85 * MIB
-    options = ["--json", "--max-sample", "25%", "--budget", "85MB", "--", *command]
-    found = json.loads(run_cli("estimate", "in.csv", *options, cwd=tmp_path).stdout)
+    assert run_command(command, measure=True).peak_bytes > 85 * MIB
+    found = forecast_of(command, "in.csv", budget="85MB")
     assert found["verdict"] in ("tight", "unknown")
     assert re.search("share a key|skips 30,000 records", json.dumps(found))
 
@@ -124,12 +116,12 @@ def test_other_ways_to_skip_records_are_found(tmp_path, code):
     assert [*fixed_offsets([str(path)])] == [((str(path), 2), 900)]
 
 
-def test_a_table_may_go_unread_but_not_all(folder):
-    assert json.loads(estimate(folder, "open('users.csv').read()").stdout)["verdict"] == "fits"
-    assert "ignored" in json.loads(estimate(folder, "pass").stdout)["reason"]
+def test_a_table_may_go_unread_but_not_all(estimate):
+    assert estimate("open('users.csv').read()")["verdict"] == "fits"
+    assert "ignored" in estimate("pass")["reason"]
 
 
-def test_a_build_that_fails_on_every_table_shows_its_error(folder):
-    outcome = estimate(folder, READ + "1 / 0")
-    assert outcome.status == 4
-    assert "ZeroDivisionError" in json.loads(outcome.stdout)["reason"]
+def test_a_build_that_fails_on_every_table_shows_its_error(estimate):
+    found = estimate(READ + "1 / 0")
+    assert found["verdict"] == "unknown"
+    assert "ZeroDivisionError" in found["reason"]

@@ -96,14 +96,11 @@ def test_steps_that_grow_in_line_do_not_add_up_to_a_square(recorded):
 def test_the_line_that_holds_the_whole_inputs_peak_is_named(recorded):
     growth, _ = recorded["datasets_pack", "1%"]
     in_trials = max(growth.evidence.trials[-1].steps, key=lambda step: step.peak_bytes)
-    assert (in_trials.number, causes.usage_by_line(growth)[0].number) == (
-        15,
-        16,
-    )  # the map, and the packing
+    assert (in_trials.number, causes.usage_by_line(growth)[0].number) == (15, 16)  # map; packing
 
 
 def made_up(curves, largest_share, noise=lambda: 0, **step_fields):
-    """Each law gives a step's kept and passing bytes at a share."""
+    """Each curve gives a step's retained and transient bytes at a share."""
 
     def measurement(share):
         steps, total = [], 0
@@ -158,7 +155,7 @@ def test_a_joins_indexes_count_though_small_trials_fit_them_in_free_memory(
         assert middle == pytest.approx(true_peak([join]), rel=0.1)
 
 
-def test_slack_is_believed_once_it_is_straight_or_has_outgrown_a_buffer():
+def test_overhead_is_extrapolated_once_it_is_linear_or_has_outgrown_a_buffer():
     def interval(overhead_bytes, wobble=0.12, **fields):
         evidence = made_up([lambda share: (share * 100 * MIB, 0)], 0.01)
         for trial, off in zip(evidence.trials, (0, 0, 1, -1, -1, 1, 0), strict=True):
@@ -184,10 +181,19 @@ def test_a_table_that_doubles_is_no_square():
         )
 
 
-def test_a_loop_that_ran_once_may_keep_as_much_in_each_lap():
+def test_a_loop_that_ran_once_may_keep_as_much_in_each_iteration():
     curves = [lambda share: (share * MIB, 0), lambda _: (64 * MIB, 0)]
     assert forecast_growth(made_up(curves, 0.04)).at(1).high < 200 * MIB
     assert forecast_growth(made_up(curves, 0.04, iterations=1)).at(1).high > 25 * 64 * MIB
+
+
+def test_datasets_levels_off_at_a_chunk_that_no_sample_fills():
+    """The hooks report the chunk as `batch_share`, which a test of real trials checks."""
+    curves = [lambda share: (0, min(share, 0.1) * 2000 * MIB)]
+    growth = forecast_growth(made_up(curves, 0.04, batch_share=0.1))
+    low, middle, high = growth.at(1)
+    assert low <= true_peak(curves) == pytest.approx(middle, rel=0.05)
+    assert (causes.shape(growth), high > 2000 * MIB) == ("flat", True)
 
 
 def test_a_missed_backtest_widens_the_range():

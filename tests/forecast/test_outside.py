@@ -128,7 +128,7 @@ def test_a_build_that_waits_for_an_answer_or_tries_again_is_ended(blocked_action
         assert blocked_action_of(code) == f"connects to 127.0.0.1:{port} (localhost)"
 
 
-def test_a_closed_port_counts_as_refused_unless_the_trial_comes_to_listen_there(blocked_action_of):
+def test_a_closed_port_counts_as_blocked_unless_the_trial_comes_to_listen_there(blocked_action_of):
     with socket.socket() as holder:
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind(("127.0.0.1", 0))
@@ -163,7 +163,7 @@ def test_a_trials_server_answers_no_client_from_outside(blocked_action_of):
     assert not any(received)
 
 
-def test_a_port_shared_with_an_outside_server_is_refused(blocked_action_of):
+def test_a_port_shared_with_an_outside_server_is_blocked(blocked_action_of):
     with socket.create_server(("127.0.0.1", 0), reuse_port=True) as server:
         code = f"import socket\nto = {server.getsockname()}\n"
         code += "own = socket.create_server(to, reuse_port=True); socket.create_connection(to)"
@@ -289,7 +289,7 @@ def test_a_signal_to_the_trials_process_group_spares_its_caller(home):
     assert run_python(code).facts == {"verdict": "fits"}
 
 
-def test_system_v_objects_and_queues_are_the_trials_own_or_refused(blocked_action_of, trials_of):
+def test_system_v_objects_and_queues_are_the_trials_own_or_blocked(blocked_action_of, trials_of):
     key, name = random.SystemRandom().getrandbits(30), f"/{uuid.uuid4()}".encode()
     start = f"import ctypes, os; c, key, name = ctypes.CDLL(None), {key}, {name}\n"
     with ExitStack() as stack:
@@ -342,8 +342,7 @@ def store():
 
 
 UPLOAD = """
-import contextlib, time, urllib.request
-time.sleep(0.2)  # so that trials are forked
+import contextlib, urllib.request
 rows = [line.encode() * 40 for line in open("in.txt")]
 with contextlib.suppress({errors}):
     urllib.request.urlopen(urllib.request.Request({url!r}, b"%d" % len(rows), method="PUT"))

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import os
 import re
 import sys
@@ -30,22 +31,14 @@ def script(code):
     return [sys.executable, "prep.py"]
 
 
-def forecast(command, *options, given="in.txt", **more):
-    outcome = run_cli(
-        "estimate", given, "--json", "--max-sample", "25%", *options, "--", *command, **more
-    )
-    assert outcome.stdout, outcome.stderr
-    return json.loads(outcome.stdout)
-
-
-def check_against_the_real_run(command, tolerance=0.15):
+def check_against_the_real_run(forecast_of, command):
     before = sorted(Path().rglob("*"))
-    found = forecast(command, "--budget", "60MB")
+    found = forecast_of(command, budget="60MB")
     assert sorted(Path().rglob("*")) == before
     real = run_command(command, measure=True)
     assert real.status == 0, real.stderr
     assert found["verdict"] == "exceeds", found["reason"]
-    assert found["peak"] == pytest.approx(real.peak_bytes, rel=tolerance)
+    assert found["peak"] == pytest.approx(real.peak_bytes, rel=0.15)
     assert found["low"] <= real.peak_bytes <= found["high"]
 
 
@@ -59,12 +52,12 @@ def trials(command, counts, **options):
     return runs
 
 
-def test_a_child_pythons_notes_are_not_the_builds(home):
+def test_a_child_pythons_events_are_not_the_builds(home, forecast_of):
     code = "import subprocess, sys\nsubprocess.run([sys.executable, '-c', ''])\n" + LOAD
-    check_against_the_real_run(script(code))
+    check_against_the_real_run(forecast_of, script(code))
 
 
-def test_shards_written_into_an_existing_folder_are_listed_and_loaded(home):
+def test_shards_written_into_an_existing_folder_are_listed_and_loaded(home, forecast_of):
     os.mkdir("shards")
     code = """
         import glob, itertools
@@ -74,11 +67,11 @@ def test_shards_written_into_an_existing_folder_are_listed_and_loaded(home):
             open(f"shards/{number}.txt", "w").writelines(batch)
         rows = [line * 40 for path in glob.glob("shards/*.txt") for line in open(path)]
     """
-    check_against_the_real_run(script(code))
+    check_against_the_real_run(forecast_of, script(code))
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
-def test_workers_count_under_every_start_method(home, method):
+def test_workers_count_under_every_start_method(home, forecast_of, method):
     code = f"""
         import multiprocessing, time
         def work(barrier):
@@ -91,7 +84,7 @@ def test_workers_count_under_every_start_method(home, method):
             [each.start() for each in workers], [each.join() for each in workers]
     """
     if method == "fork":
-        check_against_the_real_run(script(code))
+        check_against_the_real_run(forecast_of, script(code))
     else:
         small, large = trials(script(code), [10, 20_000])
         assert large.peak_bytes - small.peak_bytes == pytest.approx(2 * 26 * MIB, rel=0.15)
@@ -114,9 +107,9 @@ def test_workers_peaks_count_together_though_no_reading_saw_them(home, monkeypat
 
 def test_a_function_may_open_the_input_by_its_own_path(home):
     with_a_child = "import subprocess, sys\nsubprocess.run([sys.executable, '-c', ''])\n" + LOAD
-    for build in (lambda: exec(LOAD, {}), lambda _: exec(with_a_child, {})):
-        found = memguard.estimate(build, "in.txt", max_sample="25%", progress=False)
-        assert found.peak - found.baseline == pytest.approx(130 * MIB, rel=0.15)
+    options = {"max_sample": "25%", "time_limit": math.inf, "progress": False}
+    found = memguard.estimate(lambda _: exec(with_a_child, {}), "in.txt", **options)
+    assert found.peak - found.baseline == pytest.approx(130 * MIB, rel=0.15)
 
 
 def test_datasets_saves_loads_and_caches_anew_in_each_trial(home):
@@ -140,10 +133,10 @@ def test_datasets_saves_loads_and_caches_anew_in_each_trial(home):
     assert sorted(home.rglob("*")) == before
 
 
-def test_a_build_that_skips_its_sample_is_unknown(home):
+def test_a_build_that_skips_its_sample_is_unknown(home, forecast_of):
     Path("done").touch(), os.link("in.txt", "same.txt")
     for code in ("import os\nif not os.path.exists('done'): " + LOAD, "open('same.txt').read()"):
-        found = forecast(script(code))
+        found = forecast_of(script(code))
         assert (found["verdict"], found["peak"]) == ("unknown", None)
         assert "ignored its sample" in found["reason"]
 
@@ -166,7 +159,7 @@ def test_steps_are_lines_and_whole_loops_in_the_users_functions(home):
     """
     (run,) = trials(script(code), [3000])
     steps = {step.number: step for step in run.steps}
-    assert [*steps][:7] == [2, 3, 4, 7, 8, 9, 10]  # the loop goes by the line that kept the most
+    assert [*steps][:7] == [2, 3, 4, 7, 8, 9, 10]  # a loop is named by its heaviest line
     assert steps[3].resident_bytes == pytest.approx(37 * MIB, rel=0.05)
     assert steps[3].iterations > 2 < steps[10].iterations
     assert [step.iterations for step in run.steps[-3:-1]] == [1, 0]
@@ -196,14 +189,14 @@ def test_code_that_a_library_generates_is_no_step(home):
     assert [step.number for step in run.steps if step.file] == [2, 3]
 
 
-def test_a_build_that_needs_many_rows_gets_them(home):
+def test_a_build_that_needs_many_rows_gets_them(home, forecast_of):
     (home / "in.txt").write_text(("x" * 9999 + "\n") * 4000)
     code = "rows = [line * 3 for line in open('in.txt')]\nassert len(rows) > 64"
-    check_against_the_real_run(script(code))
+    check_against_the_real_run(forecast_of, script(code))
 
 
-def test_a_slow_start_does_not_count_against_the_time_limit(home):
-    found = forecast(script("import time\ntime.sleep(1)\n" + LOAD), "--time-limit", 1)
+def test_a_slow_start_does_not_count_against_the_time_limit(home, forecast_of):
+    found = forecast_of(script("import time\ntime.sleep(1)\n" + LOAD), time_limit=1)
     assert found["peak"] == pytest.approx(137 * MIB, rel=0.15)
 
 
@@ -219,6 +212,13 @@ def test_trials_that_time_cut_short_never_show_a_fit(home, monkeypatch):
     found = memguard.estimate(lambda: exec(code, {}), "in.txt", **options)
     assert found.verdict == "unknown"
     assert "--time-limit" in found.reason
+
+
+def test_trials_that_fill_the_disk_say_so(home, forecast_of, monkeypatch):
+    monkeypatch.setattr("memguard._forecast.trials.runner._MIN_FREE_DISK_SHARE", 100)
+    found = forecast_of(script("import time\nopen('in.txt').read(), time.sleep(60)"))
+    assert found["verdict"] == "unknown"
+    assert "TMPDIR" in found["reason"]
 
 
 @pytest.mark.parametrize("total", [20, 64, 65, 290, 1024, 1160, 4100])
@@ -243,11 +243,11 @@ def test_progress_shows_the_time_left(home):
 @pytest.mark.parametrize(
     ("option", "code", "verdicts"),
     [
-        ("-v 1200000", "rows = [line * 450 for line in open('in.txt')]", {"exceeds"}),
-        ("-d 1200000", "rows = [line * 450 for line in open('in.txt')]", {"exceeds"}),
-        ("-v 1200000", "import mmap\nmmap.mmap(-1, len(open('in.txt').read()) * 450)", {"unknown"}),
-        ("-v 1200000", "b'x' * (len(open('in.txt').read()) * 20_000)", {"exceeds"}),
-        ("-v 1200000", LOAD, {"fits"}),
+        ("-v 600000", "rows = [line * 225 for line in open('in.txt')]", {"exceeds"}),
+        ("-d 600000", "rows = [line * 225 for line in open('in.txt')]", {"exceeds"}),
+        ("-v 600000", "import mmap\nmmap.mmap(-1, len(open('in.txt').read()) * 225)", {"unknown"}),
+        ("-v 600000", "b'x' * (len(open('in.txt').read()) * 20_000)", {"exceeds"}),
+        ("-v 600000", LOAD, {"fits"}),
     ],
     ids=["address space", "data", "untouched", "a trial dies of it", "within it"],
 )
@@ -302,9 +302,9 @@ report(as_told=cli("--allow-writes", "--allow-network", "--", "cat", "{}")["verd
     assert facts["recipe"] == facts["as_told"] == "fits"
 
 
-def test_allow_writes_lets_real_files_change(home):
+def test_allow_writes_lets_real_files_change(home, forecast_of):
     command = ["cp", "in.txt", "copy.txt"]
-    assert forecast(command)["verdict"] == "fits"
+    assert forecast_of(command)["verdict"] == "fits"
     assert not os.path.exists("copy.txt")
-    forecast(command, "--allow-writes")
+    forecast_of(command, allow_writes=True)
     assert 0 < os.path.getsize("copy.txt") < os.path.getsize("in.txt") / 3

@@ -135,14 +135,21 @@ def test_the_next_step_of_a_function_runs_where_memguard_is_not_imported(home):
 
 
 @pytest.mark.native
-def test_the_next_step_of_a_cell_is_that_cell_with_spilling(home):
+def test_a_cell_finds_its_sample_by_the_inputs_path_and_its_next_step_spills(home):
     code = f"""
         from IPython import InteractiveShell
         shell = InteractiveShell.instance()
         shell.run_line_magic("load_ext", "memguard")
-        cell = "%%memguard --estimate in.txt +80MB\\n" + {LOAD!r}
-        step = shell.run_cell(cell, store_history=True).result.next_command
+        cell = "%%memguard --estimate in.txt +80MB --max-sample 25%\\n" + {LOAD!r}
+        found = shell.run_cell(cell, store_history=True).result
+        report(grown=found.peak - found.baseline, measured=found.measured)
+        step = found.next_command
         shell.run_cell(step, store_history=True).raise_error()
         report(first_line=step.splitlines()[0], rows=len(shell.user_ns["rows"]))
     """
-    assert run_python(code).facts == {"first_line": "%%memguard --spill +80MB", "rows": 100_000}
+    assert run_python(code).facts == {
+        "grown": pytest.approx(130 * MIB, rel=0.15),
+        "measured": False,
+        "first_line": "%%memguard --spill +80MB",
+        "rows": 100_000,
+    }

@@ -63,9 +63,9 @@ def usage_by_line(growth: Growth) -> list[LineUsage]:
     for last in steps[-1:]:
         is_batch = last.is_unfilled and bool(last.step.batch_share)
         transient_bytes = last.peak(1).middle - resident_bytes
-        place = last.step.file, last.step.number
+        location = last.step.file, last.step.number
         parts.append(
-            LineUsage(*place, transient_bytes, "batch" if is_batch else last.transient_kind)
+            LineUsage(*location, transient_bytes, "batch" if is_batch else last.transient_kind)
         )
     by_line: dict[tuple[str, int], LineUsage] = {}
     for part in sorted(parts, key=lambda part: -part.size_bytes):

@@ -91,17 +91,17 @@ class _Batches:
 
     def of(self, indexes: Sequence[int] | None) -> Iterator[tuple[int, Any]]:
         """Yield Arrow tables, each with the index of its first row."""
-        first, held, held_bytes = 0, list[bytes](), 0
+        first, pending, pending_bytes = 0, list[bytes](), 0
         for run in self._reader.columns(indexes):
             if isinstance(run, list):
-                held += run
-                if (held_bytes := held_bytes + sum(map(len, run))) > _BATCH_BYTES:
-                    yield from self._parsed(held, first)
-                    first, held, held_bytes = first + len(held), [], 0
+                pending += run
+                if (pending_bytes := pending_bytes + sum(map(len, run))) > _BATCH_BYTES:
+                    yield from self._parsed(pending, first)
+                    first, pending, pending_bytes = first + len(pending), [], 0
                 continue
             yield first, (table := _as_table(run))
             first += table.num_rows
-        yield from self._parsed(held, first) if held else ()
+        yield from self._parsed(pending, first) if pending else ()
 
     def _parsed(self, records: list[bytes], first: int) -> Iterator[tuple[int, Any]]:
         parse = self._csv if self._reader.format == "csv" else self._json
@@ -131,8 +131,7 @@ class _Batches:
         return csv.read_csv(self._arrow.BufferReader(data), reading, parsing, converting)
 
     def _json(self, records: list[bytes]) -> Any:
-        """Parse only the scalar fields of the first records. Arrow would add a column for every
-        key."""
+        """Only the first records' scalar fields, or Arrow would add a column for every key."""
         if self._json_schema is None:
             self._json_schema = self._type_of_first(records)
         if not self._json_schema:

@@ -101,14 +101,13 @@ class Sampler:
             count * strategy.repeats, size_bytes, size_bytes / self.total_bytes, share
         )
 
-    def write(self, count: int, place: SamplePath, strategy: Strategy = RANDOM) -> None:
-        """Write a sample in the input's format. Of many files, those with no record are left
-        out."""
+    def write(self, count: int, sample_path: SamplePath, strategy: Strategy = RANDOM) -> None:
+        """Write a sample. Of many files, those that get no record are left out."""
         readers = self._readers(strategy.is_head)
         for shard, indexes in self._by_shard(self.indexes(count, strategy)):
             for reader in readers[shard]:
                 with reader.reading():
-                    reader.write(indexes, place)
+                    reader.write(indexes, sample_path)
 
     def indexes(self, count: int, strategy: Strategy = RANDOM) -> list[int]:
         count, always = self._rounded(count, strategy), self._always_sampled(strategy)

@@ -82,11 +82,11 @@ class TextReader(Reader):
         self._kept_ends, self._blank_indexes = array("q", [0]), array("q")
         with open(scratch_path, "wb") as file:
             for first, records in self._blocks_with(indexes, on_progress):
-                places = between(indexes, first, first + len(records))
-                some = [*map(records.__getitem__, places)]
+                offsets = between(indexes, first, first + len(records))
+                some = [*map(records.__getitem__, offsets)]
                 if max(map(len, some), default=0) * self.source.unit_bytes > self.max_line_bytes:
                     some = [*map(self._cut, some)]
-                blanks = itertools.compress(places, map(bytes.isspace, some))
+                blanks = itertools.compress(offsets, map(bytes.isspace, some))
                 self._blank_indexes.extend(first + at for at in blanks)
                 self._kept_ends.extend(itertools.accumulate(map(len, some), initial=file.tell()))
                 self._kept_ends.pop(-len(some) - 1)
@@ -102,12 +102,12 @@ class TextReader(Reader):
         with open(self._kept_path, "rb") as file:
             ends = self._kept_ends
             content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if ends[-1] else b""
-        places = (at for at in positions(indexes, self._kept) if at + 1 < len(ends))
-        return (content[ends[at] : ends[at + 1]] for at in places)
+        offsets = (at for at in positions(indexes, self._kept) if at + 1 < len(ends))
+        return (content[ends[at] : ends[at + 1]] for at in offsets)
 
-    def write(self, indexes: Sequence[int], place: SamplePath) -> None:
+    def write(self, indexes: Sequence[int], sample_path: SamplePath) -> None:
         source, records, last = self.source, self.texts(indexes), b""
-        with compression.writing(place(self.path), source.compression) as out:
+        with compression.writing(sample_path(self.path), source.compression) as out:
             out.write(source.bom + source.stored_form(self._header()))
             while some := list(itertools.islice(records, 1000)):
                 # A last line with no ending cannot be repeated.

@@ -110,8 +110,7 @@ class HubRelay:
         request.end_headers()
 
     def _open(self, request: urllib.request.Request) -> Any:
-        """Send a request through the user's proxies, without following redirects or raising
-        errors."""
+        """Use the user's proxies. Redirects and errors are returned as responses."""
         if self._opener is None:
             opener = urllib.request.OpenerDirector()
             opener.add_handler(urllib.request.ProxyHandler())
@@ -132,8 +131,7 @@ class HubRelay:
         return value
 
     def _relayed(self, reference: str, base: str) -> str:
-        """Rewrite a URL to lead here. It stays relative or on another host, as clients check
-        that."""
+        """Point a URL here. Clients check if it is relative or on another host: keep that."""
         url = urljoin(base, reference)
         if _origin(url) == self._hub:
             path = urlsplit(url)._replace(scheme="", netloc="").geturl()

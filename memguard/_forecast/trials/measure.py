@@ -39,7 +39,7 @@ class SwallowedError(NamedTuple):
     """A failure that the build ignored or caught."""
 
     what: str
-    place: Location | None  # None for a child process
+    location: Location | None  # None for a child process
     times: int
 
 
@@ -76,7 +76,7 @@ class Run:
     imports: Sequence[tuple[str, int]] = ()  # the modules imported before then, with their bytes
     swallowed: Sequence[SwallowedError] = ()
     finished_frames: Sequence[FinishedFrame] = ()
-    places_run: set[Location] = field(default_factory=set)  # in the processes that exited normally
+    locations_run: set[Location] = field(default_factory=set)  # by processes that exited
     levels: Sequence[tuple[int, str, int]] = ()  # a whole run's peak as stacked (bytes, file, line)
 
     @property
@@ -91,8 +91,8 @@ class Run:
         return self.has_read_sample is False and "access" not in self.events
 
     @property
-    def failing_places(self) -> set[Location | None]:
-        return {each.place for each in self.swallowed}
+    def failing_locations(self) -> set[Location | None]:
+        return {each.location for each in self.swallowed}
 
     @property
     def has_finished(self) -> bool:
@@ -164,7 +164,9 @@ def measured(
             for event in events
             if event["type"] == "returned"
         ],
-        places_run={Location(*each) for e in events if e["type"] == "ran" for each in e["places"]},
+        locations_run={
+            Location(*each) for e in events if e["type"] == "ran" for each in e["locations"]
+        },
         levels=next((e["levels"] for e in reversed(events) if e["type"] == "levels"), ()),
     )
 
@@ -174,14 +176,14 @@ def _swallowed(events: list[Event]) -> Iterator[SwallowedError]:
     for program, status in sorted(crashes):
         yield SwallowedError(f"its child process {program} ended with status {status}", None, 1)
     last = {(e["file"], e["number"], e["pid"]): e for e in events if e["type"] == "error"}
-    by_place: dict[Location, list[Event]] = {}  # one event from each process
+    by_location: dict[Location, list[Event]] = {}  # one event from each process
     for (file, number, _), event in last.items():
-        by_place.setdefault(Location(file, number), []).append(event)
-    for place, some in by_place.items():
+        by_location.setdefault(Location(file, number), []).append(event)
+    for location, some in by_location.items():
         failures, visits = (sum(event[key] for event in some) for key in ("failures", "visits"))
         is_lookup = some[0]["name"] == "KeyError" and failures >= _MIN_LOOKUP_ERRORS
         if failures > _MIN_FAILING_SHARE * visits and not is_lookup:
-            yield SwallowedError(f"it caught {some[0]['name']}", place, failures)
+            yield SwallowedError(f"it caught {some[0]['name']}", location, failures)
 
 
 def _blocked_action(blocked: Event, events: list[Event]) -> BlockedAction:
@@ -203,7 +205,7 @@ def _steps(
     """`ends` has an event for each step. The last one covers what follows the last Python line."""
     base_bytes, visits = base.get("used") or 0, collections.Counter[str]()
     for start, end in zip([base, *ends], ends, strict=False):
-        visits[place := f"{end['file']}:{end['number']}"] += 1
+        visits[location := f"{end['file']}:{end['number']}"] += 1
         resident_bytes: int = end.get("used") or base_bytes
         # The last visit to a loop's header only finds that the loop is over.
         iterations = None if end["iterations"] is None else max(end["iterations"] - 1, 0)
@@ -213,7 +215,7 @@ def _steps(
             "late_high_water", end.get("high_water", 0)
         )
         yield Step(
-            f"{place}:{visits[place]}",
+            f"{location}:{visits[location]}",
             end["file"],
             end.get("grown_on") or end["number"],
             peak_bytes=peak_bytes - base_bytes,
@@ -229,8 +231,7 @@ def _steps(
 def _batch_share(
     sample: SampleSize, iterations: int | None, sizes: Sequence[int], events: list[Event]
 ) -> float | None:
-    """The share of the input in one batch, from the `sizes` in a loop's header or from
-    `datasets`."""
+    """One batch's share of the input, from the `sizes` in a loop's header or from `datasets`."""
     rows = [size for size in sizes if size * (iterations or 0) >= sample.record_count / 2][:1]
     shares = [sample.record_share * size / max(sample.record_count, 1) for size in rows]
     for event in events:

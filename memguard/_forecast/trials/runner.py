@@ -77,6 +77,7 @@ class Runner:
         self.build, self.samples, self.cap, self.allowed = build, samples, cap, allowed
         self.on_reading: Callable[[], object] = lambda: None
         self.blocked: BlockedAction | None = None  # the first, in any trial
+        self.has_filled_disk = False  # in any trial
         self._scratch = os.path.realpath(scratch)
         self.captures = os.path.join(self._scratch, "captures")  # a trial can leave a file here
         os.makedirs(self.captures, exist_ok=True)
@@ -136,9 +137,12 @@ class Runner:
         finally:
             session.end()
         self.blocked = self.blocked or run.blocked
+        kind = "head" if strategy.is_head else "random"
         _log.debug(
-            "memguard: a trial on %d records (%s): %s in %.2f s%s",
-            *(run.sample.record_count, strategy, format_bytes(run.peak_bytes), run.seconds),
+            "memguard: a trial on %s: %s in %.2f s%s",
+            "the whole input" if samples.is_whole else f"{run.sample.record_count} {kind} records",
+            format_bytes(run.peak_bytes),
+            run.seconds,
             "" if run.has_finished else ", unfinished",
         )
         return run
@@ -163,6 +167,7 @@ class Runner:
             if now > checked_at + _DISK_POLL_S:
                 checked_at = now
                 if shutil.disk_usage(self._scratch).free < min_free_bytes:
+                    self.has_filled_disk = True
                     raise _GivenUp
 
         try:

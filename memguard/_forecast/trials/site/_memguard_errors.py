@@ -58,9 +58,9 @@ def on_error(frame: Any, kind: type, error: BaseException, trace: Any) -> None:
 
 
 def log_all() -> None:
-    for place in list(_failures):
-        _log_failures(place, 1)
-    events.log("ran", places=[(c.co_filename, n) for c in list(visits) for n in _lines_run(c)])
+    for location in list(_failures):
+        _log_failures(location, 1)
+    events.log("ran", locations=[(c.co_filename, n) for c in list(visits) for n in _lines_run(c)])
 
 
 def log_return(frame: Any) -> None:
@@ -87,9 +87,9 @@ def _length(value: Any) -> int | None:
     return None
 
 
-def _log_failures(place: tuple[Any, int], count: int) -> None:
+def _log_failures(location: tuple[Any, int], count: int) -> None:
     """Log at each power of two, since a worker may be killed before it can log a total."""
     if not count & (count - 1):
-        code, number = place
-        counts = {"failures": _failures[place], "visits": visits[code][number]}
-        events.log("error", file=code.co_filename, number=number, name=_names[place], **counts)
+        code, number = location
+        counts = {"failures": _failures[location], "visits": visits[code][number]}
+        events.log("error", file=code.co_filename, number=number, name=_names[location], **counts)

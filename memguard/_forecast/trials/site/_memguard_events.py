@@ -234,8 +234,8 @@ def _watch_tokenizer_calls(module: Any) -> None:
 def _log_tokenizing(texts: Any, max_length: int | None, is_plain: bool) -> None:
     if "tokenize" not in _marked and len(texts) > 1 and isinstance(texts[0], str):
         _marked.add("tokenize")
-        counts = {"rows": len(texts), "size": sum(len(each.encode()) for each in texts)}
-        log("tokenize", **counts, max_length=max_length, is_plain=is_plain)
+        size_bytes = sum(len(each.encode()) for each in texts)
+        log("tokenize", size=size_bytes, max_length=max_length, is_plain=is_plain)
 
 
 def _watch_datasets(module: Any) -> None:

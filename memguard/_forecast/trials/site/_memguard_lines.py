@@ -26,15 +26,15 @@ def _sample(main_thread: int) -> None:
         levels = [(logged_pages := heap.resident_pages(statm.fileno()), ("", 0))]
         while True:
             time.sleep(_PAUSE_S)
-            pages, place = heap.resident_pages(statm.fileno()), _users_line(main_thread)
+            pages, location = heap.resident_pages(statm.fileno()), _users_line(main_thread)
             while len(levels) > 1 and levels[-2][0] >= pages:
                 levels.pop()
-            if pages > levels[-1][0] and place != levels[-1][1]:
-                levels.append((pages, place))
+            if pages > levels[-1][0] and location != levels[-1][1]:
+                levels.append((pages, location))
             levels[-1] = (pages, levels[-1][1])
             if pages > _LOGGED_RISE * logged_pages:
                 logged_pages, size = pages, os.sysconf("SC_PAGE_SIZE")
-                events.log("levels", levels=[(each * size, *place) for each, place in levels])
+                events.log("levels", levels=[(each * size, *location) for each, location in levels])
 
 
 def _users_line(thread: int) -> tuple[str, int]:

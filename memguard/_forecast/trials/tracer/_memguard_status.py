@@ -17,6 +17,10 @@ def sizes(pid: int | str, name: str = "status") -> dict[str, int]:
     return {}
 
 
+def pid_of(thread: int) -> int:
+    return sizes(thread).get("Tgid", thread)
+
+
 def memory(pid: int | str = "self") -> dict[str, int]:
     """The memory fields of an event. Empty if /proc does not tell anonymous pages from others."""
     if "RssAnon" not in (status := sizes(pid)):

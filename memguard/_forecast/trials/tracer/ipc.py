@@ -5,17 +5,15 @@ POSIX shared memory and semaphores are files in /dev/shm, which the view of the 
 
 from __future__ import annotations
 
-import ctypes
 import errno
 import os
 
 from .blocked import Blocked
 from .ptrace import Call
-from .syscalls import NAMES, NUMBERS
+from .syscalls import NAMES, NUMBERS, system_call
 
 _KINDS = {"shm": "shared memory", "sem": "semaphore", "msg": "message queue"}
 _REMOVE = 0  # IPC_RMID
-_libc = ctypes.CDLL(None, use_errno=True)
 
 
 class Ipc:
@@ -28,13 +26,13 @@ class Ipc:
         """Remove the trial's objects, which would outlive it and keep their memory."""
         while self._objects:
             kind, number = self._objects.pop()
-            _system_call(f"{kind}ctl", number, _REMOVE, 0, 0)
+            system_call(NUMBERS[f"{kind}ctl"], number, _REMOVE, 0, 0)
         while self._queues:
-            _system_call("mq_unlink", os.fsencode(self._queues.pop()))
+            system_call(NUMBERS["mq_unlink"], os.fsencode(self._queues.pop()))
 
     def get(self, call: Call) -> None:
         kind, key = NAMES[call.number][:3], call.integer(0)
-        number = _system_call(f"{kind}get", key, 0, 0) if key else -errno.ENOENT
+        number = system_call(NUMBERS[f"{kind}get"], key, 0, 0) if key else -errno.ENOENT
         if number == -errno.ENOENT:
             call.on_return = lambda made: self._objects.update([(kind, made)] * (made >= 0))
         elif (kind, number) not in self._objects:
@@ -47,7 +45,7 @@ class Ipc:
 
     def use_queue(self, call: Call) -> None:
         name = call.text(0)
-        descriptor = _system_call("mq_open", os.fsencode(name), os.O_RDONLY, 0, 0)
+        descriptor = system_call(NUMBERS["mq_open"], os.fsencode(name), os.O_RDONLY, 0, 0)
         if descriptor >= 0:
             os.close(descriptor)
         if descriptor == -errno.ENOENT:
@@ -58,10 +56,3 @@ class Ipc:
     def _block(self, action: str) -> None:
         if not self._allows_network:
             raise Blocked(action)
-
-
-def _system_call(name: str, *arguments: int | bytes) -> int:
-    """A failure is a negative errno."""
-    words = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
-    result = int(_libc.syscall(ctypes.c_long(NUMBERS[name]), *words))
-    return result if result >= 0 else -ctypes.get_errno()

@@ -1,16 +1,16 @@
-"""Starts a trial's command, traces it and all that it starts, and notes what they do.
+"""Starts a trial's command, traces it and all that it starts, and logs what they do.
 
-The notes are JSON lines, in the file that the trial's own Pythons write to:
+The events are JSON lines, in the file that the trial's own Pythons write to:
 
-    root        the trial's first process
-    contact     the sample was first looked at, listed or opened
-    read        the sample was first opened to be read
-    refused     the trial would have acted on something outside itself, and was ended
-    exit        a process's memory as it ended
-    crash       a process other than the first ended with a failure, after the sample was read
-    named       the files beside the input that were read after it, by extension
-    status      the trial is over, and none of its processes is left
-    failure     the command could not be started
+    root          the trial's first process has started
+    access        the sample was first examined, listed or opened
+    read          the sample was first opened for reading
+    blocked       the trial would have acted on something outside itself, and was ended
+    exit          a process's memory usage as it ended
+    crash         a process other than the first failed, after the sample was read
+    opened_files  the other files that were read after the sample, by extension
+    status        the trial is over, and none of its processes is left
+    failure       the command could not be started
 """
 
 from __future__ import annotations
@@ -94,7 +94,7 @@ class _Tracer:
         try:
             self._root = self._start(command)
         except OSError as error:
-            self._log("failure", errno=error.errno, text=error.strerror)
+            self._log("failure", text=error.strerror)
             return
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # the command decides what it means
         signal.signal(signal.SIGIO, lambda *_: self._check(self._internet.check_sinks))
@@ -127,7 +127,7 @@ class _Tracer:
                 caches = [folder for folder, _ in plan["caches"]]
                 _become(command, ["/dev", "/proc", plan["scratch"], *plan["writable"], *caches])
         except OSError as error:
-            self._log("failure", errno=error.errno, text=error.strerror)
+            self._log("failure", text=error.strerror)
         finally:
             os._exit(127)
 
@@ -230,7 +230,7 @@ class _Tracer:
                 self._opened_files.setdefault(extension, {})[entry.path] = entry.status.st_size
 
     def _log_first_read(self, thread: int) -> None:
-        for pid in {proc.sizes(thread).get("Tgid", thread), self._root}:
+        for pid in {proc.pid_of(thread), self._root}:
             self._log("read", pid=pid, **proc.memory(pid))
             proc.restart_high_water(pid)
 

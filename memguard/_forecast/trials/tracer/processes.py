@@ -31,9 +31,9 @@ class Processes:
         for thread in self._threads():
             with suppress(ProcessLookupError):
                 if target == -1 or os.getpgid(thread) == group:
-                    members.add(proc.sizes(thread).get("Tgid", thread))
+                    members.add(proc.pid_of(thread))
         if target == -1:
-            members.discard(proc.sizes(call.thread).get("Tgid", 0))
+            members.discard(proc.pid_of(call.thread))
         elif not members:
             os.killpg(group, 0)  # the build gets the error if there is no such group
             if self._allows_network:

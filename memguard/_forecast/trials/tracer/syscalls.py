@@ -130,6 +130,14 @@ _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0
 _ALLOW, _TRACE, _FAIL = 0x7FFF0000, 0x7FF00000, 0x00050000
 _NUMBER_AT, _ARCHITECTURE_AT, _ARGUMENTS_AT = 0, 4, 16  # in struct seccomp_data
 _PR_SET_SECCOMP, _FILTER_MODE = 22, 2
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def system_call(*arguments: int | bytes | None) -> int:
+    """Make a call by its number. A failure is a negative errno."""
+    words = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
+    result = int(_libc.syscall(*words))
+    return result if result >= 0 else -ctypes.get_errno()
 
 
 def install_filter() -> None:
@@ -137,8 +145,7 @@ def install_filter() -> None:
     steps = _program()
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     program = struct.pack("HP", len(steps), ctypes.addressof(code))
-    libc = ctypes.CDLL(None, use_errno=True)
-    if libc.prctl(_PR_SET_SECCOMP, ctypes.c_ulong(_FILTER_MODE), program):
+    if _libc.prctl(_PR_SET_SECCOMP, ctypes.c_ulong(_FILTER_MODE), program):
         raise OSError(ctypes.get_errno(), "seccomp filters are not allowed")
 
 

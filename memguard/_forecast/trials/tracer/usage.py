@@ -12,8 +12,7 @@ class Usage:
         self._births: dict[int, tuple[float, int, dict[int, int]]] = {}
 
     def on_start(self, pid: int) -> None:
-        """Call it at a fork and at an exec. Before its exec, a vfork child has no memory of its
-        own."""
+        """At a fork and at an exec. Before its exec, a vfork child has no memory of its own."""
         parent = ancestor = proc.sizes(pid).get("PPid", 0)
         used_bytes: dict[int, int] = {}
         while ancestor in self._births and ancestor not in used_bytes:

@@ -14,6 +14,8 @@ import os
 import stat
 from typing import NamedTuple
 
+from . import _memguard_status as proc
+
 SHARED_MEMORY = "/dev/shm"
 _MAX_LINKS = 40  # as in Linux
 
@@ -45,7 +47,7 @@ class View:
         self._folders: dict[str, ResolvedPath] = {}  # by the path as written
 
     def overlay(self, path: str) -> str:
-        if self._memory_scratch and is_within(path, SHARED_MEMORY):
+        if is_within(path, SHARED_MEMORY):
             return self._memory_scratch + path[len(SHARED_MEMORY) :]
         return self._scratch + path
 
@@ -53,7 +55,7 @@ class View:
         """The trial's name for a path that came from the kernel, which may be in the overlay."""
         if is_within(disk, self._scratch):
             return disk[len(self._scratch) :] or "/"
-        if self._memory_scratch and is_within(disk, self._memory_scratch):
+        if is_within(disk, self._memory_scratch):
             return SHARED_MEMORY + disk[len(self._memory_scratch) :]
         return disk
 
@@ -117,8 +119,7 @@ class View:
 
     @staticmethod
     def _own_proc(thread: int, link: str) -> str:
-        with open(f"/proc/{thread}/status", "rb") as file:
-            pid = int(file.read().partition(b"\nTgid:")[2].split()[0])
+        pid = proc.pid_of(thread)
         return f"{pid}" if link == "/proc/self" else f"{pid}/task/{thread}"
 
 
