@@ -89,10 +89,7 @@ Build = FunctionBuild | CommandBuild
 
 
 def _call_in_trial(
-    function: Any,
-    sample: object,
-    keywords: dict[str, Any],
-    preload: Sequence[str],
+    function: Any, sample: object, keywords: dict[str, Any], preload: Sequence[str]
 ) -> None:
     events: Any = sys.modules["_memguard_events"]
     events.log("loaded", used=own_usage_bytes())

@@ -51,28 +51,22 @@ def _work_still_missed(random_run: Run, smallest: Run, largest: Run) -> Swallowe
     This happens in a file that stores one kind of record after another, such as a mesh's vertices
     and then its faces.
     """
-    files = {location.file for location in largest.locations_run}
+    ran = largest.locations_run
+    files = {location.file for location in ran}
     for each in random_run.swallowed:
-        if (
-            each.location
-            and each.location.file in files
-            and each.location not in largest.locations_run
-        ):
+        if each.location and each.location.file in files and each.location not in ran:
             return each
     first, last = _lengths(smallest), _lengths(largest)
     filled = [name for name, count in _lengths(random_run).items() if not count and last.get(name)]
     # Only always-sampled records filled them.
     if filled and all(last[name] == first.get(name) for name in filled):
-        return next(
-            (SwallowedError("it kept nothing", at, 1) for at in empty_locations(random_run)), None
-        )
+        for location in empty_locations(random_run):
+            return SwallowedError("it kept nothing", location, 1)
     return None
 
 
 def _lengths(run: Run) -> dict[tuple[str, str], int]:
-    return {
-        (each.file, name): n for each in run.finished_frames for name, n in each.lengths.items()
-    }
+    return {(f.file, name): n for f in run.finished_frames for name, n in f.lengths.items()}
 
 
 def skipped_work(series: Series, head: Run | None) -> SwallowedError | None:
@@ -80,16 +74,9 @@ def skipped_work(series: Series, head: Run | None) -> SwallowedError | None:
     if series.missed_work:
         return series.missed_work
     *smaller, largest = series.finished
-    halves = [
-        run for run in smaller if 2 * run.sample.record_count <= largest.sample.record_count + 1
-    ]
+    halves = [r for r in smaller if 2 * r.sample.record_count <= largest.sample.record_count + 1]
     for each in largest.swallowed:
-        counts = [
-            one.times
-            for run in halves[-1:]
-            for one in run.swallowed
-            if one.location == each.location
-        ]
+        counts = [e.times for r in halves[-1:] for e in r.swallowed if e.location == each.location]
         is_growing = each.location and each.times > _MIN_FAILURE_GROWTH * max(counts, default=1) > 1
         is_in_head = not head or head.error or each.location in head.failing_locations
         if not (is_growing and is_in_head):

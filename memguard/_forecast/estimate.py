@@ -113,11 +113,7 @@ def estimate(
 
 
 def forecast(
-    make_build: Callable[[Data], Build],
-    data: Any,
-    options: Options,
-    *,
-    is_in_caller: bool,
+    make_build: Callable[[Data], Build], data: Any, options: Options, *, is_in_caller: bool
 ) -> Forecast:
     caller_bytes = tree_usage_bytes()
     budget = resolve_budget(options.budget, used_bytes=caller_bytes, capped=False)
@@ -161,10 +157,8 @@ def _check(options: Options) -> None:
 
 
 def _show_progress(stack: ExitStack, runner: Runner, limit_s: float) -> Callable[[str], object]:
-    report, started_at = (
-        stack.enter_context(shown_progress("Trials", unit="seconds")),
-        time.monotonic(),
-    )
+    report = stack.enter_context(shown_progress("Trials", unit="seconds"))
+    started_at = time.monotonic()
 
     def show(label: str | None = None) -> None:
         report(time.monotonic() - started_at, limit_s, label)

@@ -99,16 +99,12 @@ def findings(growth: Growth, series: Series, scan: Scan | None, width: float) ->
         fix = " The columns of a table are read with pyarrow: install it." * bool(scan)
         text = "A long line, a wide character or an extreme value may have been in no sample."
         yield Finding("not_scanned", text + fix * series.strategy.has_extremes)
-    elif (
-        shares_keys := next(causes.uncertainties(growth))[0] == "repeated"
-    ) or width > _WIDE_RATIO:
-        reason = why_wide(growth, series)
-        yield Finding(
-            "rows_share_keys" if shares_keys else "wide_range", f"The range is wide: {reason}"
-        )
-    yield from scan_findings(
-        scan, [Location(s.file, s.number).text for s in evidence.trials[-1].steps], is_padded
-    )
+    elif next(causes.uncertainties(growth))[0] == "repeated":
+        yield Finding("rows_share_keys", f"The range is wide: {why_wide(growth, series)}")
+    elif width > _WIDE_RATIO:
+        yield Finding("wide_range", f"The range is wide: {why_wide(growth, series)}")
+    code = [Location(step.file, step.number).text for step in evidence.trials[-1].steps]
+    yield from scan_findings(scan, code, is_padded)
 
 
 def scan_findings(scan: Scan | None, code: Sequence[str], is_padded: bool) -> Iterator[Finding]:
@@ -185,9 +181,7 @@ def _what_narrows(series: Series) -> str:
     if largest.record_count < series.samples.max_count / 1.5:
         return f"Samples stopped at {largest.byte_share:.2%}: raise time_limit (--time-limit)."
     if 4 * largest.byte_share > 0.9:
-        return (
-            "Leave out max_sample (--max-sample), or raise time_limit, to run on the whole input."
-        )
+        return "Leave out max_sample (--max-sample), or raise time_limit, to run the whole input."
     return f"Try a max_sample (--max-sample) of {4 * largest.byte_share:.0%}."
 
 

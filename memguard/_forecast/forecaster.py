@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import math
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from memguard._corpus.findings import Finding
 from memguard._errors import InputError
@@ -37,9 +36,7 @@ _TRACING_SLOWDOWN = 2  # how much slower a trial may be than a whole run, which 
 _RUN_VARIATION, _PARALLEL_RUN_VARIATION = 0.04, 0.15
 
 _IGNORED = "the build ignored its sample: it must read the input, by its own path or the one given."
-_FULL_DISK = (
-    "A run was ended because it was filling the temporary folder: set TMPDIR to a larger disk."
-)
+_FULL_DISK = "A run was ended for filling the temporary folder: set TMPDIR to a larger disk."
 _JOIN = "a join needs all but one of the tables whole, and no trial had the time or memory."
 
 
@@ -82,9 +79,7 @@ class Forecaster:
         except _Unknown as unknown:
             reason = f"{unknown} {_FULL_DISK}" if self.runner.has_filled_disk else str(unknown)
             result = self._without_a_model(result, reason)
-        return dataclasses.replace(
-            result, findings=(*explanations.trial_findings(self.runs), *result.findings)
-        )
+        return replace(result, findings=(*explanations.trial_findings(self.runs), *result.findings))
 
     @property
     def runs(self) -> list[Run]:
@@ -95,9 +90,8 @@ class Forecaster:
     def _measured(self, result: Forecast) -> Forecast | None:
         run = self._whole = self._run_whole()
         if run and run.blocked:
-            raise _Unknown(
-                containment.why_ended(run.blocked, self._real_bytes(run, run.peak_bytes))
-            )
+            peak_bytes = self._real_bytes(run, run.peak_bytes)
+            raise _Unknown(containment.why_ended(run.blocked, peak_bytes))
         if run and run.error:
             self._raise_failure(run)
         if not run or not run.has_finished or run.has_read_sample is False:
@@ -113,10 +107,10 @@ class Forecaster:
             with suppress(_Unknown, InputError):  # both need trials on samples
                 sampled = self._from_samples(result)
                 graph, settings = sampled.flame_graph, sampled.settings
-                result = dataclasses.replace(result, flame_graph=graph, settings=settings)
+                result = replace(result, flame_graph=graph, settings=settings)
         lines = explanations.measured_lines(run)
         scan = self.data.quick_scan() if result.verdict != "fits" else None
-        return dataclasses.replace(
+        return replace(
             result,
             measured=True,
             baseline=min(baseline, result.low or 0),
@@ -130,11 +124,8 @@ class Forecaster:
     def _run_whole(self) -> Run | None:
         """Run the whole input, unless the user limited samples or the input could be changed."""
         runner, data, limit_s = self.runner, self.data, self.clock.limit_s
-        is_recipe = runner.build.is_recipe
-        is_contained = not data.described or (
-            why_not_traced() is None and not runner.allowed.writes
-        )
-        if data.max_sample is not None or not (is_contained or is_recipe):
+        is_safe = not data.described or (why_not_traced() is None and not runner.allowed.writes)
+        if data.max_sample is not None or not (is_safe or runner.build.is_recipe):
             return None
         pause_bytes = min(_PAUSE_AT_BYTES, runner.cap.bytes // 2)
         is_checked = data.stored_bytes > pause_bytes / 2
@@ -143,9 +134,8 @@ class Forecaster:
 
         def should_continue(session: Session, used_bytes: int, seconds: float) -> bool:
             nonlocal is_checked
-            if is_checked or (
-                used_bytes < pause_bytes and seconds < _PAUSE_AT_SHARE_OF_TIME * limit_s
-            ):
+            is_early = used_bytes < pause_bytes and seconds < _PAUSE_AT_SHARE_OF_TIME * limit_s
+            if is_checked or is_early:
                 return True
             is_checked = True
             with session.paused():
@@ -193,16 +183,13 @@ class Forecaster:
             if not self._whole or self._whole.has_read_sample is False:
                 raise
             advice = self.clock.advice(0) if self._whole.is_timed_out else ""
-            raise _Unknown(
-                f"a run on the whole input did not finish, and {error}. {advice}".strip()
-            ) from None
-        result = dataclasses.replace(result, size=samples.total)
+            reason = f"a run on the whole input did not finish, and {error}. {advice}"
+            raise _Unknown(reason.strip()) from None
+        result = replace(result, size=samples.total)
         headroom_bytes = self.runner.cap.bytes / 2 if samples.unit == "bytes" else math.inf
         problems = []
-        for each in [
-            *(t for t in samples.tables if samples.total - t.total < headroom_bytes),
-            samples,
-        ]:
+        tables = [each for each in samples.tables if samples.total - each.total < headroom_bytes]
+        for each in [*tables, samples]:
             try:
                 return self._modelled(result, self._series_of(each), samples)
             except _Unusable as problem:
@@ -223,9 +210,8 @@ class Forecaster:
         # Counting distinct items takes seconds, so it is done only where it matters.
         if causes.follows_distinct(growth) and not series.strategy.is_head:
             counts = [run.sample.record_count for run in series.finished[-4:]]
-            growth = forecast_growth(
-                evidence._replace(distinct=series.samples.distinct_curves(counts))
-            )
+            curves = series.samples.distinct_curves(counts)
+            growth = forecast_growth(evidence._replace(distinct=curves))
         at, largest = self._predictor(growth), series.finished[-1]
         if self.runner.blocked:
             raise _Unknown(containment.why_ended(self.runner.blocked, int(at(1).middle)))
@@ -236,9 +222,7 @@ class Forecaster:
         low, peak, high = at(1)
         if result.verdict == "fits" and why_unsure:
             kind = _Unknown if series.why_cut_short else _Unusable
-            raise kind(
-                f"{why_unsure} The work that the trials did would take {format_bytes(peak)}."
-            )
+            raise kind(f"{why_unsure} The work seen in trials would take {format_bytes(peak)}.")
         if result.verdict == "tight" and high > _MAX_RANGE_RATIO * low:
             raise _Unknown(series.why_cut_short or explanations.why_wide(growth, series))
         findings = [*explanations.findings(growth, series, all_tables.scan, high / max(low, 1))]
@@ -247,7 +231,7 @@ class Forecaster:
         if all_tables.tables and result.verdict != "fits" and not series.samples.tables:
             text = f"The share is of {series.samples.label}, with the other tables whole."
             findings.insert(0, Finding("several_tables", text))
-        result = dataclasses.replace(result, findings=tuple(findings))
+        result = replace(result, findings=tuple(findings))
         result = self._with_advice(result, series, growth)
         return advice.without_claims_of_fit(result) if why_incomplete else result
 
@@ -261,11 +245,9 @@ class Forecaster:
         if result.verdict != "fits":
             fitting = advice.fitting_share(at, series.samples, result.budget)
             headroom_bytes = result.budget - self._offset_bytes(largest)
-            settings = [
-                advice.advise_on(name, series, growth, headroom_bytes) for name in self.settings
-            ]
+            settings = [advice.advise_on(n, series, growth, headroom_bytes) for n in self.settings]
         start_bytes = max(largest.base_bytes + self._offset_bytes(largest), self.caller_bytes or 0)
-        return dataclasses.replace(
+        return replace(
             result,
             baseline=min(start_bytes, result.low or 0),
             growth=causes.shape(growth),
@@ -289,7 +271,7 @@ class Forecaster:
         verdict: Verdict = "exceeds" if low > budget.bytes else "tight"
         verdict = "fits" if high <= budget.bytes else verdict
         figures = {"peak": peak, "low": max(low, 0), "high": high, "budget": budget.bytes}
-        return dataclasses.replace(
+        return replace(
             result,
             verdict=verdict,
             **figures,  # type: ignore[arg-type]
@@ -303,15 +285,13 @@ class Forecaster:
         scan = self._series.samples.scan if self._series else None
         size = self._series.samples.total if self._series else result.size
         findings, trials = scan.findings if scan else (), self._trials(size)
-        result = dataclasses.replace(
-            result, reason=reason, size=size, trials=trials, findings=findings
-        )
+        result = replace(result, reason=reason, size=size, trials=trials, findings=findings)
         min_bytes = max((self._real_bytes(run, run.peak_bytes) for run in self.runs), default=0)
         if min_bytes <= self.budget.bytes or self.runner.blocked:
             return result
         figures = dict.fromkeys(("peak", "low", "high", "spill_disk"), min_bytes)
         baseline = min(self._real_bytes(self.runs[0], self.runs[0].base_bytes), min_bytes)
-        return dataclasses.replace(result, verdict="exceeds", baseline=baseline, **figures)  # type: ignore[arg-type]
+        return replace(result, verdict="exceeds", baseline=baseline, **figures)  # type: ignore[arg-type]
 
     def _trials(self, size: int) -> tuple[Trial, ...]:
         """If only one of several tables was sampled, sizes are scaled to the whole input."""
@@ -345,9 +325,8 @@ class Forecaster:
         if failed := series.failure:
             if failed.has_ignored_sample or "placeholder_max_length" in failed.events:
                 self._raise_failure(failed)
-            raise _Unusable(
-                explanations.why_failed(failed, series, has_limit=self.data.max_sample is not None)
-            )
+            has_limit = self.data.max_sample is not None
+            raise _Unusable(explanations.why_failed(failed, series, has_limit=has_limit))
         first = series.runs[0]
         if not series.finished:
             if first.has_hit_ulimit:
@@ -362,18 +341,9 @@ class Forecaster:
             raise _Unusable(_IGNORED)
         # Where no read can be observed, constant memory and time suggest an ignored sample.
         is_flat = abs(largest.peak_bytes - series.finished[0].peak_bytes) < MIB
-        is_timeless = (
-            largest.data_seconds < 1.3 * min(r.data_seconds for r in series.finished) + 0.002
-        )
-        if (
-            is_flat
-            and is_timeless
-            and not largest.has_read_sample
-            and largest.sample.record_count > 1000
-        ):
-            raise _Unknown(
-                "neither memory nor time changed with the size: the build may ignore it."
-            )
+        is_flat &= largest.data_seconds < 1.3 * min(r.data_seconds for r in series.finished) + 0.002
+        if is_flat and not largest.has_read_sample and largest.sample.record_count > 1000:
+            raise _Unknown("memory and time did not change with the size: the build may ignore it.")
 
     @staticmethod
     def _raise_failure(run: Run) -> None:
@@ -395,8 +365,7 @@ class Forecaster:
         def at(share: float) -> Interval:
             reached = (run.peak_bytes for run in unfinished if run.sample.byte_share <= share)
             min_bytes = max(reached, default=0)
-            return Interval(
-                *(self._real_bytes(largest, max(each, min_bytes)) for each in growth.at(share))
-            )
+            figures = (max(each, min_bytes) for each in growth.at(share))
+            return Interval(*(self._real_bytes(largest, each) for each in figures))
 
         return at

@@ -105,9 +105,8 @@ class Data:
     def samples(self) -> Samples:
         """All tables get the same share. Raises `InputError` if sampling is impossible."""
         if self._is_count:
-            return Counts(
-                self.whole.total, _sample_limit(self.max_sample, self.whole.total, "count")
-            )
+            total = self.whole.total
+            return Counts(total, _sample_limit(self.max_sample, total, "count"))
         if not self.described and not self._splits:
             limit = _sample_limit(self.max_sample, len(self.given), "items")
             return Items(self.given, limit, self.seed)
@@ -188,11 +187,7 @@ def _sample_limit(
             spec = parse_budget(value)
         except (TypeError, ValueError):
             spec = None
-        if (
-            spec is None
-            or spec.kind not in ("share", "bytes")
-            or (spec.kind, unit != "bytes") == ("bytes", True)
-        ):
+        if spec is None or not (spec.kind == "share" or spec.kind == unit == "bytes"):
             example = "'20MB'" if unit == "bytes" else "a number of items"
             raise InputError(f"max_sample={value!r} is not a limit: write '4%' or {example}")
         limit = int(spec.amount * total if spec.kind == "share" else spec.amount)

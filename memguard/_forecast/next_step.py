@@ -99,12 +99,9 @@ def _magic(spills: bool, budget: int | str | None) -> str:
 def _as_source(data: Any, names: Mapping[str, object]) -> str | None:
     if isinstance(data, (str, int)):
         return repr(data)
-    path = (
-        f"__import__('pathlib').Path({os.fspath(data)!r})"
-        if isinstance(data, os.PathLike)
-        else None
-    )
-    return _name_of(data, names) or path
+    if (name := _name_of(data, names)) or not isinstance(data, os.PathLike):
+        return name
+    return f"__import__('pathlib').Path({os.fspath(data)!r})"
 
 
 def _name_of(value: object, names: Mapping[str, object]) -> str | None:

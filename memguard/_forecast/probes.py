@@ -37,7 +37,7 @@ def probed(series: Series, head: Run | None) -> Evidence:
     )
 
     def probe(name: Probe, purpose: str, count: int, **options: Any) -> None:
-        run = series.extra(count, f"Trial on {purpose}", **options)
+        run = series.extra(count, f"Trial with {purpose}", **options)
         if run.has_finished or run.is_stopped:
             probes[name] = run.measurement
         elif run.is_timed_out:
@@ -57,25 +57,18 @@ def probed(series: Series, head: Run | None) -> Evidence:
         if excess_bytes(evidence, "repeated"):
             probe_copies("repeated_more", _MORE_REPEATS_TIMES * repeats)
     usual = largest if 2 * largest.seconds < series.clock.left_s else peer
-    probe(
-        "default_allocator",
-        "the default allocator settings",
-        usual.sample.record_count,
-        has_default_allocator=True,
-    )
+    usual_count = usual.sample.record_count
+    probe("default_allocator", "default malloc settings", usual_count, has_default_allocator=True)
     if not isinstance(samples, SampledRecords):
         return evidence
     sampler = samples.sampler
-    has_outlier = (
-        sampler.longest_bytes > _OUTLIER_TIMES_MEAN * sampler.total_bytes / sampler.record_count
-    )
+    mean_bytes = sampler.total_bytes / sampler.record_count
+    has_outlier = sampler.longest_bytes > _OUTLIER_TIMES_MEAN * mean_bytes
     if head and head.has_finished and has_outlier and series.strategy.has_extremes:
         probes["without_longest"] = head.measurement
     # The head counts as sampled: had it cost more, the series would have been run on heads.
-    strategies = [
-        series.strategy,
-        *[HEAD] * bool(head and head.has_finished and not series.strategy.is_head),
-    ]
+    has_head = head and head.has_finished and not series.strategy.is_head
+    strategies = [series.strategy, HEAD] if has_head else [series.strategy]
     return evidence._replace(
         heavier_batches=sampler.heavier_runs(
             largest.sample.record_count, strategies, _USUAL_BATCHES

@@ -102,13 +102,17 @@ def load(sample: Any, *, how: ReadPlans) -> Any:
     ]
 
 
+def _library(name: str) -> Any:
+    return import_extra(name, "the load recipe")
+
+
 def _parquet(paths: list[str]) -> Any:
-    pandas = import_extra("pandas", "the load recipe")
+    pandas = _library("pandas")
     return pandas.read_parquet(paths if len(paths) > 1 else paths[0], partitioning=None)
 
 
 def _arrow(paths: list[str]) -> Any:
-    arrow, tables = import_extra("pyarrow", "the load recipe"), []
+    arrow, tables = _library("pyarrow"), []
     for path in paths:
         with open(path, "rb") as file:
             start = arrow.ipc.open_file if file.read(6) == b"ARROW1" else arrow.ipc.open_stream
@@ -120,24 +124,21 @@ def _json(paths: list[str]) -> Any:
     loaded = []
     for path in paths:
         with _opened(path) as content:
-            loaded.append(
-                json.load(
-                    io.TextIOWrapper(content, json.detect_encoding(content.peek(4)), "replace")
-                )
-            )
+            encoding = json.detect_encoding(content.peek(4))
+            loaded.append(json.load(io.TextIOWrapper(content, encoding, "replace")))
     return loaded
 
 
 def _npy(paths: list[str]) -> Any:
-    return [*map(import_extra("numpy", "the load recipe").load, paths)]
+    return [*map(_library("numpy").load, paths)]
 
 
 def _hdf5(paths: list[str]) -> Any:
-    h5py, arrays = import_extra("h5py", "the load recipe"), []
+    h5py, arrays = _library("h5py"), []
     for path in paths:
         with h5py.File(path, "r") as file:
             if is_of_pandas(file):
-                with import_extra("pandas", "the load recipe").HDFStore(path, "r") as store:
+                with _library("pandas").HDFStore(path, "r") as store:
                     arrays += [store[key] for key in store]
                 continue
             names: list[str] = []
@@ -147,7 +148,7 @@ def _hdf5(paths: list[str]) -> Any:
 
 
 def _netcdf(paths: list[str]) -> Any:
-    files = map(import_extra("netCDF4", "the load recipe").Dataset, paths)
+    files = map(_library("netCDF4").Dataset, paths)
     return [variable[:] for file in files for variable in file.variables.values()]
 
 
@@ -174,12 +175,10 @@ def _decoded(name: str, content: bytes) -> Any:
     kind = media.kind_by_name(name)
     with suppress(OSError, RuntimeError):
         if kind == "image":
-            image = import_extra("PIL.Image", "the load recipe").open(io.BytesIO(content))
-            return import_extra("numpy", "the load recipe").asarray(image)
+            image = _library("PIL.Image").open(io.BytesIO(content))
+            return _library("numpy").asarray(image)
         if kind == "sound":
-            return import_extra("soundfile", "the load recipe").read(
-                io.BytesIO(content), dtype="float32"
-            )
+            return _library("soundfile").read(io.BytesIO(content), dtype="float32")
     return content
 
 

@@ -18,10 +18,7 @@ from memguard._forecast.trials.measure import Run
 _MIN_FILES, _MORE_FILES_TIMES = 3, 1.5
 _MAX_FILES, _MAX_DECODED_FILES = 2_000_000, 20_000
 # These compare the heaviest file with the heaviest that a trial opened.
-_ALWAYS_SAMPLE_RATIO, _UNSURE_RATIO = (
-    1.2,
-    3,
-)
+_ALWAYS_SAMPLE_RATIO, _UNSURE_RATIO = (1.2, 3)
 _MAX_SOUGHT, _MAX_MATCHES = 1000, 3
 
 
@@ -29,9 +26,8 @@ def always_sample_heaviest(series: Series) -> bool:
     """Return whether the samples changed. If that fails, set the series' `why_cut_short`."""
     (first, *_, largest), has_changed = series.finished, False
     for extension, opened in _opened_files(largest).items():
-        if len(opened) < max(
-            _MIN_FILES, _MORE_FILES_TIMES * len(_opened_files(first).get(extension, ()))
-        ):
+        first_count = len(_opened_files(first).get(extension, ()))
+        if len(opened) < max(_MIN_FILES, _MORE_FILES_TIMES * first_count):
             continue
         sizes = _sizes(opened, extension)
         seen_bytes = max(sizes.get(path, 0) for path in opened)

@@ -150,11 +150,8 @@ class Items(Samples):
 
     def _indexes(self, count: int, strategy: Strategy) -> list[int]:
         drawn = [*range(count)] if strategy.is_head else self._drawn[:count]
-        always = [
-            n
-            for n in self._always_sampled
-            if strategy.has_extremes and not (strategy.is_head and n < count)
-        ]
+        always = self._always_sampled if strategy.has_extremes else []
+        always = [n for n in always if not (strategy.is_head and n < count)]
         return sorted(drawn * strategy.repeats + always)
 
     def make(self, count: int, folder: str, strategy: Strategy = RANDOM) -> object:
@@ -205,9 +202,8 @@ class SampledRecords(Samples):
     def records_with(self, words: set[str]) -> Iterator[tuple[int, str]]:
         first = 0
         for shard in self.sampler.shards:
-            yield from (
-                (first + index, word) for index, word in _words_in(rows_of(shard.reader), words)
-            )
+            for index, word in _words_in(rows_of(shard.reader), words):
+                yield first + index, word
             first += shard.count
 
     def always_sample(self, index: int) -> None:

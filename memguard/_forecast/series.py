@@ -21,13 +21,7 @@ _MIN_TRIAL_S, _MIN_TIMEOUT_S = 3, 10  # shorter times are mostly the machine's n
 _FIRST_TRIAL_LIMIT_S = 600  # it may have a model to download
 _MIN_TRIALS, _USUAL_TRIALS = 4, 8  # enough for a curve; and the usual number with probes
 # Shares of the largest trial, the most informative first.
-_INTERMEDIATE_SHARES = (
-    1 / 2,
-    1 / 4,
-    1 / 8,
-    3 / 4,
-    7 / 8,
-)
+_INTERMEDIATE_SHARES = (1 / 2, 1 / 4, 1 / 8, 3 / 4, 7 / 8)
 
 
 @dataclass
@@ -110,10 +104,8 @@ class Series:
         for share in _INTERMEDIATE_SHARES:
             count, finished = self._whole_batches(round(largest_count * share)), self.finished
             count = self.samples.measure(count, self.strategy).record_count
-            too_few = max(
-                (_count(r) for r in self.runs if r not in finished and _count(r) < largest_count),
-                default=0,
-            )
+            failed = [_count(run) for run in self.runs if run not in finished]
+            too_few = max((each for each in failed if each < largest_count), default=0)
             if count <= too_few or any(0.93 < _count(run) / count < 1.07 for run in self.runs):
                 continue
             late_count = sum(9 * _count(run) > largest_count for run in finished)
@@ -158,10 +150,8 @@ class Series:
             return self._if_larger(min(wanted, max_count), failed)
         if not finished or finished[-1].has_read_sample is False:
             return 0
-        largest, wanted_s = (
-            finished[-1],
-            max(_LARGEST_SHARE_OF_TIME * self.clock.limit_s, _MIN_TRIAL_S),
-        )
+        largest = finished[-1]
+        wanted_s = max(_LARGEST_SHARE_OF_TIME * self.clock.limit_s, _MIN_TRIAL_S)
         if len(finished) == 1:  # the first trial shows if records are slow, as with a model
             by_time = max(wanted_s / max(largest.data_seconds, 0.001), _LONGEST_STEP)
             wanted = min(
@@ -172,11 +162,8 @@ class Series:
             return 0
         else:
             wanted = min(max_count, round(_count(largest) * growth))
-            wanted = (
-                halved
-                if (halved := _halving_below(wanted * 1.1, max_count)) >= 2 * _count(largest)
-                else wanted
-            )
+            if (halved := _halving_below(wanted * 1.1, max_count)) >= 2 * _count(largest):
+                wanted = halved
         return self._if_larger(self._whole_batches(wanted), largest)
 
     def _if_larger(self, count: int, run: Run) -> int:
@@ -186,9 +173,7 @@ class Series:
         """Round to whole batches, so that a loop's last batch is equally full in each trial."""
         first = self.finished[0]
         shares = [step.batch_share for step in first.steps if step.batch_share]
-        batch_count = max(
-            round(max(shares, default=0) * _count(first) / first.sample.record_share), 1
-        )
+        batch_count = round(max(shares, default=0) * _count(first) / first.sample.record_share) or 1
         # Or rounding would shrink the largest trial too much.
         has_enough = self._max_count >= 3 * batch_count
         return (count - count % batch_count or count) if has_enough else count

@@ -8,6 +8,7 @@ forecast is the median of that mixture, and the range runs from its 5th to its 9
 from __future__ import annotations
 
 import bisect
+import collections
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -82,9 +83,8 @@ class _Fit(NamedTuple):
     def at(self, *shares: float) -> tuple[float, float]:
         """The predicted value and its standard error."""
         values = [1.0, *(feature(*shares) for feature in self.model.features)]
-        return _dot(self.coefficients, values), math.hypot(
-            *(_dot(row, values) for row in self.basis)
-        )
+        error = math.hypot(*(_dot(row, values) for row in self.basis))
+        return _dot(self.coefficients, values), error
 
 
 class Trend:
@@ -109,30 +109,20 @@ class Trend:
             [1 / math.hypot(noise_bytes(is_exact), share * each) for each in grown]
             for share in (noise_share, _COUNTED_NOISE_SHARE)
         )
-        models = [
-            model
-            for model in _candidate_models(points, distinct)
-            if superlinear != "never" or model.kind not in SUPERLINEAR
-        ]
+        excluded = SUPERLINEAR if superlinear == "never" else ()
+        models = [m for m in _candidate_models(points, distinct) if m.kind not in excluded]
         fits = [fit for model in models if (fit := _fit(model, points, weights))]
         # The counts of several columns may each fit roughly, so reward one that fits exactly.
         gain = 2 * (len(points) - 2) * math.log(noise_share / _COUNTED_NOISE_SHARE)
-        models = [
-            model._replace(penalty=model.penalty - gain)
-            for model in models
-            if model.is_counted and is_exact
-        ]
+        models = [m._replace(penalty=m.penalty - gain) for m in models if m.is_counted and is_exact]
         fits += [fit for model in models if (fit := _fit(model, points, exact_weights))]
         # If even the best model misses by more than the usual noise, scale the noise up.
         judged = [fit for fit in fits if fit.degrees_of_freedom >= max(len(points) - 3, 1)]
         self._noise = max(min(fit.chi_squared / fit.degrees_of_freedom for fit in judged), 1)
 
         def score(fit: _Fit, skip_penalty: float) -> float:
-            return (
-                fit.chi_squared / self._noise
-                + fit.model.penalty
-                + skip_penalty * fit.model.skipped_count
-            )
+            skipped = skip_penalty * fit.model.skipped_count
+            return fit.chi_squared / self._noise + fit.model.penalty + skipped
 
         # Resident memory stays flat while freed memory is reused, which also looks quadratic.
         onset_penalty = 2 * _SUPERLINEAR_MARGIN if is_exact else _ONSET_PENALTY
@@ -148,11 +138,10 @@ class Trend:
         best = min(each for each, _ in scores)
         weighted = [(math.exp((best - each) / 2), fit) for each, fit in scores]
         self._weighted_fits = [pair for pair in weighted if pair[0] > _TAIL / 20]
-        kinds = {fit.model.kind for _, fit in self._weighted_fits}
-        self.kind: Kind = max(
-            sorted(kinds),
-            key=lambda kind: sum(b for b, f in self._weighted_fits if f.model.kind == kind),
-        )
+        by_kind: dict[Kind, float] = collections.defaultdict(float)
+        for weight, fit in self._weighted_fits:
+            by_kind[fit.model.kind] += weight
+        self.kind = max(sorted(by_kind), key=by_kind.__getitem__)
 
     def at(self, share: float, record_share: float | None = None) -> Interval:
         outcomes = []
@@ -184,10 +173,8 @@ def _candidate_models(
     line_penalty = _TERM_PENALTY * bool(distinct)  # prefer the input's own distinct counts
     lines: dict[Kind, Feature] = {"bytes": lambda b, _: b, "records": lambda _, r: r}
     for skipped_count in range(len(points) - 1):
-        if (
-            not skipped_count
-            or points[skipped_count].record_share < _MAX_PLATEAU_START * largest.record_share
-        ):
+        start_share = points[skipped_count].record_share
+        if not skipped_count or start_share < _MAX_PLATEAU_START * largest.record_share:
             yield _Model("flat", (), _PENALTIES["flat"], skipped_count)
         for kind, line in lines.items():
             yield _Model(kind, (line,), _PENALTIES[kind] + line_penalty, skipped_count)
@@ -196,9 +183,7 @@ def _candidate_models(
     powers = [_heaps_law(power, largest.byte_share) for power in _POWERS]
     items = [*map(_counted, distinct or ())]
     tables = [_times(rows, each) for each in items for rows in (lines["records"], each)]
-    yield from (
-        model._replace(is_counted=True) for model in _family("rows by distinct", tables, None)
-    )
+    yield from (m._replace(is_counted=True) for m in _family("rows by distinct", tables, None))
     tables = [_times(lines["records"], each) for each in powers]
     yield from _family("rows by distinct", tables, None, line_penalty)
     if distinct is not None:

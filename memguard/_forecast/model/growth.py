@@ -42,10 +42,8 @@ class Growth:
 
     def at(self, share: float) -> Interval:
         largest = self.evidence.trials[-1]
-        intervals = [self._with_allocators(step, share) for step in self.steps] or [
-            Interval(0, 0, 0)
-        ]
-        low, middle, high = map(max, zip(*intervals, strict=True))
+        intervals = [self._with_allocators(step, share) for step in self.steps]
+        low, middle, high = map(max, zip(*intervals or [Interval(0, 0, 0)], strict=True))
         decades = max(math.log10(share / largest.byte_share), 0)
         record_count = max(largest.record_share * self.evidence.record_count, 1)
         by_chance = _RECORD_SPREAD / math.sqrt(record_count)
@@ -71,9 +69,8 @@ class Growth:
     @property
     def probed_bytes(self) -> float:
         """What the allocators and the shared keys add to the high figure."""
-        return self._shared_key_bytes + max(
-            (s.lingering_bytes + s.sparse_bytes for s in self.steps), default=0
-        )
+        by_step = (step.lingering_bytes + step.sparse_bytes for step in self.steps)
+        return self._shared_key_bytes + max(by_step, default=0)
 
     @functools.cached_property
     def _shared_key_bytes(self) -> float:
@@ -88,17 +85,15 @@ class Growth:
         lingering_bytes = step.lingering_bytes * times**_LINGERING_POWER
         # More than any allocator keeps for reuse means fragmentation, which grows linearly.
         holes_bytes = (step.lingering_bytes - _MAX_REUSED_BYTES) * times
-        lingering = Interval(
-            0, lingering_bytes, max(_LINGERING_SPREAD * lingering_bytes, holes_bytes)
-        )
+        high_bytes = max(_LINGERING_SPREAD * lingering_bytes, holes_bytes)
+        lingering = Interval(0, lingering_bytes, high_bytes)
         # Huge pages under sparsely written arrays grow in proportion to the step.
-        grown = max(
-            interval.middle / max(step.peak(probe.byte_share).middle, _SIGNIFICANT_BYTES), 1
-        )
+        peak_bytes = step.peak(probe.byte_share).middle
+        grown = max(interval.middle / max(peak_bytes, _SIGNIFICANT_BYTES), 1)
         sparse_bytes = max(step.sparse_bytes - MIB / 2, 0) * grown
         if step.retained_kind in SUPERLINEAR and step.sparse_bytes > _SIGNIFICANT_BYTES:
             # A superlinear table is mostly zeros, and so are the arrays that it is made from.
-            default_bytes = step.peak(probe.byte_share).middle + step.sparse_bytes
+            default_bytes = peak_bytes + step.sparse_bytes
             ratio = default_bytes / max(step.resident(probe.byte_share).middle, _SIGNIFICANT_BYTES)
             scaled = (each * ratio for each in step.resident(share))
             return summed([Interval(*map(max, interval, scaled)), lingering])

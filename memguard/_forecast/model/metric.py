@@ -42,21 +42,17 @@ class Metric:
         self.largest_bytes, largest = in_trials[-1], evidence.trials[-1]
         saved_bytes = self._usual_bytes("repeated") - in_probes.get("repeated", 0)
         grown_bytes = self.largest_bytes - in_trials[0]
-        self.follows_distinct = saved_bytes > max(
-            _MIN_DISTINCT_SHARE * grown_bytes, _SIGNIFICANT_BYTES
-        )
+        threshold_bytes = max(_MIN_DISTINCT_SHARE * grown_bytes, _SIGNIFICANT_BYTES)
+        self.follows_distinct = saved_bytes > threshold_bytes
         distinct = evidence.distinct if self.follows_distinct else None
         count = max(largest.record_share * evidence.record_count, 1)
         self.trend = Trend(
             self._points, distinct, count, is_exact=is_exact, superlinear=superlinear
         )
         self.kind = self.trend.kind
-        once, twice = (
-            self.trend.at(n * largest.byte_share, n * largest.record_share) for n in (1, 2)
-        )
-        self._constant_bytes = min(
-            max(2 * once.middle - twice.middle, 0), max(self.largest_bytes, 0)
-        )
+        once = self.trend.at(largest.byte_share, largest.record_share).middle
+        twice = self.trend.at(2 * largest.byte_share, 2 * largest.record_share).middle
+        self._constant_bytes = min(max(2 * once - twice, 0), max(self.largest_bytes, 0))
 
     def follows_longest(self, times: float) -> bool:
         """Whether the longest record raises the cost of all the others by this factor."""

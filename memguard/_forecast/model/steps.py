@@ -27,8 +27,7 @@ Predictor = Callable[[float], Interval]  # of a share of the input
 Row = Sequence[float]  # one quantity in each trial, and then in each probe
 
 _LARGEST_BUFFER_BYTES = 48 * MIB  # NumPy writes through 16 MiB, and Parquet buffers row groups
-# How often less overhead than that levelled off in the tuning builds.
-_OVERHEAD_PLATEAU_CHANCE = 0.8
+_PLATEAU_CHANCE = 0.8  # how often less overhead than that levelled off in the tuning builds
 _STRAIGHT_WITHIN = 0.06  # a deviation below this share is linear; from twice that, it is not
 # A worker starts, fills its queue and copies inherited pages. How far it gets in a short trial is a
 # matter of chance.
@@ -65,9 +64,8 @@ def summed(intervals: Sequence[Interval]) -> Interval:
     """Add intervals, assuming that their errors are independent."""
     middle = sum(interval.middle for interval in intervals)
     below = math.hypot(*(interval.middle - interval.low for interval in intervals))
-    return Interval(
-        middle - below, middle, middle + math.hypot(*(s.high - s.middle for s in intervals))
-    )
+    above = math.hypot(*(interval.high - interval.middle for interval in intervals))
+    return Interval(middle - below, middle, middle + above)
 
 
 class _Total:
@@ -104,18 +102,13 @@ class _StepWalker:
         large_bytes = _LARGE_SHARE * max(step.peak_bytes for step in self._largest.steps)
         for steps in zip(*map(self._common_steps, self._measurements), strict=True):
             step, peaks = steps[last], [each.peak_bytes for each in steps]
-            after, live = (
-                [each.resident_bytes for each in steps],
-                [each.live_bytes for each in steps],
-            )
+            after = [each.resident_bytes for each in steps]
+            live = [each.live_bytes for each in steps]
             retained, live_retained = _minus(after, before), _minus(live, self._live.row)
             is_rising = retained[last] >= 0
             transient = _minus(peaks, after if is_rising else before)
-            if not (
-                self._is_significant(retained)
-                or self._is_significant(transient)
-                or self._is_significant(live_retained, True)
-            ):
+            is_visible = self._is_significant(retained) or self._is_significant(transient)
+            if not is_visible and not self._is_significant(live_retained, is_exact=True):
                 continue
             is_unfilled = self._is_unfilled(steps)
             metrics = [
@@ -125,46 +118,43 @@ class _StepWalker:
             resident_before, resident = resident, self._resident(step)
             # A superlinear result is usually made from superlinear temporary values.
             is_steep = metrics[0].kind in SUPERLINEAR
-            transient_metric = self._metric(
-                transient, superlinear="if_it_fits" if is_steep else "if_proven"
-            )
-            extra = self._unfilled(transient_metric, step) if is_unfilled else transient_metric.at
-            settling_bytes = _SETTLING_BYTES * self._evidence.worker_count
-            if not (is_steep or is_unfilled) and 0 < self._grown_bytes(transient) < settling_bytes:
-                in_line, uncertainty = (
-                    self._metric(transient, superlinear="never"),
-                    self._nonlinearity(transient),
-                )
-                extra = _with_high_of(
-                    self._may_plateau(in_line.at, transient, _OVERHEAD_PLATEAU_CHANCE, uncertainty),
-                    extra,
-                )
+            transient_metric, extra = self._transient(transient, step, is_steep, is_unfilled)
             if step.late_peak_bytes is not None and step.late_peak_bytes < step.peak_bytes:
                 late = _minus([each.late_peak_bytes or 0 for each in steps], after)
                 extra = _highest(extra, self._metric(late).at)
             peak = _sum_of([resident if is_rising else resident_before, _at_least_zero(extra)])
-            if (
-                step.iterations is None
-                and 0 < retained[last] < transient[last] + _REUSED_BYTES * is_steep
-            ):
+            may_hide_a_copy = 0 < retained[last] < transient[last] + _REUSED_BYTES * is_steep
+            if may_hide_a_copy and step.iterations is None:
                 peak = _allowing_for_a_copy(peak, resident, resident_before)
             retained_kind = max(metrics, key=lambda metric: metric.at(1).middle).kind
-            large = [
-                each for each in (*metrics, transient_metric) if each.largest_bytes > large_bytes
-            ]
+            large = [m for m in (*metrics, transient_metric) if m.largest_bytes > large_bytes]
             yield StepForecast(
                 *(step, peak, resident, retained_kind, transient_metric.kind),
                 is_padded=any(each.follows_longest(_CERTAIN_PADDING_RATIO) for each in large),
                 follows_distinct=any(each.follows_distinct for each in large),
                 is_unfilled=is_unfilled,
-                lingering_bytes=min(
-                    self._default_allocator_bytes(peaks), self._default_allocator_bytes(after)
-                ),
-                sparse_bytes=min(
-                    map(self._default_allocator_bytes, (transient, _minus(peaks, after)))
-                ),
+                lingering_bytes=self._allocator_excess(peaks, after),
+                sparse_bytes=self._allocator_excess(transient, _minus(peaks, after)),
             )
             before = after
+
+    def _transient(
+        self, row: Row, step: Step, is_steep: bool, is_unfilled: bool
+    ) -> tuple[Metric, Predictor]:
+        metric = self._metric(row, superlinear="if_it_fits" if is_steep else "if_proven")
+        if is_unfilled:
+            return metric, self._unfilled(metric, step)
+        settling_bytes = _SETTLING_BYTES * self._evidence.worker_count
+        if is_steep or not 0 < self._grown_bytes(row) < settling_bytes:
+            return metric, metric.at
+        linear = self._metric(row, superlinear="never").at
+        likely = self._may_plateau(linear, row, _PLATEAU_CHANCE, self._nonlinearity(row))
+
+        def at(share: float) -> Interval:
+            low, middle, high = likely(share)
+            return Interval(low, middle, max(high, metric.at(share).high))
+
+        return metric, at
 
     def _common_steps(self, measurement: Measurement) -> Iterator[Step]:
         """The steps that all trials have. Any other, as in a branch, is merged into the next."""
@@ -179,9 +169,8 @@ class _StepWalker:
         """Advance a total to the end of a step, and return what the step added or freed."""
         retained, total.row = _minus(row, total.row), row
         is_rising = retained[self._last] >= 0
-        metric = self._metric(
-            retained if is_rising else _negated(retained), is_exact=total.is_exact
-        )
+        change = retained if is_rising else _negated(retained)
+        metric = self._metric(change, is_exact=total.is_exact)
         if metric.kind in SUPERLINEAR:
             total.parts.append(metric.at if is_rising else _taken_away(metric.at))
         elif is_rising and (is_unfilled or self._has_few_iterations(step)):
@@ -197,17 +186,15 @@ class _StepWalker:
         if overhead_bytes < 0:  # allocated pages that were never written
             is_sparse = -overhead_bytes > self._grown_bytes(live.row) / 5
             is_resident = is_sparse and self._evidence.has_huge_pages
-            unwritten = self._metric(_negated(overhead.rest))
-            predictor = _taken_away(
-                self._may_plateau(unwritten.at, _negated(overhead.rest), is_resident)
-            )
+            row = _negated(overhead.rest)
+            predictor = _taken_away(self._may_plateau(self._metric(row).at, row, is_resident))
         else:
             predictor = self._metric(overhead.rest).at
             # Overhead that earlier live bytes explain grows as they did. Only more may plateau.
             if step.is_counted and overhead_bytes > self._max_live_bytes - step.live_bytes:
                 uncertainty = self._nonlinearity(overhead.rest)
                 predictor = self._may_plateau(
-                    predictor, overhead.rest, _OVERHEAD_PLATEAU_CHANCE, uncertainty
+                    predictor, overhead.rest, _PLATEAU_CHANCE, uncertainty
                 )
         # Superlinear steps were split off by their exact counts, so the rest is at most linear.
         live_predictor = self._metric(live.rest, is_exact=True, superlinear="never").at
@@ -222,19 +209,16 @@ class _StepWalker:
 
     def _is_unfilled(self, steps: Sequence[Step]) -> bool:
         """Whether the step works in batches, and no sample held more than two."""
-        step, largest_share = steps[self._last], self._largest.record_share
+        step = steps[self._last]
         if step.iterations and step.iterations > _FEW_ITERATIONS:
             return False
-        return (
-            step.iterations != steps[0].iterations
-            or _FEW_ITERATIONS * (step.batch_share or 0) > largest_share
-        )
+        has_large_batches = _FEW_ITERATIONS * (step.batch_share or 0) > self._largest.record_share
+        return has_large_batches or step.iterations != steps[0].iterations
 
     def _has_few_iterations(self, step: Step) -> bool:
         """The loop that opens the sample is excluded: it goes over files, whose number is fixed."""
-        return (
-            0 < (step.iterations or 0) <= _FEW_ITERATIONS and step.key != self._largest.steps[0].key
-        )
+        is_first = step.key == self._largest.steps[0].key
+        return 0 < (step.iterations or 0) <= _FEW_ITERATIONS and not is_first
 
     def _metric(
         self, row: Row, *, is_exact: bool = False, superlinear: Superlinear = "if_proven"
@@ -265,11 +249,11 @@ class _StepWalker:
             if not step.iterations:  # `datasets` makes the batches, and retains none
                 return Interval(low, middle, high)
             middle = math.sqrt(max(middle, 0) * max(metric.at(share).middle, 0))
-            iterations_bytes = (
+            all_kept_bytes = (
                 metric.largest_bytes * (1 + 1 / step.iterations) * share / largest_share
             )
             is_per_iteration = metric.at(2 * largest_share).middle < 1.5 * metric.largest_bytes
-            return Interval(low, middle, max(high, iterations_bytes * is_per_iteration))
+            return Interval(low, middle, max(high, all_kept_bytes * is_per_iteration))
 
         return at
 
@@ -295,14 +279,15 @@ class _StepWalker:
 
         return at
 
-    def _default_allocator_bytes(self, row: Row) -> float:
-        """How much more the probe with default allocator settings took than a like trial."""
+    def _allocator_excess(self, *rows: Row) -> float:
+        """What the default allocator settings added to a trial, in the row where that is least."""
         if "default_allocator" not in self._probes:
             return 0
         shares = [trial.record_share for trial in self._evidence.trials]
         own_share = self._evidence.probes["default_allocator"].record_share
         like = min(range(len(shares)), key=lambda at: abs(shares[at] - own_share))
-        return max(row[self._last + 1 + self._probes.index("default_allocator")] - row[like], 0)
+        probe = self._last + 1 + self._probes.index("default_allocator")
+        return max(min(row[probe] - row[like] for row in rows), 0)
 
 
 def _minus(first: Row, second: Row) -> list[float]:
@@ -327,12 +312,6 @@ def _highest(first: Predictor, second: Predictor) -> Predictor:
     return lambda share: Interval(*map(max, first(share), second(share)))
 
 
-def _with_high_of(predictor: Predictor, other: Predictor) -> Predictor:
-    return lambda share: (interval := predictor(share))._replace(
-        high=max(interval.high, other(share).high)
-    )
-
-
 def _at_least_zero(predictor: Predictor) -> Predictor:
     return lambda share: Interval(*(max(each, 0) for each in predictor(share)))
 
@@ -343,10 +322,8 @@ def _allowing_for_a_copy(
     """A call often ends by concatenating its results. A small trial can hide that copy."""
 
     def at(share: float) -> Interval:
-        interval, retained_bytes = (
-            peak(share),
-            resident(share).middle - resident_before(share).middle,
-        )
+        interval = peak(share)
+        retained_bytes = resident(share).middle - resident_before(share).middle
         return interval._replace(high=max(interval.high, resident(share).high + retained_bytes))
 
     return at

@@ -185,10 +185,8 @@ def _as_table(run: Any) -> Any:
 def _flat_columns(table: Any) -> Iterator[tuple[str, Any]]:
     table = table.flatten().flatten()
     for name, values in zip(table.column_names, table.columns, strict=True):
-        yield (
-            name,
-            values.cast(values.type.value_type) if "dict" in str(values.type)[:4] else values,
-        )
+        is_dictionary = str(values.type).startswith("dict")
+        yield name, values.cast(values.type.value_type) if is_dictionary else values
 
 
 def _orders(values: Any) -> Iterator[tuple[str, Any, bool]]:

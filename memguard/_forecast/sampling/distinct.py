@@ -48,9 +48,8 @@ def hash_words_in_python(text: bytes, bounds: Sequence[int]) -> list[Iterable[in
     """The hashes below each bound: of words without punctuation, raw words, and their pairs."""
     bare, words = set(text.translate(_PUNCTUATION_TO_SPACE).split()), text.split()
     hashes = list(map(zlib.crc32, words))
-    return [
-        *map(_below, bounds, (map(zlib.crc32, bare), hashes, map(zlib.crc32, words[1:], hashes)))
-    ]
+    of_pairs = map(zlib.crc32, words[1:], hashes)
+    return [*map(_below, bounds, (map(zlib.crc32, bare), hashes, of_pairs))]
 
 
 def _below(bound: int, hashes: Iterable[int]) -> Iterable[int]:

@@ -81,9 +81,8 @@ class Sampler:
         """The number of records drawn for the largest sample within the limit."""
         counts = range(len(self._ranked) + 1)
         size_of = lambda count: self.measure(count, strategy).size_bytes  # noqa: E731
-        return self._rounded(
-            max(bisect.bisect(counts, self._limit_bytes, key=size_of) - 1, 0), strategy
-        )
+        count = bisect.bisect(counts, self._limit_bytes, key=size_of) - 1
+        return self._rounded(max(count, 0), strategy)
 
     def measure(self, count: int, strategy: Strategy = RANDOM) -> SampleSize:
         count, always = self._rounded(count, strategy), self._always_sampled(strategy)
@@ -95,11 +94,10 @@ class Sampler:
             always = {n: size for n, size in always.items() if n >= ends.get(self._shard_of(n), 0)}
         else:
             drawn_bytes = self._running_bytes[count]
+        count *= strategy.repeats
         size_bytes = max(drawn_bytes * strategy.repeats + sum(always.values()), 1)
-        share = min(count * strategy.repeats / max(self.record_count - len(always), 1), 1)
-        return SampleSize(
-            count * strategy.repeats, size_bytes, size_bytes / self.total_bytes, share
-        )
+        share = min(count / max(self.record_count - len(always), 1), 1)
+        return SampleSize(count, size_bytes, size_bytes / self.total_bytes, share)
 
     def write(self, count: int, sample_path: SamplePath, strategy: Strategy = RANDOM) -> None:
         """Write a sample. Of many files, those that get no record are left out."""
@@ -149,11 +147,7 @@ class Sampler:
         self, count: int, strategies: Iterable[Strategy], lengths: Sequence[int]
     ) -> list[tuple[float, float]]:
         """For batches of each length, the input's heaviest over that of samples of this count."""
-        sampled = [
-            self._size_of(index)
-            for strategy in strategies
-            for index in self.indexes(count, strategy)
-        ]
+        sampled = [self._size_of(n) for each in strategies for n in self.indexes(count, each)]
         sizes = array("q", itertools.chain(*(shard.sizes for shard in self.shards)))
         stride, ratios = self.record_count / len(sizes), []
         for length in (each for each in lengths if each <= count):
@@ -283,9 +277,8 @@ class Sampler:
         if is_head not in self._kept:
             strategy = HEAD_WITH_EXTREMES if is_head else RANDOM
             count = max(self.max_count(strategy), self.max_count(HEAD) if is_head else 0)
-            self._kept[is_head] = self._keep(
-                self.indexes(count, strategy), f"{self._path}-{is_head}"
-            )
+            indexes = self.indexes(count, strategy)
+            self._kept[is_head] = self._keep(indexes, f"{self._path}-{is_head}")
         return self._kept[is_head]
 
     def _keep(self, indexes: Iterable[int], path: str) -> dict[Shard, list[Reader]]:
@@ -311,9 +304,8 @@ class Sampler:
 
     def _size_of(self, index: int) -> int:
         number = bisect.bisect(self._starts, index) - 1
-        return self._extremes.get(index) or self.shards[number].size_of(
-            index - self._starts[number]
-        )
+        shard, start = self.shards[number], self._starts[number]
+        return self._extremes.get(index) or shard.size_of(index - start)
 
 
 class _Priorities:

@@ -190,9 +190,8 @@ def _blocked_action(blocked: Event, events: list[Event]) -> BlockedAction:
     """The tracer sees only an address, so add the host name that was looked up."""
     hosts = [e["host"] for e in events if e["type"] == "lookup" and e["port"] == blocked["port"]]
     is_named = hosts and hosts[-1] not in blocked["action"]
-    return BlockedAction(
-        blocked["action"] + (f" ({hosts[-1]})" if is_named else ""), blocked["option"]
-    )
+    action = f"{blocked['action']} ({hosts[-1]})" if is_named else blocked["action"]
+    return BlockedAction(action, blocked["option"])
 
 
 def _steps(
@@ -211,9 +210,8 @@ def _steps(
         iterations = None if end["iterations"] is None else max(end["iterations"] - 1, 0)
         during = [e for e in events if start.get("step_at", start["at"]) < e["at"] <= end["at"]]
         peak_bytes = max(peak_between(start["at"], end["at"]), resident_bytes)
-        iterations_bytes = end.get("high_water", 0) - end.get(
-            "late_high_water", end.get("high_water", 0)
-        )
+        high_water = end.get("high_water", 0)
+        iterations_bytes = high_water - end.get("late_high_water", high_water)
         yield Step(
             f"{location}:{visits[location]}",
             end["file"],
@@ -280,8 +278,6 @@ def _with_workers(events: list[Event], readings: Sequence[Reading]) -> Iterator[
         if "ancestors" in event:
             freed_bytes = max(_high_water_bytes(event, readings, 0) - event["used"], 0)
             together = [each for each in living.get(event["parent"], ()) if each[0] < event["at"]]
-            living[event["parent"]] = [
-                *together,
-                (event["born_at"], event["private"] + freed_bytes),
-            ]
-            yield event["at"], event["ancestors"] + sum(own for _, own in living[event["parent"]])
+            together.append((event["born_at"], event["private"] + freed_bytes))
+            living[event["parent"]] = together
+            yield event["at"], event["ancestors"] + sum(own for _, own in together)

@@ -147,11 +147,8 @@ class Session:
         if self._status is None:
             self._status = status
         while self._relay and self._relay.blocked_actions:
-            blocked = {
-                "action": self._relay.blocked_actions.pop(0),
-                "option": "allow_network",
-                "port": 0,
-            }
+            action = self._relay.blocked_actions.pop(0)
+            blocked = {"action": action, "option": "allow_network", "port": 0}
             self.events.append({"type": "blocked", "at": time.time(), **blocked})
             self.pass_on(signal.SIGKILL)
         return self._status
@@ -207,9 +204,8 @@ class Session:
         """
         if self.readings and len(self.readings[-1].files_bytes) > 1:
             return _QUICK_POLL_S
-        return min(
-            max((time.time() - self._phase_began_at) / _POLLS_A_TRIAL, _QUICK_POLL_S), _SLOW_POLL_S
-        )
+        elapsed_s = time.time() - self._phase_began_at
+        return min(max(elapsed_s / _POLLS_A_TRIAL, _QUICK_POLL_S), _SLOW_POLL_S)
 
     def _control(self, name: str) -> str:
         return os.path.join(self.folder, "control", name)
@@ -221,9 +217,8 @@ class Session:
         for line in lines:
             self._read_bytes += len(line) + 1
             self.events.append(event := json.loads(line))
-            self._phase_began_at = (
-                event["at"] if event["type"] in ("root", "read") else self._phase_began_at
-            )
+            if event["type"] in ("root", "read"):
+                self._phase_began_at = event["at"]
             if event["type"] == "root":
                 self.pid, self._meter = event["pid"], TreeMeter(event["pid"])
             elif event["type"] == "status":

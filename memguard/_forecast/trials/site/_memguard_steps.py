@@ -83,20 +83,16 @@ class _Frame:
         elif _is_in_loop and event == "line":
             self.iterations = (self.iterations or 0) + (number == self.first)
             self._line_count += 1
-            if (
-                self._measured_line
-                or self._line_count < _MEASURED_FIRST
-                or not self._line_count % _MEASURED_EVERY
-            ):
+            is_due = self._line_count < _MEASURED_FIRST or not self._line_count % _MEASURED_EVERY
+            if is_due or self._measured_line:
                 self._measure_line(number)
         elif event == "line" and number in self.loops:  # the function starts on the loop's line
             self._begin_step(number)
         return self.on_event
 
     def on_comprehension(self, frame: Any, event: str, _value: object) -> Any:
-        self.iterations = (self.iterations or 0) + (
-            event == "line" and frame.f_lineno == self.first
-        )
+        is_at_start = event == "line" and frame.f_lineno == self.first
+        self.iterations = (self.iterations or 0) + is_at_start
         self.end_iteration()
         return self.on_comprehension
 

@@ -41,16 +41,9 @@ from .view import ResolvedPath, View, is_within
 _ALL_CHILDREN = 0x40000000  # __WALL: threads too
 _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 36, 38
 _STOP_SIGNALS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
-# The statuses of a process that was told to end, and of a program that is not installed.
-_NO_FAILURES = (
-    0,
-    -signal.SIGTERM,
-    -signal.SIGKILL,
-    -signal.SIGPIPE,
-    128 + signal.SIGPIPE,
-    127,
-    255,
-)
+# The statuses of a process that was told to end, and then of a program that is not installed.
+_NO_FAILURES = {0, -signal.SIGTERM, -signal.SIGKILL, -signal.SIGPIPE, 128 + signal.SIGPIPE}
+_NO_FAILURES |= {127, 255}
 _CODE_EXTENSIONS = (".py", ".pyc", ".so")
 
 

@@ -28,12 +28,12 @@ class Usage:
         fields = proc.memory(thread)
         if not fields or not ancestors:
             return {**fields}
-        held_bytes = sum(
+        ancestors_bytes = sum(
             min(then_bytes, proc.memory(pid).get("used", 0))
             for pid, then_bytes in ancestors.items()
         )
         private_bytes = min(
             proc.sizes(thread, "smaps_rollup").get("Private_Dirty", 0), fields["used"]
         )
-        relations = {"parent": parent, "ancestors": held_bytes, "private": private_bytes}
+        relations = {"parent": parent, "ancestors": ancestors_bytes, "private": private_bytes}
         return {**fields, **relations, "born_at": born_at}

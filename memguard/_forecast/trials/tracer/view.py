@@ -83,9 +83,8 @@ class View:
             above = self.find(folder.path.rpartition("/")[0])
             return above._replace(is_plain=above.is_plain and folder.is_plain)
         entry = self.child(folder, name)
-        return (
-            self._followed(entry, thread, depth) if follows and stat.S_ISLNK(entry.mode) else entry
-        )
+        is_followed = follows and stat.S_ISLNK(entry.mode)
+        return self._followed(entry, thread, depth) if is_followed else entry
 
     def child(self, folder: ResolvedPath, name: str) -> ResolvedPath:
         path = f"{folder.path}/{name}"
