@@ -7,6 +7,8 @@ import pytest
 from support import MIB, run_command
 
 import memguard
+from memguard._forecast.advice import without_claims_of_fit
+from memguard._forecast.result import SettingAdvice
 
 
 @pytest.fixture
@@ -95,14 +97,16 @@ masks = [b"x" * (8192 * 8192 + start * 0) for start in range(0, {end}, 8192)]
 
 def test_nothing_is_said_to_fit_if_no_trial_did_some_of_the_work(estimate):
     code = """
-import sys
-rows = [line * int(sys.argv[1]) for line in open("in.txt")]
+rows = [line * 30 for line in open("in.txt")]
 held_out = [row * 9 for row in rows[40_000:]]
 """
-    found = estimate(code, 150, settings={"width": 60}, words=["{width}"])
+    found = estimate(code, 70)
     assert (found["verdict"], found["findings"][0]["code"]) == ("exceeds", "may_need_more")
     assert found["fitting_share"] is found["shards"] is found["suggested_limit"] is None
-    assert (found["settings"][0]["helps"], found["settings"][0]["largest_fitting"]) == (None, None)
+    settings = SettingAdvice("width", 30, True, 9, "fits"), SettingAdvice("n", 9, False, None, "")
+    result = without_claims_of_fit(memguard.Forecast(**{**found, "settings": settings}))
+    assert [each.largest_fitting for each in result.settings] == [None, None]
+    assert [each.helps for each in result.settings] == [None, False]
 
 
 @pytest.mark.slow
