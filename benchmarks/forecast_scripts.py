@@ -1,6 +1,6 @@
 """Forecasts of unedited scripts, against their peaks as measured from outside.
 
-The model was made on scripts/tuning, varied and structured. The two held-out groups have their own
+The model was tuned on scripts/tuning, varied and structured. The two held-out groups have their own
 data, and are run only to report. Each group stores its true peaks in peaks.json.
 """
 
@@ -139,7 +139,7 @@ def forecast(group, names, data, max_sample, seed, time_limit, results):
 @takes_a_group
 @click.option("--max-sample", help="As for `memguard estimate`.")
 def record(group, names, data, max_sample):
-    """Print what the model is told, as lines for tests/forecast/recorded_trials.jsonl."""
+    """Print the model's input, as lines for tests/forecast/recorded_trials.jsonl."""
     if group.endswith("held_out"):
         raise click.UsageError("the held-out group is run only to report")
     options = estimate.Options(max_sample=max_sample or "25%", progress=False)

@@ -26,7 +26,7 @@ def loaded(trials, probes, *features):
 
 @pytest.fixture(scope="module")
 def recorded():
-    """From `benchmarks/forecast_scripts.py record`, on builds that the model was made on."""
+    """From `benchmarks/forecast_scripts.py record`, on builds that the model was tuned on."""
     rows = map(json.loads, Path(__file__).with_name("recorded_trials.jsonl").open())
     return {
         (name, max_sample): (forecast_growth(loaded(*evidence)), true_bytes)
