@@ -43,6 +43,7 @@ table = b"x" * (len(labels) * len(columns))
     assert 75 < peak_mib(tmp_path) <= 150
 
 
+@pytest.mark.slow
 def test_every_shard_of_a_sorted_file_fits(tmp_path, estimate):
     randomly = random.Random(0)
     lengths = sorted(int(randomly.lognormvariate(3, 1)) for _ in range(100_000))
@@ -66,6 +67,7 @@ masks = [b"x" * (size * size // 16) for _ in open("in.txt")]
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "line_count", "name", "value", "largest"),
     [(BATCHES, 1024, "batch", 512, 245), (MASKS, 1024, "max_len", 4096, 1260)],

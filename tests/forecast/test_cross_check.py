@@ -154,17 +154,17 @@ def forecast_and_peak(tmp_path, monkeypatch, forecast_of, make):
 @pytest.mark.parametrize(
     "make",
     [
-        aligned_files,
+        pytest.param(aligned_files, marks=pytest.mark.slow),
         windows_with_no_gap,
-        sessions_with_a_least_count,
-        records_of_four_lines,
+        pytest.param(sessions_with_a_least_count, marks=pytest.mark.slow),
+        pytest.param(records_of_four_lines, marks=pytest.mark.slow),
         xml_files_whose_errors_are_caught,
         one_stray_date,
         a_manifest_with_one_long_clip,
-        a_copy_after_costly_batches,
-        a_json_object_of_long_arrays,
-        a_split_that_needs_some_of_each_class,
-        a_filter_that_needs_many_rows_of_another_table,
+        pytest.param(a_copy_after_costly_batches, marks=pytest.mark.slow),
+        pytest.param(a_json_object_of_long_arrays, marks=pytest.mark.slow),
+        pytest.param(a_split_that_needs_some_of_each_class, marks=pytest.mark.slow),
+        pytest.param(a_filter_that_needs_many_rows_of_another_table, marks=pytest.mark.slow),
     ],
 )
 def test_a_sample_that_does_the_work_is_found(tmp_path, monkeypatch, forecast_of, make):
@@ -259,7 +259,11 @@ def ways_after_their_nodes():
     ("make", "why"),
     [
         (ways_after_their_nodes, "kept nothing at prep.py:6"),
-        (an_error_on_a_line_that_the_first_records_never_reach, "IndexError at prep.py:9"),
+        pytest.param(
+            an_error_on_a_line_that_the_first_records_never_reach,
+            "IndexError at prep.py:9",
+            marks=pytest.mark.slow,
+        ),
         (a_loop_that_keeps_nothing, "prep.py:9 kept nothing"),
         (rows_padded_to_a_full_batch, "prep.py:4 pads"),
         (a_logged_error, "it caught ValueError at prep.py:5"),

@@ -122,7 +122,7 @@ def unreachable_hub(private_caches, monkeypatch):
         yield
 
 
-@pytest.fixture(params=["newest", "legacy"])
+@pytest.fixture(params=["newest", pytest.param("legacy", marks=pytest.mark.slow)])
 def each_client(request, legacy_env, monkeypatch):
     if request.param == "legacy":
         monkeypatch.setenv("PYTHONPATH", legacy_env["PYTHONPATH"], prepend=os.pathsep)
@@ -204,6 +204,7 @@ assert not os.path.exists(folder)
     assert contents("cache") == before
 
 
+@pytest.mark.slow
 def test_torch_hub_downloads_once_allowed_and_then_needs_no_network(hub, blocked_action_of):
     code = f"""
         import os, torch.hub
@@ -217,11 +218,13 @@ def test_torch_hub_downloads_once_allowed_and_then_needs_no_network(hub, blocked
     assert contents("cache/torch/hub/checkpoints") == {"cache/torch/hub/checkpoints/a.pth": b"{}"}
 
 
+@pytest.mark.slow
 def test_a_second_dataset_comes_from_the_real_cache_but_the_inputs_rows_do_not(
     unreachable_hub, blocked_action_of, monkeypatch
 ):
     build = """
-        import datasets, gzip
+        import datasets, gzip, time
+        time.sleep = lambda _: None  # the client waits long between its attempts to connect
         def lines(): yield from ({"text": line} for line in open("few.txt"))
         made = datasets.Dataset.from_generator(lines)
         with gzip.open("few.txt.gz", "wt") as packed: packed.write(open("few.txt").read())

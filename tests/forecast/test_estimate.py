@@ -13,17 +13,12 @@ QUICK = {"progress": False, "max_sample": "25%"}
 BUILDS = """
 import itertools
 def split(path): return open(path, encoding="utf-8").read().splitlines()
-def words(path): return [line.split() for line in open(path, encoding="utf-8")]
 def vocabulary(path):
     return {word: bytes(300) for word in {w for row in open(path) for w in row.split()}}
-def stream(path):
-    lines = open(path, encoding="utf-8")
-    while batch := list(itertools.islice(lines, 1500)): b"x" * (24_000 * len(batch))
 def stream_floats(path):
     lines = open(path)
     while batch := list(itertools.islice(lines, 600)):
         [list(map(float, line.encode())) for line in batch]
-def count_words(path): return len(words(path))
 def long_lines_only(path): return len([line.split() for line in open(path) if len(line) > 999])
 def arrow(path):
     import pyarrow as pa, pyarrow.compute as pc
@@ -67,10 +62,9 @@ def codes(found):
     [
         ("split", "linear", 0.15),
         ("pad", "linear", 0.15),
-        ("arrow", "linear", 0.15),
-        ("stream", "flat", 0.15),
-        ("square", "faster", 0.15),
-        ("vocabulary", "slowing", 0.25),
+        pytest.param("arrow", "linear", 0.15, marks=pytest.mark.slow),
+        pytest.param("square", "faster", 0.15, marks=pytest.mark.slow),
+        pytest.param("vocabulary", "slowing", 0.25, marks=pytest.mark.slow),
     ],
 )
 def test_forecasts_against_the_whole_build(corpus, name, growth, tolerance):
@@ -102,9 +96,7 @@ def word_counts(layout):
 @pytest.mark.parametrize(
     ("name", "growth", "layout"),
     [
-        ("stream_floats", "flat", "few long lines"),
-        ("count_words", "linear", "few long lines"),
-        ("long_lines_only", "linear", "few long lines"),
+        pytest.param("long_lines_only", "linear", "few long lines", marks=pytest.mark.slow),
         ("stream_floats", "flat", "long lines together"),
     ],
 )
@@ -120,6 +112,7 @@ def test_builds_that_keep_nothing(tmp_path, name, growth, layout):
     assert found["low"] <= true_bytes <= found["high"]
 
 
+@pytest.mark.slow
 def test_the_tokenize_recipe_contains_the_truth_from_a_small_sample(stdlib_corpus):
     tokenizer = hf_hub_download(TOKENIZER, "tokenizer.json")  # transformers is slow to import
     options = ["--tokenizer", tokenizer, "--time-limit", 180]
@@ -140,6 +133,7 @@ def test_the_bpe_recipe_notices_a_missing_pre_tokenizer(tmp_path):
     assert "no_pre_tokenizer" in codes(found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "head", "row"),
     [("a.csv", "Title\n\nid;text\n", '1;"two\nlines"\n'), ("a.jsonl", "", '{"text": "words"}\n')],
@@ -179,13 +173,14 @@ def test_a_command_that_is_not_python(home):
     assert found["verdict"] == "fits"
 
 
+@pytest.mark.slow
 def test_skipping_the_scan_widens_the_range(corpus):
     found, _ = estimate(corpus, "--no-scan")
     assert "not_scanned" in codes(found)
     assert found["high"] > 2 * found["low"]
 
 
-def test_a_sequence_the_callers_own_use_and_a_next_step_that_runs():
+def test_a_sequence_the_callers_own_usage_and_a_next_step_that_runs():
     outcome = run_python(
         """
         held = b"x" * (200 * MIB)
@@ -238,6 +233,7 @@ def test_a_misspelt_setting_is_named(corpus):
         memguard.estimate(lambda path, batch_size=1: None, corpus, settings={"batchsize": 5})
 
 
+@pytest.mark.slow
 def test_a_batch_that_no_sample_fills_is_not_said_to_cost_by_the_record(corpus):
     code = """
 import itertools

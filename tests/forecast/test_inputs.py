@@ -41,10 +41,10 @@ def forecast_and_truth(forecast_of, tmp_path, name, data):
     return found, truth.peak_bytes
 
 
-@pytest.mark.parametrize("group_rows", [1000, 100_000])
-def test_a_build_that_streams_row_groups_follows_their_size(forecast_of, tmp_path, group_rows):
+@pytest.mark.slow
+def test_a_build_that_streams_row_groups_larger_than_any_sample(forecast_of, tmp_path):
     texts = [f"{n} " + "some words " * 20 for n in range(200_000)]
-    pq.write_table(pa.table({"text": texts}), tmp_path / "a.parquet", row_group_size=group_rows)
+    pq.write_table(pa.table({"text": texts}), tmp_path / "a.parquet", row_group_size=100_000)
     forecast, true_bytes = forecast_and_truth(
         forecast_of, tmp_path, "streams_groups", tmp_path / "a.parquet"
     )

@@ -10,6 +10,7 @@ from support import MIB, run_command
 
 from memguard._forecast.offsets import fixed_offsets
 
+SLOW = pytest.mark.slow
 READ = """
 import csv
 events = [int(row["user"]) for row in csv.DictReader(open("events.csv"))]
@@ -37,7 +38,7 @@ def estimate(folder, forecast_of, monkeypatch):
 @pytest.mark.parametrize(
     "join",
     [
-        "joined = [users[user] * 8 for user in events if user in users]",
+        pytest.param("joined = [users[user] * 8 for user in events if user in users]", marks=SLOW),
         "joined = [users[user] * 8 for user in events]",
     ],
     ids=["inner join", "look-up that fails on a sample"],
@@ -66,12 +67,13 @@ files = [[(row["id"], row["user"]) for row in csv.DictReader(open(name))] for na
             "kept = [user * 900 for _, user in files[0] if counts[user] >= 20]",
             True,
         ),
-        (
+        pytest.param(
             ["before.csv", "after.csv"],
             "known = dict(files[0])\nkept = [user * 900 for key, user in files[1] if key in known]",
             True,
+            marks=SLOW,
         ),
-        (["before.csv", "after.csv"], "kept = files[0] + files[1]", False),
+        pytest.param(["before.csv", "after.csv"], "kept = files[0] + files[1]", False, marks=SLOW),
     ],
     ids=["rows for each key", "join of files with the same columns", "shards"],
 )
@@ -121,6 +123,7 @@ def test_a_table_may_go_unread_but_not_all(estimate):
     assert "ignored" in estimate("pass")["reason"]
 
 
+@pytest.mark.slow
 def test_a_build_that_fails_on_every_table_shows_its_error(estimate):
     found = estimate(READ + "1 / 0")
     assert found["verdict"] == "unknown"

@@ -380,6 +380,7 @@ def test_a_pickled_proxy_does_not_reach_the_callers_manager(home):
     assert "allow_network" in found.reason
 
 
+@pytest.mark.slow
 def test_a_running_dask_cluster_is_not_reached_and_the_builds_own_works(home, blocked_action_of):
     from distributed import LocalCluster
 
@@ -401,6 +402,7 @@ def test_a_running_dask_cluster_is_not_reached_and_the_builds_own_works(home, bl
     assert Path("result").read_text() == "real"
 
 
+@pytest.mark.slow
 def test_a_manager_and_a_data_loader_work_under_the_longest_tmpdir(blocked_action_of, monkeypatch):
     with tempfile.TemporaryDirectory(dir="/tmp") as top:
         os.mkdir(folder := f"{top}/".ljust(72, "x"))  # multiprocessing adds 32, of 107
@@ -435,7 +437,7 @@ def test_a_sparse_file_is_changed_in_a_copy_that_keeps_its_holes(blocked_action_
     os.remove("sparse")
 
 
-def test_a_file_with_no_room_for_its_copy_ends_the_trial(home, monkeypatch):
+def test_a_file_with_no_space_for_its_copy_ends_the_trial(home, monkeypatch):
     """An error could be swallowed, and the build's work skipped."""
     monkeypatch.setattr(os, "statvfs", lambda _: mock.Mock(f_bavail=1000, f_frsize=4096))
     with pytest.raises(Blocked) as caught:

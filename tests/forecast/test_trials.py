@@ -52,11 +52,7 @@ def trials(command, counts, **options):
     return runs
 
 
-def test_a_child_pythons_events_are_not_the_builds(home, forecast_of):
-    code = "import subprocess, sys\nsubprocess.run([sys.executable, '-c', ''])\n" + LOAD
-    check_against_the_real_run(forecast_of, script(code))
-
-
+@pytest.mark.slow
 def test_shards_written_into_an_existing_folder_are_listed_and_loaded(home, forecast_of):
     os.mkdir("shards")
     code = """
@@ -70,7 +66,9 @@ def test_shards_written_into_an_existing_folder_are_listed_and_loaded(home, fore
     check_against_the_real_run(forecast_of, script(code))
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.parametrize(
+    "method", [pytest.param("fork", marks=pytest.mark.slow), "spawn", "forkserver"]
+)
 def test_workers_count_under_every_start_method(home, forecast_of, method):
     code = f"""
         import multiprocessing, time
@@ -105,13 +103,14 @@ def test_workers_peaks_count_together_though_no_reading_saw_them(home, monkeypat
     assert run.peak_bytes == pytest.approx(185 * MIB, abs=15 * MIB)
 
 
-def test_a_function_may_open_the_input_by_its_own_path(home):
+def test_a_function_may_open_the_input_by_its_own_path_and_start_another_python(home):
     with_a_child = "import subprocess, sys\nsubprocess.run([sys.executable, '-c', ''])\n" + LOAD
     options = {"max_sample": "25%", "time_limit": math.inf, "progress": False}
     found = memguard.estimate(lambda _: exec(with_a_child, {}), "in.txt", **options)
     assert found.peak - found.baseline == pytest.approx(130 * MIB, rel=0.15)
 
 
+@pytest.mark.slow
 def test_datasets_saves_loads_and_caches_anew_in_each_trial(home):
     code = """
         import datasets, os
@@ -189,12 +188,14 @@ def test_code_that_a_library_generates_is_no_step(home):
     assert [step.number for step in run.steps if step.file] == [2, 3]
 
 
+@pytest.mark.slow
 def test_a_build_that_needs_many_rows_gets_them(home, forecast_of):
     (home / "in.txt").write_text(("x" * 9999 + "\n") * 4000)
     code = "rows = [line * 3 for line in open('in.txt')]\nassert len(rows) > 64"
     check_against_the_real_run(forecast_of, script(code))
 
 
+@pytest.mark.slow
 def test_a_slow_start_does_not_count_against_the_time_limit(home, forecast_of):
     found = forecast_of(script("import time\ntime.sleep(1)\n" + LOAD), time_limit=1)
     assert found["peak"] == pytest.approx(137 * MIB, rel=0.15)
@@ -244,9 +245,19 @@ def test_progress_shows_the_time_left(home):
     ("option", "code", "verdicts"),
     [
         ("-v 600000", "rows = [line * 225 for line in open('in.txt')]", {"exceeds"}),
-        ("-d 600000", "rows = [line * 225 for line in open('in.txt')]", {"exceeds"}),
+        pytest.param(
+            "-d 600000",
+            "rows = [line * 225 for line in open('in.txt')]",
+            {"exceeds"},
+            marks=pytest.mark.slow,
+        ),
         ("-v 600000", "import mmap\nmmap.mmap(-1, len(open('in.txt').read()) * 225)", {"unknown"}),
-        ("-v 600000", "b'x' * (len(open('in.txt').read()) * 20_000)", {"exceeds"}),
+        pytest.param(
+            "-v 600000",
+            "b'x' * (len(open('in.txt').read()) * 20_000)",
+            {"exceeds"},
+            marks=pytest.mark.slow,
+        ),
         ("-v 600000", LOAD, {"fits"}),
     ],
     ids=["address space", "data", "untouched", "a trial dies of it", "within it"],
@@ -270,7 +281,7 @@ assert not libc.prctl(22, 2, struct.pack("HP", len(steps), ctypes.addressof(code
 """
 
 
-def test_without_the_tracer_no_build_runs_unasked_and_one_answer_says_all_that_is_needed(home):
+def test_without_the_tracer_no_build_runs_without_permission_and_the_reason_names_each_option(home):
     code = """
 def build(path):
     open("result", "w").close()

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 from support import ROOT, run_cli, run_command
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 SCRIPTS = ROOT / "examples" / "unedited"
 # What make_data.py is asked for, and the paths that the script reads.

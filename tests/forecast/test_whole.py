@@ -54,6 +54,7 @@ def test_what_cannot_be_sampled_is_run_whole(home):
     assert forecast(code, inputs=["rows.pkl"])["peak"] == pytest.approx(107 * MIB, rel=0.05)
 
 
+@pytest.mark.slow
 def test_a_job_that_is_too_slow_to_run_whole_is_sampled(home):
     code = LOAD + "import time\ntime.sleep(len(rows) / 25_000)"
     found = forecast(code, "--time-limit", 2, "--budget", "60MB")
