@@ -274,7 +274,6 @@ def test_ctrl_c_removes_scratch(corpus, tmp_path):
         caller = os.getpid()
         memguard.estimate(lambda path: os.kill(caller, signal.SIGINT), CORPUS, allow_network=True)
     """.replace("CORPUS", repr(str(corpus)))
-    assert (
-        "KeyboardInterrupt" in run_python(script, status=None, env={"TMPDIR": str(tmp_path)}).stderr
-    )
+    errors = run_python(script, status=None, env={"TMPDIR": str(tmp_path)}).stderr
+    assert errors.splitlines()[-1] == "KeyboardInterrupt"
     assert not list(tmp_path.iterdir())

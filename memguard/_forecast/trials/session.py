@@ -150,17 +150,17 @@ class Session:
             action = self._relay.blocked_actions.pop(0)
             blocked = {"action": action, "option": "allow_network", "port": 0}
             self.events.append({"type": "blocked", "at": time.time(), **blocked})
-            self.pass_on(signal.SIGKILL)
+            self.forward_signal(signal.SIGKILL)
         return self._status
 
-    def pass_on(self, number: int) -> None:
+    def forward_signal(self, number: int) -> None:
         with suppress(OSError):
             if self._status is None:
                 os.kill(self.pid, number)
 
     def kill(self, spare_pid: int | None = None) -> None:
         if self._meter:
-            self.pass_on(signal.SIGKILL)
+            self.forward_signal(signal.SIGKILL)
             end_processes(self._meter.descendants())
         elif self._child:
             self._child.kill()
