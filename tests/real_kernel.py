@@ -72,13 +72,15 @@ class Kernel:
                 time.sleep(0.05)
             self.process.kill()
 
-    def run(self, code, on_text=None):
+    def run(self, code, on_text=None, on_update=None):
         found = Outputs()
 
         def collect(message):
             found.add(message["msg_type"], message["content"])
             if message["msg_type"] == "stream" and on_text:
                 on_text()
+            elif message["msg_type"] == "update_display_data" and on_update:
+                on_update()
 
         reply = self.client.execute_interactive(
             code, output_hook=collect, timeout=120, stop_on_error=False

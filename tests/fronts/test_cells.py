@@ -236,7 +236,9 @@ in_the_newest = pytest.mark.parametrize("kernel", ["newest"], indirect=True)
 
 
 def start(kernel, before):
-    found = kernel.run(f"%reset -f\nimport os, time\nunit = 40\n{dedent(before)}")
+    # Frozen, or each reset and each retry would scan the objects of every imported library.
+    reset = "%reset -f\n__import__('gc').freeze()"
+    found = kernel.run(f"{reset}\nimport os, time\nunit = 40\n{dedent(before)}")
     assert not found.error, found.traceback
 
 
@@ -252,18 +254,19 @@ def outcome(kernel, case, first_line):
     return {"shown": found.users, "traceback": trace, "variables": probe.text}
 
 
-BY_VERSION = (
-    "functions see the cell's variables",
-    "outputs",
-    "every value is shown",
-    "a semicolon",
-    "an error",
-)
+IN_COLAB = [
+    ("colab", "functions see the cell's variables"),
+    ("colab", "an error"),
+    *(
+        pytest.param("colab", name, marks=pytest.mark.slow)
+        for name in ("outputs", "every value is shown", "a semicolon")
+    ),
+]
 
 
 @pytest.mark.parametrize(
     ("kernel", "name"),
-    [*(("newest", name) for name in CASES), *(("colab", name) for name in BY_VERSION)],
+    [*(("newest", name) for name in CASES), *IN_COLAB],
     indirect=["kernel"],
 )
 def test_a_cell_means_the_same_in_every_mode(kernel, name):
@@ -289,6 +292,7 @@ def test_a_trial_computes_what_the_cell_does_and_changes_nothing(kernel, name):
     assert kernel.run(cell).traceback.rpartition("Exception: ")[2] == expected
 
 
+@pytest.mark.slow
 @in_the_newest
 def test_gradients_add_up_in_a_child(kernel):
     start(kernel, "import torch\nw = torch.nn.Parameter(torch.ones(1)); (2 * w).backward()")

@@ -6,9 +6,10 @@ import threading
 import time
 
 import pytest
-from support import MIB, TOKENIZER, run_cli
+from support import MIB, TOKENIZER
 
 import memguard
+from memguard._cli.tokenize import tokenize
 
 
 @pytest.fixture
@@ -83,7 +84,9 @@ def test_dasks_own_spilling_still_works(cluster):
     assert client.submit(lambda: len(b"x" * (330 * MIB))).result() == 330 * MIB
 
 
-def test_a_cluster_gives_the_same_rows_though_a_worker_is_lost(cluster, stdlib_corpus, tmp_path):
+def test_a_cluster_gives_the_same_rows_though_a_worker_is_lost(
+    cluster, stdlib_corpus, tmp_path, monkeypatch
+):
     import datasets
     import tokenizers
 
@@ -111,5 +114,7 @@ def test_a_cluster_gives_the_same_rows_though_a_worker_is_lost(cluster, stdlib_c
     assert rows("spread", client=client) == expected
     assert victim not in client.run(os.getpid).values()
     options = ["--tokenizer", "tokenizer.json", "--block-size", 32, "--out", "by_command"]
-    run_cli("tokenize", corpus, *options, "--scheduler", client.scheduler.address, cwd=tmp_path)
+    monkeypatch.chdir(tmp_path)
+    arguments = map(str, [corpus, *options, "--scheduler", client.scheduler.address])
+    tokenize.main(list(arguments), standalone_mode=False)  # here, where datasets is loaded already
     assert datasets.load_from_disk(str(tmp_path / "by_command"))[:]["input_ids"] == expected

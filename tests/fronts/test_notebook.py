@@ -25,8 +25,11 @@ def kernel(kernel_env, tmp_path_factory):
     kernel.close()
 
 
-# For slow tests of what does not depend on IPython's version.
+# For costly tests of what does not depend on IPython's version.
 in_the_newest = pytest.mark.parametrize("kernel_env", ["newest"], indirect=True)
+slow_in_colab = pytest.mark.parametrize(
+    "kernel_env", ["newest", pytest.param("colab", marks=pytest.mark.slow)], indirect=True
+)
 
 
 def test_a_stop_is_short_and_the_kernel_goes_on(kernel):
@@ -54,6 +57,7 @@ def test_a_guarded_cell_behaves_as_usual(kernel):
     assert "memguard/" not in trace
 
 
+@slow_in_colab
 def test_the_notebooks_budget_holds_in_every_form_of_cell(kernel):
     budget_mib = kernel.used_bytes() // MIB + 100
     kernel.run(f"%memguard on {budget_mib}MB")
@@ -94,7 +98,8 @@ def test_an_interrupt_stays_an_interrupt(kernel):
 
 
 def test_a_slow_cell_has_a_meter_and_then_one_line(kernel):
-    *meters, last = kernel.run("%%memguard\ntime.sleep(3)").html
+    cell = "%%memguard\nwhile not os.path.exists('seen'): time.sleep(0.02)"
+    *meters, last = kernel.run(cell, on_update=(kernel.folder / "seen").touch).html
     assert meters
     assert "peak" in last
 
@@ -194,18 +199,23 @@ def test_an_error_or_an_interrupt_shows_only_the_users_code(kernel, cell):
 
 
 @in_the_newest
-def test_advice_runs_where_only_the_extension_was_loaded(fresh_kernel):
-    fresh_kernel.run("open('a.txt', 'w').write('some words\\n' * 10**5)")
-    cell = "rows = [line * 100 for line in open('a.txt')]\nlen(rows)"
+def test_a_forecast_is_drawn_and_its_advice_runs_with_only_the_extension_loaded(fresh_kernel):
+    fresh_kernel.run("open('<b>.txt', 'w').write('some words\\n' * 10**5); rows = None")
+    cell = "rows = [line * 100 for line in open('<b>.txt')]\nlen(rows)"
     options = (
         "+500MB --time-limit 50 --max-sample 5% --encoding ascii --allow-writes --allow-network"
     )
-    forecast = fresh_kernel.run(f"%%memguard --estimate a.txt {options}\n{cell}")
+    forecast = fresh_kernel.run(f"%%memguard --estimate <b>.txt {options}\n{cell}")
+    assert (forecast.value[:4], forecast.text) == ("fits", ""), forecast.value
+    assert "<svg" in forecast.html[-1] and "&lt;b&gt;.txt" in forecast.html[-1]
+    assert not re.search("<script|<b>", forecast.html[-1])
+    assert fresh_kernel.run("rows is None").value == "True"
     step = re.search(r">Next<.*?<span[^>]*>([^<]*)", forecast.html[-1])[1]
     pasted = fresh_kernel.run(html.unescape(step))
     assert (pasted.error, "100000" in pasted.value) == (None, True), step
 
 
+@slow_in_colab
 def test_a_stopped_cell_gives_the_same_answer_when_it_is_run_again(fresh_kernel):
     run = fresh_kernel.run
     run("class Shown(bytes):\n    __repr__ = lambda self: 'shown'\n%memguard on +250MB")
@@ -232,6 +242,7 @@ def test_every_cell_can_be_guarded(kernel):
     assert kernel.run("len(b'x' * 2**28)").value == str(2**28)
 
 
+@in_the_newest
 def test_isolate_keeps_only_what_is_named(kernel):
     kernel.run("base = 20")
     found = kernel.run(
@@ -243,24 +254,12 @@ def test_isolate_keeps_only_what_is_named(kernel):
     assert "line 2: list(range" in found.traceback
 
 
+@in_the_newest
 def test_downsize_lowers_the_variable(kernel):
     cell = "%%memguard --downsize size +100MB\nsize = 200\nlen([b'x' * 2**20 for _ in range(size)])"
     found = kernel.run(cell)
     assert found.value == kernel.run("size").value == "67"
     assert "Trying size=67" in found.text
-
-
-@in_the_newest
-def test_estimate_draws_a_forecast(kernel):
-    kernel.run("path = '<b>.txt'; open(path, 'w').write('some words\\n' * 10**5); seen = None")
-    found = kernel.run(
-        "%%memguard --estimate path --max-sample 25%\nseen = open(path).read().split()"
-    )
-    assert (found.value[:4], found.text) == ("fits", ""), found.value
-    assert "<svg" in found.html[-1]
-    assert "&lt;b&gt;.txt" in found.html[-1]
-    assert "<script" not in found.html[-1]
-    assert kernel.run("seen is None").value == "True"
 
 
 def test_status_lists_each_guarded_cells_peak_and_what_it_kept(kernel):
@@ -350,6 +349,7 @@ def test_help(kernel):
     assert "--downsize" in kernel.run("%%memguard?").text
 
 
+@in_the_newest
 def test_the_next_kernel_reports_a_crash_once(kernel_env, tmp_path):
     env = {**kernel_env, "XDG_STATE_HOME": str(tmp_path / "state")}
     dying = Kernel(env, tmp_path)

@@ -16,6 +16,14 @@ def test_unused(): assert "memguard._guard" not in sys.modules
 """
 
 
+def run_pytest(folder, *arguments, **options):
+    """With no other plugin, since loading those takes longer than the tests."""
+    plugins = ["-p", "memguard._pytest_plugin", *["-p", "xdist.plugin"] * ("-n" in arguments)]
+    command = [sys.executable, "-m", "pytest", *plugins, *arguments]
+    env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    return run_command(command, cwd=folder, env=env, **options)
+
+
 @pytest.mark.parametrize(
     ("arguments", "summary"),
     [
@@ -26,16 +34,14 @@ def test_unused(): assert "memguard._guard" not in sys.modules
 )
 def test_one_test_fails_and_the_run_goes_on(tmp_path, arguments, summary):
     (tmp_path / "test_it.py").write_text(TESTS)
-    outcome = run_command(
-        [sys.executable, "-m", "pytest", "-q", *arguments], cwd=tmp_path, measure=True
-    )
+    outcome = run_pytest(tmp_path, "-q", *arguments, measure=True)
     assert summary in outcome.stdout
     assert ("BudgetExceeded" in outcome.stdout) == ("failed" in summary)
     assert ("line 3: def grow()" in outcome.stdout) == ("failed" in summary)
     assert outcome.peak_bytes < 600 * MIB
 
 
-def test_a_bad_default_is_a_usage_error(tmp_path):
+def test_the_plugin_loads_by_itself_and_a_bad_default_is_a_usage_error(tmp_path):
     outcome = run_command([sys.executable, "-m", "pytest", "--memguard=12"], cwd=tmp_path)
     assert (outcome.status, "12GB" in outcome.stderr) == (4, True)
 
@@ -73,18 +79,18 @@ def test_absolute_with_a_fixture(large): b"x" * (100 << 20)
 
 def test_a_verdict_does_not_depend_on_earlier_tests(tmp_path):
     (tmp_path / "test_it.py").write_text(ALIKE)
-    outcome = run_command([sys.executable, "-m", "pytest", "-v", "--tb=no"], cwd=tmp_path)
+    outcome = run_pytest(tmp_path, "-v", "--tb=no")
     verdicts = dict(re.findall(r"^test_it.py::(\S+) ([A-Z]+)", outcome.stdout, re.M))
     failed = [name for name in verdicts if "+35MB" in name or "fixture" in name]
     assert len(failed) == 5, outcome.stdout
     assert verdicts == {name: "FAILED" if name in failed else "PASSED" for name in verdicts}
 
 
-@pytest.mark.parametrize("workers", [[], ["-n", "2"]])
+@pytest.mark.parametrize("workers", [[], ["-n", "1"]])
 def test_peaks_are_listed_as_durations_are(tmp_path, workers):
     (tmp_path / "test_it.py").write_text(TESTS)
-    command = [sys.executable, "-m", "pytest", "-k", "mark", "--memguard-peaks=2", *workers]
-    text = run_command(command, cwd=tmp_path).stdout.partition("highest 2 memory peaks")[2]
+    outcome = run_pytest(tmp_path, "-k", "mark", "--memguard-peaks=2", *workers)
+    text = outcome.stdout.partition("highest 2 memory peaks")[2]
     rows = re.findall(r"\+(\d+) MiB to +\d+ MiB  test_it.py::(\w+)$", text, re.M)
     assert {name for _, name in rows} == {"test_marker_wins", "test_unmarked"}, text
     assert all(145 <= int(size_mib) <= 160 for size_mib, _ in rows), text

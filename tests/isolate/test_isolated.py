@@ -69,7 +69,9 @@ def test_a_kill_that_the_kernel_counted_is_a_system_stop(monkeypatch):
     assert caught.value.reason == "system"
 
 
-@pytest.mark.parametrize("name", ["polars_in_memory_group_by", "pandas_hash_table"])
+@pytest.mark.parametrize(
+    "name", ["polars_in_memory_group_by", pytest.param("pandas_hash_table", marks=pytest.mark.slow)]
+)
 def test_native_calls_are_stopped_and_the_line_is_named(name, stdlib_corpus):
     block = """
         import psutil
@@ -86,12 +88,12 @@ def test_native_calls_are_stopped_and_the_line_is_named(name, stdlib_corpus):
 @pytest.mark.parametrize("value", ["b'x' * size", "'x' * size", "np.ones(size, 'u1')"])
 def test_a_large_result_is_never_in_memory_twice(value):
     outcome = run_python(
-        f"import numpy as np; size = 300 * MIB\n"
+        f"import numpy as np; size = 160 * MIB\n"
         f"report(size=len(memguard.isolated(lambda: {value})))",
         measure=True,
     )
-    assert outcome.facts["size"] == 300 * MIB
-    assert outcome.peak_bytes < 400 * MIB
+    assert outcome.facts["size"] == 160 * MIB
+    assert outcome.peak_bytes < 260 * MIB
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])

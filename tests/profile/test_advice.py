@@ -168,7 +168,7 @@ UNEDITED = {
 
 
 def stop_of(job, folder):
-    """The stopped run, its report, and what the job prints when it has enough memory."""
+    """The stopped run, its report, and what the job prints without memguard."""
     (folder / "site-packages").mkdir()
     (folder / "site-packages/reader.py").write_text(LIBRARY)
     (folder / "prep.py").write_text(dedent(job.code).lstrip())
@@ -176,7 +176,8 @@ def stop_of(job, folder):
     report = json.loads((folder / "r.json").read_text())
     assert (stopped.status, report["kind"]) == (125, job.kind), stopped.stderr
     assert re.search(job.cause, report["advice"][0]), stopped.stderr
-    return stopped, report, run(job._replace(budget="2GB"), folder).stdout
+    env = {"PYTHONPATH": folder / "site-packages"}
+    return stopped, report, run_command([sys.executable, "prep.py"], cwd=folder, env=env).stdout
 
 
 def run(job, folder, *options):
@@ -189,8 +190,11 @@ def pasted(stderr, start):
     return command.strip()
 
 
-@pytest.mark.parametrize("job", EDITED.values(), ids=EDITED)
-def test_an_edit_that_is_advised_finishes_the_job(job, tmp_path):
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name == "autograd")) for name in EDITED]
+)
+def test_an_edit_that_is_advised_finishes_the_job(name, tmp_path):
+    job = EDITED[name]
     _, report, expected = stop_of(job, tmp_path)
     assert job.step in report["advice"][1]
     (tmp_path / "prep.py").write_text(dedent(job.code).replace(*job.edit))
@@ -270,6 +274,7 @@ def main(folder, length):
 """
 
 
+@pytest.mark.slow
 def test_one_tokenizer_call_on_a_file_gets_its_command(tmp_path):
     """It needs `import transformers, datasets`."""
     lines = (f"{n} is a number, and {n * n} is its square. " * 4 for n in range(50_000))

@@ -218,14 +218,17 @@ def test_a_failed_attempts_rows_and_shards_are_noticed(tmp_path, isolate):
 @pytest.mark.parametrize("isolate", [False, True])
 def test_leftover_shards_from_native_code_are_noticed(tmp_path, isolate, monkeypatch):
     def build(n, is_cleared):
-        import pyarrow as pa
-        import pyarrow.parquet as pq
-
         time.sleep(0.02)  # the clock of files is coarse
         if is_cleared:
             shutil.rmtree("out")
         os.makedirs("out/k=1", exist_ok=True)
-        pq.write_table(pa.table({"v": [1]}), f"out/k=1/{uuid.uuid4()}.parquet")
+        path = f"out/k=1/{uuid.uuid4()}.parquet"
+        if isolate:  # as invisible to Python, and no child has to import pyarrow
+            os.system(f"echo rows > {path}")
+        else:
+            import pandas as pd
+
+            pd.DataFrame({"v": [1]}).to_parquet(path)
         if n > 3:
             raise MemoryError
 
