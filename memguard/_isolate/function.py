@@ -6,6 +6,7 @@ import functools
 import os
 import pickle
 import re
+import reprlib
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing, suppress
@@ -75,8 +76,10 @@ def isolated(
     """
     if not callable(function):
         raise TypeError(f"isolated takes a function to call, not {type(function).__name__}")
-    if isinstance(args, (str, bytes)):
-        raise TypeError(f"args is a tuple of arguments: write args=({args!r},)")
+    if isinstance(args, Mapping):
+        raise TypeError("args is a tuple: write args=(the_dict,), or kwargs=the_dict for keywords")
+    if isinstance(args, (str, bytes)) or not isinstance(args, Iterable):
+        raise TypeError(f"args is a tuple of arguments: write args=({reprlib.repr(args)},)")
     name = getattr(function, "__name__", "the call")
     call = (function, tuple(args), dict(kwargs or {}), budget, name)
     grace_s, how = checked_seconds(grace), "spill=True to isolated()"

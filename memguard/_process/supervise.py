@@ -51,7 +51,7 @@ class Ending(NamedTuple):
         peak, budget = format_bytes(self.peak_bytes), self.budget
         limit = f"its budget of {format_bytes(budget.bytes)} ({budget.source})"
         stops = {
-            "budget": f"{subject} was stopped at {peak}: it reached {limit}",
+            "budget": f"{subject} was stopped at {peak} to keep it within {limit}",
             "system": f"{subject} was stopped at {peak}: the system ran out of memory before it "
             f"reached {limit}",
             "oom_kill": f"{subject} was killed by the system for lack of memory, at about {peak}",

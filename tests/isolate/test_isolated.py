@@ -112,6 +112,12 @@ def test_no_orphan_outlives_the_caller(number, tmp_path):
     assert (b"KeyboardInterrupt" in errors) == (number == signal.SIGINT)
 
 
+@pytest.mark.parametrize("args", ["news.txt", Path("news.txt"), 5, {"size": 5}])
+def test_args_that_are_not_a_tuple_get_the_fix(args):
+    with pytest.raises(TypeError, match=r"write args=\(.*,\)"):
+        memguard.isolated(print, args)
+
+
 def test_what_cannot_be_copied_is_explained():
     with pytest.raises(TypeError, match="inside the function"):
         memguard.isolated(list, [(n for n in range(3))])
