@@ -16,6 +16,7 @@ from support import MIB, run_cli, run_command, run_python
 
 import memguard
 from memguard._forecast.builds import CommandBuild
+from memguard._forecast.probes import probed
 from memguard._forecast.samples import Counts
 from memguard._forecast.series import Clock, Series
 from memguard._forecast.trials.environment import Permissions
@@ -195,10 +196,19 @@ def test_a_build_that_needs_many_rows_gets_them(home, forecast_of):
     check_against_the_real_run(forecast_of, script(code))
 
 
-@pytest.mark.slow
-def test_a_slow_start_does_not_count_against_the_time_limit(home, forecast_of):
-    found = forecast_of(script("import time\ntime.sleep(1)\n" + LOAD), time_limit=1)
-    assert found["peak"] == pytest.approx(137 * MIB, rel=0.15)
+def test_a_slow_start_does_not_count_against_the_time_limit():
+    samples, start_up_s = Counts(10**6, 250_000), 30
+
+    def run(count, *_, timeout_s, **__):
+        is_timed_out = timeout_s < start_up_s
+        return Run(samples.measure(count), count, 0, None, start_up_s, 0, is_timed_out=is_timed_out)
+
+    runner = SimpleNamespace(cap=Budget(2000 * MIB, ""), run=run)
+    series = Series(runner, samples, {}, Clock(1), len).grow()
+    series.add_intermediate_sizes()
+    evidence = probed(series, None)
+    assert len(evidence.trials) >= 4 and evidence.probes
+    assert series.why_cut_short is None
 
 
 def test_trials_that_time_cut_short_never_show_a_fit(home, monkeypatch):
