@@ -135,7 +135,7 @@ def time_rows(name, corpus, folder):
     if work.function is map_work.tokens:
         map_work.load_tokenizer()
     for size_mib in (work.size_mib, 10 * work.size_mib):
-        text = repeated(corpus, size_mib * MIB, folder / f"{size_mib}.txt")
+        text = repeated(corpus, int(size_mib * MIB), folder / f"{size_mib}.txt")
         data, cells = map_work.input_of(work.form, text), []
         alone = functools.partial(map_work.by_the_function_alone, work, text)
         for workers in (None, 2):
@@ -147,9 +147,9 @@ def time_rows(name, corpus, folder):
 
 def tokenize_rows(name, corpus, folder):
     map_work.load_tokenizer()
-    work = map_work.Work(map_work.ids, "text", 2)
+    work = map_work.Work(map_work.ids, "text", 1.5)
     for size_mib in (work.size_mib, 10 * work.size_mib):
-        path = str(repeated(corpus, size_mib * MIB, folder / "text.txt"))
+        path = str(repeated(corpus, int(size_mib * MIB), folder / "text.txt"))
         others = {
             "alone": functools.partial(map_work.by_the_tokenizer_alone, path),
             "datasets": functools.partial(map_work.by_datasets, work, path),

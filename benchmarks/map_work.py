@@ -56,7 +56,7 @@ def cleaned(lines):
 class Work(NamedTuple):
     function: Callable  # of a list of texts
     form: str  # of the input: "text", "jsonl", "csv", or a "dataset" that is open already
-    size_mib: int  # the smaller of its two inputs
+    size_mib: float  # the smaller of its two inputs
 
 
 TIMED = {
@@ -64,7 +64,7 @@ TIMED = {
     "words": Work(words, "text", 10),
     "vectors": Work(vectors, "text", 2),
     "jsonl": Work(cleaned, "jsonl", 10),
-    "csv": Work(cleaned, "csv", 10),
+    "csv": Work(cleaned, "csv", 5),
     "dataset": Work(cleaned, "dataset", 10),
 }
 
