@@ -23,7 +23,7 @@ from memguard._spill.folder import Spill
 
 # For a helper that ends just after the command does, such as the `tee` of `> >(tee log)`.
 _LINGER_S = 2.0
-_PYTHON = re.compile(r"python[0-9.]*t?")
+_PYTHON = re.compile(r"python[0-9.]*t?(\.exe)?")
 
 
 def fill(command: Sequence[str], values: Mapping[str, object]) -> list[str]:
@@ -115,6 +115,6 @@ def _is_python(program: str) -> bool:
     path, first_line = shutil.which(program), ""
     if path and os.path.isfile(path):
         with suppress(OSError), open(path, "rb") as file:
-            first_line = os.fsdecode(file.readline(256))
+            first_line = file.readline(256).decode(errors="replace")
     words = first_line.split()[:3] if first_line.startswith("#!") else []
     return any(_PYTHON.fullmatch(os.path.basename(word)) for word in words)

@@ -17,12 +17,12 @@ from typing import IO, Any
 
 from memguard._host.tree import TreeMeter, TreeUsage, end_processes
 from memguard._process import reaper
-from memguard._process.inheritance import Inheritance, private_pipe, usual
+from memguard._process.inheritance import Inheritance, passing, private_pipe, usual
 
 Sink = Callable[[str], object]
 
 HAS_REAPER = sys.platform == "linux"
-_KILLED = -9
+KILLED = -9  # the status after SIGKILL, a name that Windows lacks
 
 
 class Child:
@@ -59,7 +59,7 @@ class Child:
         if HAS_REAPER:
             self._start_reaper(inheritance.descriptors, options)
         else:
-            self._process = subprocess.Popen(command, pass_fds=inheritance.descriptors, **options)
+            self._process = subprocess.Popen(command, **passing(inheritance.descriptors), **options)
         self.pid = self._process.pid
         self.meter = TreeMeter(self.pid)
         self.latest = TreeUsage(0, 0)
@@ -118,7 +118,7 @@ class Child:
             with suppress(subprocess.TimeoutExpired):
                 return self._process.wait(timeout_s)
         elif self._status is None and self._has_status(timeout_s):
-            word, number = self._status_pipe.readline().split() or (b"ended", b"%d" % _KILLED)
+            word, number = self._status_pipe.readline().split() or (b"ended", b"%d" % KILLED)
             if word == b"ended":
                 self._status = int(number)
             elif self._on_stop and not self._has_status(0):

@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import re
 import signal
+import subprocess
+import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from memguard._host import procfs
 
@@ -16,12 +18,17 @@ from memguard._host import procfs
 _IGNORED_BY_PYTHON = ("SIGPIPE", "SIGXFSZ")
 _DESCRIPTOR_PATH = re.compile(r"/(?:dev|proc/self)/fd/([0-9]{1,9})$")
 
+if sys.platform == "win32":
+    set_inheritable = os.set_handle_inheritable
+else:
+    set_inheritable = os.set_inheritable
+
 
 class Inheritance(NamedTuple):
     environment: list[bytes]  # NAME=value
     ignored_signals: list[int]
     blocked_signals: list[int]
-    descriptors: list[int]  # besides the three standard ones
+    descriptors: list[int]  # besides the three standard ones; on Windows, handles
 
 
 def usual(env: Mapping[str, str] | None = None, descriptors: Iterable[int] = ()) -> Inheritance:
@@ -48,6 +55,15 @@ def as_received() -> Inheritance:
         environment=environment.split(b"\0")[:-1] if is_known else now.environment,
         descriptors=[each for each in _inheritable_descriptors() if each > 2],
     )
+
+
+def passing(descriptors: list[int]) -> dict[str, Any]:
+    """The options of `Popen` that keep these open in the child, under the same numbers."""
+    if sys.platform == "win32":
+        for handle in descriptors:
+            set_inheritable(handle, True)
+        return {"startupinfo": subprocess.STARTUPINFO(lpAttributeList={"handle_list": descriptors})}
+    return {"pass_fds": descriptors}
 
 
 def _inheritable_descriptors() -> list[int]:

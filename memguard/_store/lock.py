@@ -44,12 +44,8 @@ def locked(folder: Path) -> Iterator[None]:
 
 def _take(path: Path) -> int | None:
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-    if sys.platform == "win32":
-        return descriptor
-    import fcntl
-
     try:
-        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        _lock(descriptor)
         if os.path.samestat(os.fstat(descriptor), os.stat(path)):  # its holder may have removed it
             return descriptor
     except OSError as error:
@@ -58,3 +54,14 @@ def _take(path: Path) -> int | None:
             return descriptor
     os.close(descriptor)
     return None
+
+
+def _lock(descriptor: int) -> None:
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+    else:
+        import fcntl
+
+        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

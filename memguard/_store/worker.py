@@ -25,6 +25,8 @@ from memguard._host.scratch import scratch_folder
 from memguard._host.tree import end_processes
 from memguard._host.usage import own_usage_bytes
 from memguard._process.call import own_sinks, send_call, start_worker
+from memguard._process.child import KILLED
+from memguard._process.inheritance import set_inheritable
 from memguard._process.transfer import receive_error
 from memguard._store.forking import fork, init_fork
 from memguard._store.mapper import Mapper
@@ -62,7 +64,8 @@ class Spawned(Worker):
         super().__init__()
         self._scratch, descriptor = scratch_folder(), self._their_end.fileno()
         with self._their_end:
-            send_call(_serve_spawned, (descriptor, job, records), {}, self._scratch.name)
+            arguments = (type(self._their_end), descriptor, job, records)
+            send_call(_serve_spawned, arguments, {}, self._scratch.name)
             threads = dict.fromkeys(("OMP_NUM_THREADS", "RAYON_NUM_THREADS"), str(thread_count))
             self._child = start_worker(
                 self._scratch.name,
@@ -84,7 +87,7 @@ class Spawned(Worker):
         self._child.close()
         self.connection.close()
         self._scratch.cleanup()
-        return -signal.SIGKILL if status is None else status
+        return KILLED if status is None else status
 
 
 class Forked(Worker):
@@ -139,16 +142,18 @@ class Forked(Worker):
         with suppress(ProcessLookupError, ChildProcessError):
             os.kill(self.pid, signal.SIGKILL)
             return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
-        return -signal.SIGKILL
+        return KILLED
 
 
 def serve_forked(job: Job, records: Records, connection: Connection) -> None:
     _serve(connection, job, records, own_usage_bytes())
 
 
-def _serve_spawned(descriptor: int, job: Job, records: Records | None) -> None:
-    os.set_inheritable(descriptor, False)
-    _serve(Connection(descriptor), job, records, 0)
+def _serve_spawned(
+    connection_type: type[Connection], descriptor: int, job: Job, records: Records | None
+) -> None:
+    set_inheritable(descriptor, False)
+    _serve(connection_type(descriptor), job, records, 0)
 
 
 def _serve(connection: Connection, job: Job, records: Any, inherited_bytes: int) -> None:

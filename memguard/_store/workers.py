@@ -17,6 +17,7 @@ from memguard._host.cores import core_count
 from memguard._host.release import release_memory
 from memguard._host.tree import TreeMeter, poll_interval_s
 from memguard._host.usage import process_usage
+from memguard._process.child import KILLED
 from memguard._sizes import MIB, format_bytes
 from memguard._store.forking import can_fork
 from memguard._store.identity.digest import identity_of
@@ -149,7 +150,7 @@ class Workers:
         error = stop or ChildFailed(
             f"a worker died ({how})", "signal" if status < 0 else "exit", status
         )
-        is_killed = status == -signal.SIGKILL
+        is_killed = stop is not None or status == KILLED
         if not worker.is_ready and (task.concurrency == 1 or not is_killed):
             raise error  # no record is to blame
         return task, Outcome(error=error, worker_failure="killed" if is_killed else "died")
