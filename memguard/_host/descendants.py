@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from memguard._host import procfs
-from memguard._host.usage import HAS_PAGE_KINDS, ProcessState, all_pids, process_state
+from memguard._host.usage import HAS_PAGE_KINDS, ProcessState, pids_to_search, process_state
 
 # Trying a pid costs about as much as one entry of a full listing.
 _MOST_PIDS_TO_TRY = 512
@@ -82,7 +82,9 @@ class Descendants:
 
     def _list_all(self) -> dict[int, ProcessState]:
         started_s = time.thread_time()
-        found = self._states(all_pids())
+        members = self._members
+        roots = [pid for pid, state in members.items() if state.parent_pid not in members]
+        found = self._states(pids_to_search(roots))
         self._listing_cost_s = time.thread_time() - started_s
         self._listed_at = time.monotonic()
         return found

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import mmap
 import os
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from memguard._host import procfs
@@ -56,7 +59,8 @@ def process_usage(pid: int) -> ProcessUsage:
         return ProcessUsage(0, 0, 0)
     file_bytes = getattr(info, "shared", 0)
     used_bytes = info.rss - file_bytes if file_bytes else _anonymous_bytes(pid, info.rss)
-    return ProcessUsage(used_bytes, 0, info.rss)
+    # On Windows `vms` is what the process has committed, which leaves out mapped files.
+    return ProcessUsage(min(used_bytes, info.vms), 0, info.rss)
 
 
 def _anonymous_bytes(pid: int, rss_bytes: int) -> int:
@@ -86,10 +90,10 @@ def process_state(pid: int) -> ProcessState | None:
         is_zombie = columns[0] == b"Z" and int(columns[17]) <= 1  # its other threads end later
         return ProcessState(parent_pid, start_time, is_fork, fault_count, rss_bytes, is_zombie)
     try:
-        process = psutil.Process(pid)
+        process = _first_seen(psutil.Process(pid))
         parent_pid, rss_bytes = process.ppid(), process.memory_info().rss
         is_fork = _has_same_start(pid, parent_pid)
-        is_zombie = process.status() == psutil.STATUS_ZOMBIE
+        is_zombie = psutil.POSIX and process.status() == psutil.STATUS_ZOMBIE
         return ProcessState(
             parent_pid, process.create_time(), is_fork, _UNKNOWN_FAULT_COUNT, rss_bytes, is_zombie
         )
@@ -97,10 +101,21 @@ def process_state(pid: int) -> ProcessState | None:
         return None
 
 
-def all_pids() -> list[int]:
+@functools.lru_cache(maxsize=_MOST_COUNTS_KEPT)
+def _first_seen(process: psutil.Process) -> psutil.Process:
+    """On Windows, finding a parent lists every process, so psutil remembers it in the object."""
+    return process
+
+
+def pids_to_search(root_pids: Iterable[int]) -> list[int]:
+    """All the descendants of these processes, and perhaps others."""
     if HAS_PAGE_KINDS:
         return [int(name) for name in os.listdir("/proc") if name.isdigit()]
-    return psutil.pids()
+    pids: list[int] = []
+    for pid in root_pids:
+        with suppress(psutil.Error):
+            pids += [child.pid for child in psutil.Process(pid).children(recursive=True)]
+    return pids
 
 
 def _has_same_start(pid: int, other_pid: int) -> bool:
