@@ -6,13 +6,13 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from memguard._host.usage import HAS_PAGE_KINDS
+from memguard._host import procfs
 
 
 def _why_missing() -> str | None:
     if os.environ.get("MEMGUARD_NO_CORE", "") not in ("", "0"):
         return "$MEMGUARD_NO_CORE is set"
-    if not HAS_PAGE_KINDS:
+    if "VmRSS" not in procfs.status_bytes():
         return "it needs Linux's /proc"
     try:
         import_module("memguard._core")

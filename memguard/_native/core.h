@@ -82,6 +82,7 @@ typedef struct {
     int64_t alarm_bytes;            /* where the poller is to be woken, once */
     int64_t lowest_bytes;           /* the lowest threshold of any kind, soft ones too */
     bool awaits_child;              /* the poller is to be woken too when a child appears */
+    bool is_sandboxed;              /* see sandbox.c */
     int pids[PID_COUNT], pid_count; /* the descendants; the count is 0 if they do not all fit */
 } Ledger;
 
@@ -94,7 +95,12 @@ void ledger_unlock(void);
 void ledger_forget(void);
 int64_t ledger_measure(void);
 void ledger_recheck_others(void);
+int64_t field_bytes(const char *status, const char *name);
 int64_t scope_threshold(const Scope *scope);
+
+/* sandbox.c */
+int64_t sandbox_usage_bytes(const char *status, bool (*is_decisive)(int64_t), int64_t *peak_bytes);
+void sandbox_forget_count(void);
 
 /* scope.c */
 extern PyTypeObject ScopeType;

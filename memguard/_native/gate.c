@@ -208,6 +208,7 @@ static int64_t usage_after_trim(void) {
     trim();
     ledger_lock();
     ledger_recheck_others();
+    sandbox_forget_count();
     return ledger_measure();
 }
 
@@ -217,6 +218,7 @@ static int64_t usage_after_trim(void) {
 static int64_t fresh_bytes(int64_t cost_bytes, Kind kind) {
     if (!(kind & MALLOC_KINDS) || cost_bytes < LARGE_FROM_BYTES || cost_bytes > MOST_REUSED_BYTES)
         return cost_bytes;
+    if (ledger.is_sandboxed) return cost_bytes; /* gVisor's mincore calls every page resident */
     ledger_unlock(); /* a profiler's hook on malloc may wait for a thread that is in the gate */
     char *block = malloc((size_t)cost_bytes);
     ledger_lock();

@@ -22,6 +22,7 @@ void ledger_forget(void) {
     ledger = (Ledger)NEW_LEDGER(ledger.generation + 1);
     high_water_bytes = 0;
     untouched_clear();
+    sandbox_forget_count();
 }
 
 int64_t scope_threshold(const Scope *scope) {
@@ -29,7 +30,7 @@ int64_t scope_threshold(const Scope *scope) {
     return MIN(scope->threshold_bytes, ledger.system_threshold_bytes) + disk_bytes;
 }
 
-static int64_t field_bytes(const char *status, const char *name) {
+int64_t field_bytes(const char *status, const char *name) {
     const char *line = strstr(status, name);
     return line ? strtoll(line + strlen(name), NULL, 10) * KIB : 0;
 }
@@ -44,7 +45,9 @@ static const char *read_status(const char *path) {
     return status;
 }
 
+/* Where the status does not tell kinds of page apart, this is only an upper bound. */
 static int64_t usage_in(const char *status) {
+    if (!strstr(status, "\nRssAnon:")) return field_bytes(status, "\nVmRSS:");
     return field_bytes(status, "\nRssAnon:") + field_bytes(status, "\nRssShmem:");
 }
 
@@ -65,6 +68,13 @@ static bool is_past_a_threshold(int64_t used_bytes) {
     return false;
 }
 
+static bool is_decisive(int64_t own_bytes) {
+    int64_t used_bytes = own_bytes + ledger.others_bytes;
+    for EACH_SCOPE(scope)
+        if (used_bytes >= scope_threshold(scope)) return true;
+    return used_bytes >= ledger.lowest_bytes;
+}
+
 /* Read the memory usage of the tree now, bring each scope's peak up to date, and sound the alarm if
    it is due. Call it locked. */
 int64_t ledger_measure(void) {
@@ -76,6 +86,8 @@ int64_t ledger_measure(void) {
     } while (spilling_disk_only_bytes() > disk_bytes + MIB);
     if (!*status) return ledger.own_bytes + ledger.others_bytes; /* out of descriptors */
     int64_t peak_bytes = ledger.own_bytes = usage_in(status);
+    if ((ledger.is_sandboxed = !strstr(status, "\nRssAnon:")))
+        ledger.own_bytes = sandbox_usage_bytes(status, is_decisive, &peak_bytes);
     ledger.need_bytes = ledger.own_bytes + disk_bytes;
     int64_t mark_bytes = field_bytes(status, "\nVmHWM:");
     int64_t file_bytes = field_bytes(status, "\nRssFile:");
