@@ -24,6 +24,7 @@ from memguard._forecast.trials.measure import Run
 from memguard._forecast.trials.runner import Runner, why_not_traced
 from memguard._forecast.trials.session import Session
 from memguard._host.budget import Budget
+from memguard._host.usage import HAS_PAGE_KINDS
 from memguard._sizes import GIB, MIB, format_bytes, limit_above_range_bytes
 
 _CURVE_POINTS = 24
@@ -268,6 +269,8 @@ class Forecaster:
         low, peak, high = map(int, interval)
         runs = [largest] if largest is self._whole else self.runs
         budget, why_unsure = address_space.apply_limits(self.budget, runs, high, self.caller_bytes)
+        if not HAS_PAGE_KINDS:
+            why_unsure = "trials can only be polled on this system, which misses a brief peak."
         verdict: Verdict = "exceeds" if low > budget.bytes else "tight"
         verdict = "fits" if high <= budget.bytes else verdict
         figures = {"peak": peak, "low": max(low, 0), "high": high, "budget": budget.bytes}

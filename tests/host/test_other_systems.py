@@ -33,15 +33,18 @@ report(result=memguard.isolated(abs, [-3]))
     assert reason in outcome.stderr
 
 
-def test_a_forecast_runs_a_build_only_if_it_may_write():
+def test_a_forecast_runs_a_build_only_if_it_may_write_and_never_says_fits():
     script = """
 def build(n): return b"x" * n
+allowed = {"allow_writes": True, "allow_network": True}
 report(reason=memguard.estimate(build, 500 * MIB).reason)
-report(peak=memguard.estimate(build, 500 * MIB, allow_writes=True, allow_network=True).peak)
+report(peak=memguard.estimate(build, 500 * MIB, budget="100MB", **allowed).peak)
+report(why_not_fits=memguard.estimate(build, 20 * MIB, **allowed).reason)
 """
     facts = run_python(WITHOUT_PROC + script).facts
     assert "cannot be kept from changing your files" in facts["reason"]
     assert 450 << 20 < facts["peak"] < 600 << 20
+    assert "misses a brief peak" in facts["why_not_fits"]
 
 
 # As gVisor's source has it: no kinds of page in status or statm, and no proportional shares.
