@@ -67,6 +67,10 @@ $(SLICES): slice-%: $(ENVS)/slice-%/installed
 wheel:
 	.ci/build_wheel.sh $(WHEEL_PYTHON) $(ENVS)/wheel-$(WHEEL_PYTHON)
 
+.PHONY: test-windows test-arm test-gvisor
+test-windows test-arm test-gvisor: test-%:
+	PYTHON=$(PYTHON) tests/platforms/$*.sh $(ENVS)/$* $(ARGS)
+
 lint: .venv/ready
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
