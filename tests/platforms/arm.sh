@@ -69,9 +69,10 @@ chmod +x "$root/init"
 trap 'rm -f "$folder/disk"' EXIT
 rm -f "$folder/disk" && mkfs.ext4 -q -d "$root" "$folder/disk" 3G >/dev/null
 # The cloud kernel has ext4 and NVMe built in, so it needs no initrd. The fast kind of pointer
-# authentication is several times cheaper to emulate.
+# authentication is several times cheaper to emulate. With -icount the guest's clock goes by its
+# instructions, so that slow emulation does not look like a hang or like thrashing.
 timeout 3000 qemu-system-aarch64 -machine virt -cpu max,pauth-impdef=on,sve=off -smp 2 -m 1536 \
-    -nic none -display none -serial stdio -no-reboot -kernel "$folder/kernel" \
+    -icount shift=0 -nic none -display none -serial stdio -no-reboot -kernel "$folder/kernel" \
     -drive "file=$folder/disk,format=raw,if=none,id=disk,cache=unsafe" \
     -device nvme,drive=disk,serial=1 \
     -append "root=/dev/nvme0n1 rootwait rw init=/init quiet panic=-1" </dev/null | tee "$folder/log"

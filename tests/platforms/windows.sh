@@ -8,7 +8,7 @@ export WINEPREFIX=$folder/wine WINEDEBUG=-all
 # No installers or debugger windows. NumPy needs Microsoft's C runtime, which comes with Python.
 export WINEDLLOVERRIDES="mscoree,mshtml,winedbg.exe,winemenubuilder.exe=;ucrtbase=n,b"
 home=$WINEPREFIX/drive_c/python
-trap 'wineserver --kill' EXIT
+trap 'wineserver --kill || true' EXIT
 
 if is_stale; then
     wine winecfg -v win10
