@@ -103,7 +103,7 @@ class Forecaster:
         high = max(peak + spread, self._real_bytes(run, run.together_bytes))
         result, why_unsure = self._with_verdict(result, Interval(peak - spread, peak, high), run)
         if result.verdict == "fits" and why_unsure:
-            raise _Unknown(why_unsure)
+            raise _Unknown(f"{why_unsure} The run was seen to take {format_bytes(peak)}.")
         if self.flame_graph or (self.settings and result.verdict != "fits"):
             with suppress(_Unknown, InputError):  # both need trials on samples
                 sampled = self._from_samples(result)
@@ -216,10 +216,10 @@ class Forecaster:
         at, largest = self._predictor(growth), series.finished[-1]
         if self.runner.blocked:
             raise _Unknown(containment.why_ended(self.runner.blocked, int(at(1).middle)))
-        result, why_over_ulimit = self._with_verdict(result, at(1), largest)
+        result, why_may_not_fit = self._with_verdict(result, at(1), largest)
         why_incomplete = _JOIN if series.samples.tables else series.why_cut_short
         why_incomplete = why_incomplete or explanations.unmeasured_work(growth, series, head)
-        why_unsure = why_incomplete or why_over_ulimit
+        why_unsure = why_incomplete or why_may_not_fit
         low, peak, high = at(1)
         if result.verdict == "fits" and why_unsure:
             kind = _Unknown if series.why_cut_short else _Unusable
@@ -265,7 +265,7 @@ class Forecaster:
     def _with_verdict(
         self, result: Forecast, interval: Interval, largest: Run
     ) -> tuple[Forecast, str | None]:
-        """Add the figures and the verdict. Also return why a ulimit may be hit in spite of them."""
+        """Add the figures and the verdict. Also return why it may not fit in spite of them."""
         low, peak, high = map(int, interval)
         runs = [largest] if largest is self._whole else self.runs
         budget, why_unsure = address_space.apply_limits(self.budget, runs, high, self.caller_bytes)
