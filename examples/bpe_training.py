@@ -1,8 +1,11 @@
-"""Training a BPE tokenizer runs out of memory, inside one call into Rust."""
+"""Training a BPE tokenizer runs out of memory, inside one call into Rust.
+
+spilled/bpe_training.py finishes it with no edit. This script adds a pre-tokenizer instead.
+"""
 
 from pathlib import Path
 
-from sample_text import story
+from sample_text import example_inputs
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 import memguard
@@ -16,7 +19,7 @@ def train(path: Path, splits_words: bool = False) -> Tokenizer:
     return tokenizer
 
 
-with story(__doc__, "+150MB") as (path, budget, _):
+with example_inputs(__doc__, "+150MB") as (path, budget, _):
     print(memguard.estimate(train, path, budget=budget))
     try:
         with memguard.guard(budget):

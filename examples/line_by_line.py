@@ -1,11 +1,14 @@
-"""LineByLineTextDataset kills the kernel, and a smaller block_size does not help."""
+"""LineByLineTextDataset kills the kernel, and a smaller block_size does not help.
+
+spilled/line_by_line.py finishes it with no edit. This script builds the dataset on disk instead.
+"""
 
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from sample_text import story
+from sample_text import example_inputs
 
 import memguard
 
@@ -34,7 +37,7 @@ def train(dataset: Any) -> None:
         print(f"Step {step + 1}: loss {loss.item():.2f}")
 
 
-with story(__doc__, "+200MB") as (path, budget, scratch):
+with example_inputs(__doc__, "+200MB") as (path, budget, scratch):
     print(
         memguard.estimate(
             original, path, budget=budget, settings={"block_size": 128}, time_limit=120

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sample_text import story
+from sample_text import example_inputs
 from transformers import AutoTokenizer
 
 import memguard
@@ -15,7 +15,7 @@ def encode(lines: list[str], max_length: int) -> Any:
     return tokenizer(lines, padding="max_length", truncation=True, max_length=max_length)
 
 
-with story(__doc__, "+200MB") as (path, budget, _), path.open(encoding="utf-8") as lines:
+with example_inputs(__doc__, "+200MB") as (path, budget, _), path.open(encoding="utf-8") as lines:
     try:
         with memguard.guard(budget):
             encode(["one short line"], tokenizer.model_max_length)

@@ -24,8 +24,8 @@ def write_text(path: Path, most_mib: float = 100) -> Path:
 
 
 @contextmanager
-def story(description: str | None, budget: str) -> Iterator[tuple[Path, str, Path]]:
-    """Reads a story's options. Gives its text file, its budget and a scratch folder."""
+def example_inputs(description: str | None, budget: str) -> Iterator[tuple[Path, str, Path]]:
+    """Reads an example's options. Yields its text file, its budget and a scratch folder."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--text", type=Path, help="your own file")
     parser.add_argument("--mib", type=float, default=8, help="of sample text, without --text")

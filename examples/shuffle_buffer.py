@@ -1,4 +1,7 @@
-"""Shuffling indices with tf.data takes about 200 bytes each, whatever the batch size."""
+"""Shuffling indices with tf.data takes about 200 bytes each, whatever the batch size.
+
+spilled/shuffle_buffer.py finishes it with no edit. This script shuffles with NumPy instead.
+"""
 
 import argparse
 
