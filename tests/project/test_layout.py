@@ -1,4 +1,5 @@
 import ast
+import re
 from importlib.util import resolve_name
 
 import pytest
@@ -69,3 +70,10 @@ def test_importing_and_guarding_load_no_heavy_library():
     code = "import sys\nwith memguard.guard(): report(names=list(sys.modules))"
     heavy = {"rich", "click", "memray", "numpy", "tokenizers", "datasets", "IPython", "dask"}
     assert heavy.isdisjoint(run_python(code).facts["names"])
+
+
+def test_the_slices_name_tests_that_exist():
+    listed = (ROOT / "tests" / "environments" / "slice_tests.txt").read_text()
+    for path, name in re.findall(r"(tests/\S+\.py)(?:::(\w+))?", listed):
+        source = (ROOT / path).read_text("utf-8")
+        assert not name or f"def {name}(" in source, name
