@@ -18,7 +18,12 @@ TOUR = ROOT / "examples" / "tour.ipynb"
 
 notebook = nbformat.read(TOUR, as_version=4)
 resources = {"metadata": {"path": TOUR.parent}}
-nbclient.NotebookClient(notebook, record_timing=False, resources=resources).execute()
+with tempfile.TemporaryDirectory() as state:
+    os.environ["XDG_STATE_HOME"] = state  # or the first cell reports your last crash
+    nbclient.NotebookClient(notebook, record_timing=False, resources=resources).execute()
+for cell in notebook.cells:
+    if "outputs" in cell:  # a progress bar that has been cleared leaves an empty one
+        cell.outputs = [output for output in cell.outputs if output.get("data") != {}]
 nbformat.write(notebook, TOUR)
 
 notebook.cells = [cell for cell in notebook.cells if "picture" in cell.metadata.get("tags", [])]

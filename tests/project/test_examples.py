@@ -21,9 +21,9 @@ if not os.environ.pop("THIS_PROCESS_NEEDS_TORCH", ""):
     ("command", "expected"),
     [
         ("demo.py --mib 3 --budget 170MB", "was stopped.*examples, whose.*on disk.*exceeds"),
-        ("line_by_line.py --mib 2 --budget +70MB", "exceeds.*not help.*Stopped.*Finished.*Step 3"),
+        ("line_by_line.py --mib 4 --budget +120MB", "exceeds.*not help.*Stopped.*Finished.*Step 3"),
         ("offsets.py --gib 4.1", "Finding.*OverflowError.*Finished"),
-        ("bpe_training.py --mib 2 --budget +75MB", "no pre-tokenizer.*Stopped.*Finished"),
+        ("bpe_training.py --mib 4", "no pre-tokenizer.*Stopped.*Finished"),
         ("shuffle_buffer.py --count 800000 --budget +60MB", "exceeds.*Stopped.*Finished"),
         ("padding.py --mib 1", "placeholder.*Stopped.*Finished"),
     ],
