@@ -28,7 +28,7 @@ def choose_folder(spill: Spill) -> str:
         reason = b"its name has a line break" if "\n" in folder else check(os.fsencode(folder))
         if not reason:
             return os.path.abspath(folder)
-        reasons.append(f"{folder} ({reason.decode()})")
+        reasons.append(f"{folder!r} ({reason.decode()})")
     raise InputError(
         f"memguard cannot spill to {', '.join(reasons)}. Name a folder on a local disk, with "
         f'spill="FOLDER", --spill-dir FOLDER or ${VARIABLE}'
