@@ -217,9 +217,9 @@ class Forecaster:
         if self.runner.blocked:
             raise _Unknown(containment.why_ended(self.runner.blocked, int(at(1).middle)))
         result, why_may_not_fit = self._with_verdict(result, at(1), largest)
-        why_incomplete = _JOIN if series.samples.tables else series.why_cut_short
-        why_incomplete = why_incomplete or explanations.unmeasured_work(growth, series, head)
-        why_unsure = why_incomplete or why_may_not_fit
+        why_unsure = _JOIN if series.samples.tables else series.why_cut_short
+        why_unsure = why_unsure or explanations.unmeasured_work(growth, series, head)
+        why_unsure = why_unsure or why_may_not_fit
         low, peak, high = at(1)
         if result.verdict == "fits" and why_unsure:
             kind = _Unknown if series.why_cut_short else _Unusable
@@ -234,7 +234,7 @@ class Forecaster:
             findings.insert(0, Finding("several_tables", text))
         result = replace(result, findings=tuple(findings))
         result = self._with_advice(result, series, growth)
-        return advice.without_claims_of_fit(result) if why_incomplete else result
+        return advice.without_claims_of_fit(result) if why_unsure else result
 
     def _with_advice(self, result: Forecast, series: Series, growth: Growth) -> Forecast:
         at, largest, curve = self._predictor(growth), series.finished[-1], []

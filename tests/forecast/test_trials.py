@@ -278,6 +278,8 @@ def test_a_build_that_would_die_of_a_ulimit_does_not_fit(home, option, code, ver
     found = json.loads(outcome.stdout or pytest.fail(outcome.stderr))
     assert found["verdict"] in verdicts
     assert f"ulimit {option[:2]}" in (found["reason"] or found["budget_source"])
+    if any(each["code"] == "may_need_more" for each in found["findings"]):
+        assert (found["fitting_share"], found["suggested_limit"]) == (None, None)
 
 
 WITHOUT_PTRACE = """
