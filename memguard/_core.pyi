@@ -88,6 +88,11 @@ def frame_locals(frame: FrameType, /) -> Mapping[str, object]:
 def shielded(function: Callable[..., _Result], /, *arguments: Any) -> _Result:
     """Call it with only very large allocations refused."""
 
+def catching(
+    handler: Callable[..., _Result], function: Callable[..., _Result], /, *arguments: Any
+) -> _Result:
+    """As `shielded`. If that raises, the result is that of `handler(error, *arguments)`."""
+
 def close(block: object, /, *ignored: object) -> BaseException | None:
     """Call `block._close()` until it returns. The result is what interrupted it."""
 

@@ -37,6 +37,21 @@ static PyObject *take_error(void) {
     return error;
 }
 
+/* In Python, a signal's handler could raise before the `try` has begun. */
+PyObject *call_catching(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
+    if (!has_arguments(count, 2)) return NULL;
+    PyObject *result = call_shielded(module, arguments + 1, count - 1);
+    if (result) return result;
+    PyObject *error = take_error(), *handler = PyMethod_New(arguments[0], error);
+    Py_DECREF(error);
+    if (!handler) return NULL;
+    gate_shield_depth++;
+    result = PyObject_Vectorcall(handler, arguments + 2, (size_t)count - 2, NULL);
+    gate_shield_depth--;
+    Py_DECREF(handler);
+    return result;
+}
+
 /* Returns what interrupted it, or None. Ctrl-C and its like outrank an ordinary exception. */
 static PyObject *close_whole(PyObject *block) {
     PyObject *interruption = Py_NewRef(Py_None), *result = NULL;

@@ -257,6 +257,7 @@ PyObject *call_if_refused(PyObject *module, PyObject *const *arguments, Py_ssize
 
 /* block.c */
 PyObject *call_shielded(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+PyObject *call_catching(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 PyObject *call_after(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 PyObject *close_block(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 PyObject *leave_block(PyObject *module, PyObject *const *arguments, Py_ssize_t count);

@@ -166,6 +166,7 @@ static PyMethodDef functions[] = {
     {"record_to", record_to, METH_VARARGS, NULL},
     {"shielded", FASTCALL(call_shielded), NULL},
     {"call_if_refused", FASTCALL(call_if_refused), NULL},
+    {"catching", FASTCALL(call_catching), NULL},
     {"call_after", FASTCALL(call_after), NULL},
     {"call_from", FASTCALL(call_from) | METH_KEYWORDS, NULL},
     {"close", FASTCALL(close_block), NULL},

@@ -283,3 +283,43 @@ def test_ctrl_c_just_after_arrow_is_cancelled_stays_ctrl_c():
         """
     )
     assert outcome.facts["kind"] == "KeyboardInterrupt"
+
+
+@pytest.mark.native
+def test_ctrl_c_at_each_traced_instruction_of_a_stop_skips_no_exit():
+    """The tracer is Python code, so that is where a signal's handler runs during a stop."""
+    outcome = run(
+        f"""
+        import itertools, sys
+        from memguard._guard.delivery import Delivery
+        from memguard._host.release import release_memory
+        lock, on_instruction = threading.Lock(), Delivery.on_instruction
+        def work():
+            with guard("+20MB") as g:
+                try:
+                    held = grow(30); g.check()
+                finally:
+                    with lock:
+                        try: 1 / 0
+                        except ZeroDivisionError: pass
+        for chosen in itertools.count(1):
+            steps = itertools.count(1)
+            def interrupt(delivery, frame, detail):
+                if frame.f_code is work.__code__ and next(steps) == chosen:
+                    raise KeyboardInterrupt
+                on_instruction(delivery, frame, detail)
+                return frame.f_code is work.__code__
+            Delivery.on_instruction = interrupt
+            release_memory()  # or the block would reuse the last one's
+            try:
+                work()
+                sys.exit(f"nothing was raised at {{chosen}}")
+            except KeyboardInterrupt as error:
+                assert type(error) is KeyboardInterrupt, chosen
+            except BudgetExceeded:
+                assert next(steps) <= chosen, f"the Ctrl-C at {{chosen}} was lost"
+                break
+            assert not lock.locked() and sys.exc_info()[1] is None, chosen
+        report(steps=chosen)\n{IS_CLOSED}"""
+    )
+    assert outcome.facts["steps"] > 20
