@@ -28,7 +28,8 @@ class Sender:
         self._file = os.open(path, os.O_WRONLY | os.O_APPEND) if path else None
         self._stdout = os.dup(1) if path else 1  # the cell may redirect that
         self._lock = threading.RLock()
-        os.register_at_fork(after_in_child=self._lock._at_fork_reinit)  # type: ignore[attr-defined]
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._lock._at_fork_reinit)  # type: ignore[attr-defined]
 
     def send(self, kind: str, *arguments: object, **options: object) -> None:
         if self._file:
