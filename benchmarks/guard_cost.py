@@ -58,6 +58,8 @@ def plain():
     for _ in range(repeat_count): work()
 def guarded():
     with memguard.guard(BUDGET): plain()
+def spilling():
+    with memguard.guard(BUDGET, spill=True): plain()
 def polled():
     import psutil
     done, process = threading.Event(), psutil.Process()
@@ -111,7 +113,7 @@ TURN_S, repeat_count = 0.02, 1
 repeat_count = max(1, round(SECONDS / sum(seconds_in_turns(plain))))
 print(json.dumps([[ratio(globals()[name]) for _ in range(PAIRS)] for name in METHODS]))
 """
-METHODS = {"guarded": "Guard", "plain": "No guard again"}
+METHODS = {"guarded": "Guard", "spilling": "With spill=True", "plain": "No guard again"}
 METHODS |= {"polled": "psutil thread", "profiled": "memory_profiler", "traced": "memray"}
 
 IDLE = """

@@ -84,7 +84,10 @@ def findings(growth: Growth, series: Series, scan: Scan | None, width: float) ->
     if scan:
         location = scan.location(scan.longest_line_number, scan.longest_path)
         if is_padded := any(step.is_padded for step in growth.steps):
-            text = f"Every row seems to be padded to the length of {location}: truncate it."
+            text = (
+                f"Samples took several times more memory with the longest record ({location}) "
+                "than without. If the build pads its rows to that one, set a maximum length."
+            )
             yield Finding("outlier_sets_padding", text)
         if evidence.longer_record > 1.1:
             yield Finding(
@@ -93,7 +96,7 @@ def findings(growth: Growth, series: Series, scan: Scan | None, width: float) ->
                 "so the range is wider. A larger max_sample would narrow it.",
             )
     if series.strategy.is_head:
-        text = "A random sample did not make the build do its work, so the first records were used."
+        text = "The samples are the first records, since the build did less work on random ones."
         yield Finding("first_records", text)
     if evidence.has_unseen_extremes:
         fix = " The columns of a table are read with pyarrow: install it." * bool(scan)

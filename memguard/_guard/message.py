@@ -25,7 +25,10 @@ def headline(scope: Scope, verdict: Verdict) -> str:
         limit = f"what is free under {verdict.system_source}, before reaching {limit}"
     if verdict.requested_bytes >= LARGE_ALLOCATION_FROM_BYTES:
         requested = format_bytes(verdict.requested_bytes)
-        return f"asked for {requested} more with {used} in use, which is over {limit}"
+        needed_bytes = verdict.used_bytes + verdict.requested_bytes
+        is_explained = verdict.reason == "system" or needed_bytes >= scope.settings.threshold_bytes
+        untouched = "" if is_explained else " and more allocated but not yet filled"
+        return f"asked for {requested} more with {used} in use{untouched}, which is over {limit}"
     if verdict.reason == "system":
         return f"{used} in use, and about to run out of {limit}"
     is_over = verdict.used_bytes > budget.bytes

@@ -61,7 +61,7 @@ def _gated(name: str, library: str, version: str, obstacle: str | None) -> Prote
     untested = f"{support.minor_version} is not tested"
     if not support.kinds:
         return _row(name, obstacle or f"{untested}, so its own calls are only polled", "")
-    return _row(name, obstacle, f"{work}, only where it documents a failure as safe ({untested})")
+    return _row(name, obstacle, f"some of {work}: {untested}, so other calls may overshoot")
 
 
 def _version(library: str) -> str:

@@ -34,11 +34,12 @@ def status(shell: Any, cells: Sequence[GuardedCell]) -> str:
     )
     disk_bytes = core.spilled_bytes()
     on_disk = f"{format_bytes(disk_bytes)} spilled to disk, " * (disk_bytes >= MIB)
+    left_out = ", without the spilled part of arrays and tables" * bool(on_disk)
     parts = [
         f"{format_bytes(used_bytes)} in use, {on_disk}{format_bytes(limit.headroom_bytes)} free, "
         f"limit {format_bytes(limit.limit_bytes)} ({limit.source})",
         table,
-        "Sizes are estimates. `%memguard release` frees Out and the tracebacks.",
+        f"Sizes are estimates{left_out}. `%memguard release` frees Out and the tracebacks.",
     ]
     if cells:
         head = ("Cell", f"{'Peak':>9}", f"{'Kept':>9}", "", "")

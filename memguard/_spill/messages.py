@@ -49,7 +49,7 @@ def why_stopped(spilled: Spilled, suggested_bytes: int) -> str:
         return (
             f"It was thrashing: it reads its memory all over, and spent nearly all its time "
             f"waiting for the {on_disk} on disk, so it would hardly have ended. That memory must "
-            f"be in RAM: it needs a budget of {format_bytes(suggested_bytes)}, "
-            "or more if it was still growing."
+            f"be in RAM. All of it so far fits in a budget of {format_bytes(suggested_bytes)}, "
+            "though the job may still have been growing."
         )
     return f"{_CAUSES[spilled.failure]} {_LARGER_BUDGET}"

@@ -311,7 +311,7 @@ def test_limits_tells_tested_versions_from_others(tmp_path):
     found = json.loads(run_cli("limits", "--json", env={"PYTHONPATH": tmp_path}).stdout)
     rows = {each["name"]: (each["active"], each["detail"]) for each in found["protections"]}
     assert rows["pandas"] == (False, "9.9 is not tested, so its own calls are only polled")
-    assert rows["numpy"][0] and "as safe (9.9 is not tested)" in rows["numpy"][1]
+    assert rows["numpy"][0] and "9.9 is not tested, so other calls" in rows["numpy"][1]
     assert rows["gate"] == (
         True,
         "Python's own objects ({}.{} is tested)".format(*sys.version_info),

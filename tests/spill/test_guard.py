@@ -218,7 +218,7 @@ def test_what_thrashes_is_stopped_and_told_where_and_what_would_do(spill_folder,
     assert command.result().status == 125
     for message in (guarded.stderr, command.result().stderr):
         assert "thrashing" in message and re.search(r"  at .*: while True", message)
-        assert int(re.search(r"a budget of (\d+) MiB, or more", message)[1]) > 200
+        assert int(re.search(r"a budget of (\d+) MiB, though", message)[1]) > 200
 
 
 def test_memory_that_cannot_move_ends_in_a_stop_that_says_so(spill_folder):
