@@ -19,8 +19,9 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 45
     env:
-      # PyPI's torch brings gigabytes of CUDA. pip prefers this page's "+cpu" build of the same version.
-      PIP_FIND_LINKS: https://download.pytorch.org/whl/cpu/torch/
+      # PyPI's torch brings gigabytes of CUDA. To avoid that, set this repository variable to
+      # PyTorch's page of CPU wheels: pip then prefers the "+cpu" build of the same version.
+      PIP_FIND_LINKS: ${{ vars.TORCH_CPU_WHEELS }}
     steps:
       - uses: actions/checkout@v5
         with:

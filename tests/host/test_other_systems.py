@@ -1,4 +1,4 @@
-"""The paths that macOS and Windows take, as far as Linux can stand in: no /proc and no keeper."""
+"""The paths that macOS and Windows take, as far as Linux can stand in: no /proc and no reaper."""
 
 import os
 
