@@ -280,6 +280,8 @@ def _await_verdict(frame: FrameType) -> None:
     else:
         for scope in scopes:
             scope.native.answer(False)  # the gate then alerts again
+            if scope.stop and scope.stop.delivery in delivery.in_progress:
+                scope.stop.delivery.follow()  # a handler is growing, and the poller may be late
 
 
 @atexit.register
