@@ -106,6 +106,7 @@ def test_every_stream_of_a_compressed_file_is_read_or_refused(tmp_path, ending):
             memguard.scan(path)
 
 
+@pytest.mark.slow
 def test_tokenize_file_gets_every_stream_or_publishes_nothing(tmp_path):
     path, stream = tmp_path / "a.xz", lzma.compress(LINES * 50)
     options = {"block_size": 16, "progress": False}

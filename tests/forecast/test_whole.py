@@ -136,6 +136,7 @@ def test_the_next_step_of_a_function_runs_where_memguard_is_not_imported(home):
 
 
 @pytest.mark.native
+@pytest.mark.slow
 def test_a_cell_finds_its_sample_by_the_inputs_path_and_its_next_step_spills(home):
     code = f"""
         from IPython import InteractiveShell

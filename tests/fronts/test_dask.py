@@ -84,6 +84,7 @@ def test_dasks_own_spilling_still_works(cluster):
     assert client.submit(lambda: len(b"x" * (330 * MIB))).result() == 330 * MIB
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_same_rows_though_a_worker_is_lost(
     cluster, stdlib_corpus, tmp_path, monkeypatch
 ):

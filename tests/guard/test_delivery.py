@@ -128,13 +128,15 @@ CASES = {
             report(stopped="already exceeded" in str(error))
     """,
     "in_a_handler_that_keeps_growing": """
-        with rises_less_than(50 + (16 if GATE else 48)), stops(), guard("+50MB", gate=GATE):
-            try: grow()
+        g = guard("+50MB", gate=GATE)
+        with rises_less_than(50 + (16 if GATE else 48)), stops(), g:
+            try: held = grow(48); g.check()
             except BaseException: grow()
     """,
     "in_a_handler_whose_native_loop_keeps_growing": """
-        with rises_less_than(50 + (16 if GATE else 48)), stops(), guard("+50MB", gate=GATE):
-            try: grow()
+        g = guard("+50MB", gate=GATE)
+        with rises_less_than(50 + (16 if GATE else 48)), stops(), g:
+            try: held = grow(48); g.check()
             except BaseException: list(map(lambda _: b"x" * 10_000, range(50_000)))
     """,
     "once_while_another_thread_grows": """

@@ -20,7 +20,7 @@ def estimates(monkeypatch):
     monkeypatch.setattr(lazy_joins, "headroom_bytes", lambda wanted_bytes: 0)
     for module in (joins, lazy_joins):
         monkeypatch.setattr(module, "require", asked.append)
-    monkeypatch.setattr(joins, "_UNPRICED_BELOW_PAIRS", 1)
+    monkeypatch.setattr(joins, "_UNCOUNTED_BELOW_PAIRS", 1)
     monkeypatch.setattr(joins, "_SLICE_ROWS", 150)
     monkeypatch.setattr(joins, "_MOST_KEYS", 30)
     for adapter, library in adapters.items():

@@ -34,7 +34,12 @@ def stop(work, corpus, **options):
 
 
 @pytest.mark.native
-@pytest.mark.parametrize("name", some_slow(RUNAWAYS, "train_new_from_iterator"))
+@pytest.mark.parametrize(
+    "name",
+    some_slow(
+        RUNAWAYS, "train_new_from_iterator", "tf_data_shuffle", "transformers_batch", "scikit_learn"
+    ),
+)
 def test_a_runaway_stops_at_the_budget_and_gives_its_memory_back(name, stdlib_corpus):
     outcome, over_bytes = stop(RUNAWAYS[name], stdlib_corpus)
     assert over_bytes <= 16 * MIB

@@ -66,6 +66,7 @@ def test_a_new_pool_sees_the_current_globals():
     assert run_python(script).facts["values"] == [[2], [3]]
 
 
+@pytest.mark.slow
 def test_seeds_and_settings_hold_in_the_child(tmp_path):
     (tmp_path / "config.py").write_text(
         "SIZE, _ready, _model = 1, False, None\n"

@@ -98,6 +98,7 @@ with memguard.guard("300MB") as g:
 
 
 @pytest.mark.native
+@pytest.mark.slow
 def test_a_command_and_a_guard_warn_once_even_where_warnings_are_errors(tmp_path):
     (tmp_path / "prep.py").write_text(LEAK)
     with ThreadPoolExecutor(1) as pool:  # side by side, since both jobs mostly sleep

@@ -38,6 +38,7 @@ def test_an_example_runs(command, expected, tmp_path):
 
 
 @pytest.mark.native
+@pytest.mark.slow
 def test_the_tour_notebook():
     notebook = nbformat.read(EXAMPLES / "tour.ipynb", as_version=4)
     nbclient.NotebookClient(notebook, resources={"metadata": {"path": EXAMPLES}}).execute()

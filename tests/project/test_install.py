@@ -121,6 +121,7 @@ def active_layers(venv):
 
 
 @pytest.mark.native
+@pytest.mark.slow
 def test_a_wheel_has_both_c_libraries_and_they_work(project, tmp_path):
     # The wheel is built from the sdist, so one compilation shows that both are complete.
     (compiler := tmp_path / "quick-cc").write_text('#!/bin/sh\nexec cc "$@" -O0 -g0\n')

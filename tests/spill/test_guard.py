@@ -130,6 +130,7 @@ def test_below_the_budget_nothing_is_written_and_above_it_on_entry_is_no_error(s
     assert facts["used"] < 80 * MIB + SLACK_BYTES
 
 
+@pytest.mark.slow
 def test_a_guard_around_it_spills_too_and_one_inside_it_stops_as_ever(spill_folder):
     code = """
         with memguard.guard("100MB") as outer:

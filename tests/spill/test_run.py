@@ -125,7 +125,9 @@ JOBS = {
 }
 
 
-@pytest.mark.parametrize("job", some_slow(JOBS, "one long read and one long write", "Arrow"))
+@pytest.mark.parametrize(
+    "job", some_slow(JOBS, "objects", "one long read and one long write", "Arrow")
+)
 def test_a_job_ends_with_the_same_output_within_its_budget(spill_folder, job):
     command = script(spill_folder, JOBS[job])
     outcome = spilling(160, *command, folder=spill_folder, measure=True)
@@ -263,7 +265,7 @@ def test_a_file_that_cannot_grow_ends_in_a_stop_that_says_so(spill_folder):
 @pytest.mark.parametrize(
     ("options", "environment", "cause"),
     [
-        (["--spill-dir", "/dev/shm"], {}, "/dev/shm (it is in RAM)"),
+        (["--spill-dir", "/dev/shm"], {}, "'/dev/shm' (it is in RAM)"),
         (["--spill-dir", "/proc"], {}, "not on a local disk"),
         (["--spill-dir", "no such folder"], {}, "does not exist"),
         (["--spill"], {"MEMGUARD_NO_CORE": "1"}, "needs the C core"),

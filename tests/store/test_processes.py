@@ -244,6 +244,7 @@ def test_dask_workers_read_their_own_records_or_are_sent_them(tmp_path, monkeypa
             )
 
 
+@pytest.mark.slow
 def test_a_dask_worker_maps_a_dataset_that_is_larger_than_its_limit(tmp_path):
     import datasets
     import distributed

@@ -154,8 +154,9 @@ class Delivery:
         self._wait = None
         if self._may_land(stack):
             self.interrupt(stack)
-        # What another frame protects stays protected, unless it has become the runaway.
-        return id(frame) == self._protector_id or self._has_outlasted(frame, spares_brief=False)
+        # What another frame protects runs untraced, until that frame has become the runaway.
+        protector = next(each for each in stack if id(each) == self._protector_id)
+        return frame is protector or self._has_outlasted(protector, spares_brief=False)
 
     def on_signal(self, frame: FrameType, is_blocked: bool) -> None:
         """The block is inside a native call if two signals come with no instruction between."""
