@@ -7,7 +7,7 @@
  * guard is open, and it refuses only when every native caller on the stack is known to survive that
  * kind of allocation (callers.c). Any other allocation goes through, and the block is stopped
  * afterwards. The one exception is an allocation that the kernel would answer by killing the
- * process.
+ * process, if that cannot be spilled.
  *
  * Each allocation is taken off a credit, which is never more than the headroom below the lowest
  * threshold. Frees are not counted, so the credit runs out early. Only then does the gate measure,
@@ -244,6 +244,19 @@ static int64_t cost_beside_reservations(const Scope *scope, int64_t used_bytes,
     return is_covered && is_reserving ? 0 : cost_bytes;
 }
 
+/* Whether the kernel would kill the process for this allocation, with no spilling to prevent it.
+   One that is larger than all RAM is not spilled: the kernel itself would refuse it. Call it
+   locked. */
+static bool is_fatal(int64_t used_bytes, int64_t cost_bytes) {
+    if (used_bytes + cost_bytes <= ledger.fatal_bytes) return false;
+    int64_t ram_bytes = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    if (cost_bytes < TRACKED_FROM_BYTES || cost_bytes > ram_bytes) return true;
+    ledger_unlock();
+    bool is_covered = spilling_cover(cost_bytes);
+    ledger_lock();
+    return !is_covered;
+}
+
 /* The decision for an allocation that the credit does not cover. The ledger is unlocked on the way,
    and a scope may close meanwhile, so it is looked up again after each such step. */
 static bool admits_measured(int64_t cost_bytes, Kind kind) {
@@ -272,7 +285,7 @@ static bool admits_measured(int64_t cost_bytes, Kind kind) {
         bool has_asked = scope->asked_bytes > MIB || used_bytes + cost_bytes > ledger.fatal_bytes;
         bool is_due = kind && has_asked && is_past_grace(scope, used_bytes, cost_bytes, kind);
         bool survives = (is_due || kind & SMALL_KINDS) && gate_callers_survive(scope, kind);
-        bool may_refuse = is_due && (survives || used_bytes + cost_bytes > ledger.fatal_bytes);
+        bool may_refuse = is_due && (survives || is_fatal(used_bytes, cost_bytes));
         /* A trim is slow, so it is not repeated for a caller that cannot be stopped. */
         if (is_crossing || may_refuse) used_bytes = usage_after_trim();
         if ((scope = overrun_scope(used_bytes, cost_bytes, kind))) {

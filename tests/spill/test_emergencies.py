@@ -129,3 +129,25 @@ def test_a_call_that_cannot_be_stopped_stays_within_the_limit_until_it_returns(s
     outcome = run_python(code, **options)
     assert outcome.peak_bytes < 350 * MIB and "has_gone_on" not in outcome.facts
     assert outcome.facts["spilled"] > 50 * MIB and "was spilled to disk" in outcome.facts["message"]
+
+
+def test_an_allocation_past_the_real_limit_is_spilled_if_its_library_may_crash(spill_folder):
+    code = """
+        import cv2, numpy, os
+        from memguard._guard import gauge
+        detect = gauge.detect_limit
+        def enforced(used_bytes):  # as if a cgroup had set the limit
+            return detect(used_bytes=used_bytes)._replace(fatal_bytes=250 * MIB - used_bytes)
+        gauge.detect_limit = enforced
+        try:
+            with memguard.guard() as g:
+                cv2.resize(numpy.ones((9, 9, 3), "u1"), (11000, 11000), interpolation=0)
+                report(has_gone_on=True)
+        except memguard.BudgetExceeded:
+            report(spilled=g.spilled)
+        os._exit(0)
+    """
+    options = {"env": {"MEMGUARD_LIMIT": "250MB"}, "measure": True, "spills_to": spill_folder}
+    outcome = run_python(code, **options)
+    assert outcome.peak_bytes < 250 * MIB and "has_gone_on" not in outcome.facts
+    assert outcome.facts["spilled"] > 50 * MIB
