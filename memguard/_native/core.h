@@ -175,6 +175,7 @@ typedef struct {
 extern const bool stack_is_readable;
 void stack_set_origins(const char *text, size_t size_bytes);
 void stack_find(const PyThreadState *state, Location *location);
+bool stack_is_in_unsafe_append(void);
 PyObject *frame_locals(PyObject *module, PyObject *frame);
 PyObject *call_from(PyObject *module, PyObject *const *arguments, Py_ssize_t count,
                     PyObject *names);

@@ -193,6 +193,7 @@ static bool is_repeated(uintptr_t path) {
 bool gate_callers_survive(const Scope *scope, Kind kind) {
     /* Code that has let go of the GIL cannot set an error, and some of it tries to. */
     if (kind & (KIND_OBJECT | KIND_SMALL_OBJECT | KIND_RESIZE) && !PyGILState_Check()) return false;
+    if (stack_is_in_unsafe_append()) return false;
     Boundary boundary = scope->boundary;
     bool is_own_thread = pthread_equal(scope->thread, pthread_self());
     ledger_unlock();

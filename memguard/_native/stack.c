@@ -10,6 +10,7 @@
 
 #include <fcntl.h>
 #include <frameobject.h>
+#include <opcode.h>
 #include <stddef.h>
 #include <unistd.h>
 
@@ -209,6 +210,18 @@ static PyObject *call_as_callee_of(PyObject *Py_UNUSED(caller), PyObject *const 
     return PyObject_Vectorcall(arguments[0], arguments + 1, count - 1, names);
 }
 #endif
+
+/* In Python 3.15.1, the specialized `list.append` releases its item twice if the list cannot grow.
+   So nothing may be refused to a thread that is in that instruction. */
+bool stack_is_in_unsafe_append(void) {
+#if PY_VERSION_HEX >= 0x030F0000 && defined(INSTRUCTION_OF)
+    const PyThreadState *state = PyGILState_GetThisThreadState();
+    const Frame *frame = state ? state->current_frame : NULL;
+    return frame && INSTRUCTION_OF(*frame) && INSTRUCTION_OF(*frame)->op.code == CALL_LIST_APPEND;
+#else
+    return false;
+#endif
+}
 
 PyObject *call_from(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count,
                     PyObject *names) {

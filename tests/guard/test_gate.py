@@ -456,3 +456,25 @@ def test_a_small_request_is_not_refused_for_growth_that_the_block_did_not_ask_fo
         assert len(done) == len(steps), len(done)
     """
     stopped(script)
+
+
+@pytest.mark.native
+def test_an_append_that_fails_keeps_its_items_references():
+    """Python 3.15.1 releases the item twice, once it has specialized the call."""
+    script = """
+        import sys
+        from memguard._core import refuse_nth
+        box, rows = [object()] * 9, []
+        def fill():
+            for _ in range(500_000): rows.append(box[0])
+        before = sys.getrefcount(box[0])
+        try:
+            with memguard.guard("+200MB"):
+                refuse_nth(3)
+                fill()
+        except MemoryError:
+            pass
+        refuse_nth(0)
+        report(lost=before + len(rows) - sys.getrefcount(box[0]))
+    """
+    assert run_python(script).facts["lost"] == 0
