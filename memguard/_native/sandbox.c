@@ -19,12 +19,6 @@ typedef struct {
 static Sizes counted_at; /* all 0 until the first count */
 static int64_t counted_bytes, next_count_ns;
 
-static int64_t now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000 + now.tv_nsec;
-}
-
 /* 0 if it cannot be read. */
 static int64_t anonymous_bytes(void) {
     static const char name[] = "\nAnonymous:";
@@ -51,7 +45,8 @@ int64_t sandbox_usage_bytes(const char *status, bool (*is_decisive)(int64_t), in
     int64_t rss_change = now.rss_bytes - counted_at.rss_bytes;
     int64_t mapped_change = now.mapped_bytes - counted_at.mapped_bytes;
     int64_t data_change = now.data_bytes - counted_at.data_bytes;
-    int64_t estimate_bytes = MAX(counted_bytes + rss_change, 0), started_ns = now_ns();
+    int64_t estimate_bytes = MAX(counted_bytes + rss_change, 0);
+    int64_t started_ns = clock_ns(CLOCK_MONOTONIC);
     *peak_bytes = MIN(estimate_bytes, counted_bytes + MAX(data_change, 0));
     bool has_remapped_files =
         MIN(llabs(mapped_change), llabs(mapped_change - data_change)) >= LARGE_MAPPING_BYTES;
@@ -60,7 +55,7 @@ int64_t sandbox_usage_bytes(const char *status, bool (*is_decisive)(int64_t), in
     int64_t found_bytes = anonymous_bytes();
     if (!found_bytes) return *peak_bytes = counted_bytes; /* out of descriptors */
     counted_at = now;
-    next_count_ns = started_ns + TIME_OVER_COUNTING * (now_ns() - started_ns);
+    next_count_ns = started_ns + TIME_OVER_COUNTING * (clock_ns(CLOCK_MONOTONIC) - started_ns);
     return *peak_bytes = counted_bytes = found_bytes;
 }
 
