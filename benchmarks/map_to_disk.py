@@ -147,7 +147,7 @@ def time_rows(name, corpus, folder):
 
 def tokenize_rows(name, corpus, folder):
     map_work.load_tokenizer()
-    work = map_work.Work(map_work.ids, "text", 1.5)
+    work = map_work.Work(map_work.ids, "text", 3)
     for size_mib in (work.size_mib, 10 * work.size_mib):
         path = str(repeated(corpus, int(size_mib * MIB), folder / "text.txt"))
         others = {

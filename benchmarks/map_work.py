@@ -62,9 +62,9 @@ class Work(NamedTuple):
 TIMED = {
     "tokens": Work(tokens, "text", 2),
     "words": Work(words, "text", 10),
-    "vectors": Work(vectors, "text", 2),
+    "vectors": Work(vectors, "text", 5),
     "jsonl": Work(cleaned, "jsonl", 10),
-    "csv": Work(cleaned, "csv", 5),
+    "csv": Work(cleaned, "csv", 10),
     "dataset": Work(cleaned, "dataset", 10),
 }
 
