@@ -40,7 +40,7 @@ def publish(
     """Tell what only Python measures, and bring the peaks up to date. `pids` holds C ints."""
 
 def own_bytes() -> int:
-    """The memory usage of this process alone, as the core last measured it."""
+    """The memory usage of this process alone, measured within the last millisecond."""
 
 def start() -> None:
     """Start the watchdog."""
@@ -55,6 +55,12 @@ def set_alarm(alarm_bytes: int, lowest_bytes: int, awaits_child: bool, /) -> Non
 
     The watchdog reads the memory usage more often as it nears `lowest_bytes`, the lowest threshold.
     """
+
+def forks_grown_bytes() -> int:
+    """The growth that this process's forks have added up, over its life: see _native/forks.c."""
+
+def allow_forks(grown_bytes: int, /) -> None:
+    """They wait while that sum is this high."""
 
 def record_to(
     descriptor: int, used_offset: int, location_offset: int, location_width: int, /

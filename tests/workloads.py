@@ -31,6 +31,9 @@ def grow(count=600):
     for _ in range(count):
         rows.append(b"x" * MIB)
     return rows
+def overflow(size_mib):  # only an interrupt ends this, however late the poller comes
+    rows = grow(size_mib)
+    while True: len(rows)
 def kernels_bytes(name):
     return 1024 * int(open("/proc/self/status").read().split(name + ":")[1].split()[0])
 @contextlib.contextmanager

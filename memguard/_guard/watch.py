@@ -62,6 +62,7 @@ class Watch:
         self.gauge.events.begin(scope)
         scope.open()
         self.gauge.update_spilling()
+        self.gauge.allow_forks()
         hooks.follow_spilling()
         ownership.mark_context(scope)
         if self._poller:
@@ -112,6 +113,7 @@ class Watch:
             hooks.end_interruptions()
         delivery.update()
         self.gauge.update_spilling()
+        self.gauge.allow_forks()
         hooks.follow_spilling()
         if open_scopes:
             return None
@@ -139,6 +141,7 @@ class Watch:
         for scope in tripped:
             end_children(scope, self.gauge)
             hooks.interrupt(scope)
+        self.gauge.allow_forks()
         for each in delivery.in_progress:
             each.wake()
         for scope in scopes:

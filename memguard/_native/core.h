@@ -72,6 +72,7 @@ typedef struct {
     Scope *innermost;
     unsigned generation; /* a fork starts a new one */
     int64_t own_bytes;
+    int64_t measured_at_ns;
     int64_t need_bytes;             /* own_bytes, and what this process has spilled */
     int64_t free_disk_bytes;        /* for spilling; 0 unless that is asked for, and works */
     int64_t others_bytes;           /* descendants, less the pages shared with them */
@@ -126,6 +127,14 @@ PyObject *spilling_use(PyObject *module, PyObject *none);
 PyObject *spilling_is_in_use(PyObject *module, PyObject *none);
 PyObject *spilling_own_disk_bytes(PyObject *module, PyObject *none);
 PyObject *spilling_know_allocator(PyObject *module, PyObject *arguments);
+
+/* forks.c */
+void forks_inherit(void);
+bool forks_is_counted(void);
+bool forks_must_wait(void);
+int64_t forks_await_headroom(int64_t own_bytes);
+PyObject *forks_grown_bytes(PyObject *module, PyObject *none);
+PyObject *forks_allow(PyObject *module, PyObject *size);
 
 /* watchdog.c */
 int watchdog_start(void);

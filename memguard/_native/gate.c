@@ -143,11 +143,12 @@ static bool is_past_grace(const Scope *scope, int64_t used_bytes, int64_t cost_b
 }
 
 static void renew_credit(int64_t used_bytes) {
-    int64_t headroom_bytes = UNLIMITED;
+    int64_t forks_share_bytes = forks_await_headroom(ledger.own_bytes), headroom_bytes = UNLIMITED;
     for EACH_SCOPE(scope)
         if (scope->is_gated)
             headroom_bytes = MIN(headroom_bytes, scope_threshold(scope) - used_bytes);
     if (headroom_bytes > 0) headroom_bytes -= untouched_bytes(headroom_bytes - MOST_CREDIT_BYTES);
+    headroom_bytes = MIN(headroom_bytes, forks_share_bytes);
     gate_credit_bytes = MIN(MAX(headroom_bytes, LEAST_CREDIT_BYTES), MOST_CREDIT_BYTES);
 }
 

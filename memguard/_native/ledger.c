@@ -88,6 +88,7 @@ int64_t ledger_measure(void) {
     int64_t peak_bytes = ledger.own_bytes = usage_in(status);
     if ((ledger.is_sandboxed = !strstr(status, "\nRssAnon:")))
         ledger.own_bytes = sandbox_usage_bytes(status, is_decisive, &peak_bytes);
+    ledger.measured_at_ns = clock_ns(CLOCK_MONOTONIC);
     ledger.need_bytes = ledger.own_bytes + disk_bytes;
     int64_t mark_bytes = field_bytes(status, "\nVmHWM:");
     int64_t file_bytes = field_bytes(status, "\nRssFile:");

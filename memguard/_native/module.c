@@ -3,6 +3,8 @@
 
 #include <errno.h>
 
+#define FRESH_FOR_NS 500000
+
 static PyObject *publish(PyObject *Py_UNUSED(module), PyObject *arguments) {
     long long others_bytes, system_threshold_bytes, fatal_bytes;
     const char *pids;
@@ -23,7 +25,11 @@ static PyObject *publish(PyObject *Py_UNUSED(module), PyObject *arguments) {
 }
 
 static PyObject *own_bytes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
-    return PyLong_FromLongLong(__atomic_load_n(&ledger.own_bytes, __ATOMIC_RELAXED));
+    ledger_lock();
+    if (clock_ns(CLOCK_MONOTONIC) - ledger.measured_at_ns > FRESH_FOR_NS) ledger_measure();
+    int64_t size_bytes = ledger.own_bytes;
+    ledger_unlock();
+    return PyLong_FromLongLong(size_bytes);
 }
 
 static PyObject *start(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
@@ -42,7 +48,7 @@ static PyObject *stop(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
     ledger.alarm_bytes = ledger.lowest_bytes = UNLIMITED;
     ledger.awaits_child = false;
     ledger_unlock();
-    gate_credit_bytes = UNLIMITED;
+    gate_credit_bytes = forks_is_counted() ? 0 : UNLIMITED;
     Py_RETURN_NONE;
 }
 
@@ -110,7 +116,8 @@ static PyObject *hook(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int on;
     PyObject *detail = Py_None;
     if (!PyArg_ParseTuple(arguments, "sp|O", &name, &on, &detail)) return NULL;
-    bool stays = on || events_are_streamed(); /* the profiler needs these after a guard too */
+    /* The profiler and a guarded parent need these without a guard too. */
+    bool stays = on || events_are_streamed() || forks_is_counted();
     if (!strcmp(name, "python"))
         return PyBool_FromLong(hook_python(stays) && python_objects_are_gated());
     if (!strcmp(name, "numpy")) return PyBool_FromLong(hook_numpy(stays, numpy_handler(detail)));
@@ -163,6 +170,8 @@ static PyMethodDef functions[] = {
     {"wait", wait_for_wakeup, METH_VARARGS, NULL},
     {"wake", wake, METH_NOARGS, NULL},
     {"set_alarm", set_alarm, METH_VARARGS, NULL},
+    {"forks_grown_bytes", forks_grown_bytes, METH_NOARGS, NULL},
+    {"allow_forks", forks_allow, METH_O, NULL},
     {"record_to", record_to, METH_VARARGS, NULL},
     {"shielded", FASTCALL(call_shielded), NULL},
     {"call_if_refused", FASTCALL(call_if_refused), NULL},
@@ -201,6 +210,7 @@ static PyMethodDef functions[] = {
 
 /* Runs before Python does in a forked child, which allocates before its own fork handlers run. */
 static void forget_in_child(void) {
+    forks_inherit();
     ledger_forget();
     watchdog_forget();
     events_forget();

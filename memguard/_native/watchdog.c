@@ -121,6 +121,7 @@ static double take_reading(void) {
         ledger.awaits_child = false;
         poller_wake();
     }
+    if (forks_must_wait()) poller_wake();
     double longest_s = events_poll();
     const Location *grown = events_growth_location();
     snprintf(location, grown->number ? sizeof location : 1, "%d:%s", grown->number, grown->file);

@@ -41,8 +41,8 @@ CASES = {
     """,
     "on_another_thread": """
         def run():
-            with rises_less_than(50 + (16 if GATE else 48)), stops(), guard("+50MB", gate=GATE):
-                grow()
+            with rises_less_than(50 + 16), stops(), guard("+50MB"): grow()
+            with stops(), guard("+50MB", gate=False): overflow(60)
         thread = threading.Thread(target=run); thread.start(); thread.join()
     """,
     "only_the_thread_that_entered": """
@@ -128,14 +128,23 @@ CASES = {
             report(stopped="already exceeded" in str(error))
     """,
     "in_a_handler_that_keeps_growing": """
-        g = guard("+50MB", gate=GATE)
-        with rises_less_than(50 + (16 if GATE else 48)), stops(), g:
+        with rises_less_than(50 + 16), stops(), guard("+50MB", gate=GATE) as g:
+            try: held = grow(48); g.check()
+            except BaseException:
+                for _ in range(600): held.append(b"x" * MIB)
+    """,
+    "in_a_handler_whose_call_keeps_growing": """
+        with rises_less_than(50 + 16), stops(), guard("+50MB") as g:
             try: held = grow(48); g.check()
             except BaseException: grow()
     """,
+    "in_a_handler_whose_call_is_only_polled": """
+        with stops(), guard("+50MB", gate=False) as g:
+            try: held = grow(48); g.check()
+            except BaseException: grow(); report(late=True)
+    """,
     "in_a_handler_whose_native_loop_keeps_growing": """
-        g = guard("+50MB", gate=GATE)
-        with rises_less_than(50 + (16 if GATE else 48)), stops(), g:
+        with rises_less_than(50 + 16), stops(), guard("+50MB", gate=GATE) as g:
             try: held = grow(48); g.check()
             except BaseException: list(map(lambda _: b"x" * 10_000, range(50_000)))
     """,

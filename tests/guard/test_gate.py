@@ -211,7 +211,8 @@ def test_a_guard_inside_a_callback_that_cannot_fail_still_stops_its_block(carele
         import careless
         {FOREIGN_CALLS["ctypes"]}
         def one():
-            with rises_less_than(50 + 48), stops(), guard("+50MB", gate=False): grow()
+            with rises_less_than(50 + 16), stops(), guard("+50MB"): grow()
+            with stops(), guard("+50MB", gate=False): overflow(60)
             return 1
         assert add_up(as_callback(one), 1) == 1
         """,

@@ -275,12 +275,14 @@ ends(pool.shutdown)
 @EITHER_THREAD
 def test_large_steps_in_a_clean_up_are_stopped_near_the_budget(on_main):
     script = f"""
+from memguard._guard.watch import watch
 ON_MAIN = {on_main}
 def work():
-    with rises_less_than(30 + 64 + 32), stops(), guard("+30MB", gate=False):
+    with rises_less_than(30 + 64 + 16), stops(), guard("+30MB", gate=False):
         try: abs(0)
         finally:
-            rows = []
+            rows = grow(30)
+            watch().await_tick()  # the bound is on what follows the trip, not on the poller's delay
             for _ in range(300): rows.append(b"x" * MIB)
 run(work)
 """

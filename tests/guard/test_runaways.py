@@ -60,15 +60,17 @@ def test_an_engine_stops_near_the_budget_and_gives_its_memory_back(name, stdlib_
     assert outcome.facts["kept"] <= 30 * MIB
 
 
+@pytest.mark.native
 @pytest.mark.parametrize("name", some_slow(WORKERS, "data_loader", "datasets_map"))
 def test_workers_count_together_and_none_is_left(name, stdlib_corpus):
-    """At full speed they take 4 MiB a millisecond, so one run also measures the scheduler."""
-    overs_mib, most_mib = [], 96 if name == "shared_buffers" else 32  # those take a slower reading
-    while len(overs_mib) < 5 and min(overs_mib, default=999) > most_mib:
-        outcome, over_bytes = stop(WORKERS[name], stdlib_corpus)
-        overs_mib.append(over_bytes / MIB)
-        assert outcome.facts["left"] == []
-    assert min(overs_mib) <= most_mib, overs_mib
+    outcome, over_bytes = stop(WORKERS[name], stdlib_corpus)
+    assert over_bytes <= 16 * MIB
+    assert outcome.facts["left"] == []
+
+
+def test_without_the_core_no_worker_is_left(stdlib_corpus):
+    outcome, _ = stop(WORKERS["multiprocessing_pool"], stdlib_corpus, env={"MEMGUARD_NO_CORE": "1"})
+    assert outcome.facts["left"] == []
 
 
 @pytest.mark.parametrize("name", FITTING)

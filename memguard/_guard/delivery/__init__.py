@@ -243,7 +243,7 @@ class Delivery:
         return _Reading(time.monotonic(), step_count, self._own_bytes(), touched_bytes())
 
     def _own_bytes(self) -> int:
-        """The gate keeps the core's figure fresh, while the poller may be waiting for a core."""
+        """The poller's figure may be old, since it has to wait for the GIL and for a core."""
         return core.own_bytes() or self._scope.usage.latest.root_bytes
 
     def _unwind(self, stack: list[FrameType]) -> None:

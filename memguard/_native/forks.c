@@ -1,0 +1,71 @@
+/* Makes the forks of a guarded process wait for the poller when they have used up its headroom.
+ *
+ * Busy workers fill several MiB a millisecond, and compete with the poller for the cores. So a fork
+ * keeps the gate's hooks, though it fails no allocation. It adds its growth to a sum in a shared
+ * page, and waits while that is above what the poller last allowed. The poller alone decides: it
+ * ends the worker, or allows more. Pages that a fork copies, and programs that are started by exec,
+ * are only polled.
+ */
+#include "core.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define PAUSE_US 500
+#define LONGEST_WAIT_NS 1000000000 /* the parent may have died, or be unable to get its GIL */
+#define MOST_BUSY_FORKS 64         /* each may allocate this share of the headroom unmeasured */
+
+typedef struct {
+    _Atomic int64_t grown_bytes, allowed_bytes;
+} Growth;
+
+static Growth *_Atomic of_children, *of_parent;
+static bool is_limited;        /* this process has a guard that its forks wait for */
+static int64_t reported_bytes; /* this fork's usage when it last added to the sum */
+
+/* In a new fork. The fork of a fork adds to the sum of the nearest process that has a guard. */
+void forks_inherit(void) {
+    if (of_children && is_limited) of_parent = of_children;
+    of_children = NULL;
+    reported_bytes = 0;
+}
+
+bool forks_is_counted(void) { return of_parent; }
+
+bool forks_must_wait(void) {
+    return of_children && of_children->grown_bytes >= of_children->allowed_bytes;
+}
+
+/* Returns how much this process may allocate before it calls again. Call it locked; the ledger is
+   let go during a wait. */
+int64_t forks_await_headroom(int64_t own_bytes) {
+    Growth *growth = of_parent;
+    if (!growth) return UNLIMITED;
+    if (reported_bytes) growth->grown_bytes += own_bytes - reported_bytes;
+    reported_bytes = own_bytes;
+    int64_t deadline_ns = clock_ns(CLOCK_MONOTONIC) + LONGEST_WAIT_NS;
+    while (growth->grown_bytes >= growth->allowed_bytes) {
+        ledger_unlock();
+        usleep(PAUSE_US);
+        ledger_lock();
+        if (clock_ns(CLOCK_MONOTONIC) > deadline_ns) growth->allowed_bytes = UNLIMITED;
+    }
+    return (growth->allowed_bytes - growth->grown_bytes) / MOST_BUSY_FORKS;
+}
+
+PyObject *forks_grown_bytes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    return PyLong_FromLongLong(of_children ? of_children->grown_bytes : 0);
+}
+
+PyObject *forks_allow(PyObject *Py_UNUSED(module), PyObject *size) {
+    long long allowed_bytes = PyLong_AsLongLong(size);
+    if (PyErr_Occurred()) return NULL;
+    is_limited = allowed_bytes < UNLIMITED;
+    if (is_limited && !of_children) {
+        void *page =
+            mmap(NULL, sizeof(Growth), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+        of_children = page == MAP_FAILED ? NULL : page;
+    }
+    if (of_children) of_children->allowed_bytes = MIN(allowed_bytes, UNLIMITED);
+    Py_RETURN_NONE;
+}
