@@ -1,7 +1,5 @@
 """Locations in the user's code: a line of a file or of a notebook cell."""
 
-from __future__ import annotations
-
 import linecache
 import re
 import sys

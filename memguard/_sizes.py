@@ -1,7 +1,5 @@
 """Sizes and budgets, as text and as bytes."""
 
-from __future__ import annotations
-
 import math
 import operator
 import re

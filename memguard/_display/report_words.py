@@ -1,9 +1,6 @@
 """What every form of a report says."""
 
-from __future__ import annotations
-
 import os
-from string import ascii_lowercase
 from typing import TYPE_CHECKING, NamedTuple
 
 from memguard._locations import cell_name, in_workers, parse_location
@@ -14,6 +11,7 @@ if TYPE_CHECKING:
 
 _SHOWN_FROM_SHARE = 0.01
 _LONGEST_PATH = 28
+_LETTERS = "abcdefghijklmnopqrstuvwxyz"
 
 
 class Entry(NamedTuple):
@@ -23,7 +21,7 @@ class Entry(NamedTuple):
     mark: str = ""  # the letter by which a chart refers to a line
 
 
-def headline(report: Report) -> str:
+def headline(report: "Report") -> str:
     if not report.peak:
         return "It ended before its memory could be read."
     start, word = ("Stopped at", "on") if report.stopped else ("Peak", "at")
@@ -34,11 +32,11 @@ def headline(report: Report) -> str:
     )
 
 
-def _on_disk(report: Report) -> str:
+def _on_disk(report: "Report") -> str:
     return f" in RAM and {format_bytes(report.spilled)} on disk" * bool(report.spilled)
 
 
-def spilling(report: Report) -> list[str]:
+def spilling(report: "Report") -> list[str]:
     if not report.spilled:
         return []
     return [
@@ -47,7 +45,7 @@ def spilling(report: Report) -> list[str]:
     ]
 
 
-def _most_of_it(report: Report) -> str:
+def _most_of_it(report: "Report") -> str:
     """The variable that holds most of the growth, and its line if the peak came on another."""
     half_bytes = max((report.needed - report.baseline) / 2, MIB)
     # A much larger one is from before the block.
@@ -59,13 +57,13 @@ def _most_of_it(report: Report) -> str:
     return origin and f"; most of it is{origin}"
 
 
-def closing(report: Report, *, has_advice: bool = True) -> list[str]:
+def closing(report: "Report", *, has_advice: bool = True) -> list[str]:
     """The advice, and the limit to ask for."""
     limit = [f"{_ask(report)} {limit_words(report.suggested_limit)}."] if report.peak else []
     return [*(report.advice if has_advice else ()), *spilling(report), *limit]
 
 
-def _ask(report: Report) -> str:
+def _ask(report: "Report") -> str:
     if report.stopped:
         return "It needs more than it got. Ask for at least"
     if report.failed:
@@ -96,7 +94,7 @@ def short(location: str) -> str:
     return f"{cell_name(file) or name}:{number}"
 
 
-def has_chart(report: Report) -> bool:
+def has_chart(report: "Report") -> bool:
     return len(report.timeline) > 2 and report.needed - report.baseline >= MIB
 
 
@@ -118,12 +116,12 @@ def rate(bytes_per_s: float) -> str:
     return f"{format_bytes(int(bytes_per_s * seconds))} {name}"
 
 
-def marks(report: Report) -> dict[str, str]:
+def marks(report: "Report") -> dict[str, str]:
     """A letter for each line that holds much of the peak, or that made an earlier rise."""
-    return dict(zip([*_holding(report), *_transient(report)], ascii_lowercase, strict=False))
+    return dict(zip([*_holding(report), *_transient(report)], _LETTERS, strict=False))
 
 
-def sections(report: Report) -> list[tuple[str, list[Entry]]]:
+def sections(report: "Report") -> list[tuple[str, list[Entry]]]:
     letters, least_bytes = marks(report), _least_bytes(report)
     lines: tuple[list[Entry], list[Entry]] = ([], [])
     for line in (line for line in report.lines if line.bytes >= least_bytes):
@@ -153,16 +151,16 @@ def sections(report: Report) -> list[tuple[str, list[Entry]]]:
     return [(title, entries) for title, entries in shown if entries]
 
 
-def _least_bytes(report: Report) -> float:
+def _least_bytes(report: "Report") -> float:
     return max(_SHOWN_FROM_SHARE * (report.needed - report.baseline), MIB)
 
 
-def _holding(report: Report) -> dict[str, None]:
+def _holding(report: "Report") -> dict[str, None]:
     least_bytes = _least_bytes(report)
     return {f"{e.file}:{e.number}": None for e in report.lines if e.bytes >= least_bytes}
 
 
-def _transient(report: Report) -> dict[str, int]:
+def _transient(report: "Report") -> dict[str, int]:
     """The lines that took much memory at another time than the peak."""
     held: dict[str | None, int] = {}  # in the order in which they last grew
     highest: dict[str, int] = {}

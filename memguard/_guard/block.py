@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from memguard._guard.core import WHY_NO_CORE, core
 
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_Self = TypeVar("_Self", bound="Block")
 
 _uninterrupted: dict[int, CodeType] = {}  # by id, since hashing code is slow
 _entered: set[Block] = set()  # a weak reference calls back only while it is itself alive
@@ -84,7 +86,7 @@ class Block:
         self._lifelines += (weakref.ref(lifeline, functools.partial(core.close, self)),)
 
     @uninterrupted
-    def __enter__(self: _Self) -> _Self:
+    def __enter__(self) -> Self:
         __tracebackhide__ = True
         if self._is_entered:
             raise RuntimeError("a guard is entered once: call memguard.guard() again")

@@ -11,8 +11,6 @@ fails. Cython frees an item twice when a list comprehension cannot grow. Arrow's
 go on with a hash table that failed to grow, and loop forever.
 """
 
-from __future__ import annotations
-
 import functools
 import io
 import json

@@ -13,7 +13,8 @@ from memguard._guard.block import uninterrupted
 from memguard._guard.core import core
 from memguard._guard.scope import Scope, open_scopes
 from memguard._host.tree import TreeUsage
-from memguard._profile import agent, frames, origins, snapshots
+from memguard._profile import frames, origins, snapshots
+from memguard._profile.event_text import encode_event, location_fields
 from memguard._sizes import MIB
 
 _MOST_EVENT_LOGS = 32  # each costs time at every reading; further guards report no lines
@@ -44,7 +45,7 @@ class EventFeed:
         if abs(tree.others_bytes - self._others_bytes) >= _LOGGED_CHANGE_BYTES:
             self._others_bytes = tree.others_bytes
             own_bytes = tree.root_bytes + core.spilled_bytes()
-            text += agent.encode_event("o", own_bytes, b"%d" % self._others_bytes)
+            text += encode_event("o", own_bytes, b"%d" % self._others_bytes)
         for scope in scopes if text else ():
             scope.usage.event_log.add(text)
 
@@ -52,5 +53,5 @@ class EventFeed:
         if not scopes or abs(tree.root_bytes - self._own_bytes) < _LOGGED_CHANGE_BYTES:
             return b""
         self._own_bytes = tree.root_bytes
-        details = agent.location_fields(frames.frame_of(scopes[-1].owner.thread_id))
-        return agent.encode_event("w", tree.root_bytes, details)
+        details = location_fields(frames.frame_of(scopes[-1].owner.thread_id))
+        return encode_event("w", tree.root_bytes, details)

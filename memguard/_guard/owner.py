@@ -1,7 +1,5 @@
 """Who has entered a guard: the thread, the asyncio task, and the frame that holds the `with`."""
 
-from __future__ import annotations
-
 import sys
 import threading
 from types import CodeType, FrameType
@@ -27,7 +25,7 @@ class Owner(NamedTuple):
     location: frames.Location | None
 
     @classmethod
-    def of(cls, caller: FrameType) -> Owner:
+    def of(cls, caller: FrameType) -> "Owner":
         with_frame = next((each for each in frames.stack(caller) if not _is_relay(each)), caller)
         return cls(
             os_threads.get_ident(),

@@ -1,7 +1,5 @@
 """The guard's decisions, as functions of plain values. Nothing here measures or acts."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """One guard while it is open, and its life cycle."""
 
-from __future__ import annotations
-
 import enum
 import itertools
 import threading
@@ -66,7 +64,7 @@ class Stop:
     advice: str | None = None  # from an adapter that has cancelled its library's work
     offloaded: str | None = None  # the work that was in a child of ours, such as "this training"
 
-    def __init__(self, verdict: Verdict, delivery: Delivery) -> None:
+    def __init__(self, verdict: Verdict, delivery: "Delivery") -> None:
         self.verdict, self.delivery = verdict, delivery
 
 
@@ -138,7 +136,7 @@ class Scope:
         self.usage.end()
         open_scopes.pop(self, None)
 
-    def is_around(self, other: Scope) -> bool:
+    def is_around(self, other: "Scope") -> bool:
         """Whether an error that leaves `other` would reach this scope's block."""
         mine, theirs = self.owner, other.owner
         return mine.thread_id == theirs.thread_id and mine.task in (None, theirs.task)

@@ -1,7 +1,5 @@
 """Turns a budget as written into bytes, given the memory usage and the limits of the moment."""
 
-from __future__ import annotations
-
 import os
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """This process's memory cgroups, v1 or v2: where they are, their limits and their use."""
 
-from __future__ import annotations
-
 import os
 from typing import NamedTuple
 

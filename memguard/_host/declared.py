@@ -1,7 +1,5 @@
 """Limits that are only stated in the environment: by a scheduler, or by the user."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Iterator, Mapping

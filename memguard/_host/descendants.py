@@ -1,7 +1,5 @@
 """Finds the descendants of a process, cheaply enough to be asked every millisecond."""
 
-from __future__ import annotations
-
 import os
 import sys
 import time

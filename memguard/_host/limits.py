@@ -1,7 +1,5 @@
 """How much memory this process can really have, and who says so."""
 
-from __future__ import annotations
-
 import functools
 import os
 import re

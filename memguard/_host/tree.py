@@ -10,8 +10,6 @@ Busy workers can take hundreds of MiB during one exact reading, so it is left ou
 the sum is past the threshold by more than it can have counted twice.
 """
 
-from __future__ import annotations
-
 import mmap
 import os
 import signal
@@ -234,7 +232,7 @@ def tree_rss_bytes() -> int:
     return sum(state.rss_bytes for state in Descendants(os.getpid()).update().values())
 
 
-def end_processes(processes: Iterable[Process | psutil.Process]) -> None:
+def end_processes(processes: "Iterable[Process | psutil.Process]") -> None:
     """Kill them without reaping, so that whoever started one still learns how it ended."""
     for process in processes:
         with suppress(OSError):  # on Windows there is no SIGKILL, and any other signal kills

@@ -1,7 +1,5 @@
 """What one process uses: its resident pages that the OS cannot take back."""
 
-from __future__ import annotations
-
 import functools
 import mmap
 import os
@@ -102,7 +100,7 @@ def process_state(pid: int) -> ProcessState | None:
 
 
 @functools.lru_cache(maxsize=_MOST_COUNTS_KEPT)
-def _first_seen(process: psutil.Process) -> psutil.Process:
+def _first_seen(process: "psutil.Process") -> "psutil.Process":
     """On Windows, finding a parent lists every process, so psutil remembers it in the object."""
     return process
 

@@ -13,6 +13,7 @@ import sys
 import time
 
 from memguard._profile import origins, snapshots, tokenizer_call, unwinding
+from memguard._profile.event_text import encode_event, location_fields
 from memguard._spill import at_exit, duck_db
 
 TYPE_CHECKING = False
@@ -152,22 +153,3 @@ def _write(pipe_path: str | bytes, event: bytes) -> None:
             pipe.write(event)
     except OSError:
         pass
-
-
-def encode_event(kind: str, used_bytes: int, details: bytes) -> bytes:
-    """In the format that the core writes: see events.py."""
-    return (
-        f"{kind}\t{os.getpid()}\t{time.monotonic_ns()}\t{used_bytes}\t".encode() + details + b"\n"
-    )
-
-
-def location_fields(frame: Any) -> bytes:
-    number, file, library_file = 0, "", ""
-    users = snapshots.users_frames(snapshots.stack(frame))
-    for each in snapshots.stack(frame):
-        if each in users:
-            number, file = each.f_lineno or 0, each.f_code.co_filename
-            break
-        if origins.is_installed(each.f_code.co_filename):
-            library_file = each.f_code.co_filename
-    return f"0\t0\t0\t{number}\t{file}\t{library_file}".encode(errors="surrogatepass")

@@ -5,8 +5,6 @@ code. Names in the user's code decide nothing. tests/profile/test_advice.py foll
 letter.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

@@ -17,8 +17,6 @@ The last six continue with the peak since the last event, the size allocated or 
 allocating line, and then the line's number, its file, and the file of the library that it called.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

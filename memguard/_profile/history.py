@@ -1,7 +1,5 @@
 """Replays one process's events, and keeps its state at the peak. It measures nothing itself."""
 
-from __future__ import annotations
-
 from collections import Counter
 from typing import NamedTuple
 

@@ -4,8 +4,6 @@ The process holds a lock on its record, so a record that can be locked belongs t
 That holds across containers and reused pids. No failure here may reach the guarded program.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import sys

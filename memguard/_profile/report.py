@@ -1,7 +1,5 @@
 """`Report`: what used the memory, as plain data."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
@@ -93,7 +91,7 @@ class Report:
         self.needed = max(needed, peak) if spilled else peak
         self.slurm_peak = slurm_peak
 
-    def _replace(self, **changes: Any) -> Report:
+    def _replace(self, **changes: Any) -> "Report":
         return Report(**{**vars(self), **changes})
 
     def __eq__(self, other: object) -> bool:

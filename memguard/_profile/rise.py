@@ -1,7 +1,5 @@
 """Detects steady growth in a timeline, and decides when to warn. These are pure functions."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """The user's files, each parsed once and only when a statement of it is asked for."""
 
-from __future__ import annotations
-
 import linecache
 from typing import TYPE_CHECKING, NamedTuple
 

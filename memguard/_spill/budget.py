@@ -1,7 +1,5 @@
 """The budget that a tree of spilling processes shares, from the side of whoever watches them."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import os
@@ -38,7 +36,7 @@ class Spilled(NamedTuple):
     def has_news(self) -> bool:
         return bool(self.peak_disk_bytes or self.written_bytes or self.failure)
 
-    def followed_by(self, later: Spilled) -> Spilled:
+    def followed_by(self, later: "Spilled") -> "Spilled":
         return later._replace(
             peak_disk_bytes=max(self.peak_disk_bytes, later.peak_disk_bytes),
             peak_need_bytes=max(self.peak_need_bytes, later.peak_need_bytes),

@@ -1,7 +1,5 @@
 """One small adapter for each library, active only while a guard is open."""
 
-from __future__ import annotations
-
 import functools
 import re
 import sys

@@ -5,8 +5,6 @@ A child is a block's *own* if the block's code starts it directly, as with `subp
 executor or a DataLoader that is older than the block may start its workers there, and keep them.
 """
 
-from __future__ import annotations
-
 import contextvars
 import os
 import sys

@@ -21,8 +21,6 @@ What can still go wrong: like Ctrl-C, the interrupt may land between any two of 
 in a library's long loop. A thread other than the main one gets it when its blocking call returns.
 """
 
-from __future__ import annotations
-
 import enum
 import math
 import sys

@@ -5,8 +5,6 @@ seem to be in, such as the jump that closes some loops in 3.12 and 3.13. But it 
 handlers to each instruction that can fail, and all that has an effect is among those.
 """
 
-from __future__ import annotations
-
 import dis
 import itertools
 import re
@@ -14,19 +12,20 @@ from collections.abc import Iterable, Iterator
 from types import CodeType
 from typing import NamedTuple
 
-_CAN_FAIL = re.compile(
+# Patterns, which are compiled at the first stop: doing it here would slow each start.
+_CAN_FAIL = (
     r"CALL(?!_INTRINSIC)|PRECALL|STORE_|DELETE_|BINARY_|INPLACE_|FOR_ITER|IMPORT_"
     r"|LOAD_(FAST(?!_AND)|GLOBAL|NAME|DEREF|ATTR|METHOD)|RETURN_(VALUE|CONST)|YIELD_VALUE"
 )
 # These match the names of a function's instructions, with a space after each. None is NONE.
 _AWAIT = r"(GET_AWAITABLE (PUSH_NULL )?NONE (YIELD_FROM |SEND YIELD_VALUE RESUME ))?"
-_ENTRY = re.compile(rf"\b(SETUP_WITH|BEFORE_(ASYNC_)?WITH|LOAD_SPECIAL CALL) {_AWAIT}")
-_EXIT = re.compile(
+_ENTRY = rf"\b(SETUP_WITH|BEFORE_(ASYNC_)?WITH|LOAD_SPECIAL CALL) {_AWAIT}"
+_EXIT = (
     r"\b(NONE NONE NONE (PRECALL )?CALL|NONE DUP_TOP DUP_TOP CALL_FUNCTION|WITH_EXCEPT_START) "
     + _AWAIT
 )
-_IS_NO_FINALLY = re.compile(r"POP_EXCEPT|WITH_EXCEPT_START|END_ASYNC_FOR|.*_E(XC|G)_MATCH")
-_NEVER_FALLS_THROUGH = re.compile(r"RETURN_(VALUE|CONST)|RAISE_|RERAISE|JUMP_(FOR|BACK|ABS)")
+_IS_NO_FINALLY = r"POP_EXCEPT|WITH_EXCEPT_START|END_ASYNC_FOR|.*_E(XC|G)_MATCH"
+_NEVER_FALLS_THROUGH = r"RETURN_(VALUE|CONST)|RAISE_|RERAISE|JUMP_(FOR|BACK|ABS)"
 _LOADS_CONSTANT = ("LOAD_CONST", "LOAD_COMMON_CONSTANT")
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 _MOST_CACHED = 512
@@ -76,7 +75,7 @@ def _analyse(code: list[_Instruction]) -> Offsets:
         for index, each in enumerate(code)
         if each.target is not None and each.target <= index and "NO_INTERRUPT" not in each.name
     }
-    safe_points = {index for index, name in enumerate(names) if _CAN_FAIL.match(name)}
+    safe_points = {index for index, name in enumerate(names) if re.match(_CAN_FAIL, name)}
     safe_points -= {index + 1 for index, name in enumerate(names) if name == "SEND"}  # an `await`
     safe_points -= entries | exits
     # `while True:` may have no other place outside its `try`. The faulty jumps follow a test.
@@ -116,9 +115,9 @@ def _instructions(code: CodeType) -> list[_Instruction]:
     ]
 
 
-def _matches(pattern: re.Pattern[str], names: list[str]) -> Iterator[int]:
+def _matches(pattern: str, names: list[str]) -> Iterator[int]:
     text = " ".join([*names, ""])
-    for match in pattern.finditer(text):
+    for match in re.finditer(pattern, text):
         yield from range(text.count(" ", 0, match.start()), text.count(" ", 0, match.end()))
 
 
@@ -129,12 +128,12 @@ def _lines_in_finally(code: list[_Instruction]) -> Iterator[int]:
     for handler in handlers:
         reached, pending = set(), [handler]
         while pending:
-            if (index := pending.pop()) in reached or _IS_NO_FINALLY.match(code[index].name):
+            if (index := pending.pop()) in reached or re.match(_IS_NO_FINALLY, code[index].name):
                 continue
             reached.add(index)
             name, _, _, target = code[index]
-            pending += [] if _NEVER_FALLS_THROUGH.match(name) else [index + 1]
+            pending += [] if re.match(_NEVER_FALLS_THROUGH, name) else [index + 1]
             pending += [] if target is None or name.startswith("SETUP_") else [target]
         if any(code[index].name == "RERAISE" for index in reached):
-            body = (code[index] for index in reached if _CAN_FAIL.match(code[index].name))
+            body = (code[index] for index in reached if re.match(_CAN_FAIL, code[index].name))
             yield from (each.line for each in body if each.line)
