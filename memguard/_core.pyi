@@ -56,11 +56,11 @@ def set_alarm(alarm_bytes: int, lowest_bytes: int, awaits_child: bool, /) -> Non
     The watchdog reads the memory usage more often as it nears `lowest_bytes`, the lowest threshold.
     """
 
-def forks_grown_bytes() -> int:
-    """The growth that this process's forks have added up, over its life: see _native/forks.c."""
+def forks_growth() -> tuple[int, int]:
+    """The bytes that this process's forks have grown by, and those of them that may be copies."""
 
 def allow_forks(grown_bytes: int, /) -> None:
-    """They wait while that sum is this high."""
+    """They wait while their growth is this high: see _native/forks.c."""
 
 def record_to(
     descriptor: int, used_offset: int, location_offset: int, location_width: int, /

@@ -77,13 +77,27 @@ CSV = """
 import io
 text = b"1,2.5,3,4\\n" * 15_000_000
 """
-EAT = """
+# The peak lasts a millisecond, and reading it from outside takes tens. So the workers are frozen
+# for a moment before the guard kills them.
+HOLD_THE_PEAK = """
+import os, signal, time
+from memguard._guard.children import ending
+def freeze_and_end(processes, end=ending.end_processes):
+    for each in processes: os.kill(each.pid, signal.SIGSTOP)
+    time.sleep(0.3 * bool(processes))
+    end(processes)
+ending.end_processes = freeze_and_end
+"""
+EAT = (
+    HOLD_THE_PEAK
+    + """
 def eat(item):
     import time
     held = [b"x" * 2**20 for _ in range(150)]
     time.sleep(3)
     return item
 """
+)
 
 RUNAWAYS = {
     "append_loop": Work("", "rows = []\nfor n in range(10**7): rows.append(str(n))"),
@@ -197,7 +211,8 @@ WORKERS = {
         "list(DataLoader(range(8), num_workers=4, collate_fn=eat))",
     ),
     "shared_buffers": Work(
-        """
+        HOLD_THE_PEAK
+        + """
 import mmap, multiprocessing as mp, time
 def fill(item):
     shared = mmap.mmap(-1, 150 * 2**20)

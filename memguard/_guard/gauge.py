@@ -6,6 +6,7 @@ import array
 import os
 import time
 
+from memguard._guard.children.forks import Forks
 from memguard._guard.core import core
 from memguard._guard.event_feed import EventFeed
 from memguard._guard.scope import Scope, open_scopes
@@ -23,6 +24,7 @@ class Gauge:
 
     def __init__(self) -> None:
         self.meter = TreeMeter(os.getpid())
+        self._forks = Forks(self.meter)
         self.events = EventFeed()
         self.spilling = Spilling()
         self.tree = TreeUsage(0, 0)
@@ -30,12 +32,11 @@ class Gauge:
         self.system_threshold_bytes = 0  # where the machine or cgroup is about to run out
         self._fatal_bytes = 0  # where the kernel must kill
         self._limit_read_at = 0.0
-        self._forks_grown_bytes = 0  # by their own count, just before the last reading
 
     def read(self, scopes: list[Scope]) -> TreeUsage:
         """Measure, and add the reading to these guards. Without any, the limit is read anew."""
         thresholds = map(self.threshold_bytes, scopes)
-        self._forks_grown_bytes = core.forks_grown_bytes()
+        self._forks.before_reading()
         self.tree = tree = self.meter.read(min(thresholds, default=None))
         # What was free a moment ago is not trusted for a trip: a child may have ended since.
         is_near = tree.used_bytes >= self.system_threshold_bytes
@@ -73,10 +74,8 @@ class Gauge:
         return self.threshold_bytes(scope) + HEADROOM_WHILE_SPILLING_BYTES * is_working_for(scope)
 
     def allow_forks(self) -> None:
-        """Let forked workers use up the headroom of the last reading: see _native/forks.c."""
-        gated = [s for s in open_scopes if s.settings.is_gated and not (s.stop or s.is_spilling)]
-        headrooms = [self.threshold_bytes(scope) - self.tree.used_bytes for scope in gated]
-        core.allow_forks(self._forks_grown_bytes + min(headrooms) if gated else UNLIMITED_BYTES)
+        gated = (s for s in open_scopes if s.settings.is_gated and not s.is_spilling)
+        self._forks.allow({s: self.threshold_bytes(s) - self.tree.used_bytes for s in gated})
 
     def update_spilling(self) -> None:
         self.spilling.update(self.meter, self.system_threshold_bytes)

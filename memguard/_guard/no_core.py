@@ -23,8 +23,7 @@ def _nothing(*_arguments: object) -> int:
 
 publish = start = stop = record_to = list_caller = listen = has_refused = hook = _nothing
 set_alarm = set_origins = end_step = snapshot_with = take_events = _nothing
-allow_spilling = know_allocator = own_bytes = uses_spilling = spilled_bytes = _nothing
-forks_grown_bytes = allow_forks = _nothing
+allow_spilling = know_allocator = own_bytes = uses_spilling = spilled_bytes = allow_forks = _nothing
 READS_STACKS = False
 
 
@@ -40,6 +39,10 @@ class NativeScope:
 
     def native_callers(self) -> str:
         return "listed"  # they cannot be seen
+
+
+def forks_growth() -> tuple[int, int]:
+    return 0, 0
 
 
 def wait(wakeup_count: int, timeout_s: float) -> int:

@@ -84,12 +84,14 @@ class TreeMeter:
         self._uncertainty_bytes = 0
         self._doubled_bytes = 0  # what new forks were not seen to inherit, and yet may share
         self._moved_bytes = 0  # shared memory mapped or dropped since the last exact reading began
+        self.unmeasured_bytes = 0  # the most that the next exact reading can add, if one is to come
         self._exact_at = 0.0
         self._exact_cost_s = 0.0
 
     def read(self, threshold_bytes: int | None = None) -> TreeUsage:
         """The usage now. No page that is counted twice takes it past `threshold_bytes`."""
         self._poll()
+        self.unmeasured_bytes = 0
         if self._uncertainty_bytes and self._is_exact_reading_due(threshold_bytes):
             self._measure_sharing(threshold_bytes)
         members = self._members
@@ -109,6 +111,10 @@ class TreeMeter:
         """By pid, at the last reading: the usage, and how much of it is counted for others."""
         return {pid: (m.usage.used_bytes, m.discount_bytes) for pid, m in self._members.items()}
 
+    def uncounted_shmem_bytes(self) -> int:
+        """Newly mapped shared memory, which may be another member's too."""
+        return min(self._moved_bytes, self._repeatable_shmem_bytes())
+
     def descendants(self) -> list[Process]:
         """The descendants now, with those that have lost their parent since they were seen."""
         self._poll()
@@ -122,9 +128,8 @@ class TreeMeter:
         return sum(4 * member.share_bytes >= largest.share_bytes for member in siblings)
 
     def _used_bytes(self) -> int:
-        unsure_bytes = min(self._moved_bytes, self._repeatable_shmem_bytes())
         largest_bytes = max((m.usage.used_bytes for m in self._members.values()), default=0)
-        return max(self._discounted_bytes() - unsure_bytes, largest_bytes)
+        return max(self._discounted_bytes() - self.uncounted_shmem_bytes(), largest_bytes)
 
     def _discounted_bytes(self) -> int:
         return sum(member.share_bytes for member in self._members.values())
@@ -189,7 +194,9 @@ class TreeMeter:
         pause_s = self._exact_cost_s * (
             _PAUSE_NEAR_THRESHOLD if is_near else _PAUSE_FAR_FROM_THRESHOLD
         )
-        return time.monotonic() - self._exact_at >= pause_s
+        is_due = time.monotonic() - self._exact_at >= pause_s
+        self.unmeasured_bytes = 0 if is_due else most_bytes - used_bytes
+        return is_due
 
     def _is_surely_past(self, threshold_bytes: int | None) -> bool:
         least_bytes = (

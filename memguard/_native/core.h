@@ -133,7 +133,7 @@ void forks_inherit(void);
 bool forks_is_counted(void);
 bool forks_must_wait(void);
 int64_t forks_await_headroom(int64_t own_bytes);
-PyObject *forks_grown_bytes(PyObject *module, PyObject *none);
+PyObject *forks_growth(PyObject *module, PyObject *none);
 PyObject *forks_allow(PyObject *module, PyObject *size);
 
 /* watchdog.c */

@@ -3,31 +3,39 @@
  * Busy workers fill several MiB a millisecond, and compete with the poller for the cores. So a fork
  * keeps the gate's hooks, though it fails no allocation. It adds its growth to a sum in a shared
  * page, and waits while that is above what the poller last allowed. The poller alone decides: it
- * ends the worker, or allows more. Pages that a fork copies, and programs that are started by exec,
- * are only polled.
+ * ends the worker, or allows more. Programs that are started by exec are only polled.
+ *
+ * A new fork also copies shared pages, such as the free ones that malloc hands out first. That adds
+ * nothing to its usage, so page faults stand in for it until the poller has measured it. Later
+ * faults are mostly temporaries that come and go, and must not hold the worker up.
  */
 #include "core.h"
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #define PAUSE_US 500
 #define LONGEST_WAIT_NS 1000000000 /* the parent may have died, or be unable to get its GIL */
+#define MOST_COPIED_BYTES (32 * MIB)
 #define MOST_BUSY_FORKS 64         /* each may allocate this share of the headroom unmeasured */
 
 typedef struct {
     _Atomic int64_t grown_bytes, allowed_bytes;
+    _Atomic int64_t copied_bytes; /* a part of grown_bytes */
 } Growth;
 
 static Growth *_Atomic of_children, *of_parent;
-static bool is_limited;        /* this process has a guard that its forks wait for */
-static int64_t reported_bytes; /* this fork's usage when it last added to the sum */
+static bool is_limited; /* this process has a guard that its forks wait for */
+static struct {
+    int64_t first_bytes, own_bytes, copied_bytes;
+} reported; /* by this fork */
 
 /* In a new fork. The fork of a fork adds to the sum of the nearest process that has a guard. */
 void forks_inherit(void) {
     if (of_children && is_limited) of_parent = of_children;
     of_children = NULL;
-    reported_bytes = 0;
+    memset(&reported, 0, sizeof reported);
 }
 
 bool forks_is_counted(void) { return of_parent; }
@@ -36,25 +44,39 @@ bool forks_must_wait(void) {
     return of_children && of_children->grown_bytes >= of_children->allowed_bytes;
 }
 
+static void report(Growth *growth, int64_t own_bytes) {
+    if (!reported.first_bytes) reported.first_bytes = reported.own_bytes = own_bytes;
+    struct rusage usage = {0};
+    getrusage(RUSAGE_SELF, &usage);
+    int64_t faulted_bytes = (int64_t)usage.ru_minflt * sysconf(_SC_PAGESIZE);
+    int64_t copied_bytes = MIN(faulted_bytes - own_bytes + reported.first_bytes, MOST_COPIED_BYTES);
+    int64_t more_bytes = MAX(copied_bytes - reported.copied_bytes, 0);
+    growth->copied_bytes += more_bytes;
+    growth->grown_bytes += own_bytes - reported.own_bytes + more_bytes;
+    reported.own_bytes = own_bytes;
+    reported.copied_bytes += more_bytes;
+}
+
 /* Returns how much this process may allocate before it calls again. Call it locked; the ledger is
    let go during a wait. */
 int64_t forks_await_headroom(int64_t own_bytes) {
     Growth *growth = of_parent;
     if (!growth) return UNLIMITED;
-    if (reported_bytes) growth->grown_bytes += own_bytes - reported_bytes;
-    reported_bytes = own_bytes;
+    report(growth, own_bytes);
     int64_t deadline_ns = clock_ns(CLOCK_MONOTONIC) + LONGEST_WAIT_NS;
-    while (growth->grown_bytes >= growth->allowed_bytes) {
+    while (of_parent && growth->grown_bytes >= growth->allowed_bytes) {
         ledger_unlock();
         usleep(PAUSE_US);
         ledger_lock();
-        if (clock_ns(CLOCK_MONOTONIC) > deadline_ns) growth->allowed_bytes = UNLIMITED;
+        if (clock_ns(CLOCK_MONOTONIC) > deadline_ns) of_parent = NULL; /* it never waits again */
     }
     return (growth->allowed_bytes - growth->grown_bytes) / MOST_BUSY_FORKS;
 }
 
-PyObject *forks_grown_bytes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
-    return PyLong_FromLongLong(of_children ? of_children->grown_bytes : 0);
+PyObject *forks_growth(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    long long grown_bytes = of_children ? of_children->grown_bytes : 0;
+    long long copied_bytes = of_children ? of_children->copied_bytes : 0;
+    return Py_BuildValue("LL", grown_bytes, copied_bytes);
 }
 
 PyObject *forks_allow(PyObject *Py_UNUSED(module), PyObject *size) {

@@ -170,7 +170,7 @@ static PyMethodDef functions[] = {
     {"wait", wait_for_wakeup, METH_VARARGS, NULL},
     {"wake", wake, METH_NOARGS, NULL},
     {"set_alarm", set_alarm, METH_VARARGS, NULL},
-    {"forks_grown_bytes", forks_grown_bytes, METH_NOARGS, NULL},
+    {"forks_growth", forks_growth, METH_NOARGS, NULL},
     {"allow_forks", forks_allow, METH_O, NULL},
     {"record_to", record_to, METH_VARARGS, NULL},
     {"shielded", FASTCALL(call_shielded), NULL},
