@@ -1,4 +1,4 @@
-"""Folders that format 2's release wrote. format_2/make.py says how."""
+"""Folders that releases wrote. The make.py beside them says how."""
 
 import shutil
 import sys
@@ -12,14 +12,16 @@ import memguard
 NAMES = [name for name in BUILDS if name != "hashed" or sys.version_info[:2] == (3, 11)]
 
 
+@pytest.mark.parametrize("version", [2, 3])
 @pytest.mark.parametrize("state", ["finished", "unfinished"])
 @pytest.mark.parametrize("name", NAMES)
-def test_they_open_or_resume(name, state, tmp_path, monkeypatch):
+def test_they_open_or_resume(name, state, version, tmp_path, monkeypatch):
     import datasets
 
     monkeypatch.chdir(tmp_path)
-    expected = datasets.load_from_disk(str(HERE / f"finished_{name}"))
-    out = shutil.copytree(HERE / f"{state}_{name}", tmp_path / "out")
+    stored = HERE.with_name(f"format_{version}")
+    expected = datasets.load_from_disk(str(stored / f"finished_{name}"))
+    out = shutil.copytree(stored / f"{state}_{name}", tmp_path / "out")
     (folder,) = out.glob("memguard-*")
     Path("calls").touch()
     for _ in range(2):
@@ -29,7 +31,7 @@ def test_they_open_or_resume(name, state, tmp_path, monkeypatch):
         assert dataset.tokens_dropped == (120 if name == "tokens" else 0)
     assert datasets.load_from_disk(str(out)).to_list() == expected.to_list()
     assert list(out.glob("memguard-*")) == [folder]
-    assert "line50 " not in Path("calls").read_text()
+    assert "line20 " not in Path("calls").read_text()
 
 
 def test_a_later_format_is_refused(tmp_path):
