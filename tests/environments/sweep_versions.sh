@@ -11,9 +11,10 @@ cd "$(dirname "$0")/.."
 install_torch() {
     local minor=$("$python" -c 'import sysconfig; print(sysconfig.get_python_version())')
     micromamba create --quiet --yes --prefix "$2-conda" --override-channels --channel conda-forge \
-        "python=$minor" "pytorch=${1#*==}.*=cpu_generic*"
+        "python=$minor" "pytorch=${1#*==}.*=cpu_*"
     mkdir "$2"
     ln -s "$2-conda/lib/python$minor/site-packages/"*torch* "$2"
+    cp --symbolic-link --no-clobber "$2-conda/lib/"*.so* "$2/torch/lib" || true  # such as MKL
 }
 
 install() {
