@@ -207,15 +207,17 @@ static _Unwind_Reason_Code add_to_path(struct _Unwind_Context *context, void *da
     CallPath *path = &walk->path;
     uintptr_t call = _Unwind_GetIP(context) - 1;
     if (holds(&own_library, call)) return path->depth ? _URC_END_OF_STACK : _URC_NO_REASON;
-    if (_Unwind_GetRegionStart(context) == walk->relay ||
-        path->depth == sizeof path->hashes / sizeof *path->hashes)
+    bool is_relay = _Unwind_GetRegionStart(context) == walk->relay;
+    bool is_python = holds(&interpreter, call);
+    if ((is_relay && is_python) || path->depth == sizeof path->hashes / sizeof *path->hashes)
         return _URC_END_OF_STACK;
     path->hashes[path->depth] = (path->depth ? path->hashes[path->depth - 1] * 31 : 0) + call;
-    path->outside_python |= (uint64_t)!holds(&interpreter, call) << path->depth++;
-    return _URC_NO_REASON;
+    path->outside_python |= (uint64_t)!is_python << path->depth++;
+    return is_relay ? _URC_END_OF_STACK : _URC_NO_REASON;
 }
 
-/* The calls from the allocator outwards, up to the function `relay` if that is given. */
+/* The calls from the allocator outwards, up to the function `relay` if that is given. It is
+   included if it is a library's, such as NumPy's dispatcher, which every call goes through. */
 CallPath callers_path(uintptr_t relay) {
     PathWalk walk = {.relay = relay};
     _Unwind_Backtrace(add_to_path, &walk);

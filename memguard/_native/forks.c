@@ -16,16 +16,18 @@
 #include <unistd.h>
 
 #define PAUSE_US 500
-#define LONGEST_WAIT_NS 1000000000 /* the parent may have died, or be unable to get its GIL */
+#define PATIENCE_NS 1000000000
+#define LONGEST_WAIT_COUNT 120 /* of those: a busy parent may be spinning for this fork */
 #define MOST_COPIED_BYTES (32 * MIB)
 #define MOST_BUSY_FORKS 64         /* each may allocate this share of the headroom unmeasured */
 
 typedef struct {
     _Atomic int64_t grown_bytes, allowed_bytes;
-    _Atomic int64_t copied_bytes; /* a part of grown_bytes */
+    _Atomic int64_t copied_bytes, forgiven_bytes; /* their difference is a part of grown_bytes */
+    clockid_t parents_cpu_clock;
 } Growth;
 
-static Growth *_Atomic of_children, *of_parent;
+static Growth *_Atomic of_children, *_Atomic of_parent;
 static bool is_limited; /* this process has a guard that its forks wait for */
 static struct {
     int64_t first_bytes, own_bytes, copied_bytes;
@@ -40,9 +42,9 @@ void forks_inherit(void) {
 
 bool forks_is_counted(void) { return of_parent; }
 
-bool forks_must_wait(void) {
-    return of_children && of_children->grown_bytes >= of_children->allowed_bytes;
-}
+static bool is_over(const Growth *growth) { return growth->grown_bytes >= growth->allowed_bytes; }
+
+bool forks_must_wait(void) { return of_children && is_over(of_children); }
 
 static void report(Growth *growth, int64_t own_bytes) {
     if (!reported.first_bytes) reported.first_bytes = reported.own_bytes = own_bytes;
@@ -57,18 +59,31 @@ static void report(Growth *growth, int64_t own_bytes) {
     reported.copied_bytes += more_bytes;
 }
 
+/* The poller cannot come while a native call holds the GIL. Such a call is waited for while it
+   computes, but a parent that is idle or dead may never answer. */
+static bool await_allowance(Growth *growth) {
+    for (int count = 0; count < LONGEST_WAIT_COUNT && is_over(growth); count++) {
+        int64_t cpu_before_ns = clock_ns(growth->parents_cpu_clock);
+        int64_t deadline_ns = clock_ns(CLOCK_MONOTONIC) + PATIENCE_NS;
+        while (is_over(growth) && clock_ns(CLOCK_MONOTONIC) < deadline_ns) usleep(PAUSE_US);
+        if (!is_over(growth)) return true;
+        int64_t copied_bytes = growth->copied_bytes; /* a guess is no reason to wait longer */
+        growth->grown_bytes -= copied_bytes - atomic_exchange(&growth->forgiven_bytes, copied_bytes);
+        if (clock_ns(growth->parents_cpu_clock) - cpu_before_ns < PATIENCE_NS / 8) break;
+    }
+    return !is_over(growth);
+}
+
 /* Returns how much this process may allocate before it calls again. Call it locked; the ledger is
    let go during a wait. */
 int64_t forks_await_headroom(int64_t own_bytes) {
     Growth *growth = of_parent;
     if (!growth) return UNLIMITED;
     report(growth, own_bytes);
-    int64_t deadline_ns = clock_ns(CLOCK_MONOTONIC) + LONGEST_WAIT_NS;
-    while (of_parent && growth->grown_bytes >= growth->allowed_bytes) {
+    if (is_over(growth)) {
         ledger_unlock();
-        usleep(PAUSE_US);
+        if (!await_allowance(growth)) of_parent = NULL; /* from now on it is only polled */
         ledger_lock();
-        if (clock_ns(CLOCK_MONOTONIC) > deadline_ns) of_parent = NULL; /* it never waits again */
     }
     return (growth->allowed_bytes - growth->grown_bytes) / MOST_BUSY_FORKS;
 }
@@ -84,9 +99,10 @@ PyObject *forks_allow(PyObject *Py_UNUSED(module), PyObject *size) {
     if (PyErr_Occurred()) return NULL;
     is_limited = allowed_bytes < UNLIMITED;
     if (is_limited && !of_children) {
-        void *page =
+        Growth *page =
             mmap(NULL, sizeof(Growth), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-        of_children = page == MAP_FAILED ? NULL : page;
+        if (page != MAP_FAILED && !clock_getcpuclockid(getpid(), &page->parents_cpu_clock))
+            of_children = page;
     }
     if (of_children) of_children->allowed_bytes = MIN(allowed_bytes, UNLIMITED);
     Py_RETURN_NONE;

@@ -110,6 +110,20 @@ def test_of_two_older_executors_only_the_one_that_holds_the_excess_is_ended():
     assert facts["later"] == 2
 
 
+def test_a_pool_whose_workers_were_ended_refuses_more_work():
+    facts = run(
+        """
+        with stops(), guard("+100MB"):
+            pool = multiprocessing.get_context("fork").Pool(1)
+            pool.apply(eat)
+        try: pool.apply(abs, [-1])
+        except ValueError as error: report(text=str(error))
+        pool.close(), pool.join(), pool.terminate()
+        """
+    )
+    assert facts["text"] == "Pool not running"
+
+
 def test_workers_from_before_the_block_are_named_and_not_ended():
     facts = run(
         """

@@ -43,6 +43,19 @@ with guard("+60MB"), watch().lock:
     assert run_python(FORKS + script, status=None).facts["made_mib"] <= 60
 
 
+def test_a_fork_waits_for_a_call_that_holds_the_parents_gil():
+    script = """
+from itertools import takewhile
+with stops(), guard("+60MB"):
+    os.fork() or work(200)
+    end_s = time.process_time() + 2.5  # more than the fork's patience with an idle parent
+    sum(takewhile(end_s.__gt__, iter(time.process_time, 0)))
+    time.sleep(60)
+report(made_mib=made[0])
+"""
+    assert run_python(FORKS + script).facts["made_mib"] <= 60
+
+
 def test_a_fork_finishes_if_the_poller_never_comes():
     script = """
 with contextlib.suppress(BudgetExceeded), guard("+30MB"), watch().lock:

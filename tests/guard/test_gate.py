@@ -305,6 +305,19 @@ def test_an_untested_version_keeps_only_what_it_promises(imports, expected):
     assert stopped(script, env=env).facts["refused"] == expected
 
 
+def test_a_stop_says_when_unfilled_arrays_are_why_an_allocation_does_not_fit():
+    script = """
+        import numpy as np, numpy.ma
+        try:
+            with guard("+100MB"):
+                first, second = np.ma.empty(60 * MIB, "u1"), np.ones(60 * MIB, "u1")
+                first[:] = 1
+        except BudgetExceeded as error:
+            report(stopped=True, text=str(error))
+    """
+    assert "more allocated but not yet filled" in stopped(script).facts["text"]
+
+
 def test_limits_tells_tested_versions_from_others(tmp_path):
     for name in ("pandas", "numpy"):
         (tmp_path / f"{name}-9.9.0.dist-info").mkdir()

@@ -23,6 +23,8 @@ UNTOUCHED = {
     "many that each fit": (
         "import numpy as np; kept = [np.zeros(5 * MIB) for _ in range(50)]; np.ones(2 * MIB)"
     ),
+    "like an array": "import numpy as np; np.empty_like(np.broadcast_to(1, GIB))[0] = 1",
+    "like a tensor": "import torch; torch.empty_like(torch.empty(GIB))[0] = 1",
     "strings": "import numpy as np; np.empty(GIB // 8, 'U10')[0] = 'x'",
     "at most so many rows": "import numpy as np; np.loadtxt(['1 2'], max_rows=GIB // 4)",
     "Arrow's buffer": "import pyarrow as pa; pa.allocate_buffer(GIB)",

@@ -8,7 +8,7 @@ from memguard._host.tree import TreeMeter
 from memguard._sizes import MIB
 from memguard._spill.library import UNLIMITED_BYTES
 
-_GROWTH_AFTER_TRIP_BYTES = MIB  # for each reading, since a trip may spare the workers
+_GROWTH_WHEN_OVER_BYTES = MIB  # for each reading, since a trip may spare the workers
 
 
 class Forks:
@@ -29,7 +29,7 @@ class Forks:
             copies_bytes + self._meter.uncounted_shmem_bytes(), self._meter.unmeasured_bytes
         )
         growths = [
-            _GROWTH_AFTER_TRIP_BYTES if scope.stop else size_bytes - unsure_bytes
+            _GROWTH_WHEN_OVER_BYTES if scope.stop or size_bytes <= 0 else size_bytes - unsure_bytes
             for scope, size_bytes in headroom_bytes.items()
         ]
         core.allow_forks(self._grown_bytes + min(growths) if growths else UNLIMITED_BYTES)

@@ -18,9 +18,10 @@ def abandon_pools(pids: set[int]) -> list[tuple[Any, Any]]:
             with suppress(AttributeError, TypeError, ValueError):
                 _, inqueue, outqueue, workers, notifier, *threads, _ = finalizer._args
                 if not pids.isdisjoint(getattr(worker, "pid", None) for worker in workers):
+                    pool = finalizer._weakref()  # a later call then fails, where it would hang
                     finalizer.cancel()
-                    for thread in threads:
-                        thread._state = "TERMINATE"
+                    for each in filter(None, [pool, *threads]):
+                        each._state = "TERMINATE"
                     notifier.put(None)
                     queues.append((inqueue, outqueue))
     return queues
