@@ -3,6 +3,7 @@
 python benchmarks/overshoot.py [CORPUS] [--guard-only]
 """
 
+import statistics
 import sys
 import tempfile
 
@@ -36,6 +37,8 @@ work()
 if "--guard-only" in sys.argv:
     METHODS = {"guard": METHODS["guard"]}
 ISOLATED = 'memguard.isolated(work, budget=f"+{BUDGET_MIB}MB")'
+POLLED = "with memguard.guard(budget, gate=False): work()"
+WORKER_RUN_COUNT = 10
 CATCH = """
 import os
 try: exec({!r})
@@ -75,6 +78,16 @@ def runaways(works, corpus):
         yield name, *(overshoot(attempt(work, method, corpus)) for method in METHODS.values())
 
 
+def workers(corpus):
+    """Their overshoot depends on the scheduler, so each runs many times."""
+    for name, work in workloads.WORKERS.items():
+        cells = []
+        for method in (METHODS["guard"], POLLED):
+            overs = [int(overshoot(attempt(work, method, corpus))) for _ in range(WORKER_RUN_COUNT)]
+            cells.append(f"{statistics.median(overs):+.0f}, {max(overs):+}")
+        yield name, *cells
+
+
 def fitting(corpus):
     for name, work in workloads.FITTING.items():
         outcomes = [attempt(work, method, corpus) for method in METHODS.values()]
@@ -94,5 +107,6 @@ if __name__ == "__main__":
             workloads.RUNAWAYS | workloads.ENGINES | workloads.WORKERS | workloads.NEED_ISOLATION
         )
         table("Peak over the budget, MiB", header, runaways(works, corpus))
+        table("Workers: median and most, MiB", ["Work", "guard", "only polled"], workers(corpus))
         table("Work that fits", header, fitting(corpus))
         table("Isolated, by the supervisor's last reading", ["Work", "MiB"], isolated(corpus))

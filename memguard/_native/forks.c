@@ -67,8 +67,8 @@ static bool await_allowance(Growth *growth) {
         int64_t deadline_ns = clock_ns(CLOCK_MONOTONIC) + PATIENCE_NS;
         while (is_over(growth) && clock_ns(CLOCK_MONOTONIC) < deadline_ns) usleep(PAUSE_US);
         if (!is_over(growth)) return true;
-        int64_t copied_bytes = growth->copied_bytes; /* a guess is no reason to wait longer */
-        growth->grown_bytes -= copied_bytes - atomic_exchange(&growth->forgiven_bytes, copied_bytes);
+        int64_t guess_bytes = growth->copied_bytes; /* which is no reason to wait longer */
+        growth->grown_bytes -= guess_bytes - atomic_exchange(&growth->forgiven_bytes, guess_bytes);
         if (clock_ns(growth->parents_cpu_clock) - cpu_before_ns < PATIENCE_NS / 8) break;
     }
     return !is_over(growth);
