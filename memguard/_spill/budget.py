@@ -55,7 +55,7 @@ class SharedBudget:
         self._handle = make(folder and os.fsencode(folder))
         if not self._handle:
             raise library.refusal("it needs Linux 4.14 or later, and a free file descriptor")
-        self._folder = folder or ""
+        self._folder, self._is_own = folder or "", is_own
         self._threshold_bytes = UNLIMITED_BYTES
         self._is_full_of_others = False  # of processes that cannot spill
         self._before = library.Totals()
@@ -97,6 +97,7 @@ class SharedBudget:
             max(used_bytes - shared_bytes, 0)
             for pid, (used_bytes, shared_bytes) in usages.items()
             if not self._library.memguard_spill_discount(self._handle, pid, shared_bytes)
+            and not (self._is_own and pid == os.getpid())  # the core may be about to join
         )
         limit_bytes = min(system_threshold_bytes, UNLIMITED_BYTES)
         self._library.memguard_spill_set(self._handle, threshold_bytes, limit_bytes, outside_bytes)

@@ -153,3 +153,17 @@ def test_an_allocation_past_the_real_limit_is_spilled_if_its_library_may_crash(s
     outcome = run_python(code, **options)
     assert outcome.peak_bytes < 250 * MIB and "has_gone_on" not in outcome.facts
     assert outcome.facts["spilled"] > 50 * MIB
+
+
+def test_a_reading_just_before_spilling_starts_does_not_count_the_process_twice(spill_folder):
+    code = """
+        import os, time
+        from memguard._spill.budget import SharedBudget
+        held = b"x" * (100 * MIB)
+        budget = SharedBudget(None, is_own=True)
+        budget.publish({os.getpid(): (110 * MIB, 0)}, 1000 * MIB, 1000 * MIB)
+        budget.join()
+        while (need_bytes := budget.take().peak_need_bytes) < 100 * MIB: time.sleep(0.001)
+        report(need_bytes=need_bytes)
+    """
+    assert run_python(code).facts["need_bytes"] < 150 * MIB
