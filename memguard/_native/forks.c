@@ -19,7 +19,7 @@
 #define PATIENCE_NS 1000000000
 #define LONGEST_WAIT_COUNT 120 /* of those: a busy parent may be spinning for this fork */
 #define MOST_COPIED_BYTES (32 * MIB)
-#define MOST_BUSY_FORKS 64         /* each may allocate this share of the headroom unmeasured */
+#define MOST_BUSY_FORKS 64 /* each may allocate this share of the headroom unmeasured */
 
 typedef struct {
     _Atomic int64_t grown_bytes, allowed_bytes;
