@@ -8,6 +8,7 @@
 #define FASTEST_GROWTH_BYTES_PER_MS (16 * MIB)
 #define LONGEST_SLEEP_NS (100 * MS)
 #define RETRY_AFTER_NS (100 * MS)
+#define RECOUNT_AFTER_NS (10 * MS)
 #define TRY_COUNT 5
 #define OTHERS_PATIENCE_NS (2 * SECOND)
 #define UNPAUSABLE_AFTER_COUNT 10
@@ -176,6 +177,11 @@ static Eviction evict_and_count(int64_t wanted_bytes, const char *folders) {
 /* With nothing left to evict, the process stays paused while others still have something. */
 static bool others_make_room(SpillBudget *budget, int64_t most_bytes) {
     for (int64_t lowest_bytes = SPILL_UNLIMITED, lowest_at_ns = 0;; sleep_ns(2 * MS)) {
+        /* Cached pages stay while another process maps them, and it may have let go by now. */
+        if (now.cached_bytes && now_ns() - counted.at_ns > counted.cost_ns + RECOUNT_AFTER_NS) {
+            files_drop_cache(NULL);
+            count_pages();
+        }
         budget_recheck_members(budget);
         int64_t used_bytes = budget_used_bytes(budget);
         if (used_bytes < most_bytes) return true;
