@@ -31,7 +31,8 @@ def test_they_open_or_resume(name, state, version, tmp_path, monkeypatch):
         assert dataset.tokens_dropped == (120 if name == "tokens" else 0)
     assert datasets.load_from_disk(str(out)).to_list() == expected.to_list()
     assert list(out.glob("memguard-*")) == [folder]
-    assert "line20 " not in Path("calls").read_text()
+    saved_line = {2: "line50 ", 3: "line20 "}[version]  # format 3's parts end earlier
+    assert saved_line not in Path("calls").read_text()
 
 
 def test_a_later_format_is_refused(tmp_path):
