@@ -171,6 +171,25 @@ def test_overhead_is_extrapolated_once_it_is_linear_or_has_outgrown_a_buffer():
     assert interval(60 * MIB)[1] == interval(60 * MIB, is_counted=False)[1] > 4000
 
 
+def with_leftovers(leftovers_mib):
+    """One step, whose peak is 18 MiB in every trial, and which leaves this much in the heap."""
+    evidence = made_up([lambda _: (0, 18 * MIB)], 0.04)
+    for trial, mib in zip(evidence.trials, leftovers_mib, strict=True):
+        trial.steps[0] = trial.steps[0]._replace(resident_bytes=int(mib * MIB))
+    return forecast_growth(evidence)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_what_the_heap_keeps_by_chance_does_not_raise_a_flat_peak(seed):
+    growth = with_leftovers(random.Random(seed).choices([4.75, 5, 5.25], k=len(SHARES)))
+    assert growth.at(1).middle == pytest.approx(68 * MIB, abs=MIB / 2)
+
+
+def test_what_the_heap_keeps_for_each_record_outgrows_a_flat_peak():
+    growth = with_leftovers([8 * share for share in SHARES])
+    assert growth.at(1).middle == pytest.approx((50 + 8 / 0.04) * MIB, rel=0.05)
+
+
 def test_a_table_that_doubles_is_no_square():
     def table(share):
         return 2 ** int(share * 5000).bit_length() * MIB // 8, 0

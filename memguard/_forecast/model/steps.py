@@ -98,7 +98,8 @@ class _StepWalker:
         self._max_live_bytes = 0.0
 
     def forecasts(self) -> Iterator[StepForecast]:
-        last, resident, before = self._last, _sum_of([]), self._live.row
+        last, before = self._last, self._live.row
+        resident = overhead = _sum_of([])
         large_bytes = _LARGE_SHARE * max(step.peak_bytes for step in self._largest.steps)
         for steps in zip(*map(self._common_steps, self._measurements), strict=True):
             step, peaks = steps[last], [each.peak_bytes for each in steps]
@@ -115,14 +116,22 @@ class _StepWalker:
                 self._add(total, row, step, is_unfilled=is_unfilled)
                 for total, row in ((self._live, live), (self._overhead, _minus(after, live)))
             ]
-            resident_before, resident = resident, self._resident(step)
+            resident_before, overhead_before = resident, overhead
+            live_total, overhead = self._live_at_end(), self._overhead_at_end(step)
+            resident = _sum_of([live_total, overhead])
+            # The transient memory lies on top of this, in the forecast and in the trials.
+            floor, floors = resident if is_rising else resident_before, after
+            leftover = _minus(retained, live_retained)
+            if is_rising and self._is_left_by_a_flat_peak(leftover, transient, step):
+                floor, floors = _sum_of([live_total, overhead_before]), _minus(after, leftover)
+                transient = _minus(peaks, floors)
             # A superlinear result is usually made from superlinear temporary values.
             is_steep = metrics[0].kind in SUPERLINEAR
             transient_metric, extra = self._transient(transient, step, is_steep, is_unfilled)
             if step.late_peak_bytes is not None and step.late_peak_bytes < step.peak_bytes:
-                late = _minus([each.late_peak_bytes or 0 for each in steps], after)
+                late = _minus([each.late_peak_bytes or 0 for each in steps], floors)
                 extra = _highest(extra, self._metric(late).at)
-            peak = _sum_of([resident if is_rising else resident_before, _at_least_zero(extra)])
+            peak = _highest(_sum_of([floor, _at_least_zero(extra)]), resident)
             may_hide_a_copy = 0 < retained[last] < transient[last] + _REUSED_BYTES * is_steep
             if may_hide_a_copy and step.iterations is None:
                 peak = _allowing_for_a_copy(peak, resident, resident_before)
@@ -156,6 +165,16 @@ class _StepWalker:
 
         return metric, at
 
+    def _is_left_by_a_flat_peak(self, leftover: Row, transient: Row, step: Step) -> bool:
+        """Whether a step's overhead is part of a peak that does not grow.
+
+        How much of a freed batch the heap keeps is chance, and the next batch reuses it. Fitted
+        apart from the transient memory, that noise would be taken for growth.
+        """
+        if not (step.is_counted and 0 < leftover[self._last] < transient[self._last]):
+            return False
+        return self._metric(_minus(transient, _negated(leftover))).kind == "flat"
+
     def _common_steps(self, measurement: Measurement) -> Iterator[Step]:
         """The steps that all trials have. Any other, as in a branch, is merged into the next."""
         peak_bytes = -math.inf
@@ -179,7 +198,12 @@ class _StepWalker:
             total.rest = _minus(total.rest, _negated(retained))
         return metric
 
-    def _resident(self, step: Step) -> Predictor:
+    def _live_at_end(self) -> Predictor:
+        """Superlinear steps were split off by their exact counts, so the rest is at most linear."""
+        rest = self._metric(self._live.rest, is_exact=True, superlinear="never")
+        return _sum_of([rest.at, *self._live.parts])
+
+    def _overhead_at_end(self, step: Step) -> Predictor:
         live, overhead = self._live, self._overhead
         self._max_live_bytes = max(self._max_live_bytes, step.live_bytes)
         overhead_bytes = self._grown_bytes(overhead.rest)
@@ -196,9 +220,7 @@ class _StepWalker:
                 predictor = self._may_plateau(
                     predictor, overhead.rest, _PLATEAU_CHANCE, uncertainty
                 )
-        # Superlinear steps were split off by their exact counts, so the rest is at most linear.
-        live_predictor = self._metric(live.rest, is_exact=True, superlinear="never").at
-        return _sum_of([live_predictor, predictor, *live.parts, *overhead.parts])
+        return _sum_of([predictor, *overhead.parts])
 
     def _grown_bytes(self, row: Row) -> float:
         return row[self._last] - row[0]
