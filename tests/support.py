@@ -8,10 +8,11 @@ import tempfile
 import textwrap
 import time
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
+import tree_memory
 from spill_files import SpillFiles
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -43,28 +44,6 @@ class Outcome:
         return {key: value for line in lines for key, value in json.loads(line[7:]).items()}
 
 
-def _kib_fields(path, names):
-    try:
-        lines = Path(path).read_text().splitlines()
-    except OSError:
-        return 0
-    return 1024 * sum(int(line.split()[1]) for line in lines if line.startswith(names))
-
-
-def _tree_bytes(pids, peak_bytes):
-    summed = sum(_kib_fields(f"/proc/{pid}/status", ("RssAnon", "RssShmem")) for pid in pids)
-    if len(pids) == 1 or summed <= peak_bytes:
-        return summed
-
-    def proportional():
-        names = ("Pss_Anon", "Pss_Shmem")
-        return sum(_kib_fields(f"/proc/{pid}/smaps_rollup", names) for pid in pids)
-
-    # Read twice: a fork, vfork or exit between two of the files counts shared pages double.
-    first = proportional()
-    return first if first <= peak_bytes else min(first, proportional())
-
-
 def _environment_with(changes):
     """PYTHONPATH is added to, as it may be how memguard itself is found."""
     paths = [str(each["PYTHONPATH"]) for each in (changes, os.environ) if each.get("PYTHONPATH")]
@@ -74,6 +53,7 @@ def _environment_with(changes):
 def run_command(command, *, env=None, cwd=None, timeout_s=200, measure=False, spills_to=None):
     """Run a command to its end. To `measure` its tree's memory, poll about every millisecond.
 
+    That peak may be too low, so it serves only to show that a bound was kept: see `run_exactly`.
     The cached pages of unlinked files in the folder `spills_to` count too.
     """
     files = SpillFiles(spills_to)
@@ -97,7 +77,9 @@ def run_command(command, *, env=None, cwd=None, timeout_s=200, measure=False, sp
                     listed_at = time.monotonic()
                 # Read on both sides, since pages leave the cache as the process's own ones rise.
                 cached_bytes = files.cached_bytes()
-                used_bytes = _tree_bytes([p.pid for p in tree], peak_bytes - cached_bytes)
+                used_bytes = tree_memory.tree_bytes(
+                    [p.pid for p in tree], peak_bytes - cached_bytes
+                )
                 if used_bytes + cached_bytes > peak_bytes:
                     peak_bytes = max(
                         peak_bytes, used_bytes + min(cached_bytes, files.cached_bytes())
@@ -117,12 +99,21 @@ def run_command(command, *, env=None, cwd=None, timeout_s=200, measure=False, sp
     return Outcome(child.returncode, *texts, peak_bytes if measure else None, files.peak_bytes)
 
 
-def run_python(code, *args, status=0, flags=(), **options):
+def run_exactly(command, **options):
+    """Run a command for its true peak. It is held whenever it frees memory, which slows it."""
+    with tempfile.NamedTemporaryFile() as peak:
+        tracer = [sys.executable, "-I", tree_memory.__file__, peak.name]
+        outcome = run_command([*tracer, *command], **options)
+        assert outcome.status == 0, outcome.stderr
+        return replace(outcome, peak_bytes=int(peak.read()))
+
+
+def run_python(code, *args, status=0, flags=(), runner=run_command, **options):
     """Run a script that has `memguard`, `MIB` and `report(**facts)`, and check its exit status."""
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder, "script.py")
         script.write_text(PRELUDE + textwrap.dedent(code), encoding="utf-8")
-        outcome = run_command([sys.executable, *flags, script, *args], **options)
+        outcome = runner([sys.executable, *flags, script, *args], **options)
     assert status is None or outcome.status == status, (
         f"exit {outcome.status}\n{outcome.stdout[-2000:]}\n{outcome.stderr[-4000:]}"
     )

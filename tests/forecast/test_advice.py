@@ -4,7 +4,7 @@ import random
 import sys
 
 import pytest
-from support import MIB, run_command
+from support import MIB, run_command, run_exactly
 
 import memguard
 from memguard._forecast.advice import without_claims_of_fit
@@ -22,8 +22,7 @@ def estimate(home, forecast_of):
 
 
 def peak_mib(folder, *words):
-    outcome = run_command([sys.executable, "prep.py", *words], cwd=folder, measure=True)
-    assert outcome.status == 0, outcome.stderr
+    outcome = run_exactly([sys.executable, "prep.py", *words], cwd=folder)
     return outcome.peak_bytes / MIB
 
 

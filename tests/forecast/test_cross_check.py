@@ -7,7 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from support import run_command
+from support import run_exactly
 
 from memguard._forecast.empty_filters import empty_locations
 from memguard._forecast.trials.measure import FinishedFrame
@@ -144,8 +144,7 @@ def forecast_and_peak(tmp_path, monkeypatch, forecast_of, make):
     code = "import collections, csv, json, os\nif True:" + make()
     inputs, command = sorted(map(str, Path().iterdir())), [sys.executable, "../prep.py"]
     Path(command[1]).write_text(code)
-    real = run_command(command, measure=True)
-    assert real.status == 0, real.stderr
+    real = run_exactly(command)
     return forecast_of(
         command, [*map(Path, inputs)], budget=real.peak_bytes * 6 // 10
     ), real.peak_bytes

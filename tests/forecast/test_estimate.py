@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from huggingface_hub import hf_hub_download
-from support import MIB, TOKENIZER, run_cli, run_command, run_python
+from support import MIB, TOKENIZER, run_cli, run_exactly, run_python
 
 import memguard
 
@@ -68,10 +68,8 @@ def codes(found):
     ],
 )
 def test_forecasts_against_the_whole_build(corpus, name, growth, tolerance):
-    code = f"import builds, time; held = builds.{name}('news.txt')"
-    true_bytes = run_command(
-        [sys.executable, "-c", code], cwd=corpus.parent, measure=True
-    ).peak_bytes
+    code = f"import builds; held = builds.{name}('news.txt')"
+    true_bytes = run_exactly([sys.executable, "-c", code], cwd=corpus.parent).peak_bytes
     found, _ = estimate("news.txt", "--build", f"builds.py:{name}", cwd=corpus.parent)
     assert found["peak"] == pytest.approx(true_bytes, rel=tolerance)
     assert found["low"] <= true_bytes <= found["high"]
@@ -105,7 +103,7 @@ def test_builds_that_keep_nothing(tmp_path, name, growth, layout):
     (tmp_path / "pages.txt").write_text("".join("some " * count + "\n" for count in counts))
     (tmp_path / "builds.py").write_text(BUILDS)
     command = [sys.executable, "-c", f"import builds; builds.{name}('pages.txt')"]
-    true_bytes = run_command(command, cwd=tmp_path, measure=True).peak_bytes
+    true_bytes = run_exactly(command, cwd=tmp_path).peak_bytes
     found, _ = estimate("pages.txt", "--build", f"builds.py:{name}", cwd=tmp_path)
     assert found["growth"] == growth
     assert found["peak"] == pytest.approx(true_bytes, rel=0.35)

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 from sampling import open_samples
-from support import MIB, run_cli, run_command
+from support import MIB, run_cli, run_exactly
 
 from memguard._forecast.builds import FunctionBuild
 from memguard._forecast.trials.environment import Permissions
@@ -36,8 +36,7 @@ def forecast_and_truth(forecast_of, tmp_path, name, data):
     script = tmp_path / "build.py"
     script.write_text(BUILDS[name])
     found = forecast_of([sys.executable, script, "{}"], data)
-    truth = run_command([sys.executable, script, data], measure=True)
-    assert truth.status == 0, truth.stderr
+    truth = run_exactly([sys.executable, script, data])
     return found, truth.peak_bytes
 
 

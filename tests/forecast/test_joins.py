@@ -6,7 +6,7 @@ import re
 import sys
 
 import pytest
-from support import MIB, run_command
+from support import MIB, run_exactly
 
 from memguard._forecast.offsets import fixed_offsets
 
@@ -45,7 +45,7 @@ def estimate(folder, forecast_of, monkeypatch):
 )
 def test_a_join_is_forecast_in_range(folder, estimate, join):
     found = estimate(READ + join)
-    real = run_command([sys.executable, "-c", READ + join], cwd=folder, measure=True)
+    real = run_exactly([sys.executable, "-c", READ + join], cwd=folder)
     assert found["verdict"] == "exceeds"
     assert found["peak"] == pytest.approx(real.peak_bytes, rel=0.15)
     assert found["low"] <= real.peak_bytes <= found["high"]
@@ -86,7 +86,7 @@ def test_rows_that_a_sample_tears_apart_give_no_false_fit(
         (home / name).write_text("id,user\n" + "".join(rows))
     command = [sys.executable, "-c", KEYED + step, *names]
     found = forecast_of(command, names, max_sample="4%" if names[1:] else "25%", budget="120MB")
-    real = run_command(command, measure=True)
+    real = run_exactly(command)
     assert real.peak_bytes <= found["high"]
     assert (found["verdict"] != "fits") == shares_keys
     assert ("rows_share_keys" in [each["code"] for each in found["findings"]]) == (not names[1:])
@@ -106,7 +106,7 @@ def test_work_that_no_sample_reaches_gives_no_false_fit(home, forecast_of, step)
     (home / "in.csv").write_text("id,user\n" + "".join(f"{n},u{n // 50}\n" for n in ids))
     (home / "prep.py").write_text(KEYED + step)
     command = [sys.executable, "prep.py", "in.csv"]
-    assert run_command(command, measure=True).peak_bytes > 85 * MIB
+    assert run_exactly(command).peak_bytes > 85 * MIB
     found = forecast_of(command, "in.csv", budget="85MB")
     assert found["verdict"] in ("tight", "unknown")
     assert re.search("share a key|skips 30,000 records", json.dumps(found))

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 from sampling import open_samples
-from support import MIB, run_cli, run_command, run_python
+from support import MIB, run_cli, run_command, run_exactly, run_python
 
 import memguard
 from memguard._forecast.builds import CommandBuild
@@ -36,8 +36,7 @@ def check_against_the_real_run(forecast_of, command):
     before = sorted(Path().rglob("*"))
     found = forecast_of(command, budget="60MB")
     assert sorted(Path().rglob("*")) == before
-    real = run_command(command, measure=True)
-    assert real.status == 0, real.stderr
+    real = run_exactly(command)
     assert found["verdict"] == "exceeds", found["reason"]
     assert found["peak"] == pytest.approx(real.peak_bytes, rel=0.15)
     assert found["low"] <= real.peak_bytes <= found["high"]

@@ -5,7 +5,7 @@ import sys
 
 import pyarrow.parquet as pq
 import pytest
-from support import ROOT, run_cli, run_command
+from support import ROOT, run_cli, run_command, run_exactly
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -35,7 +35,6 @@ def test_an_example_is_forecast_within_a_quarter_and_in_range(tmp_path, name):
     outcome = run_cli("-v", "estimate", *inputs, "--json", *limits, "--", *command, **options)
     assert outcome.stdout, outcome.stderr
     assert sorted(tmp_path.rglob("*")) == before
-    found, real = json.loads(outcome.stdout), run_command(command, measure=True, **options)
-    assert real.status == 0, real.stderr
+    found, real = json.loads(outcome.stdout), run_exactly(command, **options)
     assert found["peak"] == pytest.approx(real.peak_bytes, rel=0.25), outcome.stderr
     assert found["low"] <= real.peak_bytes <= found["high"]

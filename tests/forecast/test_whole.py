@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from huggingface_hub import hf_hub_download
-from support import MIB, TOKENIZER, run_cli, run_command, run_python
+from support import MIB, TOKENIZER, run_cli, run_command, run_exactly, run_python
 
 LOAD = "rows = [line.encode() * 40 for line in open('in.txt')]\n"  # about 130 MiB
 
@@ -25,7 +25,7 @@ def test_a_quick_job_is_run_once_and_changes_nothing(home):
     found = forecast(LOAD + "open('in.txt', 'w').close(), open('out', 'w').close()")
     assert (home / "in.txt").read_bytes() == before
     assert not (home / "out").exists()
-    real = run_command([sys.executable, "prep.py"], measure=True)
+    real = run_exactly([sys.executable, "prep.py"])
     assert (found["verdict"], found["measured"], len(found["trials"])) == ("fits", True, 1)
     assert found["low"] <= real.peak_bytes <= found["high"] < 1.1 * real.peak_bytes
     assert (found["lines"][0]["number"], found["spill_disk"]) == (1, None)
@@ -89,10 +89,12 @@ def test_the_libraries_that_sampling_leaves_in_the_caller_are_counted(home):
         def build(path): return [b"x" * 5000 for _ in open(path)]
         f = memguard.estimate(build, "in.csv", max_sample="25%")
         rows = build("in.csv")
-        report(peak=f.peak)
+        # The build frees nothing, so this is its peak.
+        status = dict(line.split(":", 1) for line in open("/proc/self/status"))
+        report(peak=f.peak, true_bytes=1024 * int(status["RssAnon"].split()[0]))
     """
-    outcome = run_python(code, measure=True)
-    assert outcome.facts["peak"] == pytest.approx(outcome.peak_bytes, rel=0.07)
+    facts = run_python(code).facts
+    assert facts["peak"] == pytest.approx(facts["true_bytes"], rel=0.07)
 
 
 def test_one_tokenizer_call_on_all_lines_gets_the_command_for_the_same_ids(home):

@@ -2,7 +2,7 @@ import contextlib
 import pickle
 
 import pytest
-from support import MIB, run_python
+from support import MIB, run_exactly, run_python
 
 import memguard
 from memguard._profile.timeline import Timeline
@@ -47,7 +47,7 @@ def test_the_guards_figures_agree_with_those_from_outside():
             del held
         report(peak=g.peak, baseline=g.baseline, used=g.used, budget=g.budget)
         """,
-        measure=True,
+        runner=run_exactly,
     )
     facts = outcome.facts
     assert facts["peak"] == pytest.approx(outcome.peak_bytes, abs=8 * MIB)

@@ -6,7 +6,7 @@ import re
 from textwrap import dedent
 
 import pytest
-from support import MIB, run_python
+from support import MIB, run_exactly, run_python
 
 import memguard
 from memguard._profile.events import Variable
@@ -51,7 +51,7 @@ def test_lines_and_variables_are_those_of_the_peak():
         report(peak=found.peak, at=found.location)
         report(labels=[reading.location for reading in found.timeline])
     """
-    outcome = run_python(HELPERS + dedent(code), measure=True)
+    outcome = run_python(HELPERS + dedent(code), runner=run_exactly)
     facts = outcome.facts
     rows = "rows = [str(n) * 140 for n in range(10**6, 10**6 + 90_000)]"
     assert facts["held"] == {rows: near(90), "array = array + 1": near(50)}
