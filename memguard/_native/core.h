@@ -179,6 +179,7 @@ typedef struct {
     int number;
     char file[PATH_BYTES];
     char library_file[PATH_BYTES]; /* of the installed library that the line has called, if any */
+    int library_file_count;        /* the files that the call has gone through */
 } Location;
 
 extern const bool stack_is_readable;

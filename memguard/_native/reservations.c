@@ -7,7 +7,9 @@
  */
 #include "core.h"
 
-#define CAPACITY 32
+#include <fnmatch.h>
+
+#define CAPACITY 48
 #define NEAREST_CALLS 0xf /* compiled code that calls a Python function shows within four */
 
 static struct {
@@ -28,11 +30,27 @@ bool reservations_add(const CallPath *path, bool is_users_only) {
     return true;
 }
 
+/* These make NumPy's other kinds of array, such as np.ma.empty's, and pass them on untouched. */
+static const char *const WRAPPER_FILES[] = {
+    "*/numpy/ma/core.py",
+    "*/numpy/*core/records.py",
+    "*/numpy/*core/defchararray.py",
+    "*/numpy/matlib.py",
+};
+
+static bool is_wrapper(const char *file) {
+    for (size_t index = 0; index < Py_ARRAY_LENGTH(WRAPPER_FILES); index++)
+        if (!fnmatch(WRAPPER_FILES[index], file, 0)) return true;
+    return false;
+}
+
 static bool is_called_by_user(void) {
     static Location location;
     ledger_lock();
     stack_find(PyGILState_GetThisThreadState(), &location);
-    bool is_direct = location.number && !location.library_file[0];
+    int count = location.library_file_count;
+    bool is_wrapped = count == 1 && is_wrapper(location.library_file);
+    bool is_direct = location.number && (!count || is_wrapped);
     ledger_unlock();
     return is_direct;
 }

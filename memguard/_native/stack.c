@@ -157,6 +157,7 @@ static void walk(const PyThreadState *state, Location *location) {
         path_string = code.co_filename;
         char origin = origin_of(path);
         if (origin == 'l') strcpy(location->library_file, path);
+        location->library_file_count += origin == 'l';
         if (origin != 'u' && (origin != 'g' || location->number)) continue;
         strcpy(location->file, path);
         location->number = line_at(&code, STEP_OF(frame));
@@ -166,7 +167,8 @@ static void walk(const PyThreadState *state, Location *location) {
 
 /* Call it locked. The number is 0 if the thread is in no code of the user's. */
 void stack_find(const PyThreadState *state, Location *location) {
-    location->number = location->file[0] = location->library_file[0] = 0;
+    location->number = location->library_file_count = 0;
+    location->file[0] = location->library_file[0] = 0;
     if (!state || (memory = open("/proc/self/mem", O_RDONLY | O_CLOEXEC)) < 0) return;
     walk(state, location);
     close(memory);

@@ -24,11 +24,24 @@ UNTOUCHED = {
         "import numpy as np; kept = [np.zeros(5 * MIB) for _ in range(50)]; np.ones(2 * MIB)"
     ),
     "like an array": "import numpy as np; np.empty_like(np.broadcast_to(1, GIB))[0] = 1",
-    "like a tensor": "import torch; torch.empty_like(torch.empty(GIB))[0] = 1",
+    "other kinds of array": (
+        "import numpy as np, numpy.ma, numpy.matlib; np.ma.empty(GIB); np.recarray(GIB, 'u1,u1'); "
+        "np.matlib.empty((GIB, 1)); np.char.chararray(GIB)"
+    ),
+    "like a tensor": (
+        "import torch; t = torch.empty(GIB); torch.empty_like(t); t.new_empty(GIB); t.new(GIB); "
+        "torch.empty_like(t[0].expand(GIB)); t.new_empty_strided([GIB], [1]); "
+        "torch.empty_like(t, memory_format=torch.contiguous_format); torch.empty(0).resize_(GIB)"
+    ),
     "strings": "import numpy as np; np.empty(GIB // 8, 'U10')[0] = 'x'",
     "at most so many rows": "import numpy as np; np.loadtxt(['1 2'], max_rows=GIB // 4)",
     "Arrow's buffer": "import pyarrow as pa; pa.allocate_buffer(GIB)",
-    "a tensor": "import torch; torch.empty(GIB)[:1000] = 1",
+    "Arrow's resizable buffer": "import pyarrow as pa; pa.allocate_buffer(GIB, resizable=True)",
+    "a tensor": (
+        "import torch; torch.empty(GIB)[:1000] = 1; torch.Tensor(GIB); torch.IntTensor(GIB); "
+        "torch.empty_strided([GIB], [1]); torch.empty_permuted([GIB], [0]); "
+        "torch.UntypedStorage(GIB)"
+    ),
 }
 
 
@@ -80,11 +93,17 @@ def test_one_that_is_touched_after_all_is_stopped_within_the_budget(spill_folder
 
 
 @pytest.mark.parametrize(
-    ("work", "folder"), [("numpy.ones(2**28)", None), ("numpy.zeros(2**28)", "/dev/shm")]
+    ("work", "folder"),
+    [
+        ("numpy.ones(2**28)", None),
+        ("numpy.ma.ones(2**28)", None),
+        ("torch.ones(1).new_ones(2**29)", None),
+        ("numpy.zeros(2**28)", "/dev/shm"),
+    ],
 )
 def test_any_other_is_refused_and_so_is_each_without_a_disk(spill_folder, work, folder):
     code = f"""
-        import numpy
+        import {work.partition(".")[0]}
         try:
             with memguard.guard("+100MB") as g:
                 {work}

@@ -6,6 +6,7 @@ import functools
 import itertools
 import os
 import sys
+from contextlib import suppress
 from typing import Any
 
 from memguard._guard.adapters import Adapter, LibraryChanged, minor_version
@@ -56,10 +57,24 @@ class NumPy(Hooked):
 
 @functools.cache
 def _learn_tensor_makers(torch: Any) -> None:
-    options = {"dtype": torch.uint8, "device": "cpu"}
-    like = torch.empty(RESERVED_BYTES, **options)
-    learn_reservation(torch.empty, RESERVED_BYTES, is_users_only=True, **options)
-    learn_reservation(torch.empty_like, like, is_users_only=True)
+    learn = functools.partial(learn_reservation, is_users_only=True)
+    shape, options = (RESERVED_BYTES,), {"dtype": torch.uint8, "device": "cpu"}
+    dense, single = torch.empty(shape, **options), torch.empty(1, **options)
+    learn(torch.empty, shape, **options)
+    learn(torch.empty_strided, shape, (1,), **options)
+    learn(torch.empty_like, dense)
+    learn(torch.empty_like, single.expand(shape))
+    learn(torch.empty_like, dense, memory_format=torch.contiguous_format)
+    learn(dense.new_empty, shape)
+    learn(dense.new_empty_strided, shape, (1,))
+    learn(dense.new, *shape)
+    learn(single.resize_, shape)
+    learn(torch.ByteTensor, *shape)
+    with suppress(AttributeError):  # before torch 2.1
+        learn(torch.UntypedStorage, *shape)
+        learn(torch.empty_permuted, shape, (0,), **options)
+    with suppress(RuntimeError):  # if the default type of tensor is a GPU's
+        learn(torch.Tensor, *shape, device="cpu")
 
 
 @functools.cache

@@ -46,4 +46,7 @@ class Arrow(Adapter):
 @functools.cache
 def _know_allocator(library: Any) -> None:
     core.know_allocator("*/libarrow.so*", library.allocate_buffer(_PROBE_BYTES).address)
-    learn_reservation(library.allocate_buffer, _REFUSED_FROM_BYTES, is_users_only=True)
+    for options in ({}, {"resizable": True}):
+        learn_reservation(
+            library.allocate_buffer, _REFUSED_FROM_BYTES, is_users_only=True, **options
+        )
