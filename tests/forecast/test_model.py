@@ -171,18 +171,19 @@ def test_overhead_is_extrapolated_once_it_is_linear_or_has_outgrown_a_buffer():
     assert interval(60 * MIB)[1] == interval(60 * MIB, is_counted=False)[1] > 4000
 
 
-def with_leftovers(leftovers_mib):
-    """One step, whose peak is 18 MiB in every trial, and which leaves this much in the heap."""
-    evidence = made_up([lambda _: (0, 18 * MIB)], 0.04)
+def with_leftovers(leftovers_mib, growing_mib=0):
+    """One step, which frees all that it takes, but leaves this much in each trial's heap."""
+    evidence = made_up([lambda share: (0, (18 + share * growing_mib) * MIB)], 0.04)
     for trial, mib in zip(evidence.trials, leftovers_mib, strict=True):
         trial.steps[0] = trial.steps[0]._replace(resident_bytes=int(mib * MIB))
     return forecast_growth(evidence)
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_what_the_heap_keeps_by_chance_does_not_raise_a_flat_peak(seed):
-    growth = with_leftovers(random.Random(seed).choices([4.75, 5, 5.25], k=len(SHARES)))
-    assert growth.at(1).middle == pytest.approx(68 * MIB, abs=MIB / 2)
+@pytest.mark.parametrize(("growing_mib", "choices"), [(0, [4.75, 5, 5.25]), (1000, range(4, 12))])
+def test_what_the_heap_keeps_by_chance_does_not_move_the_peak(growing_mib, choices):
+    for seed in range(30):
+        growth = with_leftovers(random.Random(seed).choices(choices, k=len(SHARES)), growing_mib)
+        assert growth.at(1).middle == pytest.approx((68 + growing_mib) * MIB, rel=0.01)
 
 
 def test_what_the_heap_keeps_for_each_record_outgrows_a_flat_peak():

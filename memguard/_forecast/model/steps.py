@@ -121,8 +121,10 @@ class _StepWalker:
             resident = _sum_of([live_total, overhead])
             # The transient memory lies on top of this, in the forecast and in the trials.
             floor, floors = resident if is_rising else resident_before, after
+            # How much of a freed value the heap keeps is chance. Fitted apart from the rest of that
+            # value, both parts would take the noise for growth, though it cancels in their sum.
             leftover = _minus(retained, live_retained)
-            if is_rising and self._is_left_by_a_flat_peak(leftover, transient, step):
+            if is_rising and step.is_counted and 0 < leftover[last] < transient[last]:
                 floor, floors = _sum_of([live_total, overhead_before]), _minus(after, leftover)
                 transient = _minus(peaks, floors)
             # A superlinear result is usually made from superlinear temporary values.
@@ -164,16 +166,6 @@ class _StepWalker:
             return Interval(low, middle, max(high, metric.at(share).high))
 
         return metric, at
-
-    def _is_left_by_a_flat_peak(self, leftover: Row, transient: Row, step: Step) -> bool:
-        """Whether a step's overhead is part of a peak that does not grow.
-
-        How much of a freed batch the heap keeps is chance, and the next batch reuses it. Fitted
-        apart from the transient memory, that noise would be taken for growth.
-        """
-        if not (step.is_counted and 0 < leftover[self._last] < transient[self._last]):
-            return False
-        return self._metric(_minus(transient, _negated(leftover))).kind == "flat"
 
     def _common_steps(self, measurement: Measurement) -> Iterator[Step]:
         """The steps that all trials have. Any other, as in a branch, is merged into the next."""
