@@ -74,4 +74,5 @@ def waits_while_growing():
 with guard("+30MB"): pool = multiprocessing.get_context("fork").Pool(1)
 with pool: report(wait_count=pool.apply(waits_while_growing))
 """
-    assert run_python(FORKS + script).facts["wait_count"] < 20
+    # The kernel makes it wait a few times too. One pause for a poller is some thousand sleeps.
+    assert run_python(FORKS + script).facts["wait_count"] < 150

@@ -307,15 +307,16 @@ def test_an_untested_version_keeps_only_what_it_promises(imports, expected):
 
 def test_a_stop_says_when_unfilled_arrays_are_why_an_allocation_does_not_fit():
     script = """
-        import numpy as np, numpy.ma
+        import numpy as np
         try:
             with guard("+100MB"):
-                first, second = np.ma.empty(60 * MIB, "u1"), np.ones(60 * MIB, "u1")
+                first, second = np.empty(60 * MIB, "u1"), np.ones(60 * MIB, "u1")
                 first[:] = 1
         except BudgetExceeded as error:
             report(stopped=True, text=str(error))
     """
-    assert "more allocated but not yet filled" in stopped(script).facts["text"]
+    no_disk = {"MEMGUARD_SPILL_DIR": "/dev/shm"}  # with one, both would be granted
+    assert "more allocated but not yet filled" in stopped(script, env=no_disk).facts["text"]
 
 
 def test_limits_tells_tested_versions_from_others(tmp_path):
