@@ -15,16 +15,18 @@ import memguard
 SLACK_BYTES = 16 * MIB
 
 HELPERS = """
-import gc, os, sys, time, zlib
+import contextlib, gc, os, sys, time, zlib
 def blocks(count, start=0):
     return [bytes([n % 251]) * MIB + b"." for n in range(start, start + count)]
 def is_whole(found, start=0):
     return all(each.count(n % 251) >= MIB for n, each in enumerate(found, start))
 def disk_bytes():
-    paths = [f"/proc/self/fd/{name}" for name in os.listdir("/proc/self/fd")]
-    folder = os.environ["MEMGUARD_SPILL_DIR"]
-    ours = [p for p in paths if os.path.exists(p) and os.readlink(p).startswith(folder)]
-    return sum(os.stat(path).st_blocks * 512 for path in ours)
+    total_bytes = 0
+    for name in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(FileNotFoundError):  # memguard's threads open and close files
+            if os.readlink(f"/proc/self/fd/{name}").startswith(os.environ["MEMGUARD_SPILL_DIR"]):
+                total_bytes += os.stat(f"/proc/self/fd/{name}").st_blocks * 512
+    return total_bytes
 """
 
 
@@ -114,6 +116,24 @@ def test_objects_outlive_the_block_and_their_space_returns(spill_folder):
     assert facts["sizes"]["second"] == pytest.approx(200 * MIB, rel=0.05)
     assert facts["lines"][0] == pytest.approx(400 * MIB, rel=0.1) and facts["needed"] > 400 * MIB
     assert facts["later"] == [0, 0]
+
+
+def test_the_block_cannot_grow_unwatched_while_disk_space_is_returned(spill_folder):
+    """Each freed block is a slow call to the disk. A block that ran meanwhile would see them."""
+    code = """
+        with memguard.guard("60MB", spill=True):
+            kept = blocks(400)
+            seen = [full_bytes := disk_bytes()]
+            del kept[::2]
+            while seen[-1] > 0.6 * full_bytes:
+                if (now_bytes := disk_bytes()) != seen[-1]:
+                    seen.append(now_bytes)
+        report(seen=seen)
+    """
+    each_mapped = {"MALLOC_MMAP_THRESHOLD_": str(MIB)}  # so that `del` gives them back
+    seen = run(spill_folder, code, env=each_mapped, timeout_s=60).facts["seen"]
+    assert seen[0] > 300 * MIB
+    assert len(seen) <= 4
 
 
 def test_below_the_budget_nothing_is_written_and_above_it_on_entry_is_no_error(spill_folder):

@@ -208,12 +208,25 @@ void files_release(Address start, Address end) {
     ranges_remove(&spilled, start, end);
 }
 
+static bool is_unused(int file) {
+    if (!files[file].inode) return false;
+    for (int index = 0; index < spilled.count; index++)
+        if (spilled.items[index].file == file) return false;
+    return true;
+}
+
+bool files_can_return_space(void) {
+    bool can = false;
+    for (int file = 1; file < COUNT_OF(files); file++) can |= is_unused(file);
+    for (int index = 0; index < freed_count && !can; index++)
+        can = files_may_overwrite(freed[index]);
+    return can && !forking_count;
+}
+
 void files_return_space(void) {
-    bool is_mapped[COUNT_OF(files)] = {0};
     if (forking_count) return;
-    for (int index = 0; index < spilled.count; index++) is_mapped[spilled.items[index].file] = true;
     for (int file = 1; file < COUNT_OF(files); file++) {
-        if (!files[file].inode || is_mapped[file]) continue;
+        if (!is_unused(file)) continue;
         SYS(close, descriptor_of(file));
         files[file].inode = 0;
         if (file == own_file) own_file = freed_count = 0;

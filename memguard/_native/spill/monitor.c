@@ -288,6 +288,15 @@ static bool is_needed(void) {
     return spilled.count;
 }
 
+/* Call it locked. */
+static void return_space_paused(void) {
+    int64_t started_ns = now_ns();
+    unpaused_count += !pause_threads();
+    files_return_space();
+    resume_threads();
+    for EACH_MEMBERSHIP(each) budget_note_lost(each->budget, now_ns() - started_ns);
+}
+
 /* Returns whether the monitor goes on. */
 static bool tidy_up(void) {
     bool is_due =
@@ -296,6 +305,8 @@ static bool tidy_up(void) {
     if (is_needed() && !(has_changed && (is_due || !spilled.count))) return true;
     uint64_t signal_mask = lock();
     count_read_back();
+    /* The disk may take some tenths of a second over that, in which nothing watches the growth. */
+    if (monitor_has_cap() && !unpaused_count && files_can_return_space()) return_space_paused();
     count_pages();
     bool goes_on = is_running = is_needed();
     unlock(signal_mask);

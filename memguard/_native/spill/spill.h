@@ -192,6 +192,7 @@ long files_begin_batch(int file);
 long files_end_batch(Range range);
 long files_map(Range range);
 void files_release(Address start, Address end);
+bool files_can_return_space(void);
 void files_return_space(void);
 void files_drop_cache(const Range *range);
 Cached files_cached(void);
